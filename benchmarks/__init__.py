@@ -1,0 +1,1 @@
+"""Measurements of unspool. They are not installed with it."""

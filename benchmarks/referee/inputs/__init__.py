@@ -1,0 +1,1 @@
+"""Turns recorded snapshots into the files that an unwinder reads."""

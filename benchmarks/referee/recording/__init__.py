@@ -1,0 +1,1 @@
+"""Builds programs, single-steps them under qemu-user and keeps the truth."""

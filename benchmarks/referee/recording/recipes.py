@@ -1,0 +1,60 @@
+"""What to build: the entries of each suite's cases.json."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..arches import ARCHES
+
+PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
+SUITES = ("core", "unseen")
+# Raise this when a change to the recorder or to a row's flags should discard old recordings.
+_RECORDER_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One build of one program for one row."""
+
+    source: Path
+    name: str
+    flags: str
+    link: str = ""
+    clang: bool = False
+    static: bool = False
+    cpu: str = ""  # qemu's CPU model, if not the row's usual one
+
+    @property
+    def cxx(self) -> bool:
+        return self.source.suffix == ".cpp"
+
+    def fingerprint(self, arch: str) -> str:
+        """Changes when the recipe, the program or a header beside it does."""
+        settings = replace(self, source=Path(self.source.name))
+        digest = hashlib.sha256(f"{_RECORDER_VERSION} {settings}".encode())
+        sources = [self.source, *sorted(self.source.parent.glob("*.h")), PROGRAMS / "common.h"]
+        for path in sources + [PROGRAMS / "riscv32.c"] * (arch == "riscv32"):
+            digest.update(path.read_bytes())
+        return digest.hexdigest()[:16]
+
+
+def recipes(suite: str, arch: str) -> list[Recipe]:
+    """An entry's "skip", "extra" and "cpu" name rows or whole families."""
+    keys = dict.fromkeys((ARCHES[arch].family, arch))
+    found = []
+    for entry in json.loads((PROGRAMS / suite / "cases.json").read_text()):
+        source = PROGRAMS / suite / entry["source"]
+        extra = [entry["extra"][key] for key in keys if key in entry.get("extra", ())]
+        recipe = Recipe(
+            source,
+            f"{source.stem}-{entry['build']}",
+            " ".join([entry["flags"], *extra]),
+            entry.get("link", ""),
+            entry.get("clang", False),
+            entry.get("static", False),
+            next((entry["cpu"][key] for key in keys if key in entry.get("cpu", ())), ""),
+        )
+        if not keys.keys() & entry.get("skip", ()) and not (recipe.cxx and arch == "riscv32"):
+            found.append(recipe)
+    return found

@@ -1,0 +1,1 @@
+"""Runs an unwinder on the inputs and compares its answers with the truth."""

@@ -1,0 +1,101 @@
+"""Runs unspool on the inputs and reads its JSON Lines."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..corpus import Case
+from ..errors import RefereeError
+from ..inputs.samples import InputKind, Sample
+from .bench import Cores, Unwinder, tallies
+from .tally import Tally
+from .verdict import Answer, Frame, TailCall
+
+DEFAULT_TIMEOUT = 1800.0
+
+
+def read_frames(objects: list[dict[str, Any]]) -> list[Frame]:
+    """The real frames of one printed stack, each with the tail calls that follow it."""
+    frames: list[Frame] = []
+    for found in objects:
+        kind = found.get("kind")
+        if kind == "tail-call" and frames:
+            start = found.get("function_address")
+            call = TailCall(found.get("module"), start and int(start, 16), found.get("function"))
+            frames[-1] = frames[-1]._replace(tail_calls=(*frames[-1].tail_calls, call))
+        elif kind not in ("inline", "tail-call", "kernel"):
+            frames.append(Frame(int(found["address"], 16), found.get("method", "")))
+    return frames
+
+
+@dataclass
+class Product:
+    command: Sequence[str]
+    arguments: Sequence[str] = ()  # go after the verb
+    timeout: float = DEFAULT_TIMEOUT
+    faults: list[str] = field(default_factory=list)  # one for each run that failed
+
+    def __post_init__(self) -> None:
+        if not self.command or not shutil.which(self.command[0]):
+            raise RefereeError(f"cannot run {' '.join(self.command)!r}")
+
+    @property
+    def unwinder(self) -> Unwinder:
+        return Unwinder(self._core, self._perf, shows_tail_calls=True)
+
+    def _fault(self, path: Path, message: str) -> dict[int, Answer]:
+        """A run that fails has answered nothing."""
+        self.faults.append(f"{path.parent.name}/{path.name}: {message}")
+        return {}
+
+    def _ask(self, verb: str, sysroot: Path, path: Path, key: str) -> dict[int, Answer]:
+        """The stacks by their key field."""
+        arguments = [verb, "--json", *self.arguments, "--sysroot", str(sysroot), str(path)]
+        try:
+            done = subprocess.run(
+                [*self.command, *arguments], capture_output=True, timeout=self.timeout
+            )
+        except subprocess.TimeoutExpired:
+            return self._fault(path, f"no answer in {self.timeout:g} s")
+        if done.returncode:
+            stderr = done.stderr.decode(errors="replace")[-2000:]
+            return self._fault(path, f"exit status {done.returncode}\n{stderr}")
+        answers: dict[int, Answer] = {}
+        for line in done.stdout.splitlines():
+            try:
+                stack = json.loads(line)
+                frames = read_frames(stack["frames"])
+                answers[stack[key]] = None if stack[key] in answers else frames
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                return self._fault(path, f"{error!r} in the line {line[:200]!r}")
+        return answers
+
+    def _perf(self, sysroot: Path, path: Path, samples: list[Sample]) -> list[Answer]:
+        answers = self._ask("script", sysroot, path, "time_ns")
+        return [answers.get(sample.time_ns) for sample in samples]
+
+    def _core(self, sysroot: Path, cores: Cores) -> list[Answer]:
+        return [self._ask("stack", sysroot, path, "tid").get(sample.pid) for sample, path in cores]
+
+
+def score(
+    cases: list[Case],
+    level: str = "full",
+    command: Sequence[str] = ("unspool",),
+    arguments: Sequence[str] = (),
+    *,
+    kind: InputKind = "perf",
+    count: int | None = None,
+    seed: int = 0,
+    keep: Path | None = None,
+) -> Tally:
+    """Scores cases of one row. Raises RefereeError if a run of the command fails."""
+    product = Product(command, arguments)
+    (tally,) = tallies(cases, product.unwinder, kind, [level], count, seed, keep)
+    if product.faults:
+        raise RefereeError(product.faults[0])
+    return tally
