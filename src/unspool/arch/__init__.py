@@ -1,0 +1,19 @@
+"""Facts about each architecture, a file a family. No other package asks which one it has."""
+
+from unspool.arch import aarch64, arm, powerpc, riscv, x86
+from unspool.arch.model import Arch, ByteOrder
+
+ARCHES = {
+    arch.name: arch for family in (x86, aarch64, arm, powerpc, riscv) for arch in family.ARCHES
+}
+
+
+def from_elf(machine: int, word: int, order: ByteOrder, flags: int) -> Arch | None:
+    for arch in ARCHES.values():
+        same = (arch.elf_machine, arch.word, arch.order) == (machine, word, order)
+        if same and arch.elf_abi(flags):
+            return arch
+    return None
+
+
+__all__ = ["ARCHES", "Arch", "ByteOrder", "from_elf"]

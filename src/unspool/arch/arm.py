@@ -1,0 +1,104 @@
+"""32-bit ARM and Thumb: the AAPCS, the EHABI and Linux's arch/arm."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from struct import unpack
+
+from unspool.arch.model import Arch, Call, Stub, Trampoline, encoded, numbered, signed
+
+_MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
+
+
+def thumb_call_target(first: int, second: int, address: int) -> int | None:
+    """Where the Thumb `bl` or `blx` at `address` goes, with the Thumb bit."""
+    if first >> 11 != 0x1E or second >> 14 != 3:
+        return None
+    sign = first >> 10 & 1
+    high = (second >> 13 & 1 == sign) << 1 | (second >> 11 & 1 == sign)
+    offset = signed(sign << 24 | high << 22 | (first & 0x3FF) << 12 | (second & 0x7FF) << 1, 25)
+    if second & 0x1000:
+        return address + 4 + offset | 1
+    return None if second & 1 else (address + 4 & ~3) + offset
+
+
+def arm_call_target(word: int, address: int) -> int | None:
+    """Where the ARM `bl` or `blx` at `address` goes, with the Thumb bit."""
+    target = address + 8 + 4 * signed(word, 24)
+    if word >> 25 == 0x7D:
+        return target + (word >> 23 & 2) | 1
+    return target if word >> 24 & 15 == 11 else None
+
+
+def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
+    if address & 1:
+        first, second = unpack("<4xHH", code)
+        if (target := thumb_call_target(first, second, address - 5)) is not None:
+            yield Call(target)
+        if second & 0xFF87 == 0x4780:
+            yield Call()
+    elif not address & 2:
+        before, word = arch.instruction_words(code)
+        if (target := arm_call_target(word, address - 4)) is not None:
+            yield Call(target)
+        elif word & 0x0FFFFFF0 == 0x012FFF30 or before & 0x0FFFFFFF == _MOV_LR_PC:
+            yield Call()
+
+
+def _immediate(word: int) -> int:
+    value, rotation = word & 0xFF, word >> 7 & 30
+    return (value >> rotation | value << 32 - rotation) & 0xFFFFFFFF
+
+
+def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
+    words = arch.instruction_words(code)
+    at = int(words[0] & 0xFFFF == _BX_PC)  # the entry for callers in Thumb
+    slot = address + 4 * at + 8
+    if words[at : at + 3] == (0xE59FC004, 0xE08CC00F, 0xE59CF000):  # ldr ip; add ip, pc; ldr pc
+        literal = int.from_bytes(code[4 * at + 12 : 4 * at + 16], arch.order)
+        return Stub(4 * at + 16, slot + 4 + literal & arch.address_mask)
+    if words[at] >> 12 != 0xE28FC:  # add ip, pc, #n
+        return None
+    slot += _immediate(words[at])
+    for count, word in enumerate(words[at + 1 : at + 4], at + 2):
+        if word >> 12 == 0xE5BCF:  # ldr pc, [ip, #n]!
+            return Stub(4 * count, slot + (word & 0xFFF) & arch.address_mask)
+        if word >> 12 != 0xE28CC:  # add ip, ip, #n
+            break
+        slot += _immediate(word)
+    return None
+
+
+def _trampolines(number: int, context: int) -> Iterator[Trampoline]:
+    """`mov r7, #number; svc`, as the kernel and the C libraries spell it."""
+    for svc in (0xEF000000, 0xEF900000 | number):
+        yield Trampoline(encoded("little", 0xE3A07000 | number, svc), context)
+    for mov in (bytes([number, 0x27]), bytes([0x4F, 0xF0, number, 0x07])):
+        yield Trampoline((mov, b"\x00\xdf"), context)
+
+
+_GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
+
+ARM = Arch(
+    name="arm",
+    elf_machine=40,
+    word=4,
+    order="little",
+    code_order="little",
+    kernels="arm.*|aarch64.*",
+    registers=(*_GENERAL, "cpsr"),
+    stack_pointer="sp",
+    link_register="lr",
+    dwarf_numbers=dict(enumerate(_GENERAL)),
+    perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
+    perf_masks=(0xFFFF, 0x1FFFFFFFF),
+    trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
+    signal_context=(*_GENERAL, "cpsr"),
+    calls_before=_calls_before,
+    decode_stub=_decode_stub,
+    stub_alignment=4,
+    slot_relocations=(22, 21, 160),
+    thumb_flag=("cpsr", 0x20),
+    exception_index=0x70000001,
+)
+
+ARCHES = (ARM, replace(ARM, name="armeb", order="big"))

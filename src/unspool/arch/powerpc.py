@@ -1,0 +1,121 @@
+"""PowerPC: the 32-bit System V ABI, ELFv1 and ELFv2, and Linux's arch/powerpc."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from unspool.arch.model import Arch, ByteOrder, Call, Stub, Trampoline, encoded, numbered, signed
+
+_SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
+_SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
+_SAVES_TOC = (0xF8410018, 0xF8410028)
+
+
+def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
+    _, word = arch.instruction_words(code)
+    if address & 3 or not word & 1:
+        return
+    opcode, base = word >> 26, 0 if word & 2 else address - 4
+    if opcode == 18:
+        yield Call(base + signed(word & ~3, 26))
+    elif opcode == 16 and word >> 16 != 0x429F:  # bcl 20,31 only reads the pc
+        yield Call(base + signed(word & ~3, 16))
+    elif opcode == 19 and word >> 1 & 1023 in (16, 528):  # blrl, bctrl
+        yield Call()
+
+
+def _decode_stub_32(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
+    """The secure PLT. r30, from which a position-independent stub loads, is its caller's."""
+    first, second, third, fourth = arch.instruction_words(code[:16])
+    if first >> 16 == 0x817E and (second, third) == (_MTCTR_R11, _BCTR):  # lwz r11, n(r30)
+        return Stub(12, None if got is None else got + signed(first, 16))
+    if second >> 16 != 0x816B or (third, fourth) != (_MTCTR_R11, _BCTR):  # lwz r11, n(r11)
+        return None
+    offset = (first << 16) + signed(second, 16)
+    if first >> 16 == 0x3D60:  # lis r11
+        return Stub(16, offset & arch.address_mask)
+    if first >> 16 == 0x3D7E:  # addis r11, r30
+        return Stub(16, None if got is None else got + offset & arch.address_mask)
+    return None
+
+
+def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
+    words = arch.instruction_words(code)
+    at = int(words[0] in _SAVES_TOC)
+    if words[at] >> 18 == 0x104 and words[at + 1] >> 16 == 0xE580:  # pld r12, n(pc)
+        slot = address + 4 * at + signed(words[at] << 16 | words[at + 1] & 0xFFFF, 34)
+        at += 1
+    elif got is None:
+        return None
+    elif words[at] >> 16 == 0xE982:  # ld r12, n(r2)
+        slot = got + signed(words[at], 16)
+    elif words[at] >> 16 in (0x3D62, 0x3D82) and words[at + 1] >> 16 in (0xE98B, 0xE98C):
+        slot = got + (signed(words[at], 16) << 16) + signed(words[at + 1], 16)  # addis; ld r12
+        at += 1
+    else:
+        return None
+    if _MTCTR_R12 in words[at + 1 : at + 3]:
+        for count, word in enumerate(words[at + 2 :], at + 3):
+            if word == _BCTR or word >> 26 == 18:  # ELFv1 may branch to the lazy binder last
+                return Stub(4 * count, slot)
+    return None
+
+
+_GENERAL = numbered("r", 0, 31)
+_PT_REGS = (*_GENERAL, "pc", "msr", "orig_r3", "ctr", "lr")
+_SPECIAL = {65: "lr", 108: "lr", 66: "ctr", 109: "ctr", 67: "pc"}  # 67 in the vDSO alone
+
+PPC32 = Arch(
+    name="ppc32",
+    elf_machine=20,
+    word=4,
+    order="big",
+    code_order="big",
+    kernels="ppc.*|powerpc.*",
+    registers=(*_GENERAL, "lr", "ctr", "pc"),
+    stack_pointer="r1",
+    link_register="lr",
+    dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
+    perf_numbers=dict(enumerate(_PT_REGS)),
+    perf_masks=(0x7FFFFFFFFFF, 0xFFFFFFFFFFF, 0x1FFFFFFFFFFF),
+    trampolines=(
+        Trampoline(encoded("big", _SIGRETURN, _SC), 92, indirect=True),
+        Trampoline(encoded("big", _RT_SIGRETURN, _SC), 256, indirect=True),
+    ),
+    signal_context=_PT_REGS,
+    calls_before=_calls_before,
+    decode_stub=_decode_stub_32,
+    stub_alignment=4,
+    slot_relocations=(21, 20, 248),
+    stubs_in_text=True,
+)
+
+
+def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
+    unmarked = 1 if order == "big" else 2  # the ABI of a file whose e_flags name none
+    return replace(
+        PPC32,
+        name=name,
+        elf_machine=21,
+        word=8,
+        order=order,
+        code_order=order,
+        kernels="ppc64.*|powerpc.*",
+        trampolines=(
+            Trampoline(encoded(order, _POP_128, _RT_SIGRETURN, _SC), 352, True, first_pops=128),
+            Trampoline(encoded(order, _RT_SIGRETURN, _SC), 368, True),  # qemu-user's own layout
+        ),
+        decode_stub=_decode_stub_64,
+        got_pointer=((".got", 0x8000),),
+        saves_below_sp=True,
+        descriptors=version == 1,
+        elf_abi=lambda flags: (flags & 3 or unmarked) == version,
+    )
+
+
+ARCHES = (
+    PPC32,
+    _ppc64("ppc64", "big", 1),
+    _ppc64("ppc64-elfv2", "big", 2),
+    _ppc64("ppc64le", "little", 2),
+    _ppc64("ppc64le-elfv1", "little", 1),
+)

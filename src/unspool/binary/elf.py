@@ -1,0 +1,221 @@
+"""The container: an ELF file's header, segments, sections and notes.
+
+The file is read with `pread`, not mapped, so that one which shrinks under us only reads short.
+"""
+
+import os
+import stat
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from struct import Struct
+from typing import NamedTuple, Self
+
+from unspool import arch
+from unspool.errors import FormatError
+
+ET_EXEC = 2
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
+SHT_NULL, SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 0, 2, 4, 7, 8, 9, 11
+_PF_X, _PF_W, _SHF_EXECINSTR, _SHF_COMPRESSED = 1, 2, 4, 0x800
+_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZSTD = 3, 2
+MAX_SECTION_SIZE = 1 << 31  # once decompressed
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+
+    @property
+    def executable(self) -> bool:
+        return bool(self.flags & _PF_X)
+
+    @property
+    def writable(self) -> bool:
+        return bool(self.flags & _PF_W)
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    header: int  # the file offset of its entry in the section table
+
+    @property
+    def executable(self) -> bool:
+        return bool(self.flags & _SHF_EXECINSTR)
+
+    def holds(self, address: int) -> bool:
+        return 0 <= address - self.address < self.size
+
+
+def text(data: bytes, start: int = 0) -> str:
+    """The NUL-terminated string at `start`."""
+    end = data.find(0, start)
+    return data[start : end if end >= 0 else None].decode(errors="backslashreplace")
+
+
+def notes(data: bytes, prefix: str) -> Iterator[tuple[str, int, bytes]]:
+    """The owner, type and body of each note."""
+    header, at = Struct(prefix + "III"), 0
+    while at + header.size <= len(data):
+        name_size, size, kind = header.unpack_from(data, at)
+        body = at + header.size + (name_size + 3 & ~3)
+        yield text(data[at + header.size : body]), kind, data[body : body + size]
+        at = body + (size + 3 & ~3)
+
+
+def build_id_in(data: bytes, prefix: str) -> str | None:
+    found = (b for *key, b in notes(data, prefix) if key == ["GNU", _NT_GNU_BUILD_ID])
+    return next(found, b"").hex() or None
+
+
+class ElfFile:
+    """Raises FormatError if the header is not ELF's. Damage further in reads as absence."""
+
+    def __init__(self, name: str, size: int, read: Callable[[int, int], bytes]) -> None:
+        self.name, self.size, self._read = name, size, read
+        self.path: Path | None = None
+        self.modified_ns = 0
+        head = self.read(0, 64)
+        if head[:4] != b"\x7fELF" or len(head) < 64 or not {head[4], head[5]} <= {1, 2}:
+            raise FormatError("it is not an ELF file")
+        self.word = 4 * head[4]
+        self.order: arch.ByteOrder = "little" if head[5] == 1 else "big"
+        self.prefix = "<" if head[5] == 1 else ">"
+        fields = self.layout("16xHH4xLLLI4xH2xHH").unpack_from(head)
+        self.type, machine, self.entry, self._segments_at, self._sections_at, flags = fields[:6]
+        self._segment_count, self._section_count, self._names_index = fields[6:]
+        self.arch = arch.from_elf(machine, self.word, self.order, flags)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        # Opening a FIFO or a device can block, or do something.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise FormatError("it is not a regular file")
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+        def read(offset: int, size: int) -> bytes:
+            return os.pread(descriptor, size, offset)
+
+        weakref.finalize(read, os.close, descriptor)
+        status = os.fstat(descriptor)
+        file = cls(str(path), status.st_size, read)
+        file.path, file.modified_ns = path, status.st_mtime_ns
+        return file
+
+    @classmethod
+    def from_bytes(cls, name: str, data: bytes) -> Self:
+        return cls(name, len(data), lambda offset, size: data[offset : offset + size])
+
+    def read(self, offset: int, size: int) -> bytes:
+        """As many of these bytes as the file holds."""
+        size = min(size, self.size - offset)
+        return self._read(offset, size) if size > 0 and offset >= 0 else b""
+
+    def layout(self, fields: str) -> Struct:
+        """A struct in the file's byte order, in which L and l have the file's word size."""
+        if self.word == 8:
+            fields = fields.replace("L", "Q").replace("l", "q")
+        return Struct(self.prefix + fields)
+
+    def rows(self, fields: str, data: bytes) -> Iterator[tuple[int, ...]]:
+        layout = self.layout(fields)
+        return layout.iter_unpack(memoryview(data)[: len(data) - len(data) % layout.size])
+
+    def _table(self, fields: str, offset: int, count: int) -> list[tuple[int, ...]]:
+        return list(self.rows(fields, self.read(offset, count * self.layout(fields).size)))
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        at, count = self._segments_at, self._segment_count
+        if self.word == 8:
+            return [Segment(*row) for row in self._table("IILL8xLL8x", at, count)]
+        return [Segment(r[0], r[5], *r[1:5]) for r in self._table("ILL4xLLI4x", at, count)]
+
+    @cached_property
+    def loads(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.type == PT_LOAD]
+
+    def segment(self, kind: int) -> Segment | None:
+        return next((segment for segment in self.segments if segment.type == kind), None)
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        fields, at = "IILLLLIILL", self._sections_at
+        first = self._table(fields, at, 1) if at else []
+        if not first:
+            return []
+        # Numbers too large for the header are kept in section 0.
+        rows = self._table(fields, at, self._section_count or first[0][5])
+        index = first[0][6] if self._names_index == 0xFFFF else self._names_index
+        strings = self.read(*rows[index][4:6]) if index < len(rows) else b""
+        size = self.layout(fields).size
+        return [
+            Section(text(strings, name), kind, flags, address, offset, length, link, at + n * size)
+            for n, (name, kind, flags, address, offset, length, link, *_) in enumerate(rows)
+        ]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Section]:
+        return {s.name.replace(".zdebug_", ".debug_"): s for s in reversed(self.sections)}
+
+    def section(self, name: str) -> Section | None:
+        return self._by_name.get(name)
+
+    def has(self, name: str) -> bool:
+        """Whether the section is there with its bytes, as those of a debug file may not be."""
+        section = self.section(name)
+        return section is not None and section.type != SHT_NOBITS and section.size > 0
+
+    def contents(self, section: Section | None) -> bytes:
+        """The section's bytes, decompressed."""
+        if section is None or section.type in (SHT_NULL, SHT_NOBITS):
+            return b""
+        data = self.read(section.offset, section.size)
+        if section.flags & _SHF_COMPRESSED:
+            return _decompress(data[3 * self.word :], int.from_bytes(data[:4], self.order))
+        return _decompress(data[12:]) if section.name.startswith(".zdebug_") else data
+
+    def linked(self, section: Section) -> Section | None:
+        return self.sections[section.link] if section.link < len(self.sections) else None
+
+    @cached_property
+    def build_id(self) -> str | None:
+        places = [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
+        places += [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
+        found = (build_id_in(self.read(*place), self.prefix) for place in places)
+        return next(filter(None, found), None)
+
+    @cached_property
+    def identity(self) -> str:
+        """A name for these exact contents, in the cache. Stripping a file keeps its build-id."""
+        import hashlib
+
+        if self.build_id and self.modified_ns:
+            facts = f"{self.build_id} {self.size} {self.modified_ns}".encode()
+        else:
+            facts = self.read(0, self.size)
+        return hashlib.sha256(facts).hexdigest()[:32]
+
+
+def _decompress(data: bytes, kind: int = 1) -> bytes:
+    import zstandard
+
+    try:
+        if kind == _ELFCOMPRESS_ZSTD:
+            reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+            return reader.read(MAX_SECTION_SIZE)
+        return zlib.decompressobj().decompress(data, MAX_SECTION_SIZE)
+    except (zlib.error, zstandard.ZstdError):
+        return b""

@@ -1,0 +1,103 @@
+"""A binary: the ELF file that a process mapped, seen by the file's own addresses."""
+
+import lzma
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from unspool.arch import Arch
+from unspool.binary.elf import MAX_SECTION_SIZE, ElfFile, Segment
+from unspool.binary.relocations import Relocation, relocations
+from unspool.binary.symbols import SymbolTable
+from unspool.errors import FormatError
+
+T = TypeVar("T")
+
+
+class Binary:
+    def __init__(
+        self, elf: ElfFile, arch: Arch, find_debug: Callable[[], ElfFile | None] = lambda: None
+    ) -> None:
+        self.elf, self.arch, self._find_debug = elf, arch, find_debug
+        self.code_segments = [segment for segment in elf.loads if segment.executable]
+        self._derived: dict[Callable[[Binary], Any], Any] = {}
+
+    def derived(self, make: Callable[["Binary"], T]) -> T:
+        """`make(self)`, made once: where the layers above keep what they learn of a binary."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        found: T = self._derived[make]
+        return found
+
+    def code_address(self, offset: int) -> int | None:
+        """The address of the code at a file offset.
+
+        Several segments can share a page of the file, but not a byte: so a pc's offset picks
+        its segment whatever the linker's layout, and no load bias has to be guessed.
+        """
+        for segment in self.code_segments:
+            if 0 <= offset - segment.offset < segment.memory_size:
+                return segment.address + offset - segment.offset
+        return None
+
+    def segment_at(self, address: int) -> Segment | None:
+        for segment in self.elf.loads:
+            if 0 <= address - segment.address < segment.memory_size:
+                return segment
+        return None
+
+    def is_code(self, address: int) -> bool:
+        segment = self.segment_at(address)
+        return segment is not None and segment.executable
+
+    def read(self, address: int, size: int) -> bytes:
+        """As many bytes from `address` on as its segment has in the file."""
+        if not (segment := self.segment_at(address)):
+            return b""
+        skip = address - segment.address
+        return self.elf.read(segment.offset + skip, min(size, segment.file_size - skip))
+
+    def read_before(self, address: int, size: int) -> bytes:
+        """The `size` bytes that end at `address`, with zeros for those before their segment."""
+        segment = self.segment_at(address - 1)
+        start = max(address - size, segment.address) if segment else address
+        return self.read(start, address - start).rjust(size, b"\0")
+
+    def read_pointer(self, address: int) -> int | None:
+        """The word at `address` once the file is loaded at its own addresses."""
+        data = self.read(address, self.arch.word)
+        if len(data) < self.arch.word:
+            return None
+        if value := int.from_bytes(data, self.arch.order):
+            return value
+        relocation = self.relocations.get(address)
+        return relocation.addend if relocation and not relocation.symbol else 0
+
+    @cached_property
+    def relocations(self) -> dict[int, Relocation]:
+        return dict(relocations(self.elf))
+
+    @cached_property
+    def entry_point(self) -> int | None:
+        """The first instruction of a program or loader, as a code pointer."""
+        entry: int | None = self.elf.entry or None
+        return self.read_pointer(entry) if entry and self.arch.descriptors else entry
+
+    @cached_property
+    def debug(self) -> ElfFile:
+        """The file with the most debug information: a separate one, or else this one."""
+        return (None if self.elf.has(".debug_info") else self._find_debug()) or self.elf
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        files = dict.fromkeys((self.debug, self.elf, self._mini_debug_info()))
+        return SymbolTable(self.arch, filter(None, files), self.read_pointer)
+
+    def _mini_debug_info(self) -> ElfFile | None:
+        if not (packed := self.elf.contents(self.elf.section(".gnu_debugdata"))):
+            return None
+        try:
+            data = lzma.LZMADecompressor().decompress(packed, MAX_SECTION_SIZE)
+            return ElfFile.from_bytes(self.elf.name, data)
+        except (lzma.LZMAError, FormatError):
+            return None

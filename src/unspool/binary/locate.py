@@ -1,0 +1,180 @@
+"""Finding the file that a process mapped, and its debug file, on this machine."""
+
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from unspool.arch import Arch
+from unspool.binary.debuginfod import Debuginfod
+from unspool.binary.elf import ElfFile, text
+from unspool.binary.host import host_vdso
+from unspool.binary.image import Binary
+from unspool.binary.sysroot import inside
+from unspool.errors import FormatError
+
+VDSO = "[vdso]"
+_HOST = Path("/")
+
+
+class NotFound(Exception):
+    """No usable file. The text says what was wanted and what to do."""
+
+    def __init__(self, message: str, mismatch: bool) -> None:
+        super().__init__(message)
+        self.mismatch = mismatch  # there was a file, but another one
+
+
+def _open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
+    for path in paths:
+        try:
+            yield ElfFile.open(path)
+        except (OSError, FormatError):
+            continue
+
+
+def _same_build(wanted: str, elf: ElfFile) -> bool:
+    """perf keeps 20 bytes of a build-id, and older releases pad a shorter one with zeros."""
+    return (elf.build_id or "").ljust(40, "0")[:40] == wanted.ljust(40, "0")[:40]
+
+
+def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
+    if not elf.arch or not elf.arch.runs_with(arch):
+        return f"is for {elf.arch.name if elf.arch else 'another machine'}, not {arch.name}"
+    if build_id and not _same_build(build_id, elf):
+        return f"has build-id {elf.build_id or 'none'}"
+    return None
+
+
+def _has_code(elf: ElfFile) -> bool:
+    """False for a separate debug file."""
+    if elf.section(".text"):
+        return elf.has(".text")
+    return any(segment.executable and segment.file_size for segment in elf.loads)
+
+
+def _code(elf: ElfFile) -> list[tuple[int, bytes]]:
+    return [(s.address, elf.contents(s)) for s in elf.sections if s.executable]
+
+
+def _by_build_id(build_id: str, suffix: str = "") -> str:
+    return f".build-id/{build_id[:2]}/{build_id[2:]}{suffix}"
+
+
+class Locator:
+    """With a sysroot, a file of this machine is used only if its build-id is the recorded one."""
+
+    def __init__(
+        self,
+        sysroots: Sequence[Path] = (),
+        debug_dirs: Sequence[Path] = (),
+        vdso: Path | None = None,
+    ) -> None:
+        self._sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
+        self._roots = sysroots or [_HOST]
+        self._debuginfod = Debuginfod()
+        self._binaries: dict[Path, Binary] = {}
+
+    def find(self, path: str, build_id: str | None, arch: Arch) -> Binary:
+        """Raises NotFound rather than give a file of another build or architecture."""
+        rejected = None
+        for elf in self._candidates(path, build_id):
+            if difference := _difference(elf, build_id, arch):
+                rejected = rejected or f"{elf.name} {difference}"
+            elif _has_code(elf):
+                return self._binary(elf, elf.arch or arch, path)
+        wanted = f"{path} (build-id {build_id})" if build_id else path
+        if path == VDSO:
+            advice = "give the target's with --vdso, or put perf's .debug folder in the sysroot"
+        else:
+            advice = "give the target's files with --sysroot, or its build tree with --debug-dir"
+        if rejected:
+            raise NotFound(f"{wanted} does not match: {rejected}; {advice}", mismatch=True)
+        places = ", ".join(map(str, (*self._roots, *self._debug_dirs)))
+        raise NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
+
+    def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
+        """The architectures of the files that could be this one."""
+        for elf in self._candidates(path, build_id):
+            if elf.arch and (not build_id or _same_build(build_id, elf)):
+                yield elf.arch
+
+    def _binary(self, elf: ElfFile, arch: Arch, path: str) -> Binary:
+        binary = Binary(elf, arch, lambda: self._find_debug(elf, arch, path))
+        return self._binaries.setdefault(elf.path, binary) if elf.path else binary
+
+    def _candidates(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
+        if path != VDSO:
+            yield from _open_all(inside(root, path) for root in self._roots)
+        elif self._vdso:
+            yield from _open_all([self._vdso])
+        if build_id:
+            yield from self._with_build_id(path, build_id)
+        elif path == VDSO:  # a piped recording names no build-id; take the sysroot's only vDSO
+            for root in self._sysroots:
+                if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
+                    yield from _open_all(kept)
+
+    def _with_build_id(self, path: str, build_id: str) -> Iterator[ElfFile]:
+        yield from _open_all(self._perf_cache(build_id, "elf", "vdso", ""))
+        yield from _open_all(self._build_trees.get(build_id, ()))
+        hosted = [host_vdso()] if path == VDSO else _open_all([inside(_HOST, path)])
+        yield from (elf for elf in hosted if elf and _same_build(build_id, elf))
+        yield from _open_all(self._debuginfod.fetch(build_id, "executable"))
+
+    def _perf_cache(self, build_id: str, *names: str) -> Iterator[Path]:
+        entry = _by_build_id(build_id)
+        for name in names:
+            yield from (inside(root, f".debug/{entry}/{name}") for root in self._sysroots)
+            yield Path("~/.debug", entry, name).expanduser()
+
+    def _find_debug(self, elf: ElfFile, arch: Arch, path: str) -> ElfFile | None:
+        """The first file with DWARF for `elf`, or else the first with a symbol table."""
+        symbols_only = None
+        for found in self._debug_candidates(elf, PurePosixPath(path)):
+            if not _difference(found, elf.build_id, arch):
+                if found.has(".debug_info"):
+                    return found
+                if not symbols_only and found.has(".symtab") and not elf.has(".symtab"):
+                    symbols_only = found
+        return symbols_only
+
+    def _debug_candidates(self, elf: ElfFile, path: PurePosixPath) -> Iterator[ElfFile]:
+        if build_id := elf.build_id:
+            entry = _by_build_id(build_id, ".debug")
+            yield from _open_all(folder / entry for folder in self._debug_dirs)
+            roots = (*self._sysroots, _HOST)
+            yield from _open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
+            yield from _open_all(self._perf_cache(build_id, "debug", "elf"))
+        yield from self._debug_links(elf, path.parent)
+        if build_id:
+            yield from _open_all(self._build_trees.get(build_id, ()))
+            yield from _open_all(self._debuginfod.fetch(build_id, "debuginfo"))
+        else:
+            namesakes = _open_all(self._build_trees.get(f"/{path.name}", ()))
+            yield from (found for found in namesakes if _code(found) == _code(elf) != [])
+
+    def _debug_links(self, elf: ElfFile, folder: PurePosixPath) -> Iterator[ElfFile]:
+        link = elf.contents(elf.section(".gnu_debuglink"))
+        if not (name := text(link)):
+            return
+        places = (f"{folder}/{name}", f"{folder}/.debug/{name}", f"usr/lib/debug/{folder}/{name}")
+        paths = [inside(root, place) for root in self._roots for place in places]
+        checksum = int.from_bytes(link[-4:], elf.order)
+        for found in _open_all([*paths, *self._build_trees.get(f"/{name}", ())]):
+            if elf.build_id or zlib.crc32(found.read(0, found.size)) == checksum:
+                yield found
+
+    @cached_property
+    def _build_trees(self) -> dict[str, list[Path]]:
+        """The linked ELF files in the debug directories, by build-id and by "/" and name."""
+        index: dict[str, list[Path]] = {}
+        for top in self._debug_dirs:
+            for folder, _, names in sorted(os.walk(top)):
+                paths = (Path(folder, name) for name in sorted(names))
+                for elf in _open_all(paths):
+                    if elf.path and elf.loads:
+                        for key in filter(None, (elf.build_id, f"/{elf.path.name}")):
+                            index.setdefault(key, []).append(elf.path)
+        return index

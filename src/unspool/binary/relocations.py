@@ -1,0 +1,35 @@
+"""Dynamic relocations: what the loader will put in a file's pointers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unspool.binary.elf import SHT_REL, SHT_RELA, ElfFile, text
+from unspool.binary.symbols import symbol_rows
+
+_SHF_ALLOC = 2
+
+
+class Relocation(NamedTuple):
+    type: int
+    symbol: str  # empty if it names none
+    value: int | None  # the symbol's, if this file defines it
+    addend: int | None  # None if it lies at the relocated place
+
+
+def relocations(elf: ElfFile) -> Iterator[tuple[int, Relocation]]:
+    """Each relocation, with the address that it changes."""
+    shift = 32 if elf.word == 8 else 8
+    for section in elf.sections:
+        if section.type not in (SHT_REL, SHT_RELA) or not section.flags & _SHF_ALLOC:
+            continue
+        table = elf.linked(section)
+        symbols = list(symbol_rows(elf, table)) if table else []
+        strings = elf.contents(elf.linked(table)) if table else b""
+        fields = "LLl" if section.type == SHT_RELA else "LL"
+        for address, info, *addend in elf.rows(fields, elf.contents(section)):
+            index, name, value = info >> shift, "", None
+            if 0 < index < len(symbols):
+                row = symbols[index]
+                name, value = text(strings, row[0]), row[1] if row[4] else None
+            kind = info & (1 << shift) - 1
+            yield address, Relocation(kind, name, value, addend[0] if addend else None)

@@ -1,0 +1,110 @@
+"""Symbol tables, as functions by code address."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from unspool.arch import Arch
+from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile, Section, text
+
+_NOTYPE, _FUNC, _IFUNC = 0, 2, 10
+_BINDING_RANK = {1: 0, 2: 1}  # global, weak, then local
+
+
+class Symbol(NamedTuple):
+    start: int
+    end: int
+    name: str
+    pointer: int  # the start as a code pointer: with its Thumb bit
+    is_function: bool  # not a mere label
+    sized: bool  # the file states its end
+
+
+def symbol_rows(elf: ElfFile, table: Section) -> Iterator[tuple[int, ...]]:
+    """The name, value, size, info and section index of each entry."""
+    data = elf.contents(table)
+    if elf.word == 4:
+        return elf.rows("IIIBxH", data)
+    return ((n, value, size, info, i) for n, info, i, value, size in elf.rows("IBxHQQ", data))
+
+
+class _Entry(NamedTuple):
+    pointer: int
+    size: int
+    info: int
+    section_end: int
+    strings: bytes
+    name: int
+
+
+class SymbolTable:
+    """The code symbols of a binary and its debug files. Names are decoded when asked for."""
+
+    def __init__(
+        self, arch: Arch, files: Iterable[ElfFile], read_word: Callable[[int], int | None]
+    ) -> None:
+        self._entries: dict[int, list[tuple[int, int, int, int, bytes, int]]] = {}
+        self._resolved: dict[int, Symbol] = {}
+        self.marks: dict[int, str] = {}  # mapping symbols: "a"rm, "t"humb, "x" or "d"ata from here
+        for elf in files:
+            for table in elf.sections:
+                if table.type in (SHT_SYMTAB, SHT_DYNSYM):
+                    self._add(arch, elf, table, read_word)
+        self.starts = sorted(self._entries)
+
+    def _add(
+        self, arch: Arch, elf: ElfFile, table: Section, read_word: Callable[[int], int | None]
+    ) -> None:
+        strings, mask = elf.contents(elf.linked(table)), arch.code_mask
+        ends = {n: s.address + s.size for n, s in enumerate(elf.sections) if s.executable}
+        descriptors = elf.section(".opd") if arch.descriptors else None
+        for name, value, size, info, index in symbol_rows(elf, table):
+            kind = info & 15
+            if kind not in (_FUNC, _NOTYPE, _IFUNC) or not name:
+                continue
+            if index in ends:
+                end = ends[index]
+            elif kind and descriptors and descriptors.holds(value) and (code := read_word(value)):
+                value, end = code, max(ends.values(), default=code)
+            else:
+                continue
+            if not kind and strings.startswith((b"$", b".L"), name):
+                if strings.startswith((b"$a", b"$t", b"$d", b"$x"), name):
+                    self.marks[value] = chr(strings[name + 1])
+            elif value & mask < end:
+                entry = value, size, info, end, strings, name
+                self._entries.setdefault(value & mask, []).append(entry)
+
+    def nth(self, index: int) -> Symbol:
+        """The symbol at `starts[index]`, under the most familiar of its names."""
+        if index not in self._resolved:
+            start = self.starts[index]
+            entries = [_Entry(*entry) for entry in self._entries[start]]
+            best, size = min(entries, key=_rank), max(entry.size for entry in entries)
+            following = self.starts[index + 1 : index + 2]
+            end = start + size if size else min([best.section_end, *following])
+            name, is_function = text(best.strings, best.name), best.info & 15 != _NOTYPE
+            self._resolved[index] = Symbol(start, end, name, best.pointer, is_function, size > 0)
+        return self._resolved[index]
+
+    def at(self, address: int) -> Symbol | None:
+        """The function around `address`. A label counts only outside every sized function."""
+        label = None
+        last = bisect_right(self.starts, address) - 1
+        for index in range(last, max(last - 64, -1), -1):
+            symbol = self.nth(index)
+            if address >= symbol.end:
+                if symbol.sized:
+                    break
+            elif symbol.sized:
+                return symbol
+            else:
+                label = symbol
+        return label
+
+
+def _rank(entry: _Entry) -> tuple[bool, bool, int, int, int, str]:
+    name = text(entry.strings, entry.name).partition("@")[0]
+    underscores = len(name) - len(name.lstrip("_."))
+    binding = _BINDING_RANK.get(entry.info >> 4, 2)
+    return entry.info & 15 == _NOTYPE, not entry.size, underscores, binding, len(name), name

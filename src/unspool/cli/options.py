@@ -1,0 +1,79 @@
+"""The options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unspool.binary.elf import ElfFile
+from unspool.binary.locate import Locator
+from unspool.errors import FormatError, UnspoolError
+
+PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Unwinding:
+    """Where the binaries are, and what to take from them."""
+
+    locator: Locator
+    kallsyms: Path | None
+    lines: bool
+
+
+_OPTIONS = (
+    click.option(
+        "--sysroot",
+        type=PATH,
+        metavar="DIR",
+        multiple=True,
+        help="The target's files, at their own paths. Its .debug is read as perf's cache.",
+    ),
+    click.option(
+        "--debug-dir",
+        type=PATH,
+        metavar="DIR",
+        multiple=True,
+        help="Debug files or a build tree, searched at any depth.",
+    ),
+    click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
+    click.option("--kallsyms", type=PATH, metavar="FILE", help="The target's /proc/kallsyms."),
+    click.option("--no-inline", is_flag=True, help="Leave out source lines and inline frames."),
+)
+
+
+def _check_paths(folders: tuple[Path, ...], vdso: Path | None, kallsyms: Path | None) -> None:
+    for folder in folders:
+        if not folder.is_dir():
+            raise UnspoolError(folder, "no such folder", "check --sysroot and --debug-dir")
+    if kallsyms and (kallsyms.is_dir() or not kallsyms.exists()):
+        raise UnspoolError(kallsyms, "no such file", "give a copy of the target's /proc/kallsyms")
+    if vdso:
+        try:
+            ElfFile.open(vdso)
+        except (OSError, FormatError) as error:
+            cause = getattr(error, "strerror", str(error))
+            raise UnspoolError(vdso, cause, "give the target's vDSO as an ELF file") from error
+
+
+def unwinding_options(command: Command) -> Command:
+    """Gives the command an `unwinding` argument."""
+
+    @functools.wraps(command)
+    def wrapper(
+        sysroot: tuple[Path, ...],
+        debug_dir: tuple[Path, ...],
+        vdso: Path | None,
+        kallsyms: Path | None,
+        no_inline: bool,
+        **others: Any,
+    ) -> None:
+        _check_paths(sysroot + debug_dir, vdso, kallsyms)
+        locator = Locator(sysroot, debug_dir, vdso)
+        command(unwinding=Unwinding(locator, kallsyms, not no_inline), **others)
+
+    return functools.reduce(lambda f, option: option(f), reversed(_OPTIONS), wrapper)

@@ -1,0 +1,51 @@
+"""Reading a recording for a command: with progress while it runs, and a summary after."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from unspool.cli.options import Unwinding
+from unspool.cli.summary import summary
+from unspool.errors import UnspoolError
+from unspool.frames import printable
+from unspool.sources.perf.recording import Recording
+
+_PATIENCE_SECONDS = 0.5
+
+
+def _show_progress(recording: Recording) -> None:
+    """Starts a bar once the run has proved long. It ends when the recording is read."""
+    began = time.monotonic()
+
+    def start(bytes_read: int) -> None:
+        if time.monotonic() - began < _PATIENCE_SECONDS:
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+        columns = "Unwinding", BarColumn(), DownloadColumn(), TimeRemainingColumn()
+        bar = Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        )
+        task = recording.enter_context(bar).add_task("", total=recording.size)
+        recording.on_progress = lambda done: bar.update(task, completed=done)
+
+    recording.on_progress = start
+
+
+@contextlib.contextmanager
+def reading(
+    path: Path, unwinding: Unwinding, output: Path | None, progress: bool = True
+) -> Iterator[Recording]:
+    if output and output.is_file() and path.exists() and output.samefile(path):
+        raise UnspoolError(output, "it is the recording itself", "name another file with -o")
+    with Recording(path, unwinding.locator, unwinding.kallsyms, unwinding.lines) as recording:
+        if progress and sys.stderr.isatty():
+            _show_progress(recording)
+        yield recording
+    for line in summary(recording):
+        click.echo(printable(line), err=True)

@@ -1,0 +1,72 @@
+"""How many stacks are whole, why the others ended, and what to do about it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from unspool.frames import End
+from unspool.sources.perf.recording import Recording
+
+_LARGEST_COPY = 65528
+_FILES_NAMED = 3
+
+
+def summary(recording: Recording) -> Iterator[str]:
+    profile = recording.profile
+    last_steps = defaultdict[End, Counter[int | None]](Counter)
+    for stack, count in profile.stack_counts.items():
+        end, step = profile.stacks.ending(stack)
+        last_steps[end][step] += count
+    ends = Counter({end: steps.total() for end, steps in last_steps.items()})
+    total, whole = ends.total(), ends.pop(End.OUTERMOST, 0)
+    line = f"{total:,} samples, {whole:,} with a whole stack ({whole / total:.1%})"
+    if ends:
+        line += "; the others end in " + ", ".join(f"{e} ({n:,})" for e, n in ends.most_common())
+    yield line
+
+    problems = [m.problem for m in recording.tasks.modules.values() if m.problem]
+    if ends:
+        ((end, _),) = ends.most_common(1)
+        if end in (End.MISSING_BINARY, End.BINARY_MISMATCH):
+            sites = (recording.walker.step(step)[0] for step, _ in _commonest(last_steps[end]))
+            first = [site.module.problem for site in sites if site and site.module]
+            problems = list(dict.fromkeys(filter(None, first + list(problems))))
+        if advice := _advice(recording, end, last_steps[end]):
+            yield f"{end}: {advice}"
+    yield from map(str, problems[:_FILES_NAMED])
+    if problems[_FILES_NAMED:]:
+        yield f"{len(problems) - _FILES_NAMED} more files are missing or do not match"
+    if lost := recording.sideband.lost:
+        yield f"{lost:,} samples were lost; record with a lower -F or a larger --mmap-pages"
+    if recording.machine.lacks_kernel_names:
+        yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
+
+
+def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
+    return [(step, count) for step, count in steps.most_common() if step is not None]
+
+
+def _advice(recording: Recording, end: End, steps: Counter[int | None]) -> str | None:
+    if end is End.STACK_TRUNCATED:
+        size = max(event.stack_size for event in recording.header.events)
+        if size >= _LARGEST_COPY:
+            return f"these stacks are deeper than the {size} bytes that perf can copy"
+        larger = min(max(4 * size, 8192), _LARGEST_COPY)
+        return f"{size} bytes of stack were copied; record with --call-graph dwarf,{larger}"
+    if end is End.CALLCHAIN:
+        return "the kernel followed frame pointers; for whole stacks record with --call-graph dwarf"
+    if end is End.NO_STACK:
+        return "these samples hold no stack; record with --call-graph dwarf"
+    if end is End.TOO_DEEP:
+        return "these stacks are cut at their innermost 16,384 frames"
+    if not (commonest := _commonest(steps)):
+        return None
+    site = recording.walker.step(commonest[0][0])[0]
+    if site and site.module and site.module.problem:
+        return None
+    frame = recording.profile.frames_of(commonest[0][0])[-1]
+    where = f"most often in {frame.label} ({frame.module or 'no mapping'})"
+    if end is End.NO_RULE:
+        return f"{where}; build it with -fasynchronous-unwind-tables, or give its debug file"
+    if end is End.UNREADABLE_MEMORY:
+        return f"{where}, whose caller lies outside the stack copy, as on another stack"
+    return f"{where}; check that this is the file that ran"

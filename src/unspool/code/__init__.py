@@ -1,0 +1,1 @@
+"""Machine code: calls and PLT stubs."""

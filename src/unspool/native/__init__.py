@@ -1,0 +1,1 @@
+"""What the compiled loops share: the one reader of untrusted bytes, and a hash table."""

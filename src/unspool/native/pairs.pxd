@@ -1,0 +1,19 @@
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+cdef struct Pair:
+    uint64_t first
+    uint64_t second
+
+
+cdef class PairSet:
+    cdef Pair *pairs
+    cdef uint32_t count
+    cdef uint32_t *_buckets
+    cdef uint64_t _mask
+
+    cdef int64_t number(self, uint64_t first, uint64_t second) except -1
+    cdef uint32_t *_bucket(self, uint64_t first, uint64_t second) noexcept
+    cdef int _grow(self) except -1
+
+
+cdef void *resized(void *block, size_t size) except NULL

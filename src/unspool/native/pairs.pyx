@@ -1,0 +1,60 @@
+"""A hash table that numbers pairs of integers."""
+
+cimport cython
+from libc.stdlib cimport free, realloc
+from libc.string cimport memset
+
+
+cdef void *resized(void *block, size_t size) except NULL:
+    block = realloc(block, size or 1)
+    if block == NULL:
+        raise MemoryError
+    return block
+
+
+@cython.final
+cdef class PairSet:
+    """Gives each distinct pair the next number from 0. `pairs[number]` gives it back."""
+
+    def __cinit__(self):
+        self._mask = 255
+        self._grow()
+
+    def __dealloc__(self):
+        free(self.pairs)
+        free(self._buckets)
+
+    cdef int64_t number(self, uint64_t first, uint64_t second) except -1:
+        cdef uint32_t *bucket = self._bucket(first, second)
+        if bucket[0]:
+            return bucket[0] - 1
+        self.pairs[self.count] = Pair(first, second)
+        self.count += 1
+        bucket[0] = self.count
+        if self.count > self._mask // 2:
+            self._grow()
+        return self.count - 1
+
+    cdef uint32_t *_bucket(self, uint64_t first, uint64_t second) noexcept:
+        """Where the pair's number plus one is, or would go."""
+        cdef uint64_t at = (first * 0x9E3779B97F4A7C15ULL + second) * 0xD6E8FEB86659FD93ULL >> 32
+        cdef uint32_t *bucket
+        while True:
+            bucket = self._buckets + (at & self._mask)
+            if not bucket[0]:
+                return bucket
+            if self.pairs[bucket[0] - 1].first == first:
+                if self.pairs[bucket[0] - 1].second == second:
+                    return bucket
+            at += 1
+
+    cdef int _grow(self) except -1:
+        cdef uint64_t size = 2 * (self._mask + 1)
+        cdef uint32_t n
+        self.pairs = <Pair *>resized(self.pairs, size // 2 * sizeof(Pair))
+        self._buckets = <uint32_t *>resized(self._buckets, size * sizeof(uint32_t))
+        memset(self._buckets, 0, size * sizeof(uint32_t))
+        self._mask = size - 1
+        for n in range(self.count):
+            self._bucket(self.pairs[n].first, self.pairs[n].second)[0] = n + 1
+        return 0

@@ -1,0 +1,1 @@
+"""A profile: samples that share their stacks, and sums over them."""

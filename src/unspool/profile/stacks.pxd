@@ -1,0 +1,11 @@
+from libc.stdint cimport int64_t, uint32_t
+
+from unspool.native.pairs cimport PairSet
+
+
+cdef class StackTree:
+    cdef PairSet nodes
+
+    cdef int64_t root(self, int end) except -1
+    cdef int64_t child(self, uint32_t parent, uint32_t step) except -1
+    cdef int _check(self, uint32_t stack) except -1

@@ -1,0 +1,46 @@
+"""Interns stacks in a tree, so that a stack is one number and shares its callers' storage."""
+
+cimport cython
+
+from unspool.native.pairs cimport Pair
+
+from unspool.frames import End
+
+cdef tuple ENDS = tuple(End)
+
+
+@cython.final
+cdef class StackTree:
+    """A node is (its parent + 1, its step). A root is (0, the End that its stacks share)."""
+
+    def __cinit__(self):
+        self.nodes = PairSet()
+
+    cdef int64_t root(self, int end) except -1:
+        return self.nodes.number(0, end)
+
+    cdef int64_t child(self, uint32_t parent, uint32_t step) except -1:
+        return self.nodes.number(parent + 1, step)
+
+    cdef int _check(self, uint32_t stack) except -1:
+        if stack >= self.nodes.count:
+            raise IndexError(stack)
+        return 0
+
+    def steps(self, uint32_t stack):
+        self._check(stack)
+        cdef Pair node = self.nodes.pairs[stack]
+        steps = []
+        while node.first:
+            steps.append(node.second)
+            node = self.nodes.pairs[node.first - 1]
+        return steps, ENDS[node.second]
+
+    def ending(self, uint32_t stack):
+        self._check(stack)
+        cdef Pair node = self.nodes.pairs[stack]
+        cdef int64_t last = -1
+        while node.first:
+            last = node.second
+            node = self.nodes.pairs[node.first - 1]
+        return ENDS[node.second], None if last < 0 else last

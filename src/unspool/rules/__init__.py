@@ -1,0 +1,1 @@
+"""From an address to Rules, a module a method."""

@@ -1,0 +1,115 @@
+"""The machine that made a recording: its processes' architectures, its vDSO and its kernel."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from unspool.arch import ARCHES, Arch
+from unspool.binary.host import host_kernel_build_id, host_vdso
+from unspool.binary.locate import VDSO, Locator
+from unspool.binary.module import is_file
+from unspool.errors import FormatError
+from unspool.frames import Frame, Kind, Method
+from unspool.sources.perf.header import Header
+from unspool.symbolize.demangle import function_name
+from unspool.symbolize.kernel import Kallsyms
+from unspool.walk.mappings import Mapping, Mappings, remapped
+
+_KERNEL = "[kernel.kallsyms]"
+_WORD_OF_ABI = {1: 4, 2: 8}
+
+
+class Machine:
+    def __init__(self, header: Header, locator: Locator, kallsyms: Path | None) -> None:
+        self._header, self._locator, self._kallsyms_path = header, locator, kallsyms
+        self._kernel_mappings: Mappings = ()
+        self._anchor: tuple[str, int] | None = None
+        self._choices: dict[tuple[str, str | None, tuple[Arch, ...]], Arch | None] = {}
+        self.lacks_kernel_names = False
+
+    @cached_property
+    def _arches(self) -> list[Arch]:
+        """Those that a process can have, the kernel's own first."""
+        header = self._header
+        found = [
+            arch
+            for arch in ARCHES.values()
+            if arch.prefix == header.prefix and re.fullmatch(arch.kernels, header.machine)
+        ]
+        if header.machine and not found:
+            raise FormatError(f"it was made on {header.machine}, which unspool does not know")
+        found = found or [arch for arch in ARCHES.values() if arch.prefix == header.prefix]
+        return sorted(found, key=lambda arch: -arch.word)
+
+    def arch_of(self, mappings: Mappings, abi: int, register_mask: int) -> Arch:
+        """What the recording leaves open, the mapped files decide."""
+        options, word = self._arches, _WORD_OF_ABI.get(abi)
+        if mappings and mappings[-1].end > 1 << 32:
+            options = [arch for arch in options if arch.word == 8 or word == 4] or options
+        if word:
+            options = [a for a in options if a.word == word or a.perf_abi_is_fixed] or options
+        if not self._header.machine:
+            options = [arch for arch in options if register_mask in arch.perf_masks] or options
+        if all(arch.runs_with(options[0]) for arch in options):
+            return options[0]
+        for mapping in mappings:
+            if is_file(mapping.path) and mapping.path != VDSO:
+                build_id = mapping.build_id or self._header.build_ids.get(mapping.path)
+                if found := self._arch_of_file(mapping.path, build_id, tuple(options)):
+                    return found
+        return options[0]
+
+    def _arch_of_file(
+        self, path: str, build_id: str | None, among: tuple[Arch, ...]
+    ) -> Arch | None:
+        key = path, build_id, among
+        if key not in self._choices:
+            found = self._locator.arches_of(path, build_id)
+            matches = (arch for file in found for arch in among if arch.runs_with(file))
+            self._choices[key] = next(matches, None)
+        return self._choices[key]
+
+    def build_id_of(self, path: str, arch: Arch) -> str | None:
+        build_ids = self._header.build_ids
+        if path != VDSO:
+            return build_ids.get(path)
+        if arch.word < self._arches[0].word and self._header.machine:
+            return build_ids.get("[vdso32]")  # under [vdso], perf lists the 64-bit one
+        if VDSO not in build_ids and self._is_this_machine and (vdso := host_vdso()):
+            return vdso.build_id
+        return build_ids.get(VDSO)
+
+    @cached_property
+    def _is_this_machine(self) -> bool:
+        """Whether it runs the kernel that was recorded."""
+        header, host = self._header, os.uname()
+        image = next((m.build_id for m in self._kernel_mappings if m.path == _KERNEL), None)
+        if build_id := image or header.build_ids.get(_KERNEL):
+            return build_id == host_kernel_build_id()
+        recorded = header.hostname, header.release, header.machine
+        return recorded == (host.nodename, host.release, host.machine)
+
+    def map_kernel(self, mapping: Mapping) -> None:
+        if mapping.path.startswith(_KERNEL):  # followed by the symbol whose address `offset` is
+            if (symbol := mapping.path.removeprefix(_KERNEL)) and mapping.offset:
+                self._anchor = symbol, mapping.offset
+            mapping = mapping._replace(path=_KERNEL)
+        self._kernel_mappings = remapped(self._kernel_mappings, mapping, executable=True)
+
+    @cached_property
+    def _kallsyms(self) -> Kallsyms | None:
+        path = self._kallsyms_path or (Path("/proc/kallsyms") if self._is_this_machine else None)
+        self.lacks_kernel_names = path is None
+        return Kallsyms(path, self._anchor) if path else None
+
+    def kernel_frame(self, address: int, method: Method, interrupted: bool) -> Frame:
+        lookup = address - (not interrupted)
+        mapped = (m.path for m in self._kernel_mappings if m.start <= lookup < m.end)
+        module = next(mapped, None if self._kernel_mappings else _KERNEL)
+        build_id = self._header.build_ids.get(module or "")
+        frame = Frame(address, Kind.KERNEL, method, module=module, build_id=build_id)
+        if found := self._kallsyms and self._kallsyms.at(lookup, moves=module in (_KERNEL, None)):
+            name, start = found
+            return frame._replace(function=function_name(name), function_offset=address - start)
+        return frame

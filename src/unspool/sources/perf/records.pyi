@@ -1,0 +1,28 @@
+from unspool.sources.perf.events import Event
+
+class RecordQueue:
+    """The kernel's records, held until they can be taken in time order."""
+
+    def __init__(self, big: bool) -> None: ...
+    def add_event(self, event: Event) -> None: ...
+    @property
+    def latest(self) -> int:
+        """The largest time seen."""
+    @property
+    def held(self) -> int:
+        """Bytes in the queue."""
+
+class Splitter:
+    """One stream of records, fed in chunks that may end anywhere."""
+
+    def __init__(self, queue: RecordQueue) -> None: ...
+    @property
+    def latest(self) -> int:
+        """The time of the last record."""
+    @property
+    def inside_record(self) -> bool: ...
+    def feed(self, chunk: bytes) -> None: ...
+    def skip(self, count: int) -> None:
+        """Leaves out the payload that follows the last record."""
+    def next_tool_record(self) -> tuple[int, bytes] | None:
+        """Queues the kernel's records up to one of perf's own. None when the chunk is used up."""

@@ -1,0 +1,24 @@
+from typing import Protocol
+
+from unspool.profile.model import Sample
+from unspool.profile.stacks import StackTree
+from unspool.sources.perf.records import RecordQueue
+from unspool.sources.tasks import Tasks
+from unspool.walk.mappings import Mappings
+from unspool.walk.space import AddressSpace
+from unspool.walk.walker import Walker
+
+class _Listener(Protocol):
+    def take_record(self, kind: int, record: bytes) -> None:
+        """Any record of the kernel's but a sample."""
+    def space(self, mappings: Mappings, abi: int, register_mask: int) -> AddressSpace: ...
+
+class SampleReader:
+    def __init__(
+        self, walker: Walker, stacks: StackTree, tasks: Tasks, listener: _Listener
+    ) -> None: ...
+    @property
+    def damaged(self) -> int:
+        """How many samples were too short for their fields."""
+    def drain(self, queue: RecordQueue, until: int, keep: int) -> list[Sample]:
+        """Takes the records up to the time `until`, and more until `keep` bytes are left."""

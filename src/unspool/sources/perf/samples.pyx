@@ -1,0 +1,230 @@
+"""Takes records from the queue: decodes each sample, walks its stack and interns it."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+from unspool.native.reader cimport Reader, part, reader, skip, take, u16, u32, u64
+from unspool.profile.stacks cimport StackTree
+from unspool.sources.perf.records cimport (
+    HAS_ADDR, HAS_BRANCH_STACK, HAS_CALLCHAIN, HAS_CPU, HAS_ID, HAS_IDENTIFIER, HAS_IP,
+    HAS_PERIOD, HAS_RAW, HAS_READ, HAS_REGS_USER, HAS_STACK_USER, HAS_STREAM_ID, HAS_TID,
+    HAS_TIME, RECORD_SAMPLE, Entry, Layout, RecordQueue, popcount,
+)
+from unspool.walk.machine cimport Memory, Registers
+from unspool.walk.space cimport AddressSpace
+from unspool.walk.walker cimport Walker
+
+from unspool.frames import End, Method
+from unspool.profile.model import Sample
+
+cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
+cdef int FROM_CHAIN = tuple(Method).index(Method.CALLCHAIN)
+cdef int CHAIN_ENDED = tuple(End).index(End.CALLCHAIN), NO_STACK = tuple(End).index(End.NO_STACK)
+cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
+
+cdef enum:
+    RECORD_CALLCHAIN_DEFERRED = 22
+    MODE_MASK = 7
+    MODE_USER = 2
+    # In a call chain:
+    CONTEXT_USER = -512
+    CONTEXT_USER_DEFERRED = -640
+    CONTEXT_LOWEST = -4095
+
+cdef struct Fields:
+    uint64_t ip, time, period, abi
+    int32_t pid, tid
+    uint32_t cpu
+    bint in_user_mode
+    Reader chain, registers, stack
+    bint stack_is_cut
+
+
+cdef void skip_counts(Reader *r, uint64_t format) noexcept:
+    cdef uint64_t count = u64(r) if format & 8 else 1  # a group
+    skip(r, popcount(format & 3), 8)  # times enabled and running
+    skip(r, count, 8 * (1 + popcount(format & (4 | 16))))  # the value, its id and its losses
+
+
+cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
+    cdef uint64_t fields = layout.fields, count
+    take(&r, 4)
+    out.in_user_mode = u16(&r) & MODE_MASK == MODE_USER
+    take(&r, 10 if fields & HAS_IDENTIFIER else 2)
+    out.ip = u64(&r) if fields & HAS_IP else 0
+    out.pid = u32(&r) if fields & HAS_TID else -1
+    out.tid = u32(&r) if fields & HAS_TID else -1
+    out.time = u64(&r) if fields & HAS_TIME else 0
+    skip(&r, popcount(fields & (HAS_ADDR | HAS_ID | HAS_STREAM_ID)), 8)
+    if fields & HAS_CPU:
+        out.cpu = u32(&r)
+        take(&r, 4)
+    out.period = u64(&r) if fields & HAS_PERIOD else layout.period
+    if fields & HAS_READ:
+        skip_counts(&r, layout.read_format)
+    count = u64(&r) if fields & HAS_CALLCHAIN else 0
+    out.chain = part(&r, 8 * min(count, r.size))
+    if fields & HAS_RAW:
+        take(&r, u32(&r))
+    if fields & HAS_BRANCH_STACK:
+        count = u64(&r)
+        skip(&r, layout.branch_format >> 17 & 1, 8)  # the hardware's index
+        skip(&r, count, 32 if layout.branch_format >> 19 & 1 else 24)  # with counters or not
+    out.abi = u64(&r) if fields & HAS_REGS_USER else 0
+    out.registers = part(&r, 8 * popcount(layout.register_mask) if out.abi else 0)
+    out.stack = part(&r, u64(&r) if fields & HAS_STACK_USER else 0)
+    count = u64(&r) if out.stack.size else 0  # the rest of the copy is a stale buffer
+    out.stack_is_cut = 0 < out.stack.size <= count
+    out.stack.size = min(out.stack.size, count)
+    return not r.failed
+
+
+cdef uint64_t cookie_of(Reader chain) noexcept:
+    """Of a chain whose user part comes in a later record; else 0."""
+    take(&chain, chain.size - 16)
+    return u64(&chain) if <int64_t>u64(&chain) == CONTEXT_USER_DEFERRED else 0
+
+
+@cython.final
+cdef class SampleReader:
+    cdef Walker walker
+    cdef StackTree stacks
+    cdef object listener, processes
+    cdef dict comms, slot_tables, deferred
+    cdef readonly uint64_t damaged
+
+    def __cinit__(self, Walker walker not None, StackTree stacks not None, tasks, listener):
+        self.walker, self.stacks, self.listener = walker, stacks, listener
+        self.processes, self.comms = tasks.processes, tasks.comms
+        self.slot_tables, self.deferred = {}, {}
+
+    def drain(self, RecordQueue queue not None, uint64_t until, uint64_t keep):
+        cdef Py_ssize_t count = queue.ready(until, keep), n
+        cdef Entry *entry
+        cdef Reader record
+        cdef Fields fields
+        cdef Layout layout
+        cdef list samples = []
+        for n in range(count):
+            entry = queue.entries + n
+            record, layout = reader(entry.data, entry.size, queue.big), <Layout>entry.layout
+            kind = u32(&record)
+            if kind == RECORD_CALLCHAIN_DEFERRED:
+                take(&record, 4)
+                cookie, length = u64(&record), min(u64(&record), record.size)
+                self._resume(cookie, part(&record, 8 * length), samples)
+            elif kind != RECORD_SAMPLE:
+                self.listener.take_record(kind, entry.data[:entry.size])
+            elif not decode(reader(entry.data, entry.size, queue.big), layout, &fields):
+                self.damaged += 1
+            elif cookie := cookie_of(fields.chain):
+                self.deferred.setdefault(cookie, []).append((entry.data[:entry.size], layout))
+            else:
+                samples.append(self._sample(layout, &fields, reader(NULL, 0, False)))
+        queue.discard(count)
+        if not keep:
+            for cookie in list(self.deferred):
+                self._resume(cookie, reader(NULL, 0, queue.big), samples)
+        return samples
+
+    cdef int _resume(self, uint64_t cookie, Reader user_chain, list samples) except -1:
+        cdef Fields fields
+        cdef bytes record
+        cdef Layout layout
+        for record, layout in self.deferred.pop(cookie, ()):
+            decode(reader(record, len(record), user_chain.big), layout, &fields)
+            fields.chain.size -= 16
+            samples.append(self._sample(layout, &fields, user_chain))
+        return 0
+
+    cdef object _sample(self, Layout layout, Fields *fields, Reader user_chain):
+        cdef int index
+        cdef int64_t stack = self.stacks.root(self._walk(layout, fields, user_chain))
+        for index in range(self.walker.depth - 1, -1, -1):
+            stack = self.stacks.child(stack, self.walker.step_number(index))
+        pid, tid = (fields.pid, fields.tid) if layout.fields & HAS_TID else (None, None)
+        return tuple.__new__(Sample, (
+            pid,
+            tid,
+            self.comms.get(tid) or self.comms.get(pid),
+            fields.time if layout.fields & HAS_TIME else None,
+            fields.cpu if layout.fields & HAS_CPU else None,
+            layout.event.name,
+            fields.period,
+            stack,
+        ))
+
+    cdef int _walk(self, Layout layout, Fields *fields, Reader user_chain) except -1:
+        """Leaves the sample's frames in the walker, and returns the number of their End."""
+        cdef Walker walker = self.walker
+        cdef Reader chain = fields.chain
+        cdef AddressSpace space
+        cdef Registers registers
+        cdef Memory memory
+        cdef bint chained = chain.size or user_chain.size
+        cdef int end
+        walker.depth = 0
+        if self._add_chain(None, &chain):
+            user_chain = chain
+        if not walker.depth and not fields.in_user_mode and layout.fields & HAS_IP:
+            walker.add(None, fields.ip, True, CONTEXT)
+        if not (fields.abi or user_chain.size or fields.in_user_mode):
+            return CHAIN_ENDED if chained else NO_STACK
+
+        space = self._space(layout, fields)
+        if fields.stack.size or not user_chain.size:
+            if fields.abi and self._registers(space, layout, fields.registers, &registers):
+                memory = Memory(
+                    fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, 0
+                )
+                end = walker.walk(space, &registers, &memory)
+                return NO_STACK if end == UNREADABLE and not fields.stack.size else end
+        self._add_chain(space, &user_chain)
+        if walker.depth:
+            return CHAIN_ENDED
+        if layout.fields & HAS_IP:
+            walker.add(space, fields.ip, True, CONTEXT)
+        return NO_STACK
+
+    cdef bint _add_chain(self, AddressSpace space, Reader *chain) except -1:
+        """Adds a chain's kernel part, or with a `space` its user part. True if that follows."""
+        cdef bint first = True
+        cdef uint64_t address
+        while chain.at < chain.size and not chain.failed:
+            address = u64(chain)
+            if <int64_t>address == CONTEXT_USER and space is None:
+                return True
+            if CONTEXT_LOWEST <= <int64_t>address < 0:
+                first = True
+            elif address:
+                self.walker.add(space, address, first, CONTEXT if first else FROM_CHAIN)
+                first = False
+        return False
+
+    cdef AddressSpace _space(self, Layout layout, Fields *fields):
+        process = self.processes[fields.pid]
+        if process.space is None or (fields.abi and process.abi != fields.abi):
+            process.space = self.listener.space(process.mappings, fields.abi, layout.register_mask)
+            process.abi = fields.abi
+        return process.space
+
+    cdef bint _registers(
+        self, AddressSpace space, Layout layout, Reader values, Registers *registers
+    ) except -1:
+        """False if they lack the pc or the stack pointer."""
+        cdef unsigned char slot
+        cdef uint64_t value
+        cdef bytes slots = self.slot_tables.get((space.arch, layout))
+        if slots is None:
+            arch = space.arch
+            slots = self.slot_tables[arch, layout] = bytes([
+                arch.slots.get(arch.perf_numbers.get(bit), 255)
+                for bit in range(64) if layout.register_mask >> <int>bit & 1
+            ])
+        registers.known = 0
+        for slot in slots:
+            value = u64(&values)
+            if slot != 255 and value != ~0ULL:  # all ones: x86_64's kernel did not save it
+                registers.values[slot] = value & space.machine.mask
+                registers.known |= 1ULL << slot
+        return registers.known >> space.machine.pc & registers.known >> space.machine.sp & 1

@@ -1,0 +1,1 @@
+"""From an address to a function, a line and inline frames."""

@@ -1,0 +1,1 @@
+"""From registers, memory and mappings to a list of addresses."""

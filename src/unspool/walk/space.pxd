@@ -1,0 +1,20 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from unspool.walk.machine cimport Machine
+
+cdef struct Range:
+    uint64_t start
+    uint64_t end
+    uint64_t offset
+    uint32_t module  # its number in the Walker; 0 until a walk first gets there
+
+
+cdef class AddressSpace:
+    cdef readonly object arch
+    cdef readonly tuple mappings
+    cdef object module_of
+    cdef Machine machine
+    cdef Range *ranges
+    cdef Py_ssize_t count
+
+    cdef Range *find(self, uint64_t address) noexcept

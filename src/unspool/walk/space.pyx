@@ -1,0 +1,34 @@
+"""The executable mappings of one process at one moment, in the form that the loop searches."""
+
+cimport cython
+from libc.stdlib cimport free
+
+from unspool.native.pairs cimport resized
+from unspool.walk.machine cimport describe
+
+
+@cython.final
+cdef class AddressSpace:
+    def __cinit__(self, arch, tuple mappings, module_of):
+        self.arch, self.mappings, self.module_of = arch, mappings, module_of
+        self.machine = describe(arch)
+        self.ranges = <Range *>resized(NULL, len(mappings) * sizeof(Range))
+        for mapping in mappings:
+            offset = mapping.offset & 0xFFFFFFFFFFFFFFFF
+            self.ranges[self.count] = Range(mapping.start, mapping.end, offset, 0)
+            self.count += 1
+
+    def __dealloc__(self):
+        free(self.ranges)
+
+    cdef Range *find(self, uint64_t address) noexcept:
+        cdef Py_ssize_t low = 0, high = self.count, middle
+        while low < high:
+            middle = (low + high) // 2
+            if address < self.ranges[middle].start:
+                high = middle
+            elif address >= self.ranges[middle].end:
+                low = middle + 1
+            else:
+                return self.ranges + middle
+        return NULL
