@@ -82,16 +82,24 @@ def _run(folder: Path, command: str, *arguments: str | Path) -> None:
         raise RefereeError(f"{' '.join(line)} failed:\n{done.stderr}")
 
 
+def _clang(arch: str, cxx: bool) -> str:
+    target = TARGETS[arch]
+    command = f"clang --target={target.triple} -Wno-unused-command-line-argument"
+    if cxx and arch == "riscv64":  # clang would take the bare-metal gcc's headers for its own
+        for folder in sorted(Path("/usr", target.triple, "include/c++").glob("*"))[-1:]:
+            command += f" -isystem {folder} -isystem {folder / target.triple}"
+    return f"{command} {target.clang_flags}"
+
+
 def build(recipe: Recipe, arch: str, sysroot: Path) -> str:
     """Puts the program and its libraries under sysroot; returns its guest path."""
     require(arch, clang=recipe.clang, cxx=recipe.cxx)
     target, folder = TARGETS[arch], recipe.source.parent
     driver = f"{target.triple}-{'g++' if recipe.cxx else 'gcc'}"
-    clang = f"clang --target={target.triple} {target.clang_flags} -Wno-unused-command-line-argument"
     static = recipe.static or arch == "riscv32"
     program, unit = sysroot / "bin" / recipe.name, sysroot / "unit.o"
     program.parent.mkdir(parents=True)
-    compiler = f"{clang if recipe.clang else driver} {target.flags}"
+    compiler = f"{_clang(arch, recipe.cxx) if recipe.clang else driver} {target.flags}"
     flags = f"-g -Wall {'-fno-PIE' if static else '-fPIE'} {recipe.flags}"
     _run(folder, f"{compiler} {flags} -c", recipe.source.name, "-I", PROGRAMS, "-o", unit)
     if arch == "riscv32":
