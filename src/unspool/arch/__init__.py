@@ -3,7 +3,7 @@
 from unspool.arch import aarch64, arm, powerpc, riscv, x86
 from unspool.arch.model import Arch, ByteOrder
 
-ARCHES = {
+ARCHES: dict[str, Arch] = {
     arch.name: arch for family in (x86, aarch64, arm, powerpc, riscv) for arch in family.ARCHES
 }
 

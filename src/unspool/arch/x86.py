@@ -41,10 +41,8 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     if not match:
         return None
     endbr, index, modrm, displacement, push = match.groups()
-    if modrm == b"\xa3":
-        base = got
-    else:
-        base = address + match.end(4) if arch.word == 8 else 0
+    implied = address + match.end(4) if arch.word == 8 else 0
+    base = got if modrm == b"\xa3" else implied
     slot = None if base is None else base + _displacement(displacement) & arch.address_mask
     return Stub(16 if endbr or index or push else 8, slot)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from unspool.arch import Arch
 from unspool.binary.elf import PT_GNU_EH_FRAME
 from unspool.binary.image import Binary
-from unspool.rules.frame_table import FrameTable, How
 from unspool.frames import Method
+from unspool.rules.frame_table import FrameTable, How
 from unspool.rules.model import CFA, EXPRESSION, Location, Rule
 
 if TYPE_CHECKING:

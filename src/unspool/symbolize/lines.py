@@ -71,7 +71,7 @@ def _symbolic(elf: ElfFile) -> Lines:
 
     path = cache_path(f"lines-1.{SYMCACHE_LATEST_VERSION}", elf.identity)
     try:
-        index = SymCache.open(str(path))  # type: ignore[no-untyped-call]
+        index = SymCache.open(str(path))
     except SymbolicError:
         try:
             if elf.path and not (elf.arch and elf.arch.thumb_flag):
@@ -105,7 +105,7 @@ class _LlvmSymbolizer:
         process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         assert process.stdin and process.stdout
         self._questions = process.stdin
-        self._answers = open(process.stdout.fileno(), "rb", closefd=False)  # noqa: PTH123, SIM115
+        self._answers = open(process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._stop = weakref.finalize(self, process.communicate)
 
     def __call__(self, address: int) -> list[Source]:

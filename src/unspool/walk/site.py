@@ -6,11 +6,11 @@ from unspool.arch import Arch
 from unspool.binary.locate import VDSO
 from unspool.binary.module import Module
 from unspool.code.calls import call_before
+from unspool.frames import End
 from unspool.rules.candidates import candidates
 from unspool.rules.cfi import Cfi
 from unspool.rules.model import Place, Rule, at_entry
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
-from unspool.frames import End
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 

@@ -72,7 +72,7 @@ class Recording(contextlib.ExitStack):
         header = Header(start)
         if not header.piped:
             if not file.seekable():  # the build-ids and the architecture come last
-                source, file = file, files.enter_context(tempfile.TemporaryFile())
+                source, file = file, files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 file.write(start)
                 shutil.copyfileobj(source, file)
             header.read_file(file)
