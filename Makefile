@@ -1,0 +1,31 @@
+PYTHON ?= python3
+PYTEST_FLAGS ?= -n auto
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: demo test lint
+
+demo: .venv/has-package
+	$(BIN)/unspool report demo/perf.data --sysroot demo/sysroot --top 15
+	$(BIN)/unspool report demo/perf.data --sysroot demo/sysroot -o flame.svg
+	@echo "Open flame.svg in a browser."
+
+test: .venv/has-extras
+	$(BIN)/python -m tests.install
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/has-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/has-extras: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@ .venv/has-package

@@ -1,0 +1,44 @@
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keeps the user's caches, debuginfod servers and proxies from every test and fixture."""
+    with pytest.MonkeyPatch.context() as patch:
+        _move_home(patch, tmp_path_factory.mktemp("home"))
+        proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
+        for name in ("DEBUGINFOD_URLS", "PYTHONDONTWRITEBYTECODE", *proxies):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Each test has an empty home, with the cache in its .cache."""
+    return _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+
+
+def _move_home(patch: pytest.MonkeyPatch, folder: Path) -> Path:
+    patch.setenv("HOME", str(folder))
+    patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
+    patch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
+    return folder
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    left_out: dict[str, Counter[str]] = {}
+    for report in terminalreporter.stats.get("skipped", ()):
+        if needs := re.search(r"needs (.*)", report.longrepr[2]):
+            left_out.setdefault(needs[1], Counter())[Path(report.fspath).name] += 1
+    if left_out:
+        terminalreporter.section("left out")
+    for needs, files in sorted(left_out.items()):
+        terminalreporter.line(f"{files.total()} tests need {needs}: {', '.join(sorted(files))}")

@@ -1,0 +1,53 @@
+"""Running unspool as a user does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+UNSPOOL = (sys.executable, "-m", "unspool")
+_DEMO = Path(__file__).resolve().parents[2] / "demo"
+DEMO = (_DEMO / "perf.data", "--sysroot", _DEMO / "sysroot")  # as arguments
+DEMO_PROGRAM = _DEMO / "sysroot/bin/sensors"
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+
+
+class Stack(dict[str, Any]):
+    """A line of `script --json`."""
+
+    def column(self, key: str) -> list[Any]:
+        """One field of each frame, innermost first."""
+        return [frame[key] for frame in self["frames"]]
+
+    @property
+    def functions(self) -> list[str | None]:
+        return self.column("function")
+
+    @property
+    def addresses(self) -> list[int]:
+        return [int(address, 16) for address in self.column("address")]
+
+
+def unspool(*arguments: object, status: int = 0, stdin: bytes = b"") -> Result:
+    command = [*UNSPOOL, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=120)
+    result = Result(done.stdout.decode(), done.stderr.decode())
+    assert done.returncode == status and "Traceback" not in result.err, result.err
+    return result
+
+
+def script(*arguments: object, stdin: bytes = b"") -> list[Stack]:
+    lines = unspool("script", "--json", *arguments, stdin=stdin).out.splitlines()
+    return [Stack(json.loads(line)) for line in lines]
+
+
+def refusal(*arguments: object) -> str:
+    """The one line with which the command must give up."""
+    out, err = unspool(*arguments, status=1)
+    assert (out, err.count("\n")) == ("", 1) and err.startswith("unspool: "), err
+    return err
