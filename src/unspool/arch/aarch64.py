@@ -3,9 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.model import Arch, Call, Stub, Trampoline, encoded, numbered, signed
+from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.model import (
+    Arch,
+    Call,
+    Decoding,
+    FrameRecord,
+    Stub,
+    Trampoline,
+    encoded,
+    numbered,
+    signed,
+    words_where,
+)
 
-_BTI_C, _BR_X17 = 0xD503245F, 0xD61F0220
+_NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -31,6 +43,24 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     return Stub(4 * words.index(_BR_X17) + 4, slot)
 
 
+def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
+    word = int.from_bytes(code[:4], "little")
+    if word & 0xFFFFF01F == _NOP:  # a hint; those that sign the link register leave its meaning
+        return Instruction(4, idle=word == _NOP)
+    if word >> 16 == 0 or word >> 21 in (0x6A1, 0x6A2):  # udf, brk, hlt
+        return Instruction(4, Flow.STOP, idle=not word)
+    if word == _SVC:
+        return Instruction(4, writes=((0, None),), system_call=True)
+    return code, None
+
+
+def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
+    for address, word in words_where(
+        arch, code, rb"[\x94\x97]" if calls else rb"[\x14\x17]", start
+    ):
+        yield address, address + 4 * signed(word, 26)
+
+
 _REGISTERS = (*numbered("x", 0, 30), "sp", "pc")
 
 AARCH64 = Arch(
@@ -43,6 +73,13 @@ AARCH64 = Arch(
     registers=_REGISTERS,
     stack_pointer="sp",
     link_register="x30",
+    callee_saved=numbered("x", 19, 29),
+    frame_records=(FrameRecord("x29", 0, 8, 16),),
+    return_slot=None,
+    clone=("x8", (220, 435)),
+    decoding=Decoding(
+        ("AARCH64:LE:64:v8A",), 4, _screen, lambda arch, code: Instruction(4), _branches
+    ),
     dwarf_numbers=dict(enumerate(_REGISTERS)),
     perf_numbers=dict(enumerate(_REGISTERS)),
     perf_masks=(0x1FFFFFFFF, 0x4001FFFFFFFF),

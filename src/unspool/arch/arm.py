@@ -4,29 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from struct import unpack
 
-from unspool.arch.model import Arch, Call, Stub, Trampoline, encoded, numbered, signed
+from unspool.arch.arm_decoding import DECODING, arm_call_target, thumb_call_target
+from unspool.arch.model import Arch, Call, FrameRecord, Stub, Trampoline, encoded, numbered
 
 _MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
-
-
-def thumb_call_target(first: int, second: int, address: int) -> int | None:
-    """Where the Thumb `bl` or `blx` at `address` goes, with the Thumb bit."""
-    if first >> 11 != 0x1E or second >> 14 != 3:
-        return None
-    sign = first >> 10 & 1
-    high = (second >> 13 & 1 == sign) << 1 | (second >> 11 & 1 == sign)
-    offset = signed(sign << 24 | high << 22 | (first & 0x3FF) << 12 | (second & 0x7FF) << 1, 25)
-    if second & 0x1000:
-        return address + 4 + offset | 1
-    return None if second & 1 else (address + 4 & ~3) + offset
-
-
-def arm_call_target(word: int, address: int) -> int | None:
-    """Where the ARM `bl` or `blx` at `address` goes, with the Thumb bit."""
-    target = address + 8 + 4 * signed(word, 24)
-    if word >> 25 == 0x7D:
-        return target + (word >> 23 & 2) | 1
-    return target if word >> 24 & 15 == 11 else None
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -88,6 +69,17 @@ ARM = Arch(
     registers=(*_GENERAL, "cpsr"),
     stack_pointer="sp",
     link_register="lr",
+    callee_saved=numbered("r", 4, 11),
+    frame_records=(
+        FrameRecord("r11", -4, 0, 4),  # GCC
+        FrameRecord("r11", 0, 4, 8),  # clang
+        FrameRecord("r7", 0, 4, 8),  # clang, in Thumb; GCC's r7 points below the locals
+        FrameRecord("r11", -12, -4, 4),  # APCS
+        FrameRecord("r11", 0, None, 4),
+    ),
+    return_slot=-4,
+    clone=("r7", (120, 435)),
+    decoding=DECODING,
     dwarf_numbers=dict(enumerate(_GENERAL)),
     perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
     perf_masks=(0xFFFF, 0x1FFFFFFFF),

@@ -1,10 +1,13 @@
 """What unspool needs to know about an architecture."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from struct import unpack_from
 from typing import Literal, NamedTuple
+
+from unspool.arch.instruction import Instruction
 
 ByteOrder = Literal["little", "big"]
 
@@ -32,6 +35,39 @@ class Trampoline(NamedTuple):
     first_pops: int = 0  # what the first instruction adds to the stack pointer
 
 
+class FrameRecord(NamedTuple):
+    """Where a function that keeps a frame pointer leaves its caller's, as offsets from its own."""
+
+    pointer: str
+    saved_pointer: int
+    return_address: int | None  # None: a leaf, which leaves it in the link register
+    cfa: int
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to read the instructions. Each hook takes the Arch first."""
+
+    languages: tuple[str, ...]  # SLEIGH's, by bit 0 of a code pointer
+    alignment: int
+    # (the bytes at a code pointer, that pointer): an instruction that we decode ourselves, or
+    # else the bytes to lift and the ARM condition that was taken out of them.
+    screen: Callable[["Arch", bytes, int], Instruction | tuple[bytes, int | None]]
+    # (the bytes): what stands in for an instruction that does not lift; None if it is data.
+    unlifted: Callable[["Arch", bytes], Instruction | None]
+    # (code, its address, calls or else far jumps): each (source, target), as code pointers.
+    # The code is not decoded from a known start, so a few are imagined.
+    branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
+    sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
+    # (the bytes at an address, that address): code pointers to it, the likelier mode first.
+    modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
+    # (the 8 bytes before a call's target): how far before it the function starts.
+    entry_prefix: Callable[["Arch", bytes], int] = lambda arch, code: 0
+    helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
+    callees_pop: bool = False  # a function that returns a struct takes a word off the stack
+    binder_pushed: int = 0  # bytes that a stub has pushed when it reaches the PLT's header
+
+
 @dataclass(frozen=True, eq=False)
 class Arch:
     """One architecture, in one word size, byte order and ABI.
@@ -50,6 +86,14 @@ class Arch:
     registers: tuple[str, ...]
     stack_pointer: str
     link_register: str | None
+    callee_saved: tuple[str, ...]
+    frame_records: tuple[FrameRecord, ...]
+    # Where a return address lies from the CFA, for scanning. None: anywhere in the frame.
+    return_slot: int | None
+    clone: tuple[
+        str, tuple[int, ...]
+    ]  # the system call's register, and the numbers that make threads
+    decoding: Decoding
     dwarf_numbers: Mapping[int, str]
     perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
     perf_masks: tuple[int, ...]  # what perf asks for; tells the machine when a recording does not
@@ -66,9 +110,15 @@ class Arch:
     stubs_in_text: bool = False  # not in sections of their own
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
 
+    alternate_link: str | None = None  # for calls that leave the link register alone
+    back_chain: bool = False  # the stack pointer points at the caller's
+    # The kernel's call chain has the link register second, "beside" the return address from the
+    # innermost frame or "instead" of it.
+    chain_link: Literal["beside", "instead"] | None = None
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     exception_index: int | None = None  # the type of the segment with ARM's exception tables
     signs_return_addresses: bool = False
+    tables_are_exact: bool = False  # its compilers describe every instruction, not just calls
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     descriptors: bool = False  # a function's symbol is the address of its descriptor
     perf_abi_is_fixed: bool = False  # samples of a 32-bit process may claim the 64-bit ABI
@@ -89,6 +139,18 @@ class Arch:
     @cached_property
     def link(self) -> int | None:
         return self.slots[self.link_register] if self.link_register else None
+
+    @cached_property
+    def links(self) -> tuple[int, ...]:
+        return tuple(self.slots[name] for name in (self.link_register, self.alternate_link) if name)
+
+    @cached_property
+    def preserved(self) -> tuple[int, ...]:
+        return tuple(self.slots[name] for name in self.callee_saved)
+
+    @cached_property
+    def frame_pointers(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(self.slots[record.pointer] for record in self.frame_records))
 
     @cached_property
     def dwarf_slots(self) -> dict[int, int]:
@@ -115,6 +177,16 @@ class Arch:
 
     def instruction_words(self, code: bytes) -> tuple[int, ...]:
         return unpack_from(f"{'<' if self.code_order == 'little' else '>'}{len(code) // 4}I", code)
+
+
+def words_where(
+    arch: Arch, code: bytes, top_byte: bytes, start: int, step: int = 4
+) -> Iterator[tuple[int, int]]:
+    """The address and value of each 32-bit instruction whose top byte matches a pattern."""
+    lane = 3 if arch.code_order == "little" else 0
+    for match in re.finditer(top_byte, code[lane : len(code) - 3 + lane : step]):
+        at = match.start() * step
+        yield start + at, int.from_bytes(code[at : at + 4], arch.code_order)
 
 
 def names(text: str) -> tuple[str, ...]:

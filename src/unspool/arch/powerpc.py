@@ -3,10 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.model import Arch, ByteOrder, Call, Stub, Trampoline, encoded, numbered, signed
+from unspool.arch.instruction import Flow, Instruction, constant
+from unspool.arch.model import (
+    Arch,
+    ByteOrder,
+    Call,
+    Decoding,
+    FrameRecord,
+    Stub,
+    Trampoline,
+    encoded,
+    numbered,
+    signed,
+    words_where,
+)
 
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
+_TRAP, _LR = 0x7FE00008, 32
+_NOPS = (0x60000000, 0x60420000)
 _SAVES_TOC = (0xF8410018, 0xF8410028)
 
 
@@ -60,6 +75,52 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
     return None
 
 
+def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
+    word = int.from_bytes(code[:4], arch.order)
+    opcode = word >> 26
+    if word in _NOPS:
+        return Instruction(4, idle=True)
+    if opcode == 0 or word == _TRAP:  # zero also begins a traceback table
+        return Instruction(4, Flow.STOP, idle=not opcode)
+    if opcode == 1 and arch.word == 8:  # prefixed; paddi and the loads write a register
+        suffix = int.from_bytes(code[4:8], arch.order)
+        writes = suffix >> 26 in (14, 32, 34, 40, 41, 42, 57)
+        return Instruction(8, writes=((suffix >> 21 & 31, None),) if writes else ())
+    if opcode == 4:  # AltiVec, on which pypcode 3.3.3 corrupts its heap
+        return Instruction(4)
+    if opcode == 17:
+        return Instruction(4, writes=((3, None),), system_call=True)
+    if word & 0xFFFF0003 == 0x429F0001:  # bcl 20,31
+        target = constant(pointer + signed(word & ~3, 16))
+        return Instruction(4, Flow.JUMP, target, ((_LR, constant(pointer + 4)),))
+    return code, None
+
+
+def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
+    for address, word in words_where(arch, code, rb"[\x48-\x4b]", start):
+        if word & 3 == calls and word != 0x48000005:
+            yield address, address + signed(word & ~3, 26)
+
+
+def _global_entry(arch: Arch, code: bytes) -> int:
+    """An ELFv2 function begins by setting r2, which its callers in the same file skip."""
+    high, low = arch.instruction_words(code)
+    return 8 if high >> 16 in (0x3C4C, 0x3C40) and low >> 16 == 0x3842 else 0
+
+
+def _decoding(language: str) -> Decoding:
+    return Decoding(
+        (language,),
+        4,
+        _screen,
+        lambda arch, code: Instruction(4),
+        _branches,
+        {"lr": "LR", "ctr": "CTR"},
+        entry_prefix=_global_entry,
+        helper_length=28,  # _savegpr0_14 and its kin
+    )
+
+
 _GENERAL = numbered("r", 0, 31)
 _PT_REGS = (*_GENERAL, "pc", "msr", "orig_r3", "ctr", "lr")
 _SPECIAL = {65: "lr", 108: "lr", 66: "ctr", 109: "ctr", 67: "pc"}  # 67 in the vDSO alone
@@ -74,6 +135,13 @@ PPC32 = Arch(
     registers=(*_GENERAL, "lr", "ctr", "pc"),
     stack_pointer="r1",
     link_register="lr",
+    callee_saved=numbered("r", 14, 31),
+    frame_records=(FrameRecord("r31", 0, None, 0),),
+    back_chain=True,
+    chain_link="beside",
+    return_slot=4,
+    clone=("r0", (120, 435)),
+    decoding=_decoding("PowerPC:BE:32:default"),
     dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
     perf_numbers=dict(enumerate(_PT_REGS)),
     perf_masks=(0x7FFFFFFFFFF, 0xFFFFFFFFFFF, 0x1FFFFFFFFFFF),
@@ -104,6 +172,8 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
             Trampoline(encoded(order, _POP_128, _RT_SIGRETURN, _SC), 352, True, first_pops=128),
             Trampoline(encoded(order, _RT_SIGRETURN, _SC), 368, True),  # qemu-user's own layout
         ),
+        return_slot=16,
+        decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
         decode_stub=_decode_stub_64,
         got_pointer=((".got", 0x8000),),
         saves_below_sp=True,

@@ -1,20 +1,36 @@
 """RISC-V: the ELF psABI and Linux's arch/riscv."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.model import Arch, Call, Stub, Trampoline, encoded, names, numbered, signed
+from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.model import (
+    Arch,
+    Call,
+    Decoding,
+    FrameRecord,
+    Stub,
+    Trampoline,
+    encoded,
+    names,
+    numbered,
+    signed,
+)
 
 _LINKS = (1, 5)  # ra, and t0 for the routines that save registers
 _JAL, _JALR, _AUIPC = 0x6F, 0x67, 0x17
+_ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
+_INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
+_BRANCH_BYTE = re.compile(rb"[\x6f\xef\x17\x97]")  # the first of a jal or an auipc
 
 
-def jal_offset(word: int) -> int:
+def _jal_offset(word: int) -> int:
     offset = word >> 11 & 0x100000 | word & 0xFF000 | word >> 9 & 0x800 | word >> 20 & 0x7FE
     return signed(offset, 21)
 
 
-def compressed_jal_offset(half: int) -> int:
+def _compressed_jal_offset(half: int) -> int:
     places = (11, 4, 9, 8, 10, 6, 7, 3, 2, 1, 5)  # of bits 12 down to 2
     return signed(sum((half >> 12 - n & 1) << place for n, place in enumerate(places)), 12)
 
@@ -29,7 +45,7 @@ def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
     before, word = arch.instruction_words(code)
     if word >> 7 & 31 in _LINKS:
         if word & 0x7F == _JAL:
-            yield Call(address - 4 + jal_offset(word))
+            yield Call(address - 4 + _jal_offset(word))
         elif word & 0x707F == _JALR:
             paired = before & 0xFFF == (word >> 15 & 31) << 7 | _AUIPC
             yield Call(_pc_relative(before, word, address - 8) if paired else None)
@@ -37,7 +53,7 @@ def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
     if half & 0xF07F == 0x9002 and half != 0x9002:  # c.jalr, but not c.ebreak
         yield Call()
     elif half & 0xE003 == 0x2001 and arch.word == 4:
-        yield Call(address - 2 + compressed_jal_offset(half))
+        yield Call(address - 2 + _compressed_jal_offset(half))
 
 
 def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
@@ -45,6 +61,50 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     if auipc & 0xFFF != 0xE17 or load & 0xFEFFF != 0xE2E03 or jump != 0x000E0367:
         return None
     return Stub(16, _pc_relative(auipc, load, address) & arch.address_mask)
+
+
+def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
+    size = 4 if code[0] & 3 == 3 else 2
+    word = int.from_bytes(code[:size], "little")
+    if word in (0, 0x9002, _EBREAK, _UNIMP):
+        return Instruction(size, Flow.STOP, idle=not word)
+    if word in (0x01, 0x13):
+        return Instruction(size, idle=True)
+    if word == _ECALL:
+        return Instruction(4, writes=((10, None),), system_call=True)
+    # SLEIGH's drafts of the bit-manipulation extensions lift the ratified ones as others.
+    if word & 0x7F in (0x33, 0x3B) and word >> 25 not in (0, 1, 32):
+        return _unlifted(arch, code)
+    return code, None
+
+
+def _unlifted(arch: Arch, code: bytes) -> Instruction:
+    if code[0] & 3 != 3:
+        return Instruction(2)
+    word = int.from_bytes(code[:4], "little")
+    return Instruction(4, writes=((word >> 7 & 31, None),) * (word & 0x7F in _INTEGER_OPCODES))
+
+
+def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
+    links = _LINKS if calls else (0,)
+    for match in _BRANCH_BYTE.finditer(code[::2]):
+        at = 2 * match.start()
+        word, after = (int.from_bytes(code[n : n + 4], "little") for n in (at, at + 4))
+        if word & 0x7F == _JAL:
+            if word >> 7 & 31 in links:
+                yield start + at, start + at + _jal_offset(word)
+        elif after & 0xFF07F == (word >> 7 & 31) << 15 | _JALR and after >> 7 & 31 in links:
+            yield start + at + 4, _pc_relative(word, after, start + at)
+
+
+def _decoding(bits: int) -> Decoding:
+    return Decoding(
+        (f"RISCV:LE:{bits}:default",), 2, _screen, _unlifted, _branches, helper_length=24
+    )
+
+
+def _frame_records(word: int) -> tuple[FrameRecord, ...]:
+    return FrameRecord("s0", -2 * word, -word, 0), FrameRecord("s0", -word, None, 0)
 
 
 _GENERAL = (
@@ -66,6 +126,13 @@ RISCV64 = Arch(
     registers=(*_GENERAL, "pc"),
     stack_pointer="sp",
     link_register="ra",
+    alternate_link="t0",
+    callee_saved=numbered("s", 0, 11),
+    frame_records=_frame_records(8),
+    chain_link="instead",
+    return_slot=-8,
+    clone=("a7", (220, 435)),
+    decoding=_decoding(64),
     dwarf_numbers=dict(enumerate(_GENERAL)),
     perf_numbers=dict(enumerate(_PT_REGS)),
     perf_masks=(0xFFFFFFFF,),
@@ -82,6 +149,9 @@ RISCV32 = replace(
     name="riscv32",
     word=4,
     kernels="riscv.*",
+    frame_records=_frame_records(4),
+    return_slot=-4,
+    decoding=_decoding(32),
     trampolines=(Trampoline(_SIGRETURN, 288),),
     slot_relocations=(5, 1, 58),
     perf_abi_is_fixed=True,

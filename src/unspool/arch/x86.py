@@ -3,19 +3,27 @@
 import re
 from collections.abc import Iterator
 
-from unspool.arch.model import Arch, Call, Stub, Trampoline, names, numbered
+from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.model import Arch, Call, Decoding, FrameRecord, Stub, Trampoline, names, numbered
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
 _STUB = re.compile(
     rb"(\xf3\x0f\x1e[\xfa\xfb])?(\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)(\x68)?", re.S
 )
 
+# Near branches only: the top byte of the distance is all zeros or all ones.
+_CALL = re.compile(rb"\xe8(?=...[\x00-\x07\xf8-\xff])", re.S)
+_FAR_JUMP = re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x07\xf8-\xff])", re.S)
+_VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
+_TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
+
 
 def _displacement(code: bytes) -> int:
     return int.from_bytes(code, "little", signed=True)
 
 
-def _indirect_call_size(modrm: int, sib: int) -> int:
+def _size_with_operand(modrm: int, sib: int) -> int:
+    """Of an opcode byte and its ModRM operand."""
     mode, base = modrm >> 6, modrm & 7
     if mode == 3:
         return 2
@@ -32,7 +40,7 @@ def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
     for size in (2, 3, 4, 6, 7):
         if code[-size] == 0xFF:
             modrm, sib = code[1 - size], code[2 - size]
-            if modrm >> 3 & 7 == 2 and _indirect_call_size(modrm, sib) == size:
+            if modrm >> 3 & 7 == 2 and _size_with_operand(modrm, sib) == size:
                 yield Call()
 
 
@@ -45,6 +53,44 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     base = got if modrm == b"\xa3" else implied
     slot = None if base is None else base + _displacement(displacement) & arch.address_mask
     return Stub(16 if endbr or index or push else 8, slot)
+
+
+def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
+    if code[0] in (0xCC, 0xF4) or code[:2] in (b"\x0f\x0b", b"\0\0"):  # int3, hlt, ud2; a gap
+        return Instruction(2 if code[0] == 0x0F else 1, Flow.STOP, idle=code[0] in (0, 0xCC))
+    if code[:2] in (b"\x0f\x05", b"\x0f\x34", b"\xcd\x80"):
+        return Instruction(2, writes=((0, None),), system_call=True)
+    return code, None
+
+
+def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
+    """Vector instructions that SLEIGH does not know."""
+    if not (prefix := _VECTOR_PREFIX_SIZES.get(code[0])):
+        return None
+    table, opcode = 1 if prefix == 2 else code[1] & 7, code[prefix]
+    immediate = table == 3 or (table == 1 and opcode in _TAKES_IMMEDIATE)
+    return Instruction(prefix + _size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate)
+
+
+def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
+    for match in (_CALL if calls else _FAR_JUMP).finditer(code):
+        at = match.end()
+        if distance := _displacement(code[at : at + 4]):
+            yield start + match.start(), start + at + 4 + distance
+
+
+def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
+    return Decoding(
+        (language,),
+        1,
+        _screen,
+        _unlifted,
+        _branches,
+        {name: name.upper() for name in registers},
+        helper_length=2 if word == 4 else 0,  # the thunks that read the pc
+        callees_pop=word == 4,
+        binder_pushed=word,
+    )
 
 
 def _code(*instructions: str) -> tuple[bytes, ...]:
@@ -67,6 +113,11 @@ X86_64 = Arch(
     registers=_REGISTERS_64,
     stack_pointer="rsp",
     link_register=None,
+    callee_saved=names("rbx rbp r12 r13 r14 r15"),
+    frame_records=(FrameRecord("rbp", 0, 8, 16),),
+    return_slot=-8,
+    clone=("rax", (56, 435)),
+    decoding=_decoding("x86:LE:64:default", _REGISTERS_64, 8),
     dwarf_numbers=dict(enumerate(_REGISTERS_64)),
     perf_numbers=_PERF_64 | dict(enumerate(_HIGH, 16)),
     perf_masks=(0xFF0FFF, 0xFF01FF),
@@ -79,6 +130,7 @@ X86_64 = Arch(
     decode_stub=_decode_stub,
     stub_alignment=8,
     slot_relocations=(7, 6, 37),
+    tables_are_exact=True,
 )
 
 I386 = Arch(
@@ -91,6 +143,11 @@ I386 = Arch(
     registers=_REGISTERS_32,
     stack_pointer="esp",
     link_register=None,
+    callee_saved=names("ebx ebp esi edi"),
+    frame_records=(FrameRecord("ebp", 0, 4, 8),),
+    return_slot=-4,
+    clone=("eax", (120, 435)),
+    decoding=_decoding("x86:LE:32:default", _REGISTERS_32, 4),
     dwarf_numbers=dict(enumerate(_REGISTERS_32)),
     perf_numbers=_PERF_32,
     perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),

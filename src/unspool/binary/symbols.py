@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from unspool.arch import Arch
@@ -45,12 +46,12 @@ class SymbolTable:
     ) -> None:
         self._entries: dict[int, list[tuple[int, int, int, int, bytes, int]]] = {}
         self._resolved: dict[int, Symbol] = {}
-        self.marks: dict[int, str] = {}  # mapping symbols: "a"rm, "t"humb, "x" or "d"ata from here
+        self._marks: dict[int, str] = {}
         for elf in files:
             for table in elf.sections:
                 if table.type in (SHT_SYMTAB, SHT_DYNSYM):
                     self._add(arch, elf, table, read_word)
-        self.starts = sorted(self._entries)
+        self.starts, self._marked = sorted(self._entries), sorted(self._marks)
 
     def _add(
         self, arch: Arch, elf: ElfFile, table: Section, read_word: Callable[[int], int | None]
@@ -70,10 +71,36 @@ class SymbolTable:
                 continue
             if not kind and strings.startswith((b"$", b".L"), name):
                 if strings.startswith((b"$a", b"$t", b"$d", b"$x"), name):
-                    self.marks[value] = chr(strings[name + 1])
+                    self._marks[value] = chr(strings[name + 1])
             elif value & mask < end:
                 entry = value, size, info, end, strings, name
                 self._entries.setdefault(value & mask, []).append(entry)
+
+    def mark_at(self, address: int) -> str | None:
+        """What the mapping symbols say is here: "a" for ARM, "t" for Thumb, "x" or "d" for data."""
+        index = bisect_right(self._marked, address)
+        return self._marks[self._marked[index - 1]] if index else None
+
+    def function_bounds(self) -> Iterator[int]:
+        """Where the functions start, and where those with a size end."""
+        for start, entries in self._entries.items():
+            for _, size, info, *_ in entries:
+                if info & 15 != _NOTYPE:
+                    yield from (start, start + size)
+
+    def definitions(self, name: str) -> set[int | None]:
+        """Where the exported functions of this name start; None for one that a resolver picks."""
+        return self._exported.get(name, set())
+
+    @cached_property
+    def _exported(self) -> dict[str, set[int | None]]:
+        found: dict[str, set[int | None]] = {}
+        for start, entries in self._entries.items():
+            for _, _, info, _, strings, name in entries:
+                if info >> 4 in _BINDING_RANK:
+                    named = found.setdefault(text(strings, name).partition("@")[0], set())
+                    named.add(None if info & 15 == _IFUNC else start)
+        return found
 
     def nth(self, index: int) -> Symbol:
         """The symbol at `starts[index]`, under the most familiar of its names."""

@@ -11,6 +11,8 @@ import click
 from unspool.binary.elf import ElfFile
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
+from unspool.frames import Method
+from unspool.rules.candidates import DEFAULT_METHODS, Methods
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 Command = Callable[..., None]
@@ -23,6 +25,17 @@ class Unwinding:
     locator: Locator
     kallsyms: Path | None
     lines: bool
+    methods: Methods
+
+
+def _methods(context: click.Context, option: click.Parameter, text: str | None) -> Methods:
+    if text is None:
+        return DEFAULT_METHODS
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name not in (*DEFAULT_METHODS, Method.SIGNAL):
+            raise click.BadParameter(f"{name!r} is not one of {', '.join(DEFAULT_METHODS)}")
+    return tuple(map(Method, dict.fromkeys(names)))
 
 
 _OPTIONS = (
@@ -42,6 +55,12 @@ _OPTIONS = (
     ),
     click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
     click.option("--kallsyms", type=PATH, metavar="FILE", help="The target's /proc/kallsyms."),
+    click.option(
+        "--methods",
+        metavar="LIST",
+        callback=_methods,
+        help=f"Unwind by these only, in this order. The default is {','.join(DEFAULT_METHODS)}.",
+    ),
     click.option("--no-inline", is_flag=True, help="Leave out source lines and inline frames."),
 )
 
@@ -69,11 +88,12 @@ def unwinding_options(command: Command) -> Command:
         debug_dir: tuple[Path, ...],
         vdso: Path | None,
         kallsyms: Path | None,
+        methods: Methods,
         no_inline: bool,
         **others: Any,
     ) -> None:
         _check_paths(sysroot + debug_dir, vdso, kallsyms)
         locator = Locator(sysroot, debug_dir, vdso)
-        command(unwinding=Unwinding(locator, kallsyms, not no_inline), **others)
+        command(unwinding=Unwinding(locator, kallsyms, not no_inline, methods), **others)
 
     return functools.reduce(lambda f, option: option(f), reversed(_OPTIONS), wrapper)

@@ -43,7 +43,9 @@ def reading(
 ) -> Iterator[Recording]:
     if output and output.is_file() and path.exists() and output.samefile(path):
         raise UnspoolError(output, "it is the recording itself", "name another file with -o")
-    with Recording(path, unwinding.locator, unwinding.kallsyms, unwinding.lines) as recording:
+    with Recording(
+        path, unwinding.locator, unwinding.kallsyms, unwinding.lines, unwinding.methods
+    ) as recording:
         if progress and sys.stderr.isatty():
             _show_progress(recording)
         yield recording

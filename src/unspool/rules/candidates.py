@@ -2,18 +2,56 @@
 
 from collections.abc import Iterator
 
+from unspool.arch import Arch
 from unspool.binary.image import Binary
-from unspool.code.plt import Plt
-from unspool.rules.cfi import Cfi
+from unspool.code.analysis import Analysis
+from unspool.frames import Method
+from unspool.rule import CFA, Place, Rule
+from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
-from unspool.rules.model import Place, Rule, at_entry
+from unspool.rules.guesses import frame_pointer_rules, scan_rules
+
+Methods = tuple[Method, ...]
+DEFAULT_METHODS = (Method.CFI, Method.EXIDX, Method.CODE, Method.FRAME_POINTER, Method.SCAN)
 
 
-def candidates(binary: Binary, place: Place) -> Iterator[Rule]:
+def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
     """Lazy: a method costs nothing until the walk has refused the Rules before it."""
-    if rule := binary.derived(Cfi).rule(place.lookup):
-        yield rule
-    if not place.interrupted and (rule := binary.derived(Exidx).rule(place.lookup)):
-        yield rule
-    if place.interrupted and binary.derived(Plt).entry_at(place.address):
-        yield at_entry(binary.arch)
+    for method in methods:
+        if method is Method.CFI and (row := binary.derived(Cfi).row(place.lookup)):
+            if Method.CODE in methods and is_doubtful(binary.arch, row, place.interrupted):
+                yield from _corrections(binary, place, row.rule)
+            yield row.rule
+        elif method is Method.EXIDX and not place.interrupted:
+            if rule := binary.derived(Exidx).rule(place.lookup):
+                yield rule
+        elif method is Method.CODE:
+            yield from binary.derived(Analysis).rules(place)
+        else:
+            yield from guesses(binary.arch, place.interrupted, (method,))
+
+
+def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:
+    """For code whose bytes we lack."""
+    for method in methods:
+        if method is Method.FRAME_POINTER:
+            yield from frame_pointer_rules(arch, interrupted)
+        elif method is Method.SCAN:
+            yield from scan_rules(arch, interrupted)
+
+
+def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
+    """Whether a table can be wrong here and yet pass the walk's checks."""
+    rule, address = row.rule, row.rule.return_address
+    if address is None or rule.signal:
+        return False
+    if address.base == CFA and address.offset >= 0 and not arch.back_chain:
+        return True  # assembly that forgot what was pushed before its entry, as a lazy binder's
+    # Many compilers describe a frame only once it is built, and never its end.
+    return interrupted and not row.describes_epilogues and not arch.tables_are_exact
+
+
+def _corrections(binary: Binary, place: Place, stated: Rule) -> Iterator[Rule]:
+    rules = binary.derived(Analysis).sure_rules(place)
+    if all(rule[1:4] != stated[1:4] for rule in rules):
+        yield from rules

@@ -2,69 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.arch import Arch
-from unspool.binary.elf import PT_GNU_EH_FRAME
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.frame_table import How
 from unspool.binary.image import Binary
 from unspool.frames import Method
-from unspool.rules.frame_table import FrameTable, How
-from unspool.rules.model import CFA, EXPRESSION, Location, Rule
+from unspool.rule import CFA, EXPRESSION, Location, Rule
 
 if TYPE_CHECKING:
-    from unspool.rules.frame_table import _Row
+    from unspool.binary.frame_table import _Row
 
-_PC_RELATIVE_SDATA4 = 0x1B
+
+class Row(NamedTuple):
+    rule: Rule
+    describes_epilogues: bool  # of its function; if not, it may hold only at calls
 
 
 class Cfi:
-    """A binary's .eh_frame, then the .debug_frame of it or its debug file."""
-
     def __init__(self, binary: Binary) -> None:
-        self._binary = binary
-        self._rules: dict[_Row, Rule | None] = {}
+        self._arch, self._frames = binary.arch, binary.derived(CallFrames)
+        self._rows: dict[tuple[_Row, bool], Row | None] = {}
 
-    def rule(self, address: int) -> Rule | None:
-        for table in self._tables():
+    def row(self, address: int) -> Row | None:
+        for table in self._frames.tables():
             if found := table.row(address):
-                row = found[0]
-                if row not in self._rules:
-                    self._rules[row] = _as_rule(self._binary.arch, row)
-                return self._rules[row]
+                if found not in self._rows:
+                    rule = _as_rule(self._arch, found[0])
+                    self._rows[found] = rule and Row(rule, found[1])
+                return self._rows[found]
         return None
 
-    def span(self, address: int) -> tuple[int, int] | None:
-        """The start and end of the code that one FDE describes."""
-        return next(filter(None, (table.span(address) for table in self._tables())), None)
-
-    def _tables(self) -> Iterator[FrameTable]:
-        yield self._eh_frame
-        yield self._debug_frame
-
-    def _table(self, data: bytes, address: int, eh: bool) -> FrameTable:
-        arch = self._binary.arch
-        return FrameTable(data, address, arch.word, arch.order == "big", eh, arch.code_mask)
-
-    @cached_property
-    def _eh_frame(self) -> FrameTable:
-        binary, elf = self._binary, self._binary.elf
-        if section := elf.section(".eh_frame"):
-            return self._table(elf.contents(section), section.address, eh=True)
-        # With no section headers, .eh_frame_hdr points at the table.
-        segment = elf.segment(PT_GNU_EH_FRAME)
-        header = binary.read(segment.address, 8) if segment else b""
-        if not segment or len(header) < 8 or header[1] != _PC_RELATIVE_SDATA4:
-            return self._table(b"", 0, eh=True)
-        offset = int.from_bytes(header[4:], elf.order, signed=True)
-        address = segment.address + 4 + offset & binary.arch.address_mask
-        return self._table(binary.read(address, elf.size), address, eh=True)
-
-    @cached_property
-    def _debug_frame(self) -> FrameTable:
-        elf = self._binary.elf if self._binary.elf.has(".debug_frame") else self._binary.debug
-        return self._table(elf.contents(elf.section(".debug_frame")), 0, eh=False)
+    def rule(self, address: int) -> Rule | None:
+        row = self.row(address)
+        return row and row.rule
 
 
 def _location(arch: Arch, how: int, value: int | bytes) -> Location | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from unspool.arch.model import signed
 from unspool.binary.image import Binary
 from unspool.frames import Method
-from unspool.rules.model import CFA, Location, Rule
+from unspool.rule import CFA, Location, Rule
 
 _CANNOT_UNWIND, _COMPACT = 1, 1 << 31
 _SP, _LR, _PC = 13, 14, 15

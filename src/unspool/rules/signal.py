@@ -6,7 +6,7 @@ from functools import cache
 from unspool.arch import Arch
 from unspool.arch.model import Trampoline
 from unspool.frames import Method
-from unspool.rules.model import CFA, Location, Place, Rule
+from unspool.rule import CFA, Location, Place, Rule
 
 _REACH = 12  # no trampoline is longer
 

@@ -1,11 +1,14 @@
 """From the walk's steps to named frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from unspool.binary.image import Binary
+from unspool.code.tail_calls import Function
 from unspool.frames import Frame, Kind, Method
+from unspool.rule import Place
 from unspool.symbolize.demangle import function_name
 from unspool.symbolize.names import function_at, sources_at
-from unspool.walk.site import Site
+from unspool.walk.site import Site, Step
 from unspool.walk.walker import Walker
 
 KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrupted)
@@ -14,34 +17,47 @@ KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrup
 class Namer:
     def __init__(self, walker: Walker, kernel_frame: KernelFrame, lines: bool) -> None:
         self._walker, self._kernel_frame, self._lines = walker, kernel_frame, lines
+        self._paths: dict[tuple[Site, Binary | None, int | None], list[Function]] = {}
 
-    def frames(self, step: int) -> tuple[Frame, ...]:
-        site, address, method, interrupted, trampoline = self._walker.step(step)
+    def frames(self, number: int) -> tuple[Frame, ...]:
+        step = self._walker.step(number)
+        site, address, method = step[:3]
         if site is None:
-            return (self._kernel_frame(address, method, interrupted),)
-        kind = Kind.SIGNAL if trampoline or site.trampoline else Kind.CALL
-        return self._user_frames(site, address, kind, method)
-
-    def _user_frames(
-        self, site: Site, address: int, kind: Kind, method: Method
-    ) -> tuple[Frame, ...]:
+            return (self._kernel_frame(address, method, step.interrupted),)
+        kind = Kind.SIGNAL if step.trampoline or site.trampoline else Kind.CALL
         module, binary, place = site.module, site.binary, site.place
         if not module:
             return (Frame(address, kind, method),)
         if not binary or not place:
             return (Frame(address, kind, method, module=module.path, build_id=module.build_id),)
-        lookup = place.address if kind is Kind.SIGNAL else place.lookup
-        name, start = function_at(binary, lookup)
+        if kind is Kind.SIGNAL:  # no call precedes it
+            place = place._replace(interrupted=True)
+        name, start = function_at(binary, place)
         home = module.path, binary.elf.build_id, place.address
+        frames = list(self._tail_calls(step, site, step.callee)) if step.callee else []
         file = line = None
-        inlined = []
         if self._lines:
-            *inlined, (_, file, line) = sources_at(binary, lookup)
-        offset = None if start is None else place.address - start
-        return (
-            *(
+            *inlined, (_, file, line) = sources_at(binary, place.lookup)
+            frames += [
                 Frame(address, Kind.INLINE, method, s and function_name(s), None, f, n, *home)
                 for s, f, n in inlined
-            ),
-            Frame(address, kind, method, name, offset, file, line, *home, start),
-        )
+            ]
+        offset = None if start is None else place.address - start
+        return (*frames, Frame(address, kind, method, name, offset, file, line, *home, start))
+
+    def _tail_calls(self, step: Step, site: Site, callee: Site) -> Iterator[Frame]:
+        key = site, callee.binary, callee.function()
+        if key not in self._paths:
+            jumps = site.jumps_to(callee)
+            self._paths[key] = jumps.path() if jumps else []
+        for binary, start in reversed(self._paths[key]):
+            module = site.module if binary is site.binary else callee.module
+            yield Frame(
+                step.address,
+                Kind.TAIL_CALL,
+                step.method,
+                function_at(binary, Place(start, interrupted=True)).name,
+                module=module.path if module else None,
+                build_id=binary.elf.build_id,
+                function_address=start,
+            )

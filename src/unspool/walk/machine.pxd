@@ -14,13 +14,14 @@ cdef enum Outcome:
 
 cdef struct Registers:
     uint64_t known  # a bit a slot
+    bint loose  # the stack pointer is only a lower bound
     uint64_t values[SLOTS]
 
 cdef struct Machine:
     int word
     bint big
     uint64_t mask  # of a word
-    int sp, pc, link, status  # slots; -1 for none
+    int sp, pc, link, status, frame_pointer  # slots; -1 for none
     uint64_t thumb_flag  # in the status register
     bint signs, saves_below_sp
     signed char dwarf_slots[DWARF_NUMBERS]
@@ -41,7 +42,7 @@ cdef struct Frame:
     uint64_t bias  # run-time address minus address in the file
 
 cdef struct Where:
-    # A rules.model.Location.
+    # A rule.Location.
     int base
     bint load
     uint64_t offset, addend

@@ -4,9 +4,9 @@ from unspool.native.reader cimport (
     reader, seek, sign_extend, signed_of, sleb, u8, uleb, unsigned_of,
 )
 
-from unspool.rules import model
+from unspool import rule
 
-cdef int CFA = model.CFA, EXPRESSION = model.EXPRESSION
+cdef int CFA = rule.CFA, EXPRESSION = rule.EXPRESSION
 
 cdef enum:
     MAX_OPERATIONS = 1000  # an expression can loop
@@ -18,6 +18,7 @@ cdef Machine describe(arch) except *:
     status, flag = arch.thumb_flag or (None, 0)
     machine.word, machine.big, machine.mask = arch.word, arch.order == "big", arch.address_mask
     machine.sp, machine.pc = arch.sp, arch.pc
+    machine.frame_pointer = arch.frame_pointers[0]
     machine.link = -1 if arch.link is None else arch.link
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
     machine.signs, machine.saves_below_sp = arch.signs_return_addresses, arch.saves_below_sp

@@ -1,15 +1,21 @@
 """What the compiled loop asks Python, once for each distinct place in a module."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from unspool.arch import Arch
+from unspool.arch.model import Call
 from unspool.binary.locate import VDSO
 from unspool.binary.module import Module
+from unspool.code.analysis import Analysis
 from unspool.code.calls import call_before
-from unspool.frames import End
-from unspool.rules.candidates import candidates
+from unspool.code.plt import Plt
+from unspool.code.starts import Starts
+from unspool.code.tail_calls import Function, Jumps
+from unspool.frames import End, Method
+from unspool.rule import Location, Place, Proof, Rule, at_entry
+from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
-from unspool.rules.model import Place, Rule, at_entry
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
@@ -18,44 +24,123 @@ _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 class Site:
     """A pc or return address, as an offset in a module's file. No module: nothing is mapped."""
 
-    __slots__ = ("arch", "binary", "interrupted", "module", "offset", "place", "trampoline")
+    __slots__ = (
+        "arch",
+        "binary",
+        "call",
+        "interrupted",
+        "methods",
+        "module",
+        "place",
+        "trampoline",
+    )
 
     def __init__(
-        self, arch: Arch, module: Module | None, offset: int, interrupted: bool, thumb: bool | None
+        self,
+        methods: Methods,
+        arch: Arch,
+        module: Module | None,
+        offset: int,
+        interrupted: bool,
+        thumb: bool | None,
     ) -> None:
-        self.arch, self.module, self.offset, self.interrupted = arch, module, offset, interrupted
-        self.binary = module.binary if module else None
+        self.methods, self.arch, self.module, self.interrupted = methods, arch, module, interrupted
+        self.binary = binary = module.binary if module else None
         self.place: Place | None = None
         self.trampoline: Rule | None = None
-        if self.binary:
-            address = self.binary.code_address(offset - (not interrupted))
-            if address is not None:
-                self.place = Place(address + (not interrupted), interrupted, thumb)
-                self.trampoline = trampoline_rule(arch, self.binary.read, self.place)
+        self.call: Call | None = None  # the one that returns here
+        if binary and (address := binary.code_address(offset - (not interrupted))) is not None:
+            self.place = Place(address + (not interrupted), interrupted, thumb)
+            self.trampoline = trampoline_rule(arch, binary.read, self.place)
+            if not interrupted and not self.trampoline:
+                self.call = call_before(binary, self.place.address | bool(thumb))
 
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
-        if not self.binary or self.trampoline:
+        if not self.binary or self.trampoline or self.call:
             return self.module is not None
-        if not self.place:
-            return False
-        if call_before(self.binary, self.place.address | bool(self.place.thumb)):
-            return True
-        rule = self.binary.derived(Cfi).rule(self.place.lookup)
-        return rule is not None and rule.signal
+        rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
+        return bool(rule and rule.signal)
 
     def rules(self) -> Iterator[Rule]:
         if self.trampoline:
             yield self.trampoline
         elif self.binary and self.place:
-            yield from candidates(self.binary, self.place)
-        elif not self.module:  # a call through a bad pointer, which has run no instruction yet
-            yield at_entry(self.arch)._replace(guess=True)
-        elif self.module.path in _MADE_BY_KERNEL and not self.interrupted:
-            yield from unseen_trampoline_rules(self.arch)
+            yield from candidates(self.binary, self.place, self.methods)
+        else:
+            if not self.module:  # a call through a bad pointer, which has run no instruction yet
+                yield at_entry(self.arch)._replace(guess=True)
+            elif self.module.path in _MADE_BY_KERNEL and not self.interrupted:
+                yield from unseen_trampoline_rules(self.arch)
+            yield from guesses(self.arch, self.interrupted, self.methods)
 
     def dead_end(self) -> End:
         """Why the walk ends here if there is no Rule but a guess."""
         if problem := self.module and self.module.problem:
             return End.BINARY_MISMATCH if problem.mismatch else End.MISSING_BINARY
         return End.BINARY_MISMATCH if self.binary and not self.place else End.NO_RULE
+
+    def function(self) -> int | None:
+        """Where it starts, in the file."""
+        if not self.binary or not self.place:
+            return None
+        return self.binary.derived(Analysis).function_start(self.place)
+
+    def called(self) -> int | None:
+        """What the call before this return address names: a function, a stub or a GOT slot."""
+        if not self.binary or not self.call or self.call.target is None:
+            return self.call and self.call.slot
+        return self.binary.derived(Starts).function_start(self.call.target) & self.arch.code_mask
+
+    def jumps_to(self, callee: "Site") -> Jumps | None:
+        if self.binary and self.call and callee.binary and (start := callee.function()):
+            return Jumps(self.binary, self.call, Function(callee.binary, start))
+        return None
+
+    def proof_of_calling(self, callee: "Site") -> Proof:
+        if not self.binary:
+            return Proof.UNSEEN
+        if not self.call:
+            return Proof.POSSIBLE  # a signal's handler can be any function
+        if jumps := self.jumps_to(callee):
+            proof = jumps.proof()
+            own = self.binary is callee.binary and self.function() == callee.function()
+            return Proof.NONE if own and proof is Proof.POSSIBLE else proof  # left by its callee
+        if self.call.target is None or self.binary is callee.binary:
+            return Proof.POSSIBLE
+        # We lack the callee's bytes. A call gets there through a stub, or by a tail call.
+        target = self.call.target & self.arch.code_mask
+        if self.binary.derived(Plt).entry_at(target):
+            return Proof.POSSIBLE
+        exits = self.binary.derived(Analysis).exits(self.called() or 0)
+        return Proof.POSSIBLE if exits is None or any(e.frameless for e in exits) else Proof.NONE
+
+    def stale_chain_entries(self) -> list[int]:
+        """Which entries after this pc, in a chain from the kernel, are no return addresses.
+
+        Not knowing the code, the kernel reports the link register whatever it holds, and on
+        PowerPC the innermost frame's slot for it whether or not it has been written.
+        """
+        arch = self.arch
+        if not (arch.chain_link and self.binary and self.place and self.interrupted):
+            return []
+        founded = tuple(method for method in (Method.CODE, Method.CFI) if method in self.methods)
+        rule = next(candidates(self.binary, self.place, founded), None)
+        if rule is None or rule.return_address is None or self.trampoline:
+            return []
+        stale = [] if rule.return_address == Location(arch.link or 0) else [1]
+        has_frame = rule.cfa != Location(arch.sp)
+        if arch.chain_link == "beside" and has_frame and not rule.return_address.load:
+            stale.append(2)
+        return stale
+
+
+class Step(NamedTuple):
+    """A frame as the walk found it."""
+
+    site: Site | None  # None in the kernel
+    address: int
+    method: Method
+    interrupted: bool
+    trampoline: bool  # the walk left it as a signal's
+    callee: Site | None  # the frame below, if that is not in the function which was called

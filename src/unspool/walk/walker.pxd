@@ -2,11 +2,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from unspool.native.pairs cimport PairSet
-from unspool.walk.machine cimport Frame, Memory, Outcome, Registers, Where
+from unspool.walk.machine cimport Machine, Memory, Registers, Where
 from unspool.walk.space cimport AddressSpace
-
-cdef enum:
-    CANDIDATES = 8  # at most, for a site
 
 cdef enum Mode:
     UNKNOWN_MODE
@@ -22,8 +19,12 @@ cdef struct SiteEntry:
     signed char returnable  # -1 until asked
     bint exhausted  # Python has no further Rule
     int dead_end  # -1 until asked
+    int stale  # -1 until asked; see Site.stale_chain_entries
+    bint knows_target, knows_function
+    uint64_t target  # of the call before it; 0 if it states none
+    uint64_t function  # where its own starts
     int count
-    PyObject *rules[CANDIDATES]
+    PyObject **rules
 
 cdef struct Found:
     uint64_t address
@@ -31,12 +32,25 @@ cdef struct Found:
     int method
     bint interrupted
     bint trampoline
+    bint guessed
+    int tried  # how many of the site's Rules have been tried on this frame
+
+cdef struct Step:
+    Found found
+    Registers registers
+
+cdef struct Walk:
+    PyObject *space
+    const Machine *machine
+    Memory *memory
+    uint64_t pointer_mask  # takes the Thumb bit or the signature off a return address
 
 
 cdef class CompiledRule:
     cdef object rule
     cdef int method
-    cdef bint outermost, signal, guess
+    cdef bint outermost, signal, guess, loose, slides
+    cdef int proof
     cdef uint64_t lost
     cdef Where cfa, return_address
     cdef Saved *saved
@@ -50,18 +64,22 @@ cdef class Walker:
     cdef object make_site
     cdef list modules, sites, pending
     cdef dict module_numbers, compiled
-    cdef PairSet site_numbers, step_numbers
+    cdef PairSet site_numbers, step_numbers, call_numbers
+    cdef bytearray proofs
     cdef SiteEntry *entries
     cdef uint32_t room
-    cdef uint64_t pointer_mask
 
     cdef int add(self, AddressSpace space, uint64_t address, bint interrupted, int method) except -1
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1
     cdef int64_t step_number(self, int index) except -1
     cdef int64_t _site(self, AddressSpace space, uint64_t at, bint interrupted, int mode) except -1
     cdef CompiledRule _candidate(self, uint32_t site, int index)
-    cdef int _step(self, AddressSpace space, Registers *registers, Memory *memory) except -1
-    cdef int _try(
-        self, AddressSpace space, CompiledRule rule, Frame *frame, Registers *caller, Found *found
-    ) except -1
+    cdef int repair_chain(self, int leaf) except -1
+    cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1
+    cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1
+    cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1
+    cdef int _slide(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1
+    cdef int _try(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1
     cdef bint _returnable(self, uint32_t site) except -1
+    cdef int _proof(self, uint32_t site, uint32_t callee) except -1
+    cdef bint _may_hide_tail_calls(self, uint32_t site, uint32_t callee) except -1

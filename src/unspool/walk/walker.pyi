@@ -2,8 +2,7 @@ from collections.abc import Callable
 
 from unspool.arch import Arch
 from unspool.binary.module import Module
-from unspool.frames import Method
-from unspool.walk.site import Site
+from unspool.walk.site import Site, Step
 
 class Walker:
     def __init__(
@@ -12,6 +11,4 @@ class Walker:
         depth: int,
         /,
     ) -> None: ...
-    def step(self, number: int) -> tuple[Site | None, int, Method, bool, bool]:
-        """A frame's site (None in the kernel), run-time address and method; whether it was
-        interrupted; and whether it is a signal trampoline's."""
+    def step(self, number: int) -> Step: ...

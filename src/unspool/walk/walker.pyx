@@ -2,12 +2,15 @@
 
 cimport cython
 from libc.stdlib cimport free
+from libc.string cimport memset
 
 from unspool.native.pairs cimport Pair, resized
-from unspool.walk.machine cimport BAD, NO_MEMORY, OK, Machine, compile_location, evaluate
+from unspool.walk.machine cimport BAD, NO_MEMORY, OK, Frame, Outcome, compile_location, evaluate
 from unspool.walk.space cimport Range
 
 from unspool.frames import End, Method
+from unspool.rule import CFA
+from unspool.walk.site import Step as Step_
 
 cdef tuple METHODS = tuple(Method), ENDS = tuple(End)
 cdef int CONTEXT = METHODS.index(Method.CONTEXT)
@@ -15,10 +18,17 @@ cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK
 cdef int UNREADABLE = ENDS.index(End.UNREADABLE_MEMORY), BAD_FRAME = ENDS.index(End.BAD_FRAME)
 cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP)
 cdef int STEPPED = len(ENDS)  # no end: the walk goes on
-cdef uint32_t IN_KERNEL = 0xFFFFFFFFU  # in place of a site's number
+cdef int NO_MORE = STEPPED + 1  # no Rule was left to try
+cdef uint32_t NO_SITE = (1 << 28) - 1  # as for a frame in the kernel
 
 # An address further than this above a stack copy is a wrong Rule's, not a deep stack's.
 cdef uint64_t LARGEST_FRAME = 1 << 26
+cdef uint64_t SCAN_REACH = 1 << 16  # bytes
+
+cdef enum:  # which Rules to try
+    FOUNDED
+    GUESSES_TOO
+    SCANS_TOO
 
 
 @cython.final
@@ -26,6 +36,7 @@ cdef class CompiledRule:
     def __cinit__(self, rule):
         self.rule, self.method, self.lost = rule, METHODS.index(rule.method), rule.lost
         self.signal, self.guess = rule.signal, rule.guess
+        self.proof, self.loose, self.slides = rule.proof, rule.loose, rule.slides
         self.outermost = rule.return_address is None
         self.cfa = compile_location(rule.cfa)
         if not self.outermost:
@@ -47,6 +58,7 @@ cdef void restore(CompiledRule rule, Frame *frame, Registers *caller) noexcept:
     cdef int n, slot
     caller[0] = frame.registers[0]
     caller.known &= ~rule.lost
+    caller.loose = rule.loose
     if machine.status >= 0:
         caller.known &= ~(1ULL << machine.status)
     # A call through another register, as RISC-V's through t0, leaves the link register alone.
@@ -63,6 +75,16 @@ cdef void restore(CompiledRule rule, Frame *frame, Registers *caller) noexcept:
         # Tables go on naming a slot after the epilogue has popped it, and a copy starts at sp.
         elif outcome != NO_MEMORY or frame.memory.missed >= sp or machine.saves_below_sp:
             caller.known &= ~(1ULL << slot)
+
+
+cdef bint tighten(CompiledRule rule, const Machine *machine, Frame *frame) noexcept:
+    """Finds the CFA without the stack pointer: a frame pointer points at its caller's."""
+    cdef int n, pointer = machine.frame_pointer
+    for n in range(rule.saved_count):
+        if rule.saved[n].slot == pointer and rule.saved[n].where.base == <int>CFA:
+            frame.cfa = frame.registers.values[pointer] - rule.saved[n].where.offset
+            return frame.registers.known >> pointer & 1
+    return False
 
 
 cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
@@ -89,24 +111,47 @@ cdef class Walker:
         self.modules, self.sites, self.pending = [None], [], []
         self.module_numbers, self.compiled = {}, {}
         self.site_numbers, self.step_numbers = PairSet(), PairSet()
+        self.call_numbers, self.proofs = PairSet(), bytearray()
 
     def __dealloc__(self):
         free(self.found)
+        for n in range(self.room):
+            free(self.entries[n].rules)
         free(self.entries)
 
     def step(self, uint32_t number):
         if number >= self.step_numbers.count:
             raise IndexError(number)
         cdef Pair pair = self.step_numbers.pairs[number]
-        site = None if pair.second >> 32 == IN_KERNEL else self.sites[pair.second >> 32]
-        method = METHODS[pair.second & 15]
-        return site, pair.first, method, bool(pair.second & 16), bool(pair.second & 32)
+        cdef uint32_t site = pair.second >> 36, callee = pair.second >> 8 & NO_SITE
+        return Step_(
+            None if site == NO_SITE else self.sites[site],
+            pair.first,
+            METHODS[pair.second & 15],
+            bool(pair.second & 16),
+            bool(pair.second & 32),
+            None if callee == NO_SITE else self.sites[callee],
+        )
 
     cdef int64_t step_number(self, int index) except -1:
         """Numbers everything that `found[index]` says, so that it is named only once."""
         cdef Found *found = self.found + index
+        cdef uint64_t callee = NO_SITE, site = found.site
         cdef uint64_t flags = found.trampoline << 5 | found.interrupted << 4 | found.method
-        return self.step_numbers.number(found.address, <uint64_t>found.site << 32 | flags)
+        if not found.interrupted and not found.guessed and index:
+            if self._may_hide_tail_calls(site, found[-1].site):
+                callee = found[-1].site
+        return self.step_numbers.number(found.address, site << 36 | callee << 8 | flags)
+
+    cdef bint _may_hide_tail_calls(self, uint32_t site, uint32_t callee) except -1:
+        """Whether the call at `site` names a function other than the one that is running."""
+        cdef SiteEntry *caller = self.entries + site
+        cdef SiteEntry *running = self.entries + callee
+        if not caller.knows_target:
+            caller.target, caller.knows_target = self.sites[site].called() or 0, True
+        if caller.target and not running.knows_function:
+            running.function, running.knows_function = self.sites[callee].function() or 0, True
+        return caller.target and running.function and caller.target != running.function
 
     cdef int add(self, AddressSpace space, uint64_t address, bint interrupted, int method) except -1:
         """Takes a frame on trust, as from a call chain. With no `space`, it is the kernel's."""
@@ -115,104 +160,182 @@ cdef class Walker:
             mode = THUMB_MODE if address & 1 else UNKNOWN_MODE
             address &= ~1ULL
         if self.depth < self.max_depth:
-            site = IN_KERNEL if space is None else self._site(space, address, interrupted, mode)
-            self.found[self.depth] = Found(address, site, method, interrupted, False)
+            site = NO_SITE if space is None else self._site(space, address, interrupted, mode)
+            self.found[self.depth] = Found(address, site, method, interrupted, False, True, 0)
             self.depth += 1
+        return 0
+
+    cdef int repair_chain(self, int leaf) except -1:
+        """Drops what the kernel took for a return address, just after `found[leaf]`, but is none."""
+        cdef uint32_t site = self.found[leaf].site
+        cdef int index, kept = leaf + 1
+        if self.entries[site].stale < 0:
+            self.entries[site].stale = sum([1 << n for n in self.sites[site].stale_chain_entries()])
+        for index in range(leaf + 1, self.depth):
+            if index - leaf > 8 or not self.entries[site].stale >> (index - leaf) & 1:
+                self.found[kept] = self.found[index]
+                kept += 1
+        self.depth = kept
         return 0
 
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1:
         """Adds the frames from `registers` outward. Returns the End's number."""
         cdef const Machine *machine = &space.machine
-        cdef uint64_t pc = registers.values[machine.pc]
-        cdef int end = STEPPED
+        cdef Walk walk = Walk(<PyObject *>space, machine, memory, ~0ULL)
+        cdef Registers callee
+        cdef int end = STEPPED, shift
         if self.depth == self.max_depth:
             return TOO_DEEP
-        self.pointer_mask = ~1ULL if machine.status >= 0 else ~0ULL
+        if machine.status >= 0:
+            walk.pointer_mask = ~1ULL
+        cdef uint64_t pc = registers.values[machine.pc] & walk.pointer_mask
         if machine.signs and space.count:
             # A signature lies above the address size, which the highest address gives away.
-            self.pointer_mask = registers.values[machine.sp] | space.ranges[space.count - 1].end - 1
-            for shift in (1, 2, 4, 8, 16, 32):
-                self.pointer_mask |= self.pointer_mask >> <int>shift
-        if machine.status >= 0:
-            pc &= ~1ULL
+            walk.pointer_mask = registers.values[machine.sp] | space.ranges[space.count - 1].end - 1
+            for shift in range(6):
+                walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
+        registers.loose = False
         site = self._site(space, pc, True, mode_of(machine, registers))
-        self.found[self.depth] = Found(pc, site, CONTEXT, True, False)
+        self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0)
         self.depth += 1
         while end == STEPPED:
-            end = self._step(space, registers, memory)
+            end = self._step(&walk, registers, &callee)
         return end
 
-    cdef int _step(self, AddressSpace space, Registers *registers, Memory *memory) except -1:
-        """Moves `registers` to the caller by the first Rule that passes, or gives an End."""
+    cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1:
+        """Moves `registers` to the caller, and `callee` to what they were; or gives an End."""
         cdef Found *here = self.found + self.depth - 1
-        cdef Frame frame = Frame(&space.machine, registers, memory, 0, False, 0)
-        cdef Registers caller
-        cdef Found found
-        cdef CompiledRule rule
-        cdef int index = 0, end, failure = -1
-        frame.bias = here.address - self.entries[here.site].address
-        while (rule := self._candidate(here.site, index)) is not None:
-            index += 1
-            end = self._try(space, rule, &frame, &caller, &found)
-            if end == STEPPED:
-                if self.depth == self.max_depth:
-                    return TOO_DEEP
-                here.trampoline = rule.signal
-                registers[0] = caller
-                self.found[self.depth] = found
-                self.depth += 1
+        cdef Step step
+        cdef int among = GUESSES_TOO if here.guessed else FOUNDED
+        cdef int end = self._next_rule(walk, registers, among, &step)
+        if end in (BAD_FRAME, UNREADABLE) or (end == NO_MORE and here.guessed):
+            if not here.interrupted and self._reconsider(walk, registers, callee):
                 return STEPPED
-            if not rule.guess:
-                if end == OUTERMOST or end == TRUNCATED:  # no fault of the Rule's
-                    return end
-                if failure < 0:
-                    failure = end
-        if failure >= 0:
-            return failure
-        if self.entries[here.site].dead_end < 0:
-            self.entries[here.site].dead_end = ENDS.index(self.sites[here.site].dead_end())
-        return self.entries[here.site].dead_end
+        if end not in (STEPPED, OUTERMOST, TRUNCATED):
+            last = self._next_rule(walk, registers, SCANS_TOO, &step)
+            if end == NO_MORE or last in (STEPPED, OUTERMOST):
+                end = last
+        if end == NO_MORE:
+            if self.entries[here.site].dead_end < 0:
+                self.entries[here.site].dead_end = ENDS.index(self.sites[here.site].dead_end())
+            return self.entries[here.site].dead_end
+        if end == STEPPED:
+            if self.depth == self.max_depth:
+                return TOO_DEEP
+            here.trampoline = step.found.interrupted
+            callee[0], registers[0] = registers[0], step.registers
+            self.found[self.depth] = step.found
+            self.depth += 1
+        return end
 
-    cdef int _try(
-        self, AddressSpace space, CompiledRule rule, Frame *frame, Registers *caller, Found *found
-    ) except -1:
-        """Applies a Rule and checks what it gives."""
-        cdef const Machine *machine = frame.machine
+    cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1:
+        """Goes on through the last frame's Rules. Gives STEPPED, or the first that failed and why."""
         cdef Found *here = self.found + self.depth - 1
-        cdef uint64_t pointer, pc, sp = frame.registers.values[machine.sp]
-        cdef Outcome outcome
+        cdef CompiledRule rule
+        cdef int end, failure = NO_MORE
+        while (rule := self._candidate(here.site, here.tried)) is not None:
+            if rule.guess + rule.slides > among:
+                break
+            here.tried += 1
+            if rule.slides:
+                end = self._slide(walk, rule, registers, step)
+            else:
+                end = self._try(walk, rule, registers, step)
+            if end == STEPPED or (not rule.guess and end in (OUTERMOST, TRUNCATED)):
+                return end  # to run off the copy is no fault of the Rule's
+            if not rule.guess and failure == NO_MORE:
+                failure = end
+        return failure
+
+    cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1:
+        """No Rule leads on from the last frame. Takes another in its place, if one leads on.
+
+        A Rule that is wrong about the stack pointer can still find the right return address,
+        and so pass its own check.
+        """
+        cdef Found *last = self.found + self.depth - 1
+        cdef Found first = last[0]
+        cdef int among = GUESSES_TOO if first.guessed else FOUNDED
+        cdef Step other, beyond
+        while True:
+            self.depth -= 1
+            end = self._next_rule(walk, callee, among, &other)
+            self.depth += 1
+            if end != STEPPED:
+                last[0] = first
+                return False
+            last[0] = other.found
+            if self._next_rule(walk, &other.registers, among, &beyond) in (STEPPED, OUTERMOST):
+                last[0], registers[0] = other.found, other.registers
+                return True
+
+    cdef int _slide(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1:
+        cdef Registers moved = registers[0]
+        cdef int sp = walk.machine.sp
+        while moved.values[sp] - registers.values[sp] < SCAN_REACH:
+            end = self._try(walk, rule, &moved, step)
+            if end in (STEPPED, TRUNCATED, UNREADABLE):
+                return end
+            moved.values[sp] += walk.machine.word
+        return BAD_FRAME
+
+    cdef int _try(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1:
+        """Applies a Rule and checks what it gives."""
+        cdef const Machine *machine = walk.machine
+        cdef AddressSpace space = <AddressSpace>walk.space
+        cdef Found *here = self.found + self.depth - 1
+        cdef Registers *caller = &step.registers
+        cdef Frame frame = Frame(machine, registers, walk.memory, 0, False, 0)
+        cdef uint64_t pointer, pc, sp = registers.values[machine.sp]
+        cdef Outcome outcome = OK
         cdef int mode = UNKNOWN_MODE
         if rule.outermost:
             return OUTERMOST
-        frame.has_cfa = False
-        outcome = evaluate(frame, &rule.cfa, &frame.cfa)
+        frame.bias = here.address - self.entries[here.site].address
+        if not registers.loose or rule.guess or rule.signal or rule.cfa.base != machine.sp:
+            outcome = evaluate(&frame, &rule.cfa, &frame.cfa)
+        elif not tighten(rule, machine, &frame):
+            return BAD_FRAME
         if outcome == OK:
             frame.has_cfa = True
-            outcome = evaluate(frame, &rule.return_address, &pointer)
+            outcome = evaluate(&frame, &rule.return_address, &pointer)
         if outcome != OK:
-            return unreadable(outcome, frame.memory)
-        restore(rule, frame, caller)
+            return unreadable(outcome, walk.memory)
+        pc = pointer & walk.pointer_mask
+        if not rule.signal:
+            if not pointer and not here.interrupted:
+                return OUTERMOST
+            if space.find(pc - 1) == NULL and space.find(pc) == NULL:
+                return BAD_FRAME
+        restore(rule, &frame, caller)
+        caller.values[machine.pc] = pc
         if not caller.known >> machine.sp & 1:
-            return unreadable(NO_MEMORY, frame.memory)
-        pc = caller.values[machine.pc] = pointer & self.pointer_mask
+            return unreadable(NO_MEMORY, walk.memory)
         if rule.signal:  # any pc can be interrupted, and the handler may have another stack
             mode = mode_of(machine, caller)
             if rule.guess and (space.find(pc) == NULL or not caller.values[machine.sp]):
                 return BAD_FRAME
         else:
-            if not pointer and not here.interrupted:
-                return OUTERMOST
-            if caller.values[machine.sp] < sp or space.find(pc - 1) == space.find(pc) == NULL:
+            if caller.values[machine.sp] < sp or (rule.guess and frame.cfa % machine.word):
                 return BAD_FRAME
-            if caller.values[machine.sp] == sp and (pc == here.address and not here.interrupted):
-                return BAD_FRAME
+            if caller.values[machine.sp] == sp and not here.interrupted:
+                if pc == here.address or rule.return_address.load:
+                    return BAD_FRAME
             if machine.status >= 0:
                 mode = THUMB_MODE if pointer & 1 else ARM_MODE
         site = self._site(space, pc, rule.signal, mode)
         if not rule.signal and not self._returnable(site):
             return BAD_FRAME
-        found[0] = Found(pc, site, rule.method, rule.signal, False)
+        if rule.proof and self._proof(site, here.site) < rule.proof:
+            return BAD_FRAME
+        step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0)
         return STEPPED
+
+    cdef int _proof(self, uint32_t site, uint32_t callee) except -1:
+        cdef int64_t number = self.call_numbers.number(site, callee)
+        if number == len(self.proofs):
+            self.proofs.append(self.sites[site].proof_of_calling(self.sites[callee]))
+        return self.proofs[number]
 
     cdef bint _returnable(self, uint32_t site) except -1:
         if self.entries[site].returnable < 0:
@@ -240,11 +363,13 @@ cdef class Walker:
             thumb = None if mode == UNKNOWN_MODE else mode == THUMB_MODE
             site = self.make_site(space.arch, self.modules[module], offset, interrupted, thumb)
             if number == self.room:
-                self.room = 2 * self.room + 1024
-                self.entries = <SiteEntry *>resized(self.entries, self.room * sizeof(SiteEntry))
+                room = 2 * number + 1024
+                self.entries = <SiteEntry *>resized(self.entries, room * sizeof(SiteEntry))
+                memset(self.entries + number, 0, (room - number) * sizeof(SiteEntry))
+                self.room = room
             self.entries[number].address = site.place.address if site.place else 0
             self.entries[number].returnable = self.entries[number].dead_end = -1
-            self.entries[number].exhausted = self.entries[number].count = 0
+            self.entries[number].stale = -1
             self.sites.append(site)
             self.pending.append(None)
         return number
@@ -258,13 +383,14 @@ cdef class Walker:
             return None
         if self.pending[site] is None:
             self.pending[site] = self.sites[site].rules()
-        rule = next(self.pending[site], None) if index < CANDIDATES else None
+        rule = next(self.pending[site], None)
         if rule is None:
             entry.exhausted, self.pending[site] = True, None
             return None
         compiled = self.compiled.get(rule)
         if compiled is None:
             compiled = self.compiled[rule] = CompiledRule(rule)
+        entry.rules = <PyObject **>resized(entry.rules, (index + 1) * sizeof(PyObject *))
         entry.rules[index] = <PyObject *>compiled
         entry.count += 1
         return compiled

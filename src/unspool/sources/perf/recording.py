@@ -7,6 +7,7 @@ import struct
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
+from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.naming import Namer
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
@@ -34,7 +36,12 @@ class Recording(contextlib.ExitStack):
     """`path` is a file, a pipe, the folder of `perf record --threads`, or "-"."""
 
     def __init__(
-        self, path: Path, locator: Locator, kallsyms: Path | None = None, lines: bool = True
+        self,
+        path: Path,
+        locator: Locator,
+        kallsyms: Path | None = None,
+        lines: bool = True,
+        methods: Methods = DEFAULT_METHODS,
     ) -> None:
         super().__init__()
         self.name = "standard input" if str(path) == "-" else str(path)
@@ -46,7 +53,7 @@ class Recording(contextlib.ExitStack):
         self.machine = Machine(self.header, locator, kallsyms)
         self.tasks = Tasks(locator, self.machine.build_id_of)
         self.sideband = Sideband(self.header, self.machine, self.tasks)
-        self.walker, stacks = Walker(Site, _MAX_DEPTH), StackTree()
+        self.walker, stacks = Walker(partial(Site, methods), _MAX_DEPTH), StackTree()
         reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
         namer = Namer(self.walker, self.machine.kernel_frame, lines)
         self.profile = Profile(self.name, self._batches(reader), stacks, namer.frames)

@@ -179,7 +179,10 @@ cdef class SampleReader:
                 )
                 end = walker.walk(space, &registers, &memory)
                 return NO_STACK if end == UNREADABLE and not fields.stack.size else end
+        leaf = walker.depth
         self._add_chain(space, &user_chain)
+        if walker.depth > leaf + 1:
+            walker.repair_chain(leaf)
         if walker.depth:
             return CHAIN_ENDED
         if layout.fields & HAS_IP:

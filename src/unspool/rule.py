@@ -1,11 +1,21 @@
 """The Rule: how to step from a frame to its caller, whichever way that was learned."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.frames import Method
 
 CFA, EXPRESSION = -1, -2  # bases of a Location that are not a register's slot
+
+
+class Proof(IntEnum):
+    """How well the call before a return address accounts for the frame below it."""
+
+    NONE = 0
+    UNSEEN = 1  # we lack the bytes of the call
+    POSSIBLE = 2  # its target is not known
+    CERTAIN = 3
 
 
 class Location(NamedTuple):
@@ -28,6 +38,9 @@ class Rule(NamedTuple):
     lost: int = 0  # a bit a slot
     signal: bool = False  # the caller was interrupted, and made no call
     guess: bool = False  # nothing says that this Rule holds here, so its failure explains nothing
+    proof: Proof = Proof.NONE  # what a guess must show to be believed
+    loose: bool = False  # the caller's stack pointer may be higher than the CFA
+    slides: bool = False  # try it at each word up the stack, as if the stack pointer were there
 
 
 class Place(NamedTuple):

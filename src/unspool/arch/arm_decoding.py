@@ -1,0 +1,147 @@
+"""The ARM and Thumb instructions that must not reach the lifter.
+
+`it`, `blx <label>` and `mov lr, pc` leave state behind in SLEIGH's context, by address, which
+would change how other code lifts. VFP loads and stores corrupt the heap in pypcode 3.3.3.
+"""
+
+import re
+from collections.abc import Iterator
+from struct import unpack_from
+
+from unspool.arch.instruction import Flow, Instruction, call_through, constant, register
+from unspool.arch.model import Arch, Decoding, signed, words_where
+
+_LR, _PC, _ALWAYS = 14, 15, 14
+_PLAIN = (0x70, 0x71, 0x72)  # top bytes, halved, of data processing and single transfers
+_THUMB_CALL = re.compile(rb"[\xf0-\xf7](?=[\xc0-\xff])")  # the top bytes of its two halves
+_THUMB_JUMP = re.compile(rb"[\xf0-\xf7](?=[\x90-\x9f\xb0-\xbf])")
+
+
+def thumb_call_target(first: int, second: int, address: int) -> int | None:
+    """Where the Thumb `bl` or `blx` at `address` goes, with the Thumb bit."""
+    if first >> 11 != 0x1E or second >> 14 != 3:
+        return None
+    sign = first >> 10 & 1
+    high = (second >> 13 & 1 == sign) << 1 | (second >> 11 & 1 == sign)
+    offset = signed(sign << 24 | high << 22 | (first & 0x3FF) << 12 | (second & 0x7FF) << 1, 25)
+    if second & 0x1000:
+        return address + 4 + offset | 1
+    return None if second & 1 else (address + 4 & ~3) + offset
+
+
+def arm_call_target(word: int, address: int) -> int | None:
+    """Where the ARM `bl` or `blx` at `address` goes, with the Thumb bit."""
+    target = address + 8 + 4 * signed(word, 24)
+    if word >> 25 == 0x7D:
+        return target + (word >> 23 & 2) | 1
+    return target if word >> 24 & 15 == 11 else None
+
+
+def _coprocessor_transfer(word: int, pc: int) -> Instruction:
+    """vpush, vpop, vldr, vstr, vldm and vstm, and vmov with two core registers."""
+    base, step = word >> 16 & 15, 4 * (word & 0xFF) * (1 if word >> 23 & 1 else -1)
+    if word >> 21 & 15 == 2:
+        return Instruction(4, writes=((base, None), (word >> 12 & 15, None)) * (word >> 20 & 1))
+    if base == _PC:
+        return Instruction(4, literals=((pc + step, 8 if word & 0x100 else 4),))
+    return Instruction(4, writes=((base, register(base, step)),) * (word >> 21 & 1))
+
+
+def _table_branch(code: bytes, pointer: int, entry_size: int) -> Instruction:
+    """The table of a `tbb` or `tbh` follows it, and ends where its nearest case begins."""
+    cases, at, end = [], 4, len(code)
+    while at + entry_size <= end:
+        distance = 4 + 2 * int.from_bytes(code[at : at + entry_size], "little")
+        at += entry_size
+        if distance >= at:
+            cases.append(pointer + distance)
+            end = min(end, distance)
+    table = pointer + 3, at - 4
+    return Instruction(4, Flow.JUMP, literals=(table,), cases=tuple(dict.fromkeys(cases)))
+
+
+def _screen_thumb(code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
+    first, second = unpack_from("<HH", code)
+    if first >> 8 == 0xBF:  # it, or a hint
+        return Instruction(2, predicates=first & 0xFF if first & 15 else 0, idle=first == 0xBF00)
+    if first >> 8 == 0xDE or (first >> 4 == 0xF7F and second >> 12 == 0xA):  # udf
+        return Instruction(2 if first >> 8 == 0xDE else 4, Flow.STOP)
+    if first >> 8 == 0xDF:
+        return Instruction(2, writes=((0, None),), system_call=True)
+    if first == 0x46C0 or (first, second) == (0xF3AF, 0x8000):
+        return Instruction(2 if first == 0x46C0 else 4, idle=True)
+    if first == 0x46FE:  # mov lr, pc
+        return Instruction(2, writes=((_LR, constant(pointer + 4)),))
+    if first == 0x4778:  # bx pc
+        return Instruction(2, Flow.JUMP, constant(pointer + 3 & ~3))
+    if (target := thumb_call_target(first, second, pointer - 1)) is not None:
+        return call_through(_LR, 4, pointer + 4, constant(target))
+    if first == 0xE8DF and second >> 5 == 0x780:
+        return _table_branch(code, pointer, 1 + (second >> 4 & 1))
+    if first & 0xEE00 == 0xEC00 and second & 0x0E00 == 0x0A00:
+        return _coprocessor_transfer(first << 16 | second, pointer + 3 & ~3)
+    return code, None
+
+
+def _screen_arm(word: int, pointer: int) -> Instruction | None:
+    if (target := arm_call_target(word, pointer)) is not None:
+        return call_through(_LR, 4, pointer + 4, constant(target))
+    if word & 0x0E000E00 == 0x0C000A00:
+        return _coprocessor_transfer(word, pointer + 8)
+    if word == 0 or word & 0xFFF000F0 == 0xE7F000F0:  # udf
+        return Instruction(4, Flow.STOP, idle=not word)
+    if word >> 24 & 15 == 15 and word >> 28 != 15:
+        return Instruction(4, writes=((0, None),), system_call=True)
+    if word in (0xE1A00000, 0xE320F000):
+        return Instruction(4, idle=True)
+    if word & 0x0FFFFFFF == 0x01A0E00F:  # mov lr, pc
+        return Instruction(4, writes=((_LR, constant(pointer + 8)),))
+    return None
+
+
+def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, int | None]:
+    if pointer & 1:
+        return _screen_thumb(code, pointer)
+    word = int.from_bytes(code[:4], "little")
+    predicate = word >> 28 if word >> 28 < _ALWAYS else None
+    if ours := _screen_arm(word, pointer):
+        return ours._replace(predicate=predicate)
+    if predicate is not None:
+        word = word & 0x0FFFFFFF | _ALWAYS << 28
+    return word.to_bytes(4, "little"), predicate
+
+
+def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
+    """Vector instructions that SLEIGH does not know, in either mode."""
+    return Instruction(4) if code[1] & 0xEC == 0xEC or code[3] >> 4 == 15 else None
+
+
+def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
+    for match in (_THUMB_CALL if calls else _THUMB_JUMP).finditer(code[1::2]):
+        at = 2 * match.start()
+        first, second = unpack_from("<HH", code, at)
+        if (target := thumb_call_target(first, second | 0x4000, start + at)) is not None:
+            yield start + at | 1, target
+    for address, word in words_where(arch, code, rb"[\xeb\xfa\xfb]" if calls else rb"\xea", start):
+        target = arm_call_target(word | (not calls) << 24, address)
+        if target is not None and _is_arm(code[max(address - start - 8, 0) :][:20]):
+            yield address, target
+
+
+def _is_arm(code: bytes) -> bool:
+    """Most ARM instructions have the condition "always"; few halves of Thumb code look so."""
+    tops = code[3::4]
+    return 2 * sum(0xE0 <= top <= 0xEB for top in tops) > len(tops) and any(
+        t >> 1 in _PLAIN for t in tops
+    )
+
+
+def _modes(arch: Arch, code: bytes, address: int) -> tuple[int, ...]:
+    if address & 2:
+        return (address | 1,)
+    return (address, address | 1) if _is_arm(code[:12]) else (address | 1, address)
+
+
+DECODING = Decoding(
+    ("ARM:LE:32:v8", "ARM:LE:32:v8T"), 2, _screen, _unlifted, _branches, modes=_modes
+)

@@ -1,0 +1,128 @@
+"""The questions that the other layers ask of a binary's machine code."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from unspool.binary.image import Binary
+from unspool.code.plt import Plt
+from unspool.code.region import Exit, Point, Region
+from unspool.code.starts import Evidence, Span, Starts
+from unspool.code.store import Store, can_read_code
+from unspool.rule import Place, Rule, at_entry
+
+if TYPE_CHECKING:
+    from unspool.code.sweep import Sweep, Visit
+
+_DOUBTFUL_STARTS = 4  # how many imagined calls we look past for a function's true start
+_FORWARD_REACH = 1 << 12  # bytes on either side of a pc that no sweep has reached
+
+
+class Analysis:
+    """Each answer depends on the binary alone: not on the cache, nor on earlier questions."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._arch = binary, binary.arch
+        self._starts, self._store = binary.derived(Starts), binary.derived(Store)
+        self._regions: dict[str, Region] = {}
+
+    def rules(self, place: Place) -> Iterator[Rule]:
+        if (
+            place.interrupted
+            and self._arch.links
+            and self._binary.derived(Plt).entry_at(place.address)
+        ):
+            yield at_entry(self._arch)
+            return
+        if not can_read_code():
+            return
+        if found := self.find(place):
+            yield from found[1].rules
+        if not found or not found[0].confirmed or not found[1].rules:
+            for pointer in self._pointers(place):
+                if point := self._forward(pointer).points.get(pointer):
+                    yield from point.rules
+
+    def sure_rules(self, place: Place) -> tuple[Rule, ...]:
+        """Only those that are no guess, and so can overrule a table."""
+        found = self.find(place)
+        return found[1].rules if found and found[1].sure else ()
+
+    def function_start(self, place: Place) -> int | None:
+        if span := self._starts.stated(place.lookup):
+            return span.start
+        if entry := self._binary.derived(Plt).entry_at(place.lookup):
+            return entry.start
+        found = self.find(place)
+        return found[1].function if found else None
+
+    def exits(self, start: int) -> list[Exit] | None:
+        """The jumps by which a function leaves. None if we do not know the function."""
+        found = self.find(Place(start, interrupted=True))
+        if not found or found[1].function != start:
+            return None
+        return [jump for jump in found[0].exits if jump.function == start]
+
+    def find(self, place: Place) -> tuple[Region, Point] | None:
+        """The region that covers the instruction at `place`."""
+        if not can_read_code():
+            return None
+        doubtful = None
+        for span in islice(self._starts.spans_before(place.lookup), _DOUBTFUL_STARTS):
+            region = self.region(span)
+            point = self._point(region, place)
+            if span.evidence is not Evidence.CALLED or region.confirmed:
+                return (region, point) if point else doubtful
+            doubtful = doubtful or (point and (region, point))
+        return doubtful
+
+    def _point(self, region: Region, place: Place) -> Point | None:
+        table = region.points if place.interrupted else region.calls
+        if place.thumb is not None:
+            return table.get(place.address | place.thumb)
+        return table.get(place.address) or table.get(place.address | bool(self._arch.thumb_flag))
+
+    def _pointers(self, place: Place) -> Iterator[int]:
+        if place.thumb is not None:
+            return iter([place.address | place.thumb])
+        code = self._binary.read(place.address, 16)
+        return iter(self._arch.decoding.modes(self._arch, code, place.address))
+
+    def region(self, span: Span, follow_jumps: bool = True) -> Region:
+        name = f"{span.start:x}" + ("" if follow_jumps else "-alone")
+        return self._stored(name, lambda: self.sweep(span, follow_jumps).run())
+
+    def sweep(
+        self,
+        span: Span,
+        follow_jumps: bool = True,
+        observe: "Callable[[Visit], None] | None" = None,
+    ) -> "Sweep":
+        from unspool.code.sweep import Sweep  # with a warm cache, nothing needs the interpreter
+
+        return Sweep(self._binary, span, self._rule_at_jump if follow_jumps else None, observe)
+
+    def _rule_at_jump(self, source: int) -> Rule | None:
+        address = source & self._arch.code_mask
+        for span in islice(self._starts.spans_before(address), 1):
+            point = self.region(span, follow_jumps=False).points.get(source)
+            return point.rules[0] if point and point.rules else None
+        return None
+
+    def _forward(self, pointer: int) -> Region:
+        """Needs no function start: reads on from `pointer` to wherever the code leaves."""
+
+        def read_on() -> Region:
+            address = pointer & self._arch.code_mask
+            span = Span(max(address - _FORWARD_REACH, 0), address + _FORWARD_REACH, Evidence.NONE)
+            point = self.sweep(span).only_from(pointer).points.get(pointer)
+            return Region(address, address, points={pointer: point} if point else {})
+
+        return self._stored(f"{pointer:x}-forward", read_on)
+
+    def _stored(self, name: str, compute: Callable[[], Region]) -> Region:
+        if name not in self._regions:
+            self._regions[name] = Region.from_json(
+                self._store.get(name, lambda: compute().to_json())
+            )
+        return self._regions[name]

@@ -1,0 +1,69 @@
+"""A binary's instructions, by code pointer."""
+
+from collections.abc import Iterator
+
+from unspool.arch.instruction import Instruction
+from unspool.binary.image import Binary
+
+_BLOCK = 4096
+_LONGEST_INSTRUCTION = 16
+_LONGEST_TABLE = 2048  # that is part of an instruction
+_REMEMBERED = 200_000
+
+
+class Decoder:
+    def __init__(self, binary: Binary) -> None:
+        from unspool.code.lift import lifter  # pypcode is optional, and slow to import
+
+        self._binary, self._arch, self._lifter = binary, binary.arch, lifter
+        self._blocks: dict[int, bytes] = {}
+        self._decoded: dict[int, Instruction | None] = {}
+
+    def code(self, address: int, size: int = _LONGEST_TABLE) -> bytes:
+        """Up to `size` bytes; none if `address` is not in code."""
+        start = address - address % _BLOCK
+        for segment in self._binary.code_segments:
+            if 0 <= address - segment.address < segment.file_size:
+                start = max(start, segment.address)
+                if start not in self._blocks:
+                    data = self._binary.read(start, _BLOCK + _LONGEST_TABLE)
+                    self._blocks[start] = data + bytes(_LONGEST_INSTRUCTION)
+                return self._blocks[start][address - start : address - start + size]
+        return b""
+
+    def at(self, pointer: int) -> Instruction | None:
+        """None for what cannot be an instruction."""
+        if pointer not in self._decoded:
+            if len(self._decoded) > _REMEMBERED:
+                self._decoded.clear()
+                self._blocks.clear()
+            self._decoded[pointer] = self._decode(pointer)
+        return self._decoded[pointer]
+
+    def _screen(self, pointer: int) -> Instruction | tuple[bytes, int | None] | None:
+        arch, address = self._arch, pointer & self._arch.code_mask
+        code = self.code(address)
+        if len(code) < _LONGEST_INSTRUCTION or address % arch.decoding.alignment:
+            return None
+        return arch.decoding.screen(arch, code, pointer)
+
+    def _decode(self, pointer: int) -> Instruction | None:
+        arch, screened = self._arch, self._screen(pointer)
+        if screened is None or isinstance(screened, Instruction):
+            return screened
+        code, predicate = screened[0][:_LONGEST_INSTRUCTION], screened[1]
+        found = self._lifter(arch, pointer & ~arch.code_mask & 1).lift(code, pointer)
+        found = found or arch.decoding.unlifted(arch, code)
+        return found._replace(predicate=predicate) if found and predicate is not None else found
+
+    def text(self, pointer: int) -> str | None:
+        """The disassembly, if the lifter may see the instruction."""
+        arch, screened = self._arch, self._screen(pointer)
+        if screened is None or isinstance(screened, Instruction):
+            return None
+        code = self.code(pointer & arch.code_mask, _LONGEST_INSTRUCTION)
+        return self._lifter(arch, pointer & ~arch.code_mask & 1).disassemble(code, pointer)
+
+    def pointers_to(self, address: int) -> Iterator[int]:
+        """For an address whose instruction set nothing states: each, the likelier first."""
+        return iter(self._arch.decoding.modes(self._arch, self.code(address, 16), address))

@@ -1,0 +1,253 @@
+"""From bytes to Instructions, through Ghidra's p-code."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import pypcode
+from pypcode import OpCode
+
+from unspool.arch import Arch
+from unspool.arch.instruction import (
+    ARITHMETIC,
+    CONSTANT,
+    LOAD,
+    NEW_SP,
+    REGISTER,
+    SUM,
+    Expression,
+    Flow,
+    Instruction,
+    constant,
+    register,
+)
+from unspool.arch.model import signed
+
+_FLOWS = {
+    OpCode.BRANCH: Flow.JUMP,
+    OpCode.CBRANCH: Flow.JUMP,
+    OpCode.BRANCHIND: Flow.JUMP,
+    OpCode.CALL: Flow.CALL,
+    OpCode.CALLIND: Flow.CALL,
+    OpCode.RETURN: Flow.RETURN,
+}
+_DIRECT = (OpCode.BRANCH, OpCode.CBRANCH, OpCode.CALL)
+_COMPARISONS = (OpCode.INT_SUB, OpCode.INT_EQUAL, OpCode.INT_NOTEQUAL)
+_ARITHMETIC: dict[OpCode, Callable[[int, int], int]] = {
+    OpCode.INT_ADD: operator.add,
+    OpCode.INT_SUB: operator.sub,
+    OpCode.INT_MULT: operator.mul,
+    OpCode.INT_AND: operator.and_,
+    OpCode.INT_OR: operator.or_,
+    OpCode.INT_XOR: operator.xor,
+    OpCode.INT_LEFT: lambda a, b: a << min(b, 64),
+    OpCode.INT_RIGHT: operator.rshift,
+    OpCode.SUBPIECE: lambda a, b: a >> 8 * b,
+}
+_LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
+
+
+class Lifter:
+    """One for each architecture and mode. What it lifts does not depend on what it has lifted."""
+
+    def __init__(self, arch: Arch, language: str) -> None:
+        self.arch, self._context = arch, pypcode.Context(language)
+        known, names = self._context.registers, arch.decoding.sleigh_names
+        tracked = {
+            known[names.get(name, name)].offset: slot
+            for slot, name in enumerate(arch.registers)
+            if name not in ("pc", "cpsr")
+        }
+        self.slots = tracked
+        self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
+
+    def lift(self, code: bytes, pointer: int) -> Instruction | None:
+        address = pointer & self.arch.code_mask
+        try:
+            mark, *operations = self._context.translate(code, address, 0, len(code), 1).ops
+        except (*_LIFT_ERRORS, ValueError):
+            return None
+        reduction = _Reduction(self, pointer, mark.inputs[0].size)
+        for operation in operations:
+            reduction.add(operation)
+        return reduction.instruction(idle=not operations)
+
+    def disassemble(self, code: bytes, pointer: int) -> str | None:
+        try:
+            address = pointer & self.arch.code_mask
+            (found,) = self._context.disassemble(code, address, 0, len(code), 1).instructions
+        except (*_LIFT_ERRORS, ValueError):
+            return None
+        return f"{found.mnem} {found.body}".strip()
+
+
+@cache
+def lifter(arch: Arch, mode: int) -> Lifter:
+    return Lifter(arch, arch.decoding.languages[mode])
+
+
+def _reads(expression: Expression, slot: int | None) -> bool:
+    """Whether the value is the register's, as it stands."""
+    return expression is not None and expression[:2] == (REGISTER, slot)
+
+
+class _Reduction:
+    """Runs one instruction's p-code over expressions."""
+
+    def __init__(self, lifter: Lifter, pointer: int, size: int) -> None:
+        self._lifter, self._arch = lifter, lifter.arch
+        self._pointer, self._size = pointer, size
+        self._address = pointer & lifter.arch.code_mask
+        self._values: dict[tuple[str, int], tuple[Expression, int]] = {}  # with their sizes
+        self._writes: dict[int, Expression] = {}
+        self._stores: list[tuple[Expression, Expression]] = []
+        self._literals: list[tuple[int, int]] = []
+        self._flow, self._conditional, self._unsure = Flow.NEXT, False, False
+        self._target: Expression = None
+        self._compares_sp: int | None = None
+
+    def add(self, operation: Any) -> None:
+        opcode, output = operation.opcode, operation.output
+        if output is not None:
+            size, space, offset = output.size, output.space.name, output.offset
+            slot = self._lifter.parts.get(offset) if space == "register" else None
+            if size < 4 and slot is None and opcode not in _COMPARISONS:  # flags, mostly
+                self._values[space, offset] = None, size
+                return
+            value = self._compute(opcode, operation.inputs, size)
+            self._values[space, offset] = value, size
+            if slot is not None:
+                whole = size == self._arch.word and offset in self._lifter.slots
+                self._writes[slot] = value if whole and not self._unsure else None
+        elif opcode == OpCode.STORE:
+            _, address, value = operation.inputs
+            if value.size == self._arch.word and not self._unsure:
+                self._stores.append((self._read(address), self._read(value)))
+        elif opcode in _FLOWS:
+            self._branch(opcode, operation.inputs[0])
+
+    def _branch(self, opcode: OpCode, where: Any) -> None:
+        if opcode not in _DIRECT:
+            self._flow, self._target = _FLOWS[opcode], _untagged(self._read(where))
+        elif where.space.name == "const":  # within the instruction's own p-code
+            self._unsure = True
+        elif where.offset == self._address + self._size and opcode != OpCode.CALL:
+            self._conditional |= opcode == OpCode.CBRANCH
+        elif where.offset != self._address or not self._conditional:  # else x86's rep
+            self._flow = _FLOWS[opcode]
+            self._target = constant(where.offset + self._pointer - self._address)
+            self._conditional |= opcode == OpCode.CBRANCH
+
+    def _read(self, node: Any) -> Expression:
+        space, offset, size = node.space.name, node.offset, node.size
+        if space == "const":
+            return constant(offset)
+        if space == "ram":
+            return self._load(constant(offset), size)
+        if found := self._values.get((space, offset)):
+            value, whole = found
+        elif space == "register" and offset in self._lifter.slots:
+            value, whole = register(self._lifter.slots[offset]), self._arch.word
+        else:
+            return None
+        if size == whole:
+            return value
+        return _low(value, size) if size < whole and self._arch.code_order == "little" else None
+
+    def _load(self, address: Expression, size: int) -> Expression:
+        if address and address[0] == CONSTANT:
+            self._literals.append((address[2], size))
+        return (LOAD, address, 0) if address and size == self._arch.word else None
+
+    def _compute(self, opcode: OpCode, inputs: list[Any], size: int) -> Expression:
+        if opcode in (OpCode.COPY, OpCode.INT_ZEXT):
+            return self._read(inputs[0])
+        if opcode == OpCode.LOAD:
+            return self._load(self._read(inputs[1]), size)
+        if opcode == OpCode.INT_SEXT:
+            sign = constant(1 << 8 * inputs[0].size - 1)
+            flipped = self._combine(OpCode.INT_XOR, self._read(inputs[0]), sign, size)
+            return self._combine(OpCode.INT_SUB, flipped, sign, size)
+        if opcode == OpCode.INT_2COMP:
+            return self._combine(OpCode.INT_SUB, constant(0), self._read(inputs[0]), size)
+        if opcode == OpCode.INT_NEGATE:
+            ones = constant((1 << 8 * size) - 1)
+            return self._combine(OpCode.INT_XOR, self._read(inputs[0]), ones, size)
+        if opcode not in _ARITHMETIC and opcode not in _COMPARISONS:
+            return None
+        left, right = self._read(inputs[0]), self._read(inputs[1])
+        if opcode in _COMPARISONS and left and right and left[0] == right[0] == REGISTER:
+            if self._arch.sp in (left[1], right[1]):
+                self._compares_sp = left[1] + right[1] - self._arch.sp
+        return self._combine(opcode, left, right, size) if opcode in _ARITHMETIC else None
+
+    def _combine(
+        self, opcode: OpCode, left: Expression, right: Expression, size: int
+    ) -> Expression:
+        if left is None or right is None:
+            return None
+        function = _ARITHMETIC[opcode]
+        if left[0] == right[0] == CONSTANT:
+            return constant(function(left[2], right[2]) & (1 << 8 * size) - 1)
+        if left == right and opcode in (OpCode.INT_OR, OpCode.INT_XOR):
+            return left if opcode == OpCode.INT_OR else constant(0)
+        if right == constant(0) and opcode in (OpCode.INT_OR, OpCode.INT_LEFT):
+            return left
+        if left == constant(0) and opcode == OpCode.INT_OR:
+            return right
+        if size != self._arch.word:
+            return _low((ARITHMETIC, (function, left, right), 0), size)
+        if opcode not in (OpCode.INT_ADD, OpCode.INT_SUB):
+            return ARITHMETIC, (function, left, right), 0
+        sign = 1 if opcode == OpCode.INT_ADD else -1
+        if left[0] == CONSTANT and sign == 1:
+            left, right = right, left
+        if right[0] == CONSTANT:
+            return left[0], left[1], left[2] + sign * signed(right[2], 8 * size)
+        return SUM, (left, right, sign), 0
+
+    def instruction(self, idle: bool) -> Instruction:
+        arch, flow, target = self._arch, self._flow, self._target
+        writes = {s: value for s, value in self._writes.items() if value != register(s)}
+        new_sp = writes.get(arch.sp)
+        stores = tuple(
+            ((NEW_SP, 0, 0) if at == new_sp else at, value) for at, value in self._stores if at
+        )
+        if flow is not Flow.NEXT and arch.links:
+            if any(writes.get(link) == constant(self._pointer + self._size) for link in arch.links):
+                flow = Flow.CALL
+            elif any(_reads(target, link) for link in arch.links) or (target and new_sp):
+                flow = Flow.RETURN
+            else:
+                flow = Flow.JUMP
+        values = (target, *writes.values(), *(value for _, value in stores))
+        return Instruction(
+            self._size,
+            flow,
+            target,
+            tuple(writes.items()),
+            stores,
+            self._conditional,
+            tuple(self._literals),
+            reads_link=any(_reads(value, arch.link) for value in values),
+            compares_sp=self._compares_sp,
+            idle=idle or (flow is Flow.NEXT and bool(self._writes) and not writes and not stores),
+        )
+
+
+def _low(value: Expression, size: int) -> Expression:
+    mask = (1 << 8 * size) - 1
+    if value and value[0] == CONSTANT:
+        return constant(value[2] & mask)
+    return value and (ARITHMETIC, (operator.and_, value, constant(mask)), 0)
+
+
+def _untagged(target: Expression) -> Expression:
+    """Takes off the masking of low bits that a jump does to its target."""
+    if target and target[0] == ARITHMETIC:
+        function, left, right = target[1]
+        if function is operator.and_ and right[0] == CONSTANT and right[2] & 0xFFFF >= 0xFFFC:
+            inner: Expression = left
+            return inner
+    return target

@@ -1,0 +1,65 @@
+"""What the analysis found in one span of code, and its form in the cache."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from unspool.frames import Method
+from unspool.rule import Location, Rule
+
+
+class Point(NamedTuple):
+    function: int  # where it starts
+    rules: tuple[Rule, ...]
+    sure: bool  # the code itself shows whose frame this is
+
+
+class Exit(NamedTuple):
+    """A jump out of the region, or to we know not where."""
+
+    function: int
+    target: int | None
+    slot: int | None  # the pointer that an indirect jump goes through
+    frameless: bool  # the function has put its caller's frame back, as for a tail call
+
+
+@dataclass
+class Region:
+    start: int
+    end: int
+    confirmed: bool = False  # the code at its start behaves as a function's entry
+    points: dict[int, Point] = field(default_factory=dict)  # before each instruction
+    calls: dict[int, Point] = field(default_factory=dict)  # during each call, by return address
+    exits: list[Exit] = field(default_factory=list)
+
+    def to_json(self) -> list[Any]:
+        numbers: dict[Point, int] = {}
+        tables = [
+            [list(table), [numbers.setdefault(point, len(numbers)) for point in table.values()]]
+            for table in (self.points, self.calls)
+        ]
+        points = [[at, list(map(_rule_to_json, rules)), sure] for at, rules, sure in numbers]
+        return [self.start, self.end, self.confirmed, points, tables, self.exits]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Self:
+        start, end, confirmed, listed, tables, exits = stored
+        distinct = [
+            Point(at, tuple(map(_rule_from_json, rules)), sure) for at, rules, sure in listed
+        ]
+        points, calls = (
+            dict(zip(pointers, map(distinct.__getitem__, numbers), strict=True))
+            for pointers, numbers in tables
+        )
+        return cls(start, end, confirmed, points, calls, [Exit(*each) for each in exits])
+
+
+def _rule_to_json(rule: Rule) -> list[Any]:
+    saved = [[slot, *location[:4]] for slot, location in rule.saved]
+    return [rule.cfa[:4], rule.return_address and rule.return_address[:4], saved, rule.lost]
+
+
+def _rule_from_json(stored: list[Any]) -> Rule:
+    cfa, return_address, saved, lost = stored
+    locations = tuple((slot, Location(*location)) for slot, *location in saved)
+    return_address = return_address and Location(*return_address)
+    return Rule(Method.CODE, Location(*cfa), return_address, locations, lost)

@@ -1,0 +1,165 @@
+"""Where functions start: by their symbols and FDEs, or else by the calls to them."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.image import Binary
+from unspool.code.plt import Plt
+from unspool.code.store import Store
+
+_CHUNK = 1 << 20
+
+
+class Evidence(IntEnum):
+    """That a function is entered at the start of a Span."""
+
+    NONE = auto()  # it is a part of one, or padding
+    CALLED = auto()  # by something that looks like a call
+    DESCRIBED = auto()  # an FDE starts here, as one does for a cold part too
+    NAMED = auto()
+
+
+class Span(NamedTuple):
+    """Code that is analysed as one."""
+
+    start: int
+    end: int
+    evidence: Evidence
+    thumb: bool | None = None
+    whole: bool = False  # it is one function or part, and nothing else
+
+
+class Starts:
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._arch, self._mask = binary, binary.arch, binary.arch.code_mask
+        self._plt, self._frames = binary.derived(Plt), binary.derived(CallFrames)
+        sections = [(s.address, s.address + s.size) for s in binary.elf.sections if s.executable]
+        segments = [(s.address, s.address + s.file_size) for s in binary.code_segments]
+        self.areas = sorted(area for area in sections or segments if binary.is_code(area[0]))
+        self._entries: dict[int, bool] = {}
+
+    def stated(self, address: int) -> Span | None:
+        """The function or part around `address`, if the file says where it starts and ends."""
+        if self._plt.section_at(address):
+            entry = self._plt.entry_at(address)
+            return entry and Span(entry.start, entry.end, Evidence.NAMED, whole=True)
+        symbol = self._binary.symbols.at(address)
+        if symbol and symbol.sized and symbol.is_function:
+            evidence = Evidence.NONE if ".cold" in symbol.name else Evidence.NAMED
+            return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
+        if span := self._frames.span(address):
+            return Span(*span, Evidence.DESCRIBED, whole=True)
+        return None
+
+    def spans_before(self, address: int) -> Iterator[Span]:
+        """The Span around `address`, then those before it for as long as a start is in doubt."""
+        if span := self.stated(address):
+            yield span
+        elif any(start <= address < end for start, end in self.areas):
+            low, high = self._between_stated(address)
+            called = self._called
+            index = bisect_right(called, address | ~self._mask & 1)
+            end = min([high, *(pointer & self._mask for pointer in called[index : index + 1])])
+            while index and (start := called[index - 1] & self._mask) > low:
+                yield Span(start, end, Evidence.CALLED, called[index - 1] != start)
+                index, end = index - 1, start
+            yield self._first_span(low, end)
+
+    def _first_span(self, start: int, end: int) -> Span:
+        symbol = self._binary.symbols.at(start)
+        if symbol and symbol.start == start and symbol.is_function:
+            return Span(start, end, Evidence.NAMED, symbol.pointer != start)
+        for pointer in {start, start | ~self._mask & 1}:
+            if self.is_called(pointer):
+                return Span(start, end, Evidence.CALLED, pointer != start)
+        return Span(start, end, Evidence.NONE)
+
+    def next_start(self, address: int) -> int | None:
+        """The end of the Span that starts at `address`, if only a call makes that a start."""
+        span = next(self.spans_before(address), None)
+        doubtful = span and span.start == address and span.evidence is Evidence.CALLED
+        return span.end if span and doubtful else None
+
+    def function_start(self, pointer: int) -> int:
+        """Of the function that a call or a jump enters at `pointer`."""
+        prefix = self._arch.decoding.entry_prefix
+        return pointer - prefix(self._arch, self._binary.read_before(pointer, 8))
+
+    def is_called(self, pointer: int) -> bool:
+        index = bisect_left(self._called, pointer)
+        return self._called[index : index + 1] == [pointer]
+
+    def is_entry(self, pointer: int) -> bool:
+        """Whether code that jumps here makes a tail call."""
+        if pointer not in self._entries:
+            self._entries[pointer] = self._is_entry(self.function_start(pointer))
+        return self._entries[pointer]
+
+    def _is_entry(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        if self._plt.entry_at(address):
+            return True
+        span = self.stated(address)
+        if span and (span.start != address or span.evidence is not Evidence.DESCRIBED):
+            return span.start == address and span.evidence is Evidence.NAMED
+        symbol = self._binary.symbols.at(address)
+        return bool(symbol and symbol.pointer == pointer and symbol.is_function) or self.is_called(
+            pointer
+        )
+
+    def jumps_to(self, pointer: int) -> list[int]:
+        """The far jumps to a part of a function."""
+        return self._far_jumps.get(pointer, [])
+
+    def _between_stated(self, address: int) -> tuple[int, int]:
+        index = bisect_right(self._bounds, address)
+        return self._bounds[index - 1], self._bounds[index]
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        symbols, bounds = self._binary.symbols, {edge for area in self.areas for edge in area}
+        bounds.update(symbols.function_bounds())
+        for table in self._frames.tables():
+            bounds.update(edge for span in table.spans() for edge in span)
+        if entry := self._binary.entry_point:
+            bounds.add(entry & self._mask)
+        return sorted(bounds)
+
+    def _branches(self, calls: bool) -> Iterator[tuple[int, int]]:
+        arch, areas, alignment = self._arch, self.areas, self._arch.decoding.alignment
+        lowest, highest = (areas[0][0], areas[-1][1]) if areas else (0, 0)
+        for first, end in areas:
+            for start in range(
+                first + -first % max(alignment, 4 * bool(arch.thumb_flag)), end, _CHUNK
+            ):
+                code = self._binary.read(start, min(_CHUNK + 8, end - start))
+                for source, target in arch.decoding.branches(arch, code, start, calls):
+                    if lowest <= target < highest:
+                        yield source, target
+
+    @cached_property
+    def _called(self) -> list[int]:
+        def find() -> list[int]:
+            targets = {target for _, target in self._branches(calls=True)}
+            starts = {self.function_start(target) for target in targets}
+            # One address cannot hold both ARM and Thumb code.
+            return sorted(
+                p
+                for p in starts
+                if p & ~self._mask or p | ~self._mask & 1 == p or p + 1 not in starts
+            )
+
+        found: list[int] = self._binary.derived(Store).get("called", find)
+        return found
+
+    @cached_property
+    def _far_jumps(self) -> dict[int, list[int]]:
+        sources = defaultdict[int, list[int]](list)
+        for source, target in self._branches(calls=False):
+            sources[target].append(source)
+        return sources

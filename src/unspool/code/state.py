@@ -1,0 +1,183 @@
+"""The abstract machine: what the registers and the stack hold, in terms of where we started.
+
+A value is None for "unknown", or (base, offset). The base is
+- 0 for a constant,
+- slot + 1 for that register as it was at the start,
+- a negative number for a stack pointer that some instruction set to we know not what, or
+- a value, for the word that lay at that address at the start.
+"""
+
+from typing import Any, NamedTuple
+
+from unspool.arch.instruction import (
+    CONSTANT,
+    LOAD,
+    NEW_SP,
+    REGISTER,
+    SUM,
+    Expression,
+    Instruction,
+)
+from unspool.arch.model import signed
+from unspool.binary.image import Binary
+
+Known = tuple[Any, int]
+Value = Known | None
+Slots = dict[Known, Known]
+
+
+class Trail(NamedTuple):
+    """The calls on the path that first reached an instruction, the latest first."""
+
+    resume: int  # the return address
+    sp: Value
+    opaque: bool  # we have not seen the callee return
+    earlier: "Trail | None"
+
+
+class State(NamedTuple):
+    """Never changed once made, so that instructions can share its parts."""
+
+    registers: list[Value]
+    slots: Slots  # the stack words that matter to unwinding
+    trail: Trail | None = None
+    resumed: bool = False  # only padding has run since the latest call
+    compared: int | None = None  # the last instruction compared the stack pointer with this slot
+    cloned: bool = False  # a system call has made a thread, and this may be it
+
+
+def is_loaded(value: Value) -> bool:
+    return value is not None and type(value[0]) is tuple
+
+
+class Machine:
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self.arch = binary, binary.arch
+        arch = binary.arch
+        self.sp, self._mask, self._bits = arch.sp, arch.address_mask, 8 * arch.word
+        self.stack = arch.sp + 1  # the base of the stack pointer at the start
+        kept = (*arch.preserved, arch.sp)
+        self._volatile = [slot for slot in range(len(arch.registers)) if slot not in kept]
+        self._worth_keeping = {slot + 1 for slot in (*arch.preserved, *arch.links)}
+        self._clone_register = arch.slots[arch.clone[0]]
+        registers: list[Value] = [(slot + 1, 0) for slot in range(len(arch.registers))]
+        if "zero" in arch.slots:
+            registers[arch.slots["zero"]] = 0, 0
+            self._volatile.remove(arch.slots["zero"])
+        self.start = State(registers, {})
+
+    def plus(self, value: Value, addend: int) -> Value:
+        if value is None or not addend:
+            return value
+        return (value[0], value[1] + addend) if value[0] else (0, value[1] + addend & self._mask)
+
+    def load(self, state: State, address: Value) -> Value:
+        if address is None:
+            return None
+        if found := state.slots.get(address):
+            return found
+        base = address[0]
+        if not base:
+            segment = self._binary.segment_at(address[1])
+            if segment and not segment.writable:
+                word = self._binary.read(address[1], self.arch.word)
+                return 0, int.from_bytes(word, self.arch.order)
+        elif type(base) is tuple and type(base[0]) is tuple:
+            return None
+        return address, 0
+
+    def value(self, state: State, expression: Expression) -> Value:
+        if expression is None:
+            return None
+        kind, operand, addend = expression
+        if kind == REGISTER:
+            found = state.registers[operand]
+        elif kind == CONSTANT:
+            return 0, addend
+        elif kind == LOAD:
+            found = self.load(state, self.value(state, operand))
+        elif kind == SUM:
+            found = self._sum(
+                self.value(state, operand[0]), self.value(state, operand[1]), operand[2]
+            )
+        else:
+            left, right = self.value(state, operand[1]), self.value(state, operand[2])
+            if left is None or right is None or left[0] or right[0]:
+                return None
+            found = 0, operand[0](left[1], right[1]) & self._mask
+        return self.plus(found, addend) if addend else found
+
+    def _sum(self, left: Value, right: Value, sign: int) -> Value:
+        if left is None or right is None:
+            return None
+        if not right[0]:
+            return self.plus(left, sign * signed(right[1], self._bits))
+        if sign == 1:
+            return None if left[0] else self.plus(right, signed(left[1], self._bits))
+        return (0, left[1] - right[1] & self._mask) if left[0] == right[0] else None
+
+    def execute(self, state: State, instruction: Instruction, pointer: int) -> State:
+        """The state once the instruction has done its work; a call has not yet returned."""
+        registers, slots, cloned = state.registers, state.slots, state.cloned
+        if instruction.system_call:
+            number = registers[self._clone_register]
+            cloned |= number is not None and not number[0] and number[1] in self.arch.clone[1]
+        if instruction.writes:
+            registers = registers.copy()
+            for slot, expression in instruction.writes:
+                registers[slot] = self.value(state, expression)
+            if registers[self.sp] is None:
+                registers[self.sp] = -1 - pointer, 0
+        for where, what in instruction.stores:
+            at_sp = where is not None and where[0] == NEW_SP
+            address = registers[self.sp] if at_sp else self.value(state, where)
+            if address is None or not address[0]:
+                continue
+            value = self.value(state, what)
+            if value is not None and self._matters(value):
+                slots = {**slots, address: value}
+            elif address in slots:
+                slots = {at: held for at, held in slots.items() if at != address}
+        resumed = state.resumed and instruction.idle
+        return State(registers, slots, state.trail, resumed, instruction.compares_sp, cloned)
+
+    def _matters(self, value: Known) -> bool:
+        """Following every local would make the search go round many more times."""
+        base, offset = value
+        if base == self.stack:
+            return offset >= 0 or self.arch.back_chain
+        if type(base) is tuple:  # as the return address is, where a call pushes it
+            return base == (self.stack, 0)
+        return base in self._worth_keeping and not offset
+
+    def after_call(self, state: State, trail: Trail, popped: int) -> State:
+        """`state` is the one before the call."""
+        registers, link = state.registers.copy(), self.arch.link
+        # Assembly may keep its return address in a scratch register that it knows to be safe.
+        precious = None if link is None or (link + 1, 0) in state.slots.values() else (link + 1, 0)
+        for slot in self._volatile:
+            if registers[slot] != precious:
+                registers[slot] = None
+        if link is not None:
+            registers[link] = 0, trail.resume
+        registers[self.sp] = self.plus(registers[self.sp], popped)
+        return State(registers, state.slots, trail, True, None, state.cloned)
+
+    def merge(self, old: State, new: State, pointer: int) -> State:
+        """What holds on both paths. `old` itself if that is all of it."""
+        slots, sp = old.slots, self.sp
+        if slots is not new.slots and slots != new.slots:
+            slots = dict(slots.items() & new.slots.items())
+        registers = old.registers
+        if registers != new.registers:
+            registers = [
+                a if a == b else None for a, b in zip(registers, new.registers, strict=True)
+            ]
+            if registers[sp] is None:  # as after an alloca on one path; a back chain survives it
+                registers[sp] = top = -1 - pointer - (1 << 64), 0
+                chain = old.slots.get(old.registers[sp] or top)
+                if chain and chain == new.slots.get(new.registers[sp] or top):
+                    slots = {**slots, top: chain}
+        if registers == old.registers and slots == old.slots:
+            return old
+        return old._replace(registers=registers, slots=slots)

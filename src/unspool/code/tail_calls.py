@@ -1,0 +1,129 @@
+"""Where a call can lead by tail jumps: to restore their frames, and to judge a guessed one."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from unspool.arch.model import Call
+from unspool.binary.image import Binary
+from unspool.code.analysis import Analysis
+from unspool.code.plt import Plt
+from unspool.code.region import Exit
+from unspool.code.starts import Starts
+from unspool.rule import Place, Proof
+
+_MOST_FUNCTIONS = 24  # that one call's jumps are followed through
+
+
+class Function(NamedTuple):
+    binary: Binary
+    start: int
+
+
+class Jumps:
+    """The functions that one call can reach without another, in search of the one that runs."""
+
+    def __init__(self, binary: Binary, call: Call, running: Function) -> None:
+        self._running = running
+        self._edges: dict[Function, set[Function]] = {}
+        self._open: set[Function] = set()  # these also jump to we know not where
+        self._holders = {running}  # the running function, or those that it is a part of
+        self._first = self._resolve(binary, call.target, call.slot)
+
+    def proof(self) -> Proof:
+        """That the call is the one which led to the running function."""
+        if self._first is None:
+            return Proof.POSSIBLE
+        if self._holders & self._reachable:
+            return Proof.CERTAIN
+        return Proof.POSSIBLE if self._open else Proof.NONE
+
+    def path(self) -> list[Function]:
+        """The functions that were left by tail calls, outermost first, if there is one way."""
+        if not self._first or len(self._first) != 1:
+            return []
+        path, leading = [], self._leading_to_holder()
+        (at,) = self._first
+        while at not in self._holders:
+            ways = self._edges.get(at, set()) & leading
+            if len(ways) != 1 or at in path:
+                return []
+            path.append(at)
+            (at,) = ways
+        # An unknown jump on the way might have gone straight there, and skipped the rest.
+        if path and self._open & self._closure(self._first, avoiding=path[-1]):
+            return []
+        return path
+
+    def _leading_to_holder(self) -> set[Function]:
+        return {at for at in self._reachable if self._holders & self._closure({at})}
+
+    def _closure(self, start: set[Function], avoiding: Function | None = None) -> set[Function]:
+        found, pending = set(), list(start)
+        while pending:
+            if (at := pending.pop()) not in found and at != avoiding:
+                found.add(at)
+                pending += self._edges.get(at, ())
+        return found
+
+    @cached_property
+    def _reachable(self) -> set[Function]:
+        found, pending = set[Function](), list(self._first or ())
+        while pending:
+            if (at := pending.pop(0)) in found:
+                continue
+            found.add(at)
+            if len(found) > _MOST_FUNCTIONS:
+                self._open.add(at)
+            elif at != self._running:
+                pending += self._follow(at)
+        return found
+
+    def _follow(self, function: Function) -> Iterator[Function]:
+        binary, edges = function.binary, self._edges.setdefault(function, set())
+        exits = binary.derived(Analysis).exits(function.start)
+        if exits is None:
+            self._open.add(function)
+        for jump in exits or ():
+            if jump.target is not None and not self._is_tail_call(binary, jump):
+                part = Place(jump.target & binary.arch.code_mask, interrupted=True)
+                if (
+                    binary is self._running.binary
+                    and binary.derived(Analysis).function_start(part) == self._running.start
+                ):
+                    self._holders.add(function)
+                elif jump.frameless:
+                    self._open.add(function)
+            elif (callees := self._resolve(binary, jump.target, jump.slot)) is None:
+                self._open.add(function)
+            else:
+                yield from callees - edges - {function}
+                edges |= callees - {function}
+
+    @staticmethod
+    def _is_tail_call(binary: Binary, jump: Exit) -> bool:
+        return jump.frameless and binary.derived(Starts).is_entry(jump.target or 0)
+
+    def _resolve(
+        self, binary: Binary, target: int | None, slot: int | None
+    ) -> set[Function] | None:
+        """The function that a call or jump enters: None if unknown, no function if far away."""
+        plt, mask = binary.derived(Plt), binary.arch.code_mask
+        if target is not None:
+            if not (entry := plt.entry_at(target & mask)):
+                return {Function(binary, binary.derived(Starts).function_start(target) & mask)}
+            if Function(binary, entry.start) == self._running:
+                return {self._running}
+            name, target = entry.name, entry.target
+        else:
+            name, target = (slot and plt.through(slot)) or (None, None)
+        home = self._running.binary
+        if not name or home.derived(Plt).section_at(self._running.start):
+            return None
+        if definitions := home.symbols.definitions(name):
+            known = len(definitions) == 1 and None not in definitions
+            return {Function(home, start) for start in definitions if start} if known else None
+        if target:
+            return {Function(binary, target & mask)}
+        # On its first call, any import leads to the lazy binder.
+        return None if home.symbols.definitions("_dl_debug_state") or home is binary else set()
