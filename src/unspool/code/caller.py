@@ -39,59 +39,88 @@ def caller_by(machine: Machine, rule: Rule, state: State) -> Caller:
     return Caller(cfa, value(rule.return_address), preserved)
 
 
-class RuleFinder:
-    """Finds one Caller in many states."""
+def is_possible(machine: Machine, caller: Caller) -> bool:
+    """Whether its frame can have existed at the start, unlike one that longjmp makes."""
+    sp, address, stack, arch = caller.sp, caller.return_address, machine.stack, machine.arch
+    if not sp or not address or address[1] or not sp[0] or not address[0]:
+        return False
+    if is_loaded(sp):
+        if sp[0][0] not in (stack, *(slot + 1 for slot in arch.frame_pointers)):
+            return False
+    elif sp[0] < 0 or (sp[0] == stack and sp[1] < 0):
+        return False
+    if not is_loaded(address):
+        return arch.link is not None and address[0] > 0
+    base, offset = address[0]
+    return bool(offset >= 0 if base == stack else base == sp[0])
 
-    def __init__(self, machine: Machine, caller: Caller) -> None:
+
+class RuleFinder:
+    """Finds one Caller in many states.
+
+    Blocks that the interpreter has not seen, such as a switch's cases, may lead into these
+    states. So a Rule rests on what they must keep too: the frame pointer, if `pointers` names
+    one, before the stack pointer; and a saved register's slot before the register.
+    """
+
+    def __init__(self, machine: Machine, caller: Caller, pointers: tuple[int, ...]) -> None:
         self._machine, self._arch, self._caller = machine, machine.arch, caller
-        arch = machine.arch
+        arch, self._pointers = machine.arch, pointers
         self._wanted = list(zip(arch.preserved, caller.preserved, strict=True))
         if arch.link is not None:
             self._wanted.append((arch.link, caller.return_address))
-        others = (slot for slot in range(len(arch.registers)) if slot != arch.sp)
-        self._order = list(dict.fromkeys((arch.sp, *arch.frame_pointers, *arch.preserved, *others)))
+        every = range(len(arch.registers))
+        self._order = list(dict.fromkeys((arch.sp, *arch.frame_pointers, *arch.preserved, *every)))
         self._found: dict[Any, tuple[Rule, ...]] = {}
 
     def rules(self, state: State) -> tuple[Rule, ...]:
-        """Equivalent Rules, of which the later need other registers. None if the Caller is lost."""
+        """Equivalent Rules that need different registers. None at all if the Caller is lost."""
         registers = state.registers
         key = (
             id(state.slots),
+            state.restored,
             registers[self._arch.sp],
-            *[registers[s] == v for s, v in self._wanted],
+            *[registers[slot] for slot in self._pointers],
+            *[registers[slot] == value for slot, value in self._wanted],
         )
         if rules := self._found.get(key):
             return rules
         rules = tuple(filter(None, (self._rule(state, cfa) for cfa in self._bases(state))))
+        link = self._arch.link
+        if rules and link is not None and registers[link] == self._caller.return_address:
+            rules = tuple(dict.fromkeys([*rules, rules[0]._replace(return_address=Location(link))]))
         if all(self._is_usual(rule) for rule in rules):
             self._found[key] = rules
         return rules
 
     def _is_usual(self, rule: Rule) -> bool:
         """Whether it is the Rule for every state with the same key."""
-        usual = (CFA, self._arch.sp, self._arch.link)
+        usual = (CFA, self._arch.sp, self._arch.link, *self._pointers)
         used = (rule.cfa, rule.return_address, *(location for _, location in rule.saved))
         return all(location and location.base in usual for location in used)
 
     def _bases(self, state: State) -> Iterator[Location]:
-        sp = self._caller.sp
-        assert sp
-        if direct := self._address(state, sp):
+        if not (sp := self._caller.sp):
+            return
+        for slot in self._pointers:
+            if (held := state.registers[slot]) and held[0] == sp[0]:
+                yield Location(slot, sp[1] - held[1])
+        direct = self._address(state, sp)
+        if direct and direct.base not in self._pointers:
             yield direct
-            if direct.base == self._arch.sp:
-                return
-        for address, held in self._memory(state, sp):
-            if at := self._address(state, address):
-                yield at._replace(load=True, addend=sp[1] - held[1])
-                return
+        if not direct or direct.base != self._arch.sp:
+            for address, held in self._memory(state, sp):
+                if at := self._address(state, address):
+                    yield at._replace(load=True, addend=sp[1] - held[1])
+                    return
 
     def _memory(self, state: State, value: Known) -> list[tuple[Known, Known]]:
-        """The words with the same base as `value`."""
+        """The words that hold the base of `value`, the highest first."""
         base = value[0]
         found = [(address, held) for address, held in state.slots.items() if held[0] == base]
         if is_loaded(value) and base not in state.slots:
             found.append((base, (base, 0)))
-        return sorted(found, key=lambda pair: -pair[0][1])
+        return sorted(found, key=lambda pair: -pair[0][1]) if len(found) > 1 else found
 
     def _address(self, state: State, value: Known) -> Location | None:
         for slot in self._order:
@@ -106,19 +135,20 @@ class RuleFinder:
             return None
         saved, lost = [], 0
         for slot, value in zip(self._arch.preserved, self._caller.preserved, strict=True):
-            if value is None or state.registers[slot] != value:
-                if location := self._find(state, value, None):
-                    saved.append((slot, location))
-                else:
-                    lost |= 1 << slot
+            location = self._find(state, value, slot)
+            if location is None:
+                lost |= 1 << slot
+            elif location.base != slot or location.load:
+                saved.append((slot, location))
         return Rule(Method.CODE, cfa, return_address, tuple(saved), lost)
 
     def _find(self, state: State, value: Value, home: int | None) -> Location | None:
-        """Its own register, the stack, another register, or else below the stack pointer."""
+        """On the stack until it is restored; else in a register; else below the stack pointer."""
         if value is None:
             return None
-        if home is not None and state.registers[home] == value:
-            return Location(home)
+        at_home = Location(home) if home is not None and state.registers[home] == value else None
+        if at_home and (is_loaded(value) or state.restored >> at_home.base & 1):
+            return at_home
         sp, cfa, below = state.registers[self._arch.sp], self._caller.sp, None
         assert sp and cfa
         for address, held in self._memory(state, value):
@@ -127,9 +157,13 @@ class RuleFinder:
             else:
                 at = self._address(state, address)
             if at and held == value:
-                if address[0] != sp[0] or address[1] >= sp[1]:
+                if address[0] != sp[0]:  # maybe not the stack at all, as in setjmp
+                    in_frame = address[0] == cfa[0] or (type(address[0]) is int and address[0] < 0)
+                else:
+                    in_frame = address[1] >= sp[1]
+                if in_frame:
                     return at._replace(load=True)
                 below = below or at._replace(load=True)
-        if value in state.registers:
-            return Location(state.registers.index(value))
-        return below
+        if at_home or value not in state.registers:
+            return at_home or below
+        return Location(state.registers.index(value))

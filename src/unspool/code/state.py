@@ -40,14 +40,24 @@ class State(NamedTuple):
 
     registers: list[Value]
     slots: Slots  # the stack words that matter to unwinding
+    restored: int = 0  # a bit for each register that has been given its first value again
     trail: Trail | None = None
     resumed: bool = False  # only padding has run since the latest call
-    compared: int | None = None  # the last instruction compared the stack pointer with this slot
+    compared: int | None = None  # the stack pointer has just been compared with this slot
     cloned: bool = False  # a system call has made a thread, and this may be it
 
 
 def is_loaded(value: Value) -> bool:
     return value is not None and type(value[0]) is tuple
+
+
+def constant_of(value: Value) -> int | None:
+    return value[1] if value and not value[0] else None
+
+
+def slot_of(value: Value) -> int | None:
+    """The fixed address, as of a GOT slot, that a value was loaded from."""
+    return constant_of(value[0]) if value and is_loaded(value) else None
 
 
 class Machine:
@@ -118,14 +128,15 @@ class Machine:
 
     def execute(self, state: State, instruction: Instruction, pointer: int) -> State:
         """The state once the instruction has done its work; a call has not yet returned."""
-        registers, slots, cloned = state.registers, state.slots, state.cloned
+        registers, slots, restored, trail, resumed, compared, cloned = state
         if instruction.system_call:
-            number = registers[self._clone_register]
-            cloned |= number is not None and not number[0] and number[1] in self.arch.clone[1]
+            cloned |= constant_of(registers[self._clone_register]) in self.arch.clone[1]
         if instruction.writes:
-            registers = registers.copy()
+            registers, compared = registers.copy(), None
             for slot, expression in instruction.writes:
-                registers[slot] = self.value(state, expression)
+                registers[slot] = value = self.value(state, expression)
+                if value and value[0] == slot + 1:
+                    restored |= 1 << slot
             if registers[self.sp] is None:
                 registers[self.sp] = -1 - pointer, 0
         for where, what in instruction.stores:
@@ -136,10 +147,26 @@ class Machine:
             value = self.value(state, what)
             if value is not None and self._matters(value):
                 slots = {**slots, address: value}
+                if value[0] in self._worth_keeping:
+                    restored &= ~(1 << value[0] - 1)
             elif address in slots:
                 slots = {at: held for at, held in slots.items() if at != address}
-        resumed = state.resumed and instruction.idle
-        return State(registers, slots, state.trail, resumed, instruction.compares_sp, cloned)
+        if instruction.compares_sp is not None:
+            compared = instruction.compares_sp
+        resumed = resumed and instruction.idle
+        return State(registers, slots, restored, trail, resumed, compared, cloned)
+
+    def skip(self, state: State, leaving_loop: bool) -> State:
+        """The state after an instruction whose condition failed."""
+        registers, slots = state.registers, state.slots
+        limit = registers[state.compared] if leaving_loop and state.compared is not None else None
+        if limit and limit[0] and not is_loaded(limit):
+            # A loop that probes the stack ends when the stack pointer has reached its limit.
+            if chain := slots.get(registers[self.sp] or limit):
+                slots = {**slots, limit: chain}
+            registers = registers.copy()
+            registers[self.sp] = limit
+        return State(registers, slots, state.restored, state.trail, False, None, state.cloned)
 
     def _matters(self, value: Known) -> bool:
         """Following every local would make the search go round many more times."""
@@ -161,7 +188,7 @@ class Machine:
         if link is not None:
             registers[link] = 0, trail.resume
         registers[self.sp] = self.plus(registers[self.sp], popped)
-        return State(registers, state.slots, trail, True, None, state.cloned)
+        return State(registers, state.slots, state.restored, trail, True, None, state.cloned)
 
     def merge(self, old: State, new: State, pointer: int) -> State:
         """What holds on both paths. `old` itself if that is all of it."""
@@ -178,6 +205,5 @@ class Machine:
                 chain = old.slots.get(old.registers[sp] or top)
                 if chain and chain == new.slots.get(new.registers[sp] or top):
                     slots = {**slots, top: chain}
-        if registers == old.registers and slots == old.slots:
-            return old
-        return old._replace(registers=registers, slots=slots)
+        merged = registers, slots, old.restored | new.restored
+        return old if merged == old[:3] else State(*merged, *old[3:])

@@ -1,4 +1,8 @@
-"""Covers a span of code with Rules: from its start, then from each gap that is left."""
+"""Covers a span of code with Rules: from its start, then from each gap that is left.
+
+A gap is another function, or a block that no direct jump leads to: a switch's case, a landing
+pad, a cold part. Most say whose frame they run in by how they end. The rest inherit it.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,6 +11,7 @@ from typing import NamedTuple
 
 from unspool.arch.instruction import Flow, Instruction
 from unspool.binary.image import Binary
+from unspool.code.callees import direct
 from unspool.code.caller import Caller, RuleFinder, caller_by
 from unspool.code.decoder import Decoder
 from unspool.code.explore import Budget, Exploration
@@ -15,31 +20,31 @@ from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
 from unspool.code.state import Machine, State
 from unspool.frames import Method
-from unspool.rule import Location, Rule, at_entry, outermost
+from unspool.rule import Rule, at_entry, outermost
 
 STEPS_PER_SPAN = 250_000
 _LONGEST_SPAN = 1 << 20
+_CALL_ALIGNMENT = 16  # of the stack on x86, in both ABIs
 
-# The Rule at a jump into this span from another, if there is one.
-RuleAtJump = Callable[[int], Rule | None]
+RuleAtJump = Callable[[int], Rule | None]  # for a jump that lies in another span
 
 
 class Visit(NamedTuple):
-    """An instruction as the sweep saw it, for comparing its tables with."""
+    """An instruction as the sweep saw it, to compare its tables with."""
 
     pointer: int
     instruction: Instruction
     state: State
     caller: Caller
-    sure: bool  # the Caller is not a guess
+    sure: bool
 
 
 @dataclass
 class _Function:
     start: int
     end: int
-    dispatches: list[Rule] = field(default_factory=list)  # at indirect jumps inside its frame
-    bodies: Counter[Rule] = field(default_factory=Counter)  # at its branches and calls
+    dispatches: dict[Rule, None] = field(default_factory=dict)  # at indirect jumps in its frame
+    body: Counter[Rule] = field(default_factory=Counter)  # where its frame is fully built
 
 
 class Sweep:
@@ -52,228 +57,198 @@ class Sweep:
     ) -> None:
         self._binary, self._arch, self._span = binary, binary.arch, span
         self._machine, self._decoder = binary.derived(Machine), binary.derived(Decoder)
-        self._starts, self._rule_at_jump, self._observe = (
-            binary.derived(Starts),
-            rule_at_jump,
-            observe,
-        )
+        self._starts = binary.derived(Starts)
+        self._rule_at_jump, self._observe = rule_at_jump, observe
         self._entry_rule = at_entry(binary.arch)
-        self._entry = caller_by(self._machine, self._entry_rule, self._machine.start)
+        self._entry = self._at_start(self._entry_rule)
         self._budget = Budget(STEPS_PER_SPAN)
-        self.region = Region(span.start, min(span.end, span.start + _LONGEST_SPAN))
-        self._covered = bytearray(self.region.end - span.start)
-        self._function: _Function | None = None  # the latest
+        self._region = Region(span.start, min(span.end, span.start + _LONGEST_SPAN))
+        self._covered = bytearray(self._region.end - span.start)
+        self._function = _Function(span.start, span.start)  # the latest
         self._thumb = span.thumb
 
     def run(self) -> Region:
-        first = self._span.evidence is not Evidence.NONE
-        address = self._span.start
-        while (
-            self._budget.steps > 0
-            and (at := self._covered.find(0, address - self._span.start)) >= 0
-        ):
-            address = self._span.start + at
-            pointer = self._pointer_to(address, first)
-            instruction = self._decoder.at(pointer)
+        start = address = self._span.start
+        while self._budget.steps > 0 and (gap := self._covered.find(0, address - start)) >= 0:
             self._budget.steps -= 1
-            if not first and instruction and (instruction.idle or self._is_data(address)):
+            address = start + gap
+            presumed = self._presumed() if address == start else None
+            pointer = self._pointer_to(address)
+            instruction = self._decoder.at(pointer)
+            if instruction and instruction.idle and not presumed:
                 address += instruction.size
                 continue
-            if instruction:
-                self._cover_from(pointer, first)
-            address, first = address + self._arch.decoding.alignment, False
-        return self.region
+            if instruction and (presumed or not self._is_data(address)):
+                self._cover_from(pointer, presumed)
+            address += self._arch.decoding.alignment
+        return self._region
 
     def only_from(self, pointer: int) -> Region:
         """Just what `pointer` leads to, and only if that says whose frame it is."""
         found = self._explore(pointer, None)
         if caller := found.caller or found.hinted:
-            self._record(found, [caller], _Function(pointer, pointer), True)
-        return self.region
+            self._record(found, [caller], sure=False)
+        return self._region
+
+    def _at_start(self, rule: Rule) -> Caller:
+        return caller_by(self._machine, rule, self._machine.start)
+
+    def _presumed(self) -> Caller | None:
+        section = self._binary.derived(Plt).section_at(self._span.start)
+        if section and not self._span.whole:
+            pushed = self._arch.decoding.binder_pushed if section.name == ".plt" else 0
+            cfa = self._entry_rule.cfa._replace(offset=self._entry_rule.cfa.offset + pushed)
+            return self._at_start(self._entry_rule._replace(cfa=cfa))
+        return None if self._span.evidence is Evidence.NONE else self._entry
 
     def _is_data(self, address: int) -> bool:
-        return (
-            self._binary.symbols.mark_at(address) == "d"
-            or (self._decoder.code(address, 2) == b"\0\0"
-            and bool(self._arch.thumb_flag))
-        )
+        zeros = self._decoder.code(address, 2) == b"\0\0"
+        return zeros or self._binary.symbols.mark_at(address) == "d"
 
-    def _pointer_to(self, address: int, first: bool) -> int:
+    def _pointer_to(self, address: int) -> int:
         if not self._arch.thumb_flag:
             return address
+        if self._thumb is not None and (address == self._span.start or self._is_within(address)):
+            return address | self._thumb
         if mark := self._binary.symbols.mark_at(address):
             return address | (mark != "a")
-        if self._thumb is not None and (first or self._span.whole or self._is_within(address)):
-            return address | self._thumb
         return next(self._decoder.pointers_to(address))
 
     def _is_within(self, address: int) -> bool:
-        return self._function is not None and address < self._function.end
-
-    def _known(self, pointer: int) -> Rule | None:
-        point = self.region.points.get(pointer)
-        return point.rules[0] if point and point.rules else None
+        """Whether it is plainly in the latest function."""
+        return self._span.whole or address < self._function.end
 
     def _explore(self, pointer: int, presumed: Caller | None) -> Exploration:
-        bounds = range(self.region.start, self.region.end)
-        return Exploration(self._binary, pointer, bounds, self._known, presumed, self._budget)
+        bounds, known = range(self._region.start, self._region.end), self._region.points
+        return Exploration(self._binary, pointer, bounds, known, presumed, self._budget)
 
-    def _cover_from(self, pointer: int, first: bool) -> None:
-        presumed = self._entry if first else None
-        if (
-            section := self._binary.derived(Plt).section_at(pointer)
-        ) and pointer == section.address:
-            if not self._span.whole:
-                pushed = Location(self._arch.sp, self._arch.decoding.binder_pushed)
-                presumed = self._binder_caller(pushed.offset)
+    def _cover_from(self, pointer: int, presumed: Caller | None) -> None:
+        region, address = self._region, pointer & self._arch.code_mask
         found = self._explore(pointer, presumed)
-        while self._runs_past_end(found) and (end := self._starts.next_start(self.region.end)):
-            self._covered += bytes(end - self.region.end)
-            self.region.end = end
+        while self._runs_past_end(found) and (end := self._starts.next_start(region.end)):
+            self._covered += bytes(end - region.end)
+            region.end = end
             found = self._explore(pointer, presumed)
 
         callers, sure = self._callers(found, presumed)
-        is_entry = callers[:1] == [self._entry] or bool(callers and callers[0].agrees(self._entry))
-        if first:
-            self.region.confirmed = sure and is_entry
-        address = pointer & self._arch.code_mask
-        continues = self._span.whole or self._is_within(address) or not is_entry
-        if (
-            self._function is None
-            or not (continues or self._rejoins(found))
-            or (not is_entry and self._is_foreign(pointer))
-        ):
-            self._function = _Function(address, address)
+        is_entry = not callers or callers[0].agrees(self._entry)
+        if address == region.start:
+            region.confirmed = sure and is_entry
+        rejoins = any(region.points[at].function != at & self._arch.code_mask for at in found.joins)
+        if not self._is_within(address) and not rejoins:
+            if is_entry or not region.points or self._far_jumps_to(pointer):
+                self._function = _Function(address, address)
         self._thumb = pointer != address
-        self._record(found, callers, self._function, sure)
+        self._record(found, callers, sure)
 
-    def _is_foreign(self, pointer: int) -> bool:
-        return (
-            not self._span.whole
-            and not self._is_within(pointer)
-            and bool(self._starts.jumps_to(pointer))
-        )
-
-    def _binder_caller(self, pushed: int) -> Caller:
-        cfa = self._entry_rule.cfa
-        rule = self._entry_rule._replace(cfa=cfa._replace(offset=cfa.offset + pushed))
-        return caller_by(self._machine, rule, self._machine.start)
-
-    def _rejoins(self, found: Exploration) -> bool:
-        points, mask = self.region.points, self._arch.code_mask
-        return any(points[pointer].function != pointer & mask for pointer in found.joins)
+    def _far_jumps_to(self, pointer: int) -> list[int]:
+        bounds = range(self._region.start, self._region.end)
+        return [source for source in self._starts.jumps_to(pointer) if source not in bounds]
 
     def _runs_past_end(self, found: Exploration) -> bool:
         """Whether code with a frame runs on over the next start, which must then be imagined."""
-        end, sp = self.region.end, self._arch.sp
-        if self._span.whole or end - self.region.start > _LONGEST_SPAN or self._budget.steps <= 0:
+        end, sp = self._region.end, self._arch.sp
+        if self._span.whole or end - self._region.start > _LONGEST_SPAN:
             return False
         return any(
             (pointer & self._arch.code_mask) + instruction.size >= end
             and (instruction.flow is Flow.NEXT or instruction.conditional)
             and not (state.resumed and instruction.idle)
             and state.registers[sp] != self._machine.start.registers[sp]
-            for pointer, instruction, state in found.nodes()
+            for pointer, instruction, state in found.nodes
         )
 
     def _callers(self, found: Exploration, presumed: Caller | None) -> tuple[list[Caller], bool]:
-        """The Caller, or else the likely ones; and whether the code itself settles it."""
+        """The Caller, or the likely ones, or none for the outermost; and whether that is sure."""
         if found.caller:
             return [found.caller], True
         if found.seed == self._binary.entry_point:
             return [], True
-        if self._has_prologue(found):
+        if found.hinted and not found.hinted.agrees(self._entry):  # it drops a frame, then jumps
+            inherited = list(map(self._at_start, self._function.dispatches))
+            return list(dict.fromkeys([*inherited[:2], found.hinted])), not inherited
+        certain = self._span.evidence is Evidence.NAMED or presumed != self._entry
+        if (presumed and certain) or self._has_prologue(found):
             return [presumed or self._entry], True
-        if found.hinted and not found.hinted.agrees(self._entry):
-            rules, hinted = self._inherited(found, False), [found.hinted]
-            sure = not rules
-        elif presumed and (self._span.evidence is Evidence.NAMED or presumed != self._entry):
-            return [presumed], True
-        else:
-            rules, hinted = self._inherited(found, bool(found.calls)), [self._entry]
-            sure = bool(presumed) and not rules and not found.calls
-        inherited = [caller_by(self._machine, rule, self._machine.start) for rule in rules]
-        if not self._is_within(found.seed) and not self._span.whole and not found.calls:
-            inherited, hinted = hinted, inherited
-        return [caller for caller in dict.fromkeys(inherited + hinted) if caller.sp], sure
+        inherited = list(map(self._at_start, self._inherited(found)))
+        if self._is_within(found.seed) or found.calls or found.joins or not found.hinted:
+            callers = [*inherited, self._entry]
+        else:  # more likely a function that only makes an indirect tail call
+            callers = [self._entry, *inherited]
+        return list(dict.fromkeys(callers)), bool(presumed) and not inherited and not found.calls
 
     def _has_prologue(self, found: Exploration) -> bool:
         """For code that never returns: whether it builds a frame as only a function's start does."""
-        if not found.calls:
-            return False
-        state = next(iter(found.calls.values()))
+        sp, cfa = self._arch.sp, self._entry.sp
         if self._arch.links:
-            return self._entry.return_address in state.slots.values()
-        sp, cfa = state.registers[self._arch.sp], self._entry.sp
-        assert sp and cfa
-        return sp[0] != cfa[0] or (cfa[1] - sp[1]) % 16 == 0
+            saved = self._entry.return_address
+            return any(saved in state.slots.values() for _, _, state in found.nodes)
+        for state in found.calls.values():
+            top = state.registers[sp]
+            assert top and cfa
+            return top[0] != cfa[0] or (cfa[1] - top[1]) % _CALL_ALIGNMENT == 0
+        return False
 
-    def _inherited(self, found: Exploration, may_be_landing_pad: bool) -> list[Rule]:
-        """For code that nothing here leads to: the frames in which it may have been entered."""
-        rules: list[Rule | None] = []
-        if self._rule_at_jump and not self._is_within(found.seed):
-            sources = self._starts.jumps_to(found.seed)[:4]
-            bounds = range(self.region.start, self.region.end)
-            rules += [self._rule_at_jump(source) for source in sources if source not in bounds]
-        if self._function and not any(rules):
-            rules += self._function.dispatches[:2]
-            if may_be_landing_pad:
-                rules += [rule for rule, _ in self._function.bodies.most_common(2)]
-        return [rule for rule in rules if rule and rule.return_address]
+    def _inherited(self, found: Exploration) -> list[Rule]:
+        """The frames in which code that nothing here leads to may have been entered."""
+        may_be_cold = found.seed >= self._function.end and self._span.evidence is not Evidence.NAMED
+        if self._rule_at_jump and may_be_cold:
+            rules = map(self._rule_at_jump, self._far_jumps_to(found.seed)[:4])
+            if usable := [rule for rule in rules if rule and rule.return_address]:
+                return usable
+        body = [rule for rule, _ in self._function.body.most_common(2)]
+        return [*self._function.dispatches][:2] + (body if found.calls or found.joins else [])
 
-    def _record(
-        self, found: Exploration, callers: list[Caller], function: _Function, sure: bool
-    ) -> None:
-        region, mask = self.region, self._arch.code_mask
-        finders = [RuleFinder(self._machine, caller) for caller in callers]
-        first = (outermost(self._arch, Method.CODE),)
+    def _record(self, found: Exploration, callers: list[Caller], sure: bool) -> None:
+        region, function, mask = self._region, self._function, self._arch.code_mask
+        pointers = found.frame_pointers(callers[0]) if callers else ()
+        finders = [RuleFinder(self._machine, caller, pointers) for caller in callers]
+        last = (outermost(self._arch, Method.CODE),)
 
         def rules_in(state: State) -> tuple[Rule, ...]:
             if len(finders) == 1:
                 return finders[0].rules(state)
-            return (
-                tuple(rule for finder in finders for rule in finder.rules(state))
-                if finders
-                else first
-            )
+            return tuple(r for finder in finders for r in finder.rules(state)) if finders else last
 
-        for pointer, instruction, state in found.nodes():
+        for pointer, instruction, state in found.nodes:
             rules, resume = rules_in(state), pointer + instruction.size
             if earlier := region.points.get(pointer):  # reached under the opposite condition
                 rules = tuple(dict.fromkeys(earlier.rules + rules))
             region.points[pointer] = Point(function.start, rules, sure)
             function.end = max(function.end, resume & mask)
             for start, size in ((pointer & mask, instruction.size), *instruction.literals):
-                self._cover(start, size)
+                if 0 <= (at := start - region.start) <= len(self._covered) - size:
+                    self._covered[at : at + size] = b"\1" * size
             if call := found.calls.get(resume):
-                starts_thread = call.cloned and not (
-                    instruction.target and instruction.target[0] == 0
-                )
-                region.calls[resume] = Point(
-                    function.start, first if starts_thread else rules_in(call), sure
-                )
-            if instruction.flow is not Flow.NEXT and rules:
-                self._note_transfer(found, pointer, function, rules[0])
+                new_thread = call.cloned and direct(instruction.target) is None
+                during = last if new_thread else rules_in(call)
+                region.calls[resume] = Point(function.start, during, sure)
+            if rules and instruction.flow is not Flow.NEXT:
+                self._note_transfer(found, pointer, rules[0], sure)
             if self._observe and callers:
                 self._observe(Visit(pointer, instruction, state, callers[0], sure))
 
-    def _cover(self, start: int, size: int) -> None:
-        at = start - self.region.start
-        if 0 <= at <= len(self._covered) - size:
-            self._covered[at : at + size] = b"\1" * size
-
-    def _note_transfer(
-        self, found: Exploration, pointer: int, function: _Function, rule: Rule
-    ) -> None:
-        frameless = rule[1:3] == self._entry_rule[1:3]
-        if not frameless and rule.return_address and rule.return_address.load:
-            function.bodies[rule] += 2 if pointer in found.jumps else 1
+    def _note_transfer(self, found: Exploration, pointer: int, rule: Rule, sure: bool) -> None:
+        function, frameless = self._function, rule[1:3] == self._entry_rule[1:3]
+        if sure and not frameless and rule.return_address and rule.return_address.load:
+            if self._arch.decoding.callees_pop and rule.cfa.base == self._arch.sp:
+                self._note_pushing_frame(rule, pointer in found.jumps)
+            else:
+                function.body[rule] += 1
         if pointer not in found.jumps:
             return
         target = found.jumps[pointer]
         if target is None and not frameless:
-            function.dispatches.append(rule)
-        elif target is None or not self.region.start <= target < self.region.end:
-            self.region.exits.append(
-                Exit(function.start, target, found.slot_jumps.get(pointer), frameless)
-            )
+            if sure and rule.return_address:
+                function.dispatches[rule] = None
+        elif target is None or not self._region.start <= target < self._region.end:
+            slot = found.slot_jumps.get(pointer)
+            self._region.exits.append(Exit(function.start, target, slot, frameless))
+
+    def _note_pushing_frame(self, rule: Rule, is_jump: bool) -> None:
+        """Where arguments are pushed, a landing pad is entered with them gone again."""
+        if rule.cfa.offset % _CALL_ALIGNMENT == 0:
+            self._function.body[rule] += 8 if is_jump else 1
+            if not is_jump:
+                lower = rule.cfa._replace(offset=rule.cfa.offset - _CALL_ALIGNMENT)
+                self._function.body[rule._replace(cfa=lower)] += 2

@@ -124,14 +124,15 @@ class Site:
         arch = self.arch
         if not (arch.chain_link and self.binary and self.place and self.interrupted):
             return []
-        founded = tuple(method for method in (Method.CODE, Method.CFI) if method in self.methods)
-        rule = next(candidates(self.binary, self.place, founded), None)
-        if rule is None or rule.return_address is None or self.trampoline:
+        if self.trampoline or Method.CODE not in self.methods:
             return []
-        stale = [] if rule.return_address == Location(arch.link or 0) else [1]
-        has_frame = rule.cfa != Location(arch.sp)
-        if arch.chain_link == "beside" and has_frame and not rule.return_address.load:
-            stale.append(2)
+        rules = list(self.binary.derived(Analysis).rules(self.place))
+        homes = [rule.return_address for rule in rules if rule.return_address]
+        if not homes:
+            return []
+        stale = [] if Location(arch.link or 0) in homes else [1]
+        if arch.chain_link == "beside" and rules[0].cfa != Location(arch.sp):
+            return [1] if homes[0].load else [*stale, 2]
         return stale
 
 

@@ -1,0 +1,95 @@
+"""Finds the calls that the interpreter took wrongly, by the contradictions that follow them.
+
+A callee that we cannot see may never return, so that what follows the call is other code; or,
+on i386, it may return a struct and take a word off the stack.
+"""
+
+from unspool.code.callees import Outcome
+from unspool.code.caller import Caller
+from unspool.code.state import Machine, State, Trail
+
+_NEVER_RETURNS = Outcome(False)
+_CALL_ALIGNMENT = 16
+
+
+class Revised(Exception):
+    """`outcomes` has changed: start again."""
+
+
+class Misjudged:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._arch = machine, machine.arch
+        self._pops = machine.arch.decoding.callees_pop
+        self.outcomes: dict[int, Outcome] = {}  # by return address
+
+    def _revise(self, trail: Trail, outcome: Outcome) -> None:
+        if self.outcomes.get(trail.resume) not in (outcome, _NEVER_RETURNS):
+            self.outcomes[trail.resume] = outcome
+            raise Revised
+
+    def _blame_pop(self, trail: Trail | None) -> None:
+        while trail and not trail.opaque:
+            trail = trail.earlier
+        if trail:
+            self._revise(trail, Outcome(True, self._arch.word))
+
+    def at_link_read(self, state: State) -> None:
+        """No function reads the link register after a call: the next one has begun."""
+        trail, link = state.trail, self._arch.link
+        if trail and link is not None and state.registers[link] == (0, trail.resume):
+            self._revise(trail, _NEVER_RETURNS)
+
+    def at_call(self, trail: Trail, caller: Caller | None) -> None:
+        """The stack is aligned at every call that may leave the file."""
+        last = trail.earlier
+        if not (self._pops and last and last.opaque and trail.opaque and last.sp and trail.sp):
+            return
+        base = caller.sp if caller and caller.sp and caller.sp[0] == last.sp[0] else last.sp
+        aligned = last.sp[0] == trail.sp[0] and (base[1] - last.sp[1]) % _CALL_ALIGNMENT == 0
+        if aligned and (last.sp[1] - trail.sp[1]) % _CALL_ALIGNMENT == self._arch.word:
+            self._blame_pop(last)
+
+    def at_exit(self, expected: Caller, found: Caller, state: State) -> None:
+        if not (expected.sp and found.sp and expected.sp[0] == found.sp[0]):
+            return
+        trail, deficit = state.trail, expected.sp[1] - found.sp[1]
+        if self._pops and deficit == self._arch.word:
+            self._blame_pop(trail)
+        if state.resumed and trail:
+            self._revise(trail, _NEVER_RETURNS)
+        entered = self._machine.plus(found.sp, 0 if self._arch.links else -self._arch.word)
+        while trail and deficit > 0:
+            if trail.sp == entered:  # what followed this call was a whole other function
+                self._revise(trail, _NEVER_RETURNS)
+            trail = trail.earlier
+
+    def at_join(self, old: State, new: State, backward: bool) -> bool:
+        """Whether the new path cannot be real. Compilers keep the frame's shape at a join."""
+        before, now = old.registers[self._arch.sp], new.registers[self._arch.sp]
+        assert before and now
+        if before == now:
+            if not (old.resumed or new.resumed) or not self._loses_a_register(old, new):
+                return False
+        elif before[0] != now[0] or self._has_frame_pointer(old, new):
+            return False
+        elif backward and new.compared is not None:  # a loop that probes the stack
+            return False
+        elif self._pops and abs(before[1] - now[1]) % _CALL_ALIGNMENT == self._arch.word:
+            self._blame_pop((old if before[1] < now[1] else new).trail)
+        if old.resumed and old.trail and not new.resumed:
+            self._revise(old.trail, _NEVER_RETURNS)
+        return True
+
+    def _has_frame_pointer(self, old: State, new: State) -> bool:
+        held = ((old.registers[slot], new.registers[slot]) for slot in self._arch.frame_pointers)
+        return any(a and a == b and a[0] == self._machine.stack for a, b in held)
+
+    def _loses_a_register(self, old: State, new: State) -> bool:
+        """Whether one path has left in its register what the other has only on the stack."""
+        return any(
+            kept.registers[slot] == (slot + 1, 0) != moved.registers[slot]
+            and (slot + 1, 0) in moved.slots.values()
+            and (slot + 1, 0) not in kept.slots.values()
+            for slot in (*self._arch.preserved, *self._arch.links[:1])
+            for kept, moved in ((old, new), (new, old))
+        )
