@@ -12,7 +12,11 @@ from unspool.arch.instruction import Flow, Instruction, call_through, constant, 
 from unspool.arch.model import Arch, Decoding, signed, words_where
 
 _LR, _PC, _ALWAYS = 14, 15, 14
-_PLAIN = (0x70, 0x71, 0x72)  # top bytes, halved, of data processing and single transfers
+# How much likelier each top byte of a word is in ARM code than in Thumb, as a logarithm.
+_ARM_TOP_BYTES = [
+    2.5 if 0xE0 <= top <= 0xE5 else 1 if 0xE8 <= top <= 0xEB or top & 0x0E == 0x0A else 0 if 0xEC <= top <= 0xF5 else -1.5
+    for top in range(256)
+]
 _THUMB_CALL = re.compile(rb"[\xf0-\xf7](?=[\xc0-\xff])")  # the top bytes of its two halves
 _THUMB_JUMP = re.compile(rb"[\xf0-\xf7](?=[\x90-\x9f\xb0-\xbf])")
 
@@ -123,23 +127,21 @@ def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tupl
         if (target := thumb_call_target(first, second | 0x4000, start + at)) is not None:
             yield start + at | 1, target
     for address, word in words_where(arch, code, rb"[\xeb\xfa\xfb]" if calls else rb"\xea", start):
-        target = arm_call_target(word | (not calls) << 24, address)
-        if target is not None and _is_arm(code[max(address - start - 8, 0) :][:20]):
+        target, at = arm_call_target(word | (not calls) << 24, address), address - start
+        if target is not None and _odds_of_arm(code[max(at - 12, 0) : at + 16]) > 1.5:
             yield address, target
 
 
-def _is_arm(code: bytes) -> bool:
-    """Most ARM instructions have the condition "always"; few halves of Thumb code look so."""
-    tops = code[3::4]
-    return 2 * sum(0xE0 <= top <= 0xEB for top in tops) > len(tops) and any(
-        t >> 1 in _PLAIN for t in tops
-    )
+def _odds_of_arm(code: bytes) -> float:
+    """Above 0 if it looks like ARM: most of its words have the condition "always"."""
+    return sum(_ARM_TOP_BYTES[top] * 0.8**n for n, top in enumerate(code[3::4]))
 
 
-def _modes(arch: Arch, code: bytes, address: int) -> tuple[int, ...]:
-    if address & 2:
-        return (address | 1,)
-    return (address, address | 1) if _is_arm(code[:12]) else (address | 1, address)
+def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
+    arm, thumb = pointer & ~1, pointer | 1
+    if pointer & 2:
+        return (thumb,)
+    return (arm, thumb) if _odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
 
 
 DECODING = Decoding(

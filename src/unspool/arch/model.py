@@ -59,7 +59,7 @@ class Decoding:
     # The code is not decoded from a known start, so a few are imagined.
     branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
     sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
-    # (the bytes at an address, that address): code pointers to it, the likelier mode first.
+    # (the bytes at a code pointer whose mode is only a hint): code pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] = lambda arch, code: 0

@@ -303,5 +303,5 @@ cdef class FrameTable:
                 sleb(r)
             elif op not in (0x00, 0x2C, 0x2D):
                 r.failed = True
-            if state.offset < before and state.offset <= initial.offset:
-                shrinks[0] = True
+            if op in (0x0C, 0x0E, 0x12, 0x13) and state.base.value == initial.base.value:
+                shrinks[0] |= state.offset == initial.offset and (op == 0x0C or before > state.offset)

@@ -38,10 +38,9 @@ class Analysis:
             return
         if found := self.find(place):
             yield from found[1].rules
-        if not found or not found[0].confirmed or not found[1].rules:
-            for pointer in self._pointers(place):
-                if point := self._forward(pointer).points.get(pointer):
-                    yield from point.rules
+        for pointer in self._pointers(place):
+            if point := self._forward(pointer).points.get(pointer):
+                yield from point.rules
 
     def sure_rules(self, place: Place) -> tuple[Rule, ...]:
         """Only those that are no guess, and so can overrule a table."""
@@ -85,8 +84,9 @@ class Analysis:
     def _pointers(self, place: Place) -> Iterator[int]:
         if place.thumb is not None:
             return iter([place.address | place.thumb])
-        code = self._binary.read(place.address, 16)
-        return iter(self._arch.decoding.modes(self._arch, code, place.address))
+        code = self._binary.read(place.address, 32)
+        likely = place.address | bool(self._arch.thumb_flag)
+        return iter(self._arch.decoding.modes(self._arch, code, likely))
 
     def region(self, span: Span, follow_jumps: bool = True) -> Region:
         name = f"{span.start:x}" + ("" if follow_jumps else "-alone")

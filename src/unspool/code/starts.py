@@ -74,6 +74,8 @@ class Starts:
         symbol = self._binary.symbols.at(start)
         if symbol and symbol.start == start and symbol.is_function:
             return Span(start, end, Evidence.NAMED, symbol.pointer != start)
+        if (entry := self._binary.entry_point) and entry & self._mask == start:
+            return Span(start, end, Evidence.NAMED, entry != start)
         for pointer in {start, start | ~self._mask & 1}:
             if self.is_called(pointer):
                 return Span(start, end, Evidence.CALLED, pointer != start)

@@ -112,7 +112,7 @@ class Sweep:
             return address | self._thumb
         if mark := self._binary.symbols.mark_at(address):
             return address | (mark != "a")
-        return next(self._decoder.pointers_to(address))
+        return self._decoder.pointers_to(address | (self._thumb is not False))[0]
 
     def _is_within(self, address: int) -> bool:
         """Whether it is plainly in the latest function."""
@@ -171,23 +171,31 @@ class Sweep:
         if (presumed and certain) or self._has_prologue(found):
             return [presumed or self._entry], True
         inherited = list(map(self._at_start, self._inherited(found)))
-        if self._is_within(found.seed) or found.calls or found.joins or not found.hinted:
-            callers = [*inherited, self._entry]
-        else:  # more likely a function that only makes an indirect tail call
-            callers = [self._entry, *inherited]
-        return list(dict.fromkeys(callers)), bool(presumed) and not inherited and not found.calls
+        alone = not (self._is_within(found.seed) or found.calls or found.joins)
+        if alone and found.hinted and self._keeps_registers(found):  # it makes an indirect tail call
+            return list(dict.fromkeys([self._entry, *inherited])), not inherited
+        return list(dict.fromkeys([*inherited, self._entry])), False
 
     def _has_prologue(self, found: Exploration) -> bool:
         """For code that never returns: whether it builds a frame as only a function's start does."""
+        if self._is_within(found.seed) and self._function.dispatches:
+            return False
         sp, cfa = self._arch.sp, self._entry.sp
+        framed = [state for _, _, state in found.nodes if state.registers[sp] != (sp + 1, 0)]
         if self._arch.links:
-            saved = self._entry.return_address
-            return any(saved in state.slots.values() for _, _, state in found.nodes)
+            return any(self._entry.return_address in state.slots.values() for state in framed)
+        if not self._keeps_registers(found):
+            return False
         for state in found.calls.values():
-            top = state.registers[sp]
-            assert top and cfa
-            return top[0] != cfa[0] or (cfa[1] - top[1]) % _CALL_ALIGNMENT == 0
-        return False
+            if state.resumed and cfa and (top := state.registers[sp]):
+                return top[0] != cfa[0] or (cfa[1] - top[1]) % _CALL_ALIGNMENT == 0
+        return any(state.slots for state in framed)
+
+    def _keeps_registers(self, found: Exploration) -> bool:
+        """Whether the code, as a function would, saves what is its caller's before it uses it."""
+        finder = RuleFinder(self._machine, self._entry, ())
+        rules = (finder.rules(state) for _, _, state in found.nodes)
+        return all(each and not each[0].lost for each in rules)
 
     def _inherited(self, found: Exploration) -> list[Rule]:
         """The frames in which code that nothing here leads to may have been entered."""
@@ -216,9 +224,9 @@ class Sweep:
                 rules = tuple(dict.fromkeys(earlier.rules + rules))
             region.points[pointer] = Point(function.start, rules, sure)
             function.end = max(function.end, resume & mask)
-            for start, size in ((pointer & mask, instruction.size), *instruction.literals):
-                if 0 <= (at := start - region.start) <= len(self._covered) - size:
-                    self._covered[at : at + size] = b"\1" * size
+            self._cover(pointer & mask, instruction.size)
+            for literal in instruction.literals:
+                self._cover(*literal)
             if call := found.calls.get(resume):
                 new_thread = call.cloned and direct(instruction.target) is None
                 during = last if new_thread else rules_in(call)
@@ -228,9 +236,13 @@ class Sweep:
             if self._observe and callers:
                 self._observe(Visit(pointer, instruction, state, callers[0], sure))
 
+    def _cover(self, start: int, size: int) -> None:
+        if 0 <= (at := start - self._region.start) <= len(self._covered) - size:
+            self._covered[at : at + size] = b"\1" * size
+
     def _note_transfer(self, found: Exploration, pointer: int, rule: Rule, sure: bool) -> None:
         function, frameless = self._function, rule[1:3] == self._entry_rule[1:3]
-        if sure and not frameless and rule.return_address and rule.return_address.load:
+        if not frameless and rule.return_address and rule.return_address.load:
             if self._arch.decoding.callees_pop and rule.cfa.base == self._arch.sp:
                 self._note_pushing_frame(rule, pointer in found.jumps)
             else:
