@@ -24,10 +24,11 @@ class _Node:
 
 def _tree(totals: Totals) -> _Node:
     root = _Node()
-    for path, weight in totals.rooted():
+    for path, weight in totals.paths.items():
         node = root
         node.weight += weight
-        for function in path:
+        roots = [Function(name, "") for name in path.roots]
+        for function in (*roots, *map(totals.functions.__getitem__, path.functions)):
             node = node.children.get(function) or node.children.setdefault(function, _Node())
             node.weight += weight
     return root

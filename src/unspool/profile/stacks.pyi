@@ -3,5 +3,9 @@ from unspool.frames import End
 class StackTree:
     def steps(self, stack: int) -> tuple[list[int], End]:
         """The steps of a stack, innermost first, and why there are no more."""
+    def joined(self, stack: int, pieces: list[bytes]) -> tuple[bytes, End]:
+        """`pieces[step]` for each step, outermost first."""
+    def step_count(self) -> int:
+        """Steps are numbered from 0, with no gaps."""
     def ending(self, stack: int) -> tuple[End, int | None]:
         """The stack's End and its outermost step."""

@@ -1,6 +1,7 @@
 """Interns stacks in a tree, so that a stack is one number and shares its callers' storage."""
 
 cimport cython
+from libc.stdint cimport uint64_t
 
 from unspool.native.pairs cimport Pair
 
@@ -35,6 +36,24 @@ cdef class StackTree:
             steps.append(node.second)
             node = self.nodes.pairs[node.first - 1]
         return steps, ENDS[node.second]
+
+    def joined(self, uint32_t stack, list pieces not None):
+        self._check(stack)
+        cdef Pair node = self.nodes.pairs[stack]
+        cdef list found = []
+        while node.first:
+            found.append(pieces[node.second])
+            node = self.nodes.pairs[node.first - 1]
+        found.reverse()
+        return b"".join(found), ENDS[node.second]
+
+    def step_count(self):
+        cdef uint64_t count = 0
+        cdef uint32_t n
+        for n in range(self.nodes.count):
+            if self.nodes.pairs[n].first:
+                count = max(count, self.nodes.pairs[n].second + 1)
+        return count
 
     def ending(self, uint32_t stack):
         self._check(stack)

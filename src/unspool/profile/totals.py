@@ -1,14 +1,14 @@
 """Samples summed by call path and by function."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.frames import End, Kind, printable
-from unspool.profile.model import Memo, Profile
+from unspool.profile.model import Profile
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
@@ -22,7 +22,17 @@ class Function(NamedTuple):
 class Path(NamedTuple):
     comm: str
     end: End
-    functions: tuple[int, ...]  # innermost first, as positions in Totals.functions
+    packed: bytes  # `functions`, in a form that is quick to join and to hash
+
+    @property
+    def functions(self) -> Sequence[int]:
+        """Outermost first, as positions in Totals.functions."""
+        return memoryview(self.packed).cast("I")
+
+    @property
+    def roots(self) -> list[str]:
+        """What the functions hang under: the command, and the reason if the stack was cut."""
+        return [self.comm] if self.end in _NOT_CUT else [self.comm, f"[{self.end}]"]
 
 
 class Cost(NamedTuple):
@@ -40,20 +50,13 @@ class Totals:
     functions: list[Function]
     paths: Counter[Path]
 
-    def rooted(self) -> Iterator[tuple[list[Function], int]]:
-        """Each path from its command inward. One that was cut hangs under its reason."""
-        for (comm, end, path), weight in self.paths.items():
-            roots = [comm] if end in _NOT_CUT else [comm, f"[{end}]"]
-            called = map(self.functions.__getitem__, reversed(path))
-            yield [*(Function(root, "") for root in roots), *called], weight
-
     def costs(self) -> list[Cost]:
         """The dearest function first."""
         own, total = Counter[int](), Counter[int]()
-        for (_, _, path), weight in self.paths.items():
-            if path:
-                own[path[0]] += weight
-            for function in set(path):
+        for path, weight in self.paths.items():
+            if functions := path.functions:
+                own[functions[-1]] += weight
+            for function in set(functions):
                 total[function] += weight
         costs = [Cost(self.functions[n], own[n], weight) for n, weight in total.items()]
         return sorted(costs, key=lambda cost: (-cost.own, -cost.total, cost.function))
@@ -72,16 +75,15 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
 
     numbers: dict[Function, int] = {}
 
-    def functions_of(step: int) -> list[int]:
-        frames = profile.frames_of(step)
+    def functions_of(step: int) -> bytes:
+        frames = reversed(profile.frames_of(step))
         found = (Function(f.label, f.module_name, f.kind is Kind.KERNEL) for f in frames)
-        return [numbers.setdefault(function, len(numbers)) for function in found]
+        return bytes(array("I", [numbers.setdefault(function, len(numbers)) for function in found]))
 
-    by_step = Memo(functions_of).__getitem__
+    by_step = list(map(functions_of, range(profile.stacks.step_count())))
     events = defaultdict[str, Counter[Path]](Counter)
     for (event, comm, stack), weight in weights.items():
-        steps, end = profile.stacks.steps(stack)
-        path = tuple(chain.from_iterable(map(by_step, steps)))
-        events[event][Path(printable(comm or "[unknown]"), end, path)] += weight
+        packed, end = profile.stacks.joined(stack, by_step)
+        events[event][Path(printable(comm or "[unknown]"), end, packed)] += weight
     unit, functions = "events" if by_period else "samples", list(numbers)
     return [Totals(printable(event), unit, functions, paths) for event, paths in events.items()]
