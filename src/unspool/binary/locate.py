@@ -26,7 +26,8 @@ class NotFound(Exception):
         self.mismatch = mismatch  # there was a file, but another one
 
 
-def _open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
+def open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
+    """Those of the paths that are ELF files."""
     for path in paths:
         try:
             yield ElfFile.open(path)
@@ -106,22 +107,22 @@ class Locator:
 
     def _candidates(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
         if path != VDSO:
-            yield from _open_all(inside(root, path) for root in self._roots)
+            yield from open_all(inside(root, path) for root in self._roots)
         elif self._vdso:
-            yield from _open_all([self._vdso])
+            yield from open_all([self._vdso])
         if build_id:
             yield from self._with_build_id(path, build_id)
         elif path == VDSO:  # a piped recording names no build-id; take the sysroot's only vDSO
             for root in self._sysroots:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
-                    yield from _open_all(kept)
+                    yield from open_all(kept)
 
     def _with_build_id(self, path: str, build_id: str) -> Iterator[ElfFile]:
-        yield from _open_all(self._perf_cache(build_id, "elf", "vdso", ""))
-        yield from _open_all(self._build_trees.get(build_id, ()))
-        hosted = [host_vdso()] if path == VDSO else _open_all([inside(_HOST, path)])
+        yield from open_all(self._perf_cache(build_id, "elf", "vdso", ""))
+        yield from open_all(self._build_trees.get(build_id, ()))
+        hosted = [host_vdso()] if path == VDSO else open_all([inside(_HOST, path)])
         yield from (elf for elf in hosted if elf and _same_build(build_id, elf))
-        yield from _open_all(self._debuginfod.fetch(build_id, "executable"))
+        yield from open_all(self._debuginfod.fetch(build_id, "executable"))
 
     def _perf_cache(self, build_id: str, *names: str) -> Iterator[Path]:
         entry = _by_build_id(build_id)
@@ -143,16 +144,16 @@ class Locator:
     def _debug_candidates(self, elf: ElfFile, path: PurePosixPath) -> Iterator[ElfFile]:
         if build_id := elf.build_id:
             entry = _by_build_id(build_id, ".debug")
-            yield from _open_all(folder / entry for folder in self._debug_dirs)
+            yield from open_all(folder / entry for folder in self._debug_dirs)
             roots = (*self._sysroots, _HOST)
-            yield from _open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
-            yield from _open_all(self._perf_cache(build_id, "debug", "elf"))
+            yield from open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
+            yield from open_all(self._perf_cache(build_id, "debug", "elf"))
         yield from self._debug_links(elf, path.parent)
         if build_id:
-            yield from _open_all(self._build_trees.get(build_id, ()))
-            yield from _open_all(self._debuginfod.fetch(build_id, "debuginfo"))
+            yield from open_all(self._build_trees.get(build_id, ()))
+            yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
-            namesakes = _open_all(self._build_trees.get(f"/{path.name}", ()))
+            namesakes = open_all(self._build_trees.get(f"/{path.name}", ()))
             yield from (found for found in namesakes if _code(found) == _code(elf) != [])
 
     def _debug_links(self, elf: ElfFile, folder: PurePosixPath) -> Iterator[ElfFile]:
@@ -162,7 +163,7 @@ class Locator:
         places = (f"{folder}/{name}", f"{folder}/.debug/{name}", f"usr/lib/debug/{folder}/{name}")
         paths = [inside(root, place) for root in self._roots for place in places]
         checksum = int.from_bytes(link[-4:], elf.order)
-        for found in _open_all([*paths, *self._build_trees.get(f"/{name}", ())]):
+        for found in open_all([*paths, *self._build_trees.get(f"/{name}", ())]):
             if elf.build_id or zlib.crc32(found.read(0, found.size)) == checksum:
                 yield found
 
@@ -173,7 +174,7 @@ class Locator:
         for top in self._debug_dirs:
             for folder, _, names in sorted(os.walk(top)):
                 paths = (Path(folder, name) for name in sorted(names))
-                for elf in _open_all(paths):
+                for elf in open_all(paths):
                     if elf.path and elf.loads:
                         for key in filter(None, (elf.build_id, f"/{elf.path.name}")):
                             index.setdefault(key, []).append(elf.path)

@@ -1,58 +1,156 @@
-"""Source lines and inline frames from DWARF, through symbolic or else llvm-symbolizer."""
+"""Source lines and inline frames from DWARF, through symbolic or else another program."""
 
-import json
+from __future__ import annotations
+
 import logging
+import os
 import shutil
-import weakref
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 from unspool.binary.image import Binary
+from unspool.binary.locate import open_all
 from unspool.files import cache_path, store_in_cache
+from unspool.symbolize.external import Elfutils, LlvmSymbolizer, Source
+
+if TYPE_CHECKING:
+    from symbolic.symcache import SymCache
+
+__all__ = ["Source", "lines_of"]
 
 log = logging.getLogger(__name__)
 
-
-class Source(NamedTuple):
-    symbol: str | None
-    file: str | None
-    line: int | None
-
-
 Lines = Callable[[int], list[Source]]  # innermost first: the real function is the last
+
+
+class _Incomplete(Exception):
+    """The text says why, and what to do."""
 
 
 def lines_of(binary: Binary) -> Lines:
     elf = binary.debug
     if not elf.has(".debug_info"):
         return _no_lines
-    installed = find_spec("symbolic") is not None
-    obstacle = _beyond_symbolic(elf) if installed else "the symbolic package is not installed"
-    if obstacle:
-        if elf.path and (program := shutil.which("llvm-symbolizer")):
-            return _LlvmSymbolizer(program, elf.path)
-        log.warning(
-            "%s: lines and inline frames are incomplete, as %s; install llvm-symbolizer",
-            *(elf.name, obstacle),
-        )
-    return _symbolic(elf) if installed else _no_lines
+    try:
+        return _reader_for(elf)
+    except _Incomplete as problem:
+        log.warning("%s: lines and inline frames are incomplete, as %s", elf.name, problem)
+        return _symbolic(elf) if find_spec("symbolic") else _no_lines
 
 
 def _no_lines(address: int) -> list[Source]:
     return []
 
 
+def _reader_for(elf: ElfFile) -> Lines:
+    if elf.has(".debug_sup"):
+        raise _Incomplete("dwz has moved part of its DWARF to another file; run it without -5")
+    if elf.path and elf.has(".gnu_debugaltlink"):
+        shared = _shared_by_dwz(elf, elf.path)
+        _require(Elfutils.PROGRAM, "dwz has moved part of its DWARF to another file")
+        return Elfutils(elf.path, shared)
+    if elf.path and (obstacle := _beyond_symbolic(elf)):
+        _require(LlvmSymbolizer.PROGRAM, obstacle)
+        if lost := _lost_units(elf, elf.path):
+            advice = f"put it back where it was built, or give {elf.path.name}.dwp beside this file"
+            log.warning(
+                "%s: inline frames are incomplete without %s; %s", elf.name, lost[0], advice
+            )
+        return LlvmSymbolizer(elf.path)
+    return _symbolic(elf) if find_spec("symbolic") else _no_lines
+
+
+def _require(program: str, obstacle: str) -> None:
+    if not shutil.which(program):
+        raise _Incomplete(f"{obstacle}; install {program}")
+
+
 def _beyond_symbolic(elf: ElfFile) -> str | None:
-    if elf.has(".gnu_debugaltlink"):
-        return "dwz has moved part of its DWARF to another file"
-    if elf.has(".debug_addr") and b".dwo\0" in elf.contents(elf.section(".debug_str")):
+    if not find_spec("symbolic"):
+        return "the symbolic package is not installed"
+    if _split_units(elf):
         return "it was built with -gsplit-dwarf"
     if any(section.executable and not section.address for section in elf.sections):
         return "its code is linked at address 0"
     return None
+
+
+def _shared_by_dwz(elf: ElfFile, path: Path) -> Path:
+    """An absolute name is the target's, so any folder above `path` may be its root."""
+    name, _, build_id = elf.contents(elf.section(".gnu_debugaltlink")).partition(b"\0")
+    link = os.fsdecode(name)
+    for found in open_all(folder / link.lstrip("/") for folder in path.resolve().parents):
+        if found.path and found.build_id == build_id.hex():
+            return found.path
+    raise _Incomplete(f"{link}, which dwz made, was not found; copy it from the target too")
+
+
+def _strings(elf: ElfFile, section: str) -> list[bytes]:
+    return elf.contents(elf.section(section)).split(b"\0")
+
+
+def _split_units(elf: ElfFile) -> list[str]:
+    """The .dwo files that -gsplit-dwarf left the DWARF in."""
+    strings = _strings(elf, ".debug_str") if elf.has(".debug_addr") else []
+    return [os.fsdecode(name) for name in strings if name.endswith(b".dwo")]
+
+
+def _lost_units(elf: ElfFile, path: Path) -> list[str]:
+    """llvm-symbolizer passes over them in silence. Each is named from the folder of its build."""
+    if not (units := _split_units(elf)) or os.access(f"{path}.dwp", os.R_OK):
+        return []
+    strings = _strings(elf, ".debug_str") + _strings(elf, ".debug_line_str")
+    folders = {"."} | {os.fsdecode(name) for name in strings if name.startswith(b"/")}
+    return [unit for unit in units if not any(os.access(Path(f, unit), os.R_OK) for f in folders)]
+
+
+def _symbolic(elf: ElfFile) -> Lines:
+    from symbolic.exceptions import SymbolicError
+
+    try:
+        index = _index(elf)
+    except (SymbolicError, StopIteration) as error:
+        cause = str(error).partition("\n")[0]
+        log.warning("%s: no lines, as its DWARF cannot be read (%s)", elf.name, cause)
+        return _no_lines
+    base = elf.loads[0].address if elf.loads else 0
+
+    def lookup(address: int) -> list[Source]:
+        try:
+            found = index.lookup(address - base) if address >= base else []
+        except SymbolicError:
+            return []
+        # An inlined function whose name is in another file would only be noise.
+        return [
+            Source(at.symbol or None, at.full_path, at.line or None)
+            for at in found
+            if at.symbol or at is found[-1]
+        ]
+
+    return lookup
+
+
+def _index(elf: ElfFile) -> SymCache:
+    from symbolic.debuginfo import Archive
+    from symbolic.exceptions import SymbolicError
+    from symbolic.symcache import SYMCACHE_LATEST_VERSION, SymCache
+
+    path = cache_path(f"lines-1.{SYMCACHE_LATEST_VERSION}", elf.identity)
+    index: SymCache
+    try:
+        index = SymCache.open(bytes(path))
+    except SymbolicError:
+        if elf.path and not (elf.arch and elf.arch.thumb_flag):
+            archive = Archive.open(bytes(elf.path))
+        else:
+            data = _without_symbols(elf)  # must outlive the archive, which does not copy it
+            archive = Archive.from_bytes(data)
+        index = next(archive.iter_objects()).make_symcache()
+        store_in_cache(path, index.open_stream().read())
+    return index
 
 
 def _without_symbols(elf: ElfFile) -> bytes:
@@ -60,65 +158,6 @@ def _without_symbols(elf: ElfFile) -> bytes:
     data = bytearray(elf.read(0, elf.size))
     for section in elf.sections:
         if section.type in (SHT_SYMTAB, SHT_DYNSYM):
-            data[section.offset : section.offset + section.size] = bytes(len(elf.contents(section)))
+            size = len(elf.read(section.offset, section.size))
+            data[section.offset : section.offset + size] = bytes(size)
     return bytes(data)
-
-
-def _symbolic(elf: ElfFile) -> Lines:
-    from symbolic.debuginfo import Archive
-    from symbolic.exceptions import SymbolicError
-    from symbolic.symcache import SYMCACHE_LATEST_VERSION, SymCache
-
-    path = cache_path(f"lines-1.{SYMCACHE_LATEST_VERSION}", elf.identity)
-    try:
-        index = SymCache.open(str(path))
-    except SymbolicError:
-        try:
-            if elf.path and not (elf.arch and elf.arch.thumb_flag):
-                archive = Archive.open(bytes(elf.path))
-            else:
-                archive = Archive.from_bytes(data := _without_symbols(elf))  # noqa: F841 (kept alive)
-            index = next(archive.iter_objects()).make_symcache()
-        except (SymbolicError, StopIteration) as error:
-            cause = str(error).partition("\n")[0]
-            log.warning("%s: no lines, as its DWARF cannot be read (%s)", elf.name, cause)
-            return _no_lines
-        store_in_cache(path, index.open_stream().read())
-    base = elf.loads[0].address if elf.loads else 0
-
-    def lookup(address: int) -> list[Source]:
-        try:
-            found = index.lookup(address - base) if address >= base else ()
-        except (SymbolicError, UnicodeError):
-            return []
-        return [Source(at.symbol or None, at.full_path, at.line or None) for at in found]
-
-    return lookup
-
-
-class _LlvmSymbolizer:
-    def __init__(self, program: str, path: Path) -> None:
-        import subprocess
-
-        command = [program, f"--obj={path.absolute()}", "--output-style=JSON", "--no-demangle"]
-        pipe, self._path = subprocess.PIPE, path
-        process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-        assert process.stdin and process.stdout
-        self._questions = process.stdin
-        self._answers = open(process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
-        self._stop = weakref.finalize(self, process.communicate)
-
-    def __call__(self, address: int) -> list[Source]:
-        if not self._stop.alive:
-            return []
-        try:
-            self._questions.write(b"%#x\n" % address)
-            answer = json.loads(self._answers.readline().decode(errors="replace"))
-        except (OSError, ValueError):
-            log.warning("%s: no more lines, as llvm-symbolizer has failed on it", self._path)
-            self._stop()
-            return []
-        return [
-            Source(at["FunctionName"] or None, at["FileName"] or None, at["Line"] or None)
-            for at in answer.get("Symbol", ())
-        ]
