@@ -1,13 +1,12 @@
 """What the tests share. Apart from running the command, nothing here uses unspool."""
 
-from .command import DEMO, DEMO_PROGRAM, UNSPOOL, Stack, refusal, script, unspool
+from .command import DEMO, UNSPOOL, Stack, refusal, script, unspool
 from .perfdata import PID, STACK, Event, PerfData
-from .programs import Program, assemble, build
+from .programs import Program, assemble, build, demo_program, library, with_lld
 from .tools import LIBC_ROWS, ROWS, binutil, output, require, require_row
 
 __all__ = [
     "DEMO",
-    "DEMO_PROGRAM",
     "LIBC_ROWS",
     "PID",
     "ROWS",
@@ -20,10 +19,13 @@ __all__ = [
     "assemble",
     "binutil",
     "build",
+    "demo_program",
+    "library",
     "output",
     "refusal",
     "require",
     "require_row",
     "script",
     "unspool",
+    "with_lld",
 ]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 UNSPOOL = (sys.executable, "-m", "unspool")
 _DEMO = Path(__file__).resolve().parents[2] / "demo"
 DEMO = (_DEMO / "perf.data", "--sysroot", _DEMO / "sysroot")  # as arguments
-DEMO_PROGRAM = _DEMO / "sysroot/bin/sensors"
 
 
 class Result(NamedTuple):

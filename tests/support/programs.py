@@ -1,6 +1,7 @@
 """Building programs for a row, and reading them with pyelftools."""
 
 import io
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,8 @@ from benchmarks.referee.elf import PF_X, PT_LOAD, Elf
 from benchmarks.referee.recording.recipes import PROGRAMS
 from benchmarks.referee.recording.toolchain import TARGETS
 
-from .tools import binutil, output
+from .command import DEMO
+from .tools import binutil, output, require
 
 _PAGE, _PIE_BIAS = 4096, 0x5550_0000
 
@@ -45,6 +47,10 @@ class Program:
         """A function's or label's address at run time."""
         return self.bias + self.symbols[name]
 
+    def pointer(self, name: str) -> int:
+        """As in a return address: with the Thumb bit."""
+        return self[name] | (self.row == "thumb")
+
     def mappings(self) -> list[tuple[int, int, int, bool]]:
         """The start, size, offset and executability of each segment, as Linux maps it."""
         found = []
@@ -54,6 +60,11 @@ class Program:
             start = self.bias + load.address - skew
             found.append((start, size, load.offset - skew, bool(load.flags & PF_X)))
         return found
+
+
+def demo_program() -> Program:
+    """The one program that needs no compiler."""
+    return Program("ppc32", DEMO[-1], "/bin/sensors")
 
 
 def build(
@@ -69,10 +80,23 @@ def build(
     return Program(row, folder / "sysroot", path)
 
 
+def with_lld(folder: Path) -> str:
+    """The flag that makes any row's gcc link with lld."""
+    require("ld.lld")
+    (folder / "lld").mkdir()
+    (folder / "lld/ld").symlink_to(str(shutil.which("ld.lld")))
+    return f"-B{folder}/lld"
+
+
+def library(row: str, name: str) -> Path:
+    """One of the row's own, such as libc.so.6."""
+    return Path(output(binutil(row, "gcc"), f"-print-file-name={name}").strip())
+
+
 def assemble(
     row: str, folder: Path, source: str, flags: str = "", *, name: str = "program.S"
 ) -> Program:
-    """A static program with no C library, which need not be able to run.
+    """A static program or a `-shared` file, with no C library, which need not be able to run.
 
     `func NAME` and `endfunc NAME` bracket a function; they add no unwind table.
     """
@@ -83,5 +107,5 @@ def assemble(
         .macro endfunc name; .size \\name, . - \\name; .endm
         .text
     """
-    flags = f"-nostdlib -static -Wl,-e,0,--eh-frame-hdr {flags}"
+    flags += " -nostdlib -Wl,-e,0" + " -static" * ("-shared" not in flags)
     return build(row, folder, f"{macros}{source}\n", flags, name=name)

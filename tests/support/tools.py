@@ -18,6 +18,7 @@ _PACKAGE_OF = {
     "chromium": "chromium",
     "clang": "clang",
     "dwz": "dwz",
+    "eu-addr2line": "elfutils",
     "gdb-multiarch": "gdb-multiarch",
     "ld.lld": "lld",
     "llvm-symbolizer": "llvm",
@@ -54,7 +55,8 @@ def require_row(row: str, *, clang: bool = False, cxx: bool = False) -> None:
 
 def binutil(row: str, name: str) -> str:
     """The row's gcc, objdump, objcopy and so on."""
-    require_row(row, cxx=name == "g++")
+    lacking = referee.missing_packages(row, cxx=name == "g++")
+    _leave_out_without([package for package in lacking if package != "qemu-user"])
     return f"{TARGETS[row].triple}-{name}"
 
 
