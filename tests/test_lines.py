@@ -1,0 +1,151 @@
+"""Source lines and inline frames, wherever the DWARF is kept."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from benchmarks import lines
+from benchmarks.referee.recording import toolchain
+from benchmarks.referee.recording.recipes import PROGRAMS, Recipe
+from tests.support import ROWS, PerfData, Program, build, output, require, require_row, unspool
+from tests.support.placing import by_build_id, moved, split_debug
+
+_HEADER = """\
+struct node { int a, b, c, d; struct node *next; long more[4]; };
+static inline __attribute__((always_inline)) int inner(volatile struct node *n) { return n->a; }
+static inline __attribute__((always_inline)) int middle(struct node *n) { return inner(n) * 3; }
+"""
+_SOURCE = """\
+#include "inlined.h"
+__attribute__((noipa)) int outer(struct node *n) { return middle(n) + 1; }
+int main(void) { struct node n = {1}; return outer(&n); }
+"""
+# At the first instruction of outer, which loads n->a.
+INLINED = [("inner", "inlined.h", 2), ("middle", "inlined.h", 3), ("outer", "program.c", 2)]
+_SHARED = "/usr/lib/debug/.dwz/shared.debug"
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_they_equal_llvm_symbolizers(row: str, tmp_path: Path) -> None:
+    require_row(row)
+    require("llvm-symbolizer")
+    path = toolchain.build(Recipe(PROGRAMS / "unseen/store.c", "store", "-O3"), row, tmp_path)
+    answers = lines.compare(row, tmp_path, path)
+    unequal = [answer for answer in answers if answer.ours != answer.theirs]
+    assert sum(len(answer.theirs) > 1 for answer in answers) > 50
+    assert len(unequal) <= (1 - lines.TARGET) * len(answers), unequal[:5]
+
+
+def _build(folder: Path, flags: str = "", name: str = "program.c") -> Program:
+    (folder / "inlined.h").write_text(_HEADER)
+    return build("x86_64", folder, _SOURCE, f"-O2 -g -fcf-protection=none {flags}", name=name)
+
+
+def _at_outer(program: Program, *options: str) -> tuple[list[tuple], str]:
+    """The frames at its first instruction, and the warnings."""
+    recording = PerfData.of(program)
+    recording.sample(program["outer"])
+    arguments = "script", "--json", "-", "--sysroot", program.sysroot, *options
+    out, err = unspool(*arguments, stdin=recording.as_file())
+    frames = json.loads(out)["frames"]
+    assert [frame["kind"] for frame in frames] == ["inline"] * (len(frames) - 1) + ["call"]
+    found = [(f["function"], f["file"] and Path(f["file"]).name, f["line"]) for f in frames]
+    return found, "\n".join(line for line in err.splitlines() if "warning" in line)
+
+
+@pytest.mark.parametrize("flags", ["-gdwarf-4", "-gdwarf-5", "-gz", "-flto", "-no-pie"])
+def test_inline_frames_are_on_by_default(flags: str, tmp_path: Path) -> None:
+    assert _at_outer(_build(tmp_path, flags)) == (INLINED, "")
+
+
+def test_no_inline_leaves_them_out(tmp_path: Path) -> None:
+    assert _at_outer(_build(tmp_path), "--no-inline") == ([("outer", None, None)], "")
+
+
+def test_a_return_address_has_the_line_of_its_call(tmp_path: Path) -> None:
+    source = "void stop(void) { for (;;); }\nint main(void) {\nstop();\nreturn 0;\n}"
+    program = build("x86_64", tmp_path, source, "-O0 -g")
+    listing = output("objdump", "--disassemble=main", program.file)
+    after = program.bias + int(listing.partition("<stop>\n")[2].partition(":")[0], 16)
+    recording = PerfData.of(program)
+    recording.sample(program["stop"], [after])
+    recording.sample(after)
+    called, interrupted = recording.unwind("--sysroot", program.sysroot)
+    assert (called.column("line")[1], interrupted.column("line")[0]) == (3, 4)
+
+
+def test_the_cache_may_be_warm_damaged_or_unwritable(tmp_path: Path, home: Path) -> None:
+    program = _build(tmp_path)
+    assert _at_outer(program) == _at_outer(program) == (INLINED, "")
+    (entry,) = home.glob(".cache/unspool/lines-*/*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert _at_outer(program) == (INLINED, "")
+    shutil.rmtree(home / ".cache")
+    (home / ".cache").touch()
+    assert _at_outer(program) == (INLINED, "")
+
+
+def test_code_that_is_linked_at_address_0(tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    assert _at_outer(_build(tmp_path, "-nostdlib -static -Wl,-Ttext=0,-e,main")) == (INLINED, "")
+
+
+def _with_dwz(folder: Path, *options: str) -> Program:
+    """As a distribution ships it: stripped, and with a debug file that shares part of its DWARF."""
+    require("dwz")
+    program, twin = _build(folder), _build(folder, name="twin.c")
+    output("dwz", "-m", folder / "shared", *options, program.file, twin.file)
+    moved(folder / "shared", program.sysroot / _SHARED[1:])
+    split_debug(program, program.sysroot / f"usr/lib/debug/{by_build_id(program)}.debug")
+    return program
+
+
+@pytest.mark.parametrize("link", [_SHARED, "../../.dwz/shared.debug"])
+def test_dwarf_that_dwz_has_shared(link: str, tmp_path: Path) -> None:
+    require("eu-addr2line")
+    program = _with_dwz(tmp_path, "-M", link)
+    assert _at_outer(program) == (INLINED, "")
+    (program.sysroot / _SHARED[1:]).unlink()
+    frames, warnings = _at_outer(program)
+    assert frames == INLINED[-1:] and f"{link}, which dwz made, was not found" in warnings
+
+
+def test_dwz_in_the_form_that_nothing_reads(tmp_path: Path) -> None:
+    frames, warnings = _at_outer(_with_dwz(tmp_path, "-5", "-M", _SHARED))
+    assert frames == INLINED[-1:] and "without -5" in warnings
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_split_dwarf(version: int, tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    program = _build(tmp_path, f"-gsplit-dwarf -gdwarf-{version}")
+    assert _at_outer(program) == (INLINED, "")
+    (unit,) = tmp_path.rglob("*.dwo")
+    unit.unlink()
+    frames, warnings = _at_outer(program)
+    assert [name for name, _, _ in frames] == ["outer"] and unit.name in warnings
+
+
+def test_split_dwarf_in_a_package(tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    program = _build(tmp_path, "-gsplit-dwarf -gdwarf-4")
+    (unit,) = tmp_path.rglob("*.dwo")
+    output("llvm-dwp", unit, "-o", f"{program.file}.dwp")
+    unit.unlink()
+    assert _at_outer(program) == (INLINED, "")
+
+
+@pytest.mark.parametrize("tool", ["eu-addr2line", "llvm-symbolizer"])
+def test_a_tool_that_is_missing_or_fails_is_named(
+    tool: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    split = tool == "llvm-symbolizer"
+    program = _build(tmp_path, "-gsplit-dwarf") if split else _with_dwz(tmp_path, "-M", _SHARED)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert f"install {tool}" in _at_outer(program)[1]
+    (tmp_path / tool).write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / tool).chmod(0o755)
+    frames, warnings = _at_outer(program)
+    assert frames == [("outer", None, None)] and f"{tool} has failed" in warnings

@@ -1,0 +1,94 @@
+"""What functions are called."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import LIBC_ROWS, PerfData, Program, assemble, binutil, build, output, require
+
+_CXX = """
+#include <map>
+#include <string>
+namespace shop {
+template <class T> struct Cart {
+    T operator()(const T &item, int count) const { return item + item[count]; }
+    ~Cart() {}
+};
+}
+namespace { int hidden(std::map<int, char> &map, void (*)(long)) { return map[1]; } }
+int main() { std::map<int, char> map; shop::Cart<std::string>()("a", 0); return hidden(map, 0); }
+"""
+SYMBOLS = {
+    "plain": "plain",
+    "parse.cold": "parse",
+    "parse.constprop.0.isra.0": "parse",
+    "parse.part.3.cold": "parse",
+    "parse.lto_priv.0": "parse",
+    "parse.llvm.1234567": "parse",
+    "nested.12": "nested",
+    "main.coldstart": "main.coldstart",
+    "net/http.Get": "net/http.Get",
+    "memcpy@GLIBC_2.2.5": "memcpy",
+    "_ZN4shop3addEi.cold": "shop::add(int)",
+    "_ZGVbN2v_sin": "_ZGVbN2v_sin",
+    "_Znot_mangled": "_Znot_mangled",
+    "_Run": "_Run",
+    "_ZN4core3fmt5write17h0123456789abcdefE": "core::fmt::write",
+    "_ZN3std2rt10lang_start28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE.llvm.42": (
+        "std::rt::lang_start::{{closure}}"
+    ),
+    "_ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt17h0123456789abcdefE": (
+        "<&T as core::fmt::Debug>::fmt"
+    ),
+    "_RNvNtCs1234_7mycrate3foo3bar": "mycrate::foo::bar",
+    "_RINvNtC3std3mem8align_ofdE": "std::mem::align_of::<f64>",
+}
+
+
+def _names(program: Program, addresses: list[int]) -> list[str | None]:
+    recording = PerfData.of(program)
+    for address in addresses:
+        recording.sample(address)
+    stacks = recording.unwind("--sysroot", program.sysroot, "--no-inline")
+    return [stack.functions[0] for stack in stacks]
+
+
+def test_suffixes_go_and_rust_is_demangled(tmp_path: Path) -> None:
+    source = "".join(f'"{s}": nop; .type "{s}", %function; .size "{s}", 1\n' for s in SYMBOLS)
+    program = assemble("x86_64", tmp_path, source, name="program.s")
+    assert _names(program, [program[symbol] for symbol in SYMBOLS]) == list(SYMBOLS.values())
+
+
+def test_cxx_names_are_those_of_cxxfilt(tmp_path: Path) -> None:
+    require("c++filt")
+    program = build("x86_64", tmp_path, _CXX, "-O0", name="program.cpp")
+    listing = output(binutil("x86_64", "nm"), program.file).splitlines()
+    symbols = [line[19:] for line in listing if line[17:21] in ("t _Z", "T _Z", "W _Z")]
+    # Demanglers spell the function around a local class with or without its return type.
+    symbols = [symbol for symbol in symbols if not symbol.startswith("_ZZ")]
+    theirs = output("c++filt", *symbols).splitlines()
+    ours = _names(program, [program[symbol] for symbol in symbols])
+    assert "shop::Cart" in "".join(theirs) and len(theirs) > 50
+    assert [name.replace(" ", "") for name in ours] == [name.replace(" ", "") for name in theirs]
+
+
+def test_aliases_labels_and_gaps(tmp_path: Path) -> None:
+    source = """
+        func __libc_read; func read; nop; inside: nop; endfunc read; endfunc __libc_read
+        func next; nop; endfunc next
+        .Lgap: nop
+        unsized: nop; nop
+    """
+    program = assemble("x86_64", tmp_path, source)
+    found = _names(program, [program["read"] + n for n in range(6)])
+    assert found == ["read", "read", "next", None, "unsized", "unsized"]
+
+
+@pytest.mark.parametrize("row", LIBC_ROWS)
+def test_a_stripped_library_has_its_exported_names(row: str, tmp_path: Path) -> None:
+    source = "static int hidden(int n) { return n + 1; } int shown(int n) { return hidden(n); }"
+    program = build(row, tmp_path, source, "-O0 -shared -fPIC")
+    places = [program["shown"], program["shown"] + 4, program["hidden"] + 4]
+    assert _names(program, places) == ["shown", "shown", "hidden"]
+    output(binutil(row, "strip"), program.file)
+    assert _names(program, places) == ["shown", "shown", None]
