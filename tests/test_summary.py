@@ -1,0 +1,98 @@
+"""What a run says on standard error: progress while it lasts, and advice at its end."""
+
+import contextlib
+import os
+import pty
+import select
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import UNSPOOL, Event, PerfData, unspool
+from tests.support import perfdata as perf
+from tests.support.chain import chain, frames, in_leaf
+
+
+def _summary(recording: PerfData, *options: object) -> str:
+    return unspool("report", "-", *options, stdin=recording.as_file()).err
+
+
+@pytest.mark.parametrize(
+    ("size", "advice"),
+    [(512, "dwarf,8192"), (8192, "dwarf,32768"), (32768, "dwarf,65528"), (65528, "perf can copy")],
+)
+def test_which_stack_size_to_record_with(size: int, advice: str, tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    recording = in_leaf(program)
+    recording.events = (Event(stack_size=size),)
+    for stack in (frames(program, "middle"), frames(program, "middle"), b""):
+        recording.sample(program["leaf_return"], stack, cut=True)
+    counts, what_to_do = _summary(recording, "--sysroot", program.sysroot).splitlines()
+    assert counts.startswith("4 samples, 1 with a whole stack (25.0%)")
+    assert counts.endswith("stack-truncated (2), no-stack (1)")
+    assert what_to_do.endswith(advice)
+
+
+def test_the_missing_file_that_ends_most_stacks_comes_first() -> None:
+    recording = PerfData()
+    recording.build_ids["/lib/4.so"] = b"\xab" * 20
+    for n in (1, 2, 3, 4, 4, 5):
+        recording.mmap(f"/lib/{n}.so", n << 12, 0x1000)
+        recording.sample(n << 12, bytes(8))
+    _, first, *_, last = _summary(recording).splitlines()
+    assert first.startswith(f"/lib/4.so (build-id {'ab' * 20}) was not found")
+    assert "--sysroot" in first and last.startswith("2 more files")
+
+
+@pytest.mark.parametrize("fields", [perf.BASIC, perf.BASIC | perf.CALLCHAIN])
+def test_a_recording_without_stack_copies(fields: int) -> None:
+    recording = PerfData("x86_64", Event(fields=fields))
+    recording.sample(0x1000, chain=[perf.IN_USER, 0x1000])
+    assert "record with --call-graph dwarf" in _summary(recording)
+
+
+@pytest.mark.parametrize(("read_format", "lost"), [(0, 14), (16, 7)])
+def test_lost_samples_are_counted_once(read_format: int, lost: int) -> None:
+    """With PERF_FORMAT_LOST, perf ends by repeating the ring's losses as LOST_SAMPLES."""
+    recording = PerfData("x86_64", Event(read_format=read_format))
+    recording.sample(0x1000)
+    for count in (3, 4):
+        recording.record(2, recording.pack("QQ", 1, count))
+    recording.record(13, recording.pack("Q", 7))
+    assert f"\n{lost} samples were lost" in _summary(recording)
+
+
+def _during_a_long_run(screen: int, stderr: int, seconds: float) -> bytes:
+    """Feeds samples until something is shown, or for so many seconds."""
+    recording = PerfData()
+    start = recording.as_pipe()
+    for _ in range(20):
+        recording.sample(0x1000, bytes(60_000))
+    recording.round()
+    command, shown = [*UNSPOOL, "report", "-", "-o", os.devnull, "--format=top"], b""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=stderr) as run:
+        os.close(stderr)
+        run.stdin.write(start)
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not select.select([screen], [], [], 0.1)[0]:
+            run.stdin.write(b"".join(recording.records))
+        run.stdin.close()
+        with contextlib.suppress(OSError):  # how a terminal tells that its other end is closed
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert run.returncode == 0
+    return shown
+
+
+def test_a_long_run_shows_progress_on_a_terminal(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TERM", "xterm")
+    bar, _, summary = _during_a_long_run(*pty.openpty(), seconds=30).rpartition(b"\x1b[2K")
+    assert b"Unwinding" in bar and b"with a whole stack" in summary
+
+
+def test_there_is_no_progress_in_a_log() -> None:
+    shown = _during_a_long_run(*os.pipe(), seconds=2)
+    assert b"with a whole stack" in shown and b"Unwinding" not in shown
