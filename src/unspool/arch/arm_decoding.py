@@ -6,15 +6,23 @@ would change how other code lifts. VFP loads and stores corrupt the heap in pypc
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from struct import unpack_from
 
 from unspool.arch.instruction import Flow, Instruction, call_through, constant, register
 from unspool.arch.model import Arch, Decoding, signed, words_where
+from unspool.arch.switches import with_cases, with_word_table
 
 _LR, _PC, _ALWAYS = 14, 15, 14
 # How much likelier each top byte of a word is in ARM code than in Thumb, as a logarithm.
 _ARM_TOP_BYTES = [
-    2.5 if 0xE0 <= top <= 0xE5 else 1 if 0xE8 <= top <= 0xEB or top & 0x0E == 0x0A else 0 if 0xEC <= top <= 0xF5 else -1.5
+    2.5
+    if 0xE0 <= top <= 0xE5
+    else 1
+    if 0xE8 <= top <= 0xEB or top & 0x0E == 0x0A
+    else 0
+    if 0xEC <= top <= 0xF5
+    else -1.5
     for top in range(256)
 ]
 _THUMB_CALL = re.compile(rb"[\xf0-\xf7](?=[\xc0-\xff])")  # the top bytes of its two halves
@@ -51,17 +59,35 @@ def _coprocessor_transfer(word: int, pc: int) -> Instruction:
     return Instruction(4, writes=((base, register(base, step)),) * (word >> 21 & 1))
 
 
-def _table_branch(code: bytes, pointer: int, entry_size: int) -> Instruction:
-    """The table of a `tbb` or `tbh` follows it, and ends where its nearest case begins."""
-    cases, at, end = [], 4, len(code)
-    while at + entry_size <= end:
-        distance = 4 + 2 * int.from_bytes(code[at : at + entry_size], "little")
-        at += entry_size
+def _is_table_branch(first: int, second: int) -> bool:
+    return first == 0xE8DF and second >> 5 == 0x780
+
+
+def _case_count(before: bytes, index: int) -> int | None:
+    """From the last `cmp index, #n` in the few instructions before a switch's jump."""
+    halves = unpack_from(f"<{len(before) // 2}H", before)
+    for first, second in reversed(list(pairwise((*halves, 0)))):
+        if index < 8 and first >> 8 == 0x28 | index:
+            return (first & 0xFF) + 1
+        if first == 0xF1B0 | index and second >> 8 == 0x0F:
+            return (second & 0xFF) + 1
+    return None
+
+
+def _switch(arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: int) -> Instruction:
+    """The table of a `tbb` or `tbh` ends by its range check, or at its nearest case."""
+    first, second = unpack_from("<HH", code)
+    if not (pointer & 1 and _is_table_branch(first, second)):
+        return with_word_table(arch, jump, before, code, pointer)
+    size, count = 1 + (second >> 4 & 1), _case_count(before, second & 15)
+    cases, at, end = [], 4, min(4 + size * (count or len(code)), len(code))
+    while at + size <= end:
+        distance = 4 + 2 * int.from_bytes(code[at : at + size], "little")
+        at += size
         if distance >= at:
             cases.append(pointer + distance)
             end = min(end, distance)
-    table = pointer + 3, at - 4
-    return Instruction(4, Flow.JUMP, literals=(table,), cases=tuple(dict.fromkeys(cases)))
+    return with_cases(jump, pointer + 3, at - 4, cases)
 
 
 def _screen_thumb(code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
@@ -80,8 +106,8 @@ def _screen_thumb(code: bytes, pointer: int) -> Instruction | tuple[bytes, None]
         return Instruction(2, Flow.JUMP, constant(pointer + 3 & ~3))
     if (target := thumb_call_target(first, second, pointer - 1)) is not None:
         return call_through(_LR, 4, pointer + 4, constant(target))
-    if first == 0xE8DF and second >> 5 == 0x780:
-        return _table_branch(code, pointer, 1 + (second >> 4 & 1))
+    if _is_table_branch(first, second):
+        return Instruction(4, Flow.JUMP)
     if first & 0xEE00 == 0xEC00 and second & 0x0E00 == 0x0A00:
         return _coprocessor_transfer(first << 16 | second, pointer + 3 & ~3)
     return code, None
@@ -145,5 +171,11 @@ def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
 
 
 DECODING = Decoding(
-    ("ARM:LE:32:v8", "ARM:LE:32:v8T"), 2, _screen, _unlifted, _branches, modes=_modes
+    ("ARM:LE:32:v8", "ARM:LE:32:v8T"),
+    2,
+    _screen,
+    _unlifted,
+    _branches,
+    modes=_modes,
+    switch=_switch,
 )

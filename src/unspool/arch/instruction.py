@@ -46,5 +46,9 @@ def register(slot: int, addend: int = 0) -> Expression:
     return REGISTER, slot, addend
 
 
+def direct(target: Expression) -> int | None:
+    return target[2] if target and target[0] == CONSTANT else None
+
+
 def call_through(link: int, size: int, resume: int, target: Expression) -> Instruction:
     return Instruction(size, Flow.CALL, target, ((link, constant(resume)),))

@@ -61,6 +61,8 @@ class Decoding:
     sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
     # (the bytes at a code pointer whose mode is only a hint): code pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
+    # (an indirect jump, the bytes before it and from it on, its pointer): the jump with its cases.
+    switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] = lambda arch, code: 0
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame

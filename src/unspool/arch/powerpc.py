@@ -17,10 +17,11 @@ from unspool.arch.model import (
     signed,
     words_where,
 )
+from unspool.arch.switches import with_word_table
 
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
-_TRAP, _LR = 0x7FE00008, 32
+_BNECTR, _TRAP, _LR = 0x4CE20420, 0x7FE00008, 32
 _NOPS = (0x60000000, 0x60420000)
 _SAVES_TOC = (0xF8410018, 0xF8410028)
 
@@ -68,10 +69,13 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
         at += 1
     else:
         return None
-    if _MTCTR_R12 in words[at + 1 : at + 3]:
-        for count, word in enumerate(words[at + 2 :], at + 3):
-            if word == _BCTR or word >> 26 == 18:  # ELFv1 may branch to the lazy binder last
-                return Stub(4 * count, slot)
+    if _MTCTR_R12 not in words[at + 1 : at + 3]:
+        return None
+    for count, word in enumerate(words[at + 1 :], at + 2):
+        if word in (_BCTR, _BNECTR):  # ELFv1 branches to the lazy binder while the slot is empty
+            return Stub(4 * count + 4 * (word == _BNECTR), slot)
+        if word != _MTCTR_R12 and not (arch.descriptors and word >> 21 & 31 in (0, 2, 11, 12)):
+            break
     return None
 
 
@@ -116,6 +120,7 @@ def _decoding(language: str) -> Decoding:
         lambda arch, code: Instruction(4),
         _branches,
         {"lr": "LR", "ctr": "CTR"},
+        switch=with_word_table,
         entry_prefix=_global_entry,
         helper_length=28,  # _savegpr0_14 and its kin
     )

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from unspool.arch.instruction import CONSTANT, REGISTER, Expression, Flow, Instruction
+from unspool.arch.instruction import REGISTER, Flow, Instruction, direct
 from unspool.binary.image import Binary
 from unspool.code.decoder import Decoder
 from unspool.code.plt import Plt
@@ -27,10 +27,6 @@ class Outcome(NamedTuple):
 
 
 _UNSEEN, _NEVER = Outcome(True), Outcome(False)
-
-
-def direct(target: Expression) -> int | None:
-    return target[2] if target and target[0] == CONSTANT else None
 
 
 class Callees:
@@ -68,8 +64,11 @@ class Callees:
         name = (self._plt.through(slot) or (None,))[0]
         return _NEVER if name and _NEVER_RETURNS.fullmatch(name) else _UNSEEN
 
-    def outcome(self, pointer: int, depth: int = _DEPTH) -> Outcome:
-        """With `depth` 0, only by the callee's name."""
+    def outcome(self, pointer: int, look_inside: bool) -> Outcome:
+        """By the callee's name, and if need be by its code."""
+        return self._outcome(pointer, _DEPTH if look_inside else 0)
+
+    def _outcome(self, pointer: int, depth: int) -> Outcome:
         if (pointer, depth) not in self._outcomes:
             self._outcomes[pointer, depth] = self._by_name(pointer) or self._search(pointer, depth)
         return self._outcomes[pointer, depth]
@@ -91,7 +90,7 @@ class Callees:
             if not pending:
                 resume, callee = calls.pop(0)
                 if not self.runs_off_end(resume) and (
-                    callee is None or self.outcome(callee, depth - 1).returns
+                    callee is None or self._outcome(callee, depth - 1).returns
                 ):
                     pending.append(resume)
                 continue

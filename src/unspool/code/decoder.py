@@ -1,13 +1,12 @@
 """A binary's instructions, by code pointer."""
 
-from unspool.arch.instruction import Flow, Instruction
-from unspool.arch.model import signed
+from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.binary.image import Binary
 
 _BLOCK = 4096
 _LONGEST_INSTRUCTION = 16
 _LONGEST_TABLE = 2048  # that is part of an instruction
-_FEWEST_CASES, _FURTHEST_CASE = 3, 1 << 16
+_RANGE_CHECK = 16  # how far before a switch's jump its index is compared
 _REMEMBERED = 200_000
 
 
@@ -48,36 +47,19 @@ class Decoder:
         return arch.decoding.screen(arch, code, pointer)
 
     def _decode(self, pointer: int) -> Instruction | None:
-        arch, screened = self._arch, self._screen(pointer)
-        if screened is None or isinstance(screened, Instruction):
-            return screened
-        code, predicate = screened[0][:_LONGEST_INSTRUCTION], screened[1]
-        found = self._lifter(arch, pointer & ~arch.code_mask & 1).lift(code, pointer)
-        found = found or arch.decoding.unlifted(arch, code)
-        if found and found.flow is Flow.JUMP and arch.links and not (found.target and not found.target[0]):
-            found = self._with_inline_table(found, pointer, skip=predicate is not None)
-        return found._replace(predicate=predicate) if found and predicate is not None else found
-
-    def _with_inline_table(self, jump: Instruction, pointer: int, skip: bool) -> Instruction:
-        """ARM and PowerPC put a switch's table after its jump: offsets from the table, or addresses.
-
-        No instruction of theirs reads as so small a number. The table ends at its nearest case.
-        """
-        arch = self._arch
-        table = (pointer & arch.code_mask) + jump.size + 4 * skip + 3 & ~3
-        code, cases, end = self.code(table), list[int](), _LONGEST_TABLE
-        while (at := 4 * len(cases)) + 4 <= min(end, len(code)):
-            word = int.from_bytes(code[at : at + 4], arch.order)
-            distance = min(signed(word, 32), word - table, key=abs)
-            if abs(distance) > _FURTHEST_CASE or 0 <= distance < at + 4:
-                break
-            if (table + distance & arch.code_mask) % arch.decoding.alignment:
-                break
-            cases.append(table + distance)
-            end = min(end, distance) if distance > 0 else end
-        if len(cases) < _FEWEST_CASES or not all(self.code(case, 1) for case in cases):
-            return jump
-        return jump._replace(literals=((table, 4 * len(cases)),), cases=tuple(dict.fromkeys(cases)))
+        arch, found = self._arch, self._screen(pointer)
+        if found is not None and not isinstance(found, Instruction):
+            code, predicate = found[0][:_LONGEST_INSTRUCTION], found[1]
+            found = self._lifter(arch, pointer & ~arch.code_mask & 1).lift(code, pointer)
+            found = found or arch.decoding.unlifted(arch, code)
+            if found and predicate is not None:
+                found = found._replace(predicate=predicate)
+        if found and found.flow is Flow.JUMP and direct(found.target) is None:
+            if switch := arch.decoding.switch:
+                address = pointer & arch.code_mask
+                before = self._binary.read_before(address, _RANGE_CHECK)
+                return switch(arch, found, before, self.code(address), pointer)
+        return found
 
     def text(self, pointer: int) -> str | None:
         """The disassembly, if the lifter may see the instruction."""

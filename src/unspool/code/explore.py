@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
-from unspool.arch.instruction import REGISTER, Flow, Instruction
+from unspool.arch.instruction import REGISTER, Flow, Instruction, direct
 from unspool.binary.image import Binary
-from unspool.code.callees import Callees, Outcome, direct
+from unspool.code.callees import Callees, Outcome
 from unspool.code.caller import Caller, caller_by, is_possible
 from unspool.code.decoder import Decoder
 from unspool.code.misjudged import Misjudged, Revised
 from unspool.code.region import Point
 from unspool.code.starts import Starts
-from unspool.code.state import Machine, State, Trail, Value, constant_of, slot_of
+from unspool.code.state import Machine, State, Trail, Value, constant_of, is_loaded, slot_of
 from unspool.rule import at_entry
 
 # A node is a code pointer, above the state of Thumb's IT and an ARM condition known to hold.
@@ -56,12 +56,6 @@ class Exploration:
                 break
             except Revised:
                 continue
-        # Each instruction within the bounds, with the state before it.
-        self.nodes = [
-            (node >> _SHIFT, instruction, state)
-            for node, state in sorted(self._states.items())
-            if node >> _SHIFT in bounds and (instruction := self._decoder.at(node >> _SHIFT))
-        ]
 
     def frame_pointers(self, caller: Caller) -> tuple[int, ...]:
         """The registers by which the code finds its own way back, and so must keep throughout."""
@@ -104,6 +98,14 @@ class Exploration:
                 break
             self._budget.steps -= 1
             self._step(node)
+        # Each instruction within the bounds, with the state before it.
+        self.nodes = [
+            (node >> _SHIFT, instruction, state)
+            for node, state in sorted(self._states.items())
+            if node >> _SHIFT in self._bounds and (instruction := self._decoder.at(node >> _SHIFT))
+        ]
+        if self._budget.steps > 0:
+            self._misjudged.at_end(self.nodes)
 
     def _arrive(self, node: int, source: int, state: State) -> None:
         pointer, old = node >> _SHIFT, self._states.get(node)
@@ -218,15 +220,13 @@ class Exploration:
 
     def _call(self, node: int, following: int, callee: Value, done: State) -> None:
         machine, state, resume = self._machine, self._states[node], following >> _SHIFT
-        if (target := constant_of(callee)) and (body := self._callees.helper(target)):
+        if helped := self._through_helper(callee, done, resume):
             registers = state.registers.copy()
             for link in self._arch.links:
                 if done.registers[link] == (0, resume):
                     registers[link] = None
             self.calls[resume] = state._replace(registers=registers)
-            for pointer, instruction in body:
-                done = machine.execute(done, instruction, pointer)
-            self._arrive(following, node, done)
+            self._arrive(following, node, helped)
             return
         outcome = self._outcome(resume, callee)
         trail = Trail(resume, state.registers[self._arch.sp], outcome.popped is None, state.trail)
@@ -236,15 +236,24 @@ class Exploration:
             returned = machine.after_call(state, trail, outcome.popped or 0)
             self._resumptions[following] = node, returned
 
+    def _through_helper(self, callee: Value, state: State, resume: int) -> State | None:
+        """The state after a routine that is short enough to run, if it comes back to `resume`."""
+        target, leaves_for = constant_of(callee), None
+        for pointer, instruction in (target and self._callees.helper(target)) or ():
+            leaves_for = self._machine.value(state, instruction.target)
+            state = self._machine.execute(state, instruction, pointer)
+        pushed = self._arch.link is None and is_loaded(leaves_for)  # constants are not kept there
+        return state if pushed or leaves_for == (0, resume) else None
+
     def _outcome(self, resume: int, callee: Value) -> Outcome:
         if revised := self._misjudged.outcomes.get(resume):
             return revised
         if slot := slot_of(callee):
             return self._callees.through_slot(slot)
+        if (target := constant_of(callee)) is None:
+            return Outcome(True)
         # With a link register, a function that we run on into soon gives itself away.
-        if (target := constant_of(callee)) and not (self._arch.links and self._presumed):
-            return self._callees.outcome(target)
-        return Outcome(True)
+        return self._callees.outcome(target, look_inside=not (self._arch.links and self._presumed))
 
     def _leave(self, caller: Caller, state: State) -> bool:
         """Takes in what an exit says of the Caller. False if that makes no sense."""

@@ -4,6 +4,7 @@ A callee that we cannot see may never return, so that what follows the call is o
 on i386, it may return a struct and take a word off the stack.
 """
 
+from unspool.arch.instruction import Instruction
 from unspool.code.callees import Outcome
 from unspool.code.caller import Caller
 from unspool.code.state import Machine, State, Trail
@@ -39,6 +40,18 @@ class Misjudged:
         if trail and link is not None and state.registers[link] == (0, trail.resume):
             self._revise(trail, _NEVER_RETURNS)
 
+    def at_end(self, nodes: list[tuple[int, Instruction, State]]) -> None:
+        """Literals lie where no code runs, as after a call that does not return."""
+        literals = {address for _, instruction, _ in nodes for address, _ in instruction.literals}
+        into_data = {
+            state.trail.resume: _NEVER_RETURNS
+            for pointer, _, state in nodes
+            if state.resumed and state.trail and pointer & self._arch.code_mask in literals
+        }
+        if not into_data.items() <= self.outcomes.items():
+            self.outcomes |= into_data
+            raise Revised
+
     def at_call(self, trail: Trail, caller: Caller | None) -> None:
         """The stack is aligned at every call that may leave the file."""
         last = trail.earlier
@@ -70,9 +83,7 @@ class Misjudged:
         if before == now:
             if not (old.resumed or new.resumed) or not self._loses_a_register(old, new):
                 return False
-        elif before[0] != now[0] or self._has_frame_pointer(old, new):
-            return False
-        elif backward and new.compared is not None:  # a loop that probes the stack
+        elif before[0] != now[0] or self._has_frame_pointer(old, new) or (backward and new.compared is not None):
             return False
         elif self._pops and abs(before[1] - now[1]) % _CALL_ALIGNMENT == self._arch.word:
             self._blame_pop((old if before[1] < now[1] else new).trail)

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.binary.image import Binary
-from unspool.code.callees import direct
 from unspool.code.caller import Caller, RuleFinder, caller_by
 from unspool.code.decoder import Decoder
 from unspool.code.explore import Budget, Exploration
@@ -102,7 +101,7 @@ class Sweep:
         return None if self._span.evidence is Evidence.NONE else self._entry
 
     def _is_data(self, address: int) -> bool:
-        zeros = self._decoder.code(address, 2) == b"\0\0"
+        zeros = bool(self._arch.thumb_flag) and self._decoder.code(address, 2) == b"\0\0"
         return zeros or self._binary.symbols.mark_at(address) == "d"
 
     def _pointer_to(self, address: int) -> int:
@@ -172,7 +171,9 @@ class Sweep:
             return [presumed or self._entry], True
         inherited = list(map(self._at_start, self._inherited(found)))
         alone = not (self._is_within(found.seed) or found.calls or found.joins)
-        if alone and found.hinted and self._keeps_registers(found):  # it makes an indirect tail call
+        if (
+            alone and found.hinted and self._keeps_registers(found)
+        ):  # it makes an indirect tail call
             return list(dict.fromkeys([self._entry, *inherited])), not inherited
         return list(dict.fromkeys([*inherited, self._entry])), False
 

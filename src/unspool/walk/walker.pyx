@@ -319,7 +319,7 @@ cdef class Walker:
             if caller.values[machine.sp] < sp or (rule.guess and frame.cfa % machine.word):
                 return BAD_FRAME
             if caller.values[machine.sp] == sp and not here.interrupted:
-                if pc == here.address or rule.return_address.load:
+                if pc == here.address or rule.guess:
                     return BAD_FRAME
             if machine.status >= 0:
                 mode = THUMB_MODE if pointer & 1 else ARM_MODE

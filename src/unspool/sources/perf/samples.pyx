@@ -20,7 +20,7 @@ from unspool.profile.model import Sample
 cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
 cdef int FROM_CHAIN = tuple(Method).index(Method.CALLCHAIN)
 cdef int CHAIN_ENDED = tuple(End).index(End.CALLCHAIN), NO_STACK = tuple(End).index(End.NO_STACK)
-cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
+cdef int OUTERMOST = tuple(End).index(End.OUTERMOST)
 
 cdef enum:
     RECORD_CALLCHAIN_DEFERRED = 22
@@ -178,7 +178,7 @@ cdef class SampleReader:
                     fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, 0
                 )
                 end = walker.walk(space, &registers, &memory)
-                return NO_STACK if end == UNREADABLE and not fields.stack.size else end
+                return NO_STACK if end != OUTERMOST and not fields.stack.size else end
         leaf = walker.depth
         self._add_chain(space, &user_chain)
         if walker.depth > leaf + 1:
