@@ -65,7 +65,7 @@ def _is_table_branch(first: int, second: int) -> bool:
 
 def _case_count(before: bytes, index: int) -> int | None:
     """From the last `cmp index, #n` in the few instructions before a switch's jump."""
-    halves = unpack_from(f"<{len(before) // 2}H", before)
+    halves: tuple[int, ...] = unpack_from(f"<{len(before) // 2}H", before)
     for first, second in reversed(list(pairwise((*halves, 0)))):
         if index < 8 and first >> 8 == 0x28 | index:
             return (first & 0xFF) + 1

@@ -59,7 +59,7 @@ class Decoding:
     # The code is not decoded from a known start, so a few are imagined.
     branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
     sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
-    # (the bytes at a code pointer whose mode is only a hint): code pointers to it, the likelier mode first.
+    # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
     # (an indirect jump, the bytes before it and from it on, its pointer): the jump with its cases.
     switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None

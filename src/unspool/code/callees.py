@@ -38,7 +38,7 @@ class Callees:
         self._helpers: dict[int, list[tuple[int, Instruction]] | None] = {}
 
     def helper(self, pointer: int) -> list[tuple[int, Instruction]] | None:
-        """The body of a short routine with no branch, which may be working on its caller's frame."""
+        """The body of a short routine with no branch, which may work on its caller's frame."""
         if pointer not in self._helpers:
             self._helpers[pointer] = self._straight_run(pointer)
         return self._helpers[pointer]

@@ -54,11 +54,11 @@ class Decoder:
             found = found or arch.decoding.unlifted(arch, code)
             if found and predicate is not None:
                 found = found._replace(predicate=predicate)
-        if found and found.flow is Flow.JUMP and direct(found.target) is None:
-            if switch := arch.decoding.switch:
-                address = pointer & arch.code_mask
-                before = self._binary.read_before(address, _RANGE_CHECK)
-                return switch(arch, found, before, self.code(address), pointer)
+        switch = arch.decoding.switch
+        if switch and found and found.flow is Flow.JUMP and direct(found.target) is None:
+            address = pointer & arch.code_mask
+            before = self._binary.read_before(address, _RANGE_CHECK)
+            return switch(arch, found, before, self.code(address), pointer)
         return found
 
     def text(self, pointer: int) -> str | None:

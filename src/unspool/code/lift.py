@@ -177,9 +177,9 @@ class _Reduction:
         if opcode not in _ARITHMETIC and opcode not in _COMPARISONS:
             return None
         left, right = self._read(inputs[0]), self._read(inputs[1])
-        if opcode in _COMPARISONS and left and right and left[0] == right[0] == REGISTER:
-            if self._arch.sp in (left[1], right[1]):
-                self._compares_sp = left[1] + right[1] - self._arch.sp
+        slots = [side[1] for side in (left, right) if side and side[0] == REGISTER]
+        if opcode in _COMPARISONS and len(slots) == 2 and self._arch.sp in slots:
+            self._compares_sp = sum(slots) - self._arch.sp
         return self._combine(opcode, left, right, size) if opcode in _ARITHMETIC else None
 
     def _combine(

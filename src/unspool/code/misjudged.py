@@ -83,7 +83,11 @@ class Misjudged:
         if before == now:
             if not (old.resumed or new.resumed) or not self._loses_a_register(old, new):
                 return False
-        elif before[0] != now[0] or self._has_frame_pointer(old, new) or (backward and new.compared is not None):
+        elif (
+            before[0] != now[0]
+            or self._has_frame_pointer(old, new)
+            or (backward and new.compared is not None)
+        ):
             return False
         elif self._pops and abs(before[1] - now[1]) % _CALL_ALIGNMENT == self._arch.word:
             self._blame_pop((old if before[1] < now[1] else new).trail)

@@ -206,4 +206,4 @@ class Machine:
                 if chain and chain == new.slots.get(new.registers[sp] or top):
                     slots = {**slots, top: chain}
         merged = registers, slots, old.restored | new.restored
-        return old if merged == old[:3] else State(*merged, *old[3:])
+        return old if merged == old[:3] else State._make((*merged, *old[3:]))

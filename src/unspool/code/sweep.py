@@ -134,9 +134,9 @@ class Sweep:
         if address == region.start:
             region.confirmed = sure and is_entry
         rejoins = any(region.points[at].function != at & self._arch.code_mask for at in found.joins)
-        if not self._is_within(address) and not rejoins:
-            if is_entry or not region.points or self._far_jumps_to(pointer):
-                self._function = _Function(address, address)
+        apart = not self._is_within(address) and not rejoins
+        if apart and (is_entry or not region.points or self._far_jumps_to(pointer)):
+            self._function = _Function(address, address)
         self._thumb = pointer != address
         self._record(found, callers, sure)
 
@@ -178,7 +178,7 @@ class Sweep:
         return list(dict.fromkeys([*inherited, self._entry])), False
 
     def _has_prologue(self, found: Exploration) -> bool:
-        """For code that never returns: whether it builds a frame as only a function's start does."""
+        """For code with no exit: whether it builds a frame as only a function's entry does."""
         if self._is_within(found.seed) and self._function.dispatches:
             return False
         sp, cfa = self._arch.sp, self._entry.sp
