@@ -12,7 +12,7 @@ from unspool.binary.elf import ElfFile, text
 from unspool.binary.host import host_vdso
 from unspool.binary.image import Binary
 from unspool.binary.sysroot import inside
-from unspool.errors import FormatError
+from unspool.errors import FormatError, UnspoolError
 
 VDSO = "[vdso]"
 _HOST = Path("/")
@@ -33,6 +33,13 @@ def open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
             yield ElfFile.open(path)
         except (OSError, FormatError):
             continue
+
+
+def _open_given(path: Path, advice: str) -> ElfFile:
+    try:
+        return ElfFile.open(path)
+    except (OSError, FormatError) as error:
+        raise UnspoolError(path, getattr(error, "strerror", str(error)), advice) from error
 
 
 def _same_build(wanted: str, elf: ElfFile) -> bool:
@@ -72,6 +79,11 @@ class Locator:
         debug_dirs: Sequence[Path] = (),
         vdso: Path | None = None,
     ) -> None:
+        for folder in (*sysroots, *debug_dirs):
+            if not folder.is_dir():
+                raise UnspoolError(folder, "no such folder", "check --sysroot and --debug-dir")
+        if vdso:
+            _open_given(vdso, "give the target's vDSO as an ELF file")
         self._sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
         self._roots = sysroots or [_HOST]
         self._debuginfod = Debuginfod()
@@ -94,6 +106,18 @@ class Locator:
             raise NotFound(f"{wanted} does not match: {rejected}; {advice}", mismatch=True)
         places = ", ".join(map(str, (*self._roots, *self._debug_dirs)))
         raise NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
+
+    def open(self, path: Path) -> Binary:
+        """A file that the user named."""
+        advice = "give a program or library for x86, ARM, AArch64, PowerPC or RISC-V"
+        elf = _open_given(path, advice)
+        if not elf.arch or not _has_code(elf) or not elf.loads:
+            cause = "it holds no linked code" if elf.arch else "its architecture is another"
+            raise UnspoolError(path, cause, advice)
+        beside = (root for root in self._roots if path.resolve().is_relative_to(root.resolve()))
+        return self._binary(
+            elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
+        )
 
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
         """The architectures of the files that could be this one."""

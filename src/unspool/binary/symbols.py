@@ -88,6 +88,15 @@ class SymbolTable:
                 if info & 15 != _NOTYPE:
                     yield from (start, start + size)
 
+    def start_of(self, name: str) -> int | None:
+        named = (
+            s
+            for s, entries in self._entries.items()
+            for *_, t, at in entries
+            if text(t, at) == name
+        )
+        return next(named, None)
+
     def definitions(self, name: str) -> set[int | None]:
         """Where the exported functions of this name start; None for one that a resolver picks."""
         return self._exported.get(name, set())

@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from unspool.binary.elf import ElfFile
 from unspool.binary.locate import Locator
-from unspool.errors import FormatError, UnspoolError
+from unspool.errors import UnspoolError
 from unspool.frames import Method
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 
@@ -38,7 +37,7 @@ def _methods(context: click.Context, option: click.Parameter, text: str | None) 
     return tuple(map(Method, dict.fromkeys(names)))
 
 
-_OPTIONS = (
+_LOCATING = (
     click.option(
         "--sysroot",
         type=PATH,
@@ -54,6 +53,8 @@ _OPTIONS = (
         help="Debug files or a build tree, searched at any depth.",
     ),
     click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
+)
+_UNWINDING = (
     click.option("--kallsyms", type=PATH, metavar="FILE", help="The target's /proc/kallsyms."),
     click.option(
         "--methods",
@@ -65,18 +66,20 @@ _OPTIONS = (
 )
 
 
-def _check_paths(folders: tuple[Path, ...], vdso: Path | None, kallsyms: Path | None) -> None:
-    for folder in folders:
-        if not folder.is_dir():
-            raise UnspoolError(folder, "no such folder", "check --sysroot and --debug-dir")
-    if kallsyms and (kallsyms.is_dir() or not kallsyms.exists()):
-        raise UnspoolError(kallsyms, "no such file", "give a copy of the target's /proc/kallsyms")
-    if vdso:
-        try:
-            ElfFile.open(vdso)
-        except (OSError, FormatError) as error:
-            cause = getattr(error, "strerror", str(error))
-            raise UnspoolError(vdso, cause, "give the target's vDSO as an ELF file") from error
+def _with(options: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
+    return functools.reduce(lambda f, option: option(f), reversed(options), command)
+
+
+def locating_options(command: Command) -> Command:
+    """Gives the command a `locator` argument."""
+
+    @functools.wraps(command)
+    def wrapper(
+        sysroot: tuple[Path, ...], debug_dir: tuple[Path, ...], vdso: Path | None, **others: Any
+    ) -> None:
+        command(locator=Locator(sysroot, debug_dir, vdso), **others)
+
+    return _with(_LOCATING, wrapper)
 
 
 def unwinding_options(command: Command) -> Command:
@@ -84,16 +87,12 @@ def unwinding_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(
-        sysroot: tuple[Path, ...],
-        debug_dir: tuple[Path, ...],
-        vdso: Path | None,
-        kallsyms: Path | None,
-        methods: Methods,
-        no_inline: bool,
-        **others: Any,
+        locator: Locator, kallsyms: Path | None, methods: Methods, no_inline: bool, **others: Any
     ) -> None:
-        _check_paths(sysroot + debug_dir, vdso, kallsyms)
-        locator = Locator(sysroot, debug_dir, vdso)
+        if kallsyms and (kallsyms.is_dir() or not kallsyms.exists()):
+            raise UnspoolError(
+                kallsyms, "no such file", "give a copy of the target's /proc/kallsyms"
+            )
         command(unwinding=Unwinding(locator, kallsyms, not no_inline, methods), **others)
 
-    return functools.reduce(lambda f, option: option(f), reversed(_OPTIONS), wrapper)
+    return locating_options(_with(_UNWINDING, wrapper))

@@ -1,0 +1,120 @@
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from unspool.binary.image import Binary
+from unspool.binary.locate import Locator
+from unspool.cli.options import PATH, locating_options
+from unspool.cli.output import writing
+from unspool.code.listing import listing
+from unspool.code.store import can_read_code
+from unspool.errors import UnspoolError
+from unspool.frames import Method, printable
+from unspool.outputs import rules as shown
+from unspool.rule import Place, Rule
+from unspool.rules.audit import Verdict, audit
+from unspool.rules.candidates import candidates
+from unspool.rules.cfi import Cfi
+from unspool.rules.exidx import Exidx
+from unspool.rules.signal import trampoline_rule
+from unspool.symbolize.names import function_at
+
+_AROUND = 8  # instructions on either side of --at
+
+
+def _address(binary: Binary, text: str) -> int:
+    """Hexadecimal, or a function's name with an optional offset."""
+    name, _, offset = text.partition("+")
+    try:
+        start = binary.symbols.start_of(name)
+        address = (int(name, 16) if start is None else start) + int(offset or "0", 0)
+    except ValueError:
+        cause = f"{text} is neither an address nor one of its functions"
+        raise UnspoolError(binary.elf.name, cause, "give --at 0x1234 or --at main+4") from None
+    if not binary.is_code(address):
+        advice = "give an address as `objdump -d` shows it, not as it was at run time"
+        raise UnspoolError(binary.elf.name, f"it has no code at {address:#x}", advice)
+    return address & binary.arch.code_mask
+
+
+def _rules_at(binary: Binary, address: int) -> dict[Method, Rule | None]:
+    place = Place(address, interrupted=True)
+    return {
+        Method.SIGNAL: trampoline_rule(binary.arch, binary.read, place),
+        Method.CFI: binary.derived(Cfi).rule(address),
+        Method.EXIDX: binary.derived(Exidx).rule(address),
+        Method.CODE: next(candidates(binary, place, (Method.CODE,)), None),
+    }
+
+
+def _show_place(binary: Binary, address: int, as_json: bool) -> Iterator[str]:
+    arch, place = binary.arch, Place(address, interrupted=True)
+    lines, (name, start) = listing(binary, place, _AROUND, _AROUND), function_at(binary, place)
+    tables = [_rules_at(binary, line.address) for line in lines]
+    here = {
+        m: rule and shown.rule_text(arch, rule, True)
+        for m, rule in _rules_at(binary, address).items()
+    }
+    beside = [
+        {m: shown.rule_text(arch, rule) for m, rule in each.items() if rule} for each in tables
+    ]
+    if as_json:
+        code = [
+            {
+                "address": hex(line.address),
+                "bytes": line.code.hex(),
+                "text": line.text,
+                "rules": rules,
+            }
+            for line, rules in zip(lines, beside, strict=True)
+        ]
+        function = {"function": name, "function_address": None if start is None else hex(start)}
+        yield json.dumps({"address": hex(address), **function, "rules": here, "code": code}) + "\n"
+        return
+    where = "" if start is None else f" in {printable(name or f'{start:#x}')}+{address - start:#x}"
+    yield f"{address:#x}{where}\n"
+    for method, text in here.items():
+        if text or method in (Method.CFI, Method.CODE):
+            note = " (holds at calls only)" if method is Method.EXIDX else ""
+            yield f"  {method:6} {text or 'no Rule'}{note}\n"
+    yield "\n"
+    for text, rules in zip(shown.listing_lines(lines, address), beside, strict=True):
+        yield (
+            f"{text:60} {'  '.join(f'{m}: {rule:26}' for m, rule in rules.items())}".rstrip() + "\n"
+        )
+
+
+def _show_functions(
+    binary: Binary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
+) -> Iterator[str]:
+    for finding in audit(binary):
+        verdicts[finding.verdict] += 1
+        if problems and not finding.disagreements and not finding.unsolved:
+            continue
+        name = function_at(binary, Place(finding.start, interrupted=True)).name
+        if as_json:
+            yield json.dumps(shown.finding_as_json(binary.arch, name, finding)) + "\n"
+        else:
+            yield shown.finding_as_text(binary.arch, name, finding)
+
+
+@click.command()
+@click.argument("path", metavar="BINARY", type=PATH)
+@click.option("--at", metavar="ADDRESS", help="Show each method's Rule there, beside the code.")
+@click.option("--problems", is_flag=True, help="List only functions with a wrong or missing Rule.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a function.")
+@locating_options
+def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Locator) -> None:
+    """Say how each function will unwind, and whether its tables are right."""
+    binary = locator.open(path)
+    if not can_read_code():
+        raise UnspoolError(path, "its code cannot be read without pypcode", "pip install pypcode")
+    with writing(None) as write:
+        if at is None:
+            write(_show_functions(binary, as_json, problems, verdicts := Counter[Verdict]()))
+            click.echo("\n".join(shown.verdict_lines(verdicts)), err=True)
+        else:
+            write(_show_place(binary, _address(binary, at), as_json))

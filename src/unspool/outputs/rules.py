@@ -1,0 +1,91 @@
+"""Rules, listings and the findings of `check`, as text and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from unspool.arch import Arch
+from unspool.code.listing import Line
+from unspool.frames import printable
+from unspool.rule import CFA, EXPRESSION, Location, Rule
+from unspool.rules.audit import Finding, Verdict
+
+_ADVICE = {
+    Verdict.GOOD: "the tables agree with the code at every instruction",
+    Verdict.CALLS_ONLY: "the tables hold only at calls; unspool reads the code in between, "
+    "other profilers lose samples there",
+    Verdict.NO_TABLES: "unspool reads the code; for other tools, "
+    "build with -fasynchronous-unwind-tables",
+    Verdict.WRONG: "the tables are wrong at a call, so debuggers and exceptions go wrong too; "
+    "mend the .cfi directives",
+    Verdict.GUESS: "at some instructions the return address is lost or cannot be followed; "
+    "unspool tries frame pointers and scanning there",
+}
+
+
+def location_text(arch: Arch, location: Location | None) -> str:
+    if location is None:
+        return "none"
+    bases = {CFA: "cfa", EXPRESSION: f"dwarf({location.expression.hex()})"}
+    text = bases.get(location.base) or arch.registers[location.base]
+    text += f"{location.offset:+}" if location.offset else ""
+    return (f"[{text}]" if location.load else text) + (
+        f"{location.addend:+}" * bool(location.addend)
+    )
+
+
+def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
+    if rule.return_address is None:
+        return "outermost"
+    parts = [("cfa", rule.cfa), ("return", rule.return_address)]
+    parts += [(arch.registers[slot], at) for slot, at in rule.saved if registers]
+    return " ".join(f"{name}={location_text(arch, at)}" for name, at in parts)
+
+
+def listing_lines(lines: Iterable[Line], here: int, shift: int = 0) -> Iterator[str]:
+    for address, code, text in lines:
+        yield f"{'=>' if address == here else '':2} {address + shift:8x}  {code.hex():16} {text}"
+
+
+def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str, Any]:
+    return {
+        "function": name,
+        "function_address": hex(finding.start),
+        "method": finding.method,
+        "verdict": finding.verdict,
+        "instructions": finding.instructions,
+        "unsolved": finding.unsolved,
+        "disagreements": [
+            {
+                "address": hex(each.address),
+                "at_call": each.at_call,
+                "about": each.about,
+                "table": rule_text(arch, each.table),
+                "code": rule_text(arch, each.code),
+            }
+            for each in finding.disagreements
+        ],
+    }
+
+
+def finding_as_text(arch: Arch, name: str | None, finding: Finding) -> str:
+    lines = [
+        f"{finding.start:10x}  {finding.method:6} {finding.verdict:12}  {printable(name or '')}"
+    ]
+    for (table, code), same in groupby(finding.disagreements, key=lambda each: each[3:]):
+        first, *others = (each.address for each in same)
+        where = f"{first:#x}" + (f" and {len(others)} more" if others else "")
+        lines.append(
+            f"{'':14}at {where}: table {rule_text(arch, table)}, code {rule_text(arch, code)}"
+        )
+    if finding.unsolved:
+        lines.append(f"{'':14}no Rule at {finding.unsolved} of {finding.instructions} instructions")
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def verdict_lines(verdicts: Counter[Verdict]) -> Iterator[str]:
+    yield f"{verdicts.total():,} functions"
+    for verdict in Verdict:
+        if verdicts[verdict]:
+            yield f"{verdicts[verdict]:8,} {verdict}: {_ADVICE[verdict]}"
