@@ -23,6 +23,7 @@ _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D890
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
 _BNECTR, _TRAP, _LR = 0x4CE20420, 0x7FE00008, 32
 _NOPS = (0x60000000, 0x60420000)
+_READS_PC = (0x7D8802A6, 0x429F0005, 0x7D6802A6, 0x7D8803A6)  # into r11, keeping lr in r12
 _SAVES_TOC = (0xF8410018, 0xF8410028)
 
 
@@ -60,6 +61,8 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
     if words[at] >> 18 == 0x104 and words[at + 1] >> 16 == 0xE580:  # pld r12, n(pc)
         slot = address + 4 * at + signed(words[at] << 16 | words[at + 1] & 0xFFFF, 34)
         at += 1
+    elif words[:4] == _READS_PC and (words[4] >> 16, words[5] >> 16) == (0x3D8B, 0xE98C):
+        slot, at = address + 8 + (signed(words[4], 16) << 16) + signed(words[5], 16), 5
     elif got is None:
         return None
     elif words[at] >> 16 == 0xE982:  # ld r12, n(r2)

@@ -14,6 +14,7 @@ _STUB = re.compile(
 # Near branches only: the top byte of the distance is all zeros or all ones.
 _CALL = re.compile(rb"\xe8(?=...[\x00-\x07\xf8-\xff])", re.S)
 _FAR_JUMP = re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x07\xf8-\xff])", re.S)
+_NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
 
@@ -60,6 +61,9 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
         return Instruction(2 if code[0] == 0x0F else 1, Flow.STOP, idle=code[0] in (0, 0xCC))
     if code[:2] in (b"\x0f\x05", b"\x0f\x34", b"\xcd\x80"):
         return Instruction(2, writes=((0, None),), system_call=True)
+    if padding := _NOP_WITH_OPERAND.match(code):
+        at = padding.end()
+        return Instruction(at - 1 + _size_with_operand(code[at], code[at + 1]), idle=True)
     return code, None
 
 

@@ -130,8 +130,8 @@ class SymbolTable:
         for index in range(last, max(last - 64, -1), -1):
             symbol = self.nth(index)
             if address >= symbol.end:
-                if symbol.sized:
-                    break
+                if symbol.sized:  # a label inside a function does not name the gap after it
+                    return label if label and label.start >= symbol.end else None
             elif symbol.sized:
                 return symbol
             else:
