@@ -75,13 +75,12 @@ def test_cxx_names_are_those_of_cxxfilt(tmp_path: Path) -> None:
 def test_aliases_labels_and_gaps(tmp_path: Path) -> None:
     source = """
         func __libc_read; func read; nop; inside: nop; endfunc read; endfunc __libc_read
-        func next; nop; endfunc next
         .Lgap: nop
         unsized: nop; nop
     """
     program = assemble("x86_64", tmp_path, source)
-    found = _names(program, [program["read"] + n for n in range(6)])
-    assert found == ["read", "read", "next", None, "unsized", "unsized"]
+    found = _names(program, [program["read"] + n for n in range(5)])
+    assert found == ["read", "read", None, "unsized", "unsized"]
 
 
 @pytest.mark.parametrize("row", LIBC_ROWS)

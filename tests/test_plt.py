@@ -25,6 +25,7 @@ BUILDS = [
     ("aarch64", "gnu", "-no-pie -Wl,-z,force-bti,-z,pac-plt", True),
     ("arm", "gnu", "-pie -Wl,--long-plt", True),
     ("ppc32", "gnu", f"{_LIBRARY} -mbss-plt -Wl,--bss-plt", True),
+    ("ppc64le", "gnu", "-pie -mcpu=power10", True),
     ("ppc64le", "gnu", "-pie -mcpu=power10 -Wl,--power10-stubs", True),
     *((row, "lld", _LIBRARY, True) for row in ("x86_64", "i386", "arm", "thumb", "aarch64")),
     ("x86_64", "lld", f"{_LIBRARY} -fcf-protection", True),

@@ -1,5 +1,53 @@
-"""A stack unwinder and call-graph profiler for Linux ELF programs on many architectures."""
+"""A stack unwinder and call-graph profiler for Linux ELF programs on many architectures.
+
+The names in `__all__` are the API; see docs/library.md. They are imported on first use, so that
+the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unspool.api import Stacks, attach, backtrace, connect, open
+    from unspool.cursor import Cursor
+    from unspool.errors import UnspoolError, UnwindError
+    from unspool.frames import End, Frame, Kind, Method
+    from unspool.stacks import Signal, Stack
+    from unspool.walk.mappings import Mapping
+    from unspool.walk.snapshot import Snapshot
 
 __version__ = "0.1.0"
 
-__all__ = ["__version__"]
+__all__ = [
+    "Cursor",
+    "End",
+    "Frame",
+    "Kind",
+    "Mapping",
+    "Method",
+    "Signal",
+    "Snapshot",
+    "Stack",
+    "Stacks",
+    "UnspoolError",
+    "UnwindError",
+    "__version__",
+    "attach",
+    "backtrace",
+    "connect",
+    "open",
+]
+
+_HOMES = ("errors", "frames", "stacks", "walk.mappings", "walk.snapshot", "cursor", "api")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for home in _HOMES:
+                if found := vars(import_module(f"unspool.{home}")).get(name):
+                    return found
+        raise AttributeError(f"module 'unspool' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

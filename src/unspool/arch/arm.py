@@ -5,7 +5,16 @@ from dataclasses import replace
 from struct import unpack
 
 from unspool.arch.arm_decoding import DECODING, arm_call_target, thumb_call_target
-from unspool.arch.model import Arch, Call, FrameRecord, Stub, Trampoline, encoded, numbered
+from unspool.arch.model import (
+    Arch,
+    Call,
+    FrameRecord,
+    MinidumpContext,
+    Stub,
+    Trampoline,
+    encoded,
+    numbered,
+)
 
 _MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
 
@@ -82,6 +91,9 @@ ARM = Arch(
     decoding=DECODING,
     dwarf_numbers=dict(enumerate(_GENERAL)),
     perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
+    core_registers=(*_GENERAL, "cpsr"),
+    minidump=MinidumpContext((5,), 4, (*_GENERAL, "cpsr")),
+    aliases={"ip": "r12", "r13": "sp", "r14": "lr", "r15": "pc"},
     perf_masks=(0xFFFF, 0x1FFFFFFFF),
     trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
     signal_context=(*_GENERAL, "cpsr"),

@@ -44,6 +44,12 @@ class FrameRecord(NamedTuple):
     cfa: int
 
 
+class MinidumpContext(NamedTuple):
+    processors: tuple[int, ...]  # in the system information stream
+    offset: int  # of the registers in a thread's context
+    registers: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Decoding:
     """How to read the instructions. Each hook takes the Arch first."""
@@ -99,6 +105,9 @@ class Arch:
     dwarf_numbers: Mapping[int, str]
     perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
     perf_masks: tuple[int, ...]  # what perf asks for; tells the machine when a recording does not
+    core_registers: tuple[str, ...]  # elf_gregset_t, in cores and from ptrace
+    minidump: MinidumpContext
+    aliases: Mapping[str, str]  # other names for registers, as gdb's and people's
 
     trampolines: tuple[Trampoline, ...]  # one that ends another comes after it
     signal_context: tuple[str, ...]  # the saved registers, a word each
@@ -171,6 +180,18 @@ class Arch:
     def prefix(self) -> str:
         """The byte order, for `struct`."""
         return "<" if self.order == "little" else ">"
+
+    def slot_named(self, name: str) -> int | None:
+        common = {
+            "sp": self.stack_pointer,
+            "lr": self.link_register,
+            "fp": self.frame_records[0].pointer,
+        }
+        return self.slots.get(self.aliases.get(name) or common.get(name) or name)
+
+    def words(self, data: bytes) -> tuple[int, ...]:
+        count, code = len(data) // self.word, "I" if self.word == 4 else "Q"
+        return unpack_from(f"{self.prefix}{count}{code}", data)
 
     def runs_with(self, other: "Arch") -> bool:
         """Whether code for both can be in one process."""

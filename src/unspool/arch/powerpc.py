@@ -10,6 +10,7 @@ from unspool.arch.model import (
     Call,
     Decoding,
     FrameRecord,
+    MinidumpContext,
     Stub,
     Trampoline,
     encoded,
@@ -131,6 +132,7 @@ def _decoding(language: str) -> Decoding:
 
 _GENERAL = numbered("r", 0, 31)
 _PT_REGS = (*_GENERAL, "pc", "msr", "orig_r3", "ctr", "lr")
+_IN_MINIDUMP = ("pc", "msr", *_GENERAL, "cr", "xer", "lr", "ctr")
 _SPECIAL = {65: "lr", 108: "lr", 66: "ctr", 109: "ctr", 67: "pc"}  # 67 in the vDSO alone
 
 PPC32 = Arch(
@@ -152,6 +154,9 @@ PPC32 = Arch(
     decoding=_decoding("PowerPC:BE:32:default"),
     dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
     perf_numbers=dict(enumerate(_PT_REGS)),
+    core_registers=(*_PT_REGS, "xer", "cr"),
+    minidump=MinidumpContext((3,), 4, _IN_MINIDUMP),
+    aliases={"nip": "pc"},
     perf_masks=(0x7FFFFFFFFFF, 0xFFFFFFFFFFF, 0x1FFFFFFFFFFF),
     trampolines=(
         Trampoline(encoded("big", _SIGRETURN, _SC), 92, indirect=True),
@@ -181,6 +186,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
             Trampoline(encoded(order, _RT_SIGRETURN, _SC), 368, True),  # qemu-user's own layout
         ),
         return_slot=16,
+        minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),
         decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
         decode_stub=_decode_stub_64,
         got_pointer=((".got", 0x8000),),

@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterator
 
 from unspool.arch.instruction import Flow, Instruction
-from unspool.arch.model import Arch, Call, Decoding, FrameRecord, Stub, Trampoline, names, numbered
+from unspool.arch.model import (
+    Arch,
+    Call,
+    Decoding,
+    FrameRecord,
+    MinidumpContext,
+    Stub,
+    Trampoline,
+    names,
+    numbered,
+)
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
 _STUB = re.compile(
@@ -124,6 +134,11 @@ X86_64 = Arch(
     decoding=_decoding("x86:LE:64:default", _REGISTERS_64, 8),
     dwarf_numbers=dict(enumerate(_REGISTERS_64)),
     perf_numbers=_PERF_64 | dict(enumerate(_HIGH, 16)),
+    core_registers=names(
+        "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags rsp ss"
+    ),
+    minidump=MinidumpContext((9,), 120, (*names("rax rcx rdx rbx rsp rbp rsi rdi"), *_HIGH, "pc")),
+    aliases={"rip": "pc"},
     perf_masks=(0xFF0FFF, 0xFF01FF),
     trampolines=(
         Trampoline(_code("48c7c00f000000", "0f05"), 40),
@@ -154,6 +169,9 @@ I386 = Arch(
     decoding=_decoding("x86:LE:32:default", _REGISTERS_32, 4),
     dwarf_numbers=dict(enumerate(_REGISTERS_32)),
     perf_numbers=_PERF_32,
+    core_registers=names("ebx ecx edx esi edi ebp eax ds es fs gs orig_eax pc cs eflags esp ss"),
+    minidump=MinidumpContext((0,), 156, names("edi esi ebx edx ecx eax ebp pc cs eflags esp")),
+    aliases={"eip": "pc"},
     perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
     trampolines=(
         Trampoline(_code("58", "b877000000", "cd80"), 4, first_pops=4),

@@ -94,6 +94,7 @@ class ElfFile:
         self.order: arch.ByteOrder = "little" if head[5] == 1 else "big"
         self.prefix = "<" if head[5] == 1 else ">"
         fields = self.layout("16xHH4xLLLI4xH2xHH").unpack_from(head)
+        self.entry: int
         self.type, machine, self.entry, self._segments_at, self._sections_at, flags = fields[:6]
         self._segment_count, self._section_count, self._names_index = fields[6:]
         self.arch = arch.from_elf(machine, self.word, self.order, flags)
@@ -139,6 +140,11 @@ class ElfFile:
     @cached_property
     def segments(self) -> list[Segment]:
         at, count = self._segments_at, self._segment_count
+        if count == 0xFFFF:  # a core with more has the number in section 0
+            count = sum(
+                row[0]
+                for row in self._table("28xI" if self.word == 4 else "44xI", self._sections_at, 1)
+            )
         if self.word == 8:
             return [Segment(*row) for row in self._table("IILL8xLL8x", at, count)]
         return [Segment(r[0], r[5], *r[1:5]) for r in self._table("ILL4xLLI4x", at, count)]

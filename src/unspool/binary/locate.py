@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from unspool.arch import Arch
@@ -43,8 +44,19 @@ def _open_given(path: Path, advice: str) -> ElfFile:
 
 
 def _same_build(wanted: str, elf: ElfFile) -> bool:
-    """perf keeps 20 bytes of a build-id, and older releases pad a shorter one with zeros."""
+    """perf keeps 20 bytes of a build-id and pads a shorter one; old minidumps keep 16."""
+    if len(wanted) == 32:
+        return (elf.build_id or _text_digest(elf)).ljust(32, "0").startswith(wanted)
     return (elf.build_id or "").ljust(40, "0")[:40] == wanted.ljust(40, "0")[:40]
+
+
+def _text_digest(elf: ElfFile) -> str:
+    """What Breakpad knows a file by if it has no build-id: the first page of its code, folded."""
+    section, digest = elf.section(".text"), 0
+    code = elf.read(section.offset, min(section.size + 15 & -16, 4096)) if section else b""
+    for at in range(0, len(code), 16):
+        digest ^= int.from_bytes(code[at : at + 16], "little")
+    return digest.to_bytes(16, "little").hex()
 
 
 def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
@@ -89,10 +101,15 @@ class Locator:
         self._debuginfod = Debuginfod()
         self._binaries: dict[Path, Binary] = {}
 
-    def find(self, path: str, build_id: str | None, arch: Arch) -> Binary:
+    def with_sysroots(self, more: Sequence[Path]) -> "Locator":
+        return Locator([*self._sysroots, *more], self._debug_dirs, self._vdso)
+
+    def find(
+        self, path: str, build_id: str | None, arch: Arch, first: Iterable[Path] = ()
+    ) -> Binary:
         """Raises NotFound rather than give a file of another build or architecture."""
         rejected = None
-        for elf in self._candidates(path, build_id):
+        for elf in chain(open_all(first), self._candidates(path, build_id)):
             if difference := _difference(elf, build_id, arch):
                 rejected = rejected or f"{elf.name} {difference}"
             elif _has_code(elf):

@@ -12,7 +12,7 @@ from unspool import __version__
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 
-_COMMANDS = ("check", "report", "script")
+_COMMANDS = ("check", "report", "script", "stack")
 
 
 class _Commands(click.Group):

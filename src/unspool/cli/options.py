@@ -66,6 +66,15 @@ _UNWINDING = (
 )
 
 
+order_option = click.option(
+    "--order",
+    "caller_first",
+    type=click.Choice(["callee-first", "caller-first"]),
+    callback=lambda context, option, order: order == "caller-first",
+    help="Which end of a stack comes first: by default the callee, its innermost frame.",
+)
+
+
 def _with(options: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
     return functools.reduce(lambda f, option: option(f), reversed(options), command)
 

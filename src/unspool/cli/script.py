@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from unspool.cli.options import PATH, Unwinding, unwinding_options
+from unspool.cli.options import PATH, Unwinding, order_option, unwinding_options
 from unspool.cli.output import writing
 from unspool.cli.reading import reading
 from unspool.outputs.script import json_lines, text_lines
@@ -15,12 +15,15 @@ from unspool.outputs.script import json_lines, text_lines
 @click.option(
     "-o", "--output", type=PATH, metavar="OUT", help="Write here, not to standard output."
 )
+@order_option
 @unwinding_options
-def script(file: Path, as_json: bool, output: Path | None, unwinding: Unwinding) -> None:
+def script(
+    file: Path, as_json: bool, output: Path | None, caller_first: bool, unwinding: Unwinding
+) -> None:
     """Print every sample's stack.
 
     FILE is a perf.data recording, or - for standard input.
     """
     progress = output is not None or not sys.stdout.isatty()
     with reading(file, unwinding, output, progress) as recording, writing(output) as write:
-        write((json_lines if as_json else text_lines)(recording.profile))
+        write((json_lines if as_json else text_lines)(recording.profile, caller_first))

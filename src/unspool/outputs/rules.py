@@ -43,9 +43,9 @@ def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
     return " ".join(f"{name}={location_text(arch, at)}" for name, at in parts)
 
 
-def listing_lines(lines: Iterable[Line], here: int, shift: int = 0) -> Iterator[str]:
+def listing_lines(lines: Iterable[Line], here: int) -> Iterator[str]:
     for address, code, text in lines:
-        yield f"{'=>' if address == here else '':2} {address + shift:8x}  {code.hex():16} {text}"
+        yield f"{'=>' if address == here else '':2} {address:8x}  {code.hex():16} {text}"
 
 
 def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str, Any]:

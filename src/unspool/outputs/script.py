@@ -30,9 +30,10 @@ def frame_as_text(frame: Frame) -> str:
     return " ".join(words)
 
 
-def json_lines(profile: Profile) -> Iterator[str]:
+def json_lines(profile: Profile, caller_first: bool = False) -> Iterator[str]:
+    order = -1 if caller_first else 1
     quoted = Memo[str | int | None, str](json.dumps)
-    step = Memo[int, str](lambda n: ", ".join(map(frame_as_json, profile.frames_of(n))))
+    step = Memo[int, str](lambda n: ", ".join(map(frame_as_json, profile.frames_of(n)[::order])))
     source = json.dumps(profile.source)
     for batch in profile.batches():
         for pid, tid, comm, time_ns, cpu, event, period, stack in batch:
@@ -42,7 +43,7 @@ def json_lines(profile: Profile) -> Iterator[str]:
                 f'"time_ns": {"null" if time_ns is None else time_ns}, "cpu": {quoted[cpu]}, '
                 f'"event": {quoted[event]}, "period": {period}, "source": {source}, '
                 f'"signal": null, "end": "{end}", '
-                f'"frames": [{", ".join(map(step.__getitem__, steps))}]}}\n'
+                f'"frames": [{", ".join(map(step.__getitem__, steps[::order]))}]}}\n'
             )
 
 
@@ -57,12 +58,14 @@ def _heading(sample: Sample) -> str:
     return printable(" ".join([*words, f"{sample.period} {sample.event}:"]))
 
 
-def text_lines(profile: Profile) -> Iterator[str]:
+def text_lines(profile: Profile, caller_first: bool = False) -> Iterator[str]:
+    order = -1 if caller_first else 1
     step = Memo[int, str](
-        lambda n: "".join(f"\t{frame_as_text(f)}\n" for f in profile.frames_of(n))
+        lambda n: "".join(f"\t{frame_as_text(f)}\n" for f in profile.frames_of(n)[::order])
     )
     for batch in profile.batches():
         for sample in batch:
             steps, end = profile.stacks.steps(sample.stack)
             ending = "" if end is End.OUTERMOST else f"\t{'':16} [end: {end}]\n"
-            yield f"{_heading(sample)}\n{''.join(map(step.__getitem__, steps))}{ending}\n"
+            lines = [*map(step.__getitem__, steps), ending][::order]
+            yield f"{_heading(sample)}\n{''.join(lines)}\n"

@@ -15,7 +15,7 @@ KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrup
 
 
 class Namer:
-    def __init__(self, walker: Walker, kernel_frame: KernelFrame, lines: bool) -> None:
+    def __init__(self, walker: Walker, kernel_frame: KernelFrame | None, lines: bool) -> None:
         self._walker, self._kernel_frame, self._lines = walker, kernel_frame, lines
         self._paths: dict[tuple[Site, Binary | None, int | None], list[Function]] = {}
 
@@ -23,10 +23,11 @@ class Namer:
         step = self._walker.step(number)
         site, address, method = step[:3]
         if site is None:
+            assert self._kernel_frame
             return (self._kernel_frame(address, method, step.interrupted),)
         kind = Kind.SIGNAL if step.trampoline or site.trampoline else Kind.CALL
         module, binary, place = site.module, site.binary, site.place
-        if not module:
+        if not module or not site.is_mapped:
             return (Frame(address, kind, method),)
         if not binary or not place:
             return (Frame(address, kind, method, module=module.path, build_id=module.build_id),)

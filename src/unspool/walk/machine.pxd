@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from unspool.native.reader cimport Reader
@@ -30,6 +31,7 @@ cdef struct Memory:
     Reader copy  # of the stack
     uint64_t start  # its address
     bint cut  # it ends because it was full, not because the stack does
+    PyObject *source  # a Source for what the copy lacks, or NULL
     uint64_t missed  # the last address that could not be read
 
 cdef struct Frame:
@@ -48,6 +50,10 @@ cdef struct Where:
     uint64_t offset, addend
     const uint8_t *expression
     uint64_t expression_size
+
+
+cdef class Source:
+    cdef object read, error
 
 
 cdef Machine describe(arch) except *

@@ -36,11 +36,33 @@ cdef Where compile_location(location) except *:
     )
 
 
+cdef class Source:
+    """Memory behind a Python function. What that raises is kept, to be raised after the walk."""
+
+    def __cinit__(self, read):
+        self.read = read
+
+
+cdef bint fetch(Source source, uint64_t address, int size, bint big, uint64_t *value) noexcept:
+    cdef bytes data
+    cdef Reader r
+    try:
+        data = b"" if source.error else bytes(source.read(address, size) or b"")
+    except BaseException as error:
+        source.error = error
+        return False
+    r = reader(data, len(data), big)
+    value[0] = unsigned_of(&r, size)
+    return not r.failed
+
+
 cdef Outcome load(Frame *frame, uint64_t address, int size, uint64_t *value) noexcept:
     cdef Reader r = frame.memory.copy
     address &= frame.machine.mask
     seek(&r, address - frame.memory.start)
     value[0] = unsigned_of(&r, size)
+    if r.failed and frame.memory.source != NULL:
+        r.failed = not fetch(<Source>frame.memory.source, address, size, r.big, value)
     if r.failed:
         frame.memory.missed = address
         return NO_MEMORY

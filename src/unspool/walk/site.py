@@ -19,6 +19,7 @@ from unspool.rules.cfi import Cfi
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
+_FIRST_PAGES = 1 << 16  # where nothing is mapped
 
 
 class Site:
@@ -29,6 +30,7 @@ class Site:
         "binary",
         "call",
         "interrupted",
+        "is_mapped",
         "methods",
         "module",
         "place",
@@ -46,6 +48,7 @@ class Site:
     ) -> None:
         self.methods, self.arch, self.module, self.interrupted = methods, arch, module, interrupted
         self.binary = binary = module.binary if module else None
+        self.is_mapped = module is not None
         self.place: Place | None = None
         self.trampoline: Rule | None = None
         self.call: Call | None = None  # the one that returns here
@@ -54,11 +57,18 @@ class Site:
             self.trampoline = trampoline_rule(arch, binary.read, self.place)
             if not interrupted and not self.trampoline:
                 self.call = call_before(binary, self.place.address | bool(thumb))
+        elif module and module.memory:
+            self.is_mapped = bool(module.memory(offset, 1)) or offset >= _FIRST_PAGES
+            self.trampoline = trampoline_rule(arch, module.memory, Place(offset, interrupted))
+            before = module.memory(offset - 8, 8).rjust(8, b"\0")
+            self.call = next(arch.calls_before(arch, before, offset | bool(thumb)), None)
 
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
-        if not self.binary or self.trampoline or self.call:
-            return self.module is not None
+        if self.trampoline or self.call:
+            return True
+        if not self.binary:
+            return self.module is not None and not self.module.memory
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
         return bool(rule and rule.signal)
 
@@ -68,9 +78,11 @@ class Site:
         elif self.binary and self.place:
             yield from candidates(self.binary, self.place, self.methods)
         else:
-            if not self.module:  # a call through a bad pointer, which has run no instruction yet
-                yield at_entry(self.arch)._replace(guess=True)
-            elif self.module.path in _MADE_BY_KERNEL and not self.interrupted:
+            module = self.module
+            if self.interrupted and (not module or module.memory or self.binary):
+                # A call through a bad pointer, or into a stub, which has built no frame.
+                yield at_entry(self.arch)._replace(guess=True, proof=Proof.UNSEEN)
+            elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
             yield from guesses(self.arch, self.interrupted, self.methods)
 

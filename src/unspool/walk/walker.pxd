@@ -59,6 +59,7 @@ cdef class CompiledRule:
 
 cdef class Walker:
     cdef Found *found
+    cdef Registers *history  # of each frame in `found`, or NULL
     cdef int depth
     cdef int max_depth
     cdef object make_site

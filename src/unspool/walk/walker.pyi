@@ -2,7 +2,9 @@ from collections.abc import Callable
 
 from unspool.arch import Arch
 from unspool.binary.module import Module
+from unspool.frames import End
 from unspool.walk.site import Site, Step
+from unspool.walk.space import AddressSpace
 
 class Walker:
     def __init__(
@@ -12,3 +14,13 @@ class Walker:
         /,
     ) -> None: ...
     def step(self, number: int) -> Step: ...
+    def walk_thread(
+        self,
+        space: AddressSpace,
+        values: dict[int, int],
+        read: Callable[[int, int], bytes],
+        cut: bool,
+        depth: int,
+        keep: bool,
+    ) -> tuple[list[int], End, list[dict[int, int]]]:
+        """The steps from these registers, by slot; and with `keep`, the registers of each."""

@@ -5,7 +5,8 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from unspool.native.pairs cimport Pair, resized
-from unspool.walk.machine cimport BAD, NO_MEMORY, OK, Frame, Outcome, compile_location, evaluate
+from unspool.native.reader cimport reader
+from unspool.walk.machine cimport BAD, NO_MEMORY, OK, SLOTS, Frame, Outcome, Source, compile_location, evaluate
 from unspool.walk.space cimport Range
 
 from unspool.frames import End, Method
@@ -87,6 +88,12 @@ cdef bint tighten(CompiledRule rule, const Machine *machine, Frame *frame) noexc
     return False
 
 
+cdef dict as_dict(const Registers *registers, const Machine *machine):
+    cdef int slot
+    cdef uint64_t known = registers.known & ~(<uint64_t>registers.loose << machine.sp)
+    return {slot: registers.values[slot] for slot in range(SLOTS) if known >> slot & 1}
+
+
 cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
     if machine.status < 0 or not registers.known >> machine.status & 1:
         return UNKNOWN_MODE
@@ -132,6 +139,29 @@ cdef class Walker:
             bool(pair.second & 32),
             None if callee == NO_SITE else self.sites[callee],
         )
+
+    def walk_thread(self, AddressSpace space not None, dict values, read, bint cut, int depth, bint keep):
+        cdef Source source = Source(read)
+        cdef Registers registers
+        cdef int limit = self.max_depth, index, slot
+        registers.known = 0
+        for slot, value in values.items():
+            registers.values[slot] = value
+            registers.known |= 1ULL << slot
+        cdef uint64_t sp = registers.values[space.machine.sp]
+        cdef Memory memory = Memory(reader(NULL, 0, space.machine.big), sp, cut, <PyObject *>source, 0)
+        self.depth, self.max_depth = 0, max(min(depth, limit), 1)
+        try:
+            if keep:
+                self.history = <Registers *>resized(NULL, self.max_depth * sizeof(Registers))
+            end = self.walk(space, &registers, &memory)
+            if source.error:
+                raise source.error
+            history = [as_dict(self.history + index, &space.machine) for index in range(self.depth * keep)]
+        finally:
+            free(self.history)
+            self.history, self.max_depth = NULL, limit
+        return [self.step_number(index) for index in range(self.depth)], ENDS[end], history
 
     cdef int64_t step_number(self, int index) except -1:
         """Numbers everything that `found[index]` says, so that it is named only once."""
@@ -199,6 +229,8 @@ cdef class Walker:
         self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0)
         self.depth += 1
         while end == STEPPED:
+            if self.history != NULL:
+                self.history[self.depth - 1] = registers[0]
             end = self._step(&walk, registers, &callee)
         return end
 

@@ -175,7 +175,7 @@ cdef class SampleReader:
         if fields.stack.size or not user_chain.size:
             if fields.abi and self._registers(space, layout, fields.registers, &registers):
                 memory = Memory(
-                    fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, 0
+                    fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, NULL, 0
                 )
                 end = walker.walk(space, &registers, &memory)
                 return NO_STACK if end != OUTERMOST and not fields.stack.size else end

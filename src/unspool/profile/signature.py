@@ -1,0 +1,46 @@
+"""What makes two crashes the same: the signal and the innermost functions, in any build."""
+
+import re
+from itertools import dropwhile, islice
+from typing import NamedTuple
+
+from unspool.frames import Frame, Kind
+from unspool.profile.recursion import runs
+from unspool.stacks import Stack
+
+_FUNCTIONS = 5
+_OVERFLOW = 1000  # frames in one recursion
+# Every abort passes through these, whatever its cause.
+_RUNTIME = re.compile(r"lib(c|pthread|stdc\+\+|c\+\+(abi)?|gcc_s)[.-].*|ld-musl.*|\[vdso\]")
+_DYING = re.compile(
+    r"_*(GI_+)?(abort|raise|gsignal|t?g?kill|pthread_kill.*|assert_fail.*|libc_do_syscall)"
+)
+
+
+class Signature(NamedTuple):
+    signal: str | None
+    functions: tuple[str, ...]
+    overflow: bool = False
+
+    def __str__(self) -> str:
+        what = "recursion through " if self.overflow else ""
+        return f"{self.signal or 'no signal'} in {what}{' < '.join(self.functions) or '[unknown]'}"
+
+
+def _is_dying(frame: Frame) -> bool:
+    return bool(_RUNTIME.fullmatch(frame.module_name) or _DYING.fullmatch(frame.label))
+
+
+def signature(stack: Stack) -> Signature:
+    """Inline and tail-call frames count as the others do, so that optimisation changes nothing."""
+    signal = stack.signal and stack.signal.name
+    frames = [frame for frame in stack.frames if frame.kind is not Kind.SIGNAL]
+    if len(frames) >= _OVERFLOW:  # where in the cycle the stack ran out is chance
+        labels = [frame.label for frame in frames]
+        start, length, times = max(runs(labels), key=lambda run: run.length * run.times)
+        if length * times >= _OVERFLOW:
+            return Signature(signal, tuple(sorted(set(labels[start : start + length]))), True)
+    if signal == "SIGABRT":
+        frames = list(dropwhile(_is_dying, frames)) or frames
+    distinct = dict.fromkeys(frame.label for frame in frames)
+    return Signature(signal, tuple(islice(distinct, _FUNCTIONS)))

@@ -1,0 +1,1 @@
+"""Files that hold a stopped program: ELF cores and minidumps."""

@@ -1,0 +1,114 @@
+"""ELF cores, as the kernel, gcore, qemu-user and unspool.h write them."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from unspool.arch import Arch
+from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
+from unspool.binary.locate import Locator
+from unspool.errors import FormatError
+from unspool.sources.loader import AT_PHDR, Loader, auxiliary_vector, vdso_mappings
+from unspool.sources.memory import Piece, paged, pieced
+from unspool.sources.target import Target, Thread, with_build_ids
+from unspool.stacks import Signal
+from unspool.walk.mappings import Mapping
+
+log = logging.getLogger(__name__)
+
+_ET_CORE = 4
+_PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
+_LARGEST_NOTES = 1 << 28
+_SIGSTOP = 19  # how gcore finds a process that has not crashed
+_CACHED_PAGES = 256
+
+
+def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> Target:
+    if elf.type != _ET_CORE:
+        raise FormatError("it is an ELF file, but not a core")
+    if not (arch := elf.arch):
+        raise FormatError("its architecture is not one that unspool knows")
+    listed = [
+        (kind, body)
+        for segment in elf.segments
+        if segment.type == PT_NOTE
+        for owner, kind, body in notes(
+            elf.read(segment.offset, min(segment.file_size, _LARGEST_NOTES)), elf.prefix
+        )
+        if owner == "CORE"
+    ]
+    first = dict(reversed(listed))
+    pid, comm = _process(elf, first.get(_PRPSINFO, b""))
+    threads = list(_threads(elf, arch, listed, comm))
+    if not threads:
+        raise FormatError("it holds no thread, and may be cut off")
+    cut = any(
+        segment.offset + segment.file_size > elf.size
+        for segment in elf.segments
+        if segment.file_size
+    )
+    if cut:
+        log.warning(
+            "%s is cut off at %d bytes; showing the %d threads that it holds",
+            source,
+            elf.size,
+            len(threads),
+        )
+
+    memory = pieced(
+        (Piece(s.address, s.file_size, s.offset) for s in elf.loads), paged(elf.read, _CACHED_PAGES)
+    )
+    anonymous = [
+        Mapping(s.address, s.address + s.memory_size, s.address, "//anon")
+        for s in elf.loads
+        if s.executable
+    ]
+    target = Target(source, arch, threads, memory, anonymous, pid or threads[0].tid, partial=True)
+    auxv = auxiliary_vector(first.get(_AUXV, b""), arch)
+    if files := list(_files(elf, first.get(_FILE, b""))):
+        # gcore leaves out the segments of unchanged files, so we cannot know them as data.
+        data = {segment.address for segment in elf.loads if not segment.executable}
+        target.mappings += with_build_ids(memory, ((m, m.start not in data) for m in files))
+        target.mappings += vdso_mappings(target, auxv)
+        if exe:
+            program = (m for m in files if m.start <= auxv.get(AT_PHDR, 0) < m.end)
+            target.files[next(program, files[0]).path] = [exe]
+    else:
+        Loader(target, auxv, locator).add_files(exe)
+    return target
+
+
+def _process(elf: ElfFile, prpsinfo: bytes) -> tuple[int | None, str | None]:
+    """Read from the end, since the width of the user id before them varies."""
+    if len(prpsinfo) < 112:
+        return None, None
+    pid, name = elf.layout("i12x16s").unpack_from(prpsinfo, len(prpsinfo) - 112)
+    return pid, text(name) or None
+
+
+def _threads(
+    elf: ElfFile, arch: Arch, listed: list[tuple[int, bytes]], comm: str | None
+) -> Iterator[Thread]:
+    """The first is the one that took the signal, which the kernel repeats in the others."""
+    status = elf.layout(f"12xh2xLLi12x8L{len(arch.core_registers)}L")
+    info = elf.layout("i4xiL" if arch.word == 4 else "i4xi4xL")
+    siginfo = next(
+        (body for kind, body in listed if kind == _SIGINFO and len(body) >= info.size), None
+    )
+    bodies = (body for kind, body in listed if kind == _PRSTATUS and len(body) >= status.size)
+    for index, body in enumerate(bodies):
+        number, _, _, tid, *words = status.unpack_from(body)
+        signal = Signal.of(number) if not index and number > 0 and number != _SIGSTOP else None
+        if signal and siginfo and info.unpack_from(siginfo)[0] == number:
+            signal = Signal.of(*info.unpack_from(siginfo))
+        yield Thread(tid, dict(zip(arch.core_registers, words[8:], strict=True)), comm, signal)
+
+
+def _files(elf: ElfFile, note: bytes) -> Iterator[Mapping]:
+    if len(note) < 2 * elf.word:
+        return
+    count, page = elf.layout("LL").unpack_from(note)
+    names_at = (2 + 3 * count) * elf.word
+    places, names = elf.rows("LLL", note[2 * elf.word : names_at]), note[names_at:].split(b"\0")
+    for (start, end, pages), name in zip(places, names, strict=False):
+        yield Mapping(start, end, pages * page, text(name).removesuffix(" (deleted)"))

@@ -1,0 +1,161 @@
+"""Linux minidumps, as Breakpad and Crashpad write them."""
+
+import logging
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unspool.arch import ARCHES, Arch
+from unspool.binary.elf import text
+from unspool.binary.locate import VDSO, Locator, NotFound
+from unspool.errors import FormatError
+from unspool.sources.loader import code_mappings
+from unspool.sources.maps import parse_maps
+from unspool.sources.memory import PAGE, Piece, pieced
+from unspool.sources.target import Target, Thread
+from unspool.stacks import Signal
+from unspool.walk.mappings import Mapping
+from unspool.walk.snapshot import Read
+
+log = logging.getLogger(__name__)
+
+PREFIXES = {b"MDMP": "<", b"PMDM": ">"}
+_THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM, _MEMORY64, _MISC, _NAMES = (
+    3,
+    4,
+    5,
+    6,
+    7,
+    9,
+    15,
+    24,
+)
+_PROC_STATUS, _PROC_MAPS = 0x47670004, 0x47670009
+_LINUX, _ANDROID = 0x8201, 0x8203
+_ELF_BUILD_ID, _GUID = 0x4270454C, 0x53445352
+_VDSO_NAMES = ("linux-gate.so", "linux-vdso", VDSO)
+_LAST_SIGNAL = 64  # a dump on request has a higher code
+
+
+class Minidump:
+    """Raises FormatError or struct.error for one that is damaged."""
+
+    def __init__(self, source: str, read: Read, size: int) -> None:
+        self._source, self._read, self._prefix = source, read, PREFIXES[read(0, 4)]
+        count, directory = self._unpack("8xII", read(0, 16))
+        self._streams = {
+            kind: (at, length)
+            for kind, length, at in self._rows("III", read(directory, 12 * count))
+        }
+        self._is_cut = any(at + length > size for at, length in self._streams.values())
+
+    def _unpack(self, fields: str, data: bytes) -> tuple[Any, ...]:
+        return struct.unpack_from(self._prefix + fields, data)
+
+    def _rows(self, fields: str, data: bytes) -> Iterator[tuple[Any, ...]]:
+        layout = struct.Struct(self._prefix + fields)
+        return layout.iter_unpack(data[: len(data) - len(data) % layout.size])
+
+    def _stream(self, kind: int) -> bytes:
+        return self._read(*self._streams.get(kind, (0, 0)))
+
+    def _list(self, kind: int, fields: str) -> Iterator[tuple[Any, ...]]:
+        """A count and its entries. Some writers pad the count to eight bytes."""
+        size = struct.calcsize(self._prefix + fields)
+        padded = self._streams.get(kind, (0, 0))[1] % size == 8
+        return self._rows(fields, self._stream(kind)[8 if padded else 4 :])
+
+    def _string(self, at: int) -> str:
+        length = int.from_bytes(self._read(at, 4), "little" if self._prefix == "<" else "big")
+        encoding = "utf-16-le" if self._prefix == "<" else "utf-16-be"
+        return self._read(at + 4, min(length, 2 * PAGE)).decode(encoding, "replace").rstrip("\0")
+
+    def target(self, locator: Locator, exe: Path | None) -> Target:
+        processor, platform = self._unpack("H18xI", self._stream(_SYSTEM))
+        if platform not in (_LINUX, _ANDROID):
+            raise FormatError("it is a minidump, but not from Linux")
+        fits = (a for a in ARCHES.values() if processor in a.minidump.processors)
+        if not (arch := next((a for a in fits if a.prefix == self._prefix), None)):
+            raise FormatError("its architecture is not one that unspool knows")
+        status = dict(re.findall(r"^(Name|Tgid):\t(.*)$", text(self._stream(_PROC_STATUS)), re.M))
+        listed = list(self._list(_THREADS, "I20xQIIII"))
+        stacks = [Piece(address, size, at) for _, address, size, at, _, _ in listed]
+        memory = pieced({*stacks, *self._memory()}, self._read)
+        target = Target(self._source, arch, [], memory, [], self._pid(status), partial=True)
+        comm = self._add_modules(target, locator, exe)
+        target.threads = list(self._threads(arch, listed, status.get("Name", comm)))
+        if not target.threads:
+            raise FormatError("it holds no thread, and may be cut off")
+        if self._is_cut:
+            log.warning(
+                "%s is cut off; showing the %d threads that it holds",
+                self._source,
+                len(target.threads),
+            )
+        return target
+
+    def _pid(self, status: dict[str, str]) -> int | None:
+        flags, pid = self._unpack("4xII", self._stream(_MISC).ljust(12, b"\0"))
+        if flags & 1:
+            return int(pid)
+        return int(status["Tgid"]) if re.fullmatch(r"\d{1,10}", status.get("Tgid", "")) else None
+
+    def _memory(self) -> Iterator[Piece]:
+        yield from map(Piece._make, self._list(_MEMORY, "QII"))
+        if data := self._stream(_MEMORY64):
+            (at,) = self._unpack("8xQ", data)
+            for address, size in self._rows("QQ", data[16:]):
+                yield Piece(address, size, at)
+                at += size
+
+    def _threads(
+        self, arch: Arch, listed: list[tuple[Any, ...]], comm: str | None
+    ) -> Iterator[Thread]:
+        """The thread list has the crashing thread as it was in the handler, not at the crash."""
+        contexts = {tid: at for tid, *_, at in listed}
+        signals: dict[int, Signal] = {}
+        if len(exception := self._stream(_EXCEPTION)) >= 168:
+            tid, number, code, address, size, at = self._unpack("I4xIi8xQ128xII", exception)
+            others = {other: place for other, place in contexts.items() if other != tid}
+            contexts = {tid: at if size else contexts.get(tid, 0), **others}
+            if 0 < number <= _LAST_SIGNAL:
+                # Older writers leave si_code out.
+                signals[tid] = Signal.of(number, code or 1, address & arch.address_mask)
+        names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ")}
+        _, offset, registers = arch.minidump
+        for tid, at in contexts.items():
+            words = arch.words(self._read(at + offset, len(registers) * arch.word))
+            if at and len(words) == len(registers):
+                values = dict(zip(registers, words, strict=True))
+                yield Thread(tid, values, names.get(tid) or comm, signals.get(tid))
+
+    def _build_id(self, at: int, size: int) -> str | None:
+        record = self._read(at, min(size, 256))
+        (kind,) = self._unpack("I", record.ljust(4, b"\0"))
+        identifier = {_ELF_BUILD_ID: record[4:], _GUID: record[4:20]}.get(kind, b"")
+        return identifier.hex() if any(identifier) else None
+
+    def _add_modules(self, target: Target, locator: Locator, exe: Path | None) -> str | None:
+        """Returns the name of the first, which is the program."""
+        maps = [mapping for mapping, runs in parse_maps(text(self._stream(_PROC_MAPS))) if runs]
+        target.mappings += maps
+        program = None
+        for base, size, name, id_size, id_at in self._list(_MODULES, "QI8xI52xII24x"):
+            path, build_id = self._string(name), self._build_id(id_at, id_size)
+            path = VDSO if path.startswith(_VDSO_NAMES) else path.removesuffix(" (deleted)")
+            mapped = [mapping for mapping in maps if base <= mapping.start < base + size]
+            path = mapped[0].path if mapped else path if path == VDSO else f"/{path.lstrip('/')}"
+            if not program:
+                program, target.files[path] = path, [exe] if exe else []
+            if mapped:
+                target.mappings += [m._replace(build_id=build_id) for m in mapped if m.path == path]
+                continue
+            try:
+                elf = locator.find(path, build_id, target.arch, target.files.get(path, ())).elf
+                bias = base - (elf.loads[0].address & -PAGE)
+                target.mappings += code_mappings(elf, bias, path, build_id)
+            except NotFound:
+                target.mappings.append(Mapping(base, base + size, 0, path, build_id))
+        return program and program.rpartition("/")[2]

@@ -1,0 +1,1 @@
+"""A target behind gdbserver or QEMU's stub."""

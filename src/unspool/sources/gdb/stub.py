@@ -1,0 +1,162 @@
+"""The threads and memory of the program behind a stub."""
+
+import contextlib
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from unspool.arch import Arch
+from unspool.binary.elf import text
+from unspool.binary.locate import Locator
+from unspool.errors import FormatError, UnspoolError
+from unspool.sources.gdb.connection import Connection
+from unspool.sources.gdb.description import Register, arch_of, described_registers
+from unspool.sources.loader import Loader, auxiliary_vector
+from unspool.sources.memory import paged
+from unspool.sources.target import Target, Thread
+from unspool.stacks import SIGNAL_NAMES, Signal
+from unspool.walk.mappings import Mapping
+
+DEFAULT_TIMEOUT = 10.0
+_ADVICE = "start `gdbserver :PORT PROGRAM` or `qemu-ARCH -g PORT PROGRAM` there"
+_GDB_SIGNALS = (  # from 1
+    "HUP INT QUIT ILL TRAP ABRT EMT FPE KILL BUS SEGV SYS PIPE ALRM TERM URG STOP TSTP CONT CHLD "
+    "TTIN TTOU IO XCPU XFSZ VTALRM PROF WINCH LOST USR1 USR2 PWR"
+)
+_LINUX_NUMBERS = {name: number for number, name in SIGNAL_NAMES.items()}
+_SIGNALS = {n: _LINUX_NUMBERS.get(f"SIG{name}") for n, name in enumerate(_GDB_SIGNALS.split(), 1)}
+_JUST_STOPPED = (None, _LINUX_NUMBERS["SIGTRAP"], _LINUX_NUMBERS["SIGSTOP"])
+_THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)")
+_BLOCK = 1024  # of memory, which fits any stub's packets
+_MOST_THREADS = 100_000
+
+
+class Stub(contextlib.ExitStack):
+    """Leaves without a word, as a broken connection would: gdbserver then waits for the next."""
+
+    def __init__(self, host: str, port: int, timeout: float | None) -> None:
+        super().__init__()
+        self._source, self._timeout = f"{host}:{port}", timeout
+        self._open = True
+        with self._reporting_errors():
+            self._connection = Connection(host, port, timeout or DEFAULT_TIMEOUT)
+        self.callback(self._connection.close)
+        self.callback(setattr, self, "_open", False)
+
+    @contextlib.contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError as error:
+            cause = f"no answer in {self._timeout or DEFAULT_TIMEOUT:g} seconds"
+            advice = "check that no debugger is connected to it, or raise --timeout"
+            raise UnspoolError(self._source, cause, advice) from error
+        except (OSError, ValueError, OverflowError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            raise UnspoolError(self._source, cause, _ADVICE) from error
+
+    def target(self, locator: Locator, exe: Path | None, resume: bool) -> Target:
+        with self._reporting_errors():
+            connection = self._connection
+            connection.ask("qSupported:multiprocess+;xmlRegisters=i386")
+            stop = self._stop(resume)
+            current = re.search(r"thread:([^;]+)", stop)
+            ids = list(
+                dict.fromkeys(
+                    map(_parsed, [*(current.groups() if current else ()), *self._thread_ids()])
+                )
+            )
+            ids = ids or [(None, None)]
+            self._select(*ids[0])
+            registers = described_registers(lambda name: connection.transfer("features", name))
+            if not (auxv := connection.transfer("auxv")):
+                raise FormatError(
+                    "it gives no auxiliary vector, as a stub for a Linux process does"
+                )
+            arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
+            signal, names = self._signal(arch, stop, resume), self._thread_names()
+            name = text(connection.transfer("exec-file", f"{ids[0][0]:x}" if ids[0][0] else ""))
+            threads = [
+                Thread(
+                    tid,
+                    self._registers(arch, registers, pid, tid),
+                    names.get(tid),
+                    None if n else signal,
+                )
+                for n, (pid, tid) in enumerate(ids)
+            ]
+        target = Target(self._source, arch, threads, paged(self._read, size=_BLOCK), [], ids[0][0])
+        Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
+        # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
+        known = [m.end for m in target.mappings] + [
+            t.registers.get(arch.stack_pointer, 0) for t in threads
+        ]
+        top = (1 << max(known).bit_length()) - 1
+        target.mappings.insert(0, Mapping(0, top, 0, "//anon"))
+        return target
+
+    def _stop(self, resume: bool) -> str:
+        reply = self._connection.ask("?")
+        if resume:
+            self._connection.send("c")
+            while re.fullmatch(rb"O[0-9a-f]+", reply := self._connection.reply(self._timeout)):
+                pass  # the program's output
+        if reply[:1] in (b"W", b"X"):
+            advice = "it must crash or be sent a signal to have a stack" if resume else _ADVICE
+            raise UnspoolError(self._source, "the program has ended", advice)
+        if reply[:1] not in (b"S", b"T"):
+            raise FormatError("it has no stopped program")
+        return text(reply)
+
+    def _signal(self, arch: Arch, stop: str, resumed: bool) -> Signal | None:
+        number = _SIGNALS.get(int(stop[1:3], 16))
+        if number is None or (number in _JUST_STOPPED and not resumed):
+            return None
+        layout = struct.Struct(arch.prefix + ("4x4xiI" if arch.word == 4 else "4x4xi4xQ"))
+        info = self._connection.transfer("siginfo")
+        return Signal.of(number, *layout.unpack_from(info.ljust(layout.size, b"\0")))
+
+    def _thread_ids(self) -> list[str]:
+        ids, request = list[str](), "qfThreadInfo"
+        while (reply := text(self._connection.ask(request))).startswith("m") and len(
+            ids
+        ) < _MOST_THREADS:
+            ids, request = ids + reply[1:].split(","), "qsThreadInfo"
+        return ids
+
+    def _thread_names(self) -> dict[int | None, str]:
+        from html import unescape
+
+        listed = re.findall(
+            r'<thread id="([^"]+)"[^>]* name="([^"]*)"', text(self._connection.transfer("threads"))
+        )
+        return {_parsed(thread)[1]: unescape(name) for thread, name in listed}
+
+    def _select(self, pid: int | None, tid: int | None) -> None:
+        if tid is not None:
+            self._connection.ask(f"Hg{tid:x}" if pid is None else f"Hgp{pid:x}.{tid:x}")
+
+    def _registers(
+        self, arch: Arch, described: list[Register], pid: int | None, tid: int | None
+    ) -> dict[str, int]:
+        self._select(pid, tid)
+        packet, values = text(self._connection.ask("g")), {}
+        for name, offset, size in described:
+            digits, slot = packet[2 * offset : 2 * (offset + size)], arch.slot_named(name)
+            if slot is not None and re.fullmatch(f"[0-9a-fA-F]{{{2 * size}}}", digits):
+                values[arch.registers[slot]] = int.from_bytes(bytes.fromhex(digits), arch.order)
+        return values
+
+    def _read(self, address: int, size: int) -> bytes:
+        if not self._open:
+            return b""
+        with self._reporting_errors():
+            reply = text(self._connection.ask(f"m{address:x},{size:x}"))
+            return b"" if len(reply) % 2 or reply.startswith("E.") else bytes.fromhex(reply)
+
+
+def _parsed(thread: str) -> tuple[int | None, int | None]:
+    if not (match := _THREAD.fullmatch(thread)):
+        raise FormatError("it names a thread in a way that unspool does not know")
+    return int(match[1], 16) if match[1] else None, int(match[2], 16)

@@ -1,0 +1,17 @@
+"""The text of /proc/PID/maps."""
+
+import re
+from collections.abc import Iterator
+
+from unspool.walk.mappings import Mapping
+
+_LINE = re.compile(
+    r"^\s*([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..(.). ([0-9a-f]{1,16}) \S+ \d+ *(.*?)\r?$", re.M
+)
+
+
+def parse_maps(text: str) -> Iterator[tuple[Mapping, bool]]:
+    """Each mapping, and whether it is executable."""
+    for start, end, access, offset, path in _LINE.findall(text):
+        name = path.removesuffix(" (deleted)") or "//anon"
+        yield Mapping(int(start, 16), int(end, 16), int(offset, 16), name), access == "x"

@@ -1,0 +1,172 @@
+"""A live process, through ptrace. Each thread is stopped only while its stack is copied."""
+
+import contextlib
+import ctypes
+import errno
+import logging
+import os
+import re
+import sys
+import time
+import weakref
+from bisect import bisect_right
+from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
+from pathlib import Path
+
+from unspool.arch import Arch
+from unspool.binary.elf import ElfFile, text
+from unspool.errors import FormatError, UnspoolError
+from unspool.sources.maps import parse_maps
+from unspool.sources.memory import PAGE
+from unspool.sources.target import Target, Thread, with_build_ids
+from unspool.walk.snapshot import Read
+
+log = logging.getLogger(__name__)
+
+_DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x4206, 0x4207
+_NT_PRSTATUS, _EVENT_STOP = 1, 128
+_PATIENCE_SECONDS = 1.0  # for a thread to stop; one in uninterruptible sleep does not
+_RED_ZONE = 512
+_COPIED = 1 << 20  # of each stack. Frames further out than this are read as the thread runs.
+
+
+def _ptrace(request: int, tid: int, address: int = 0, data: int = 0) -> None:
+    arguments = (ctypes.c_long(value) for value in (request, tid, address, data))
+    if ctypes.CDLL(None, use_errno=True).ptrace(*arguments) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def process_memory(folder: Path) -> Read:
+    descriptor = os.open(folder / "mem", os.O_RDONLY)
+
+    def read(address: int, size: int) -> bytes:
+        try:
+            return os.pread(descriptor, size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    weakref.finalize(read, os.close, descriptor)
+    return read
+
+
+def describe_process(folder: Path, source: str, pid: int) -> Target:
+    """Everything but its threads."""
+    if not (arch := ElfFile.open(folder / "exe").arch):
+        raise FormatError("its architecture is not one that unspool knows")
+    memory = process_memory(folder)
+    mappings = with_build_ids(memory, parse_maps(text((folder / "maps").read_bytes())))
+    target = Target(source, arch, [], memory, mappings, pid)
+    # These links lead to the very files that are mapped, though deleted or in a container.
+    program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
+    for start, end, _, path, _ in mappings:
+        own = [folder / "exe"] if path == program else []
+        target.files[path] = [*own, folder / "map_files" / f"{start:x}-{end:x}"]
+    return target
+
+
+def _stopped_registers(tid: int, arch: Arch) -> dict[str, int] | None:
+    """Asks until the thread has stopped. To wait for it would take a child's status from us."""
+    buffer, deadline = ctypes.create_string_buffer(PAGE), time.monotonic() + _PATIENCE_SECONDS
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), PAGE)
+    while time.monotonic() < deadline:
+        with contextlib.suppress(ProcessLookupError):
+            _ptrace(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+            return dict(zip(arch.core_registers, arch.words(buffer.raw), strict=False))
+        os.sched_yield()
+    return None
+
+
+def _release(tid: int) -> None:
+    """If a signal stopped the thread before we did, it must still be delivered."""
+    info = (ctypes.c_int * 32)()
+    with contextlib.suppress(OSError):
+        _ptrace(_GETSIGINFO, tid, 0, ctypes.addressof(info))
+        _ptrace(_DETACH, tid, 0, 0 if info[2] >> 8 == _EVENT_STOP else info[0])
+
+
+def _copy_thread(tid: int, target: Target) -> tuple[dict[str, int], int, bytes] | None:
+    """Its registers, and the address and bytes of its stack."""
+    _ptrace(_SEIZE, tid)
+    try:
+        _ptrace(_INTERRUPT, tid)
+        if not (registers := _stopped_registers(tid, target.arch)):
+            return None
+        sp = registers[target.arch.stack_pointer]
+        start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
+        return registers, start, target.memory(start, _COPIED)
+    finally:
+        _release(tid)
+
+
+def _copy_threads(folder: Path, target: Target) -> None:
+    copies, live = [], target.memory
+    for task in sorted((folder / "task").iterdir(), key=lambda task: int(task.name)):
+        try:
+            comm = text((task / "comm").read_bytes()).removesuffix("\n")
+            if _status(task).get("State", "Z")[0] in "ZX":
+                continue
+            copy = _copy_thread(int(task.name), target)
+        except (FileNotFoundError, ProcessLookupError):  # it has ended since it was listed
+            continue
+        if copy:
+            copies.append(copy[1:])
+        else:
+            log.warning("thread %s is in uninterruptible sleep, and does not stop", task.name)
+        target.threads.append(Thread(int(task.name), copy[0] if copy else {}, comm))
+
+    copies.sort()
+
+    def read(address: int, size: int) -> bytes:
+        index = bisect_right(copies, address, key=itemgetter(0))
+        start, data = copies[index - 1] if index else (address, b"")
+        copied = data[address - start : address - start + size]
+        return copied if len(copied) == size else live(address, size)
+
+    target.memory = read
+
+
+def root_of(pid: int) -> list[Path]:
+    """The process's own root, as a sysroot, while it lives."""
+    return [root for root in [Path(f"/proc/{pid}/root")] if root.is_dir()]
+
+
+def _status(folder: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+):\s*(.*)$", text((folder / "status").read_bytes()), re.M))
+
+
+def _refusal(folder: Path) -> tuple[str, str]:
+    """Why the kernel does not let us trace it, and what to change."""
+    status, scope = _status(folder), Path("/proc/sys/kernel/yama/ptrace_scope")
+    if (tracer := status.get("TracerPid", "0")) != "0":
+        return f"process {tracer} is tracing it already", "detach that, or ask it with --gdb"
+    if os.geteuid() and set(status.get("Uid", "").split()) != {str(os.geteuid())}:
+        return "it belongs to another user", "run unspool as that user or as root"
+    if os.geteuid() and scope.exists() and (level := scope.read_text().strip()) != "0":
+        advice = "run unspool as root, or `sudo sysctl kernel.yama.ptrace_scope=0`"
+        return f"kernel.yama.ptrace_scope is {level}", advice
+    return "ptrace is refused", "run as root; in a container, add the capability SYS_PTRACE"
+
+
+def open_process(pid: int) -> Target:
+    source, folder = f"process {pid}", Path(f"/proc/{pid}")
+    if sys.platform != "linux" or not folder.exists():
+        raise UnspoolError(source, "there is no such process", "check the number with ps")
+    try:
+        if (leader := int(_status(folder)["Tgid"])) == os.getpid():
+            raise UnspoolError(source, "it is this one", "call unspool.backtrace()")
+        # Once its first thread has ended, a process has its memory only through the others.
+        living = (task for task in (folder, *folder.glob("task/*")) if "VmSize" in _status(task))
+        if not (task := next(living, None)):
+            raise UnspoolError(source, "it has ended, or is the kernel's", "name a running program")
+        target = describe_process(Path("/proc", task.name), source, leader)
+        # The kernel lets go of whatever a thread traces when it ends, and Ctrl-C cannot reach it.
+        with ThreadPoolExecutor(1) as tracer:
+            tracer.submit(_copy_threads, folder, target).result()
+    except FormatError as error:
+        raise UnspoolError(source, str(error), "name a native Linux program") from error
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.EACCES):
+            raise UnspoolError(source, *_refusal(folder)) from error
+        raise UnspoolError(source, "it ended as it was read", "try again") from error
+    return target

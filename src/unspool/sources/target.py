@@ -1,0 +1,55 @@
+"""A stopped program: what cores, minidumps, processes and gdb stubs all come down to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from unspool.arch import Arch
+from unspool.binary.elf import ElfFile
+from unspool.binary.locate import NotFound
+from unspool.errors import FormatError
+from unspool.stacks import Signal
+from unspool.walk.mappings import Mapping
+from unspool.walk.snapshot import Read
+
+
+class Thread(NamedTuple):
+    tid: int | None
+    registers: dict[str, int]  # all that the source has, by our names where we have one
+    comm: str | None = None
+    signal: Signal | None = None
+
+
+@dataclass
+class Target:
+    source: str
+    arch: Arch
+    threads: list[Thread]
+    memory: Read
+    mappings: list[Mapping]  # the executable ones; where two overlap, the later counts
+    pid: int | None = None
+    partial: bool = False  # `memory` may end before a stack does
+    files: dict[str, Sequence[Path]] = field(default_factory=dict)  # to try first, by path
+    problems: dict[str, NotFound] = field(default_factory=dict)  # with the files, by path
+
+
+def image_at(memory: Read, start: int, size: int) -> ElfFile | None:
+    """The ELF file whose first bytes are mapped at `start`."""
+    try:
+        return ElfFile("memory", size, lambda offset, count: memory(start + offset, count))
+    except FormatError:
+        return None
+
+
+def with_build_ids(memory: Read, listed: Iterable[tuple[Mapping, bool]]) -> list[Mapping]:
+    """The executable ones of a process's mappings, each with the build-id in its file's header."""
+    build_ids: dict[str, str | None] = {}
+    found = []
+    for mapping, executable in listed:
+        start, end, offset, path, _ = mapping
+        if not offset and path.startswith("/") and (image := image_at(memory, start, end - start)):
+            build_ids[path] = image.build_id
+        if executable:
+            found.append(mapping._replace(build_id=build_ids.get(path)))
+    return found

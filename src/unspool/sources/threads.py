@@ -1,0 +1,140 @@
+"""Unwinds the threads of stopped programs. All of them share what is learned of a binary."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+from unspool.arch import Arch
+from unspool.binary.image import Binary
+from unspool.binary.locate import VDSO, Locator, NotFound
+from unspool.binary.module import Module, is_file
+from unspool.code.store import can_read_code
+from unspool.frames import End, Frame
+from unspool.profile.model import Memo
+from unspool.rules.candidates import DEFAULT_METHODS, Methods
+from unspool.sources.naming import Namer
+from unspool.sources.target import Target, image_at
+from unspool.stacks import Stack
+from unspool.walk import mappings
+from unspool.walk.site import Site
+from unspool.walk.snapshot import Snapshot
+from unspool.walk.space import AddressSpace
+from unspool.walk.walker import Walker
+
+if TYPE_CHECKING:
+    from unspool.code.listing import Line
+
+_LISTED = 8, 4  # instructions before and after a fault
+MAX_DEPTH = 1 << 20  # frames: those of an overflowed stack of 16 MB
+_ALL_ONES = (1 << 64) - 1
+
+
+class Walk(NamedTuple):
+    steps: list[int]
+    end: End
+    registers: list[dict[int, int]]  # by slot, for each step, if they were asked for
+
+
+class Unwinder:
+    def __init__(
+        self, locator: Locator, methods: Methods = DEFAULT_METHODS, lines: bool = True
+    ) -> None:
+        self._locator, self.walker = locator, Walker(partial(Site, methods), MAX_DEPTH)
+        self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
+        self._modules: dict[tuple[object, ...], Module] = {}
+
+    def site(self, step: int) -> Site | None:
+        return self.walker.step(step).site
+
+    def module(self, target: Target, mapping: mappings.Mapping) -> Module:
+        path, build_id, arch = mapping.path, mapping.build_id, target.arch
+        if problem := target.problems.get(path):
+            return Module(path, build_id, arch, self._locator).given(None, problem)
+        if not is_file(path):
+            return Module(path, None, arch, self._locator, memory=target.memory)
+        if path == VDSO and (vdso := _vdso(target, mapping)):
+            key = path, vdso.elf.identity
+            return self._modules.setdefault(
+                key, Module(path, None, arch, self._locator).given(vdso)
+            )
+        files = tuple(target.files.get(path, ()))
+        module = Module(path, build_id, arch, self._locator, files)
+        return self._modules.setdefault((path, build_id, arch, files), module)
+
+
+def _vdso(target: Target, mapping: mappings.Mapping) -> Binary | None:
+    data = target.memory(mapping.start, mapping.end - mapping.start)
+    elf = image_at(lambda at, size: data[at : at + size], 0, len(data))
+    whole = elf and elf.loads and elf.loads[0].file_size <= len(data)
+    return Binary(elf, elf.arch or target.arch) if elf and whole else None
+
+
+class Space:
+    """One target's mappings and memory, ready to be walked from any registers."""
+
+    def __init__(self, unwinder: Unwinder, target: Target) -> None:
+        self.unwinder, self.target = unwinder, target
+        self._modules: dict[mappings.Mapping, Module] = {}
+        ordered: mappings.Mappings = ()
+        for mapping in target.mappings:
+            if 0 <= mapping.start < mapping.end <= _ALL_ONES:
+                if not is_file(mapping.path):  # its bytes are read by address
+                    mapping = mapping._replace(offset=mapping.start)
+                ordered = mappings.remapped(ordered, mapping, executable=True)
+        self.addresses = AddressSpace(target.arch, ordered, self._module)
+
+    def _module(self, mapping: mappings.Mapping, arch: Arch) -> Module:
+        return self._modules.setdefault(mapping, self.unwinder.module(self.target, mapping))
+
+    def stacks(self, count: int | None = None) -> Iterator[Stack]:
+        target, frames_of = self.target, self.unwinder.frames_of.__getitem__
+        for tid, registers, comm, signal in target.threads[:count]:
+            steps, end, _ = self.walk(registers)
+            state = target.arch.name, registers, target.memory, self.addresses.mappings
+            yield Stack(
+                pid=target.pid,
+                tid=tid,
+                comm=comm,
+                source=target.source,
+                signal=signal,
+                end=end,
+                frames=tuple(chain.from_iterable(map(frames_of, steps))),
+                snapshot=Snapshot(*state, _space=self),
+            )
+
+    @property
+    def problems(self) -> Sequence[NotFound]:
+        """With the files that a walk has needed, and with those that the source lacked."""
+        found = (module.problem for module in self._modules.values())
+        return [*self.target.problems.values(), *filter(None, found)]
+
+    def walk(
+        self, registers: Mapping[str, int], depth: int = MAX_DEPTH, keep: bool = False
+    ) -> Walk:
+        arch = self.target.arch
+        slots = {
+            slot: value & arch.address_mask
+            for name, value in registers.items()
+            if (slot := arch.slot_named(name)) is not None
+        }
+        if arch.pc not in slots or arch.sp not in slots:
+            return Walk([], End.NO_STACK, [])
+        walker, memory = self.unwinder.walker, self.target.memory
+        return Walk(
+            *walker.walk_thread(self.addresses, slots, memory, self.target.partial, depth, keep)
+        )
+
+
+def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":
+    """The innermost frame that has any code, and the code around it."""
+    from unspool.code.listing import listing
+
+    if stack.snapshot and can_read_code():
+        space: Space = stack.snapshot._space
+        for step in space.walk(stack.snapshot.registers, depth=3).steps:
+            if (site := space.unwinder.site(step)) and site.binary and site.place:
+                return space.unwinder.frames_of[step][-1], listing(
+                    site.binary, site.place, *_LISTED
+                )
+    return None
