@@ -17,6 +17,7 @@ from benchmarks.referee.scoring.product import read_frames
 from benchmarks.referee.scoring.tailcalls import judge_trail
 from benchmarks.referee.scoring.verdict import Frame, TailCall, judge
 from benchmarks.referee.symbols import Symbols
+from tests.support import require_row
 
 DEMO = Path(__file__).resolve().parents[1] / "demo/sysroot/bin/sensors"
 RELAY = """
@@ -118,8 +119,7 @@ def test_the_powerpc_chain_holds_the_link_register_even_when_stale() -> None:
 
 
 def _record_relay(row: str, folder: Path, text: str = RELAY) -> referee.Case:
-    if lacking := referee.missing_packages(row):
-        pytest.skip(f"needs {' '.join(lacking)}")
+    require_row(row)
     (folder / "relay.c").write_text(text)
     return referee.record_program(folder / "relay.c", row, folder)
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Self
 
@@ -127,8 +127,10 @@ def backtrace() -> tuple[Frame, ...]:
         with _LOCK:
             space = Space(_own_unwinder(), target)
             steps = space.walk(dict(zip(names, values, strict=True))).steps
-            frames = chain.from_iterable(map(space.unwinder.frames_of.__getitem__, steps[1:]))
-            return tuple(frames)
+            frames = chain.from_iterable(map(space.unwinder.frames_of.__getitem__, steps))
+            return tuple(
+                dropwhile(lambda frame: frame.module_name.startswith("own_thread."), frames)
+            )
 
     if (found := with_registers(unwind)) is None:
         raise UnspoolError(

@@ -49,8 +49,15 @@ def described_registers(fetch: Callable[[str], bytes]) -> list[Register]:
 
 def arch_of(registers: list[Register], order: ByteOrder) -> Arch:
     """The architecture whose general registers these are."""
-    for arch in ARCHES.values():
+
+    def has_all(arch: Arch) -> bool:
         slots = {arch.slot_named(name) for name, _, size in registers if size == arch.word}
-        if arch.order == order and slots >= {*arch.preserved, *arch.links, arch.sp, arch.pc}:
-            return arch
-    raise FormatError("it describes no architecture that unspool knows")
+        return arch.order == order and slots >= {*arch.preserved, *arch.links, arch.sp, arch.pc}
+
+    # PowerPC has every register that ARM has.
+    found = max(
+        filter(has_all, ARCHES.values()), key=lambda arch: len(arch.registers), default=None
+    )
+    if found is None:
+        raise FormatError("it describes no architecture that unspool knows")
+    return found
