@@ -13,7 +13,8 @@ from unspool.binary.locate import Locator
 from unspool.cursor import as_paths
 from unspool.errors import UnspoolError
 from unspool.frames import Frame
-from unspool.profile.model import Memo, Profile
+from unspool.memo import Memo
+from unspool.profile.model import Profile
 from unspool.sources.dump.opening import is_dump, open_dump
 from unspool.sources.gdb.stub import Stub
 from unspool.sources.own_thread import with_registers

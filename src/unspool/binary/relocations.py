@@ -1,6 +1,6 @@
 """Dynamic relocations: what the loader will put in a file's pointers."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from unspool.binary.elf import SHT_REL, SHT_RELA, ElfFile, text
@@ -16,9 +16,12 @@ class Relocation(NamedTuple):
     addend: int | None  # None if it lies at the relocated place
 
 
-def relocations(elf: ElfFile) -> Iterator[tuple[int, Relocation]]:
-    """Each relocation, with the address that it changes."""
+def relocations(
+    elf: ElfFile, types: Container[int] | None = None
+) -> Iterator[tuple[int, Relocation]]:
+    """Each relocation, or those of some types, with the address that it changes."""
     shift = 32 if elf.word == 8 else 8
+    mask = (1 << shift) - 1
     for section in elf.sections:
         if section.type not in (SHT_REL, SHT_RELA) or not section.flags & _SHF_ALLOC:
             continue
@@ -27,9 +30,10 @@ def relocations(elf: ElfFile) -> Iterator[tuple[int, Relocation]]:
         strings = elf.contents(elf.linked(table)) if table else b""
         fields = "LLl" if section.type == SHT_RELA else "LL"
         for address, info, *addend in elf.rows(fields, elf.contents(section)):
+            if types is not None and info & mask not in types:
+                continue
             index, name, value = info >> shift, "", None
             if 0 < index < len(symbols):
                 row = symbols[index]
                 name, value = text(strings, row[0]), row[1] if row[4] else None
-            kind = info & (1 << shift) - 1
-            yield address, Relocation(kind, name, value, addend[0] if addend else None)
+            yield address, Relocation(info & mask, name, value, addend[0] if addend else None)

@@ -127,6 +127,8 @@ class SymbolTable:
         """The function around `address`. A label counts only outside every sized function."""
         label = None
         last = bisect_right(self.starts, address) - 1
+        if (symbol := self._resolved.get(last)) and symbol.sized and address < symbol.end:
+            return symbol
         for index in range(last, max(last - 64, -1), -1):
             symbol = self.nth(index)
             if address >= symbol.end:

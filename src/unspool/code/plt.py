@@ -1,10 +1,12 @@
 """PLT stubs: the linker's code between a call and a function in another file."""
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from unspool.binary.elf import SHT_NOBITS, Section
 from unspool.binary.image import Binary
+from unspool.binary.relocations import Relocation, relocations
 
 _SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
 _LONGEST_STUB = 48
@@ -36,8 +38,15 @@ class Plt:
             None,
         )
 
+    @cached_property
+    def _slots(self) -> dict[int, Relocation]:
+        return dict(relocations(self._binary.elf, self._arch.slot_relocations))
+
     def section_at(self, address: int) -> Section | None:
-        return next((section for section in self._sections if section.holds(address)), None)
+        for section in self._sections:
+            if 0 <= address - section.address < section.size:
+                return section
+        return None
 
     def entry_at(self, address: int) -> Entry | None:
         """The stub around `address`. A PLT's header, which calls the lazy binder, is none."""
@@ -58,8 +67,7 @@ class Plt:
 
     def through(self, slot: int) -> tuple[str | None, int | None] | None:
         """The name and address of the function whose pointer the loader puts in a GOT slot."""
-        relocation = self._binary.relocations.get(slot)
-        if not relocation or relocation.type not in self._arch.slot_relocations:
+        if not (relocation := self._slots.get(slot)):
             return None
         if relocation.symbol:
             target = relocation.value

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 
 from unspool.frames import End, Frame, Kind, Method, printable
-from unspool.profile.model import Memo, Profile, Sample
+from unspool.memo import Memo
+from unspool.profile.model import Profile, Sample
 
 _ADDRESSES = ("address", "module_address", "function_address")
 _UNREMARKABLE = (Kind.CALL, Method.CONTEXT, Method.CFI, Method.EXIDX, Method.CALLCHAIN)

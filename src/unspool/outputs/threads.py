@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from unspool.frames import End, Frame, printable
+from unspool.memo import Memo
 from unspool.outputs.script import frame_as_json, frame_as_text
-from unspool.profile.model import Memo
 from unspool.profile.recursion import runs
 from unspool.stacks import Signal, Stack
 

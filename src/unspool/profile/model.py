@@ -3,13 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from unspool.frames import Frame
 from unspool.profile.stacks import StackTree
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 class Sample(NamedTuple):
@@ -21,17 +18,6 @@ class Sample(NamedTuple):
     event: str
     period: int
     stack: int  # in the profile's StackTree
-
-
-class Memo(dict[K, V]):
-    """A function's results. `map(memo.__getitem__, keys)` runs no Python for a known key."""
-
-    def __init__(self, compute: Callable[[K], V]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: K) -> V:
-        value = self[key] = self._compute(key)
-        return value
 
 
 class Profile:

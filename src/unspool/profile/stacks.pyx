@@ -1,9 +1,11 @@
 """Interns stacks in a tree, so that a stack is one number and shares its callers' storage."""
 
 cimport cython
+from libc.stdlib cimport free
+from libc.string cimport memset
 from libc.stdint cimport uint64_t
 
-from unspool.native.pairs cimport Pair
+from unspool.native.pairs cimport Pair, resized
 
 from unspool.frames import End
 
@@ -17,11 +19,27 @@ cdef class StackTree:
     def __cinit__(self):
         self.nodes = PairSet()
 
+    def __dealloc__(self):
+        free(self.latest)
+
     cdef int64_t root(self, int end) except -1:
-        return self.nodes.number(0, end)
+        return self._node(0, end)
 
     cdef int64_t child(self, uint32_t parent, uint32_t step) except -1:
-        return self.nodes.number(parent + 1, step)
+        """Samples mostly retrace recent ones, so each node remembers the child last asked for."""
+        cdef uint64_t latest = self.latest[parent]
+        if latest >> 32 != step + 1:
+            latest = <uint64_t>(step + 1) << 32 | self._node(parent + 1, step)
+            self.latest[parent] = latest
+        return <uint32_t>latest
+
+    cdef int64_t _node(self, uint64_t parent, uint64_t step) except -1:
+        cdef int64_t node = self.nodes.number(parent, step)
+        if node == self.room:
+            self.latest = <uint64_t *>resized(self.latest, (2 * node + 1024) * sizeof(uint64_t))
+            memset(self.latest + node, 0, (node + 1024) * sizeof(uint64_t))
+            self.room = 2 * node + 1024
+        return node
 
     cdef int _check(self, uint32_t stack) except -1:
         if stack >= self.nodes.count:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from unspool.frames import End, Kind, printable
+from unspool.frames import End, Frame, Kind, printable
 from unspool.profile.model import Profile
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
@@ -75,10 +75,18 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
 
     numbers: dict[Function, int] = {}
 
+    named: dict[tuple[str | None, str | None], bytes] = {}
+
+    def number_of(frame: Frame) -> bytes:
+        if not (packed := named.get((frame.function, frame.module))):
+            function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+            packed = bytes(array("I", [numbers.setdefault(function, len(numbers))]))
+            if frame.function:
+                named[frame.function, frame.module] = packed
+        return packed
+
     def functions_of(step: int) -> bytes:
-        frames = reversed(profile.frames_of(step))
-        found = (Function(f.label, f.module_name, f.kind is Kind.KERNEL) for f in frames)
-        return bytes(array("I", [numbers.setdefault(function, len(numbers)) for function in found]))
+        return b"".join(map(number_of, reversed(profile.frames_of(step))))
 
     by_step = list(map(functions_of, range(profile.stacks.step_count())))
     events = defaultdict[str, Counter[Path]](Counter)

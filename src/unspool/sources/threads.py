@@ -11,7 +11,7 @@ from unspool.binary.locate import VDSO, Locator, NotFound
 from unspool.binary.module import Module, is_file
 from unspool.code.store import can_read_code
 from unspool.frames import End, Frame
-from unspool.profile.model import Memo
+from unspool.memo import Memo
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.naming import Namer
 from unspool.sources.target import Target, image_at

@@ -10,7 +10,7 @@ from unspool.binary.elf import text
 
 log = logging.getLogger(__name__)
 
-_CODE_SYMBOL = re.compile(rb"^[ \t]*([0-9a-fA-F]+)[ \t]+[tTwW][ \t]+([^\s$]\S*)", re.M)
+_CODE_SYMBOL = re.compile(rb"[0-9a-fA-F]{8,16}[ \t]+[tTwW][ \t]+[^\s$]\S*")
 _ENDS = (b"_etext", b"_einittext")
 _LONGEST_FUNCTION = 1 << 20
 

@@ -14,6 +14,7 @@ from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import open_all
 from unspool.files import cache_path, store_in_cache
+from unspool.memo import Memo
 from unspool.symbolize.external import Elfutils, LlvmSymbolizer, Source
 
 if TYPE_CHECKING:
@@ -118,17 +119,24 @@ def _symbolic(elf: ElfFile) -> Lines:
         return _no_lines
     base = elf.loads[0].address if elf.loads else 0
 
+    # SymCache.lookup spends four fifths of its time on wrapping this call.
+    from symbolic._lowlevel import ffi, lib
+
+    names = Memo[bytes, str | None](lambda name: name.decode(errors="replace") or None)
+
     def lookup(address: int) -> list[Source]:
-        try:
-            found = index.lookup(address - base) if address >= base else []
-        except SymbolicError:
+        if address < base:
             return []
+        result = lib.symbolic_symcache_lookup(index._objptr, address - base)
+        found = []
+        for at in result.items[0 : result.len] if result.len else ():
+            symbol, path = at.symbol, at.full_path
+            symbol = names[ffi.unpack(symbol.data, symbol.len)] if symbol.len else None
+            path = names[ffi.unpack(path.data, path.len)] if path.len else None
+            found.append(Source(symbol, path, at.line or None))
+        lib.symbolic_lookup_result_free(ffi.addressof(result))
         # An inlined function whose name is in another file would only be noise.
-        return [
-            Source(at.symbol or None, at.full_path, at.line or None)
-            for at in found
-            if at.symbol or at is found[-1]
-        ]
+        return found if len(found) < 2 else [*(at for at in found[:-1] if at.symbol), found[-1]]
 
     return lookup
 

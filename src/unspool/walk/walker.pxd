@@ -1,7 +1,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from unspool.native.pairs cimport PairSet
+from unspool.native.pairs cimport Pair, PairSet
 from unspool.walk.machine cimport Machine, Memory, Registers, Where
 from unspool.walk.space cimport AddressSpace
 
@@ -23,6 +23,8 @@ cdef struct SiteEntry:
     bint knows_target, knows_function
     uint64_t target  # of the call before it; 0 if it states none
     uint64_t function  # where its own starts
+    Pair step  # the one that was last numbered here, and its number
+    uint32_t step_number
     int count
     PyObject **rules
 

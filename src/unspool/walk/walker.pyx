@@ -171,7 +171,14 @@ cdef class Walker:
         if not found.interrupted and not found.guessed and index:
             if self._may_hide_tail_calls(site, found[-1].site):
                 callee = found[-1].site
-        return self.step_numbers.number(found.address, site << 36 | callee << 8 | flags)
+        flags |= site << 36 | callee << 8
+        if site == NO_SITE:
+            return self.step_numbers.number(found.address, flags)
+        cdef SiteEntry *entry = self.entries + site
+        if entry.step.first != found.address or entry.step.second != flags:
+            entry.step_number = self.step_numbers.number(found.address, flags)
+            entry.step = Pair(found.address, flags)
+        return entry.step_number
 
     cdef bint _may_hide_tail_calls(self, uint32_t site, uint32_t callee) except -1:
         """Whether the call at `site` names a function other than the one that is running."""
@@ -255,7 +262,8 @@ cdef class Walker:
             if self.depth == self.max_depth:
                 return TOO_DEEP
             here.trampoline = step.found.interrupted
-            callee[0], registers[0] = registers[0], step.registers
+            callee[0] = registers[0]
+            registers[0] = step.registers
             self.found[self.depth] = step.found
             self.depth += 1
         return end
@@ -401,7 +409,7 @@ cdef class Walker:
                 self.room = room
             self.entries[number].address = site.place.address if site.place else 0
             self.entries[number].returnable = self.entries[number].dead_end = -1
-            self.entries[number].stale = -1
+            self.entries[number].stale = self.entries[number].step.second = -1
             self.sites.append(site)
             self.pending.append(None)
         return number
