@@ -10,9 +10,13 @@ from unspool.binary.elf import text
 
 log = logging.getLogger(__name__)
 
-_CODE_SYMBOL = re.compile(rb"[0-9a-fA-F]{8,16}[ \t]+[tTwW][ \t]+[^\s$]\S*")
+_CODE_SYMBOL = re.compile(rb"\n[ \t]*([0-9a-fA-F]+[ \t]+[tTwW][ \t]+[^\s$]\S*)")
 _ENDS = (b"_etext", b"_einittext")
 _LONGEST_FUNCTION = 1 << 20
+
+
+def _address(line: bytes) -> int:
+    return int(line.split()[0], 16)
 
 
 class Kallsyms:
@@ -22,30 +26,27 @@ class Kallsyms:
         self._path, self._anchor = path, anchor
 
     @cached_property
-    def _table(self) -> tuple[dict[int, bytes], list[int], int]:
+    def _table(self) -> tuple[list[bytes], int]:
+        """The lines, parsed only as a search meets them; and how far the kernel has moved."""
         try:
-            listed = _CODE_SYMBOL.findall(self._path.read_bytes())
+            data = self._path.read_bytes()
         except OSError as error:
             log.warning("%s: %s; kernel frames have no names", self._path, error.strerror)
-            return {}, [], 0
-        names = {int(address, 16): name for address, name in listed}
-        names.pop(0, None)  # what a reader without the privilege sees
-        if not names:
+            return [], 0
+        lines = sorted(_CODE_SYMBOL.findall(b"\n" + data))  # the addresses are of one width
+        del lines[: bisect_right(lines, 0, key=_address)]  # as an unprivileged reader sees them
+        if not lines:
             advice = "copy /proc/kallsyms as root on the target and give it with --kallsyms"
             log.warning("%s: no addresses, so kernel frames have no names; %s", self._path, advice)
-        slide = 0
-        if self._anchor:
-            wanted, recorded = self._anchor[0].encode(), self._anchor[1]
-            slide = next((recorded - int(at, 16) for at, name in listed if name == wanted), 0)
-        return names, sorted(names), slide
+        wanted, recorded = self._anchor or ("", 0)
+        found = (line for line in lines if wanted and line.split()[2] == wanted.encode())
+        return lines, next((recorded - _address(line) for line in found), 0)
 
     def at(self, address: int, moves: bool) -> tuple[str, int] | None:
         """The name and start of the function. Modules do not move with the kernel's image."""
-        names, starts, slide = self._table
+        lines, slide = self._table
         slide *= moves
-        index = bisect_right(starts, address - slide) - 1
-        if index < 0 or names[start := starts[index]] in _ENDS:
+        if not (index := bisect_right(lines, address - slide, key=_address)):
             return None
-        if address - slide - start > _LONGEST_FUNCTION:
-            return None
-        return text(names[start]), start + slide
+        start, name = _address(lines[index - 1]) + slide, lines[index - 1].split()[2]
+        return None if name in _ENDS or address - start > _LONGEST_FUNCTION else (text(name), start)
