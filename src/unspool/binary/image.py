@@ -24,9 +24,9 @@ class Binary:
 
     def derived(self, make: Callable[["Binary"], T]) -> T:
         """`make(self)`, made once: where the layers above keep what they learn of a binary."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        found: T = self._derived[make]
+        found: T | None = self._derived.get(make)
+        if found is None:
+            found = self._derived[make] = make(self)
         return found
 
     def code_address(self, offset: int) -> int | None:

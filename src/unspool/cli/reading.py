@@ -16,7 +16,6 @@ from unspool.frames import printable
 from unspool.sources.perf.recording import Recording
 
 _PATIENCE_SECONDS = 0.5
-_OBJECTS_PER_COLLECTION = 500_000  # nearly all that a run keeps is a cache, and no garbage
 
 
 def _show_progress(recording: Recording) -> None:
@@ -45,7 +44,7 @@ def reading(
 ) -> Iterator[Recording]:
     if output and output.is_file() and path.exists() and output.samefile(path):
         raise UnspoolError(output, "it is the recording itself", "name another file with -o")
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     with Recording(
         path, unwinding.locator, unwinding.kallsyms, unwinding.lines, unwinding.methods
     ) as recording:

@@ -40,7 +40,7 @@ class Jumps:
 
     def path(self) -> list[Function]:
         """The functions that were left by tail calls, outermost first, if there is one way."""
-        if not self._first or len(self._first) != 1:
+        if not self._first or len(self._first) != 1 or self._running in self._first:
             return []
         path, leading = [], self._leading_to_holder()
         (at,) = self._first

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
+from unspool.memo import Memo
 from unspool.profile.model import Profile
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
@@ -89,9 +90,10 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
         return b"".join(map(number_of, reversed(profile.frames_of(step))))
 
     by_step = list(map(functions_of, range(profile.stacks.step_count())))
+    commands = Memo[str | None, str](lambda comm: printable(comm or "[unknown]"))
     events = defaultdict[str, Counter[Path]](Counter)
     for (event, comm, stack), weight in weights.items():
         packed, end = profile.stacks.joined(stack, by_step)
-        events[event][Path(printable(comm or "[unknown]"), end, packed)] += weight
+        events[event][Path(commands[comm], end, packed)] += weight
     unit, functions = "events" if by_period else "samples", list(numbers)
     return [Totals(printable(event), unit, functions, paths) for event, paths in events.items()]

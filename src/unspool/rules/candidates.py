@@ -6,7 +6,7 @@ from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
 from unspool.frames import Method
-from unspool.rule import CFA, EXPRESSION, Place, Rule
+from unspool.rule import CFA, Place, Rule
 from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
 from unspool.rules.guesses import frame_pointer_rules, scan_rules
@@ -47,7 +47,7 @@ def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
         return False
     if address.base == CFA and address.offset >= 0 and not arch.back_chain:
         return True  # assembly that forgot what was pushed before its entry, as a lazy binder's
-    if interrupted and rule.cfa.base != EXPRESSION and any(at.expression for _, at in rule.saved):
+    if interrupted and row.mixes_expressions:
         return True  # GCC leaves a realigned frame's expressions in force after they have lapsed
     # Many compilers describe a frame only once it is built, and never its end.
     return interrupted and not row.describes_epilogues and not arch.tables_are_exact

@@ -9,6 +9,7 @@ from unspool.binary.call_frames import CallFrames
 from unspool.binary.frame_table import How
 from unspool.binary.image import Binary
 from unspool.frames import Method
+from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Rule
 
 if TYPE_CHECKING:
@@ -18,25 +19,31 @@ if TYPE_CHECKING:
 class Row(NamedTuple):
     rule: Rule
     describes_epilogues: bool  # of its function; if not, it may hold only at calls
+    mixes_expressions: bool  # for saved registers, but not for the CFA
 
 
 class Cfi:
     def __init__(self, binary: Binary) -> None:
         self._arch, self._frames = binary.arch, binary.derived(CallFrames)
-        self._rows: dict[tuple[_Row, bool], Row | None] = {}
+        self._rows = Memo(self._as_row)
+
+    def _as_row(self, found: tuple[_Row, bool]) -> Row | None:
+        rule = _as_rule(self._arch, found[0])
+        return rule and Row(rule, found[1], _mixes_expressions(rule))
 
     def row(self, address: int) -> Row | None:
         for table in self._frames.tables():
             if found := table.row(address):
-                if found not in self._rows:
-                    rule = _as_rule(self._arch, found[0])
-                    self._rows[found] = rule and Row(rule, found[1])
                 return self._rows[found]
         return None
 
     def rule(self, address: int) -> Rule | None:
         row = self.row(address)
         return row and row.rule
+
+
+def _mixes_expressions(rule: Rule) -> bool:
+    return not rule.cfa.expression and any(at.expression for _, at in rule.saved)
 
 
 def _location(arch: Arch, how: int, value: int | bytes) -> Location | None:

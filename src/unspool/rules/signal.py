@@ -1,5 +1,6 @@
 """Rules for signal trampolines, which are known by their bytes: their tables are often wrong."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -24,14 +25,13 @@ def _rule(arch: Arch, trampoline: Trampoline, at_start: bool) -> Rule:
 
 
 @cache
-def _system_calls(arch: Arch) -> frozenset[bytes]:
-    return frozenset(trampoline.instructions[-1] for trampoline in arch.trampolines)
+def _system_calls(arch: Arch) -> re.Pattern[bytes]:
+    return re.compile(b"|".join({re.escape(each.instructions[-1]) for each in arch.trampolines}))
 
 
 def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:
     """A return address can only be a trampoline's start, but a pc any of its instructions."""
-    ahead = read(place.address, _REACH)
-    if not any(call in ahead for call in _system_calls(arch)):
+    if not _system_calls(arch).search(read(place.address, _REACH)):
         return None
     for trampoline in arch.trampolines:
         code, done = b"".join(trampoline.instructions), 0

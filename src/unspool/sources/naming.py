@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from unspool.binary.image import Binary
-from unspool.code.tail_calls import Function
 from unspool.frames import Frame, Kind, Method
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name
@@ -17,7 +15,6 @@ KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrup
 class Namer:
     def __init__(self, walker: Walker, kernel_frame: KernelFrame | None, lines: bool) -> None:
         self._walker, self._kernel_frame, self._lines = walker, kernel_frame, lines
-        self._paths: dict[tuple[Site, Binary | None, int | None], list[Function]] = {}
 
     def frames(self, number: int) -> tuple[Frame, ...]:
         step = self._walker.step(number)
@@ -47,11 +44,8 @@ class Namer:
         return (*frames, Frame(address, kind, method, name, offset, file, line, *home, start))
 
     def _tail_calls(self, step: Step, site: Site, callee: Site) -> Iterator[Frame]:
-        key = site, callee.binary, callee.function()
-        if key not in self._paths:
-            jumps = site.jumps_to(callee)
-            self._paths[key] = jumps.path() if jumps else []
-        for binary, start in reversed(self._paths[key]):
+        jumps = site.jumps_to(callee)
+        for binary, start in reversed(jumps.path() if jumps else []):
             module = site.module if binary is site.binary else callee.module
             yield Frame(
                 step.address,

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 from pathlib import Path
 
@@ -48,5 +48,9 @@ class Kallsyms:
         slide *= moves
         if not (index := bisect_right(lines, address - slide, key=_address)):
             return None
-        start, name = _address(lines[index - 1]) + slide, lines[index - 1].split()[2]
+        aliases = lines[bisect_left(lines, lines[index - 1].split()[0]) : index]
+        start, name = (
+            _address(aliases[0]) + slide,
+            min((line.split()[2] for line in aliases), key=len),
+        )
         return None if name in _ENDS or address - start > _LONGEST_FUNCTION else (text(name), start)

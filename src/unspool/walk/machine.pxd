@@ -19,7 +19,7 @@ cdef struct Registers:
     uint64_t values[SLOTS]
 
 cdef struct Machine:
-    int word
+    int word, slots
     bint big
     uint64_t mask  # of a word
     int sp, pc, link, status, frame_pointer  # slots; -1 for none

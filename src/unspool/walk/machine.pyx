@@ -17,7 +17,7 @@ cdef Machine describe(arch) except *:
     cdef Machine machine
     status, flag = arch.thumb_flag or (None, 0)
     machine.word, machine.big, machine.mask = arch.word, arch.order == "big", arch.address_mask
-    machine.sp, machine.pc = arch.sp, arch.pc
+    machine.slots, machine.sp, machine.pc = len(arch.registers), arch.sp, arch.pc
     machine.frame_pointer = arch.frame_pointers[0]
     machine.link = -1 if arch.link is None else arch.link
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag

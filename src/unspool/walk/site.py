@@ -156,4 +156,4 @@ class Step(NamedTuple):
     method: Method
     interrupted: bool
     trampoline: bool  # the walk left it as a signal's
-    callee: Site | None  # the frame below, if that is not in the function which was called
+    callee: Site | None  # in the function below, if that is not the one which was called

@@ -15,6 +15,7 @@ cdef class AddressSpace:
     cdef object module_of
     cdef Machine machine
     cdef Range *ranges
+    cdef Range *latest  # where the last frame lay, as the next mostly does
     cdef Py_ssize_t count
 
     cdef Range *find(self, uint64_t address) noexcept

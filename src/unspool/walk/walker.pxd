@@ -23,6 +23,7 @@ cdef struct SiteEntry:
     bint knows_target, knows_function
     uint64_t target  # of the call before it; 0 if it states none
     uint64_t function  # where its own starts
+    uint32_t first_in_function  # a site that stands for them all
     Pair step  # the one that was last numbered here, and its number
     uint32_t step_number
     int count
@@ -66,7 +67,7 @@ cdef class Walker:
     cdef int max_depth
     cdef object make_site
     cdef list modules, sites, pending
-    cdef dict module_numbers, compiled
+    cdef dict module_numbers, compiled, functions
     cdef PairSet site_numbers, step_numbers, call_numbers
     cdef bytearray proofs
     cdef SiteEntry *entries
@@ -76,7 +77,7 @@ cdef class Walker:
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1
     cdef int64_t step_number(self, int index) except -1
     cdef int64_t _site(self, AddressSpace space, uint64_t at, bint interrupted, int mode) except -1
-    cdef CompiledRule _candidate(self, uint32_t site, int index)
+    cdef bint _fetch_rule(self, uint32_t site) except -1
     cdef int repair_chain(self, int leaf) except -1
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1
     cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1

@@ -2,10 +2,10 @@
 
 cimport cython
 from libc.stdlib cimport free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from unspool.native.pairs cimport Pair, resized
-from unspool.native.reader cimport reader
+from unspool.native.reader cimport Reader, reader, seek, unsigned_of
 from unspool.walk.machine cimport BAD, NO_MEMORY, OK, SLOTS, Frame, Outcome, Source, compile_location, evaluate
 from unspool.walk.space cimport Range
 
@@ -14,6 +14,7 @@ from unspool.rule import CFA
 from unspool.walk.site import Step as Step_
 
 cdef tuple METHODS = tuple(Method), ENDS = tuple(End)
+cdef int AT_CFA = CFA
 cdef int CONTEXT = METHODS.index(Method.CONTEXT)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = ENDS.index(End.UNREADABLE_MEMORY), BAD_FRAME = ENDS.index(End.BAD_FRAME)
@@ -51,13 +52,28 @@ cdef class CompiledRule:
         free(self.saved)
 
 
+cdef inline void copy(Registers *to, const Registers *source, const Machine *machine) noexcept:
+    memcpy(to, source, sizeof(Registers) - (SLOTS - machine.slots) * sizeof(uint64_t))
+
+
+cdef inline Outcome value_of(Frame *frame, const Where *where, uint64_t *value) noexcept:
+    """`evaluate`, with no call for a word in the stack copy at an offset from the CFA."""
+    cdef Reader r = frame.memory.copy
+    if where.base == AT_CFA and where.load and not where.addend:
+        seek(&r, frame.cfa + where.offset - frame.memory.start)
+        value[0] = unsigned_of(&r, frame.machine.word)
+        if not r.failed:
+            return OK
+    return evaluate(frame, where, value)
+
+
 cdef void restore(CompiledRule rule, Frame *frame, Registers *caller) noexcept:
     """Works out the caller's registers, apart from its pc."""
     cdef const Machine *machine = frame.machine
     cdef uint64_t sp = frame.registers.values[machine.sp], value
     cdef Outcome outcome
     cdef int n, slot
-    caller[0] = frame.registers[0]
+    copy(caller, frame.registers, machine)
     caller.known &= ~rule.lost
     caller.loose = rule.loose
     if machine.status >= 0:
@@ -69,7 +85,7 @@ cdef void restore(CompiledRule rule, Frame *frame, Registers *caller) noexcept:
     caller.known |= 1ULL << machine.sp | 1ULL << machine.pc
     for n in range(rule.saved_count):
         slot = rule.saved[n].slot
-        outcome = evaluate(frame, &rule.saved[n].where, &value)
+        outcome = value_of(frame, &rule.saved[n].where, &value)
         if outcome == OK:
             caller.values[slot] = value
             caller.known |= 1ULL << slot
@@ -82,10 +98,19 @@ cdef bint tighten(CompiledRule rule, const Machine *machine, Frame *frame) noexc
     """Finds the CFA without the stack pointer: a frame pointer points at its caller's."""
     cdef int n, pointer = machine.frame_pointer
     for n in range(rule.saved_count):
-        if rule.saved[n].slot == pointer and rule.saved[n].where.base == <int>CFA:
+        if rule.saved[n].slot == pointer and rule.saved[n].where.base == AT_CFA:
             frame.cfa = frame.registers.values[pointer] - rule.saved[n].where.offset
             return frame.registers.known >> pointer & 1
     return False
+
+
+cdef inline Range *mapping_of(AddressSpace space, uint64_t at, bint interrupted) noexcept:
+    """A call can be the last instruction of a mapping, and a trampoline the first."""
+    cdef Range *mapped = space.latest
+    if mapped == NULL or not mapped.start < at < mapped.end:
+        mapped = space.find(at - (not interrupted))
+        space.latest = mapped = space.find(at) if mapped == NULL else mapped
+    return mapped
 
 
 cdef dict as_dict(const Registers *registers, const Machine *machine):
@@ -116,7 +141,7 @@ cdef class Walker:
         self.make_site, self.max_depth = make_site, max_depth
         self.found = <Found *>resized(NULL, max_depth * sizeof(Found))
         self.modules, self.sites, self.pending = [None], [], []
-        self.module_numbers, self.compiled = {}, {}
+        self.module_numbers, self.compiled, self.functions = {}, {}, {}
         self.site_numbers, self.step_numbers = PairSet(), PairSet()
         self.call_numbers, self.proofs = PairSet(), bytearray()
 
@@ -170,7 +195,7 @@ cdef class Walker:
         cdef uint64_t flags = found.trampoline << 5 | found.interrupted << 4 | found.method
         if not found.interrupted and not found.guessed and index:
             if self._may_hide_tail_calls(site, found[-1].site):
-                callee = found[-1].site
+                callee = self.entries[found[-1].site].first_in_function
         flags |= site << 36 | callee << 8
         if site == NO_SITE:
             return self.step_numbers.number(found.address, flags)
@@ -188,6 +213,8 @@ cdef class Walker:
             caller.target, caller.knows_target = self.sites[site].called() or 0, True
         if caller.target and not running.knows_function:
             running.function, running.knows_function = self.sites[callee].function() or 0, True
+            key = self.site_numbers.pairs[callee].first >> 3, running.function
+            running.first_in_function = self.functions.setdefault(key, callee)
         return caller.target and running.function and caller.target != running.function
 
     cdef int add(self, AddressSpace space, uint64_t address, bint interrupted, int method) except -1:
@@ -262,8 +289,8 @@ cdef class Walker:
             if self.depth == self.max_depth:
                 return TOO_DEEP
             here.trampoline = step.found.interrupted
-            callee[0] = registers[0]
-            registers[0] = step.registers
+            copy(callee, registers, walk.machine)
+            copy(registers, &step.registers, walk.machine)
             self.found[self.depth] = step.found
             self.depth += 1
         return end
@@ -273,7 +300,10 @@ cdef class Walker:
         cdef Found *here = self.found + self.depth - 1
         cdef CompiledRule rule
         cdef int end, failure = NO_MORE
-        while (rule := self._candidate(here.site, here.tried)) is not None:
+        while True:
+            if here.tried == self.entries[here.site].count and not self._fetch_rule(here.site):
+                break
+            rule = <CompiledRule>self.entries[here.site].rules[here.tried]
             if rule.guess + rule.slides > among:
                 break
             here.tried += 1
@@ -338,14 +368,14 @@ cdef class Walker:
             return BAD_FRAME
         if outcome == OK:
             frame.has_cfa = True
-            outcome = evaluate(&frame, &rule.return_address, &pointer)
+            outcome = value_of(&frame, &rule.return_address, &pointer)
         if outcome != OK:
             return unreadable(outcome, walk.memory)
         pc = pointer & walk.pointer_mask
         if not rule.signal:
             if not pointer and not here.interrupted:
                 return OUTERMOST
-            if space.find(pc - 1) == NULL and space.find(pc) == NULL:
+            if mapping_of(space, pc, False) == NULL:
                 return BAD_FRAME
         restore(rule, &frame, caller)
         caller.values[machine.pc] = pc
@@ -383,12 +413,9 @@ cdef class Walker:
         return self.entries[site].returnable
 
     cdef int64_t _site(self, AddressSpace space, uint64_t at, bint interrupted, int mode) except -1:
-        # A call can be the last instruction of a mapping, and a trampoline the first.
-        cdef Range *mapped = space.find(at - (not interrupted))
+        cdef Range *mapped = mapping_of(space, at, interrupted)
         cdef uint64_t module = 0, offset = 0
         cdef uint32_t number
-        if mapped == NULL:
-            mapped = space.find(at)
         if mapped != NULL:
             if not mapped.module:
                 found = space.module_of(space.mappings[mapped - space.ranges], space.arch)
@@ -414,23 +441,21 @@ cdef class Walker:
             self.pending.append(None)
         return number
 
-    cdef CompiledRule _candidate(self, uint32_t site, int index):
-        """A site's Rules, in their order, each fetched from Python when first needed."""
+    cdef bint _fetch_rule(self, uint32_t site) except -1:
+        """Asks Python for the site's next Rule. False if it has no more."""
         cdef SiteEntry *entry = self.entries + site
-        if index < entry.count:
-            return <CompiledRule>entry.rules[index]
         if entry.exhausted:
-            return None
+            return False
         if self.pending[site] is None:
             self.pending[site] = self.sites[site].rules()
         rule = next(self.pending[site], None)
         if rule is None:
             entry.exhausted, self.pending[site] = True, None
-            return None
+            return False
         compiled = self.compiled.get(rule)
         if compiled is None:
             compiled = self.compiled[rule] = CompiledRule(rule)
-        entry.rules = <PyObject **>resized(entry.rules, (index + 1) * sizeof(PyObject *))
-        entry.rules[index] = <PyObject *>compiled
+        entry.rules = <PyObject **>resized(entry.rules, (entry.count + 1) * sizeof(PyObject *))
+        entry.rules[entry.count] = <PyObject *>compiled
         entry.count += 1
-        return compiled
+        return True
