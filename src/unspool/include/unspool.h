@@ -1,0 +1,1430 @@
+/* unspool.h: backtraces and small cores from inside a Linux program. MIT licence.
+ *
+ * For C99 and C++ with GCC or clang, on x86, ARM, AArch64, PowerPC and RISC-V. There is nothing to
+ * link, and any number of files may include it. A call that fails gives minus an errno value and
+ * leaves errno alone. Modules are found through /proc/self/maps.
+ *
+ * Safe in a signal handler, and with no allocation:
+ *
+ *   int unspool_write_core(int fd);
+ *   int unspool_write_signal_core(int fd, const void *siginfo, const void *ucontext);
+ *       Write an ELF core of this thread, for `unspool stack` or gdb. `fd` may be a pipe.
+ *   int unspool_print_signal_backtrace(int fd, const void *siginfo, const void *ucontext);
+ *   int unspool_print_addresses(int fd, void *const *return_addresses, int count);
+ *       Print lines of ASCII, for `unspool symbolize`.
+ *
+ * For crashes:
+ *
+ *   int unspool_install_crash_handler(int core_fd, int log_fd);
+ *   int unspool_install_crash_handler_at(const char *core_path, int log_fd);
+ *       On a crash, write a core and print a backtrace (-1 or NULL: do not), then die as before.
+ *   int unspool_use_alternate_stack(void *memory, size_t size);
+ *       Let the handler survive a stack overflow in a thread other than the one that installed it.
+ *
+ * With the toolchain's unwinder, which may take locks and allocate:
+ *
+ *   int unspool_backtrace(void **return_addresses, int most);
+ *       Give the number of addresses stored. The first lies in the calling function.
+ *   int unspool_print_backtrace(int fd);
+ *       Print them, with the registers and some stack if the unwinder did not reach the end.
+ *
+ * Names that start with usp_ or USP_ are private.
+ */
+#ifndef UNSPOOL_H
+#define UNSPOOL_H
+
+#include <stddef.h>
+
+/* The most of one stack that a core holds. */
+#ifndef UNSPOOL_CORE_STACK_BYTES
+#define UNSPOOL_CORE_STACK_BYTES (16ul << 20)
+#endif
+/* The most stack that a printed backtrace holds. With 0 it holds no registers either. */
+#ifndef UNSPOOL_PRINTED_STACK_BYTES
+#define UNSPOOL_PRINTED_STACK_BYTES 4096
+#endif
+#ifndef UNSPOOL_PRINTED_FRAMES
+#define UNSPOOL_PRINTED_FRAMES 128
+#endif
+/* A library takes about four. */
+#ifndef UNSPOOL_MAPPINGS
+#define UNSPOOL_MAPPINGS 1024
+#endif
+/* With 0, libgcc's unwinder is neither linked nor called. A bare-metal one would abort. */
+#ifndef UNSPOOL_USE_UNWINDER
+#ifdef __linux__
+#define UNSPOOL_USE_UNWINDER 1
+#else
+#define UNSPOOL_USE_UNWINDER 0
+#endif
+#endif
+
+#if UNSPOOL_USE_UNWINDER
+#include <unwind.h>
+#endif
+
+/* These are macros so that the first frame is the caller's own, and is not lost to a tail call. */
+#define unspool_write_core(fd) USP_WITH_REGISTERS(usp_write_core((fd), usp_registers, NULL))
+#define unspool_print_backtrace(fd) USP_WITH_REGISTERS(usp_print_backtrace((fd), usp_registers))
+#define unspool_backtrace(return_addresses, most) \
+    USP_NO_TAIL_CALL(usp_backtrace((return_addresses), (most)))
+
+#define USP_NO_TAIL_CALL(call)                                 \
+    __extension__({                                            \
+        int usp_result = (call);                               \
+        __asm__ __volatile__("" : "+r"(usp_result)::"memory"); \
+        usp_result;                                            \
+    })
+#define USP_WITH_REGISTERS(call)                                  \
+    __extension__({                                               \
+        usp_word usp_registers[USP_REGISTERS] = {0}, usp_scratch; \
+        USP_CAPTURE(usp_registers, usp_scratch);                  \
+        USP_NO_TAIL_CALL(call);                                   \
+    })
+
+/* `inline` keeps what a file does not use out of it, even at -O0. `noinline` keeps the rest small,
+ * and out of the caller's frame. */
+#define USP_INLINE static __inline__ __attribute__((__unused__))
+#define USP_FUNCTION USP_INLINE __attribute__((__noinline__))
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
+
+typedef unsigned long usp_word;
+typedef __UINT16_TYPE__ usp_u16;
+typedef __UINT32_TYPE__ usp_u32;
+
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#define USP_BY_ORDER(little, big) big
+#else
+#define USP_BY_ORDER(little, big) little
+#endif
+#if __SIZEOF_LONG__ == 8
+#define USP_BY_WIDTH(narrow, wide) wide
+#else
+#define USP_BY_WIDTH(narrow, wide) narrow
+#endif
+
+/* ---- Architectures ----
+ *
+ * USP_REGISTERS, USP_PC, USP_SP: the length of elf_gregset_t, and places in it.
+ * USP_NAMES: its registers as unspool calls them; "-" is not printed.
+ * USP_CAPTURE: stores the registers as they are at its first instruction.
+ * USP_CONTEXT: where a ucontext_t has them; in USP_CONTEXT_ORDER, if not in the same order.
+ * USP_CHAIN_NEXT, USP_CHAIN_RETURN: the words of a frame record, from the frame pointer.
+ */
+
+#if defined(__x86_64__) && defined(__LP64__)
+
+#define USP_ARCH "x86_64"
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) x86_64
+enum { USP_MACHINE = 62, USP_REGISTERS = 27, USP_PC = 16, USP_SP = 19 };
+enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
+#define USP_NAMES "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - pc - - rsp"
+#define USP_CONTEXT(words) ((words) + 5)
+#define USP_CONTEXT_ORDER 7, 6, 5, 4, 10, 11, 3, 2, 1, 0, 13, 14, 12, 9, 8, -1, 16, -1, 17, 15
+#define USP_CAPTURE(to, scratch)                                                          \
+    __asm__ __volatile__("0: movq %%r15, 0(%1); movq %%r14, 8(%1); movq %%r13, 16(%1)\n"  \
+                         "movq %%r12, 24(%1); movq %%rbp, 32(%1); movq %%rbx, 40(%1)\n"   \
+                         "movq %%r11, 48(%1); movq %%r10, 56(%1); movq %%r9, 64(%1)\n"    \
+                         "movq %%r8, 72(%1); movq %%rax, 80(%1); movq %%rcx, 88(%1)\n"    \
+                         "movq %%rdx, 96(%1); movq %%rsi, 104(%1); movq %%rdi, 112(%1)\n" \
+                         "movq %%rsp, 152(%1); leaq 0b(%%rip), %0; movq %0, 128(%1)"      \
+                         : "=&r"(scratch) : "r"(to) : "memory")
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    register long r10 __asm__("r10") = d;
+    __asm__ __volatile__("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10)
+                         : "rcx", "r11", "memory");
+    return number;
+}
+
+/* Only here does the kernel bring no code for a signal handler to return to. */
+#define USP_RESTORER(address)                                                   \
+    __asm__(".pushsection .text.usp_restorer, \"ax\", @progbits\n"              \
+            "nop; 0: movq $15, %%rax; syscall\n.popsection\nleaq 0b(%%rip), %0" \
+            : "=r"(address))
+
+#elif defined(__i386__)
+
+#define USP_ARCH "i386"
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) i386
+#define USP_SHORT_UIDS
+enum { USP_MACHINE = 3, USP_REGISTERS = 17, USP_PC = 12, USP_SP = 15 };
+enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
+#define USP_NAMES "ebx ecx edx esi edi ebp eax - - - - - pc - - esp"
+#define USP_CONTEXT(words) ((words) + 5)
+#define USP_CONTEXT_ORDER 8, 10, 9, 5, 4, 6, 11, 3, 2, 1, 0, -1, 14, 15, 16, 7, 18
+#define USP_CAPTURE(to, scratch)                                                        \
+    __asm__ __volatile__("0: movl %%ebx, 0(%1); movl %%ecx, 4(%1); movl %%edx, 8(%1)\n" \
+                         "movl %%esi, 12(%1); movl %%edi, 16(%1); movl %%ebp, 20(%1)\n" \
+                         "movl %%eax, 24(%1); movl %%esp, 60(%1)\n"                     \
+                         "call 1f; 1: popl %0; subl $(1b - 0b), %0; movl %0, 48(%1)"    \
+                         : "=&r"(scratch) : "r"(to) : "memory", "cc")
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    __asm__ __volatile__("int $0x80" : "+a"(number) : "b"(a), "c"(b), "d"(c), "S"(d) : "memory");
+    return number;
+}
+
+#elif defined(__arm__) && (defined(__thumb2__) || !defined(__thumb__))
+
+#define USP_ARCH USP_BY_ORDER("arm", "armeb")
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) arm
+#define USP_SHORT_UIDS
+#define USP_ELF_FLAGS 0x05000000
+enum { USP_MACHINE = 40, USP_REGISTERS = 18, USP_PC = 15, USP_SP = 13 };
+#ifdef __clang__
+enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
+#else /* GCC keeps no chain in Thumb code, as the first record then shows. */
+enum { USP_CHAIN_NEXT = -1, USP_CHAIN_RETURN = 0 };
+#endif
+#define USP_NAMES "r0 r1 r2 r3 r4 r5 r6 r7 r8 r9 r10 r11 r12 sp lr pc cpsr"
+#define USP_CONTEXT(words) ((words) + 8)
+#ifdef __thumb__
+#define USP_THUMB_FLAG "0x20" /* which mrs does not give */
+#else
+#define USP_THUMB_FLAG "0"
+#endif
+#define USP_CAPTURE(to, scratch)                                                       \
+    __asm__ __volatile__("0: stm %1, {r0-r12}\nstr sp, [%1, #52]\nstr lr, [%1, #56]\n" \
+                         "adr %0, 0b\nbic %0, %0, #1\nstr %0, [%1, #60]\n"             \
+                         "mrs %0, apsr\norr %0, %0, #" USP_THUMB_FLAG "\n"             \
+                         "str %0, [%1, #64]"                                           \
+                         : "=&r"(scratch) : "r"(to) : "memory")
+#define USP_CODE_ADDRESS(pointer) ((pointer) & ~1ul)
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c;
+    register long r3 __asm__("r3") = d;
+    /* r7 may be the frame pointer, which cannot be an operand. */
+    __asm__ __volatile__("mov ip, r7\nmov r7, %1\nsvc #0\nmov r7, ip"
+                         : "+r"(r0) : "r"(number), "r"(r1), "r"(r2), "r"(r3) : "ip", "memory");
+    return r0;
+}
+
+#elif defined(__aarch64__) && defined(__LP64__)
+
+#define USP_ARCH USP_BY_ORDER("aarch64", "aarch64_be")
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) generic
+enum { USP_MACHINE = 183, USP_REGISTERS = 34, USP_PC = 32, USP_SP = 31 };
+enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
+#define USP_NAMES                                                                    \
+    "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 x10 x11 x12 x13 x14 x15 x16 x17 x18 x19 x20 x21 " \
+    "x22 x23 x24 x25 x26 x27 x28 x29 x30 sp pc"
+#define USP_CONTEXT(words) ((words) + 23)
+#define USP_CAPTURE(to, scratch)                                                            \
+    __asm__ __volatile__("0:\n.irp n, 0," USP_1_TO_30 "\nstr x\\n, [%1, #8 * \\n]\n.endr\n" \
+                         "mov %0, sp\nstr %0, [%1, #248]\nadr %0, 0b\nstr %0, [%1, #256]"   \
+                         : "=&r"(scratch) : "r"(to) : "memory")
+#define USP_CODE_ADDRESS(pointer) usp_unsigned(pointer)
+#define USP_SIGNATURE_MASK (~0ul >> 9 ^ usp_unsigned(~0ul >> 9))
+
+USP_FUNCTION usp_word usp_unsigned(usp_word pointer)
+{
+    __asm__("mov x30, %0\nhint #7 // xpaclri\nmov %0, x30" : "+r"(pointer) : : "x30");
+    return pointer;
+}
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+    register long x3 __asm__("x3") = d, x8 __asm__("x8") = number;
+    __asm__ __volatile__("svc #0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x8) : "memory");
+    return x0;
+}
+
+#elif defined(__powerpc__)
+
+#define USP_ARCH USP_BY_WIDTH("ppc32", USP_BY_ORDER("ppc64le", "ppc64"))
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) powerpc
+#if defined(_CALL_ELF) && _CALL_ELF == 2
+#define USP_ELF_FLAGS 2
+#endif
+enum { USP_MACHINE = USP_BY_WIDTH(20, 21), USP_REGISTERS = 48, USP_PC = 32, USP_SP = 1 };
+enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = USP_BY_WIDTH(1, 2) };
+#define USP_RETURN_IS_IN_NEXT_RECORD 1
+#define USP_NAMES                                                                    \
+    "r0 r1 r2 r3 r4 r5 r6 r7 r8 r9 r10 r11 r12 r13 r14 r15 r16 r17 r18 r19 r20 r21 " \
+    "r22 r23 r24 r25 r26 r27 r28 r29 r30 r31 pc - - ctr lr"
+#define USP_CONTEXT(words) USP_BY_WIDTH((const usp_word *)(words)[12], (words) + 29)
+#define USP_STORE(source, slot) \
+    USP_BY_WIDTH("stw " source ", 4 * ", "std " source ", 8 * ") slot "(%1)\n"
+#define USP_CAPTURE(to, scratch)                                                                \
+    __asm__ __volatile__("0:\n.irp n, 0," USP_1_TO_30 ",31\n" USP_STORE("\\n", "\\n") ".endr\n" \
+                         "mfctr %0\n" USP_STORE("%0", "35") "mflr %0\n" USP_STORE("%0", "36")   \
+                         "mfcr %0\n" USP_STORE("%0", "38")                                      \
+                         "bcl 20, 31, 1f\n1: mflr %0\naddi %0, %0, 0b - 1b\n"                   \
+                         USP_STORE("%0", "32")                                                  \
+                         : "=&b"(scratch) : "b"(to) : "lr", "memory")
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    register long r0 __asm__("r0") = number, r3 __asm__("r3") = a, r4 __asm__("r4") = b;
+    register long r5 __asm__("r5") = c, r6 __asm__("r6") = d;
+    __asm__ __volatile__("sc\nbns+ 1f\nneg %1, %1\n1:"
+                         : "+r"(r0), "+r"(r3), "+r"(r4), "+r"(r5), "+r"(r6)
+                         : : "r7", "r8", "r9", "r10", "r11", "r12", "cr0", "ctr", "xer", "memory");
+    return r3;
+}
+
+#elif defined(__riscv) && !defined(__riscv_32e)
+
+#define USP_ARCH USP_BY_WIDTH("riscv32", "riscv64")
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) generic
+enum { USP_MACHINE = 243, USP_REGISTERS = 32, USP_PC = 0, USP_SP = 2 };
+enum { USP_CHAIN_NEXT = -2, USP_CHAIN_RETURN = -1 };
+#define USP_NAMES                                                                 \
+    "pc ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 " \
+    "s9 s10 s11 t3 t4 t5 t6"
+#define USP_CONTEXT(words) ((words) + USP_BY_WIDTH(40, 22))
+#define USP_STORE(source, slot) \
+    USP_BY_WIDTH("sw " source ", 4 * ", "sd " source ", 8 * ") slot "(%1)\n"
+#define USP_CAPTURE(to, scratch)                                                         \
+    __asm__ __volatile__("auipc %0, 0\n" USP_STORE("%0", "0")                            \
+                         ".irp n, " USP_1_TO_30 ",31\n" USP_STORE("x\\n", "\\n") ".endr" \
+                         : "=&r"(scratch) : "r"(to) : "t0", "ra", "memory")
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    register long a0 __asm__("a0") = a, a1 __asm__("a1") = b, a2 __asm__("a2") = c;
+    register long a3 __asm__("a3") = d, a7 __asm__("a7") = number;
+    __asm__ __volatile__("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a7) : "memory");
+    return a0;
+}
+
+#else
+#error "unspool.h is for x86, ARM, Thumb-2, AArch64, PowerPC and RISC-V"
+#endif
+
+#define USP_1_TO_30 \
+    "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30"
+#ifndef USP_ELF_FLAGS
+#define USP_ELF_FLAGS 0
+#endif
+#ifndef USP_CODE_ADDRESS
+#define USP_CODE_ADDRESS(pointer) (pointer)
+#endif
+#ifndef USP_SIGNATURE_MASK
+#define USP_SIGNATURE_MASK 0ul
+#endif
+#ifndef USP_RETURN_IS_IN_NEXT_RECORD
+#define USP_RETURN_IS_IN_NEXT_RECORD 0
+#endif
+
+/* ---- Linux, with no C library: its names and numbers may be hidden, or not Linux's ---- */
+
+enum {
+    USP_READ = USP_NUMBER(0, 3, 3, 3, 63),
+    USP_WRITE = USP_NUMBER(1, 4, 4, 4, 64),
+    USP_CLOSE = USP_NUMBER(3, 6, 6, 6, 57),
+    USP_OPENAT = USP_NUMBER(257, 295, 322, 286, 56),
+    USP_PIPE2 = USP_NUMBER(293, 331, 359, 317, 59),
+    USP_PPOLL = USP_NUMBER(271, 309, 336, 281, USP_BY_WIDTH(414, 73)),
+    USP_GETPID = USP_NUMBER(39, 20, 20, 20, 172),
+    USP_GETTID = USP_NUMBER(186, 224, 224, 207, 178),
+    USP_TGKILL = USP_NUMBER(234, 270, 268, 250, 131),
+    USP_PRCTL = USP_NUMBER(157, 172, 172, 171, 167),
+    USP_SIGACTION = USP_NUMBER(13, 174, 174, 173, 134),
+    USP_SIGALTSTACK = USP_NUMBER(131, 186, 186, 185, 132)
+};
+enum { USP_ESRCH = 3, USP_EINTR = 4, USP_EIO = 5, USP_EBADF = 9, USP_EAGAIN = 11 };
+enum { USP_EBUSY = 16, USP_EMFILE = 24, USP_ENAMETOOLONG = 36 };
+enum { USP_AT_FDCWD = -100, USP_O_REPLACE = 01101, USP_O_NONBLOCK = 04000 };
+enum { USP_O_CLOEXEC = 02000000, USP_POLLOUT = 4, USP_PR_GET_NAME = 16 };
+enum { USP_SS_ONSTACK = 1, USP_SS_DISABLE = 2, USP_SIGINFO_BYTES = 128 };
+enum { USP_SA_SIGINFO = 4, USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
+enum { USP_AT_PHDR = 3, USP_AT_PHENT, USP_AT_PHNUM, USP_AT_ENTRY = 9, USP_AT_RANDOM = 25 };
+enum { USP_PT_LOAD = 1, USP_PT_DYNAMIC, USP_PT_NOTE = 4, USP_DT_DEBUG = 21 };
+enum { USP_X = 1, USP_W = 2, USP_R = 4 };
+enum { USP_PAGE = 4096, USP_WORD = sizeof(usp_word) }; /* a real page is a multiple of this */
+
+struct usp_signal_stack { usp_word start; int flags; usp_word size; };
+struct usp_siginfo { int number, error, code; usp_word address; };
+
+struct usp_elf_header {
+    unsigned char ident[16];
+    usp_u16 type, machine;
+    usp_u32 version;
+    usp_word entry, segments_at, sections_at;
+    usp_u32 flags;
+    usp_u16 size, segment_size, segments, section_size, sections, names;
+};
+
+struct usp_segment {
+    usp_u32 type;
+    USP_BY_WIDTH(, usp_u32 flags;)
+    usp_word offset, address, physical, file_size, memory_size;
+    USP_BY_WIDTH(usp_u32 flags;, )
+    usp_word align;
+};
+
+USP_FUNCTION long usp_call(long number, long a, long b, long c, long d)
+{
+    long result;
+    do
+        result = usp_trap(number, a, b, c, d);
+    while (result == -USP_EINTR);
+    return result;
+}
+
+USP_FUNCTION long usp_open(const char *path, long flags)
+{
+    return usp_call(USP_OPENAT, USP_AT_FDCWD, (long)path, flags | USP_O_CLOEXEC, 0600);
+}
+
+USP_INLINE void usp_close(long fd) { usp_trap(USP_CLOSE, fd, 0, 0, 0); }
+
+/* Waits a few milliseconds, or until `fd` takes output. */
+USP_FUNCTION void usp_wait(int fd)
+{
+    struct { int fd; short wanted, found; } poll = {fd, USP_POLLOUT, 0};
+    USP_NUMBER(long, long, long, long, long long) time[2] = {0, 5000000};
+    usp_trap(USP_PPOLL, (long)&poll, 1, (long)time, 0);
+}
+
+USP_FUNCTION usp_word usp_read_file(const char *path, void *to, usp_word most)
+{
+    long fd = usp_open(path, 0), got = fd < 0 ? 0 : usp_call(USP_READ, fd, (long)to, (long)most, 0);
+    if (fd >= 0)
+        usp_close(fd);
+    return got < 0 ? 0 : (usp_word)got;
+}
+
+USP_INLINE usp_word usp_min(usp_word a, usp_word b) { return a < b ? a : b; }
+USP_INLINE usp_word usp_max(usp_word a, usp_word b) { return a > b ? a : b; }
+USP_INLINE usp_word usp_down(usp_word n, usp_word unit) { return n & ~(unit - 1); }
+USP_INLINE usp_word usp_up(usp_word n, usp_word unit) { return usp_down(n + unit - 1, unit); }
+
+USP_FUNCTION usp_word usp_length(const char *text)
+{
+    const volatile char *end = text; /* or the compiler calls strlen, through the lazy binder */
+    while (*end)
+        end++;
+    return (usp_word)(end - text);
+}
+
+USP_FUNCTION int usp_starts(const char *text, const char *start)
+{
+    while (*start && *text == *start)
+        text++, start++;
+    return !*start;
+}
+
+USP_FUNCTION void usp_copy(void *to, const void *from, usp_word size)
+{
+    for (usp_word n = 0; n < size; n++)
+        ((volatile char *)to)[n] = ((const char *)from)[n];
+}
+
+USP_FUNCTION void usp_registers_of(const void *ucontext, usp_word *registers)
+{
+    const usp_word *saved = USP_CONTEXT((const usp_word *)ucontext);
+#ifdef USP_CONTEXT_ORDER
+    static const signed char order[] = {USP_CONTEXT_ORDER};
+    for (usp_word n = 0; n < USP_REGISTERS; n++)
+        registers[n] = n < sizeof order && order[n] >= 0 ? saved[order[n]] : 0;
+#else
+    usp_copy(registers, saved, USP_REGISTERS * sizeof *saved);
+#endif
+}
+
+/* ---- The work area: static, since a signal's stack is small, and one thread's at a time ---- */
+
+struct usp_range { usp_word start, end; };
+
+struct usp_mapping {
+    usp_word start, end, offset;
+    usp_word module; /* where its file's ELF header is, or 0 */
+    const char *path;
+    usp_u32 flags;
+};
+
+struct usp_work {
+    int owner; /* a thread's id */
+    int pipe[2];
+    int fd, error;
+    usp_u16 checksum;
+    usp_word buffered, mapping_count, saved_count, paths_used, auxv_words;
+    struct usp_range stacks[2], main_stack;
+    usp_word auxv[128];
+    struct usp_mapping mappings[UNSPOOL_MAPPINGS]; /* of ELF files and other code, by address */
+    struct usp_range saved[UNSPOOL_MAPPINGS];      /* what goes into the core, by address */
+    char paths[UNSPOOL_MAPPINGS * 32], line[USP_PAGE + 128];
+    unsigned char page[USP_PAGE], output[USP_PAGE];
+};
+
+USP_INLINE struct usp_work *usp_work_area(void)
+{
+    static struct usp_work work;
+    return &work;
+}
+
+USP_INLINE int usp_exchange(int *place, int *expected, int value)
+{
+    return __atomic_compare_exchange_n(place, expected, value, 0, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+}
+
+/* Fails only if this thread holds the lock already, in the code that a signal interrupted. */
+USP_FUNCTION int usp_lock(int *owner)
+{
+    int self = (int)usp_trap(USP_GETTID, 0, 0, 0, 0), holder = 0;
+    while (!usp_exchange(owner, &holder, self)) {
+        if (holder == self)
+            return -USP_EBUSY;
+        /* A holder that a fork left behind is replaced. */
+        if (usp_trap(USP_TGKILL, usp_trap(USP_GETPID, 0, 0, 0, 0), holder, 0, 0) != -USP_ESRCH) {
+            usp_wait(-1);
+            holder = 0;
+        }
+    }
+    return 0;
+}
+
+/* Reads memory through a pipe, so that a bad address is the kernel's error and not a fault. */
+USP_FUNCTION int usp_peek(struct usp_work *w, usp_word address, void *to, usp_word size)
+{
+    long sent = usp_call(USP_WRITE, w->pipe[1], (long)address, (long)size, 0);
+    return sent > 0 && usp_call(USP_READ, w->pipe[0], (long)to, sent, 0) == (long)size;
+}
+
+USP_FUNCTION usp_word usp_peek_word(struct usp_work *w, usp_word address)
+{
+    usp_word word = 0;
+    return usp_peek(w, address, &word, sizeof word) ? word : 0;
+}
+
+USP_FUNCTION void usp_flush(struct usp_work *w)
+{
+    for (usp_word done = 0; done < w->buffered && !w->error;) {
+        long left = (long)(w->buffered - done);
+        long sent = usp_call(USP_WRITE, w->fd, (long)(w->output + done), left, 0);
+        if (sent > 0)
+            done += (usp_word)sent;
+        else if (sent == -USP_EAGAIN)
+            usp_wait(w->fd);
+        else
+            w->error = sent ? (int)sent : -USP_EIO;
+    }
+    w->buffered = 0;
+}
+
+/* No `data` stands for zeros. */
+USP_FUNCTION void usp_put(struct usp_work *w, const void *data, usp_word size)
+{
+    for (usp_word n = 0; n < size; n++) {
+        w->output[w->buffered++] = data ? ((const unsigned char *)data)[n] : 0;
+        if (w->buffered == sizeof w->output)
+            usp_flush(w);
+    }
+}
+
+/* ---- The process's modules and stacks ---- */
+
+struct usp_module { struct usp_elf_header header; usp_word address, bias; };
+
+USP_FUNCTION int usp_segment_of(struct usp_work *w, const struct usp_module *module, usp_word n,
+                                struct usp_segment *segment)
+{
+    usp_word at = module->address + module->header.segments_at + n * sizeof *segment;
+    return n < module->header.segments && usp_peek(w, at, segment, sizeof *segment);
+}
+
+USP_FUNCTION int usp_module_at(struct usp_work *w, usp_word address, struct usp_module *module)
+{
+    struct usp_segment segment;
+    module->address = address;
+    if (!address || !usp_peek(w, address, &module->header, sizeof module->header)
+        || !usp_starts((const char *)module->header.ident, "\177ELF")
+        || module->header.segment_size != sizeof segment)
+        return 0;
+    for (usp_word n = 0; usp_segment_of(w, module, n, &segment); n++)
+        if (segment.type == USP_PT_LOAD) {
+            module->bias = address - (segment.address - segment.offset);
+            return 1;
+        }
+    return 0;
+}
+
+/* Keeps the part of `whole` below `end`, and leaves it the rest. */
+USP_FUNCTION void usp_keep(struct usp_work *w, struct usp_mapping *whole, usp_word end,
+                           usp_u32 flags)
+{
+    if (end <= whole->start)
+        return;
+    if (w->mapping_count < UNSPOOL_MAPPINGS) {
+        struct usp_mapping *part = &w->mappings[w->mapping_count++];
+        usp_copy(part, whole, sizeof *part);
+        part->end = end;
+        part->flags |= flags;
+    }
+    whole->offset += end - whole->start;
+    whole->start = end;
+}
+
+/* qemu-user shows code and the read-only data around it as one mapping that is not executable. */
+USP_FUNCTION void usp_keep_by_segment(struct usp_work *w, struct usp_mapping *m)
+{
+    struct usp_module module;
+    struct usp_segment s;
+    if (m->flags == USP_R && usp_module_at(w, m->module, &module))
+        for (usp_word n = 0; usp_segment_of(w, &module, n, &s); n++) {
+            usp_word start = module.bias + s.address;
+            if (s.type == USP_PT_LOAD && (s.flags & (USP_X | USP_W)) == USP_X && start < m->end
+                && start - s.offset == m->start - m->offset) {
+                usp_keep(w, m, usp_down(start, USP_PAGE), 0);
+                usp_keep(w, m, usp_min(usp_up(start + s.file_size, USP_PAGE), m->end), USP_X);
+            }
+        }
+    usp_keep(w, m, m->end, 0);
+}
+
+/* A linker may map a file's first page several times. Only the first is the module's start. */
+USP_FUNCTION int usp_continues(struct usp_work *w, const struct usp_mapping *last,
+                               const struct usp_mapping *m)
+{
+    struct usp_module module;
+    struct usp_segment s;
+    if (!usp_starts(m->path, last->path) || m->path[usp_length(last->path)])
+        return 0;
+    if (m->offset)
+        return 1;
+    if (usp_module_at(w, last->module, &module))
+        for (usp_word n = 0; usp_segment_of(w, &module, n, &s); n++)
+            if (s.type == USP_PT_LOAD && module.bias + s.address - s.offset == m->start)
+                return 1;
+    return 0;
+}
+
+USP_FUNCTION void usp_note_mapping(struct usp_work *w, struct usp_mapping *m)
+{
+    const struct usp_mapping *last = &w->mappings[w->mapping_count ? w->mapping_count - 1 : 0];
+    usp_word size = usp_length(m->path) + 1;
+    struct usp_module module;
+    if (w->mapping_count && last->module && usp_continues(w, last, m)) {
+        m->module = last->module;
+        m->path = last->path;
+    } else {
+        /* To read a device's memory can do something. */
+        int is_file = *m->path == '/' && !usp_starts(m->path, "/sys/")
+                      && (!usp_starts(m->path, "/dev/") || usp_starts(m->path, "/dev/shm/"));
+        if ((is_file || usp_starts(m->path, "[vdso]")) && !m->offset && m->flags & USP_R
+            && usp_module_at(w, m->start, &module))
+            m->module = m->start;
+        if (!(m->module || m->flags & USP_X) || size > sizeof w->paths - w->paths_used)
+            return;
+        usp_copy(w->paths + w->paths_used, m->path, size);
+        m->path = w->paths + w->paths_used;
+        w->paths_used += size;
+    }
+    usp_keep_by_segment(w, m);
+}
+
+/* A stack starts as its pointer with no end. After an overflow, that lies below its mapping. */
+USP_FUNCTION void usp_note_stack(struct usp_work *w, const struct usp_mapping *m)
+{
+    enum { RED_ZONE = 512, LARGEST_FRAME = 16 << 20 };
+    if (usp_starts(m->path, "[stack]")) {
+        w->main_stack.start = m->start;
+        w->main_stack.end = m->end;
+    }
+    for (struct usp_range *stack = w->stacks; stack < w->stacks + 2; stack++) {
+        usp_word sp = stack->start;
+        if (sp && !stack->end && sp < m->end && usp_max(sp, m->start) - sp < LARGEST_FRAME) {
+            stack->start = usp_max(usp_down(sp - usp_min(sp, RED_ZONE), 16), m->start);
+            stack->end = m->end;
+        }
+    }
+}
+
+/* Reads a number and the character after it. */
+USP_FUNCTION usp_word usp_parse_hex(const char **text)
+{
+    for (usp_word value = 0;; ++*text) {
+        char c = **text;
+        if (!(c >= '0' && c <= '9') && !(c >= 'a' && c <= 'f')) {
+            *text += c != 0;
+            return value;
+        }
+        value = value << 4 | (usp_word)(c <= '9' ? c - '0' : c - 'a' + 10);
+    }
+}
+
+/* START-END rwxp OFFSET MAJOR:MINOR INODE PATH */
+USP_FUNCTION void usp_parse_mapping(struct usp_work *w, const char *text)
+{
+    struct usp_mapping m;
+    m.start = usp_parse_hex(&text);
+    m.end = usp_parse_hex(&text);
+    for (m.flags = 0; *text && *text++ != ' ';)
+        m.flags |= text[-1] == 'r' ? USP_R : text[-1] == 'w' ? USP_W : text[-1] == 'x' ? USP_X : 0;
+    m.offset = usp_parse_hex(&text);
+    for (int field = 0; field < 3; field++)
+        usp_parse_hex(&text);
+    while (*text == ' ')
+        text++;
+    m.path = text;
+    m.module = 0;
+    if (m.flags & USP_W)
+        usp_note_stack(w, &m);
+    if (m.flags)
+        usp_note_mapping(w, &m);
+}
+
+USP_FUNCTION void usp_read_mappings(struct usp_work *w)
+{
+    long fd = usp_open("/proc/self/maps", 0), got;
+    usp_word length = 0;
+    if (fd < 0)
+        return;
+    while ((got = usp_call(USP_READ, fd, (long)w->page, sizeof w->page, 0)) > 0)
+        for (long n = 0; n < got; n++)
+            if (w->page[n] == '\n') {
+                w->line[length] = 0;
+                length = 0;
+                usp_parse_mapping(w, w->line);
+            } else if (length < sizeof w->line - 1) {
+                w->line[length++] = (char)w->page[n];
+            }
+    usp_close(fd);
+}
+
+/* A process that has changed its user may not read its own. The lowest module is the program. */
+USP_FUNCTION void usp_read_auxv(struct usp_work *w)
+{
+    struct usp_module program;
+    w->auxv_words = usp_read_file("/proc/self/auxv", w->auxv, sizeof w->auxv) / USP_WORD;
+    if (!w->auxv_words && w->mapping_count && usp_module_at(w, w->mappings->module, &program)) {
+        usp_word made[] = {USP_AT_PHDR,  program.address + program.header.segments_at,
+                           USP_AT_PHENT, program.header.segment_size,
+                           USP_AT_PHNUM, program.header.segments,
+                           USP_AT_ENTRY, program.bias + program.header.entry,
+                           0,            0};
+        usp_copy(w->auxv, made, sizeof made);
+        w->auxv_words = sizeof made / sizeof *made;
+    }
+}
+
+USP_FUNCTION const struct usp_mapping *usp_code_at(const struct usp_work *w, usp_word address)
+{
+    for (const struct usp_mapping *m = w->mappings; m < w->mappings + w->mapping_count; m++)
+        if (m->flags & USP_X && address >= m->start && address < m->end)
+            return m;
+    return NULL;
+}
+
+/* Takes the work area and fills it in. Unless it fails, usp_end must follow. */
+USP_FUNCTION int usp_begin(struct usp_work *w, int fd, usp_word sp, usp_word other_sp)
+{
+    int error = usp_lock(&w->owner);
+    if (error)
+        return error;
+    if ((error = (int)usp_trap(USP_PIPE2, (long)w->pipe, USP_O_CLOEXEC | USP_O_NONBLOCK, 0, 0))) {
+        __atomic_store_n(&w->owner, 0, __ATOMIC_SEQ_CST);
+        return error;
+    }
+    w->fd = fd;
+    w->error = fd == w->pipe[0] || fd == w->pipe[1] ? -USP_EBADF : 0; /* it was not open */
+    w->buffered = w->mapping_count = w->saved_count = w->paths_used = 0;
+    w->stacks[0].start = sp;
+    w->stacks[1].start = other_sp;
+    w->stacks[0].end = w->stacks[1].end = w->main_stack.start = w->main_stack.end = 0;
+    usp_read_mappings(w);
+    usp_read_auxv(w);
+    if (!w->mapping_count) /* there is no /proc: the stack is as long as it can be read */
+        w->stacks[0].end = ~0ul;
+    return 0;
+}
+
+USP_FUNCTION int usp_end(struct usp_work *w)
+{
+    int error;
+    usp_flush(w);
+    error = w->error;
+    usp_close(w->pipe[0]);
+    usp_close(w->pipe[1]);
+    __atomic_store_n(&w->owner, 0, __ATOMIC_SEQ_CST);
+    return error;
+}
+
+/* ---- Choosing the memory of a core ---- */
+
+/* Adds as much from `start` on as can be read. */
+USP_FUNCTION void usp_save(struct usp_work *w, usp_word start, usp_word size)
+{
+    usp_word end = start, first = 0, last, count = w->saved_count;
+    char byte;
+    while (end - start < size && usp_peek(w, end, &byte, 1))
+        end += usp_min(USP_PAGE - end % USP_PAGE, size - (end - start));
+    if (end == start || count == UNSPOOL_MAPPINGS)
+        return;
+    while (first < count && w->saved[first].end < start)
+        first++;
+    for (last = first; last < count && w->saved[last].start <= end; last++) {
+        start = usp_min(start, w->saved[last].start);
+        end = usp_max(end, w->saved[last].end);
+    }
+    if (last == first)
+        for (usp_word n = count; n > first; n--)
+            usp_copy(&w->saved[n], &w->saved[n - 1], sizeof *w->saved);
+    else
+        usp_copy(w->saved + first + 1, w->saved + last, (count - last) * sizeof *w->saved);
+    w->saved[first].start = start;
+    w->saved[first].end = end;
+    w->saved_count = count + 1 - (last - first);
+}
+
+USP_FUNCTION void usp_save_stack(struct usp_work *w, const struct usp_range *stack)
+{
+    if (stack->end)
+        usp_save(w, stack->start, usp_min(stack->end - stack->start, UNSPOOL_CORE_STACK_BYTES));
+}
+
+/* gdb finds libraries by the loader's r_debug and its list of link_maps. */
+USP_FUNCTION void usp_save_libraries(struct usp_work *w, usp_word debug)
+{
+    usp_word link = usp_peek_word(w, debug + USP_WORD);
+    usp_save(w, debug, 6 * USP_WORD);
+    for (int n = 0; link && n < UNSPOOL_MAPPINGS; n++) {
+        usp_word name = usp_peek_word(w, link + USP_WORD), size = 0;
+        char c = 1;
+        while (c && size < USP_PAGE && usp_peek(w, name + size, &c, 1))
+            size++;
+        usp_save(w, name, size + USP_WORD); /* it reads whole words */
+        usp_save(w, link, 5 * USP_WORD);
+        link = usp_peek_word(w, link + 3 * USP_WORD);
+    }
+}
+
+USP_FUNCTION void usp_save_module(struct usp_work *w, const struct usp_module *module)
+{
+    struct usp_segment s;
+    usp_save(w, module->address, USP_PAGE);
+    for (usp_word n = 0; usp_segment_of(w, module, n, &s); n++) {
+        usp_word start = module->bias + s.address, size = usp_min(s.memory_size, USP_PAGE);
+        if (s.type == USP_PT_NOTE)
+            usp_save(w, start, size);
+        for (usp_word at = start; s.type == USP_PT_DYNAMIC && at < start + size; at += 2 * USP_WORD)
+            if (usp_peek_word(w, at) == USP_DT_DEBUG) {
+                usp_save(w, start, size);
+                usp_save_libraries(w, usp_peek_word(w, at + USP_WORD));
+            }
+    }
+}
+
+USP_FUNCTION void usp_save_code(struct usp_work *w, usp_word pc)
+{
+    enum { LARGEST_VDSO = 256 << 10, AROUND_PC = 256 };
+    const struct usp_mapping *running = usp_code_at(w, pc);
+    struct usp_module module;
+    for (const struct usp_mapping *m = w->mappings; m < w->mappings + w->mapping_count; m++) {
+        usp_word size = m->end - m->start;
+        if (*m->path != '/' && m->flags == (USP_R | USP_X) && size <= LARGEST_VDSO)
+            usp_save(w, m->start, size); /* or a page of signal trampolines */
+        else if (m->start == m->module && usp_module_at(w, m->start, &module))
+            usp_save_module(w, &module);
+    }
+    if (running && !running->module) { /* no file has this code */
+        usp_word start = pc - usp_min(pc - running->start, AROUND_PC);
+        usp_save(w, start, usp_min(running->end - start, 2 * AROUND_PC));
+    }
+}
+
+/* The stack pointer from before the thread moved to its alternate stack, or 0. That signal's
+ * ucontext_t is the one nearest the top, and is known by its description of this stack. */
+USP_FUNCTION __attribute__((__no_sanitize_address__)) usp_word
+usp_interrupted_sp(const struct usp_signal_stack *stack, usp_word sp)
+{
+    enum { STACK_AT = 2, SHORTEST = 64 }; /* words of a ucontext_t */
+    usp_word registers[USP_REGISTERS], top = usp_down(stack->start + stack->size, USP_WORD);
+    for (usp_word at = top - SHORTEST * USP_WORD; at >= sp; at -= USP_WORD) {
+        const usp_word *context = (const usp_word *)at;
+        if (context[STACK_AT] == stack->start && context[STACK_AT + 2] == stack->size && !context[1]
+            && (usp_word)USP_CONTEXT(context) - at < top - at) {
+            usp_registers_of(context, registers);
+            return registers[USP_SP];
+        }
+    }
+    return 0;
+}
+
+/* ---- Writing a core ---- */
+
+enum { USP_PRSTATUS = 1, USP_PRPSINFO = 3, USP_AUXV = 6, USP_ARM_PAC_MASK = 0x406 }; /* notes */
+enum { USP_SIGINFO = 0x53494749, USP_FILE = 0x46494c45 };
+enum usp_pass { USP_COUNT, USP_HEADERS, USP_CONTENTS };
+struct usp_layout { enum usp_pass pass; usp_word segments, offset; };
+
+USP_FUNCTION void usp_put_segment(struct usp_work *w, struct usp_layout *layout, usp_u32 type,
+                                  usp_u32 flags, usp_word start, usp_word held, usp_word size)
+{
+    struct usp_segment s;
+    s.type = type;
+    s.flags = flags;
+    s.offset = layout->offset;
+    s.address = start;
+    s.physical = 0;
+    s.file_size = held;
+    s.memory_size = size;
+    s.align = type == USP_PT_NOTE ? 4 : 1;
+    layout->segments++;
+    layout->offset += held;
+    if (layout->pass == USP_HEADERS)
+        usp_put(w, &s, sizeof s);
+    while (layout->pass == USP_CONTENTS && held && !w->error) {
+        usp_word piece = usp_min(held, USP_PAGE - start % USP_PAGE);
+        usp_put(w, usp_peek(w, start, w->page, piece) ? w->page : NULL, piece);
+        start += piece;
+        held -= piece;
+    }
+}
+
+/* Merges the mappings and the saved ranges into PT_LOADs, each holding only its first bytes. */
+USP_FUNCTION void usp_put_loads(struct usp_work *w, struct usp_layout *layout)
+{
+    const struct usp_mapping *m = w->mappings, *no_mapping = m + w->mapping_count;
+    const struct usp_range *s = w->saved, *no_range = s + w->saved_count;
+    for (usp_word at = 0; m < no_mapping || s < no_range;) {
+        usp_word mapping = m < no_mapping ? usp_max(m->start, at) : ~0ul;
+        usp_word range = s < no_range ? usp_max(s->start, at) : ~0ul;
+        usp_word start = usp_min(mapping, range), end = mapping == start ? m->end : mapping;
+        usp_word held = range == start ? usp_min(s->end, end) - start : 0;
+        usp_u32 flags = USP_R | USP_W;
+        if (held && s->end <= end)
+            s++;
+        at = start + held;
+        if (mapping == start) {
+            at = s < no_range ? usp_min(usp_max(s->start, at), end) : end;
+            flags = m->flags;
+        }
+        usp_put_segment(w, layout, USP_PT_LOAD, flags, start, held, at - start);
+        while (m < no_mapping && m->end <= at)
+            m++;
+    }
+}
+
+/* Starts a note, or with no `w` only measures it. */
+USP_FUNCTION usp_word usp_put_note(struct usp_work *w, const char *owner, usp_u32 type,
+                                   const void *body, usp_word size)
+{
+    usp_u32 header[3] = {(usp_u32)usp_length(owner) + 1, (usp_u32)size, type};
+    if (w) {
+        usp_put(w, header, sizeof header);
+        usp_put(w, owner, header[0]);
+        usp_put(w, NULL, 8 - header[0]);
+        usp_put(w, body, body ? size : 0);
+    }
+    return sizeof header + 8 + usp_up(size, 4);
+}
+
+USP_FUNCTION usp_word usp_put_files(struct usp_work *out, const struct usp_work *w)
+{
+    const struct usp_mapping *m, *end = w->mappings + w->mapping_count;
+    usp_word head[2] = {0, USP_PAGE}, size = sizeof head, total;
+    for (m = w->mappings; m < end; m++)
+        if (*m->path == '/') {
+            head[0]++;
+            size += 3 * USP_WORD + usp_length(m->path) + 1;
+        }
+    total = usp_put_note(out, "CORE", USP_FILE, NULL, size);
+    if (out) {
+        usp_put(out, head, sizeof head);
+        for (m = w->mappings; m < end; m++) {
+            usp_word place[3] = {m->start, m->end, m->offset / USP_PAGE};
+            usp_put(out, place, *m->path == '/' ? sizeof place : 0);
+        }
+        for (m = w->mappings; m < end; m++)
+            usp_put(out, m->path, *m->path == '/' ? usp_length(m->path) + 1 : 0);
+        usp_put(out, NULL, usp_up(size, 4) - size);
+    }
+    return total;
+}
+
+struct usp_notes {
+    struct {
+        int number, code, error;
+        short signal;
+        usp_word pending, held;
+        int tid, relatives[3];
+        usp_word times[8], registers[USP_REGISTERS];
+        int has_floats;
+    } status;
+    struct {
+        char state, letter, zombie, nice;
+        usp_word flags;
+#ifdef USP_SHORT_UIDS
+        usp_u16 owner[2];
+#else
+        usp_u32 owner[2];
+#endif
+        int pid, relatives[3];
+        char name[16], arguments[80];
+    } process;
+    int siginfo[USP_SIGINFO_BYTES / sizeof(int)];
+};
+
+USP_FUNCTION void usp_describe(struct usp_notes *notes, const usp_word *registers,
+                               const void *siginfo)
+{
+    char *arguments = notes->process.arguments;
+    usp_word length;
+    for (usp_word n = 0; n < sizeof *notes; n++)
+        ((volatile char *)notes)[n] = 0;
+    if (siginfo)
+        usp_copy(notes->siginfo, siginfo, sizeof notes->siginfo);
+    notes->status.number = notes->siginfo[0];
+    notes->status.signal = (short)notes->siginfo[0];
+    notes->status.tid = (int)usp_trap(USP_GETTID, 0, 0, 0, 0);
+    usp_copy(notes->status.registers, registers, sizeof notes->status.registers);
+    notes->process.letter = 'R';
+    notes->process.pid = (int)usp_trap(USP_GETPID, 0, 0, 0, 0);
+    usp_trap(USP_PRCTL, USP_PR_GET_NAME, (long)notes->process.name, 0, 0);
+    length = usp_read_file("/proc/self/cmdline", arguments, sizeof notes->process.arguments - 1);
+    for (usp_word n = 0; n + 1 < length; n++)
+        arguments[n] = arguments[n] ? arguments[n] : ' ';
+}
+
+USP_FUNCTION usp_word usp_put_notes(struct usp_work *out, const struct usp_work *w,
+                                    const struct usp_notes *notes)
+{
+    usp_word masks[2] = {USP_SIGNATURE_MASK, USP_SIGNATURE_MASK};
+    usp_word size = usp_put_note(out, "CORE", USP_PRSTATUS, &notes->status, sizeof notes->status);
+    size += usp_put_note(out, "CORE", USP_PRPSINFO, &notes->process, sizeof notes->process);
+    size += usp_put_note(out, "CORE", USP_SIGINFO, notes->siginfo, sizeof notes->siginfo);
+    size += usp_put_note(out, "CORE", USP_AUXV, w->auxv, w->auxv_words * USP_WORD);
+    size += usp_put_files(out, w);
+    if (masks[0])
+        size += usp_put_note(out, "LINUX", USP_ARM_PAC_MASK, masks, sizeof masks);
+    return size;
+}
+
+USP_FUNCTION void usp_put_core(struct usp_work *w, const struct usp_notes *notes)
+{
+    struct usp_elf_header header = {
+        {0x7f, 'E', 'L', 'F', USP_BY_WIDTH(1, 2), USP_BY_ORDER(1, 2), 1}, 4 /* ET_CORE */,
+        USP_MACHINE, 1, 0, sizeof header, 0, USP_ELF_FLAGS, sizeof header,
+        sizeof(struct usp_segment), 0, 0, 0, 0};
+    struct usp_layout layout = {USP_COUNT, 1, 0};
+    usp_put_loads(w, &layout);
+    header.segments = (usp_u16)layout.segments;
+    usp_put(w, &header, sizeof header);
+    layout.pass = USP_HEADERS;
+    layout.offset = sizeof header + layout.segments * sizeof(struct usp_segment);
+    usp_put_segment(w, &layout, USP_PT_NOTE, 0, 0, usp_put_notes(NULL, w, notes), 0);
+    usp_put_loads(w, &layout);
+    usp_put_notes(w, w, notes);
+    layout.pass = USP_CONTENTS;
+    usp_put_loads(w, &layout);
+}
+
+USP_FUNCTION int usp_write_core(int fd, const usp_word *registers, const void *siginfo)
+{
+    struct usp_work *w = usp_work_area();
+    struct usp_signal_stack alternate = {0, 0, 0};
+    struct usp_notes notes;
+    usp_word sp = registers[USP_SP], other_sp = 0;
+    int error, in_handler;
+    usp_trap(USP_SIGALTSTACK, 0, (long)&alternate, 0, 0);
+    if ((in_handler = alternate.flags & USP_SS_ONSTACK && sp - alternate.start < alternate.size))
+        other_sp = usp_interrupted_sp(&alternate, sp);
+    usp_describe(&notes, registers, siginfo);
+    if ((error = usp_begin(w, fd, sp, other_sp)))
+        return error;
+    if (in_handler) {
+        w->stacks[0].end = alternate.start + alternate.size;
+        usp_save_stack(w, other_sp ? &w->stacks[1] : &w->main_stack);
+    }
+    usp_save_stack(w, &w->stacks[0]);
+    usp_save_code(w, registers[USP_PC]);
+    usp_put_core(w, &notes);
+    return usp_end(w);
+}
+
+USP_FUNCTION int unspool_write_signal_core(int fd, const void *siginfo, const void *ucontext)
+{
+    usp_word registers[USP_REGISTERS];
+    usp_registers_of(ucontext, registers);
+    return usp_write_core(fd, registers, siginfo);
+}
+
+/* ---- Return addresses ---- */
+
+struct usp_trace {
+    void **addresses;
+    int most, count;
+    int complete;   /* the outermost frame was reached */
+    usp_word first; /* the return address into the user's function */
+};
+
+#if UNSPOOL_USE_UNWINDER
+USP_FUNCTION _Unwind_Reason_Code usp_visit(struct _Unwind_Context *context, void *argument)
+{
+    struct usp_trace *trace = (struct usp_trace *)argument;
+    usp_word address = USP_CODE_ADDRESS((usp_word)_Unwind_GetIP(context));
+    trace->complete = !address && trace->count;
+    if (!address || trace->count == trace->most)
+        return _URC_END_OF_STACK;
+    if (trace->count || address == trace->first)
+        trace->addresses[trace->count++] = (void *)address;
+    return _URC_NO_REASON;
+}
+#endif
+
+/* Follows frame records for as long as they rise through this stack and return to code. */
+USP_FUNCTION void usp_follow_chain(struct usp_trace *trace, usp_word frame)
+{
+    struct usp_work *w = usp_work_area();
+    if (usp_begin(w, -1, frame, 0))
+        return;
+    for (int n = 0; n < trace->most; n++) {
+        usp_word next = usp_peek_word(w, frame + (usp_word)USP_CHAIN_NEXT * USP_WORD);
+        usp_word record = USP_RETURN_IS_IN_NEXT_RECORD ? next : frame;
+        usp_word pointer = usp_peek_word(w, record + (usp_word)USP_CHAIN_RETURN * USP_WORD);
+        usp_word address = USP_CODE_ADDRESS(pointer);
+        const struct usp_mapping *code = usp_code_at(w, address - 1);
+        if (n ? !code || (!code->module && code->flags & USP_W) : address != trace->first)
+            break;
+        trace->addresses[n] = (void *)address;
+        trace->count = n + 1;
+        if (next <= frame || next >= w->stacks[0].end || next % USP_WORD)
+            break;
+        frame = next;
+    }
+    usp_end(w);
+}
+
+/* `first` and `frame` are the return address and frame of the function that the user called. */
+USP_FUNCTION void usp_collect(struct usp_trace *trace, void *first, void *frame)
+{
+    trace->first = USP_CODE_ADDRESS((usp_word)first);
+#if UNSPOOL_USE_UNWINDER
+    _Unwind_Backtrace(usp_visit, trace);
+#endif
+    if (trace->count < 2 && !trace->complete) {
+        trace->addresses[0] = (void *)trace->first;
+        trace->count = 1;
+        usp_follow_chain(trace, (usp_word)frame);
+    }
+}
+
+USP_FUNCTION int usp_backtrace(void **addresses, int most)
+{
+    struct usp_trace trace = {addresses, most, 0, 0, 0};
+    if (most > 0)
+        usp_collect(&trace, __builtin_return_address(0), __builtin_frame_address(0));
+    return trace.count;
+}
+
+/* ---- Printing: each line is "@unspool TID ... *CRC", and is written at once ---- */
+
+USP_FUNCTION void usp_print_char(struct usp_work *w, char c)
+{
+    unsigned crc = w->checksum ^ (unsigned)(unsigned char)c << 8; /* CRC-16/XMODEM */
+    for (int bit = 0; bit < 8; bit++)
+        crc = crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0);
+    w->checksum = (usp_u16)crc;
+    usp_put(w, &c, 1);
+}
+
+USP_FUNCTION void usp_print(struct usp_work *w, const char *text)
+{
+    while (*text)
+        usp_print_char(w, *text++);
+}
+
+USP_FUNCTION void usp_print_number(struct usp_work *w, const char *before, usp_word value,
+                                   unsigned base, int least_digits)
+{
+    char digits[24];
+    int count = 0;
+    usp_print(w, before);
+    for (; value || count < least_digits; value /= base)
+        digits[count++] = "0123456789abcdef"[value % base];
+    while (count)
+        usp_print_char(w, digits[--count]);
+}
+
+USP_INLINE void usp_print_address(struct usp_work *w, usp_word address)
+{
+    usp_print_number(w, " 0x", address, 16, 1);
+}
+
+USP_FUNCTION void usp_print_bytes(struct usp_work *w, const unsigned char *bytes, usp_word size)
+{
+    for (usp_word n = 0; n < size; n++)
+        usp_print_number(w, n ? "" : " ", bytes[n], 16, 2);
+}
+
+USP_FUNCTION void usp_start_line(struct usp_work *w, const char *kind)
+{
+    w->checksum = 0;
+    usp_print_number(w, "@unspool ", (usp_word)w->owner, 10, 1);
+    usp_print(w, kind);
+}
+
+USP_FUNCTION void usp_end_line(struct usp_work *w)
+{
+    usp_print_number(w, " *", w->checksum, 16, 4);
+    usp_print(w, "\n");
+    usp_flush(w);
+}
+
+/* Leaves the build-id in w->page, and gives its length. */
+USP_FUNCTION usp_word usp_build_id(struct usp_work *w, usp_word address)
+{
+    enum { BUILD_ID_NOTE = 3, LONGEST = 64 };
+    struct { usp_u32 name_size, size, type; char name[4]; } note;
+    struct usp_module module;
+    struct usp_segment s;
+    if (!usp_module_at(w, address, &module))
+        return 0;
+    for (usp_word n = 0; usp_segment_of(w, &module, n, &s); n++) {
+        usp_word at = module.bias + s.address, end = s.type == USP_PT_NOTE ? at + s.file_size : 0;
+        while (at < end && usp_peek(w, at, &note, sizeof note)
+               && (note.name_size | note.size) < end - at) {
+            at += 12 + usp_up(note.name_size, 4);
+            if (note.type == BUILD_ID_NOTE && note.name_size == 4 && usp_starts(note.name, "GNU"))
+                return note.size <= LONGEST && usp_peek(w, at, w->page, note.size) ? note.size : 0;
+            at += usp_up(note.size, 4);
+        }
+    }
+    return 0;
+}
+
+/* OFFSET BUILD-ID PATH, with "-" for what there is not. */
+USP_FUNCTION void usp_print_place(struct usp_work *w, const struct usp_mapping *m, usp_word address)
+{
+    usp_word size = m ? usp_build_id(w, m->module) : 0;
+    usp_print_address(w, m ? address - m->start + m->offset : 0);
+    usp_print_bytes(w, w->page, size);
+    usp_print(w, size ? " " : " - ");
+    for (const char *c = m && *m->path ? m->path : "-"; *c; c++)
+        if (*c > ' ' && *c < 127 && *c != '%')
+            usp_print_char(w, *c);
+        else
+            usp_print_number(w, "%", (unsigned char)*c, 16, 2);
+}
+
+USP_FUNCTION void usp_print_frame(struct usp_work *w, int number, usp_word address, int interrupted)
+{
+    const struct usp_mapping *m = usp_code_at(w, address - !interrupted);
+    usp_start_line(w, "");
+    usp_print_number(w, " #", (usp_word)number, 10, 1);
+    usp_print(w, interrupted ? " pc" : " ra");
+    usp_print_address(w, address);
+    usp_print_place(w, m ? m : usp_code_at(w, address), address);
+    usp_end_line(w);
+}
+
+USP_FUNCTION void usp_print_registers(struct usp_work *w, const usp_word *registers)
+{
+    enum { PER_LINE = USP_BY_WIDTH(4, 3) };
+    int printed = 0;
+    for (const char *name = USP_NAMES; *name; registers++, name += *name == ' ') {
+        if (*name == '-') {
+            name++;
+            continue;
+        }
+        if (printed++ % PER_LINE == 0)
+            usp_start_line(w, " reg");
+        for (usp_print(w, " "); *name > ' '; name++)
+            usp_print_char(w, *name);
+        usp_print_number(w, "=", *registers, 16, 1);
+        if (printed % PER_LINE == 0 || !*name)
+            usp_end_line(w);
+    }
+}
+
+/* Prints the mapping that `word` points into, unless it has been printed. */
+USP_FUNCTION void usp_print_mapping_of(struct usp_work *w, usp_word word)
+{
+    const struct usp_mapping *m = usp_code_at(w, USP_CODE_ADDRESS(word));
+    enum { PRINTED = 8 };
+    if (m && !(m->flags & PRINTED)) {
+        w->mappings[m - w->mappings].flags |= PRINTED;
+        usp_start_line(w, " map");
+        usp_print_address(w, m->start);
+        usp_print_address(w, m->end);
+        usp_print_place(w, m, m->start);
+        usp_end_line(w);
+    }
+}
+
+/* What the workstation needs to unwind. It stops short of the arguments and the environment. */
+USP_FUNCTION void usp_print_state(struct usp_work *w, const usp_word *registers)
+{
+    enum { BELOW_SP = USP_NUMBER(128, 0, 0, USP_BY_WIDTH(0, 288), 0) }; /* the red zone */
+    usp_word words[32 / USP_WORD], end = w->stacks[0].end;
+    usp_word at = usp_max(usp_down(registers[USP_SP] - BELOW_SP, sizeof words), w->stacks[0].start);
+    if (!UNSPOOL_PRINTED_STACK_BYTES)
+        return;
+    usp_print_registers(w, registers);
+    for (int n = 0; n < USP_REGISTERS; n++)
+        usp_print_mapping_of(w, registers[n]);
+    for (usp_word n = 0; n + 1 < w->auxv_words; n += 2)
+        if (w->auxv[n] == USP_AT_RANDOM && w->auxv[n + 1] > at)
+            end = usp_min(end, w->auxv[n + 1]);
+    end = usp_min(end, at + usp_min(UNSPOOL_PRINTED_STACK_BYTES, ~at));
+    for (; at + sizeof words <= end && usp_peek(w, at, words, sizeof words); at += sizeof words) {
+        for (usp_word n = 0; n < sizeof words / sizeof *words; n++)
+            usp_print_mapping_of(w, words[n]);
+        usp_start_line(w, " mem");
+        usp_print_address(w, at);
+        usp_print_bytes(w, (const unsigned char *)words, sizeof words);
+        usp_end_line(w);
+    }
+}
+
+/* With no addresses, the one frame is that of the `registers`. */
+USP_FUNCTION int usp_print_trace(int fd, void *const *addresses, int count,
+                                 const usp_word *registers, const void *siginfo)
+{
+    struct usp_work *w = usp_work_area();
+    struct usp_siginfo signal = {0, 0, 0, 0};
+    int error = usp_begin(w, fd, registers ? registers[USP_SP] : 0, 0);
+    if (error)
+        return error;
+    usp_start_line(w, " begin " USP_ARCH);
+    if (siginfo) {
+        usp_copy(&signal, siginfo, sizeof signal);
+        usp_print_number(w, " signal ", (usp_word)signal.number, 10, 1);
+        if (signal.code > 0) /* the kernel sent it */
+            usp_print_address(w, signal.address);
+    }
+    usp_end_line(w);
+    if (registers)
+        usp_print_state(w, registers);
+    if (registers && !addresses)
+        usp_print_frame(w, 0, registers[USP_PC], 1);
+    for (int n = 0; n < count; n++)
+        usp_print_frame(w, n, USP_CODE_ADDRESS((usp_word)addresses[n]), 0);
+    usp_start_line(w, " end");
+    usp_end_line(w);
+    return usp_end(w);
+}
+
+USP_FUNCTION int unspool_print_addresses(int fd, void *const *return_addresses, int count)
+{
+    return usp_print_trace(fd, return_addresses, count, NULL, NULL);
+}
+
+USP_FUNCTION int unspool_print_signal_backtrace(int fd, const void *siginfo, const void *ucontext)
+{
+    usp_word registers[USP_REGISTERS];
+    usp_registers_of(ucontext, registers);
+    return usp_print_trace(fd, NULL, 0, registers, siginfo);
+}
+
+USP_FUNCTION int usp_print_backtrace(int fd, const usp_word *registers)
+{
+    void *addresses[UNSPOOL_PRINTED_FRAMES];
+    struct usp_trace trace = {addresses, UNSPOOL_PRINTED_FRAMES, 0, 0, 0};
+    usp_collect(&trace, __builtin_return_address(0), __builtin_frame_address(0));
+    return usp_print_trace(fd, addresses, trace.count, trace.complete ? NULL : registers, NULL);
+}
+
+/* ---- The crash handler ---- */
+
+struct usp_crash { int owner, core_fd, log_fd; char core_path[USP_PAGE]; };
+
+USP_INLINE struct usp_crash *usp_crash_settings(void)
+{
+    static struct usp_crash crash;
+    return &crash;
+}
+
+/* No `handler` restores the default. A handler runs with all signals blocked. */
+USP_FUNCTION int usp_handle(int signal, void (*handler)(int, void *, void *))
+{
+    usp_word action[5] = {(usp_word)handler, USP_SA_SIGINFO | USP_SA_ONSTACK, ~0ul, ~0ul, ~0ul};
+#ifdef USP_RESTORER
+    action[1] |= USP_SA_RESTORER;
+    USP_RESTORER(action[2]);
+#endif
+    return (int)usp_trap(USP_SIGACTION, signal, (long)action, 0, 8);
+}
+
+/* A leak of descriptors may be why the process crashed, and it has no more use for them. */
+USP_FUNCTION void usp_free_descriptors(const struct usp_crash *crash)
+{
+    enum { NEEDED_PAIRS = 3 };
+    int pairs[NEEDED_PAIRS][2], made = 0;
+    for (int victim = 2; made < NEEDED_PAIRS && victim < 64;) {
+        long error = usp_trap(USP_PIPE2, (long)pairs[made], USP_O_CLOEXEC, 0, 0);
+        if (!error)
+            made++;
+        else if (error != -USP_EMFILE)
+            break;
+        else if (++victim != crash->core_fd && victim != crash->log_fd)
+            usp_close(victim);
+    }
+    while (made--) {
+        usp_close(pairs[made][0]);
+        usp_close(pairs[made][1]);
+    }
+}
+
+USP_FUNCTION void usp_on_crash(int signal, void *siginfo, void *ucontext)
+{
+    struct usp_crash *crash = usp_crash_settings();
+    int self = (int)usp_trap(USP_GETTID, 0, 0, 0, 0), holder = self;
+    if (!usp_lock(&crash->owner)) { /* a second thread to crash waits here for the end */
+        int fd = crash->core_fd;
+        /* If this thread was using the work area, it never will again. */
+        usp_exchange(&usp_work_area()->owner, &holder, 0);
+        usp_free_descriptors(crash);
+        if (*crash->core_path)
+            fd = (int)usp_open(crash->core_path, USP_O_REPLACE);
+        if (fd >= 0)
+            unspool_write_signal_core(fd, siginfo, ucontext);
+        if (crash->log_fd >= 0)
+            unspool_print_signal_backtrace(crash->log_fd, siginfo, ucontext);
+    }
+    /* It arrives once the handler has returned, so the kernel's own core shows the crash too. */
+    usp_handle(signal, NULL);
+    usp_trap(USP_TGKILL, usp_trap(USP_GETPID, 0, 0, 0, 0), self, signal, 0);
+}
+
+USP_FUNCTION int unspool_use_alternate_stack(void *memory, size_t size)
+{
+    struct usp_signal_stack stack = {(usp_word)memory, 0, size};
+    return (int)usp_trap(USP_SIGALTSTACK, (long)&stack, 0, 0, 0);
+}
+
+USP_FUNCTION int usp_install(int core_fd, const char *core_path, int log_fd)
+{
+    /* SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS */
+    static const unsigned char signals[] = {4, 5, 6, 7, 8, 11, 31};
+    static usp_word stack[(64 << 10) / USP_WORD];
+    static int stack_is_taken;
+    struct usp_crash *crash = usp_crash_settings();
+    struct usp_signal_stack present = {0, 0, 0};
+    int error = (int)usp_trap(USP_SIGALTSTACK, 0, (long)&present, 0, 0);
+    if (usp_length(core_path) >= sizeof crash->core_path)
+        return -USP_ENAMETOOLONG;
+    usp_copy(crash->core_path, core_path, usp_length(core_path) + 1);
+    crash->core_fd = core_fd;
+    crash->log_fd = log_fd;
+    if (present.flags & USP_SS_DISABLE
+        && !__atomic_exchange_n(&stack_is_taken, 1, __ATOMIC_SEQ_CST))
+        error = unspool_use_alternate_stack(stack, sizeof stack);
+    for (usp_word n = 0; n < sizeof signals && !error; n++)
+        error = usp_handle(signals[n], usp_on_crash);
+    return error;
+}
+
+USP_FUNCTION int unspool_install_crash_handler(int core_fd, int log_fd)
+{
+    return usp_install(core_fd, "", log_fd);
+}
+
+USP_FUNCTION int unspool_install_crash_handler_at(const char *core_path, int log_fd)
+{
+    return usp_install(-1, core_path ? core_path : "", log_fd);
+}
+
+#pragma GCC diagnostic pop
+#endif
