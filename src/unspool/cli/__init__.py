@@ -12,7 +12,7 @@ from unspool import __version__
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 
-_COMMANDS = ("check", "report", "script", "stack")
+_COMMANDS = ("check", "report", "script", "selftest", "stack", "symbolize")
 
 
 class _Commands(click.Group):

@@ -17,7 +17,9 @@ class Namer:
         self._walker, self._kernel_frame, self._lines = walker, kernel_frame, lines
 
     def frames(self, number: int) -> tuple[Frame, ...]:
-        step = self._walker.step(number)
+        return self.frames_at(self._walker.step(number))
+
+    def frames_at(self, step: Step) -> tuple[Frame, ...]:
         site, address, method = step[:3]
         if site is None:
             assert self._kernel_frame

@@ -1,0 +1,162 @@
+"""From what a log says of an address to a Site in a binary."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from unspool.arch import ARCHES
+from unspool.binary.elf import ET_EXEC, SHT_DYNSYM, text
+from unspool.binary.image import Binary
+from unspool.binary.locate import Locator, open_all
+from unspool.binary.module import Module, is_file
+from unspool.binary.symbols import symbol_rows
+from unspool.rules.candidates import DEFAULT_METHODS
+from unspool.sources.log.foreign import Mention
+from unspool.sources.log.printed import Address
+from unspool.sources.memory import PAGE
+from unspool.walk.mappings import Mapping
+from unspool.walk.site import Site
+
+log = logging.getLogger(__name__)
+
+
+def _site(module: Module, offset: int, interrupted: bool) -> Site:
+    """A log does not say whether code is Thumb: its symbol does, or else the call before it."""
+    arch, binary = module.arch, module.binary
+    modes: Sequence[bool | None] = [None]
+    if binary and arch.thumb_flag:
+        symbol = binary.symbols.at((binary.code_address(offset) or 0) - (not interrupted))
+        if symbol and symbol.is_function:
+            modes = [bool(symbol.pointer & 1)]
+        elif not interrupted:
+            modes = [True, False]
+    sites = [Site(DEFAULT_METHODS, arch, module, offset, interrupted, mode) for mode in modes]
+    return next((site for site in sites if site.call or site.trampoline), sites[0])
+
+
+def _offset_of(binary: Binary, address: int) -> int | None:
+    """In the file, of code or of the byte just after it."""
+    sections = [section for section in binary.elf.sections if section.executable]
+    for inside in (address, address - 1):
+        is_code = not sections or any(section.holds(inside) for section in sections)
+        if is_code and (segment := binary.segment_at(inside)) and segment.executable:
+            return segment.offset + address - segment.address
+    return None
+
+
+def _exported(binary: Binary) -> dict[str, list[int]]:
+    """The values that glibc counts from: with the Thumb bit, or of a function's descriptor."""
+    elf, found = binary.elf, dict[str, list[int]]()
+    for table in elf.sections:
+        if table.type == SHT_DYNSYM:
+            strings = elf.contents(elf.linked(table))
+            for name, value, *_ in symbol_rows(elf, table):
+                found.setdefault(text(strings, name), []).append(value)
+    return found
+
+
+def _file_address(binary: Binary, mention: Mention) -> int | None:
+    """None if the file cannot be the one that was loaded, at a multiple of the page size."""
+    if mention.offset is None:
+        return mention.address if binary.elf.type == ET_EXEC else None
+    bases = binary.derived(_exported).get(mention.symbol, []) if mention.symbol else [0]
+    options = (base + mention.offset for base in bases)
+    return next((address for address in options if not (mention.address - address) % PAGE), None)
+
+
+class Places:
+    """`exe` is the program, and `maps` its executable mappings, if the user has given them."""
+
+    def __init__(self, locator: Locator, exe: Path | None, maps: Sequence[Mapping]) -> None:
+        self._locator, self._exe, self._maps = locator, exe, maps
+        self._program = next(open_all([exe]), None) if exe else None
+        self._modules: dict[tuple[str, str | None], Module] = {}
+        self._site, self._warned = cache(_site), set[str]()
+        self._fit = Counter[Module]()  # the addresses that fit a file, less those that do not
+        self.takes_bare_addresses = bool(exe or maps)
+
+    @property
+    def has_warned(self) -> bool:
+        return bool(self._warned)
+
+    def warn(self, problem: object) -> None:
+        if (message := str(problem)) not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def files_for(self, path: str, build_id: str | None) -> list[Path]:
+        """Those to try before the sysroot's."""
+        if not self._exe or not self._program:
+            return []
+        name = path.rpartition("/")[2]
+        if name == self._exe.name or (build_id and build_id == self._program.build_id):
+            return [self._exe]
+        is_library = name.endswith(".so") or ".so." in name or path.startswith("[")
+        return [] if is_library or build_id else [self._exe]
+
+    def _module(self, path: str, build_id: str | None) -> Module:
+        if (path, build_id) not in self._modules:
+            files, rooted = self.files_for(path, build_id), path
+            if path and not path.startswith(("/", "[")):  # from a working folder that we lack
+                files, rooted = [*files, Path(path)], os.path.normpath(f"/{path}")
+            own = (elf.arch for elf in open_all(files) if elf.arch)
+            found = self._locator.arches_of(rooted, build_id) if is_file(rooted) else iter(())
+            arch = next(own, None) or next(found, None)
+            if not arch and is_file(rooted):  # so that a file of another build is named as such
+                arch = next(self._locator.arches_of(rooted, None), None)
+            module = Module(
+                rooted, build_id, arch or next(iter(ARCHES.values())), self._locator, files
+            )
+            if not module.binary and module.problem:
+                self.warn(module.problem)
+            module.path = path
+            self._modules[path, build_id] = module
+        return self._modules[path, build_id]
+
+    def of_printed(self, line: Address) -> Site | None:
+        module = self._module(line.path, line.build_id)
+        site = self._site(module, line.offset, line.interrupted)
+        return site if site.place else None
+
+    def of_mention(self, mention: Mention, after_signal: bool) -> Site | None:
+        """`after_signal`: the line before may be a trampoline's, and so this an interrupted pc."""
+        address = mention.address
+        if mapping := next((m for m in self._maps if m.start <= address < m.end), None):
+            module = self._module(mapping.path, None)
+            offset: int | None = address - mapping.start + mapping.offset
+        elif mention.path and mention.names_a_file:
+            return self._in_named_file(mention, self._module(mention.path, None), after_signal)
+        elif self._exe and not self._maps and not mention.path:
+            module = self._module(str(self._exe), None)
+            offset = _offset_of(module.binary, address) if module.binary else None
+        else:
+            return None
+        if offset is None or not module.binary:
+            return None
+        offset &= module.arch.code_mask
+        site = self._site(module, offset, interrupted=False)
+        if not site.can_be_returned_to():
+            site = self._site(module, offset, interrupted=True)
+        return site if site.place else None
+
+    def _in_named_file(self, mention: Mention, module: Module, after_signal: bool) -> Site | None:
+        """With no build-id, only the lack of a call tells that the file is of another build."""
+        if not (binary := module.binary):
+            return None
+        address = _file_address(binary, mention)
+        if address is not None and (offset := _offset_of(binary, address)) is not None:
+            site = self._site(module, offset, interrupted=False)
+            if site.can_be_returned_to():
+                self._fit[module] += 1
+                return site if self._fit[module] > 0 else None
+            if after_signal and self._fit[module] >= 0:
+                return self._site(module, offset, interrupted=True)
+        self._fit[module] -= 1
+        self.warn(
+            f"{module.path} does not match: {binary.elf.name} has no call where the log has a "
+            "return address; give the target's files with --sysroot, or the program with --exe"
+        )
+        return None
