@@ -25,6 +25,8 @@ Known = tuple[Any, int]
 Value = Known | None
 Slots = dict[Known, Known]
 
+MOST_SLOTS = 96  # more than any frame saves; a run of pushes in data would be copied at each step
+
 
 class Trail(NamedTuple):
     """The calls on the path that first reached an instruction, the latest first."""
@@ -145,7 +147,7 @@ class Machine:
             if address is None or not address[0]:
                 continue
             value = self.value(state, what)
-            if value is not None and self._matters(value):
+            if value is not None and self._matters(value) and len(slots) < MOST_SLOTS:
                 slots = {**slots, address: value}
                 if value[0] in self._worth_keeping:
                     restored &= ~(1 << value[0] - 1)
