@@ -128,12 +128,15 @@ class _Reduction:
             self._branch(opcode, operation.inputs[0])
 
     def _branch(self, opcode: OpCode, where: Any) -> None:
+        to_next = where.offset == self._address + self._size
         if opcode not in _DIRECT:
             self._flow, self._target = _FLOWS[opcode], _untagged(self._read(where))
         elif where.space.name == "const":  # within the instruction's own p-code
             self._unsure = True
-        elif where.offset == self._address + self._size and opcode != OpCode.CALL:
-            self._conditional |= opcode == OpCode.CBRANCH
+        elif opcode == OpCode.CBRANCH and to_next:
+            self._conditional = True
+        elif opcode == OpCode.BRANCH and to_next and self._values:  # it only ends the p-code
+            pass
         elif where.offset != self._address or not self._conditional:  # else x86's rep
             self._flow = _FLOWS[opcode]
             self._target = constant(where.offset + self._pointer - self._address)
