@@ -4,13 +4,24 @@ A callee that we cannot see may never return, so that what follows the call is o
 on i386, it may return a struct and take a word off the stack.
 """
 
+from itertools import pairwise
+
 from unspool.arch.instruction import Instruction
 from unspool.code.callees import Outcome
 from unspool.code.caller import Caller
 from unspool.code.state import Machine, State, Trail
 
 _NEVER_RETURNS = Outcome(False)
-_CALL_ALIGNMENT = 16
+_CALLS_BLAMED = 256  # how far back along a path we look for the cause
+CALL_ALIGNMENT = 16  # of the stack on x86, in both ABIs
+
+
+def _calls(trail: Trail | None) -> list[Trail]:
+    calls: list[Trail] = []
+    while trail and len(calls) < _CALLS_BLAMED:
+        calls.append(trail)
+        trail = trail.earlier
+    return calls
 
 
 class Revised(Exception):
@@ -28,11 +39,19 @@ class Misjudged:
             self.outcomes[trail.resume] = outcome
             raise Revised
 
-    def _blame_pop(self, trail: Trail | None) -> None:
-        while trail and not trail.opaque:
-            trail = trail.earlier
-        if trail:
-            self._revise(trail, Outcome(True, self._arch.word))
+    def _blame_pop(self, trail: Trail | None, deficit: int) -> None:
+        """The stack pointer is too low: by a word for each call that returned a struct."""
+        word, calls = self._arch.word, _calls(trail)
+        suspects = [call for call, then in pairwise(calls[::-1]) if self._seems_to_pop(call, then)]
+        suspects += [call for call in calls if call.opaque][:1]
+        if deficit % word == 0 and 0 < deficit <= word * len(suspects):
+            self._revise(suspects[0], Outcome(True, word))
+
+    def _seems_to_pop(self, call: Trail, then: Trail) -> bool:
+        """Whether the next call finds the stack a word out of line with this one."""
+        if not (call.opaque and call.sp and then.sp and call.sp[0] == then.sp[0]):
+            return False
+        return (call.sp[1] - then.sp[1]) % CALL_ALIGNMENT == self._arch.word
 
     def at_link_read(self, state: State) -> None:
         """No function reads the link register after a call: the next one has begun."""
@@ -55,26 +74,24 @@ class Misjudged:
     def at_call(self, trail: Trail, caller: Caller | None) -> None:
         """The stack is aligned at every call that may leave the file."""
         last = trail.earlier
-        if not (self._pops and last and last.opaque and trail.opaque and last.sp and trail.sp):
+        if not (self._pops and last and last.sp and trail.opaque):
             return
         base = caller.sp if caller and caller.sp and caller.sp[0] == last.sp[0] else last.sp
-        aligned = last.sp[0] == trail.sp[0] and (base[1] - last.sp[1]) % _CALL_ALIGNMENT == 0
-        if aligned and (last.sp[1] - trail.sp[1]) % _CALL_ALIGNMENT == self._arch.word:
-            self._blame_pop(last)
+        if (base[1] - last.sp[1]) % CALL_ALIGNMENT == 0 and self._seems_to_pop(last, trail):
+            self._revise(last, Outcome(True, self._arch.word))
 
     def at_exit(self, expected: Caller, found: Caller, state: State) -> None:
         if not (expected.sp and found.sp and expected.sp[0] == found.sp[0]):
             return
         trail, deficit = state.trail, expected.sp[1] - found.sp[1]
-        if self._pops and deficit == self._arch.word:
-            self._blame_pop(trail)
+        if self._pops:
+            self._blame_pop(trail, deficit)
         if state.resumed and trail:
             self._revise(trail, _NEVER_RETURNS)
         entered = self._machine.plus(found.sp, 0 if self._arch.links else -self._arch.word)
-        while trail and deficit > 0:
-            if trail.sp == entered:  # what followed this call was a whole other function
-                self._revise(trail, _NEVER_RETURNS)
-            trail = trail.earlier
+        for call in _calls(trail) if deficit > 0 else ():
+            if call.sp == entered:  # what followed this call was a whole other function
+                self._revise(call, _NEVER_RETURNS)
 
     def at_join(self, old: State, new: State, backward: bool) -> bool:
         """Whether the new path cannot be real. Compilers keep the frame's shape at a join."""
@@ -89,8 +106,9 @@ class Misjudged:
             or (backward and new.compared is not None)
         ):
             return False
-        elif self._pops and abs(before[1] - now[1]) % _CALL_ALIGNMENT == self._arch.word:
-            self._blame_pop((old if before[1] < now[1] else new).trail)
+        elif self._pops:
+            lower = old if before[1] < now[1] else new
+            self._blame_pop(lower.trail, abs(before[1] - now[1]) % CALL_ALIGNMENT)
         if old.resumed and old.trail and not new.resumed:
             self._revise(old.trail, _NEVER_RETURNS)
         return True
