@@ -24,6 +24,11 @@ _JAL, _JALR, _AUIPC = 0x6F, 0x67, 0x17
 _ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
 _INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
 _BRANCH_BYTE = re.compile(rb"[\x6f\xef\x17\x97]")  # the first of a jal or an auipc
+# Whole instructions up to RV32's next c.jal. Too many halves of others look like one to search for.
+_LONG, _QUADRANT_1 = (re.escape(bytes(range(low, 256, 4))) for low in (3, 1))
+_TO_COMPRESSED_CALL = re.compile(
+    rb"(?:[%b]...|(?![%b][\x20-\x3f])..)*+(..)?" % (_LONG, _QUADRANT_1), re.S
+)
 
 
 def _jal_offset(word: int) -> int:
@@ -96,6 +101,10 @@ def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tupl
                 yield start + at, start + at + _jal_offset(word)
         elif after & 0xFF07F == (word >> 7 & 31) << 15 | _JALR and after >> 7 & 31 in links:
             yield start + at + 4, _pc_relative(word, after, start + at)
+    for match in _TO_COMPRESSED_CALL.finditer(code) if calls and arch.word == 4 else ():
+        if match[1]:
+            source = start + match.start(1)
+            yield source, source + _compressed_jal_offset(int.from_bytes(match[1], "little"))
 
 
 def _decoding(bits: int) -> Decoding:
