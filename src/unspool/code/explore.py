@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
-from unspool.arch.instruction import REGISTER, Flow, Instruction, direct
+from unspool.arch.instruction import REGISTER, Flow, Instruction, direct, register
 from unspool.binary.image import Binary
 from unspool.code.callees import Callees, Outcome
 from unspool.code.caller import Caller, caller_by, is_possible
@@ -48,7 +48,7 @@ class Exploration:
         self._decoder, self._callees = binary.derived(Decoder), binary.derived(Callees)
         self._starts, self._entry = binary.derived(Starts), at_entry(binary.arch)
         self.seed, self._bounds, self._known = seed, bounds, known
-        self._presumed, self._budget = presumed, budget
+        self._presumed, self._budget, self._entry_point = presumed, budget, binary.entry_point
         self._misjudged = Misjudged(self._machine)
         while True:
             try:
@@ -60,13 +60,16 @@ class Exploration:
     def frame_pointers(self, caller: Caller) -> tuple[int, ...]:
         """The registers by which the code finds its own way back, and so must keep throughout."""
         arch = self._arch
-        found = (
-            source[1]
-            for _, instruction, state in self.nodes
-            for slot, source in instruction.writes
-            if source and source[0] == REGISTER and source[1] in arch.frame_pointers
-            if slot == arch.sp or self._machine.value(state, source) == caller.sp
-        )
+        found = [slot for slot in arch.frame_pointers if caller.sp and caller.sp[0] == slot + 1]
+        for _, instruction, state in self.nodes:
+            for slot, source in instruction.writes:
+                if source and source[0] == REGISTER and source[1] in arch.frame_pointers:
+                    if slot == arch.sp or self._machine.value(state, source) == caller.sp:
+                        found.append(source[1])
+                elif (
+                    arch.back_chain and slot in arch.frame_pointers and source == register(arch.sp)
+                ):
+                    found.append(slot)  # no local lies there
         return tuple(dict.fromkeys(found))
 
     def _run(self) -> None:
@@ -74,6 +77,7 @@ class Exploration:
         self.hinted: Caller | None = None  # by an indirect jump, which may be no exit
         self.joins: list[int] = []  # known code that this leads into
         self.calls: dict[int, State] = {}  # what survives each call, by its return address
+        self.built: dict[int, State] = {}  # after each call that builds the frame, likewise
         self.jumps: dict[int, int | None] = {}  # by source; None for an unknown target
         self.slot_jumps: dict[int, int] = {}  # the GOT slots that some of those go through
         self._states: dict[int, State] = {}
@@ -226,6 +230,8 @@ class Exploration:
                 if done.registers[link] == (0, resume):
                     registers[link] = None
             self.calls[resume] = state._replace(registers=registers)
+            if helped.registers[self._arch.sp] != registers[self._arch.sp]:
+                self.built[resume] = helped
             self._arrive(following, node, helped)
             return
         outcome = self._outcome(resume, callee)
@@ -253,7 +259,9 @@ class Exploration:
         if (target := constant_of(callee)) is None:
             return Outcome(True)
         # With a link register, a function that we run on into soon gives itself away.
-        return self._callees.outcome(target, look_inside=not (self._arch.links and self._presumed))
+        # But not after a program's entry point, which has no frame to contradict.
+        trusting = self._arch.links and self._presumed and self.seed != self._entry_point
+        return self._callees.outcome(target, look_inside=not trusting)
 
     def _leave(self, caller: Caller, state: State) -> bool:
         """Takes in what an exit says of the Caller. False if that makes no sense."""

@@ -14,16 +14,16 @@ from unspool.binary.image import Binary
 from unspool.code.caller import Caller, RuleFinder, caller_by
 from unspool.code.decoder import Decoder
 from unspool.code.explore import Budget, Exploration
+from unspool.code.misjudged import CALL_ALIGNMENT
 from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
 from unspool.code.state import Machine, State
 from unspool.frames import Method
-from unspool.rule import Rule, at_entry, outermost
+from unspool.rule import Location, Rule, at_entry, outermost
 
 STEPS_PER_SPAN = 250_000
 _LONGEST_SPAN = 1 << 20
-_CALL_ALIGNMENT = 16  # of the stack on x86, in both ABIs
 
 RuleAtJump = Callable[[int], Rule | None]  # for a jump that lies in another span
 
@@ -42,8 +42,13 @@ class Visit(NamedTuple):
 class _Function:
     start: int
     end: int
+    pointers: tuple[int, ...] = ()  # the frame pointers that its Rules so far rest on
     dispatches: dict[Rule, None] = field(default_factory=dict)  # at indirect jumps in its frame
     body: Counter[Rule] = field(default_factory=Counter)  # where its frame is fully built
+
+
+class _LatePointer(Exception):
+    """Only a switch's case has shown that its function keeps a frame pointer: start again."""
 
 
 class Sweep:
@@ -61,12 +66,30 @@ class Sweep:
         self._entry_rule = at_entry(binary.arch)
         self._entry = self._at_start(self._entry_rule)
         self._budget = Budget(STEPS_PER_SPAN)
+        self._late_pointers: dict[int, tuple[int, ...]] = {}  # by function
+        self._reset()
+
+    def _reset(self) -> None:
+        span = self._span
         self._region = Region(span.start, min(span.end, span.start + _LONGEST_SPAN))
         self._covered = bytearray(self._region.end - span.start)
         self._function = _Function(span.start, span.start)  # the latest
         self._thumb = span.thumb
+        self._visits: list[Visit] = []
 
     def run(self) -> Region:
+        while True:
+            try:
+                self._cover_gaps()
+                break
+            except _LatePointer:
+                self._reset()
+        if self._observe:
+            for visit in self._visits:
+                self._observe(visit)
+        return self._region
+
+    def _cover_gaps(self) -> None:
         start = address = self._span.start
         while self._budget.steps > 0 and (gap := self._covered.find(0, address - start)) >= 0:
             self._budget.steps -= 1
@@ -80,7 +103,6 @@ class Sweep:
             if instruction and (presumed or not self._is_data(address)):
                 self._cover_from(pointer, presumed)
             address += self._arch.decoding.alignment
-        return self._region
 
     def only_from(self, pointer: int) -> Region:
         """Just what `pointer` leads to, and only if that says whose frame it is."""
@@ -171,9 +193,7 @@ class Sweep:
             return [presumed or self._entry], True
         inherited = list(map(self._at_start, self._inherited(found)))
         alone = not (self._is_within(found.seed) or found.calls or found.joins)
-        if (
-            alone and found.hinted and self._keeps_registers(found)
-        ):  # it makes an indirect tail call
+        if alone and found.hinted == self._entry:  # it makes an indirect tail call
             return list(dict.fromkeys([self._entry, *inherited])), not inherited
         return list(dict.fromkeys([*inherited, self._entry])), False
 
@@ -189,7 +209,7 @@ class Sweep:
             return False
         for state in found.calls.values():
             if state.resumed and cfa and (top := state.registers[sp]):
-                return top[0] != cfa[0] or (cfa[1] - top[1]) % _CALL_ALIGNMENT == 0
+                return top[0] != cfa[0] or (cfa[1] - top[1]) % CALL_ALIGNMENT == 0
         return any(state.slots for state in framed)
 
     def _keeps_registers(self, found: Exploration) -> bool:
@@ -208,9 +228,21 @@ class Sweep:
         body = [rule for rule, _ in self._function.body.most_common(2)]
         return [*self._function.dispatches][:2] + (body if found.calls or found.joins else [])
 
+    def _frame_pointers(self, found: Exploration, caller: Caller) -> tuple[int, ...]:
+        function, own = self._function, found.frame_pointers(caller)
+        if late := self._late_pointers.get(function.start):
+            return tuple(dict.fromkeys(late + own))
+        set_earlier = own and caller.sp and caller.sp[0] == own[0] + 1
+        affordable = self._budget.steps > STEPS_PER_SPAN // 2
+        if set_earlier and function.dispatches and not function.pointers and affordable:
+            self._late_pointers[function.start] = own
+            raise _LatePointer
+        function.pointers = function.pointers or own
+        return own
+
     def _record(self, found: Exploration, callers: list[Caller], sure: bool) -> None:
         region, function, mask = self._region, self._function, self._arch.code_mask
-        pointers = found.frame_pointers(callers[0]) if callers else ()
+        pointers = self._frame_pointers(found, callers[0]) if callers else ()
         finders = [RuleFinder(self._machine, caller, pointers) for caller in callers]
         last = (outermost(self._arch, Method.CODE),)
 
@@ -221,6 +253,8 @@ class Sweep:
 
         for pointer, instruction, state in found.nodes:
             rules, resume = rules_in(state), pointer + instruction.size
+            if instruction.flow is Flow.RETURN and callers and self._builds_frame(callers[0]):
+                rules = (self._after_building(),)
             if earlier := region.points.get(pointer):  # reached under the opposite condition
                 rules = tuple(dict.fromkeys(earlier.rules + rules))
             region.points[pointer] = Point(function.start, rules, sure)
@@ -231,11 +265,24 @@ class Sweep:
             if call := found.calls.get(resume):
                 new_thread = call.cloned and direct(instruction.target) is None
                 during = last if new_thread else rules_in(call)
+                if built := found.built.get(resume):
+                    during += rules_in(built)
                 region.calls[resume] = Point(function.start, during, sure)
             if rules and instruction.flow is not Flow.NEXT:
                 self._note_transfer(found, pointer, rules[0], sure)
             if self._observe and callers:
-                self._observe(Visit(pointer, instruction, state, callers[0], sure))
+                self._visits.append(Visit(pointer, instruction, state, callers[0], sure))
+
+    def _builds_frame(self, caller: Caller) -> bool:
+        return any(caller.return_address == (link + 1, 0) for link in self._arch.links[1:])
+
+    def _after_building(self) -> Rule:
+        """Routines that build their caller's frame share a return, where nothing tells its size.
+
+        Without the link register, the caller must take its later Rule: that of the built frame.
+        """
+        link, alternate = self._arch.links
+        return self._entry_rule._replace(return_address=Location(alternate), lost=1 << link)
 
     def _cover(self, start: int, size: int) -> None:
         if 0 <= (at := start - self._region.start) <= len(self._covered) - size:
@@ -260,8 +307,8 @@ class Sweep:
 
     def _note_pushing_frame(self, rule: Rule, is_jump: bool) -> None:
         """Where arguments are pushed, a landing pad is entered with them gone again."""
-        if rule.cfa.offset % _CALL_ALIGNMENT == 0:
+        if rule.cfa.offset % CALL_ALIGNMENT == 0:
             self._function.body[rule] += 8 if is_jump else 1
             if not is_jump:
-                lower = rule.cfa._replace(offset=rule.cfa.offset - _CALL_ALIGNMENT)
+                lower = rule.cfa._replace(offset=rule.cfa.offset - CALL_ALIGNMENT)
                 self._function.body[rule._replace(cfa=lower)] += 2
