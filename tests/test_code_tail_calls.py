@@ -1,0 +1,63 @@
+"""Frames for the functions that were left by a jump, from the machine code alone."""
+
+import pytest
+
+from tests.support.executed import Recorder, Unwound, assert_exact, unwind
+
+_ROWS = ("x86_64", "thumb", "aarch64", "ppc64le", "riscv64")
+
+
+@pytest.fixture(scope="module", params=_ROWS)
+def unwound(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> list[Unwound]:
+    case = Recorder(tmp_path_factory)("tails.c", request.param)
+    return unwind([case], "notables")
+
+
+def _shown_in(function: str, unwound: list[Unwound]) -> set[str]:
+    """The stacks up to main of the samples in a function, with tail calls in brackets."""
+    found = set()
+    for each in unwound:
+        if (each.true_functions[0] or "").removesuffix(".cold") == function:
+            frames = each.stack["frames"][: each.stack.functions.index("main")]
+            forms = {"call": "{function}", "tail-call": "({function})"}
+            found.add(" ".join(forms[frame["kind"]].format(**frame) for frame in frames))
+    return found
+
+
+def test_none_is_invented(unwound: list[Unwound]) -> None:
+    assert_exact(unwound)
+
+
+def test_the_only_path_is_shown(unwound: list[Unwound]) -> None:
+    assert _shown_in("foo", unwound) == {"foo (bar)"}
+    assert _shown_in("f", unwound) == {"f (foo) (bar)"}
+
+
+def test_through_the_plt(unwound: list[Unwound]) -> None:
+    must_call = unwound[0].sample.case.arch.name == "ppc64le"  # to restore its TOC pointer
+    assert _shown_in("rand_r", unwound) == {"rand_r imports" if must_call else "rand_r (imports)"}
+
+
+def test_neither_of_two_paths_is_shown(unwound: list[Unwound]) -> None:
+    assert _shown_in("left", unwound) == {"left (forks)"}
+    assert _shown_in("joined", unwound) == {"joined"}
+
+
+def test_a_cycle_is_not_shown(unwound: list[Unwound]) -> None:
+    assert _shown_in("after_cycle", unwound) == {"after_cycle"}
+
+
+def test_a_function_is_not_shown_above_its_cold_part(unwound: list[Unwound]) -> None:
+    assert _shown_in("split", unwound) == {"split"}
+    assert _shown_in("rare", unwound) == {"rare split"}
+
+
+@pytest.mark.parametrize("row", ["x86_64", "aarch64"])
+def test_none_is_invented_in_stripped_code(
+    row: str, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    unwound = unwind([Recorder(tmp_path_factory)("tails.c", row)], "bare")
+    assert_exact(unwound)
+    assert any("tail-call" in each.stack.column("kind") for each in unwound)
