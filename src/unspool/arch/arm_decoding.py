@@ -25,6 +25,7 @@ _ARM_TOP_BYTES = [
     else -1.5
     for top in range(256)
 ]
+_UP_TO_ARM_RETURN = re.compile(rb"(....)*?(.[\x80-\xff]\xbd\xe8|\x1e\xff\x2f\xe1)", re.S)
 _THUMB_CALL = re.compile(rb"[\xf0-\xf7](?=[\xc0-\xff])")  # the top bytes of its two halves
 _THUMB_JUMP = re.compile(rb"[\xf0-\xf7](?=[\x90-\x9f\xb0-\xbf])")
 
@@ -167,6 +168,8 @@ def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
     arm, thumb = pointer & ~1, pointer | 1
     if pointer & 2:
         return (thumb,)
+    if leaves := _UP_TO_ARM_RETURN.match(code):  # literals may follow
+        code = leaves[0]
     return (arm, thumb) if _odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
 
 
