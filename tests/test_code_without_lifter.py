@@ -13,7 +13,7 @@ from tests.support.executed import Recorder, Unwound, assert_exact
 _WITHOUT = "import sys; sys.modules['pypcode'] = None; from unspool.cli import main; main()"
 
 
-@pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("bare", "frame-pointer")])
+@pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "frame-pointer")])
 def test_tables_and_frame_pointers_need_no_lifter(
     level: str, method: str, tmp_path_factory: pytest.TempPathFactory, tmp_path: Path
 ) -> None:

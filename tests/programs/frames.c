@@ -148,7 +148,28 @@ stop:
     return value;
 }
 
-KIND(computed_goto, threaded((const unsigned char *)"\1\2\3\2\1" + opaque(0)))
+/* On PowerPC, only the case that calls saves the link register. */
+APART int threaded_in_fixed_frame(const unsigned char *code)
+{
+    static const void *const labels[] = {&&stop, &&add, &&call, &&twice};
+    int value = 1;
+    goto *labels[*code++];
+add:
+    value += 7;
+    goto *labels[*code++];
+call:
+    value = leaf(value);
+    goto *labels[*code++];
+twice:
+    value *= 2;
+    goto *labels[*code++];
+stop:
+    return value;
+}
+
+static const unsigned char steps[] = {1, 2, 3, 2, 1, 0};
+
+KIND(computed_goto, threaded(steps + opaque(0)) + threaded_in_fixed_frame(steps + opaque(0)))
 
 APART COLD int rare(int n) { return sink = leaf(n); }
 

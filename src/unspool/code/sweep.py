@@ -189,7 +189,7 @@ class Sweep:
             inherited = list(map(self._at_start, self._function.dispatches))
             return list(dict.fromkeys([*inherited[:2], found.hinted])), not inherited
         certain = self._span.evidence is Evidence.NAMED or presumed != self._entry
-        if (presumed and certain) or self._has_prologue(found):
+        if (presumed and certain) or self._has_prologue(found, bool(presumed)):
             return [presumed or self._entry], True
         inherited = list(map(self._at_start, self._inherited(found)))
         alone = not (self._is_within(found.seed) or found.calls or found.joins)
@@ -197,14 +197,17 @@ class Sweep:
             return list(dict.fromkeys([self._entry, *inherited])), not inherited
         return list(dict.fromkeys([*inherited, self._entry])), False
 
-    def _has_prologue(self, found: Exploration) -> bool:
+    def _has_prologue(self, found: Exploration, called: bool) -> bool:
         """For code with no exit: whether it builds a frame as only a function's entry does."""
         if self._is_within(found.seed) and self._function.dispatches:
             return False
         sp, cfa = self._arch.sp, self._entry.sp
         framed = [state for _, _, state in found.nodes if state.registers[sp] != (sp + 1, 0)]
         if self._arch.links:
-            return any(self._entry.return_address in state.slots.values() for state in framed)
+            if any(self._entry.return_address in state.slots.values() for state in framed):
+                return True
+            # It may leave the link register to those of its switch's cases that make calls.
+            return called and any(state.slots for state in framed) and self._keeps_registers(found)
         if not self._keeps_registers(found):
             return False
         for state in found.calls.values():
