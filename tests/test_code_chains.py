@@ -29,7 +29,7 @@ def test_stale_entries_are_dropped(
         true, chain = each.sample.truth.frames, raw.get(each.sample.number)
         if chain is None:
             assert_exact([each])
-        elif true[-1] in chain and all(chain[:3]):
+        elif true[-1] in chain:
             kept = [address for address in true if address in chain]
             frames = [frame for frame in each.stack["frames"] if frame["kind"] == "call"]
             assert [int(frame["address"], 16) for frame in frames[: len(kept)]] == kept

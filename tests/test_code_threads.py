@@ -11,12 +11,13 @@ from tests.support import LIBC_ROWS, PerfData, build, output, require_row
 _SOURCE = Path(__file__).parent / "programs/clone.c"
 
 
+@pytest.mark.parametrize("level", ["notables", "bare"])  # on ARM it lies outside clone's symbol
 @pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "arm"])  # its libc is thumb's
-def test_a_thread_s_start_is_outermost(row: str, tmp_path: Path) -> None:
+def test_a_thread_s_start_is_outermost(row: str, level: str, tmp_path: Path) -> None:
     require_row(row)
     program = build(row, tmp_path, _SOURCE.read_text(), "-O2 -static -Wl,--build-id=none")
     resume = int(output(TARGETS[row].qemu, program.file), 16)
-    program.file.write_bytes(degrade(program.file.read_bytes(), "bare").data)
+    program.file.write_bytes(degrade(program.file.read_bytes(), level).data)
     recording = PerfData.of(program)
     recording.sample(program["child"], [resume] * 64, {"link": resume})
     (stack,) = recording.unwind("--sysroot", program.sysroot)

@@ -2,7 +2,7 @@
 #include "common.h"
 
 #if defined __x86_64__
-#define BODY "push %rbx; sub $16, %rsp; movq $1, (%rsp); call leaf; add $16, %rsp; pop %rbx; ret"
+#define BODY "push %rbx; sub $16, %rsp; movq $0, (%rsp); call leaf; add $16, %rsp; pop %rbx; ret"
 #elif defined __i386__
 #define BODY "push %ebx; sub $4, %esp; push $1; call leaf; add $8, %esp; pop %ebx; ret"
 #elif defined __aarch64__

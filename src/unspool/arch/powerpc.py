@@ -88,7 +88,9 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     opcode = word >> 26
     if word in _NOPS:
         return Instruction(4, idle=True)
-    if opcode == 0 or word == _TRAP:  # zero also begins a traceback table
+    if not word and arch.word == 8 and code[4] == 0 and code[5] < 16 and any(code[4:12]):
+        return Instruction(12, Flow.STOP, idle=True)  # a traceback table: its version and language
+    if opcode == 0 or word == _TRAP:
         return Instruction(4, Flow.STOP, idle=not opcode)
     if opcode == 1 and arch.word == 8:  # prefixed; paddi and the loads write a register
         suffix = int.from_bytes(code[4:8], arch.order)

@@ -89,7 +89,7 @@ class Analysis:
         return iter(self._arch.decoding.modes(self._arch, code, likely))
 
     def region(self, span: Span, follow_jumps: bool = True) -> Region:
-        name = f"{span.start:x}" + ("" if follow_jumps else "-alone")
+        name = f"{span.start:x}-{span.end:x}" + ("" if follow_jumps else "-alone")
         return self._stored(name, lambda: self.sweep(span, follow_jumps).run())
 
     def sweep(

@@ -5,7 +5,7 @@ leaves: at a return, a tail call, or a jump into code whose Rule is known. That 
 a cold part, a switch's case, a landing pad and the lazy binder all the same problem.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -33,7 +33,7 @@ class Budget:
 
 
 class Exploration:
-    """`known` is the code that needs no exploring; `presumed` a Caller to expect."""
+    """`known` code needs no exploring, and has `literals`. `presumed` is a Caller to expect."""
 
     def __init__(
         self,
@@ -41,6 +41,7 @@ class Exploration:
         seed: int,
         bounds: range,
         known: Mapping[int, Point],
+        literals: Set[int],
         presumed: Caller | None,
         budget: Budget,
     ) -> None:
@@ -49,7 +50,7 @@ class Exploration:
         self._starts, self._entry = binary.derived(Starts), at_entry(binary.arch)
         self.seed, self._bounds, self._known = seed, bounds, known
         self._presumed, self._budget, self._entry_point = presumed, budget, binary.entry_point
-        self._misjudged = Misjudged(self._machine)
+        self._misjudged = Misjudged(self._machine, literals)
         while True:
             try:
                 self._run()
@@ -234,7 +235,7 @@ class Exploration:
                 self.built[resume] = helped
             self._arrive(following, node, helped)
             return
-        outcome = self._outcome(resume, callee)
+        outcome = self._outcome(resume, callee, state)
         trail = Trail(resume, state.registers[self._arch.sp], outcome.popped is None, state.trail)
         self._misjudged.at_call(trail, self.caller or self._presumed)
         self.calls[resume] = machine.after_call(state, trail, 0)
@@ -251,7 +252,7 @@ class Exploration:
         pushed = self._arch.link is None and is_loaded(leaves_for)  # constants are not kept there
         return state if pushed or leaves_for == (0, resume) else None
 
-    def _outcome(self, resume: int, callee: Value) -> Outcome:
+    def _outcome(self, resume: int, callee: Value, state: State) -> Outcome:
         if revised := self._misjudged.outcomes.get(resume):
             return revised
         if slot := slot_of(callee):
@@ -260,7 +261,9 @@ class Exploration:
             return Outcome(True)
         # With a link register, a function that we run on into soon gives itself away.
         # But not after a program's entry point, which has no frame to contradict.
-        trusting = self._arch.links and self._presumed and self.seed != self._entry_point
+        link = self._arch.link
+        entered = link is not None and (self._presumed or (link + 1, 0) in state.slots.values())
+        trusting = entered and self.seed != self._entry_point
         return self._callees.outcome(target, look_inside=not trusting)
 
     def _leave(self, caller: Caller, state: State) -> bool:

@@ -20,6 +20,7 @@ from unspool.arch.instruction import (
     Flow,
     Instruction,
     constant,
+    direct,
     register,
 )
 from unspool.arch.model import signed
@@ -45,6 +46,7 @@ _ARITHMETIC: dict[OpCode, Callable[[int, int], int]] = {
     OpCode.INT_RIGHT: operator.rshift,
     OpCode.SUBPIECE: lambda a, b: a >> 8 * b,
 }
+_COMMON_SIZES, _REMEMBERED = (4, 2, 3, 1), 100_000
 _LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
 
 
@@ -61,8 +63,23 @@ class Lifter:
         }
         self.slots = tracked
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
+        self._first_seen: dict[bytes, tuple[int, Instruction]] = {}
+        self._anywhere: dict[bytes, Instruction] = {}  # those that do not depend on their address
 
     def lift(self, code: bytes, pointer: int) -> Instruction | None:
+        """Most encodings recur. One that lifts alike on two pages has no pc in it."""
+        for size in _COMMON_SIZES:
+            if known := self._anywhere.get(code[:size]):
+                return known
+        found = self._lift(code, pointer)
+        if found and found.size in _COMMON_SIZES and len(self._first_seen) < _REMEMBERED:
+            encoding, page = code[: found.size], pointer >> 12
+            first_page, first = self._first_seen.setdefault(encoding, (page, found))
+            if first_page != page and first == found and direct(found.target) is None:
+                self._anywhere[encoding] = found
+        return found
+
+    def _lift(self, code: bytes, pointer: int) -> Instruction | None:
         address = pointer & self.arch.code_mask
         try:
             mark, *operations = self._context.translate(code, address, 0, len(code), 1).ops

@@ -4,6 +4,7 @@ A callee that we cannot see may never return, so that what follows the call is o
 on i386, it may return a struct and take a word off the stack.
 """
 
+from collections.abc import Set
 from itertools import pairwise
 
 from unspool.arch.instruction import Instruction
@@ -29,7 +30,8 @@ class Revised(Exception):
 
 
 class Misjudged:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, literals: Set[int]) -> None:
+        self._literals = literals
         self._machine, self._arch = machine, machine.arch
         self._pops = machine.arch.decoding.callees_pop
         self.outcomes: dict[int, Outcome] = {}  # by return address
@@ -65,7 +67,8 @@ class Misjudged:
         into_data = {
             state.trail.resume: _NEVER_RETURNS
             for pointer, _, state in nodes
-            if state.resumed and state.trail and pointer & self._arch.code_mask in literals
+            if state.resumed and state.trail
+            if (address := pointer & self._arch.code_mask) in literals or address in self._literals
         }
         if not into_data.items() <= self.outcomes.items():
             self.outcomes |= into_data

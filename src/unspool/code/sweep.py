@@ -75,6 +75,7 @@ class Sweep:
         self._covered = bytearray(self._region.end - span.start)
         self._function = _Function(span.start, span.start)  # the latest
         self._thumb = span.thumb
+        self._literals: set[int] = set()
         self._visits: list[Visit] = []
 
     def run(self) -> Region:
@@ -141,7 +142,9 @@ class Sweep:
 
     def _explore(self, pointer: int, presumed: Caller | None) -> Exploration:
         bounds, known = range(self._region.start, self._region.end), self._region.points
-        return Exploration(self._binary, pointer, bounds, known, presumed, self._budget)
+        return Exploration(
+            self._binary, pointer, bounds, known, self._literals, presumed, self._budget
+        )
 
     def _cover_from(self, pointer: int, presumed: Caller | None) -> None:
         region, address = self._region, pointer & self._arch.code_mask
@@ -265,9 +268,11 @@ class Sweep:
             self._cover(pointer & mask, instruction.size)
             for literal in instruction.literals:
                 self._cover(*literal)
+                self._literals.add(literal[0])
             if call := found.calls.get(resume):
-                new_thread = call.cloned and direct(instruction.target) is None
-                during = last if new_thread else rules_in(call)
+                during = rules_in(call)
+                if direct(instruction.target) is None and self._is_new_thread(call, during):
+                    during = last
                 if built := found.built.get(resume):
                     during += rules_in(built)
                 region.calls[resume] = Point(function.start, during, sure)
@@ -286,6 +291,11 @@ class Sweep:
         """
         link, alternate = self._arch.links
         return self._entry_rule._replace(return_address=Location(alternate), lost=1 << link)
+
+    def _is_new_thread(self, call: State, rules: tuple[Rule, ...]) -> bool:
+        """After `clone`; or apart from it, popping its argument and keeping no way back."""
+        sp = call.registers[self._arch.sp]
+        return call.cloned or bool(not rules and sp and sp[0] == self._machine.stack and sp[1] > 0)
 
     def _cover(self, start: int, size: int) -> None:
         if 0 <= (at := start - self._region.start) <= len(self._covered) - size:

@@ -6,7 +6,7 @@ from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
 from unspool.frames import Method
-from unspool.rule import CFA, Place, Rule
+from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
 from unspool.rules.guesses import frame_pointer_rules, scan_rules
@@ -45,6 +45,10 @@ def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
     rule, address = row.rule, row.rule.return_address
     if address is None or rule.signal:
         return False
+    if not interrupted and rule[1:3] == at_entry(arch)[1:3]:
+        return True  # a function that calls has nearly always built a frame
+    if interrupted and address.base in arch.links[1:]:
+        return True  # libgcc's tables for its save routines
     if address.base == CFA and address.offset >= 0 and not arch.back_chain:
         return True  # assembly that forgot what was pushed before its entry, as a lazy binder's
     if interrupted and row.mixes_expressions:

@@ -236,6 +236,8 @@ cdef class Walker:
         if self.entries[site].stale < 0:
             self.entries[site].stale = sum([1 << n for n in self.sites[site].stale_chain_entries()])
         for index in range(leaf + 1, self.depth):
+            if not self.found[index].address:
+                continue
             if index - leaf > 8 or not self.entries[site].stale >> (index - leaf) & 1:
                 self.found[kept] = self.found[index]
                 kept += 1

@@ -199,7 +199,7 @@ cdef class SampleReader:
                 return True
             if CONTEXT_LOWEST <= <int64_t>address < 0:
                 first = True
-            elif address:
+            elif address or (space is not None and not first):  # a repair goes by position
                 self.walker.add(space, address, first, CONTEXT if first else FROM_CHAIN)
                 first = False
         return False
