@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 import unspool as api
 from tests.support import ROWS, output, require, unspool
-from tests.support.running import SOURCES, compiler, functions, line_of, link, run, sysroot
+from tests.support.running import INCLUDE, SOURCES, compiler, functions, line_of, link, run, sysroot
 
 ASKS, CRASHES, HARDSHIPS = (SOURCES / f"{name}.c" for name in ("asks", "crashes", "hardships"))
 CHAIN = ["foo", "bar", "main"]
@@ -122,6 +122,19 @@ def test_return_addresses_in_the_process_itself(row: str, flags: str, tmp_path: 
     """)
     program = link(row, tmp_path / "own", f"-O0 {flags}", tmp_path / "own.c")
     assert functions(unspool("symbolize", stdin=run(row, program).stdout).out)[:3] == CHAIN
+
+
+def test_without_proc_it_knows_its_own_module(tmp_path: Path) -> None:
+    """qemu-user cannot hide its /proc, so this build of the header looks for another."""
+    header = (INCLUDE / "unspool.h").read_text().replace('"/proc/', '"/no-proc/')
+    (tmp_path / "unspool.h").write_text(header)
+    flags = f"-O2 -DNOINLINE -static -include {tmp_path}/unspool.h"
+    program = link("thumb", tmp_path / "asks", flags, ASKS)
+    log, core = ask("thumb", program)
+    (tmp_path / "core").write_bytes(core)
+    (stack,) = api.open(tmp_path / "core", exe=program)
+    assert (names(stack)[:3], stack.frames[0].module) == (CHAIN, "/[program]")
+    assert functions(unspool("symbolize", "--exe", program, stdin=log).out)[:3] == CHAIN
 
 
 def test_several_files_and_a_library_may_include_it(tmp_path: Path) -> None:

@@ -109,7 +109,7 @@ def glibc(row: str, folder: Path, flags: str, *arguments: str) -> tuple[Path, li
 @pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc64"])
 def test_glibcs_forms_and_bare_addresses(row: str, flags: str, tmp_path: Path) -> None:
     program, (to_fd, strings, bare, maps) = glibc(row, tmp_path, flags)
-    (tmp_path / "maps").write_text(maps)
+    (tmp_path / "maps").write_text(maps.replace("\n", "  \r\n"))
     log = "==\n".join((to_fd, strings, bare))
     fixed = flags in ("-no-pie", "-static")
     out, err = unspool("symbolize", *(["--exe", program] * fixed), stdin=log.encode())

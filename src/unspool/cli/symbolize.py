@@ -26,6 +26,7 @@ def _code_mappings(path: Path) -> list[Mapping]:
         text = path.read_text("utf-8-sig", errors="backslashreplace")
     except OSError as error:
         raise UnspoolError(path, str(error.strerror), advice) from error
+    text = "\n".join(line.rstrip() for line in text.splitlines())  # as a terminal pads it
     if not (found := [mapping for mapping, executable in parse_maps(text) if executable]):
         raise UnspoolError(path, "it lists no executable mapping", advice)
     return found

@@ -692,6 +692,24 @@ USP_FUNCTION void usp_read_mappings(struct usp_work *w)
     usp_close(fd);
 }
 
+extern const char usp_own_header[] __asm__("__ehdr_start")
+    __attribute__((__weak__, __visibility__("hidden")));
+
+/* With no /proc, the one module that can be found is this code's own, and its path is unknown. */
+USP_FUNCTION void usp_keep_own_module(struct usp_work *w)
+{
+    struct usp_module module;
+    struct usp_segment s;
+    if (usp_module_at(w, (usp_word)usp_own_header, &module))
+        for (usp_word n = 0; usp_segment_of(w, &module, n, &s); n++) {
+            usp_word start = module.bias + s.address;
+            struct usp_mapping m = {usp_down(start, USP_PAGE), 0, usp_down(s.offset, USP_PAGE),
+                                    module.address, "/[program]", s.flags};
+            if (s.type == USP_PT_LOAD)
+                usp_keep(w, &m, usp_up(start + s.file_size, USP_PAGE), 0);
+        }
+}
+
 /* A process that has changed its user may not read its own. The lowest module is the program. */
 USP_FUNCTION void usp_read_auxv(struct usp_work *w)
 {
@@ -733,9 +751,11 @@ USP_FUNCTION int usp_begin(struct usp_work *w, int fd, usp_word sp, usp_word oth
     w->stacks[1].start = other_sp;
     w->stacks[0].end = w->stacks[1].end = w->main_stack.start = w->main_stack.end = 0;
     usp_read_mappings(w);
+    if (!w->mapping_count) {
+        usp_keep_own_module(w);
+        w->stacks[0].end = ~0ul; /* as far as it can be read */
+    }
     usp_read_auxv(w);
-    if (!w->mapping_count) /* there is no /proc: the stack is as long as it can be read */
-        w->stacks[0].end = ~0ul;
     return 0;
 }
 
