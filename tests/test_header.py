@@ -87,7 +87,7 @@ def test_a_stack_overflow_keeps_its_outer_frames(row: str, tmp_path: Path) -> No
 @pytest.mark.parametrize("row", ROWS)
 def test_clang_builds_it_as_cxx(row: str, tmp_path: Path) -> None:
     unit = tmp_path / "asks.o"
-    flags = "-x c++ -std=c++11 -pedantic -O1 -fPIE -DNOINLINE -fno-exceptions -c"
+    flags = "-x c++ -std=c++20 -pedantic -O1 -fPIE -DNOINLINE -fno-exceptions -c"
     output(*compiler(row, clang=True), *flags.split(), ASKS, "-o", unit)
     log, core = ask(row, link(row, tmp_path / "asks", "", unit))
     found = [name and name.partition("(")[0] for name in names(stack_in(core, tmp_path))]

@@ -21,8 +21,9 @@ FUNCTION int bar(int core)
 
 int main(void)
 {
-    static volatile int turns = 2, failed;
-    while (turns--)
-        failed |= bar(!turns); /* main */
+    static volatile int turns = 2;
+    int failed = 0;
+    for (int core = 0; core < turns; core++)
+        failed |= bar(core); /* main */
     return failed;
 }

@@ -332,8 +332,8 @@ enum {
 };
 enum { USP_ESRCH = 3, USP_EINTR = 4, USP_EIO = 5, USP_EBADF = 9, USP_EAGAIN = 11 };
 enum { USP_EBUSY = 16, USP_EMFILE = 24, USP_ENAMETOOLONG = 36 };
-enum { USP_AT_FDCWD = -100, USP_O_REPLACE = 01101, USP_O_NONBLOCK = 04000 };
-enum { USP_O_CLOEXEC = 02000000, USP_POLLOUT = 4, USP_PR_GET_NAME = 16 };
+enum { USP_AT_FDCWD = -100, USP_O_REPLACE = 01101, USP_POLLOUT = 4 };
+enum { USP_O_NONBLOCK = 04000, USP_O_CLOEXEC = 02000000, USP_PR_GET_NAME = 16 };
 enum { USP_SS_ONSTACK = 1, USP_SS_DISABLE = 2, USP_SIGINFO_BYTES = 128 };
 enum { USP_SA_SIGINFO = 4, USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
 enum { USP_AT_PHDR = 3, USP_AT_PHENT, USP_AT_PHNUM, USP_AT_ENTRY = 9, USP_AT_RANDOM = 25 };
@@ -858,11 +858,11 @@ USP_FUNCTION void usp_save_code(struct usp_work *w, usp_word pc)
 USP_FUNCTION __attribute__((__no_sanitize_address__)) usp_word
 usp_interrupted_sp(const struct usp_signal_stack *stack, usp_word sp)
 {
-    enum { STACK_AT = 2, SHORTEST = 64 }; /* words of a ucontext_t */
+    const usp_word stack_at = 2, shortest = 64; /* words of a ucontext_t */
     usp_word registers[USP_REGISTERS], top = usp_down(stack->start + stack->size, USP_WORD);
-    for (usp_word at = top - SHORTEST * USP_WORD; at >= sp; at -= USP_WORD) {
+    for (usp_word at = top - shortest * USP_WORD; at >= sp; at -= USP_WORD) {
         const usp_word *context = (const usp_word *)at;
-        if (context[STACK_AT] == stack->start && context[STACK_AT + 2] == stack->size && !context[1]
+        if (context[stack_at] == stack->start && context[stack_at + 2] == stack->size && !context[1]
             && (usp_word)USP_CONTEXT(context) - at < top - at) {
             usp_registers_of(context, registers);
             return registers[USP_SP];
