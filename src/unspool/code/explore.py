@@ -85,20 +85,25 @@ class Exploration:
         self._sources: dict[int, int] = {}  # of the nodes that have only one
         self._inside: list[int] = []
         self._outside: list[int] = []
+        self._changed: list[int] = []  # seen before: these wait, so that their changes add up
         self._resumptions: dict[int, tuple[int, State]] = {}
         self._arrive(self.seed << _SHIFT, -1, self._machine.start)
         outside = _OUTSIDE_LIMIT
         while self._budget.steps > 0:
             if self._inside:
                 node = heappop(self._inside)
-                if node in self._inside[:1]:
-                    continue
             elif self._outside and not self.caller and (outside := outside - 1) > 0:
                 node = self._outside.pop()
             elif self._resumptions:  # last, since the callee may not return
                 node = min(self._resumptions)
-                self._arrive(node, *self._resumptions.pop(node))
+                resumption = self._resumptions.pop(node)
+                if node >> _SHIFT & self._arch.code_mask not in self._misjudged.literals:
+                    self._arrive(node, *resumption)
                 continue
+            elif self._changed:
+                node = heappop(self._changed)
+                if node in self._changed[:1]:
+                    continue
             else:
                 break
             self._budget.steps -= 1
@@ -132,7 +137,7 @@ class Exploration:
                 return
         self._states[node] = state
         if pointer in self._bounds:
-            heappush(self._inside, node)
+            heappush(self._inside if old is None else self._changed, node)
         else:
             self._outside.append(node)
 
@@ -140,6 +145,8 @@ class Exploration:
         pointer, state = node >> _SHIFT, self._states[node]
         if (instruction := self._decoder.at(pointer)) is None:
             return
+        if instruction.literals:
+            self._misjudged.literals.update(address for address, _ in instruction.literals)
         if instruction.reads_link:
             self._misjudged.at_link_read(state)
         following, skipped = self._successors(node, instruction)

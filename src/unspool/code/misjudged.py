@@ -31,7 +31,7 @@ class Revised(Exception):
 
 class Misjudged:
     def __init__(self, machine: Machine, literals: Set[int]) -> None:
-        self._literals = literals
+        self.literals = set(literals)  # the addresses that code loads from
         self._machine, self._arch = machine, machine.arch
         self._pops = machine.arch.decoding.callees_pop
         self.outcomes: dict[int, Outcome] = {}  # by return address
@@ -63,12 +63,10 @@ class Misjudged:
 
     def at_end(self, nodes: list[tuple[int, Instruction, State]]) -> None:
         """Literals lie where no code runs, as after a call that does not return."""
-        literals = {address for _, instruction, _ in nodes for address, _ in instruction.literals}
         into_data = {
             state.trail.resume: _NEVER_RETURNS
             for pointer, _, state in nodes
-            if state.resumed and state.trail
-            if (address := pointer & self._arch.code_mask) in literals or address in self._literals
+            if state.resumed and state.trail and pointer & self._arch.code_mask in self.literals
         }
         if not into_data.items() <= self.outcomes.items():
             self.outcomes |= into_data

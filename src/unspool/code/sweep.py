@@ -293,9 +293,9 @@ class Sweep:
         return self._entry_rule._replace(return_address=Location(alternate), lost=1 << link)
 
     def _is_new_thread(self, call: State, rules: tuple[Rule, ...]) -> bool:
-        """After `clone`; or apart from it, popping its argument and keeping no way back."""
+        """After `clone`; or apart from it, with no frame and no way back."""
         sp = call.registers[self._arch.sp]
-        return call.cloned or bool(not rules and sp and sp[0] == self._machine.stack and sp[1] > 0)
+        return call.cloned or bool(not rules and sp and sp[0] == self._machine.stack and sp[1] >= 0)
 
     def _cover(self, start: int, size: int) -> None:
         if 0 <= (at := start - self._region.start) <= len(self._covered) - size:
