@@ -88,7 +88,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     opcode = word >> 26
     if word in _NOPS:
         return Instruction(4, idle=True)
-    if not word and arch.word == 8 and code[4] == 0 and code[5] < 16 and any(code[4:12]):
+    if not word and arch.word == 8 and code[4] == 0 and code[5] < 16:
         return Instruction(12, Flow.STOP, idle=True)  # a traceback table: its version and language
     if opcode == 0 or word == _TRAP:
         return Instruction(4, Flow.STOP, idle=not opcode)
