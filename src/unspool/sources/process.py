@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import logging
 import os
 import re
@@ -10,6 +9,7 @@ import sys
 import time
 import weakref
 from bisect import bisect_right
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
@@ -20,6 +20,7 @@ from unspool.errors import FormatError, UnspoolError
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Target, Thread, with_build_ids
+from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
@@ -50,29 +51,42 @@ def process_memory(folder: Path) -> Read:
     return read
 
 
-def describe_process(folder: Path, source: str, pid: int) -> Target:
+def _maps(folder: Path) -> Iterator[tuple[Mapping, bool]]:
+    return parse_maps(text((folder / "maps").read_bytes()))
+
+
+def _has_ended(task: Path) -> bool:
+    try:
+        return _status(task).get("State", "Z")[0] in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def describe_process(folder: Path, source: str, pid: int, exe: Path | None = None) -> Target:
     """Everything but its threads."""
     if not (arch := ElfFile.open(folder / "exe").arch):
         raise FormatError("its architecture is not one that unspool knows")
     memory = process_memory(folder)
-    mappings = with_build_ids(memory, parse_maps(text((folder / "maps").read_bytes())))
+    mappings = with_build_ids(memory, _maps(folder))
     target = Target(source, arch, [], memory, mappings, pid)
     # These links lead to the very files that are mapped, though deleted or in a container.
     program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
     for start, end, _, path, _ in mappings:
-        own = [folder / "exe"] if path == program else []
+        own = [*filter(None, [exe]), folder / "exe"] if path == program else []
         target.files[path] = [*own, folder / "map_files" / f"{start:x}-{end:x}"]
     return target
 
 
-def _stopped_registers(tid: int, arch: Arch) -> dict[str, int] | None:
+def _stopped_registers(task: Path, arch: Arch) -> dict[str, int] | None:
     """Asks until the thread has stopped. To wait for it would take a child's status from us."""
     buffer, deadline = ctypes.create_string_buffer(PAGE), time.monotonic() + _PATIENCE_SECONDS
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), PAGE)
     while time.monotonic() < deadline:
         with contextlib.suppress(ProcessLookupError):
-            _ptrace(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+            _ptrace(_GETREGSET, int(task.name), _NT_PRSTATUS, ctypes.addressof(vector))
             return dict(zip(arch.core_registers, arch.words(buffer.raw), strict=False))
+        if _has_ended(task):
+            raise ProcessLookupError
         os.sched_yield()
     return None
 
@@ -85,29 +99,35 @@ def _release(tid: int) -> None:
         _ptrace(_DETACH, tid, 0, 0 if info[2] >> 8 == _EVENT_STOP else info[0])
 
 
-def _copy_thread(tid: int, target: Target) -> tuple[dict[str, int], int, bytes] | None:
-    """Its registers, and the address and bytes of its stack."""
-    _ptrace(_SEIZE, tid)
+def _copy_thread(
+    task: Path, target: Target, ends: list[int]
+) -> tuple[dict[str, int], int, bytes] | None:
+    """Its registers, and the address and bytes of its stack. `ends` are those of the mappings."""
+    _ptrace(_SEIZE, tid := int(task.name))
     try:
         _ptrace(_INTERRUPT, tid)
-        if not (registers := _stopped_registers(tid, target.arch)):
+        if not (registers := _stopped_registers(task, target.arch)):
             return None
         sp = registers[target.arch.stack_pointer]
         start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
-        return registers, start, target.memory(start, _COPIED)
+        index = bisect_right(ends, sp)
+        size = min([_COPIED, *(end - start for end in ends[index : index + 1])])
+        return registers, start, target.memory(start, size)
     finally:
         _release(tid)
 
 
 def _copy_threads(folder: Path, target: Target) -> None:
     copies, live = [], target.memory
-    for task in sorted((folder / "task").iterdir(), key=lambda task: int(task.name)):
+    tasks = sorted((folder / "task").iterdir(), key=lambda task: int(task.name))
+    ends = [mapping.end for mapping, _ in _maps(folder)]
+    for task in tasks:
         try:
             comm = text((task / "comm").read_bytes()).removesuffix("\n")
-            if _status(task).get("State", "Z")[0] in "ZX":
-                continue
-            copy = _copy_thread(int(task.name), target)
-        except (FileNotFoundError, ProcessLookupError):  # it has ended since it was listed
+            copy = _copy_thread(task, target, ends)
+        except OSError as error:  # the kernel also refuses to trace a thread that is ending
+            if isinstance(error, PermissionError) and not _has_ended(task):
+                raise
             continue
         if copy:
             copies.append(copy[1:])
@@ -115,7 +135,9 @@ def _copy_threads(folder: Path, target: Target) -> None:
             log.warning("thread %s is in uninterruptible sleep, and does not stop", task.name)
         target.threads.append(Thread(int(task.name), copy[0] if copy else {}, comm))
 
-    copies.sort()
+    if not target.threads:
+        raise ProcessLookupError
+    copies.sort(key=itemgetter(0))
 
     def read(address: int, size: int) -> bytes:
         index = bisect_right(copies, address, key=itemgetter(0))
@@ -128,7 +150,11 @@ def _copy_threads(folder: Path, target: Target) -> None:
 
 def root_of(pid: int) -> list[Path]:
     """The process's own root, as a sysroot, while it lives."""
-    return [root for root in [Path(f"/proc/{pid}/root")] if root.is_dir()]
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():  # the first may have ended
+            if (root := Path("/proc", task.name, "root")).is_dir():
+                return [root]
+    return []
 
 
 def _status(folder: Path) -> dict[str, str]:
@@ -148,7 +174,7 @@ def _refusal(folder: Path) -> tuple[str, str]:
     return "ptrace is refused", "run as root; in a container, add the capability SYS_PTRACE"
 
 
-def open_process(pid: int) -> Target:
+def open_process(pid: int, exe: Path | None = None) -> Target:
     source, folder = f"process {pid}", Path(f"/proc/{pid}")
     if sys.platform != "linux" or not folder.exists():
         raise UnspoolError(source, "there is no such process", "check the number with ps")
@@ -159,14 +185,15 @@ def open_process(pid: int) -> Target:
         living = (task for task in (folder, *folder.glob("task/*")) if "VmSize" in _status(task))
         if not (task := next(living, None)):
             raise UnspoolError(source, "it has ended, or is the kernel's", "name a running program")
-        target = describe_process(Path("/proc", task.name), source, leader)
+        folder = Path("/proc", task.name)
+        target = describe_process(folder, source, leader, exe)
         # The kernel lets go of whatever a thread traces when it ends, and Ctrl-C cannot reach it.
         with ThreadPoolExecutor(1) as tracer:
             tracer.submit(_copy_threads, folder, target).result()
     except FormatError as error:
         raise UnspoolError(source, str(error), "name a native Linux program") from error
     except OSError as error:
-        if error.errno in (errno.EPERM, errno.EACCES):
+        if isinstance(error, PermissionError) and not _has_ended(folder):
             raise UnspoolError(source, *_refusal(folder)) from error
         raise UnspoolError(source, "it ended as it was read", "try again") from error
     return target
