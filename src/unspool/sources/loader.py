@@ -13,10 +13,12 @@ from unspool.walk.mappings import Mapping
 
 AT_PHDR, AT_PHNUM, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 7, 9, 31, 33
 _DT_DEBUG = 21
+_DT_UNMOVED = 10, 12, 13  # STRSZ, INIT and FINI, which no loader rewrites
 _LONGEST_PATH, _MOST_FILES, _LARGEST_VDSO = 4096, 10_000, 1 << 17
 
 
-def auxiliary_vector(data: bytes, arch: Arch) -> dict[int, int]:
+def tagged_words(data: bytes, arch: Arch) -> dict[int, int]:
+    """An auxiliary vector or a dynamic section."""
     words = arch.words(data)
     return dict(zip(words[::2], words[1::2], strict=False))
 
@@ -73,7 +75,9 @@ class Loader:
         build_id = image.build_id if image else None
         try:
             binary = self._locator.find(path, build_id, self._arch, target.files.get(path, ()))
-            self._check_layout(path, binary.elf, bias, dynamic)
+            if not self._is_laid_out_alike(binary, bias, dynamic):
+                cause = f"{path} does not match: {binary.elf.name} is laid out otherwise"
+                raise NotFound(f"{cause}; give the target's files with --sysroot", mismatch=True)
         except NotFound as problem:
             advice = "; or name the program with --exe" if bias is None else ""
             target.problems[path] = NotFound(f"{problem}{advice}", problem.mismatch)
@@ -86,17 +90,21 @@ class Loader:
         target.mappings += code_mappings(binary.elf, bias, path, build_id)
         return binary
 
-    def _check_layout(self, path: str, elf: ElfFile, bias: int | None, dynamic: int | None) -> None:
+    def _is_laid_out_alike(self, binary: Binary, bias: int | None, dynamic: int | None) -> bool:
         """All that tells one build from another where the target has kept no build-id."""
-        segment = elf.segment(PT_DYNAMIC)
+        elf = binary.elf
         if bias is None:
-            moved = self._program_bias(elf)
-            fits = not moved % PAGE and self._auxv.get(AT_PHNUM) in (None, len(elf.segments))
-        else:
-            fits = not dynamic or not segment or bias + segment.address == dynamic
-        if not fits:
-            cause = f"{path} does not match: {elf.name} is laid out otherwise"
-            raise NotFound(f"{cause}; give the target's files with --sysroot", mismatch=True)
+            bias = self._program_bias(elf)
+            if bias % PAGE or self._auxv.get(AT_PHNUM) not in (None, len(elf.segments)):
+                return False
+        if not (segment := elf.segment(PT_DYNAMIC)):
+            return True
+        if dynamic and bias + segment.address != dynamic:
+            return False
+        own = binary.read(segment.address, min(segment.file_size, PAGE))
+        loaded = self._read(bias + segment.address, len(own))
+        ours, theirs = tagged_words(own, self._arch), tagged_words(loaded, self._arch)
+        return len(loaded) < len(own) or all(ours.get(t) == theirs.get(t) for t in _DT_UNMOVED)
 
     def _words(self, address: int, count: int) -> tuple[int, ...]:
         size = count * self._arch.word
@@ -116,10 +124,8 @@ class Loader:
         """The bias, name and dynamic section of each entry of the link map."""
         if not (segment := program.elf.segment(PT_DYNAMIC)):
             return
-        words = self._words(
-            bias + segment.address, min(segment.memory_size, PAGE) // self._arch.word
-        )
-        debug = dict(zip(words[::2], words[1::2], strict=False)).get(_DT_DEBUG)
+        loaded = self._read(bias + segment.address, min(segment.memory_size, PAGE))
+        debug = tagged_words(loaded, self._arch).get(_DT_DEBUG)
         link, seen = debug and self._words(debug, 2)[1], set[int]()
         while link and link not in seen and len(seen) < _MOST_FILES:
             seen.add(link)

@@ -18,18 +18,21 @@ class Piece(NamedTuple):
 
 def pieced(pieces: Iterable[Piece], read_holder: Read) -> Read:
     """Memory that lies in pieces of a file. A read goes on from one piece into the next."""
-    ordered = sorted(piece for piece in pieces if piece.size > 0)
+    ordered, end = list[Piece](), 0
+    for piece in sorted(pieces):
+        if piece.size > 0 and piece.address + piece.size > end:  # some lie inside others
+            ordered.append(piece)
+            end = piece.address + piece.size
     starts = [piece.address for piece in ordered]
 
     def read(address: int, size: int) -> bytes:
-        data, index = b"", bisect_right(starts, address)
-        # A small piece may lie inside an earlier one.
-        for piece in ordered[max(index - 2, 0) :]:
-            skip = address + len(data) - piece.address
-            if len(data) == size or skip < 0:
+        data = b""
+        while len(data) < size and (index := bisect_right(starts, at := address + len(data))):
+            start, length, offset = ordered[index - 1]
+            count = min(size - len(data), start + length - at)
+            if count <= 0 or not (more := read_holder(offset + at - start, count)):
                 break
-            if skip < piece.size:
-                data += read_holder(piece.offset + skip, min(size - len(data), piece.size - skip))
+            data += more
         return data
 
     return read
@@ -42,8 +45,8 @@ def paged(read_page: Read, pages: int | None = None, size: int = PAGE) -> Read:
     def read(address: int, count: int) -> bytes:
         data = b""
         while len(data) < count:
-            at = address + len(data)
-            if not (more := page(at - at % size)[at % size :][: count - len(data)]):
+            number, skip = divmod(address + len(data), size)
+            if not (more := page(number * size)[skip : skip + count - len(data)]):
                 break
             data += more
         return data

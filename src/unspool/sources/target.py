@@ -45,10 +45,12 @@ def image_at(memory: Read, start: int, size: int) -> ElfFile | None:
 def with_build_ids(memory: Read, listed: Iterable[tuple[Mapping, bool]]) -> list[Mapping]:
     """The executable ones of a process's mappings, each with the build-id in its file's header."""
     build_ids: dict[str, str | None] = {}
-    found = []
+    found, listed = [], list(listed)
+    # Only these are read: to read a device's registers can change them.
+    programs = {m.path for m, executable in listed if executable and m.path.startswith("/")}
     for mapping, executable in listed:
         start, end, offset, path, _ = mapping
-        if not offset and path.startswith("/") and (image := image_at(memory, start, end - start)):
+        if not offset and path in programs and (image := image_at(memory, start, end - start)):
             build_ids[path] = image.build_id
         if executable:
             found.append(mapping._replace(build_id=build_ids.get(path)))

@@ -8,7 +8,7 @@ from unspool.arch import Arch
 from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError
-from unspool.sources.loader import AT_PHDR, Loader, auxiliary_vector, vdso_mappings
+from unspool.sources.loader import AT_PHDR, Loader, tagged_words, vdso_mappings
 from unspool.sources.memory import Piece, paged, pieced
 from unspool.sources.target import Target, Thread, with_build_ids
 from unspool.stacks import Signal
@@ -42,18 +42,8 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     threads = list(_threads(elf, arch, listed, comm))
     if not threads:
         raise FormatError("it holds no thread, and may be cut off")
-    cut = any(
-        segment.offset + segment.file_size > elf.size
-        for segment in elf.segments
-        if segment.file_size
-    )
-    if cut:
-        log.warning(
-            "%s is cut off at %d bytes; showing the %d threads that it holds",
-            source,
-            elf.size,
-            len(threads),
-        )
+    if any(s.file_size and s.offset + s.file_size > elf.size for s in elf.segments):
+        log.warning("%s is cut off at %d bytes; showing what it holds", source, elf.size)
 
     memory = pieced(
         (Piece(s.address, s.file_size, s.offset) for s in elf.loads), paged(elf.read, _CACHED_PAGES)
@@ -64,7 +54,7 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         if s.executable
     ]
     target = Target(source, arch, threads, memory, anonymous, pid or threads[0].tid, partial=True)
-    auxv = auxiliary_vector(first.get(_AUXV, b""), arch)
+    auxv = tagged_words(first.get(_AUXV, b""), arch)
     if files := list(_files(elf, first.get(_FILE, b""))):
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}

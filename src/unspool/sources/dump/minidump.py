@@ -1,10 +1,11 @@
 """Linux minidumps, as Breakpad and Crashpad write them."""
 
+import contextlib
 import logging
 import re
 import struct
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from unspool.arch import ARCHES, Arch
@@ -21,35 +22,46 @@ from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
 
-PREFIXES = {b"MDMP": "<", b"PMDM": ">"}
-_THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM, _MEMORY64, _MISC, _NAMES = (
-    3,
-    4,
-    5,
-    6,
-    7,
-    9,
-    15,
-    24,
-)
+_THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM = 3, 4, 5, 6, 7
+_MEMORY64, _MISC, _NAMES = 9, 15, 24
 _PROC_STATUS, _PROC_MAPS = 0x47670004, 0x47670009
 _LINUX, _ANDROID = 0x8201, 0x8203
 _ELF_BUILD_ID, _GUID = 0x4270454C, 0x53445352
 _VDSO_NAMES = ("linux-gate.so", "linux-vdso", VDSO)
 _LAST_SIGNAL = 64  # a dump on request has a higher code
+_MULTIARCH = (
+    "x86_64-linux-gnu i386-linux-gnu arm-linux-gnueabihf arm-linux-gnueabi aarch64-linux-gnu "
+    "powerpc-linux-gnu powerpc64-linux-gnu powerpc64le-linux-gnu riscv64-linux-gnu"
+)
+_FOLDERS = ("", "lib", "lib64", "lib32", *(f"lib/{name}" for name in _MULTIARCH.split()), "bin")
+
+
+def _full_path(name: str, build_id: str | None, arch: Arch, locator: Locator) -> str:
+    """Crashpad knows a library by its soname alone: it is looked for where loaders look."""
+    if "/" not in name:
+        paths = (
+            str(PurePosixPath(top, folder, name)) for top in ("/", "/usr") for folder in _FOLDERS
+        )
+        present = [path for path in paths if any(locator.arches_of(path, None))]
+        for path in present:
+            with contextlib.suppress(NotFound):
+                locator.find(path, build_id, arch)
+                return path
+        name = present[0] if present else name
+    return f"/{name.lstrip('/')}"
 
 
 class Minidump:
     """Raises FormatError or struct.error for one that is damaged."""
 
     def __init__(self, source: str, read: Read, size: int) -> None:
-        self._source, self._read, self._prefix = source, read, PREFIXES[read(0, 4)]
+        self._source, self._read, self._size = source, read, size
+        self._prefix = "<" if read(0, 4) == b"MDMP" else ">"
         count, directory = self._unpack("8xII", read(0, 16))
         self._streams = {
             kind: (at, length)
             for kind, length, at in self._rows("III", read(directory, 12 * count))
         }
-        self._is_cut = any(at + length > size for at, length in self._streams.values())
 
     def _unpack(self, fields: str, data: bytes) -> tuple[Any, ...]:
         return struct.unpack_from(self._prefix + fields, data)
@@ -70,7 +82,9 @@ class Minidump:
     def _string(self, at: int) -> str:
         length = int.from_bytes(self._read(at, 4), "little" if self._prefix == "<" else "big")
         encoding = "utf-16-le" if self._prefix == "<" else "utf-16-be"
-        return self._read(at + 4, min(length, 2 * PAGE)).decode(encoding, "replace").rstrip("\0")
+        return (
+            self._read(at + 4, min(length, 2 * PAGE)).decode(encoding, "replace").partition("\0")[0]
+        )
 
     def target(self, locator: Locator, exe: Path | None) -> Target:
         processor, platform = self._unpack("H18xI", self._stream(_SYSTEM))
@@ -82,17 +96,17 @@ class Minidump:
         status = dict(re.findall(r"^(Name|Tgid):\t(.*)$", text(self._stream(_PROC_STATUS)), re.M))
         listed = list(self._list(_THREADS, "I20xQIIII"))
         stacks = [Piece(address, size, at) for _, address, size, at, _, _ in listed]
-        memory = pieced({*stacks, *self._memory()}, self._read)
+        pieces = {*stacks, *self._memory()}
+        memory = pieced(pieces, self._read)
         target = Target(self._source, arch, [], memory, [], self._pid(status), partial=True)
         comm = self._add_modules(target, locator, exe)
         target.threads = list(self._threads(arch, listed, status.get("Name", comm)))
         if not target.threads:
             raise FormatError("it holds no thread, and may be cut off")
-        if self._is_cut:
+        ends = [*map(sum, self._streams.values()), *(p.offset + p.size for p in pieces)]
+        if max(ends) > self._size or len(target.threads) < len(listed):
             log.warning(
-                "%s is cut off; showing the %d threads that it holds",
-                self._source,
-                len(target.threads),
+                "%s is cut off at %d bytes; showing what it holds", self._source, self._size
             )
         return target
 
@@ -146,7 +160,10 @@ class Minidump:
             path, build_id = self._string(name), self._build_id(id_at, id_size)
             path = VDSO if path.startswith(_VDSO_NAMES) else path.removesuffix(" (deleted)")
             mapped = [mapping for mapping in maps if base <= mapping.start < base + size]
-            path = mapped[0].path if mapped else path if path == VDSO else f"/{path.lstrip('/')}"
+            if mapped:
+                path = mapped[0].path
+            elif path != VDSO:
+                path = _full_path(path, build_id, target.arch, locator)
             if not program:
                 program, target.files[path] = path, [exe] if exe else []
             if mapped:
@@ -154,7 +171,7 @@ class Minidump:
                 continue
             try:
                 elf = locator.find(path, build_id, target.arch, target.files.get(path, ())).elf
-                bias = base - (elf.loads[0].address & -PAGE)
+                bias = base - (min((load.address for load in elf.loads), default=0) & -PAGE)
                 target.mappings += code_mappings(elf, bias, path, build_id)
             except NotFound:
                 target.mappings.append(Mapping(base, base + size, 0, path, build_id))

@@ -12,7 +12,7 @@ from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
 from unspool.sources.gdb.connection import Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers
-from unspool.sources.loader import Loader, auxiliary_vector
+from unspool.sources.loader import Loader, tagged_words
 from unspool.sources.memory import paged
 from unspool.sources.target import Target, Thread
 from unspool.stacks import SIGNAL_NAMES, Signal
@@ -26,8 +26,12 @@ _GDB_SIGNALS = (  # from 1
 )
 _LINUX_NUMBERS = {name: number for number, name in SIGNAL_NAMES.items()}
 _SIGNALS = {n: _LINUX_NUMBERS.get(f"SIG{name}") for n, name in enumerate(_GDB_SIGNALS.split(), 1)}
+_SIGNALS |= {n + 12: n for n in range(33, 64)} | {77: 32, 78: 64}  # the real-time ones
+# Going on delivers the signal that the program had stopped for, but for a debugger's or a crash.
+_WITHHELD = {f"SIG{name}" for name in ("INT", "STOP", "TRAP", "ILL", "ABRT", "FPE", "BUS", "SEGV")}
 _JUST_STOPPED = (None, _LINUX_NUMBERS["SIGTRAP"], _LINUX_NUMBERS["SIGSTOP"])
 _THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)")
+_STOPPED = re.compile(rb"[ST][0-9a-fA-F]{2}")
 _BLOCK = 1024  # of memory, which fits any stub's packets
 _MOST_THREADS = 100_000
 
@@ -61,13 +65,7 @@ class Stub(contextlib.ExitStack):
             connection = self._connection
             connection.ask("qSupported:multiprocess+;xmlRegisters=i386")
             stop = self._stop(resume)
-            current = re.search(r"thread:([^;]+)", stop)
-            ids = list(
-                dict.fromkeys(
-                    map(_parsed, [*(current.groups() if current else ()), *self._thread_ids()])
-                )
-            )
-            ids = ids or [(None, None)]
+            ids = self._thread_ids(stop)
             self._select(*ids[0])
             registers = described_registers(lambda name: connection.transfer("features", name))
             if not (auxv := connection.transfer("auxv")):
@@ -86,8 +84,11 @@ class Stub(contextlib.ExitStack):
                 )
                 for n, (pid, tid) in enumerate(ids)
             ]
-        target = Target(self._source, arch, threads, paged(self._read, size=_BLOCK), [], ids[0][0])
-        Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
+        pid = ids[0][0]
+        if pid == 1 and (1, 1) not in ids:  # as QEMU calls any process
+            pid = None
+        target = Target(self._source, arch, threads, paged(self._read, size=_BLOCK), [], pid)
+        Loader(target, tagged_words(auxv, arch), locator).add_files(exe, name)
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
             t.registers.get(arch.stack_pointer, 0) for t in threads
@@ -98,14 +99,19 @@ class Stub(contextlib.ExitStack):
 
     def _stop(self, resume: bool) -> str:
         reply = self._connection.ask("?")
-        if resume:
-            self._connection.send("c")
-            while re.fullmatch(rb"O[0-9a-f]+", reply := self._connection.reply(self._timeout)):
-                pass  # the program's output
+        if resume and _STOPPED.match(reply):
+            number = _SIGNALS.get(code := int(reply[1:3], 16))
+            delivers = number and Signal.of(number).name not in _WITHHELD
+            self._connection.send(f"C{code:02x}" if delivers else "c")
+            try:
+                reply = self._connection.reply(self._timeout)
+            except TimeoutError as error:
+                cause = f"the program took no signal in {self._timeout:g} seconds, and runs on"
+                raise UnspoolError(self._source, cause, "raise --timeout") from error
         if reply[:1] in (b"W", b"X"):
             advice = "it must crash or be sent a signal to have a stack" if resume else _ADVICE
             raise UnspoolError(self._source, "the program has ended", advice)
-        if reply[:1] not in (b"S", b"T"):
+        if not _STOPPED.match(reply):
             raise FormatError("it has no stopped program")
         return text(reply)
 
@@ -117,13 +123,18 @@ class Stub(contextlib.ExitStack):
         info = self._connection.transfer("siginfo")
         return Signal.of(number, *layout.unpack_from(info.ljust(layout.size, b"\0")))
 
-    def _thread_ids(self) -> list[str]:
-        ids, request = list[str](), "qfThreadInfo"
-        while (reply := text(self._connection.ask(request))).startswith("m") and len(
-            ids
-        ) < _MOST_THREADS:
-            ids, request = ids + reply[1:].split(","), "qsThreadInfo"
-        return ids
+    def _thread_ids(self, stop: str) -> list[tuple[int | None, int | None]]:
+        """The thread that stopped comes first."""
+        listed, request = dict[str, None](), "qfThreadInfo"
+        while len(listed) < _MOST_THREADS:
+            reply = text(self._connection.ask(request))
+            more = dict.fromkeys(reply[1:].split(","))
+            if not reply.startswith("m") or more.keys() <= listed.keys():
+                break
+            listed |= more
+            request = "qsThreadInfo"
+        stopped = re.findall(r"thread:([^;]+)", stop)
+        return list(dict.fromkeys(map(_parsed, [*stopped, *listed]))) or [(None, None)]
 
     def _thread_names(self) -> dict[int | None, str]:
         from html import unescape
@@ -153,7 +164,7 @@ class Stub(contextlib.ExitStack):
             return b""
         with self._reporting_errors():
             reply = text(self._connection.ask(f"m{address:x},{size:x}"))
-            return b"" if len(reply) % 2 or reply.startswith("E.") else bytes.fromhex(reply)
+        return bytes.fromhex(reply) if re.fullmatch("(?:[0-9a-fA-F]{2})*", reply) else b""
 
 
 def _parsed(thread: str) -> tuple[int | None, int | None]:

@@ -1,0 +1,52 @@
+"""Makes a compressed or piped dump one that can be read at random."""
+
+import gzip
+import io
+import logging
+import lzma
+import os
+import tempfile
+import zlib
+from typing import IO, cast
+
+import lz4.frame
+import zstandard
+
+from unspool.errors import UnspoolError
+
+log = logging.getLogger(__name__)
+
+_CHUNK = 1 << 16
+_DAMAGE = RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError
+
+
+def _decompressing(file: IO[bytes], compression: str | None) -> io.BufferedIOBase:
+    stream: object = file
+    if compression == "zstd":
+        stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    elif compression:
+        stream = {"xz": lzma, "lz4": lz4.frame, "gzip": gzip}[compression].open(file)
+    return cast("io.BufferedIOBase", stream)
+
+
+def unpacked(source: str, file: IO[bytes], compression: str | None) -> int:
+    """The descriptor of a copy, with holes for zeros. It ends where any damage begins."""
+    stream, zeros = _decompressing(file, compression), bytes(_CHUNK)
+    try:
+        with tempfile.TemporaryFile() as copy:
+            try:
+                while chunk := stream.read1(_CHUNK):  # `read` would drop what precedes an error
+                    if zeros.startswith(chunk):
+                        copy.seek(len(chunk), os.SEEK_CUR)
+                    else:
+                        copy.write(chunk)
+            except EOFError:
+                pass  # whoever reads the copy sees what it lacks
+            except _DAMAGE:
+                if copy.tell():
+                    log.warning("%s: its %s data is damaged", source, compression)
+            copy.truncate()
+            return os.dup(copy.fileno())
+    except OSError as error:
+        cause = f"it cannot be copied to a temporary file ({error.strerror})"
+        raise UnspoolError(source, cause, "set TMPDIR to a folder with room for it") from error
