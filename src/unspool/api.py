@@ -55,6 +55,13 @@ def _path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
+def _program(exe: StrPath | None, locator: Locator) -> Path | None:
+    """Raises UnspoolError if it is none."""
+    if exe is not None:
+        locator.open(Path(exe))
+    return _path(exe)
+
+
 def _samples(profile: Profile) -> Iterator[Stack]:
     frames_of = Memo(profile.frames_of).__getitem__
     for batch in profile.batches():
@@ -84,7 +91,8 @@ def open(
         with contextlib.suppress(OSError), file.open("rb") as opened:
             start = opened.read(8)
     if is_dump(start):
-        return Stacks(Space(Unwinder(locator), open_dump(file, locator, _path(exe))).stacks())
+        target = open_dump(file, locator, _program(exe, locator))
+        return Stacks(Space(Unwinder(locator), target).stacks())
     recording = Recording(file, locator, _path(kallsyms))
     return Stacks(_samples(recording.profile), recording)
 
@@ -108,8 +116,9 @@ def connect(
 ) -> Stacks:
     """The threads behind gdbserver or QEMU's stub. `resume` first runs to the next signal."""
     locator = Locator(as_paths(sysroot), as_paths(debug_dir))
+    program = _program(exe, locator)
     with Stub(host, port, timeout) as stub:
-        target = stub.target(locator, _path(exe), resume)
+        target = stub.target(locator, program, resume)
         return Stacks(list(Space(Unwinder(locator), target).stacks()))
 
 

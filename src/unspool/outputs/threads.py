@@ -2,15 +2,25 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from unspool.arch import Arch
 from unspool.frames import End, Frame, printable
 from unspool.memo import Memo
 from unspool.outputs.script import frame_as_json, frame_as_text
 from unspool.profile.recursion import runs
+from unspool.profile.signature import Bucket
 from unspool.stacks import Signal, Stack
 
+if TYPE_CHECKING:
+    from unspool.code.listing import Line
+
+Fault = tuple[Frame, list["Line"]]  # a frame, and the code around it
+
 _REGISTERS_PER_LINE = 4
+_DUMPS_NAMED = 5  # for each signature, in text
+_ENDS_SHOWN = 200  # runs at either end of a stack whose recursion has no cycle
 
 
 def signal_as_json(signal: Signal | None) -> dict[str, Any] | None:
@@ -48,8 +58,14 @@ def heading(group: Sequence[Stack]) -> str:
 
 def frame_lines(frames: Sequence[Frame], end: End, caller_first: bool) -> list[str]:
     """Numbered from the innermost, with recursion folded."""
-    lines = []
-    for start, length, times in runs(frames):
+    lines, found = [], list(runs(frames))
+    hidden = range(_ENDS_SHOWN, len(found) - _ENDS_SHOWN if len(found) > 3 * _ENDS_SHOWN else 0)
+    for index, (start, length, times) in enumerate(found):
+        if index in hidden:
+            if index == hidden.start:
+                count = found[hidden.stop].start - start
+                lines.append(f"  ... {count:,} frames are left out; --json has them all")
+            continue
         lines += [f"  #{n:<3}{frame_as_text(frames[n])}" for n in range(start, start + length)]
         if times > 1:
             which = "this frame repeats" if length == 1 else f"these {length} frames repeat"
@@ -65,3 +81,58 @@ def register_lines(registers: Mapping[str, int], word: int) -> Iterator[str]:
     cells = [f"{name:>8} {value:0{2 * word}x}" for name, value in registers.items()]
     for at in range(0, len(cells), _REGISTERS_PER_LINE):
         yield " ".join(cells[at : at + _REGISTERS_PER_LINE])
+
+
+def _fault_lines(frame: Frame, code: "list[Line]") -> list[str]:
+    from unspool.outputs.rules import listing_lines
+
+    title = f"  {frame.label}, at the addresses of {frame.module_name}:"
+    return [title, *listing_lines(code, frame.module_address or 0)]
+
+
+@dataclass(frozen=True)
+class View:
+    as_json: bool
+    registers: bool
+    caller_first: bool
+
+    def threads(self, arch: Arch, stacks: Sequence[Stack], fault: Fault | None) -> Iterator[str]:
+        """Those of one program. `fault` is the first's."""
+        if self.as_json:
+            for n, stack in enumerate(stacks):
+                extra = self._extras(stack, None if n else fault)
+                yield thread_as_json(stack, self.caller_first, extra)
+            return
+        count = f"{len(stacks)} thread{'s' * (len(stacks) > 1)}"
+        pid = "" if stacks[0].pid is None else f", pid {stacks[0].pid}"
+        yield printable(f"{stacks[0].source}: {arch.name}{pid}, {count}") + "\n\n"
+        groups = [[stack] for stack in stacks] if self.registers else alike(stacks)
+        for n, group in enumerate(groups):
+            first = group[0]
+            lines = [heading(group), *frame_lines(first.frames, first.end, self.caller_first)]
+            if self.registers and first.snapshot:
+                lines += ["", *register_lines(first.snapshot.registers, arch.word)]
+            if fault and not n:
+                lines += ["", *_fault_lines(*fault)]
+            yield "\n".join(lines) + "\n\n"
+
+    def _extras(self, stack: Stack, fault: Fault | None) -> dict[str, Any]:
+        extras: dict[str, Any] = {}
+        if self.registers and stack.snapshot:
+            extras["registers"] = {name: hex(v) for name, v in stack.snapshot.registers.items()}
+        if fault:
+            extras["code"] = [
+                {"module_address": hex(address), "bytes": code.hex(), "text": text}
+                for address, code, text in fault[1]
+            ]
+        return extras
+
+    def bucket(self, bucket: Bucket) -> str:
+        first, sources = bucket.first, bucket.sources
+        if self.as_json:
+            fields = {"signature": str(bucket.signature), "count": len(sources), "sources": sources}
+            return thread_as_json(first, self.caller_first, fields)
+        others = len(sources) - _DUMPS_NAMED
+        named = ", ".join(sources[:_DUMPS_NAMED]) + f" and {others} more" * (others > 0)
+        lines = [f"{len(sources)} x {bucket.signature}", f"  {printable(named)}"]
+        return "\n".join(lines + frame_lines(first.frames, first.end, self.caller_first)) + "\n\n"

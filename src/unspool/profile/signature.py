@@ -1,9 +1,11 @@
 """What makes two crashes the same: the signal and the innermost functions, in any build."""
 
 import re
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
+from unspool.binary.module import is_file
 from unspool.frames import Frame, Kind
 from unspool.profile.recursion import runs
 from unspool.stacks import Stack
@@ -31,6 +33,15 @@ def _is_dying(frame: Frame) -> bool:
     return bool(_RUNTIME.fullmatch(frame.module_name) or _DYING.fullmatch(frame.label))
 
 
+def _label(frame: Frame, stack: Stack) -> str:
+    """Without its file, a place is still known by its offset in that."""
+    if frame.module_address is None and not frame.function and stack.snapshot:
+        for start, end, offset, path, _ in stack.snapshot.mappings:
+            if start <= frame.address < end and is_file(path):
+                return f"{frame.module_name}+{frame.address - start + offset:#x}"
+    return frame.label
+
+
 def signature(stack: Stack) -> Signature:
     """Inline and tail-call frames count as the others do, so that optimisation changes nothing."""
     signal = stack.signal and stack.signal.name
@@ -42,5 +53,27 @@ def signature(stack: Stack) -> Signature:
             return Signature(signal, tuple(sorted(set(labels[start : start + length]))), True)
     if signal == "SIGABRT":
         frames = list(dropwhile(_is_dying, frames)) or frames
-    distinct = dict.fromkeys(frame.label for frame in frames)
+    distinct = dict.fromkeys(_label(frame, stack) for frame in dict.fromkeys(frames))
     return Signature(signal, tuple(islice(distinct, _FUNCTIONS)))
+
+
+@dataclass
+class Bucket:
+    signature: Signature
+    first: Stack
+    sources: list[str] = field(default_factory=list)
+
+
+class Buckets:
+    """Crashes by their signatures. It keeps one stack of each, and no dump open."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[Signature, Bucket] = {}
+
+    def add(self, stack: Stack) -> None:
+        found = signature(stack)
+        bucket = self._buckets.setdefault(found, Bucket(found, replace(stack, snapshot=None)))
+        bucket.sources.append(stack.source)
+
+    def commonest(self) -> list[Bucket]:
+        return sorted(self._buckets.values(), key=lambda b: (-len(b.sources), str(b.signature)))

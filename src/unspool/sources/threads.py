@@ -1,11 +1,12 @@
 """Unwinds the threads of stopped programs. All of them share what is learned of a binary."""
 
+import logging
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
 from unspool.binary.module import Module, is_file
@@ -18,12 +19,14 @@ from unspool.sources.target import Target, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
 from unspool.walk.site import Site
-from unspool.walk.snapshot import Snapshot
+from unspool.walk.snapshot import Read, Snapshot
 from unspool.walk.space import AddressSpace
 from unspool.walk.walker import Walker
 
 if TYPE_CHECKING:
     from unspool.code.listing import Line
+
+log = logging.getLogger(__name__)
 
 _LISTED = 8, 4  # instructions before and after a fault
 MAX_DEPTH = 1 << 20  # frames: those of an overflowed stack of 16 MB
@@ -43,6 +46,12 @@ class Unwinder:
         self._locator, self.walker = locator, Walker(partial(Site, methods), MAX_DEPTH)
         self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
         self._modules: dict[tuple[object, ...], Module] = {}
+        self._reported: set[str] = set()
+
+    def warn_once(self, problem: str) -> None:
+        if problem not in self._reported:
+            self._reported.add(problem)
+            log.warning("%s", problem)
 
     def site(self, step: int) -> Site | None:
         return self.walker.step(step).site
@@ -52,7 +61,7 @@ class Unwinder:
         if problem := target.problems.get(path):
             return Module(path, build_id, arch, self._locator).given(None, problem)
         if not is_file(path):
-            return Module(path, None, arch, self._locator, memory=target.memory)
+            return Module(path, None, arch, self._locator, memory=_while_it_lives(target))
         if path == VDSO and (vdso := _vdso(target, mapping)):
             key = path, vdso.elf.identity
             return self._modules.setdefault(
@@ -61,6 +70,12 @@ class Unwinder:
         files = tuple(target.files.get(path, ()))
         module = Module(path, build_id, arch, self._locator, files)
         return self._modules.setdefault((path, build_id, arch, files), module)
+
+
+def _while_it_lives(target: Target) -> Read:
+    """The walker keeps its modules for good, and must not keep every dump open through them."""
+    weak = weakref.ref(target)
+    return lambda address, size: alive.memory(address, size) if (alive := weak()) else b""
 
 
 def _vdso(target: Target, mapping: mappings.Mapping) -> Binary | None:
@@ -75,22 +90,25 @@ class Space:
 
     def __init__(self, unwinder: Unwinder, target: Target) -> None:
         self.unwinder, self.target = unwinder, target
-        self._modules: dict[mappings.Mapping, Module] = {}
+        self._modules = modules = Memo[mappings.Mapping, Module](partial(unwinder.module, target))
         ordered: mappings.Mappings = ()
         for mapping in target.mappings:
             if 0 <= mapping.start < mapping.end <= _ALL_ONES:
                 if not is_file(mapping.path):  # its bytes are read by address
                     mapping = mapping._replace(offset=mapping.start)
                 ordered = mappings.remapped(ordered, mapping, executable=True)
-        self.addresses = AddressSpace(target.arch, ordered, self._module)
-
-    def _module(self, mapping: mappings.Mapping, arch: Arch) -> Module:
-        return self._modules.setdefault(mapping, self.unwinder.module(self.target, mapping))
+        self.addresses = AddressSpace(target.arch, ordered, lambda mapping, _: modules[mapping])
 
     def stacks(self, count: int | None = None) -> Iterator[Stack]:
+        """Warns of each file that a frame lies in, or that the source needed, and that we lack."""
         target, frames_of = self.target, self.unwinder.frames_of.__getitem__
+        for problem in target.problems.values():
+            self.unwinder.warn_once(str(problem))
         for tid, registers, comm, signal in target.threads[:count]:
             steps, end, _ = self.walk(registers)
+            for site in map(self.unwinder.site, dict.fromkeys(steps)):
+                if site and site.module and site.module.problem:
+                    self.unwinder.warn_once(str(site.module.problem))
             state = target.arch.name, registers, target.memory, self.addresses.mappings
             yield Stack(
                 pid=target.pid,
@@ -105,7 +123,7 @@ class Space:
 
     @property
     def problems(self) -> Sequence[NotFound]:
-        """With the files that a walk has needed, and with those that the source lacked."""
+        """With every file that a walk has looked at, and with those that the source lacked."""
         found = (module.problem for module in self._modules.values())
         return [*self.target.problems.values(), *filter(None, found)]
 
