@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
 from unspool.binary.module import is_file
-from unspool.frames import Frame, Kind
+from unspool.frames import Frame, Kind, Method
 from unspool.profile.recursion import runs
 from unspool.stacks import Stack
 
@@ -45,7 +45,8 @@ def _label(frame: Frame, stack: Stack) -> str:
 def signature(stack: Stack) -> Signature:
     """Inline and tail-call frames count as the others do, so that optimisation changes nothing."""
     signal = stack.signal and stack.signal.name
-    frames = [frame for frame in stack.frames if frame.kind is not Kind.SIGNAL]
+    sure = takewhile(lambda frame: frame.method is not Method.SCAN, stack.frames)
+    frames = [frame for frame in sure if frame.kind is not Kind.SIGNAL]
     if len(frames) >= _OVERFLOW:  # where in the cycle the stack ran out is chance
         labels = [frame.label for frame in frames]
         start, length, times = max(runs(labels), key=lambda run: run.length * run.times)

@@ -45,6 +45,9 @@ def unpacked(source: str, file: IO[bytes], compression: str | None) -> int:
             except _DAMAGE:
                 if copy.tell():
                     log.warning("%s: its %s data is damaged", source, compression)
+            if compression and not copy.tell():
+                cause = f"its {compression} data is empty, damaged or cut off at the start"
+                raise UnspoolError(source, cause, "copy it again")
             copy.truncate()
             return os.dup(copy.fileno())
     except OSError as error:
