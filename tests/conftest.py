@@ -1,5 +1,7 @@
+import faulthandler
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +26,14 @@ def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]
 def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
     """Each test has an empty home, with the cache in its .cache."""
     return _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture
+def no_hang() -> Iterator[None]:
+    """A watchdog thread, since a loop in compiled code never sees a signal."""
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
 
 
 def _move_home(patch: pytest.MonkeyPatch, folder: Path) -> Path:

@@ -1,10 +1,7 @@
 """Damaged input gives results or one error: never a traceback, a hang or a crash."""
 
-import faulthandler
 import random
-import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -13,28 +10,13 @@ from click.testing import CliRunner
 from tests.support import DEMO, Event, PerfData, demo_program
 from tests.support import perfdata as perf
 from tests.support.chain import chain, in_leaf
+from tests.support.damage import damaged_copy
 from unspool.cli import main
 
+pytestmark = pytest.mark.usefixtures("no_hang")
+
 _TRIALS = 150
-_EXTREMES = (b"\0" * 8, b"\xff" * 8, b"\x7f\xff\xff\xff", b"\0\0\0\x80", b"\x01", b"\x08\0")
 _COMMANDS = (["script", "--json"], ["script"], ["report"], ["report", "--format", "svg"])
-
-
-@pytest.fixture(autouse=True)
-def _no_hang() -> Iterator[None]:
-    """A watchdog thread, since a loop in compiled code never sees a signal."""
-    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
-    yield
-    faulthandler.cancel_dump_traceback_later()
-
-
-def _damaged(data: bytes, dice: random.Random, spans: list[range]) -> bytes:
-    damaged = bytearray(data)
-    for _ in range(dice.choice((1, 2, 8))):
-        at = dice.choice(dice.choice(spans)) & -dice.choice((1, 4, 8))
-        patch = dice.choice((dice.choice(_EXTREMES), dice.randbytes(dice.choice((1, 4)))))
-        damaged[at : at + len(patch)] = patch
-    return bytes(damaged[: dice.randrange(len(data))] if dice.random() < 0.1 else damaged)
 
 
 def _status(trial: int, *arguments: object) -> int:
@@ -61,7 +43,7 @@ def test_a_damaged_recording(form: str, compressed: bool, tmp_path: Path) -> Non
         recording.compress(piece=300)
     data, statuses = getattr(recording, form)(), Counter[int]()
     for trial in range(_TRIALS):
-        damaged = _damaged(data, random.Random(trial), [range(400), range(len(data))])
+        damaged = damaged_copy(data, random.Random(trial), [range(400), range(len(data))])
         (tmp_path / "perf.data").write_bytes(damaged)
         statuses[_status(trial, tmp_path / "perf.data", *DEMO[1:])] += 1
     assert set(statuses) == {0, 1}
@@ -78,5 +60,5 @@ def test_a_damaged_binary(row: str, tmp_path: Path) -> None:
     )
     spans = [range(400), *[range(program.elf["e_shoff"], len(data))] * 4, *filter(None, sections)]
     for trial in range(_TRIALS):
-        program.file.write_bytes(_damaged(data, random.Random(trial), spans))
+        program.file.write_bytes(damaged_copy(data, random.Random(trial), spans))
         assert _status(trial, path, "--sysroot", program.sysroot) == 0

@@ -20,9 +20,16 @@ _PACKAGE_OF = {
     "dwz": "dwz",
     "eu-addr2line": "elfutils",
     "gdb-multiarch": "gdb-multiarch",
+    "gdbserver": "gdbserver",
+    "gzip": "gzip",
     "ld.lld": "lld",
+    "lldb": "lldb",
     "llvm-symbolizer": "llvm",
+    "lz4": "lz4",
     "perf": "linux-perf",
+    "unshare": "util-linux",
+    "xz": "xz-utils",
+    "zstd": "zstd",
 }
 
 
