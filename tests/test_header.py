@@ -124,6 +124,22 @@ def test_return_addresses_in_the_process_itself(row: str, flags: str, tmp_path: 
     assert functions(unspool("symbolize", stdin=run(row, program).stdout).out)[:3] == CHAIN
 
 
+@pytest.mark.parametrize("flags", ["-O2", "-O3 -static"])
+@pytest.mark.parametrize("row", ROWS)
+def test_main_leaves_by_a_tail_call(row: str, flags: str, tmp_path: Path) -> None:
+    (tmp_path / "jumps.c").write_text("""
+        #include <unspool.h>
+        __attribute__((noinline)) int foo(void) {
+            return unspool_print_backtrace(2) || unspool_write_core(1);
+        }
+        __attribute__((noinline)) int bar(void) { return foo(); }
+        int main(void) { return bar(); }
+    """)
+    done = run(row, link(row, tmp_path / "jumps", flags, tmp_path / "jumps.c"))
+    assert names(stack_in(done.stdout, tmp_path))[:3] == CHAIN
+    assert functions(unspool("symbolize", stdin=done.stderr).out)[:3] == CHAIN
+
+
 def test_without_proc_it_knows_its_own_module(tmp_path: Path) -> None:
     """qemu-user cannot hide its /proc, so this build of the header looks for another."""
     header = (INCLUDE / "unspool.h").read_text().replace('"/proc/', '"/no-proc/')

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from unspool.arch import Arch
 from unspool.frames import Method
 
-CFA, EXPRESSION = -1, -2  # bases of a Location that are not a register's slot
+CFA, EXPRESSION = -1, -2  # bases of a Location that are not a register's slot; see walk/machine.pxd
 
 
 class Proof(IntEnum):

@@ -93,7 +93,7 @@ cdef class FrameTable:
         cdef Cie cie
         cdef Reader program
         cdef State initial, state, found
-        cdef uint64_t pc, stop
+        cdef uint64_t pc
         cdef bint shrinks = False
         cdef State remembered[REMEMBERED]
         cdef int depth = 0, column
@@ -113,7 +113,8 @@ cdef class FrameTable:
             (column, found.cells[column].how, self._value(found.cells[column]))
             for column in range(COLUMNS) if found.cells[column].how != SAME
         ])
-        return (self._value(found.base), found.offset, cie.return_column, cie.signal, cells), shrinks
+        base = self._value(found.base)
+        return (base, found.offset, cie.return_column, cie.signal, cells), shrinks
 
     cdef object _value(self, Cell cell):
         cdef Reader r = self._section
@@ -304,4 +305,5 @@ cdef class FrameTable:
             elif op not in (0x00, 0x2C, 0x2D):
                 r.failed = True
             if op in (0x0C, 0x0E, 0x12, 0x13) and state.base.value == initial.base.value:
-                shrinks[0] |= state.offset == initial.offset and (op == 0x0C or before > state.offset)
+                if state.offset == initial.offset and (op == 0x0C or before > state.offset):
+                    shrinks[0] = True

@@ -8,7 +8,6 @@ from unspool.cli.output import writing
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
 from unspool.outputs.folded import folded_lines
-from unspool.outputs.svg import flame_graph
 from unspool.outputs.top import top_table
 from unspool.profile.totals import Totals, totals_by_event
 
@@ -88,4 +87,9 @@ def report(
         if others:
             names = ", ".join(totals.event for totals in others)
             log.warning("showing %s only; --event selects another of %s", first.event, names)
-        write(flame_graph(first, recording.name) if kind == "svg" else folded_lines(first))
+        if kind == "svg":
+            from unspool.outputs.svg import flame_graph
+
+            write(flame_graph(first, recording.name))
+        else:
+            write(folded_lines(first))

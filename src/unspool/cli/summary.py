@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from unspool.frames import End
+from unspool.code.store import can_read_code
+from unspool.frames import End, Method
 from unspool.sources.perf.recording import Recording
 
 _LARGEST_COPY = 65528
@@ -23,6 +24,9 @@ def summary(recording: Recording) -> Iterator[str]:
         line += "; the others end in " + ", ".join(f"{e} ({n:,})" for e, n in ends.most_common())
     yield line
 
+    if scanned := _scanned(recording):
+        yield f"{scanned:,} stacks hold a frame found by scanning; --methods can rule that out"
+
     problems = [m.problem for m in recording.tasks.modules.values() if m.problem]
     if ends:
         ((end, _),) = ends.most_common(1)
@@ -39,6 +43,13 @@ def summary(recording: Recording) -> Iterator[str]:
         yield f"{lost:,} samples were lost; record with a lower -F or a larger --mmap-pages"
     if recording.machine.lacks_kernel_names:
         yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
+
+
+def _scanned(recording: Recording) -> int:
+    profile = recording.profile
+    marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
+    counts = profile.stack_counts.items() if any(marks) else ()
+    return sum(count for stack, count in counts if profile.stacks.joined(stack, marks)[0])
 
 
 def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
@@ -65,6 +76,10 @@ def _advice(recording: Recording, end: End, steps: Counter[int | None]) -> str |
         return None
     frame = recording.profile.frames_of(commonest[0][0])[-1]
     where = f"most often in {frame.label} ({frame.module or 'no mapping'})"
+    if end is End.NO_RULE and not can_read_code():
+        return f"{where}; install pypcode, which reads code that has no unwind tables"
+    if end is End.NO_RULE and site and not site.binary:
+        return f"{where}, which is in no file; have the JIT keep frame pointers"
     if end is End.NO_RULE:
         return f"{where}; build it with -fasynchronous-unwind-tables, or give its debug file"
     if end is End.UNREADABLE_MEMORY:

@@ -1,5 +1,6 @@
 """Where a call can lead by tail jumps: to restore their frames, and to judge a guessed one."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from unspool.code.starts import Starts
 from unspool.rule import Place, Proof
 
 _MOST_FUNCTIONS = 24  # that one call's jumps are followed through
+_MAIN_CALLERS = ("__libc_start_main", "__libc_start_call_main", "libc_start_main_stage2")
 
 
 class Function(NamedTuple):
@@ -127,3 +129,21 @@ class Jumps:
             return {Function(binary, target & mask)}
         # On its first call, any import leads to the lazy binder.
         return None if home.symbols.definitions("_dl_debug_state") or home is binary else set()
+
+
+def calls_main(binary: Binary, place: Place) -> bool:
+    """Whether a call through a pointer here is the C library's to `main`."""
+    symbols = binary.symbols
+    if symbol := symbols.at(place.lookup):
+        return symbol.name.partition("@")[0] in _MAIN_CALLERS
+    # Stripped, it is in the function just before the exported one.
+    index = bisect_right(symbols.starts, place.lookup)
+    return index < len(symbols.starts) and symbols.nth(index).name == _MAIN_CALLERS[0]
+
+
+def jumps_from_main(running: Function) -> Jumps | None:
+    symbols = running.binary.symbols
+    for start in symbols.definitions("main"):
+        if symbol := start and symbols.at(start):
+            return Jumps(running.binary, Call(symbol.pointer), running)
+    return None

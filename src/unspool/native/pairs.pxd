@@ -12,6 +12,7 @@ cdef class PairSet:
     cdef uint64_t _mask
 
     cdef int64_t number(self, uint64_t first, uint64_t second) except -1
+    cdef int64_t find(self, uint64_t first, uint64_t second) noexcept
     cdef uint32_t *_bucket(self, uint64_t first, uint64_t second) noexcept
     cdef int _grow(self) except -1
 

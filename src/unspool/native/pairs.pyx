@@ -35,6 +35,10 @@ cdef class PairSet:
             self._grow()
         return self.count - 1
 
+    cdef int64_t find(self, uint64_t first, uint64_t second) noexcept:
+        """-1 if the pair has no number yet."""
+        return <int64_t>self._bucket(first, second)[0] - 1
+
     cdef uint32_t *_bucket(self, uint64_t first, uint64_t second) noexcept:
         """Where the pair's number plus one is, or would go."""
         cdef uint64_t at = (first * 0x9E3779B97F4A7C15ULL + second) * 0xD6E8FEB86659FD93ULL >> 32

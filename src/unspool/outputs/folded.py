@@ -1,7 +1,8 @@
 """Folded stacks: a line for each call path, as flamegraph.pl and its kin read them."""
 
-from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from unspool.profile.totals import Totals
 
@@ -11,9 +12,11 @@ def _escaped(name: str) -> str:
 
 
 def folded_lines(totals: Totals) -> Iterator[str]:
-    labels = [_escaped(function.label) for function in totals.functions]
-    lines = Counter[str]()
-    for path, weight in totals.paths.items():
-        names = [*map(_escaped, path.roots), *map(labels.__getitem__, path.functions)]
-        lines[";".join(names)] += weight
-    return (f"{line} {weight}\n" for line, weight in sorted(lines.items()))
+    label = [_escaped(function.label) for function in totals.functions].__getitem__
+    lines = [
+        (";".join([*map(_escaped, path.roots), *map(label, path.functions)]), weight)
+        for path, weight in totals.paths.items()
+    ]
+    lines.sort(key=itemgetter(0))
+    for line, same in groupby(lines, key=itemgetter(0)):  # functions of two files can share a name
+        yield f"{line} {sum(map(itemgetter(1), same))}\n"

@@ -46,8 +46,7 @@ class Namer:
         return (*frames, Frame(address, kind, method, name, offset, file, line, *home, start))
 
     def _tail_calls(self, step: Step, site: Site, callee: Site) -> Iterator[Frame]:
-        jumps = site.jumps_to(callee)
-        for binary, start in reversed(jumps.path() if jumps else []):
+        for binary, start in reversed(site.left_by_tail_calls(callee)):
             module = site.module if binary is site.binary else callee.module
             yield Frame(
                 step.address,

@@ -6,6 +6,8 @@ from unspool.native.reader cimport Reader
 cdef enum:
     SLOTS = 40
     DWARF_NUMBERS = 128
+    AT_CFA = -1  # bases of a Location, as in rule.py
+    BY_EXPRESSION = -2
 
 cdef enum Outcome:
     OK

@@ -4,10 +4,6 @@ from unspool.native.reader cimport (
     reader, seek, sign_extend, signed_of, sleb, u8, uleb, unsigned_of,
 )
 
-from unspool import rule
-
-cdef int CFA = rule.CFA, EXPRESSION = rule.EXPRESSION
-
 cdef enum:
     MAX_OPERATIONS = 1000  # an expression can loop
     MAX_OPERANDS = 64
@@ -79,9 +75,9 @@ cdef inline Outcome in_slot(Frame *frame, int slot, uint64_t *value) noexcept:
 cdef Outcome evaluate(Frame *frame, const Where *where, uint64_t *value) noexcept:
     cdef Outcome outcome = OK
     cdef uint64_t result = frame.cfa
-    if where.base == EXPRESSION:
+    if where.base == BY_EXPRESSION:
         outcome = run(frame, where, &result)
-    elif where.base != CFA:
+    elif where.base != AT_CFA:
         outcome = in_slot(frame, where.base, &result)
     result += where.offset
     if outcome == OK and where.load:

@@ -11,7 +11,7 @@ from unspool.code.analysis import Analysis
 from unspool.code.calls import call_before
 from unspool.code.plt import Plt
 from unspool.code.starts import Starts
-from unspool.code.tail_calls import Function, Jumps
+from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
 from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, at_entry
 from unspool.rules.candidates import Methods, candidates, guesses
@@ -19,6 +19,7 @@ from unspool.rules.cfi import Cfi
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
+_MAIN = 1  # stands for its address, which is in another file
 _FIRST_PAGES = 1 << 16  # where nothing is mapped
 
 
@@ -81,7 +82,8 @@ class Site:
             module = self.module
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
-                yield at_entry(self.arch)._replace(guess=True, proof=Proof.UNSEEN)
+                proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE
+                yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
             yield from guesses(self.arch, self.interrupted, self.methods)
@@ -100,9 +102,22 @@ class Site:
 
     def called(self) -> int | None:
         """What the call before this return address names: a function, a stub or a GOT slot."""
+        if self._calls_main():
+            return _MAIN
         if not self.binary or not self.call or self.call.target is None:
             return self.call and self.call.slot
         return self.binary.derived(Starts).function_start(self.call.target) & self.arch.code_mask
+
+    def _calls_main(self) -> bool:
+        binary, place = self.binary, self.place
+        return bool(binary and place and self.call == Call() and calls_main(binary, place))
+
+    def left_by_tail_calls(self, callee: "Site") -> list[Function]:
+        """The functions between this call and its callee, outermost first."""
+        jumps = self.jumps_to(callee)
+        if self._calls_main() and callee.binary and (start := callee.function()):
+            jumps = jumps_from_main(Function(callee.binary, start))
+        return jumps.path() if jumps else []
 
     def jumps_to(self, callee: "Site") -> Jumps | None:
         if self.binary and self.call and callee.binary and (start := callee.function()):

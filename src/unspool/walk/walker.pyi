@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from unspool.arch import Arch
 from unspool.binary.module import Module
-from unspool.frames import End
+from unspool.frames import End, Method
 from unspool.walk.site import Site, Step
 from unspool.walk.space import AddressSpace
 
@@ -14,6 +14,8 @@ class Walker:
         /,
     ) -> None: ...
     def step(self, number: int) -> Step: ...
+    def methods(self) -> list[Method]:
+        """Of every step so far."""
     def walk_thread(
         self,
         space: AddressSpace,

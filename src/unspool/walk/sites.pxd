@@ -1,0 +1,57 @@
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from unspool.native.pairs cimport Pair, PairSet
+from unspool.walk.space cimport AddressSpace, Range
+
+cdef enum Mode:
+    UNKNOWN_MODE
+    ARM_MODE
+    THUMB_MODE
+
+cdef enum:
+    NO_SITE = (1 << 28) - 1  # as for a frame in the kernel
+
+cdef struct Entry:
+    # What Python has said of a site so far. An `int` is -1 until it has been asked.
+    uint64_t address  # in the file
+    int returnable, dead_end, stale
+    bint knows_target, knows_function
+    uint64_t target  # of the call before it; 0 if it states none
+    uint64_t function  # where its own starts
+    uint32_t first_in_function  # a site that stands for all of that function's
+    bint exhausted  # it has no Rules beyond these
+    int count
+    PyObject **rules
+    Pair step  # for the Walker: the one that it last numbered here, and its number
+    uint32_t step_number
+
+
+cdef class SiteTable:
+    cdef Entry *entries
+    cdef list sites
+    cdef uint32_t room
+    cdef object make_site
+    cdef list modules, pending
+    cdef dict module_numbers, compiled, functions
+    cdef PairSet numbers, calls
+    cdef bytearray proofs
+
+    cdef int64_t number(
+        self, AddressSpace space, uint64_t at, bint interrupted, int mode
+    ) except -1
+    cdef bint fetch_rule(self, uint32_t site) except -1
+    cdef bint returnable(self, uint32_t site) except -1
+    cdef int dead_end(self, uint32_t site) except -1
+    cdef int stale(self, uint32_t site) except -1
+    cdef int proof(self, uint32_t site, uint32_t callee) except -1
+    cdef int64_t other_function(self, uint32_t site, uint32_t callee) except -1
+
+
+cdef inline Range *mapping_of(AddressSpace space, uint64_t at, bint interrupted) noexcept:
+    """A call can be the last instruction of a mapping, and a trampoline the first."""
+    cdef Range *mapped = space.latest
+    if mapped == NULL or not mapped.start < at < mapped.end:
+        mapped = space.find(at - (not interrupted))
+        space.latest = mapped = space.find(at) if mapped == NULL else mapped
+    return mapped
