@@ -12,14 +12,9 @@ from unspool.cli.output import writing
 from unspool.code.listing import listing
 from unspool.code.store import can_read_code
 from unspool.errors import UnspoolError
-from unspool.frames import Method, printable
 from unspool.outputs import rules as shown
-from unspool.rule import Place, Rule
-from unspool.rules.audit import Verdict, audit
-from unspool.rules.candidates import candidates
-from unspool.rules.cfi import Cfi
-from unspool.rules.exidx import Exidx
-from unspool.rules.signal import trampoline_rule
+from unspool.rule import Place
+from unspool.rules.audit import Verdict, audit, rules_at
 from unspool.symbolize.names import function_at
 
 _AROUND = 8  # instructions on either side of --at
@@ -40,51 +35,15 @@ def _address(binary: Binary, text: str) -> int:
     return address & binary.arch.code_mask
 
 
-def _rules_at(binary: Binary, address: int) -> dict[Method, Rule | None]:
+def _show_place(binary: Binary, address: int, as_json: bool) -> str:
     place = Place(address, interrupted=True)
-    return {
-        Method.SIGNAL: trampoline_rule(binary.arch, binary.read, place),
-        Method.CFI: binary.derived(Cfi).rule(address),
-        Method.EXIDX: binary.derived(Exidx).rule(address),
-        Method.CODE: next(candidates(binary, place, (Method.CODE,)), None),
-    }
-
-
-def _show_place(binary: Binary, address: int, as_json: bool) -> Iterator[str]:
-    arch, place = binary.arch, Place(address, interrupted=True)
-    lines, (name, start) = listing(binary, place, _AROUND, _AROUND), function_at(binary, place)
-    tables = [_rules_at(binary, line.address) for line in lines]
-    here = {
-        m: rule and shown.rule_text(arch, rule, True)
-        for m, rule in _rules_at(binary, address).items()
-    }
-    beside = [
-        {m: shown.rule_text(arch, rule) for m, rule in each.items() if rule} for each in tables
+    code = [
+        (line, rules_at(binary, line.address)) for line in listing(binary, place, _AROUND, _AROUND)
     ]
-    if as_json:
-        code = [
-            {
-                "address": hex(line.address),
-                "bytes": line.code.hex(),
-                "text": line.text,
-                "rules": rules,
-            }
-            for line, rules in zip(lines, beside, strict=True)
-        ]
-        function = {"function": name, "function_address": None if start is None else hex(start)}
-        yield json.dumps({"address": hex(address), **function, "rules": here, "code": code}) + "\n"
-        return
-    where = "" if start is None else f" in {printable(name or f'{start:#x}')}+{address - start:#x}"
-    yield f"{address:#x}{where}\n"
-    for method, text in here.items():
-        if text or method in (Method.CFI, Method.CODE):
-            note = " (holds at calls only)" if method is Method.EXIDX else ""
-            yield f"  {method:6} {text or 'no Rule'}{note}\n"
-    yield "\n"
-    for text, rules in zip(shown.listing_lines(lines, address), beside, strict=True):
-        yield (
-            f"{text:60} {'  '.join(f'{m}: {rule:26}' for m, rule in rules.items())}".rstrip() + "\n"
-        )
+    view = shown.PlaceView(
+        binary.arch, address, *function_at(binary, place), rules_at(binary, address), code
+    )
+    return json.dumps(view.as_json()) + "\n" if as_json else view.as_text()
 
 
 def _show_functions(
@@ -117,4 +76,4 @@ def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Lo
             write(_show_functions(binary, as_json, problems, verdicts := Counter[Verdict]()))
             click.echo("\n".join(shown.verdict_lines(verdicts)), err=True)
         else:
-            write(_show_place(binary, _address(binary, at), as_json))
+            write([_show_place(binary, _address(binary, at), as_json)])

@@ -41,6 +41,7 @@ class Starts:
         sections = [(s.address, s.address + s.size) for s in binary.elf.sections if s.executable]
         segments = [(s.address, s.address + s.file_size) for s in binary.code_segments]
         self.areas = sorted(area for area in sections or segments if binary.is_code(area[0]))
+        self._thumb = 1 if binary.arch.thumb_flag else 0
         self._entries: dict[int, bool] = {}
 
     def stated(self, address: int) -> Span | None:
@@ -63,7 +64,7 @@ class Starts:
         elif any(start <= address < end for start, end in self.areas):
             low, high = self._between_stated(address)
             called = self._called
-            index = bisect_right(called, address | ~self._mask & 1)
+            index = bisect_right(called, address | self._thumb)
             end = min([high, *(pointer & self._mask for pointer in called[index : index + 1])])
             while index and (start := called[index - 1] & self._mask) > low:
                 yield Span(start, end, Evidence.CALLED, called[index - 1] != start)
@@ -76,7 +77,7 @@ class Starts:
             return Span(start, end, Evidence.NAMED, symbol.pointer != start)
         if (entry := self._binary.entry_point) and entry & self._mask == start:
             return Span(start, end, Evidence.NAMED, entry != start)
-        for pointer in {start, start | ~self._mask & 1}:
+        for pointer in (start | self._thumb, start):
             if self.is_called(pointer):
                 return Span(start, end, Evidence.CALLED, pointer != start)
         return Span(start, end, Evidence.NONE)
@@ -110,9 +111,8 @@ class Starts:
         if span and (span.start != address or span.evidence is not Evidence.DESCRIBED):
             return span.start == address and span.evidence is Evidence.NAMED
         symbol = self._binary.symbols.at(address)
-        return bool(symbol and symbol.pointer == pointer and symbol.is_function) or self.is_called(
-            pointer
-        )
+        named = symbol is not None and symbol.pointer == pointer and symbol.is_function
+        return named or self.is_called(pointer)
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""
@@ -133,12 +133,11 @@ class Starts:
         return sorted(bounds)
 
     def _branches(self, calls: bool) -> Iterator[tuple[int, int]]:
-        arch, areas, alignment = self._arch, self.areas, self._arch.decoding.alignment
+        arch, areas = self._arch, self.areas
+        alignment = 4 if self._thumb else arch.decoding.alignment
         lowest, highest = (areas[0][0], areas[-1][1]) if areas else (0, 0)
         for first, end in areas:
-            for start in range(
-                first + -first % max(alignment, 4 * bool(arch.thumb_flag)), end, _CHUNK
-            ):
+            for start in range(first + -first % alignment, end, _CHUNK):
                 code = self._binary.read(start, min(_CHUNK + 8, end - start))
                 for source, target in arch.decoding.branches(arch, code, start, calls):
                     if lowest <= target < highest:
@@ -149,12 +148,9 @@ class Starts:
         def find() -> list[int]:
             targets = {target for _, target in self._branches(calls=True)}
             starts = {self.function_start(target) for target in targets}
-            # One address cannot hold both ARM and Thumb code.
-            return sorted(
-                p
-                for p in starts
-                if p & ~self._mask or p | ~self._mask & 1 == p or p + 1 not in starts
-            )
+            if self._thumb:  # one address cannot hold both; a call to ARM is more often imagined
+                starts -= {pointer - 1 for pointer in starts if pointer & 1}
+            return sorted(starts)
 
         found: list[int] = self._binary.derived(Store).get("called", find)
         return found

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from unspool.arch import Arch
 from unspool.code.listing import Line
-from unspool.frames import printable
+from unspool.frames import Method, printable
 from unspool.rule import CFA, EXPRESSION, Location, Rule
 from unspool.rules.audit import Finding, Verdict
 
@@ -46,6 +46,55 @@ def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
 def listing_lines(lines: Iterable[Line], here: int) -> Iterator[str]:
     for address, code, text in lines:
         yield f"{'=>' if address == here else '':2} {address:8x}  {code.hex():16} {text}"
+
+
+class PlaceView(NamedTuple):
+    arch: Arch
+    address: int
+    function: str | None
+    start: int | None
+    rules: dict[Method, Rule | None]
+    code: list[tuple[Line, dict[Method, Rule | None]]]
+
+    def _texts(self, rules: dict[Method, Rule | None], registers: bool) -> dict[Method, str]:
+        return {
+            method: rule_text(self.arch, rule, registers) for method, rule in rules.items() if rule
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "address": hex(self.address),
+            "function": self.function,
+            "function_address": None if self.start is None else hex(self.start),
+            "rules": dict.fromkeys(self.rules) | self._texts(self.rules, registers=True),
+            "code": [
+                {
+                    "address": hex(at),
+                    "bytes": code.hex(),
+                    "text": text,
+                    "rules": self._texts(rules, False),
+                }
+                for (at, code, text), rules in self.code
+            ],
+        }
+
+    def as_text(self) -> str:
+        lines = [f"{self.address:#x}"]
+        if self.start is not None:
+            lines[0] += (
+                f" in {printable(self.function or hex(self.start))}+{self.address - self.start:#x}"
+            )
+        stated = dict.fromkeys((Method.CFI, Method.CODE), "no Rule") | self._texts(self.rules, True)
+        for method, text in stated.items():
+            lines.append(
+                f"  {method:6} {text}{' (holds at calls only)' * (method is Method.EXIDX)}"
+            )
+        lines.append("")
+        for line, rules in self.code:
+            (text,) = listing_lines([line], self.address)
+            beside = (f"{method}: {rule:26}" for method, rule in self._texts(rules, False).items())
+            lines.append(f"{text:60} {'  '.join(beside)}".rstrip())
+        return "\n".join(lines) + "\n"
 
 
 def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str, Any]:

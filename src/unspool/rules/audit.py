@@ -14,9 +14,10 @@ from unspool.code.starts import Starts
 from unspool.code.state import Machine, Value, is_loaded
 from unspool.code.sweep import Visit
 from unspool.frames import Method
-from unspool.rule import Rule, at_entry
+from unspool.rule import Place, Rule, at_entry
 from unspool.rules.cfi import Cfi
 from unspool.rules.exidx import Exidx
+from unspool.rules.signal import trampoline_rule
 
 
 class Verdict(StrEnum):
@@ -42,6 +43,17 @@ class Finding(NamedTuple):
     instructions: int
     unsolved: int  # instructions for which neither the tables nor the code give a Rule
     disagreements: list[Disagreement]
+
+
+def rules_at(binary: Binary, address: int) -> dict[Method, Rule | None]:
+    """What each method says of a frame that was interrupted there."""
+    place = Place(address, interrupted=True)
+    return {
+        Method.SIGNAL: trampoline_rule(binary.arch, binary.read, place),
+        Method.CFI: binary.derived(Cfi).rule(address),
+        Method.EXIDX: binary.derived(Exidx).rule(address),
+        Method.CODE: next(binary.derived(Analysis).rules(place), None),
+    }
 
 
 def audit(binary: Binary) -> Iterator[Finding]:

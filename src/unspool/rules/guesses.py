@@ -11,10 +11,13 @@ from unspool.frames import Method
 from unspool.rule import CFA, Location, Proof, Rule, at_entry
 
 
-def _guess(arch: Arch, rule: Rule, proof: Proof) -> Rule:
-    """Whatever else the function saved, we do not know where."""
-    lost = rule.lost if rule.lost >= 0 else sum(1 << slot for slot in arch.preserved)
-    return rule._replace(guess=True, proof=proof, lost=lost)
+def _guess(rule: Rule, proof: Proof) -> Rule:
+    return rule._replace(guess=True, proof=proof)
+
+
+def _framed(arch: Arch, rule: Rule) -> Rule:
+    """Whatever else a function with a frame has saved, we do not know where."""
+    return rule._replace(lost=sum(1 << slot for slot in arch.preserved))
 
 
 def _records(arch: Arch, leaves: bool) -> Iterator[Rule]:
@@ -22,16 +25,16 @@ def _records(arch: Arch, leaves: bool) -> Iterator[Rule]:
     if arch.back_chain:
         assert arch.link and arch.return_slot
         found = Location(arch.link) if leaves else Location(CFA, arch.return_slot, load=True)
-        yield Rule(method, Location(arch.sp, load=True), found, lost=-1)
+        yield _framed(arch, Rule(method, Location(arch.sp, load=True), found))
         return
     for name, saved_at, return_at, cfa in arch.frame_records:
-        pointer = arch.slots[name]
-        saved = ((pointer, Location(pointer, saved_at, load=True)),)
-        if return_at is not None and not leaves:
-            found = Location(pointer, return_at, load=True)
-            yield Rule(method, Location(pointer, cfa), found, saved, -1, loose=loose)
-        elif return_at is None and leaves and arch.link:
-            yield Rule(method, Location(pointer, cfa), Location(arch.link), saved, -1)
+        if (return_at is None) == leaves:
+            pointer = arch.slots[name]
+            found = (
+                Location(arch.links[0]) if return_at is None else Location(pointer, return_at, True)
+            )
+            saved = ((pointer, Location(pointer, saved_at, load=True)),)
+            yield _framed(arch, Rule(method, Location(pointer, cfa), found, saved, loose=loose))
 
 
 def _without_record(arch: Arch) -> Iterator[Rule]:
@@ -47,34 +50,32 @@ def _without_record(arch: Arch) -> Iterator[Rule]:
 def frame_pointer_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
     records = list(_records(arch, leaves=False))
     if not interrupted:
-        return tuple(_guess(arch, rule, Proof.UNSEEN) for rule in records)
+        return tuple(_guess(rule, Proof.UNSEEN) for rule in records)
     # The record may still be the caller's, so what proves to fit goes before what merely can.
     early = list(_without_record(arch))
     return (
-        *(_guess(arch, rule, Proof.CERTAIN) for rule in records + early),
-        *(_guess(arch, rule, Proof.UNSEEN) for rule in records),
-        *(_guess(arch, rule, Proof.POSSIBLE) for rule in early),
+        *(_guess(rule, Proof.CERTAIN) for rule in records + early),
+        *(_guess(rule, Proof.UNSEEN) for rule in records),
+        *(_guess(rule, Proof.POSSIBLE) for rule in early),
     )
+
+
+def _word_at_sp(arch: Arch) -> Rule:
+    """As if the return address were the next thing on the stack."""
+    if arch.return_slot is not None:
+        found = Location(CFA, arch.return_slot, load=True)
+        return Rule(Method.SCAN, Location(arch.sp, arch.word), found)
+    # It is half of a frame record, which may lie anywhere in the frame.
+    name, saved_at, return_at, cfa = arch.frame_records[0]
+    assert return_at is not None
+    saved = ((arch.slots[name], Location(CFA, saved_at - cfa, load=True)),)
+    found = Location(CFA, return_at - cfa, load=True)
+    return Rule(Method.SCAN, Location(arch.sp, cfa), found, saved, loose=True)
 
 
 @cache
 def scan_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
-    word, slot, saved = arch.word, arch.return_slot, ()
-    if slot is None:  # the return address is half of a frame record, anywhere in the frame
-        name, saved_at, return_at, cfa = arch.frame_records[0]
-        pointer = Location(CFA, saved_at - cfa, load=True)
-        rule = Rule(
-            Method.SCAN,
-            Location(arch.sp, cfa),
-            Location(CFA, (return_at or 0) - cfa, load=True),
-            ((arch.slots[name], pointer),),
-            -1,
-            loose=True,
-        )
-    else:
-        rule = Rule(Method.SCAN, Location(arch.sp, word), Location(CFA, slot, load=True), saved, -1)
-    scan = _guess(arch, rule._replace(slides=True), Proof.POSSIBLE)
-    if not interrupted or arch.link is None:
-        return (scan,)
-    linked = at_entry(arch, Method.SCAN)._replace(loose=True, lost=-1)
-    return _guess(arch, linked, Proof.POSSIBLE), scan
+    rules = [_word_at_sp(arch)._replace(slides=True)]
+    if interrupted and arch.links:
+        rules.insert(0, at_entry(arch, Method.SCAN)._replace(loose=True))
+    return tuple(_guess(_framed(arch, rule), Proof.POSSIBLE) for rule in rules)
