@@ -9,7 +9,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from tests.support import DEMO, UNSPOOL, Program, faults, output, refusal, require, unspool
-from tests.support.faults import CHAINS, SEGV, Crash, chain, own_frames, parsed, stack
+from tests.support.faults import CHAINS, SEGV, Crash, chain, parsed, stack
 from tests.support.placing import moved
 
 _NO_GUESSES = "--methods", "cfi,exidx,code"  # a scan goes on past a missing file
@@ -70,19 +70,14 @@ def test_cores_of_qemu_user(row: str, tmp_path: Path) -> None:
     cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in CHAINS}
     out, err = unspool("stack", "--json", "--sysroot", program.sysroot, *cores)
     crashed = {cores[thread["source"]]: thread for thread in parsed(out) if thread["signal"]}
-    assert ({mode: own_frames(thread) for mode, thread in crashed.items()}, err) == (CHAINS, "")
+    assert ({mode: chain(thread) for mode, thread in crashed.items()}, err) == (CHAINS, "")
     assert crashed[""]["signal"] == SEGV | {"address": None}  # qemu writes no NT_SIGINFO
-    threads = [own_frames(thread) for thread in parsed(out) if cores[thread["source"]] == "threads"]
+    threads = [chain(thread) for thread in parsed(out) if cores[thread["source"]] == "threads"]
     assert sorted(threads[1:]) == [["idle"], ["idle"], ["main"]]
 
     exe = moved(program.file, tmp_path / "elsewhere")
     (thread,) = stack(tmp_path / ".core", "--sysroot", program.sysroot, "--exe", exe)
     assert chain(thread) == CHAINS[""]
-
-    unfinished = [thread for thread in parsed(out) if thread["end"] != "outermost"]
-    if unfinished and row in ("arm", "thumb") and all(t["tid"] != t["pid"] for t in unfinished):
-        pytest.xfail("on ARM, a thread's first frame lies past the end of clone's symbol")
-    assert unfinished == []
 
 
 def test_a_core_of_qemu_user_without_its_own_files(tmp_path: Path) -> None:

@@ -54,13 +54,8 @@ def parsed(lines: str) -> list[Stack]:
 
 
 def chain(thread: Stack) -> list[str]:
-    """Of a stack that must be whole."""
+    """The program's own functions and the signal frames, of a stack that must be whole."""
     assert thread["end"] == "outermost", thread.functions
-    return own_frames(thread)
-
-
-def own_frames(thread: Stack) -> list[str]:
-    """The program's own functions, and the signal frames."""
     names = ("<signal>" if f["kind"] == "signal" else f["function"] for f in thread["frames"])
     return [name for name in names if name in _OWN or name == "<signal>"]
 
