@@ -90,12 +90,24 @@ def test_an_error_is_not_the_end(crash: Snapshot) -> None:
     assert raised.value.end is End.UNREADABLE_MEMORY and cursor.function == "level_7"
 
 
-def test_what_the_memory_raises_reaches_the_caller(crash: Snapshot) -> None:
-    def unplugged(address: int, size: int) -> bytes:
-        raise ConnectionError("the probe is gone")
+def _unplugged(address: int, size: int) -> bytes:
+    raise ConnectionError("the probe is gone")
 
+
+def test_what_the_memory_raises_reaches_the_caller(crash: Snapshot) -> None:
     with pytest.raises(ConnectionError, match="the probe is gone"):
-        Cursor(replace(crash, memory=unplugged)).step()
+        Cursor(replace(crash, memory=_unplugged)).step()
+
+
+def test_memory_that_raises_leaves_other_cursors_sound(program: Program, tmp_path: Path) -> None:
+    (thread,) = unspool.open(faults.kernel_core(program, "", tmp_path / "a").core)
+    own, code = thread.snapshot, Mapping(0x10_0000, 0x10_1000, 0, "//anon")
+    start = {"pc": code.start, "sp": 0x5000}
+    with pytest.raises(ConnectionError):
+        Cursor(replace(own, registers=start, memory=_unplugged, mappings=[code]))
+    entry = own.registers["pc"] - thread.frames[0].function_offset
+    cursor = Cursor(replace(own, registers={**own.registers, "pc": entry}))
+    assert [c.function for c in _frames(cursor)][:9] == CHAINS[""]
 
 
 def test_a_deep_stack(program: Program, tmp_path: Path) -> None:

@@ -35,9 +35,11 @@ def _space_of(snapshot: Snapshot) -> Space:
     target = Target("snapshot", arch, [], snapshot.memory, list(snapshot.mappings))
     if taken:
         target.files, target.partial = taken.target.files, taken.target.partial
-    own = snapshot.sysroot or snapshot.debug_dir or not taken
-    locator = Locator(as_paths(snapshot.sysroot), as_paths(snapshot.debug_dir))
-    return Space(taken.unwinder if taken and not own else Unwinder(locator), target)
+    if taken and not (snapshot.sysroot or snapshot.debug_dir):
+        locator = taken.unwinder.locator
+    else:
+        locator = Locator(as_paths(snapshot.sysroot), as_paths(snapshot.debug_dir))
+    return Space(Unwinder(locator), target)
 
 
 class Cursor:

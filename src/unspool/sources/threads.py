@@ -43,7 +43,7 @@ class Unwinder:
     def __init__(
         self, locator: Locator, methods: Methods = DEFAULT_METHODS, lines: bool = True
     ) -> None:
-        self._locator, self.walker = locator, Walker(partial(Site, methods), MAX_DEPTH)
+        self.locator, self.walker = locator, Walker(partial(Site, methods), MAX_DEPTH)
         self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported: set[str] = set()
@@ -59,16 +59,14 @@ class Unwinder:
     def module(self, target: Target, mapping: mappings.Mapping) -> Module:
         path, build_id, arch = mapping.path, mapping.build_id, target.arch
         if problem := target.problems.get(path):
-            return Module(path, build_id, arch, self._locator).given(None, problem)
+            return Module(path, build_id, arch, self.locator).given(None, problem)
         if not is_file(path):
-            return Module(path, None, arch, self._locator, memory=_while_it_lives(target))
+            return Module(path, None, arch, self.locator, memory=_while_it_lives(target))
         if path == VDSO and (vdso := _vdso(target, mapping)):
             key = path, vdso.elf.identity
-            return self._modules.setdefault(
-                key, Module(path, None, arch, self._locator).given(vdso)
-            )
+            return self._modules.setdefault(key, Module(path, None, arch, self.locator).given(vdso))
         files = tuple(target.files.get(path, ()))
-        module = Module(path, build_id, arch, self._locator, files)
+        module = Module(path, build_id, arch, self.locator, files)
         return self._modules.setdefault((path, build_id, arch, files), module)
 
 
