@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from tests.support import LIBC_ROWS, assemble, build, refusal, unspool
 
@@ -100,6 +101,16 @@ def test_gcc_s_asynchronous_tables_are_good(row: str, tmp_path: Path):
     program = build(row, tmp_path, source, "-O2 -g -shared -fPIC -fasynchronous-unwind-tables")
     found = _findings(program.file)["f"]
     assert (found["method"], found["verdict"]) == ("cfi", "good")
+
+
+def test_a_section_is_read_only_as_far_as_the_file_goes(program, tmp_path: Path):
+    data = bytearray(program.file.read_bytes())
+    with program.file.open("rb") as file:
+        elf = ELFFile(file)
+        size_at = elf["e_shoff"] + elf["e_shentsize"] * elf.get_section_index(".text") + 32
+    data[size_at : size_at + 8] = (1 << 60).to_bytes(8, "little")
+    (tmp_path / "damaged").write_bytes(data)
+    assert _findings(tmp_path / "damaged")["forgetful"]["verdict"] == "wrong-tables"
 
 
 def test_what_cannot_be_checked_is_refused(program, tmp_path: Path):

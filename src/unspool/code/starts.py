@@ -34,13 +34,22 @@ class Span(NamedTuple):
     whole: bool = False  # it is one function or part, and nothing else
 
 
+def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
+    """The sections of code, or else its segments: only as far as the file has their bytes."""
+    elf = binary.elf
+    sections = [(s.address, s.size) for s in elf.sections if s.executable]
+    for start, size in sections or [(s.address, s.file_size) for s in binary.code_segments]:
+        if (segment := binary.segment_at(start)) and segment.executable:
+            held = segment.address + min(segment.file_size, elf.size - segment.offset)
+            if start < (end := min(start + size, held)):
+                yield start, end
+
+
 class Starts:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch, self._mask = binary, binary.arch, binary.arch.code_mask
         self._plt, self._frames = binary.derived(Plt), binary.derived(CallFrames)
-        sections = [(s.address, s.address + s.size) for s in binary.elf.sections if s.executable]
-        segments = [(s.address, s.address + s.file_size) for s in binary.code_segments]
-        self.areas = sorted(area for area in sections or segments if binary.is_code(area[0]))
+        self.areas = sorted(_areas(binary))
         self._thumb = 1 if binary.arch.thumb_flag else 0
         self._entries: dict[int, bool] = {}
 
