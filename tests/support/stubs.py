@@ -3,7 +3,7 @@
 import contextlib
 import re
 import resource
-import select
+import selectors
 import socket
 import subprocess
 import tempfile
@@ -70,7 +70,10 @@ def qemu_stub(
         with socket.socket(socket.AF_UNIX) as stub:
             until(lambda: stub.connect_ex(str(path)) == 0)
             heard = {client: b"", stub: b""}
-            while data := (source := select.select(list(heard), [], [])[0][0]).recv(1 << 16):
+            ready = selectors.PollSelector()
+            for end in heard:
+                ready.register(end, selectors.EVENT_READ)
+            while data := (source := ready.select()[0][0].fileobj).recv(1 << 16):
                 heard[source] += data
                 (stub if source is client else client).sendall(data)
             if dialogue is not None:

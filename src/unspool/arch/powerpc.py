@@ -1,5 +1,6 @@
 """PowerPC: the 32-bit System V ABI, ELFv1 and ELFv2, and Linux's arch/powerpc."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -83,13 +84,18 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
     return None
 
 
+# A zero word, the version, the language, flags, and how many registers of each kind are saved.
+# Where all up to those counts is zero, only the rest tells it from padding before a function.
+_TRACEBACK_TABLE = re.compile(rb"\0{5}(?!\0\0\0)[\0-\x0f]|\0{8}[\0-\x12\x80-\x92].\0\0", re.S)
+
+
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
     word = int.from_bytes(code[:4], arch.order)
     opcode = word >> 26
     if word in _NOPS:
         return Instruction(4, idle=True)
-    if not word and arch.word == 8 and code[4] == 0 and code[5] < 16:
-        return Instruction(12, Flow.STOP, idle=True)  # a traceback table: its version and language
+    if arch.word == 8 and _TRACEBACK_TABLE.match(code):
+        return Instruction(12, Flow.STOP, idle=True)
     if opcode == 0 or word == _TRAP:
         return Instruction(4, Flow.STOP, idle=not opcode)
     if opcode == 1 and arch.word == 8:  # prefixed; paddi and the loads write a register

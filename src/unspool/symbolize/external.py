@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import subprocess
 import weakref
@@ -42,8 +43,8 @@ class _Symbolizer(ABC):
         return []
 
     def _ask(self, *addresses: int) -> None:
-        self._questions.write(b"".join(b"%#x\n" % address for address in addresses))
-        self._questions.flush()
+        # What a buffer kept of a failed write would fail again when the pipe is closed.
+        os.write(self._questions.fileno(), b"".join(b"%#x\n" % address for address in addresses))
 
     def _line(self) -> str:
         if not (line := self._answers.readline()):
