@@ -98,6 +98,7 @@ class Locator:
             _open_given(vdso, "give the target's vDSO as an ELF file")
         self._sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
         self._roots = sysroots or [_HOST]
+        self.assumes_host = not sysroots and not vdso  # as the machine that ran the programs
         self._debuginfod = Debuginfod()
         self._binaries: dict[Path, Binary] = {}
 
