@@ -133,6 +133,7 @@ class Arch:
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     descriptors: bool = False  # a function's symbol is the address of its descriptor
     perf_abi_is_fixed: bool = False  # samples of a 32-bit process may claim the 64-bit ABI
+    sysprof_masks: tuple[int, ...] = ()  # of a stack copy in a Sysprof capture, by kernel
     elf_abi: Callable[[int], bool] = field(default=lambda flags: True)  # is e_flags this ABI?
 
     @cached_property
