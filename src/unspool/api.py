@@ -17,10 +17,11 @@ from unspool.memo import Memo
 from unspool.profile.model import Profile
 from unspool.sources.dump.opening import is_dump, open_dump
 from unspool.sources.gdb.stub import Stub
+from unspool.sources.opening import open_recording
 from unspool.sources.own_thread import with_registers
-from unspool.sources.perf.recording import Recording
 from unspool.sources.process import describe_process, open_process, root_of
 from unspool.sources.threads import Space, Unwinder
+from unspool.sources.unwinding import Unwinding
 from unspool.stacks import Stack
 from unspool.walk.snapshot import Folders, StrPath
 
@@ -93,7 +94,7 @@ def open(
     if is_dump(start):
         target = open_dump(file, locator, _program(exe, locator))
         return Stacks(Space(Unwinder(locator), target).stacks())
-    recording = Recording(file, locator, _path(kallsyms))
+    recording = open_recording(file, Unwinding(locator, _path(kallsyms)))
     return Stacks(_samples(recording.profile), recording)
 
 

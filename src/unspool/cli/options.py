@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,10 @@ from unspool.binary.locate import Locator
 from unspool.errors import UnspoolError
 from unspool.frames import Method
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
+from unspool.sources.unwinding import Unwinding as Unwinding
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 Command = Callable[..., None]
-
-
-@dataclass(frozen=True)
-class Unwinding:
-    """Where the binaries are, and what to take from them."""
-
-    locator: Locator
-    kallsyms: Path | None
-    lines: bool
-    methods: Methods
 
 
 def _methods(context: click.Context, option: click.Parameter, text: str | None) -> Methods:
@@ -75,7 +65,7 @@ order_option = click.option(
 )
 
 
-def _with(options: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
+def with_options(options: tuple[Callable[[Command], Command], ...], command: Command) -> Command:
     return functools.reduce(lambda f, option: option(f), reversed(options), command)
 
 
@@ -88,7 +78,7 @@ def locating_options(command: Command) -> Command:
     ) -> None:
         command(locator=Locator(sysroot, debug_dir, vdso), **others)
 
-    return _with(_LOCATING, wrapper)
+    return with_options(_LOCATING, wrapper)
 
 
 def unwinding_options(command: Command) -> Command:
@@ -104,4 +94,4 @@ def unwinding_options(command: Command) -> Command:
             )
         command(unwinding=Unwinding(locator, kallsyms, not no_inline, methods), **others)
 
-    return locating_options(_with(_UNWINDING, wrapper))
+    return locating_options(with_options(_UNWINDING, wrapper))

@@ -19,18 +19,26 @@ def _opened(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
 
 
 @contextlib.contextmanager
-def writing(path: Path | None) -> Iterator[Callable[[Iterable[str]], None]]:
+def writing_bytes(path: Path | None) -> Iterator[BinaryIO]:
     """Opens the output before the work, so that a bad path is known at once."""
     try:
         with _opened(path) as file:
-
-            def write(pieces: Iterable[str]) -> None:
-                file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
-                file.flush()
-
-            yield write
+            yield file
+            file.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
         cause = f"cannot be written ({error.strerror})"
         raise UnspoolError(path or "standard output", cause, "name another with -o") from error
+
+
+@contextlib.contextmanager
+def writing(path: Path | None) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Likewise for text."""
+    with writing_bytes(path) as file:
+
+        def write(pieces: Iterable[str]) -> None:
+            file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+            file.flush()
+
+        yield write

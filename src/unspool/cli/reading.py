@@ -13,7 +13,8 @@ from unspool.cli.options import Unwinding
 from unspool.cli.summary import summary
 from unspool.errors import UnspoolError
 from unspool.frames import printable
-from unspool.sources.perf.recording import Recording
+from unspool.sources.opening import open_recording
+from unspool.sources.recording import Recording
 
 _PATIENCE_SECONDS = 0.5
 
@@ -39,17 +40,22 @@ def _show_progress(recording: Recording) -> None:
 
 
 @contextlib.contextmanager
+def summarized(recording: Recording) -> Iterator[Recording]:
+    """Closes the recording, and prints its summary."""
+    gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
+    with recording:
+        yield recording
+    for line in summary(recording):
+        click.echo(printable(line), err=True)
+
+
+@contextlib.contextmanager
 def reading(
     path: Path, unwinding: Unwinding, output: Path | None, progress: bool = True
 ) -> Iterator[Recording]:
     if output and output.is_file() and path.exists() and output.samefile(path):
         raise UnspoolError(output, "it is the recording itself", "name another file with -o")
-    gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
-    with Recording(
-        path, unwinding.locator, unwinding.kallsyms, unwinding.lines, unwinding.methods
-    ) as recording:
+    with summarized(open_recording(path, unwinding)) as recording:
         if progress and sys.stderr.isatty():
             _show_progress(recording)
         yield recording
-    for line in summary(recording):
-        click.echo(printable(line), err=True)

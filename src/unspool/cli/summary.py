@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from unspool.code.store import can_read_code
 from unspool.frames import End, Method
-from unspool.sources.perf.recording import Recording
+from unspool.sources.recording import LARGEST_COPY, Recording
 
-_LARGEST_COPY = 65528
 _FILES_NAMED = 3
 
 
@@ -39,10 +38,9 @@ def summary(recording: Recording) -> Iterator[str]:
     yield from map(str, problems[:_FILES_NAMED])
     if problems[_FILES_NAMED:]:
         yield f"{len(problems) - _FILES_NAMED} more files are missing or do not match"
-    if lost := recording.sideband.lost:
-        yield f"{lost:,} samples were lost; record with a lower -F or a larger --mmap-pages"
-    if recording.machine.lacks_kernel_names:
-        yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
+    if recording.lost:
+        yield f"{recording.lost:,} samples were lost; {recording.loss_advice}"
+    yield from recording.remarks()
 
 
 def _scanned(recording: Recording) -> int:
@@ -58,15 +56,17 @@ def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
 
 def _advice(recording: Recording, end: End, steps: Counter[int | None]) -> str | None:
     if end is End.STACK_TRUNCATED:
-        size = max(event.stack_size for event in recording.header.events)
-        if size >= _LARGEST_COPY:
+        size = recording.stack_size
+        if size >= LARGEST_COPY:
             return f"these stacks are deeper than the {size} bytes that perf can copy"
-        larger = min(max(4 * size, 8192), _LARGEST_COPY)
-        return f"{size} bytes of stack were copied; record with --call-graph dwarf,{larger}"
+        larger = min(max(4 * size, 8192), LARGEST_COPY)
+        option = recording.copy_size_option.format(larger)
+        return f"{size} bytes of stack were copied; record with {option}"
+    copying = recording.copy_option
     if end is End.CALLCHAIN:
-        return "the kernel followed frame pointers; for whole stacks record with --call-graph dwarf"
+        return f"the kernel followed frame pointers; for whole stacks record with {copying}"
     if end is End.NO_STACK:
-        return "these samples hold no stack; record with --call-graph dwarf"
+        return f"these samples hold no stack; record with {copying}"
     if end is End.TOO_DEEP:
         return "these stacks are cut at their innermost 16,384 frames"
     if not (commonest := _commonest(steps)):

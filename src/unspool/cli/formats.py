@@ -1,0 +1,130 @@
+"""The formats that `report` and `record` write, and the options that choose among them."""
+
+import functools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from unspool.cli.options import PATH, Command, with_options
+from unspool.cli.output import writing
+from unspool.errors import UnspoolError
+from unspool.profile.totals import Totals, totals_by_event
+from unspool.sources.recording import Recording
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user wants written."""
+
+    output: Path | None
+    kind: str | None
+    event: str | None
+    by_period: bool
+    top: int
+
+
+class Format(NamedTuple):
+    """`write` imports what it needs, and opens its output before it takes the first sample."""
+
+    suffixes: tuple[str, ...]
+    write: Callable[[Recording, Request], None]
+
+
+def chosen_events(names: list[str], name: str, source: str) -> list[str]:
+    """An event's name may be given without its modifiers."""
+    found = [event for event in names if name == event]
+    found = found or [event for event in names if name == event.rpartition(":")[0]]
+    if not found:
+        advice = f"give --event one of {', '.join(names)}"
+        raise UnspoolError(source, f"it has no samples of {name}", advice)
+    return found
+
+
+def _totals(recording: Recording, request: Request) -> list[Totals]:
+    events = totals_by_event(recording.profile, request.by_period)
+    recording.close()
+    order = {name: n for n, name in enumerate(recording.events)}
+    events.sort(key=lambda totals: order.get(totals.event, 0))
+    if request.event:
+        names = chosen_events([totals.event for totals in events], request.event, recording.name)
+        events = [totals for totals in events if totals.event in names]
+    return events
+
+
+def _one_event(recording: Recording, request: Request) -> Totals:
+    first, *others = _totals(recording, request)
+    if others:
+        names = ", ".join(totals.event for totals in others)
+        log.warning("showing %s only; --event selects another of %s", first.event, names)
+    return first
+
+
+def _top(recording: Recording, request: Request) -> None:
+    from unspool.outputs.top import top_table
+
+    with writing(request.output) as write:
+        tables = (top_table(totals, request.top) for totals in _totals(recording, request))
+        write(["\n".join(map("".join, tables))])
+
+
+def _folded(recording: Recording, request: Request) -> None:
+    from unspool.outputs.folded import folded_lines
+
+    with writing(request.output) as write:
+        write(folded_lines(_one_event(recording, request)))
+
+
+def _svg(recording: Recording, request: Request) -> None:
+    from unspool.outputs.svg import flame_graph
+
+    with writing(request.output) as write:
+        write(flame_graph(_one_event(recording, request), recording.name))
+
+
+FORMATS = {
+    "top": Format((".txt",), _top),
+    "folded": Format((".folded", ".collapsed"), _folded),
+    "svg": Format((".svg",), _svg),
+}
+SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+
+_OPTIONS = (
+    click.option("-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."),
+    click.option(
+        "--format",
+        "kind",
+        type=click.Choice(list(FORMATS)),
+        help="By default, what the name of OUT implies.",
+    ),
+    click.option(
+        "--weight",
+        type=click.Choice(["samples", "period"]),
+        help="Count each sample once (the default), or by the events that it stands for.",
+    ),
+    click.option(
+        "--top",
+        type=click.IntRange(0),
+        default=30,
+        metavar="N",
+        help="How many functions the table lists: 30 by default, 0 for all.",
+    ),
+)
+
+
+def format_options(command: Command) -> Command:
+    """Gives the command a `request` argument, whose `kind` is None if nothing implies one."""
+
+    @functools.wraps(command)
+    def wrapper(
+        output: Path | None, kind: str | None, weight: str | None, top: int, **others: Any
+    ) -> None:
+        kind = kind or SUFFIXES.get(output.suffix.lower() if output else "")
+        command(request=Request(output, kind, None, weight == "period", top), **others)
+
+    return with_options(_OPTIONS, wrapper)

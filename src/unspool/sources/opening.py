@@ -1,0 +1,66 @@
+"""Opens a recording of any format, which its first bytes tell."""
+
+import contextlib
+import io
+import os
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, BinaryIO
+
+from unspool.errors import UnspoolError
+from unspool.sources.recording import Input, Recording
+from unspool.sources.unwinding import Unwinding
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_PERF = "unspool.sources.perf.recording:PerfRecording"
+# (offset, magic, what makes a Recording of an Input and an Unwinding). perf's takes all the rest.
+_READERS = [
+    (0, b"PERFILE2", _PERF),
+]
+_START = 512
+
+
+class _Rewound(io.RawIOBase):
+    """A pipe with its first bytes put back."""
+
+    def __init__(self, start: bytes, rest: BinaryIO) -> None:
+        self._start, self._rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        assert isinstance(self._rest, io.BufferedIOBase)
+        return self._start.readinto(buffer) or self._rest.readinto1(buffer)
+
+
+def recording_from(source: Input, unwinding: Unwinding) -> Recording:
+    """The caller closes the file, after the recording. Raises OSError if it cannot be read."""
+    start = source.file.read(_START)
+    if source.file.seekable():
+        source.file.seek(-len(start), os.SEEK_CUR)
+    else:
+        source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
+    found = (reader for at, magic, reader in _READERS if start.startswith(magic, at))
+    recording: Recording = resolve_name(next(found, _PERF))(source, unwinding)
+    return recording
+
+
+def open_recording(path: Path, unwinding: Unwinding) -> Recording:
+    """`path` is a file, a pipe, the folder of `perf record --threads`, or "-"."""
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        if str(path) == "-":
+            return recording_from(Input(name, sys.stdin.buffer), unwinding)
+        path = path / "data" if path.is_dir() else path
+        with contextlib.ExitStack() as files:
+            file, size = files.enter_context(path.open("rb")), path.stat().st_size or None
+            recording = recording_from(Input(name, file, path if size else None, size), unwinding)
+            recording.push(files.pop_all())
+            return recording
+    except OSError as error:
+        advice = "give a file that `unspool record` or `perf record` wrote"
+        raise UnspoolError(name, error.strerror or str(error), advice) from error

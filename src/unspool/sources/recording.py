@@ -1,0 +1,60 @@
+"""What the commands and the library need of a recording, whatever its format."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from unspool.profile.model import Profile
+from unspool.rules.candidates import Methods
+from unspool.sources.tasks import Tasks
+from unspool.walk.site import Site
+from unspool.walk.walker import Walker
+
+LARGEST_COPY = 65528  # of a stack, by the kernel
+_MAX_DEPTH = 1 << 14  # a stack copy holds no more words
+
+
+class Input(NamedTuple):
+    name: str  # for messages
+    file: BinaryIO  # at its first byte; it may be a pipe
+    path: Path | None = None  # of a regular file
+    size: int | None = None
+
+
+class Recording(contextlib.ExitStack):
+    """A format's subclass takes an Input and an Unwinding, and sets `tasks` and `profile`."""
+
+    tasks: Tasks
+    profile: Profile
+
+    # What the summary advises, in the terms of the tool that records.
+    copy_option = "--call-graph dwarf"
+    copy_size_option = "--call-graph dwarf,{}"
+    loss_advice = "record with a lower -F or a larger --mmap-pages"
+
+    def __init__(self, source: Input, methods: Methods) -> None:
+        super().__init__()
+        self.name, self.size = source.name, source.size
+        self.on_progress: Callable[[int], None] = lambda bytes_read: None
+        self.walker = Walker(partial(Site, methods), _MAX_DEPTH)
+
+    @property
+    def events(self) -> list[str]:
+        """In the order in which the user gave them, if that is known."""
+        return []
+
+    @property
+    def stack_size(self) -> int:
+        """How many bytes of each stack were copied, at most."""
+        return 0
+
+    @property
+    def lost(self) -> int:
+        """How many samples never reached the recording."""
+        return 0
+
+    def remarks(self) -> Iterator[str]:
+        """The last lines of the summary."""
+        return iter(())
