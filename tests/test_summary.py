@@ -76,7 +76,8 @@ def _during_a_long_run(screen: int, stderr: int, seconds: float) -> bytes:
         os.close(stderr)
         run.stdin.write(start)
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not select.select([screen], [], [], 0.1)[0]:
+        (watch := select.poll()).register(screen)
+        while time.monotonic() < deadline and not watch.poll(100):
             run.stdin.write(b"".join(recording.records))
         run.stdin.close()
         with contextlib.suppress(OSError):  # how a terminal tells that its other end is closed

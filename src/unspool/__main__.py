@@ -1,3 +1,3 @@
-from unspool.cli import main
+from unspool.cli import run
 
-main()
+run()

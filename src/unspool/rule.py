@@ -1,7 +1,8 @@
 """The Rule: how to step from a frame to its caller, whichever way that was learned."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from unspool.arch import Arch
 from unspool.frames import Method
@@ -65,3 +66,19 @@ def at_entry(arch: Arch, method: Method = Method.CODE) -> Rule:
 
 def outermost(arch: Arch, method: Method) -> Rule:
     return Rule(method, Location(arch.sp), None)
+
+
+@cache
+def as_plain(rule: Rule) -> tuple[Any, ...]:
+    """With none but Python's own types, to be kept on disk."""
+    method, cfa, address, saved, lost, signal, guess, proof, *flags = rule
+    places = tuple(cfa), address and tuple(address), tuple((n, *at) for n, at in saved)
+    return str(method), *places, lost, signal, guess, int(proof), *flags
+
+
+@cache
+def from_plain(plain: tuple[Any, ...]) -> Rule:
+    method, cfa, address, saved, lost, signal, guess, proof, *flags = plain
+    slots = tuple((n, Location(*at)) for n, *at in saved)
+    places = Location(*cfa), address and Location(*address), slots
+    return Rule(Method(method), *places, lost, signal, guess, Proof(proof), *flags)

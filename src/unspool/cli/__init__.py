@@ -1,5 +1,7 @@
 """The `unspool` command: a thin module for each subcommand, imported only when it runs."""
 
+import atexit
+import contextlib
 import logging
 import os
 import resource
@@ -49,3 +51,16 @@ def main() -> None:
     # Each binary stays open, and a recording of a whole system maps thousands.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))
+
+
+def run() -> None:
+    """`main` as a whole process, which does not spend a tenth of its time on freeing memory."""
+    try:
+        main(prog_name="unspool")
+    except SystemExit as done:
+        if not isinstance(done.code, int):
+            raise
+        atexit._run_exitfuncs()
+        with contextlib.suppress(OSError):  # a command has flushed its data, and told of a failure
+            sys.stdout.flush()
+        os._exit(done.code)

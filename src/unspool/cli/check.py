@@ -53,7 +53,7 @@ def _show_functions(
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue
-        name = function_at(binary, Place(finding.start, interrupted=True)).name
+        name = function_at(binary, Place(finding.start, interrupted=True))[0]
         if as_json:
             yield json.dumps(shown.finding_as_json(binary.arch, name, finding)) + "\n"
         else:

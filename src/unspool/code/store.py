@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from unspool import __version__
 from unspool.binary.image import Binary
 from unspool.files import cache_path, store_in_cache
 
@@ -19,15 +20,22 @@ def can_read_code() -> bool:
 
 
 @cache
-def _version() -> str:
-    """Changes with the analysis and with the lifter, so that no release reads another's entries."""
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
-    sources = [path for part in ("arch", "binary", "code") for path in package.glob(f"{part}/*.py")]
-    if (spec := find_spec("pypcode")) and spec.origin:
-        sources += Path(spec.origin).parent.glob("__version__.py")
-    for path in (package / "rule.py", *sorted(sources)):
-        digest.update(path.read_bytes())
+def version_of(*packages: str) -> str:
+    """Changes with their code and their libraries, so that no release reads another's entries."""
+    top, digest = Path(__file__).parent.parent, hashlib.sha256(__version__.encode())
+    paths = sorted(path for package in packages for path in (top / package).iterdir())
+    for path in (top / "rule.py", *paths):
+        if path.suffix in (".py", ".pyx"):
+            digest.update(path.read_bytes())
+    for library in ("pypcode", "symbolic"):
+        if (spec := find_spec(library)) and spec.origin:
+            digest.update(f"{library} {Path(spec.origin).stat().st_mtime_ns}".encode())
     return digest.hexdigest()[:12]
+
+
+def identity(binary: Binary) -> str:
+    """Symbols and FDEs steer the analysis, so the debug file is part of it."""
+    return "-".join(elf.identity for elf in dict.fromkeys((binary.elf, binary.debug)))
 
 
 class Store:
@@ -36,9 +44,8 @@ class Store:
 
     @cached_property
     def _folder(self) -> Path:
-        """Symbols and FDEs steer the analysis, so the debug file is part of the key."""
-        files = dict.fromkeys((self._binary.elf, self._binary.debug))
-        return cache_path(f"code-{_version()}", "-".join(elf.identity for elf in files))
+        version = version_of("arch", "binary", "code")
+        return cache_path(f"code-{version}", identity(self._binary))
 
     def get(self, name: str, compute: Callable[[], Any]) -> Any:
         """The entry, as JSON's types. zlib's checksum finds one that is damaged."""

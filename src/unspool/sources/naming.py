@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 from unspool.frames import Frame, Kind, Method
 from unspool.rule import Place
-from unspool.symbolize.demangle import function_name
 from unspool.symbolize.names import function_at, sources_at
 from unspool.walk.site import Site, Step
 from unspool.walk.walker import Walker
@@ -39,8 +38,7 @@ class Namer:
         if self._lines:
             *inlined, (_, file, line) = sources_at(binary, place.lookup)
             frames += [
-                Frame(address, Kind.INLINE, method, s and function_name(s), None, f, n, *home)
-                for s, f, n in inlined
+                Frame(address, Kind.INLINE, method, s, None, f, n, *home) for s, f, n in inlined
             ]
         offset = None if start is None else place.address - start
         return (*frames, Frame(address, kind, method, name, offset, file, line, *home, start))
@@ -52,7 +50,7 @@ class Namer:
                 step.address,
                 Kind.TAIL_CALL,
                 step.method,
-                function_at(binary, Place(start, interrupted=True)).name,
+                function_at(binary, Place(start, interrupted=True))[0],
                 module=module.path if module else None,
                 build_id=binary.elf.build_id,
                 function_address=start,

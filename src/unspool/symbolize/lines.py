@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 from unspool.binary.image import Binary
@@ -24,7 +24,12 @@ __all__ = ["Source", "lines_of"]
 
 log = logging.getLogger(__name__)
 
-Lines = Callable[[int], list[Source]]  # innermost first: the real function is the last
+Lookup = Callable[[int], list[Source]]  # innermost first: the real function is the last
+
+
+class Lines(NamedTuple):
+    at: Lookup
+    lasting: bool = False  # the answers are whole, and depend on no other file or program
 
 
 class _Incomplete(Exception):
@@ -34,12 +39,12 @@ class _Incomplete(Exception):
 def lines_of(binary: Binary) -> Lines:
     elf = binary.debug
     if not elf.has(".debug_info"):
-        return _no_lines
+        return Lines(_no_lines, lasting=True)
     try:
         return _reader_for(elf)
     except _Incomplete as problem:
         log.warning("%s: lines and inline frames are incomplete, as %s", elf.name, problem)
-        return _symbolic(elf) if find_spec("symbolic") else _no_lines
+        return Lines(_symbolic(elf) if find_spec("symbolic") else _no_lines)
 
 
 def _no_lines(address: int) -> list[Source]:
@@ -52,7 +57,7 @@ def _reader_for(elf: ElfFile) -> Lines:
     if elf.path and elf.has(".gnu_debugaltlink"):
         shared = _shared_by_dwz(elf, elf.path)
         _require(Elfutils.PROGRAM, "dwz has moved part of its DWARF to another file")
-        return Elfutils(elf.path, shared)
+        return Lines(Elfutils(elf.path, shared))
     if elf.path and (obstacle := _beyond_symbolic(elf)):
         _require(LlvmSymbolizer.PROGRAM, obstacle)
         if lost := _lost_units(elf, elf.path):
@@ -60,8 +65,9 @@ def _reader_for(elf: ElfFile) -> Lines:
             log.warning(
                 "%s: inline frames are incomplete without %s; %s", elf.name, lost[0], advice
             )
-        return LlvmSymbolizer(elf.path)
-    return _symbolic(elf) if find_spec("symbolic") else _no_lines
+        return Lines(LlvmSymbolizer(elf.path))
+    lookup = _symbolic(elf) if find_spec("symbolic") else _no_lines
+    return Lines(lookup, lasting=lookup is not _no_lines)
 
 
 def _require(program: str, obstacle: str) -> None:
@@ -108,7 +114,7 @@ def _lost_units(elf: ElfFile, path: Path) -> list[str]:
     return [unit for unit in units if not any(os.access(Path(f, unit), os.R_OK) for f in folders)]
 
 
-def _symbolic(elf: ElfFile) -> Lines:
+def _symbolic(elf: ElfFile) -> Lookup:
     from symbolic.exceptions import SymbolicError
 
     try:

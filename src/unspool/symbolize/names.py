@@ -1,31 +1,36 @@
 """What a place in a binary is called."""
 
-from typing import NamedTuple
-
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
+from unspool.code.answers import Answers, remembered
 from unspool.code.plt import Plt
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name
 from unspool.symbolize.lines import Source, lines_of
 
-
-class Function(NamedTuple):
-    name: str | None
-    start: int | None
+# The function, file and line of each inlined function, innermost first, and then the real one's.
+Sources = tuple[tuple[str | None, str | None, int | None], ...]
 
 
-def function_at(binary: Binary, place: Place) -> Function:
+@remembered
+def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
+    """Its name and its start."""
     plt, address = binary.derived(Plt), place.lookup
     if entry := plt.entry_at(address):
-        return Function(f"{function_name(entry.name)}@plt" if entry.name else None, entry.start)
+        return f"{function_name(entry.name)}@plt" if entry.name else None, entry.start
     if section := plt.section_at(address):
-        return Function(section.name, section.address)
+        return section.name, section.address
     if symbol := binary.symbols.at(address):
-        return Function(function_name(symbol.name), symbol.start)
-    return Function(None, binary.derived(Analysis).function_start(place))
+        return function_name(symbol.name), symbol.start
+    return None, binary.derived(Analysis).function_start(place)
 
 
-def sources_at(binary: Binary, address: int) -> list[Source]:
-    """The inlined functions at `address`, innermost first, and then the real one."""
-    return binary.derived(lines_of)(address) or [Source(None, None, None)]
+def sources_at(binary: Binary, address: int) -> Sources:
+    known: dict[int, Sources] = binary.derived(Answers)["sources_at"]
+    if not (found := known.get(address)):
+        lines = binary.derived(lines_of)
+        *inlined, real = lines.at(address) or [Source(None, None, None)]
+        found = (*((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:]))
+        if lines.lasting:
+            known[address] = found
+    return found

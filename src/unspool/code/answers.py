@@ -1,0 +1,79 @@
+"""What earlier runs learned of single places in a binary: their Rules, names and lines.
+
+Profiles of one program meet mostly the same addresses, and an answer is read back in a twentieth
+of the time that it takes to work out.
+"""
+
+import contextlib
+import functools
+import marshal
+import sys
+import weakref
+import zlib
+from collections.abc import Callable, Hashable
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unspool.binary.image import Binary
+from unspool.code.store import identity, version_of
+from unspool.files import cache_path, store_in_cache
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+Table = dict[Any, Any]  # of numbers, strings, None and plain tuples of them
+
+_MOST_KEPT = 200_000  # of one kind, so that a run with few questions does not pay for long ones
+
+
+class Answers(dict[str, Table]):
+    """A binary's tables, by name. They are written back when it is dropped, or at exit."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._tables: dict[str, Table] = {}
+        if binary.elf.path:
+            version = version_of("arch", "binary", "code", "rules", "symbolize", "walk")
+            path = cache_path(f"places-{version}-{sys.implementation.cache_tag}", identity(binary))
+            with contextlib.suppress(OSError, ValueError, EOFError):
+                data = memoryview(path.read_bytes())
+                if data[:4] == _checksum(data[4:]):
+                    self._tables = marshal.loads(data[4:])
+            weakref.finalize(self, _store, path, self._tables, _size(self._tables))
+
+    def __missing__(self, name: str) -> Table:
+        table = self[name] = self._tables.setdefault(name, {})
+        return table
+
+
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
+
+
+def _size(tables: dict[str, Table]) -> int:
+    return sum(map(len, tables.values()))
+
+
+def _store(path: Path, tables: dict[str, Table], size_when_read: int) -> None:
+    if _size(tables) > size_when_read:
+        latest = {
+            name: dict(islice(table.items(), max(len(table) - _MOST_KEPT, 0), None))
+            for name, table in tables.items()
+        }
+        data = marshal.dumps(latest)
+        store_in_cache(path, _checksum(data) + data)
+
+
+def remembered(question: Callable[[Binary, K], V]) -> Callable[[Binary, K], V]:
+    """For a function of a binary and a number or tuple, whose result can go in a Table."""
+    name = question.__name__
+
+    @functools.wraps(question)
+    def ask(binary: Binary, key: K) -> V:
+        table = binary.derived(Answers)[name]
+        try:
+            answer: V = table[key]
+        except KeyError:
+            answer = table[tuple(key) if isinstance(key, tuple) else key] = question(binary, key)
+        return answer
+
+    return ask
