@@ -137,6 +137,20 @@ class Locator:
             elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
         )
 
+    @property
+    def is_for_this_machine(self) -> bool:
+        return self._roots == [_HOST]
+
+    def kept(self, path: str, digest: str | None) -> Iterator[Path]:
+        """Where there may be a copy of a JIT's file that was made for the recording."""
+        if digest:
+            yield from self._perf_cache(digest, "elf")
+
+    def given(self, path: str) -> Iterator[Path]:
+        """Where the user may have put a JIT's file."""
+        yield from (inside(root, path) for root in self._sysroots)
+        yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
+
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
         """The architectures of the files that could be this one."""
         for elf in self._candidates(path, build_id):

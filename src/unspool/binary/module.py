@@ -1,20 +1,44 @@
 """A module: something that a process maps as code, whether or not we have its file."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
 
-_NOT_FILES = ("//anon", "/anon_hugepage", "/dev/zero", "/memfd:", "/SYSV")
+if TYPE_CHECKING:
+    from unspool.binary.jit import JitFunction
+
+# perf itself renames anonymous code after the process's map file.
+_ANONYMOUS = re.compile(
+    r"//anon|/anon_hugepage|/dev/zero|/memfd:|/SYSV|/tmp/perf-\d+\.map$|\[(anon|heap|stack)|$"
+)
+
+
+def is_generated(path: str) -> bool:
+    """Whether a mapping's name stands for memory in which a process can write code."""
+    return bool(_ANONYMOUS.match(path))
+
+
+def is_jitdump(path: str) -> bool:
+    """A process maps its jitdump, so that a profiler learns where it is."""
+    return path.endswith(".dump") and bool(re.search(r"/jit-\d+\.dump$", path))
 
 
 def is_file(path: str) -> bool:
     """Whether a mapping's name stands for an ELF file, as "[heap]" and "//anon" do not."""
-    return path == VDSO or (path.startswith("/") and not path.startswith(_NOT_FILES))
+    return path == VDSO or (path.startswith("/") and not (is_generated(path) or is_jitdump(path)))
+
+
+class Jit(NamedTuple):
+    """What is known of one process's generated code, by address."""
+
+    function_at: Callable[[int], "JitFunction | None"]
+    memory: Callable[[int, int], bytes]
 
 
 class Module:
@@ -32,6 +56,7 @@ class Module:
         self.path, self.recorded_build_id, self.arch, self.memory = path, build_id, arch, memory
         self._locator, self._files = locator, files
         self.problem: NotFound | None = None
+        self.jit: Jit | None = None
 
     def given(self, binary: Binary | None, problem: NotFound | None = None) -> Self:
         """For a source that knows the answer, so that no file is looked for."""

@@ -28,7 +28,7 @@ class Cfi:
         self._rows = Memo(self._as_row)
 
     def _as_row(self, found: tuple[_Row, bool]) -> Row | None:
-        rule = _as_rule(self._arch, found[0])
+        rule = as_rule(self._arch, found[0])
         return rule and Row(rule, found[1], _mixes_expressions(rule))
 
     def row(self, address: int) -> Row | None:
@@ -54,7 +54,7 @@ def _location(arch: Arch, how: int, value: int | bytes) -> Location | None:
     return None if how == How.UNDEFINED else Location(CFA, value, load=how == How.AT_OFFSET)
 
 
-def _as_rule(arch: Arch, row: _Row) -> Rule | None:
+def as_rule(arch: Arch, row: _Row) -> Rule | None:
     base, offset, return_column, signal, cells = row
     slots = arch.dwarf_slots
     if isinstance(base, bytes):

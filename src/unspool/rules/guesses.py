@@ -46,6 +46,16 @@ def _without_record(arch: Arch) -> Iterator[Rule]:
     yield from _records(arch, leaves=True)
 
 
+def record_rule(arch: Arch) -> Rule:
+    """No guess: for code that is known to keep a frame pointer."""
+    return next(_records(arch, leaves=False))
+
+
+def frameless_rules(arch: Arch) -> Iterator[Rule]:
+    """For a pc that is known to be near a prologue or an epilogue."""
+    return (_guess(rule, Proof.UNSEEN) for rule in _without_record(arch))
+
+
 @cache
 def frame_pointer_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
     records = list(_records(arch, leaves=False))

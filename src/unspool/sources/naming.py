@@ -28,7 +28,10 @@ class Namer:
         if not module or not site.is_mapped:
             return (Frame(address, kind, method),)
         if not binary or not place:
-            return (Frame(address, kind, method, module=module.path, build_id=module.build_id),)
+            frame = Frame(address, kind, method, module=module.path, build_id=module.build_id)
+            lookup = address - (not step.interrupted)
+            generated = module.jit and module.jit.function_at(lookup)
+            return (generated.named(frame, lookup, self._lines) if generated else frame,)
         if kind is Kind.SIGNAL:  # no call precedes it
             place = place._replace(interrupted=True)
         name, start = function_at(binary, place)

@@ -17,6 +17,7 @@ from pathlib import Path
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile, text
 from unspool.errors import FormatError, UnspoolError
+from unspool.sources.jit.finding import Origin
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Target, Thread, with_build_ids
@@ -68,7 +69,7 @@ def describe_process(folder: Path, source: str, pid: int, exe: Path | None = Non
         raise FormatError("its architecture is not one that unspool knows")
     memory = process_memory(folder)
     mappings = with_build_ids(memory, _maps(folder))
-    target = Target(source, arch, [], memory, mappings, pid)
+    target = Target(source, arch, [], memory, mappings, pid, origin=Origin(live=True))
     # These links lead to the very files that are mapped, though deleted or in a container.
     program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
     for start, end, _, path, _ in mappings:

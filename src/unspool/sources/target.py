@@ -9,6 +9,7 @@ from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
 from unspool.binary.locate import NotFound
 from unspool.errors import FormatError
+from unspool.sources.jit.finding import Origin
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
@@ -32,6 +33,7 @@ class Target:
     partial: bool = False  # `memory` may end before a stack does
     files: dict[str, Sequence[Path]] = field(default_factory=dict)  # to try first, by path
     problems: dict[str, NotFound] = field(default_factory=dict)  # with the files, by path
+    origin: Origin | None = None  # for finding a JIT's names
 
 
 def image_at(memory: Read, start: int, size: int) -> ElfFile | None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from unspool.arch import Arch
 from unspool.binary.locate import Locator
-from unspool.binary.module import Module
+from unspool.binary.module import Module, is_generated, is_jitdump
+from unspool.sources.jit.code import NEVER, JitCode
+from unspool.sources.jit.finding import Finder, Origin
 from unspool.walk.mappings import Mapping, Mappings, remapped
 from unspool.walk.space import AddressSpace
 
@@ -16,6 +18,7 @@ class Process:
     mappings: Mappings = ()
     space: AddressSpace | None = None  # made for the first sample after a change
     abi: int = 0  # of the sample that `space` was made for
+    expires: int = NEVER  # the time from which `space` no longer holds
 
 
 class Tasks:
@@ -24,24 +27,60 @@ class Tasks:
         self.processes = defaultdict[int, Process](Process)
         self.comms: dict[int, str] = {0: "swapper"}  # by tid
         self.modules: dict[tuple[str, str | None, Arch], Module] = {}
+        self.origin = Origin()  # for the source to replace, before its first record
+        self.jits: list[JitCode] = []  # of every process that has had generated code
+        self._jit_of: dict[int, JitCode] = {}
+        self._new = set[int]()  # the processes that began in the recording
 
     def map(self, pid: int, mapping: Mapping, executable: bool) -> None:
         before = self.processes[pid].mappings
         if (after := remapped(before, mapping, executable)) is not before:
             self.processes[pid] = Process(after)
+        if executable and is_jitdump(mapping.path):
+            self._jit(pid).add_dump(mapping.path)
+        elif executable and is_generated(mapping.path):
+            self._jit(pid).finder.hold()
+
+    def _jit(self, pid: int, parent: JitCode | None = None) -> JitCode:
+        if pid not in self._jit_of:
+            finder = Finder(pid, self.origin, self._locator, pid in self._new)
+            self._jit_of[pid] = JitCode(finder, self._locator, parent)
+            self.jits.append(self._jit_of[pid])
+        return self._jit_of[pid]
 
     def fork(self, pid: int, tid: int, parent_pid: int, parent_tid: int, inherit: bool) -> None:
         if parent_tid in self.comms and (inherit or tid not in self.comms):
             self.comms[tid] = self.comms[parent_tid]
         if inherit and pid != parent_pid:
-            self.processes[pid] = Process(self.processes[parent_pid].mappings)
+            self._begin(pid, self.processes[parent_pid].mappings)
+            if parent := self._jit_of.get(parent_pid):
+                self._jit(pid, parent).finder.hold()
 
     def exec(self, pid: int) -> None:
-        self.processes[pid] = Process()
+        self._begin(pid, ())
+
+    def _begin(self, pid: int, mappings: Mappings) -> None:
+        self.processes[pid] = Process(mappings)
+        self._jit_of.pop(pid, None)
+        self._new.add(pid)
 
     def exit(self, pid: int) -> None:
         """Keeps the mappings, since a process is still sampled as the kernel takes it apart."""
         self.processes[pid].space = None
+
+    def space(self, pid: int, arch: Arch, time: int) -> AddressSpace:
+        """The process's mappings for a sample. They hold until the process `expires`."""
+        process = self.processes[pid]
+        if not (jit := self._jit_of.get(pid)):
+            return AddressSpace(arch, process.mappings, self.module)
+        mappings, process.expires = jit.divided(process.mappings, time)
+
+        def module(mapping: Mapping, arch: Arch) -> Module:
+            if is_generated(mapping.path):
+                return jit.module(mapping, arch, time)
+            return self.module(mapping, arch)
+
+        return AddressSpace(arch, mappings, module)
 
     def module(self, mapping: Mapping, arch: Arch) -> Module:
         key = mapping.path, mapping.build_id or self._build_id_of(mapping.path, arch), arch

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
-from unspool.binary.module import Module, is_file
+from unspool.binary.module import Jit, Module, is_file, is_generated, is_jitdump
 from unspool.code.store import can_read_code
 from unspool.frames import End, Frame
 from unspool.memo import Memo
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
+from unspool.sources.jit.code import NEVER, JitCode
+from unspool.sources.jit.finding import Finder
 from unspool.sources.naming import Namer
 from unspool.sources.target import Target, image_at
 from unspool.stacks import Stack
@@ -56,12 +58,15 @@ class Unwinder:
     def site(self, step: int) -> Site | None:
         return self.walker.step(step).site
 
-    def module(self, target: Target, mapping: mappings.Mapping) -> Module:
+    def module(self, target: Target, jit: JitCode | None, mapping: mappings.Mapping) -> Module:
         path, build_id, arch = mapping.path, mapping.build_id, target.arch
         if problem := target.problems.get(path):
             return Module(path, build_id, arch, self.locator).given(None, problem)
         if not is_file(path):
-            return Module(path, None, arch, self.locator, memory=_while_it_lives(target))
+            module = Module(path, None, arch, self.locator, memory=_while_it_lives(target))
+            if jit and is_generated(path):
+                module.jit = Jit(partial(jit.function_at, NEVER), _while_it_lives(target))
+            return module
         if path == VDSO and (vdso := _vdso(target, mapping)):
             key = path, vdso.elf.identity
             return self._modules.setdefault(key, Module(path, None, arch, self.locator).given(vdso))
@@ -76,6 +81,16 @@ def _while_it_lives(target: Target) -> Read:
     return lambda address, size: alive.memory(address, size) if (alive := weak()) else b""
 
 
+def _jit(target: Target, locator: Locator) -> JitCode | None:
+    if not target.origin or not target.pid:
+        return None
+    code = JitCode(Finder(target.pid, target.origin, locator), locator)
+    for mapping in target.mappings:
+        if is_jitdump(mapping.path):
+            code.add_dump(mapping.path)
+    return code
+
+
 def _vdso(target: Target, mapping: mappings.Mapping) -> Binary | None:
     data = target.memory(mapping.start, mapping.end - mapping.start)
     elf = image_at(lambda at, size: data[at : at + size], 0, len(data))
@@ -88,7 +103,9 @@ class Space:
 
     def __init__(self, unwinder: Unwinder, target: Target) -> None:
         self.unwinder, self.target = unwinder, target
-        self._modules = modules = Memo[mappings.Mapping, Module](partial(unwinder.module, target))
+        self.jit = _jit(target, unwinder.locator)
+        module_of = partial(unwinder.module, target, self.jit)
+        self._modules = modules = Memo[mappings.Mapping, Module](module_of)
         ordered: mappings.Mappings = ()
         for mapping in target.mappings:
             if 0 <= mapping.start < mapping.end <= _ALL_ONES:

@@ -20,6 +20,7 @@ from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, from_plain
 from unspool.rules.candidates import DEFAULT_METHODS, Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
+from unspool.rules.jit import jit_rules
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
@@ -64,6 +65,7 @@ class Site:
         "is_mapped",
         "methods",
         "module",
+        "offset",
         "place",
         "trampoline",
     )
@@ -79,7 +81,7 @@ class Site:
     ) -> None:
         self.methods, self.arch, self.module, self.interrupted = methods, arch, module, interrupted
         self.binary = binary = module.binary if module else None
-        self.is_mapped = module is not None
+        self.is_mapped, self.offset = module is not None, offset
         self.place: Place | None = None
         self.trampoline: Rule | None = None
         self.call: Call | None = None  # the one that returns here
@@ -114,6 +116,9 @@ class Site:
             yield from islice(candidates(self.binary, self.place, self.methods), bool(known), None)
         else:
             module = self.module
+            if module and module.jit:
+                place = Place(self.offset, self.interrupted)
+                yield from jit_rules(self.arch, module.jit, place, self.methods)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
                 proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE

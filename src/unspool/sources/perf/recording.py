@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 import struct
 import tempfile
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
+from unspool.sources.jit.finding import Origin
 from unspool.sources.naming import Namer
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
@@ -34,11 +36,15 @@ class PerfRecording(Recording):
             self.push(files.pop_all())
         self.machine = Machine(self.header, unwinding.locator, unwinding.kallsyms)
         self.tasks = Tasks(unwinding.locator, self.machine.build_id_of)
+        self.tasks.origin = Origin(source.path, self._is_here, self.header.build_ids.get)
         self.sideband = Sideband(self.header, self.machine, self.tasks)
         stacks = StackTree()
         reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
         namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines)
         self.profile = Profile(self.name, self._batches(reader), stacks, namer.frames)
+
+    def _is_here(self) -> bool:
+        return self.header.hostname in ("", os.uname().nodename)
 
     @property
     def events(self) -> list[str]:

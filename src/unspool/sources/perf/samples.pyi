@@ -4,14 +4,13 @@ from unspool.profile.model import Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.perf.records import RecordQueue
 from unspool.sources.tasks import Tasks
-from unspool.walk.mappings import Mappings
 from unspool.walk.space import AddressSpace
 from unspool.walk.walker import Walker
 
 class _Listener(Protocol):
     def take_record(self, kind: int, record: bytes) -> None:
         """Any record of the kernel's but a sample."""
-    def space(self, mappings: Mappings, abi: int, register_mask: int) -> AddressSpace: ...
+    def space(self, pid: int, time: int, abi: int, register_mask: int) -> AddressSpace: ...
 
 class SampleReader:
     def __init__(

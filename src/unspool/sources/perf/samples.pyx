@@ -206,8 +206,9 @@ cdef class SampleReader:
 
     cdef AddressSpace _space(self, Layout layout, Fields *fields):
         process = self.processes[fields.pid]
-        if process.space is None or (fields.abi and process.abi != fields.abi):
-            process.space = self.listener.space(process.mappings, fields.abi, layout.register_mask)
+        cdef uint64_t time = fields.time, expires = process.expires
+        if process.space is None or (fields.abi and process.abi != fields.abi) or time >= expires:
+            process.space = self.listener.space(fields.pid, time, fields.abi, layout.register_mask)
             process.abi = fields.abi
         return process.space
 

@@ -6,7 +6,7 @@ from unspool.binary.elf import text
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.machine import Machine
 from unspool.sources.tasks import Tasks
-from unspool.walk.mappings import Mapping, Mappings
+from unspool.walk.mappings import Mapping
 from unspool.walk.space import AddressSpace
 
 _MMAP, _LOST, _COMM, _EXIT, _FORK, _MMAP2, _LOST_SAMPLES = 1, 2, 3, 4, 7, 10, 13
@@ -28,9 +28,9 @@ class Sideband:
         counts = self._lost_in_ring, self._lost_samples
         return max(counts) if any(e.counts_own_losses for e in self._header.events) else sum(counts)
 
-    def space(self, mappings: Mappings, abi: int, register_mask: int) -> AddressSpace:
-        arch = self._machine.arch_of(mappings, abi, register_mask)
-        return AddressSpace(arch, mappings, self._tasks.module)
+    def space(self, pid: int, time: int, abi: int, register_mask: int) -> AddressSpace:
+        arch = self._machine.arch_of(self._tasks.processes[pid].mappings, abi, register_mask)
+        return self._tasks.space(pid, arch, time)
 
     def take_record(self, kind: int, record: bytes) -> None:
         try:

@@ -1,0 +1,164 @@
+"""What a JIT compiler says of its code: a perf map file, or a jitdump. Both may still grow."""
+
+import hashlib
+import os
+import re
+import stat
+import struct
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from unspool.binary.elf import text
+from unspool.errors import FormatError
+from unspool.frames import Frame
+
+_ENTRY = re.compile(
+    rb"^[ \t]*(?:0x)?([0-9a-f]{1,16})[ \t]+(?:0x)?([0-9a-f]{1,16})[ \t]+(.*\S)", re.I | re.M
+)
+_MAGIC = {b"DTiJ": "<", b"JiTD": ">"}
+_LOAD, _MOVE, _LINES, _TABLE = 0, 1, 2, 4
+_COUNTS_CYCLES = 1  # a flag: its times are not a clock's
+_V8 = 0xDEADBEEF  # what V8 puts in the header's padding
+_V8_LINE_SHIFT = 0x40  # it adds the size of the header of the ELF file that `perf inject` makes
+_CHUNK, _LONGEST_NAME = 1 << 22, 1 << 12
+
+Extent = tuple[int, int]  # an offset in the file, and a size
+
+
+class JitFunction(NamedTuple):
+    name: str
+    start: int
+    size: int
+    file: "JitFile"
+    time: int = 0  # from when it lay there, by CLOCK_MONOTONIC; 0 if that is not known
+    code: Extent = (0, 0)
+    lines: Extent = (0, 0)
+    table: Extent = (0, 0)
+
+    def named(self, frame: Frame, lookup: int, lines: bool) -> Frame:
+        file, line = self.file.source(self, lookup) if lines else (None, None)
+        offset, module = frame.address - self.start, self.file.name
+        return frame._replace(
+            function=self.name, function_offset=offset, file=file, line=line, module=module
+        )
+
+
+class JitFile:
+    """A perf map. `name` is its path in a recording's terms. It stays open, so may be deleted."""
+
+    def __init__(self, name: str, path: Path, folder: int | None = None) -> None:
+        """`path` may be relative to the descriptor `folder`. Raises OSError or FormatError."""
+        # Anybody can leave a link or a FIFO in /tmp.
+        if not stat.S_ISREG(os.stat(path, dir_fd=folder, follow_symlinks=False).st_mode):
+            raise FormatError("it is not a regular file")
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+        self.name, self.path, self._descriptor = name, path, os.open(path, flags, dir_fd=folder)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._at = 0
+
+    @property
+    def status(self) -> os.stat_result:
+        return os.fstat(self._descriptor)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        return (self.read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
+
+    def digest(self, size: int) -> str:
+        """Of its first bytes; it serves as their build-id."""
+        digest = hashlib.sha256()
+        for chunk in self.chunks(size):
+            digest.update(chunk)
+        return digest.hexdigest()[:40]
+
+    def more(self, growing: bool) -> Iterator[JitFunction]:
+        """The functions that were not yet given. A `growing` file may end in half of one."""
+        while self._at < self.status.st_size and (data := self.read(self._at, _CHUNK)):
+            whole = data.rfind(b"\n") + 1
+            if not whole and growing and len(data) < _CHUNK:
+                return
+            self._at += whole or len(data)
+            for start, size, name in _ENTRY.findall(data, 0, whole or len(data)):
+                yield JitFunction(text(name), int(start, 16), int(size, 16), self)
+
+    def source(self, function: JitFunction, address: int) -> tuple[str | None, int | None]:
+        return None, None
+
+    def eh_frame(self, function: JitFunction) -> bytes:
+        return b""
+
+
+class JitDump(JitFile):
+    """It also has each function's time and bytes, and may have its lines and an unwind table."""
+
+    def __init__(self, name: str, path: Path, folder: int | None = None) -> None:
+        super().__init__(name, path, folder)
+        self._prefix, self._is_v8, self._has_times = "<", False, True
+        self._pending: dict[int, Extent] = {}  # by type, for the next function
+        self._by_index: dict[int, JitFunction] = {}
+
+    def _unpack(self, fields: str, data: bytes, at: int = 0) -> tuple[int, ...]:
+        return struct.unpack_from(self._prefix + fields, data, at)
+
+    def _read_header(self) -> None:
+        if len(head := self.read(0, 40)) == 40 and head[:4] in _MAGIC:
+            self._prefix = _MAGIC[head[:4]]
+            size, padding, flags = self._unpack("8xI4xI12xQ", head)
+            self._at, self._is_v8 = max(size, 40), padding == _V8
+            self._has_times = not flags & _COUNTS_CYCLES
+
+    def more(self, growing: bool) -> Iterator[JitFunction]:
+        if not self._at:
+            self._read_header()
+        end = self.status.st_size
+        while self._at and len(data := self.read(self._at, 256)) >= 16:
+            kind, size, time = self._unpack("IIQ", data)
+            if not 16 <= size <= end - self._at:
+                return
+            at, self._at = self._at, self._at + size
+            time *= self._has_times
+            if kind in (_LINES, _TABLE):
+                self._pending[kind] = at + 16, size - 16
+            elif kind == _LOAD and min(size, len(data)) > 56:
+                yield self._loaded(data[:size], at, size, time)
+            elif kind == _MOVE and min(size, len(data)) >= 64:
+                start, index = self._unpack("40xQ8xQ", data)
+                if function := self._by_index.get(index):
+                    yield function._replace(start=start, time=time)
+
+    def _loaded(self, data: bytes, at: int, size: int, time: int) -> JitFunction:
+        start, length, index = self._unpack("32xQQQ", data)
+        if 0 not in data[56:]:
+            data = self.read(at, min(size, _LONGEST_NAME))
+        code_at = data.find(0, 56) + 1
+        code = (at + code_at, length) if 0 < code_at <= size - length else (0, 0)
+        lines, table = (self._pending.pop(kind, (0, 0)) for kind in (_LINES, _TABLE))
+        function = JitFunction(text(data, 56), start, length, self, time, code, lines, table)
+        self._by_index[index] = function
+        return function
+
+    def source(self, function: JitFunction, address: int) -> tuple[str | None, int | None]:
+        if len(data := self.read(*function.lines)) < 16:
+            return None, None
+        (loaded_at, count), at = self._unpack("QQ", data), 16
+        address += loaded_at - function.start + _V8_LINE_SHIFT * self._is_v8
+        file = line = None
+        while count and (end := data.find(0, at + 16)) > 0:
+            start, number = self._unpack("QI", data, at)
+            if start > address:
+                break
+            if data[at + 16 : end] != b"\xff":  # which stands for the same file
+                file = text(data, at + 16)
+            line, count, at = number, count - 1, end + 1
+        return file or None, line or None
+
+    def eh_frame(self, function: JitFunction) -> bytes:
+        """V8's is left out: it says that all code after a function's first `ret` has no frame."""
+        if self._is_v8 or len(data := self.read(*function.table)) < 24:
+            return b""
+        size, header_size = self._unpack("QQ", data)
+        return data[24 : 24 + max(size - header_size, 0)]

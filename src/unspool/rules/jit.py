@@ -1,0 +1,72 @@
+"""Rules for a function that a JIT compiler has named."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from unspool.arch import Arch
+from unspool.arch.generated import HABITS, Habits
+from unspool.binary.frame_table import FrameTable
+from unspool.binary.jit import JitFunction
+from unspool.binary.module import Jit
+from unspool.frames import Method
+from unspool.rule import CFA, Location, Place, Rule, at_entry
+from unspool.rules.candidates import Methods
+from unspool.rules.cfi import as_rule
+from unspool.rules.guesses import frameless_rules, record_rule
+
+# V8 keeps a frame pointer in all of these.
+_V8 = re.compile(r"(JS|LazyCompile|Function|Script|Eval|RegExp|InterpretedFunction)(\.[<>])?:")
+_AROUND = 72  # bytes that hold any prologue or epilogue
+
+
+def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[Rule]:
+    """Those to try before the usual guesses. `place` is at run time."""
+    if not (function := jit.function_at(place.lookup)):
+        return
+    habits, offset = HABITS.get(arch.name, Habits()), place.address - function.start
+
+    def code(start: int, size: int) -> bytes:
+        size = min(size, function.size - start)
+        if function.code[1]:
+            return function.file.read(function.code[0] + start, size)
+        return jit.memory(function.start + start, size)
+
+    for method in methods:
+        if method is Method.CFI and (rule := _from_table(arch, function, place.lookup)):
+            yield rule
+        elif method is Method.CODE and function.name.startswith("py::"):
+            if trampoline := habits.trampolines.get(function.size):
+                framed = offset in trampoline.framed
+                yield _two_words(arch, trampoline.saves_pointer) if framed else at_entry(arch)
+        elif method is Method.FRAME_POINTER:
+            if place.interrupted and _may_be_frameless(habits, code, offset):
+                yield from frameless_rules(arch)
+            if _V8.match(function.name):
+                yield record_rule(arch)
+
+
+def _from_table(arch: Arch, function: JitFunction, address: int) -> Rule | None:
+    if not (data := function.file.eh_frame(function)):
+        return None
+    follows_at = function.start + (function.size + 7 & -8) & arch.address_mask
+    table = FrameTable(data, follows_at, arch.word, arch.order == "big", True, arch.code_mask)
+    if len(spans := table.spans()) == 1:  # writers differ on where the table is taken to lie
+        address += spans[0][0] - function.start
+    row = table.row(address & arch.address_mask)
+    return as_rule(arch, row[0]) if row else None
+
+
+def _two_words(arch: Arch, saves_pointer: bool) -> Rule:
+    saved = ((arch.slots[arch.frame_records[0].pointer], Location(CFA, -2 * arch.word, True)),)
+    cfa, found = Location(arch.sp, 2 * arch.word), Location(CFA, -arch.word, load=True)
+    return Rule(Method.CODE, cfa, found, saved if saves_pointer else ())
+
+
+def _may_be_frameless(habits: Habits, code: Callable[[int, int], bytes], offset: int) -> bool:
+    """Whether the frame pointer may be the caller's: it is not yet set, or has been restored."""
+    prologue = habits.prologue.match(code(0, _AROUND)) if habits.prologue else None
+    if offset < (prologue.end(1) if prologue else habits.opening):
+        return True
+    start = max(offset - _AROUND, 0)
+    epilogues = habits.epilogue.finditer(code(start, 2 * _AROUND)) if habits.epilogue else ()
+    return any(found.start(1) <= offset - start < found.end(1) for found in epilogues)
