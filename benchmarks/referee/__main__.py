@@ -37,7 +37,7 @@ def _table(options: argparse.Namespace, unwinder: Unwinder, kind: InputKind) -> 
     levels, render = options.level or LEVELS, as_json if options.json else as_text
     for number, cases in enumerate(_rows(options)):
         if number == 0 and not options.json:
-            print(heading(unwinder.shows_tail_calls and all(case.hops for case in cases)))
+            print(heading(unwinder.judges_tail_calls(cases, kind)))
         if kind == "callchain":
             print(render(score_raw_chains(cases, options.sample, options.seed)), flush=True)
         chosen = (options.sample, options.seed, options.keep)

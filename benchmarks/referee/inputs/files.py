@@ -1,21 +1,26 @@
-"""Writes chosen samples as perf.data files and cores."""
+"""Writes chosen samples as perf.data files, Sysprof captures and cores."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..corpus import Case
+from ..corpus import Case, Snapshot
 from .callchain import kernel_chain
 from .corefile import core
 from .levels import Binary, write_sysroot
 from .perfdata import PerfWriter
 from .samples import Sample, choose, replay
+from .sysprof import CaptureWriter
 
 
 class Inputs(NamedTuple):
     perf_data: Path
     sysroot: Path
     samples: list[Sample]  # in the file's order
+
+
+def _stack(case: Case, snapshot: Snapshot) -> bytes:
+    return bytes(snapshot.memory[case.stack][snapshot.registers[case.arch.sp] - case.stack :])
 
 
 def write_perf_data(samples: list[Sample], path: Path, *, chains: bool = False) -> None:
@@ -31,9 +36,23 @@ def write_perf_data(samples: list[Sample], path: Path, *, chains: bool = False) 
             if chains:
                 writer.add_chain(pid, sample.time_ns, kernel_chain(arch, snapshot))
             else:
-                stack = snapshot.memory[case.stack][snapshot.registers[arch.sp] - case.stack :]
-                writer.add_sample(pid, sample.time_ns, snapshot.registers, stack)
+                writer.add_sample(pid, sample.time_ns, snapshot.registers, _stack(case, snapshot))
         writer.finish()
+
+
+def write_capture(samples: list[Sample], path: Path) -> None:
+    """The same as a Sysprof capture of stack copies."""
+    with path.open("wb") as file:
+        writer, pid = CaptureWriter(file, samples[0].case.arch), 0
+        for sample, snapshot in replay(samples):
+            case = sample.case
+            if sample.pid != pid:
+                pid = sample.pid
+                writer.add_process(pid, case.name)
+                for start, end, _, name, offset in case.mappings:
+                    if name:
+                        writer.add_map(pid, start, end, offset, name)
+            writer.add_sample(pid, sample.time_ns, snapshot.registers, _stack(case, snapshot))
 
 
 def write_cores(

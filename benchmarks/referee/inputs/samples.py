@@ -8,8 +8,8 @@ from typing import Literal
 
 from ..corpus import Case, Snapshot, Truth
 
-InputKind = Literal["perf", "core", "callchain"]
-INPUT_KINDS: tuple[InputKind, ...] = ("perf", "core", "callchain")
+InputKind = Literal["perf", "core", "callchain", "sysprof"]
+INPUT_KINDS: tuple[InputKind, ...] = ("perf", "core", "callchain", "sysprof")
 
 _LIBRARY_VISITS = 2
 _TRAMPOLINE_SIZE = 16

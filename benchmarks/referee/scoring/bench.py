@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..corpus import Case
 from ..inputs.callchain import kernel_chain
-from ..inputs.files import write_cores, write_perf_data
+from ..inputs.files import write_capture, write_cores, write_perf_data
 from ..inputs.levels import write_sysroot
 from ..inputs.samples import InputKind, Sample, choose, replay
 from .tally import Tally
@@ -29,6 +29,11 @@ class Unwinder:
     core: CoreUnwinder | None = None
     perf: PerfUnwinder | None = None
     shows_tail_calls: bool = False
+    sysprof: PerfUnwinder | None = None
+
+    def judges_tail_calls(self, cases: list[Case], kind: InputKind) -> bool:
+        """The filter's chains hold only addresses."""
+        return self.shows_tail_calls and kind != "sysprof" and all(case.hops for case in cases)
 
 
 def score_raw_chains(cases: list[Case], count: int | None = None, seed: int = 0) -> Tally:
@@ -63,11 +68,13 @@ def tallies(
     """Scores cases of one row at each level."""
     arch = cases[0].arch.name
     samples = choose(cases, kind, count or (DEFAULT_CORES if kind == "core" else None), seed)
-    tail_calls = unwinder.shows_tail_calls and all(case.hops for case in cases)
+    tail_calls = unwinder.judges_tail_calls(cases, kind)
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as root:
         folder = Path(root).resolve() / arch
         folder.mkdir(parents=True, exist_ok=True)
-        if kind != "core":
+        if kind == "sysprof":
+            write_capture(samples, folder / "capture.syscap")
+        elif kind != "core":
             write_perf_data(samples, folder / "perf.data", chains=kind == "callchain")
         for level in levels:
             sysroot, tally = folder / level / "sysroot", Tally(arch, level, tail_calls)
@@ -76,7 +83,9 @@ def tallies(
             if kind == "core" and unwinder.core:
                 pending = write_cores(samples, binaries, folder / level / "cores")
                 answers = _core_answers(unwinder.core, sysroot, pending, bool(keep))
-            elif kind != "core" and unwinder.perf:
+            elif kind == "sysprof" and unwinder.sysprof:
+                answers = unwinder.sysprof(sysroot, folder / "capture.syscap", samples)
+            elif kind in ("perf", "callchain") and unwinder.perf:
                 answers = unwinder.perf(sysroot, folder / "perf.data", samples)
             else:
                 raise ValueError(f"this unwinder takes no {kind} input")

@@ -11,6 +11,7 @@ from typing import Any
 from ..corpus import Case
 from ..errors import RefereeError
 from ..inputs.samples import InputKind, Sample
+from ..inputs.sysprof import chains_in
 from .bench import Cores, Unwinder, tallies
 from .tally import Tally
 from .verdict import Answer, Frame, TailCall
@@ -45,27 +46,32 @@ class Product:
 
     @property
     def unwinder(self) -> Unwinder:
-        return Unwinder(self._core, self._perf, shows_tail_calls=True)
+        return Unwinder(self._core, self._perf, shows_tail_calls=True, sysprof=self._sysprof)
 
     def _fault(self, path: Path, message: str) -> dict[int, Answer]:
         """A run that fails has answered nothing."""
         self.faults.append(f"{path.parent.name}/{path.name}: {message}")
         return {}
 
-    def _ask(self, verb: str, sysroot: Path, path: Path, key: str) -> dict[int, Answer]:
-        """The stacks by their key field."""
-        arguments = [verb, "--json", *self.arguments, "--sysroot", str(sysroot), str(path)]
+    def _output(self, verb: str, sysroot: Path, path: Path, *before_path: str) -> bytes:
+        arguments = [verb, *self.arguments, "--sysroot", str(sysroot), *before_path, str(path)]
         try:
             done = subprocess.run(
                 [*self.command, *arguments], capture_output=True, timeout=self.timeout
             )
         except subprocess.TimeoutExpired:
-            return self._fault(path, f"no answer in {self.timeout:g} s")
+            self._fault(path, f"no answer in {self.timeout:g} s")
+            return b""
         if done.returncode:
             stderr = done.stderr.decode(errors="replace")[-2000:]
-            return self._fault(path, f"exit status {done.returncode}\n{stderr}")
+            self._fault(path, f"exit status {done.returncode}\n{stderr}")
+            return b""
+        return done.stdout
+
+    def _ask(self, verb: str, sysroot: Path, path: Path, key: str) -> dict[int, Answer]:
+        """The stacks by their key field."""
         answers: dict[int, Answer] = {}
-        for line in done.stdout.splitlines():
+        for line in self._output(verb, sysroot, path, "--json").splitlines():
             try:
                 stack = json.loads(line)
                 frames = read_frames(stack["frames"])
@@ -76,6 +82,13 @@ class Product:
 
     def _perf(self, sysroot: Path, path: Path, samples: list[Sample]) -> list[Answer]:
         answers = self._ask("script", sysroot, path, "time_ns")
+        return [answers.get(sample.time_ns) for sample in samples]
+
+    def _sysprof(self, sysroot: Path, path: Path, samples: list[Sample]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        for chain in chains_in(self._output("sysprof", sysroot, path, "--input")):
+            frames = [Frame(address, "") for address in chain.addresses]
+            answers[chain.time] = None if chain.time in answers else frames
         return [answers.get(sample.time_ns) for sample in samples]
 
     def _core(self, sysroot: Path, cores: Cores) -> list[Answer]:
