@@ -14,7 +14,7 @@ from unspool import __version__
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 
-_COMMANDS = ("check", "report", "script", "selftest", "stack", "symbolize")
+_COMMANDS = ("check", "report", "script", "selftest", "stack", "symbolize", "sysprof")
 
 
 class _Commands(click.Group):

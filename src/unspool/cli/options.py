@@ -44,14 +44,15 @@ _LOCATING = (
     ),
     click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
 )
+methods_option = click.option(
+    "--methods",
+    metavar="LIST",
+    callback=_methods,
+    help=f"Unwind by these only, in this order. The default is {','.join(DEFAULT_METHODS)}.",
+)
 _UNWINDING = (
     click.option("--kallsyms", type=PATH, metavar="FILE", help="The target's /proc/kallsyms."),
-    click.option(
-        "--methods",
-        metavar="LIST",
-        callback=_methods,
-        help=f"Unwind by these only, in this order. The default is {','.join(DEFAULT_METHODS)}.",
-    ),
+    methods_option,
     click.option("--no-inline", is_flag=True, help="Leave out source lines and inline frames."),
 )
 

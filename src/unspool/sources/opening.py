@@ -19,6 +19,7 @@ _PERF = "unspool.sources.perf.recording:PerfRecording"
 # (offset, magic, what makes a Recording of an Input and an Unwinding). perf's takes all the rest.
 _READERS = [
     (0, b"PERFILE2", _PERF),
+    (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
 ]
 _START = 512
 

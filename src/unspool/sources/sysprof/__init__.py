@@ -1,0 +1,1 @@
+"""Sysprof captures: as a recording, and as a stream to filter."""

@@ -1,0 +1,97 @@
+"""A Sysprof capture, as a profile."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from unspool.errors import FormatError, UnspoolError
+from unspool.profile.model import Profile, Sample
+from unspool.profile.stacks import StackTree
+from unspool.sources.naming import Namer
+from unspool.sources.recording import Input, Recording
+from unspool.sources.sysprof.kernel import Kernel
+from unspool.sources.sysprof.samples import SampleReader
+from unspool.sources.sysprof.sideband import Sideband
+from unspool.sources.sysprof.stream import TYPE_AT, FrameStream, Type
+from unspool.sources.unwinding import Unwinding
+
+log = logging.getLogger(__name__)
+
+_ADVICE = "give a whole capture that Sysprof wrote"
+
+
+class Capture(Recording):
+    copy_option = "sysprof-cli --stack-size, or `unspool record`"
+    copy_size_option = "a stack size of {}"
+
+    def __init__(self, source: Input, unwinding: Unwinding) -> None:
+        super().__init__(source, unwinding.methods)
+        with self._reporting_errors():
+            self.stream = stream = FrameStream(source.file)
+            ahead = stream.ahead((Type.MAP, Type.FORK, Type.FILE_CHUNK))
+        self.sideband = Sideband(stream.prefix, unwinding.locator, ahead)
+        self.tasks, stacks = self.sideband.tasks, StackTree()
+        self.reader = SampleReader(self.walker, stacks, self.sideband, stream.prefix == ">")
+        self._kernel, self._has_all_chunks = Kernel(stream.prefix, unwinding.kallsyms), bool(ahead)
+        for frame in ahead:
+            if frame[TYPE_AT] == Type.FILE_CHUNK:
+                self._kernel.take_chunk(frame)
+        namer = Namer(self.walker, self._kernel.frame, unwinding.lines)
+        self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
+
+    @property
+    def stack_size(self) -> int:
+        return self.reader.largest_copy
+
+    def remarks(self) -> Iterator[str]:
+        if self._kernel.lacks_names:
+            yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
+
+    @contextlib.contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UnspoolError(self.name, error.strerror or str(error), _ADVICE) from error
+        except FormatError as error:
+            raise UnspoolError(self.name, str(error), _ADVICE) from error
+
+    def frames(self) -> Iterator[list[bytes]]:
+        """As they come. Read these or the profile, not both."""
+        with self._reporting_errors():
+            yield from self.stream.batches()
+
+    def _batches(self) -> Iterator[list[Sample]]:
+        readers = {Type.SAMPLE: self.reader.from_chain, Type.STACK_USER: self.reader.from_copy}
+        read_as = {int(kind): read for kind, read in readers.items()}
+        count = unusable = 0
+        for frames in self.frames():
+            self.on_progress(self.stream.bytes_read)
+            batch = []
+            for frame in frames:
+                if not (read := read_as.get(frame[TYPE_AT])):
+                    self._take(frame)
+                elif sample := read(frame):
+                    batch.append(sample)
+                else:
+                    unusable += 1
+            if batch:
+                count += len(batch)
+                yield batch
+        damage = self.stream.damage
+        if not count:
+            cause = "none of its samples is usable" if unusable else "it holds no samples"
+            advice = _ADVICE if damage or unusable else "record for longer, with CPU sampling on"
+            raise UnspoolError(self.name, f"{cause}, and {damage}" if damage else cause, advice)
+        if damage:
+            log.warning("%s is cut short (%s); using its %d samples", self.name, damage, count)
+        if unusable:
+            log.warning(
+                "%s: left out %d samples, damaged or with no registers", self.name, unusable
+            )
+
+    def _take(self, frame: bytes) -> None:
+        if frame[TYPE_AT] != Type.FILE_CHUNK:
+            self.sideband.take(frame)
+        elif not self._has_all_chunks:
+            self._kernel.take_chunk(frame)
