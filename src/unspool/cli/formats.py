@@ -12,6 +12,7 @@ import click
 from unspool.cli.options import PATH, Command, with_options
 from unspool.cli.output import writing
 from unspool.errors import UnspoolError
+from unspool.frames import printable
 from unspool.profile.totals import Totals, totals_by_event
 from unspool.sources.recording import Recording
 
@@ -27,13 +28,26 @@ class Request:
     event: str | None
     by_period: bool
     top: int
+    verbose: bool = False
 
 
 class Format(NamedTuple):
-    """`write` imports what it needs, and opens its output before it takes the first sample."""
+    """`writer` imports what it needs, and opens its output before it takes the first sample."""
 
     suffixes: tuple[str, ...]
-    write: Callable[[Recording, Request], None]
+    writer: Callable[[Recording, Request], None]
+
+    def write(self, recording: Recording, request: Request) -> None:
+        if not request.verbose:
+            self.writer(recording, request)
+            return
+        from unspool.cli.processes import ProcessTable
+
+        table = ProcessTable(recording)
+        recording.profile.watchers.append(table.take)
+        self.writer(recording, request)
+        for line in table.lines("pid / sample counts"):
+            click.echo(printable(line), err=True)
 
 
 def chosen_events(names: list[str], name: str, source: str) -> list[str]:
@@ -46,23 +60,34 @@ def chosen_events(names: list[str], name: str, source: str) -> list[str]:
     return found
 
 
-def _totals(recording: Recording, request: Request) -> list[Totals]:
+def _wanted(names: list[str], recording: Recording, request: Request) -> list[str]:
+    order = {name: n for n, name in enumerate(recording.events)}
+    names = sorted(names, key=lambda name: order.get(name, 0))
+    return chosen_events(names, request.event, recording.name) if request.event else names
+
+
+def first_event(names: list[str], recording: Recording, request: Request) -> str:
+    """For a format that holds one."""
+    first, *others = _wanted(names, recording, request)
+    if others:
+        log.warning("showing %s only; --event selects another of %s", first, ", ".join(others))
+    return first
+
+
+def _by_event(recording: Recording, request: Request) -> dict[str, Totals]:
     events = totals_by_event(recording.profile, request.by_period)
     recording.close()
-    order = {name: n for n, name in enumerate(recording.events)}
-    events.sort(key=lambda totals: order.get(totals.event, 0))
-    if request.event:
-        names = chosen_events([totals.event for totals in events], request.event, recording.name)
-        events = [totals for totals in events if totals.event in names]
-    return events
+    return {totals.event: totals for totals in events}
+
+
+def _totals(recording: Recording, request: Request) -> list[Totals]:
+    events = _by_event(recording, request)
+    return [events[name] for name in _wanted(list(events), recording, request)]
 
 
 def _one_event(recording: Recording, request: Request) -> Totals:
-    first, *others = _totals(recording, request)
-    if others:
-        names = ", ".join(totals.event for totals in others)
-        log.warning("showing %s only; --event selects another of %s", first.event, names)
-    return first
+    events = _by_event(recording, request)
+    return events[first_event(list(events), recording, request)]
 
 
 def _top(recording: Recording, request: Request) -> None:
@@ -87,10 +112,17 @@ def _svg(recording: Recording, request: Request) -> None:
         write(flame_graph(_one_event(recording, request), recording.name))
 
 
+def _gmon(recording: Recording, request: Request) -> None:
+    from unspool.cli.gmon import write_gmon
+
+    write_gmon(recording, request)
+
+
 FORMATS = {
     "top": Format((".txt",), _top),
     "folded": Format((".folded", ".collapsed"), _folded),
     "svg": Format((".svg",), _svg),
+    "gmon": Format((), _gmon),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
 
@@ -114,6 +146,7 @@ _OPTIONS = (
         metavar="N",
         help="How many functions the table lists: 30 by default, 0 for all.",
     ),
+    click.option("-v", "--verbose", is_flag=True, help="Also print a table of the processes."),
 )
 
 
@@ -122,9 +155,14 @@ def format_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(
-        output: Path | None, kind: str | None, weight: str | None, top: int, **others: Any
+        output: Path | None,
+        kind: str | None,
+        weight: str | None,
+        top: int,
+        verbose: bool,
+        **others: Any,
     ) -> None:
         kind = kind or SUFFIXES.get(output.suffix.lower() if output else "")
-        command(request=Request(output, kind, None, weight == "period", top), **others)
+        command(request=Request(output, kind, None, weight == "period", top, verbose), **others)
 
     return with_options(_OPTIONS, wrapper)

@@ -37,8 +37,11 @@ class Profile:
         self.source, self._batches, self.stacks = source, batches, stacks
         self.frames_of = frames_of  # a step's, innermost first
         self.stack_counts: Counter[int] = Counter()  # of the samples read so far
+        self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
 
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:
             self.stack_counts.update(map(attrgetter("stack"), batch))
+            for watcher in self.watchers:
+                watcher(batch)
             yield batch

@@ -1,0 +1,99 @@
+"""The `gmon` format: a folder with eu-stackprof's three files for each binary."""
+
+import json
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+from pathlib import Path
+
+import click
+
+from unspool.binary.elf import ElfFile
+from unspool.cli.formats import Request, first_event
+from unspool.cli.output import writing, writing_bytes
+from unspool.errors import UnspoolError
+from unspool.frames import printable
+from unspool.outputs.gmon import Hits, gmon_out, hits_by_binary, scale
+from unspool.sources.recording import Recording
+
+log = logging.getLogger(__name__)
+
+_KEY = attrgetter("event", "stack", "period")
+
+
+def write_gmon(recording: Recording, request: Request) -> None:
+    folder = _folder(request.output or Path())
+    counts, periods = defaultdict[str, Counter[int]](Counter), Counter[str]()
+    for batch in recording.profile.batches():
+        for (event, stack, period), n in Counter(map(_KEY, batch)).items():
+            counts[event][stack] += n
+            periods[event] += period * n
+    event = first_event(list(counts), recording, request)
+    rate, unit = scale(event, periods[event] / counts[event].total())
+    written = []
+    for hits in hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step):
+        if build_id := hits.binary.elf.build_id:
+            _write(folder / f"gmon.{build_id}", hits, rate, unit)
+            written.append(hits)
+        else:
+            log.warning("%s has no build-id, so it is left out; link with --build-id", hits.path)
+    if not written:
+        problem = next(filter(None, (m.problem for m in recording.tasks.modules.values())), None)
+        advice = str(problem or "record a program that was linked with --build-id")
+        raise UnspoolError(recording.name, "no sample lies in a file with a build-id", advice)
+    recording.close()
+    for line in _table(written):
+        click.echo(printable(line), err=True)
+
+
+def _folder(path: Path) -> Path:
+    if str(path) == "-":
+        raise click.UsageError("gmon is a folder of files: name one with -o")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = f"cannot be made a folder ({error.strerror})"
+        raise UnspoolError(path, cause, "name another with -o") from error
+    return path
+
+
+def _lasting_path(elf: ElfFile) -> str | None:
+    """None for a file in memory, in an archive, or behind a link in /proc that leads elsewhere."""
+    try:
+        path = elf.path and elf.path.resolve()
+        return str(path) if path and elf.path and path.samefile(elf.path) else None
+    except OSError:
+        return None
+
+
+def _write(stem: Path, hits: Hits, rate: int, unit: str) -> None:
+    elf, debug = hits.binary.elf, hits.binary.debug
+    with writing_bytes(Path(f"{stem}.out")) as file:
+        file.writelines(gmon_out(hits, rate, unit))
+    exe, target = Path(f"{stem}.exe"), _lasting_path(elf)
+    try:
+        exe.unlink(missing_ok=True)
+        if target:
+            exe.symlink_to(target)
+    except OSError as error:
+        raise UnspoolError(exe, str(error.strerror), "name another folder with -o") from error
+    if not target:
+        with writing_bytes(exe) as file:
+            file.write(elf.read(0, elf.size))
+    facts = {"buildid": elf.build_id, "mainfile": target or hits.path, "branch-record": False}
+    if debug is not elf and (path := _lasting_path(debug)):
+        facts["debugfile"] = path
+    with writing(Path(f"{stem}.json")) as write:
+        write([json.dumps(facts), "\n"])
+
+
+def _table(written: list[Hits]) -> Iterator[str]:
+    yield "=== buildid / sample counts ==="
+    for hits in sorted(written, key=lambda hits: hits.binary.elf.build_id or ""):
+        yield (
+            f"buildid {hits.binary.elf.build_id} ({hits.path}) -- "
+            f"received {len(hits.pcs)} distinct pcs, {len(hits.arcs)} callgraph arcs"
+        )
+    yield "==="
+    yield f"TOTAL -- received {len(written)} buildids"
