@@ -15,7 +15,7 @@ from unspool.rules.cfi import as_rule
 from unspool.rules.guesses import frameless_rules, record_rule
 
 # V8 keeps a frame pointer in all of these.
-_V8 = re.compile(r"(JS|LazyCompile|Function|Script|Eval|RegExp|InterpretedFunction)(\.[<>])?:")
+_V8 = re.compile(r"(JS|LazyCompile|Function|Script|Eval|RegExp)(\.[<>])?:(?P<unoptimized>[~^])?")
 _AROUND = 72  # bytes that hold any prologue or epilogue
 
 
@@ -39,9 +39,16 @@ def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[
                 framed = offset in trampoline.framed
                 yield _two_words(arch, trampoline.saves_pointer) if framed else at_entry(arch)
         elif method is Method.FRAME_POINTER:
-            if place.interrupted and _may_be_frameless(habits, code, offset):
+            v8 = _V8.match(function.name)
+            if v8 and v8["unoptimized"] and arch.link is None:
+                # It fills each slot of its frame, so a return address on top is never a stale one.
+                # Its frame is built late, or by its first callee.
+                doubtful = place.interrupted or offset < habits.opening
+            else:
+                doubtful = place.interrupted and _may_be_frameless(habits, code, offset)
+            if doubtful:
                 yield from frameless_rules(arch)
-            if _V8.match(function.name):
+            if v8:
                 yield record_rule(arch)
 
 
