@@ -87,6 +87,7 @@ AARCH64 = Arch(
     minidump=MinidumpContext((12, 0x8003), 8, _REGISTERS),
     aliases={},
     perf_masks=(0x1FFFFFFFF, 0x4001FFFFFFFF),
+    perf_event_open=241,
     sysprof_masks=(0x1FFF81FFF,),
     trampolines=(Trampoline(encoded("little", 0xD2801168, 0xD4000001), 312),),
     signal_context=_REGISTERS,

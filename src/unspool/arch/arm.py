@@ -95,6 +95,7 @@ ARM = Arch(
     minidump=MinidumpContext((5,), 4, (*_GENERAL, "cpsr")),
     aliases={"ip": "r12", "r13": "sp", "r14": "lr", "r15": "pc"},
     perf_masks=(0xFFFF, 0x1FFFFFFFF),
+    perf_event_open=364,
     sysprof_masks=(0xFFFF, 0x1FFF81FFF),
     trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
     signal_context=(*_GENERAL, "cpsr"),

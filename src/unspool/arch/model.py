@@ -104,7 +104,8 @@ class Arch:
     decoding: Decoding
     dwarf_numbers: Mapping[int, str]
     perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
-    perf_masks: tuple[int, ...]  # what perf asks for; tells the machine when a recording does not
+    perf_masks: tuple[int, ...]  # what perf asks for, newest first; they can tell the machine
+    perf_event_open: int  # the number of the system call
     core_registers: tuple[str, ...]  # elf_gregset_t, in cores and from ptrace
     minidump: MinidumpContext
     aliases: Mapping[str, str]  # other names for registers, as gdb's and people's
@@ -121,6 +122,7 @@ class Arch:
     stubs_in_text: bool = False  # not in sections of their own
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
 
+    plain_ioctl: int = 0  # the direction bits of an ioctl that moves no data
     alternate_link: str | None = None  # for calls that leave the link register alone
     back_chain: bool = False  # the stack pointer points at the caller's
     # The kernel's call chain has the link register second, "beside" the return address from the

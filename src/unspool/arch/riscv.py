@@ -149,6 +149,7 @@ RISCV64 = Arch(
     minidump=MinidumpContext((0x8006,), 8, _PT_REGS),
     aliases={f"x{n}": name for n, name in enumerate(_GENERAL)},
     perf_masks=(0xFFFFFFFF,),
+    perf_event_open=241,
     trampolines=(Trampoline(_SIGRETURN, 304),),
     signal_context=_PT_REGS,
     calls_before=_calls_before,

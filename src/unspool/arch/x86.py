@@ -140,6 +140,7 @@ X86_64 = Arch(
     minidump=MinidumpContext((9,), 120, (*names("rax rcx rdx rbx rsp rbp rsi rdi"), *_HIGH, "pc")),
     aliases={"rip": "pc"},
     perf_masks=(0xFF0FFF, 0xFF01FF),
+    perf_event_open=298,
     sysprof_masks=(0xFF01FF,),
     trampolines=(
         Trampoline(_code("48c7c00f000000", "0f05"), 40),
@@ -174,6 +175,7 @@ I386 = Arch(
     minidump=MinidumpContext((0,), 156, names("edi esi ebx edx ecx eax ebp pc cs eflags esp")),
     aliases={"eip": "pc"},
     perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
+    perf_event_open=336,
     sysprof_masks=(0x1FF, 0xFF01FF),
     trampolines=(
         Trampoline(_code("58", "b877000000", "cd80"), 4, first_pops=4),

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -100,6 +100,8 @@ class Locator:
         self._roots = sysroots or [_HOST]
         self.assumes_host = not sysroots and not vdso  # as the machine that ran the programs
         self._debuginfod = Debuginfod()
+        # (path, build-id): the very file that a live process mapped
+        self.held_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
         self._binaries: dict[Path, Binary] = {}
 
     def with_sysroots(self, more: Sequence[Path]) -> "Locator":
@@ -162,6 +164,7 @@ class Locator:
         return self._binaries.setdefault(elf.path, binary) if elf.path else binary
 
     def _candidates(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
+        yield from open_all(self.held_files(path, build_id))
         if path != VDSO:
             yield from open_all(inside(root, path) for root in self._roots)
         elif self._vdso:

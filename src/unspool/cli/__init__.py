@@ -14,7 +14,7 @@ from unspool import __version__
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 
-_COMMANDS = ("check", "report", "script", "selftest", "stack", "symbolize", "sysprof")
+_COMMANDS = ("check", "record", "report", "script", "selftest", "stack", "symbolize", "sysprof")
 
 
 class _Commands(click.Group):
@@ -50,6 +50,7 @@ def main() -> None:
     logging.basicConfig(handlers=[_Warnings()])
     # Each binary stays open, and a recording of a whole system maps thousands.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    click.get_current_context().meta["open files"] = soft  # for a command that we run
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))
 
 

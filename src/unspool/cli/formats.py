@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from unspool.cli.options import PATH, Command, with_options
-from unspool.cli.output import writing
+from unspool.cli.output import writing, writing_binary
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 from unspool.profile.totals import Totals, totals_by_event
@@ -77,6 +78,7 @@ def first_event(names: list[str], recording: Recording, request: Request) -> str
 def _by_event(recording: Recording, request: Request) -> dict[str, Totals]:
     events = totals_by_event(recording.profile, request.by_period)
     recording.close()
+    events = events or [Totals(name, "samples", [], Counter()) for name in recording.events[:1]]
     return {totals.event: totals for totals in events}
 
 
@@ -118,11 +120,19 @@ def _gmon(recording: Recording, request: Request) -> None:
     write_gmon(recording, request)
 
 
+def _perf(recording: Recording, request: Request) -> None:
+    from unspool.sources.perf.chains import write_chains
+
+    with writing_binary(request.output) as file:
+        write_chains(recording, file)
+
+
 FORMATS = {
     "top": Format((".txt",), _top),
     "folded": Format((".folded", ".collapsed"), _folded),
     "svg": Format((".svg",), _svg),
     "gmon": Format((), _gmon),
+    "perf": Format((".data", ".perf"), _perf),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
 

@@ -32,9 +32,16 @@ def writing_bytes(path: Path | None) -> Iterator[BinaryIO]:
         raise UnspoolError(path or "standard output", cause, "name another with -o") from error
 
 
+def writing_binary(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    """Likewise for bytes that would garble a terminal."""
+    if (path is None or str(path) == "-") and sys.stdout.isatty():
+        raise UnspoolError("standard output", "it is a terminal", "name a file with -o")
+    return writing_bytes(path)
+
+
 @contextlib.contextmanager
 def writing(path: Path | None) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Likewise for text."""
+    """As `writing_bytes`, for text."""
     with writing_bytes(path) as file:
 
         def write(pieces: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ def summary(recording: Recording) -> Iterator[str]:
         last_steps[end][step] += count
     ends = Counter({end: steps.total() for end, steps in last_steps.items()})
     total, whole = ends.total(), ends.pop(End.OUTERMOST, 0)
-    line = f"{total:,} samples, {whole:,} with a whole stack ({whole / total:.1%})"
+    line = f"{total:,} samples, {whole:,} with a whole stack ({whole / (total or 1):.1%})"
     if ends:
         line += "; the others end in " + ", ".join(f"{e} ({n:,})" for e, n in ends.most_common())
     yield line
@@ -63,6 +63,8 @@ def _advice(recording: Recording, end: End, steps: Counter[int | None]) -> str |
         option = recording.copy_size_option.format(larger)
         return f"{size} bytes of stack were copied; record with {option}"
     copying = recording.copy_option
+    if end is End.CALLCHAIN and recording.stack_size:
+        return "these samples have no copy of a stack, as in a kernel thread or during exec or exit"
     if end is End.CALLCHAIN:
         return f"the kernel followed frame pointers; for whole stacks record with {copying}"
     if end is End.NO_STACK:

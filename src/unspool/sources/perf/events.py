@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from struct import Struct
 
 from unspool.errors import FormatError
+from unspool.sources.perf.encoding import Flag, flag_bit
 
 _NAMES = {
     0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
@@ -11,8 +12,13 @@ _NAMES = {
     1: "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults "
     "major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches",
 }
-_FREQUENCY, _SAMPLE_ID_ALL = 10, 18  # bits of the flags
-_FORMAT_LOST = 16
+COUNTERS = {
+    name: (kind, config)
+    for kind, names in _NAMES.items()
+    for config, name in enumerate(names.split())
+}
+OFF_CPU = "off-cpu"  # context switches under this name are weighted by the wait that follows
+FORMAT_ID, FORMAT_LOST = 4, 16
 SMALLEST_ATTR = 64
 
 
@@ -25,12 +31,25 @@ class Event:
     register_mask: int
     stack_size: int
     period: int  # of a sample that states none
-    sample_id_all: bool
+    flags: set[Flag]
+    attr: bytes
     ids: list[int] = field(default_factory=list)
 
     @property
+    def sample_id_all(self) -> bool:
+        return Flag.SAMPLE_ID_ALL in self.flags
+
+    @property
+    def is_dummy(self) -> bool:
+        return self.name.partition(":")[0] == "dummy"
+
+    @property
+    def begins_waits(self) -> bool:
+        return self.name == OFF_CPU and Flag.CONTEXT_SWITCH in self.flags
+
+    @property
     def counts_own_losses(self) -> bool:
-        return bool(self.read_format & _FORMAT_LOST)
+        return bool(self.read_format & FORMAT_LOST)
 
 
 def attr_size(data: bytes, prefix: str) -> int:
@@ -44,11 +63,8 @@ def parse_event(attr: bytes, ids: bytes, prefix: str) -> Event:
     """Reads a perf_event_attr of any release: the fields that it predates are zero."""
     layout = Struct(prefix + "I4xQQQQ8s24xQQI")
     known = attr[: attr_size(attr, prefix)].ljust(layout.size, b"\0")
-    kind, config, period, sample_type, read_format, flags, *user = layout.unpack_from(known)
-
-    def flag(bit: int) -> bool:  # C bit-fields fill a byte from the top on big-endian machines
-        return bool(flags[bit // 8] >> (bit % 8 if prefix == "<" else 7 - bit % 8) & 1)
-
+    kind, config, period, sample_type, read_format, bits, *user = layout.unpack_from(known)
+    flags = {flag for flag in Flag if bits[flag // 8] & flag_bit(flag, prefix)}
     names = _NAMES.get(kind, "").split()
     name = names[config] if config < len(names) else f"type{kind}/config={config:#x}/"
     branches, registers, stack_size = user
@@ -59,7 +75,8 @@ def parse_event(attr: bytes, ids: bytes, prefix: str) -> Event:
         branches,
         registers,
         stack_size,
-        1 if flag(_FREQUENCY) else period,
-        flag(_SAMPLE_ID_ALL),
+        1 if Flag.FREQUENCY in flags else period,
+        flags,
+        attr,
         list(Struct(f"{prefix}{len(ids) // 8}Q").unpack_from(ids)),
     )

@@ -11,10 +11,10 @@ from unspool.errors import FormatError
 from unspool.sources.perf.events import SMALLEST_ATTR, Event, attr_size, parse_event
 
 _MAGIC = {b"PERFILE2": "<", b"2ELIFREP": ">"}
-PIPE_HEADER_SIZE, _FILE_HEADER_SIZE = 16, 104
-_BUILD_ID, _HOSTNAME, _OS_RELEASE, _ARCH, _EVENT_DESC, _DIR_FORMAT = 2, 3, 4, 6, 12, 24
-_ATTR_RECORD, _BUILD_ID_RECORD, _EVENT_UPDATE_RECORD, _FEATURE_RECORD = 64, 67, 78, 80
-_UPDATES_NAME, _HAS_BUILD_ID_SIZE, _GUEST_MODES = 2, 1 << 15, (4, 5)
+PIPE_HEADER_SIZE, FILE_HEADER_SIZE = 16, 104
+BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_DESC, _DIR_FORMAT = 2, 3, 4, 6, 11, 12, 24
+ATTR_RECORD, BUILD_ID_RECORD, _EVENT_UPDATE_RECORD, FEATURE_RECORD = 64, 67, 78, 80
+_UPDATES_NAME, HAS_BUILD_ID_SIZE, _GUEST_MODES = 2, 1 << 15, (4, 5)
 _CUT = "it is cut off in its header"
 
 
@@ -33,6 +33,7 @@ class Header:
         self.events: list[Event] = []
         self.build_ids: dict[str, str] = {}
         self.machine = self.hostname = self.release = ""  # as uname gives them
+        self.command_line: list[str] = []  # of the recorder
         self.data_size: int | None = None  # None: the records run to the end
         self.has_thread_files = False
         self.unfinished = False
@@ -50,7 +51,7 @@ class Header:
             file.seek(offset)
             return file.read(size)
 
-        head = section(0, _FILE_HEADER_SIZE)
+        head = section(0, FILE_HEADER_SIZE)
         entry_size, attrs_at, attrs_size, data_at, data_size = self._unpack("16x5Q", head)
         if not SMALLEST_ATTR + 16 <= entry_size <= attrs_size or data_at > file_size:
             raise FormatError("its header is damaged or cut off")
@@ -75,18 +76,18 @@ class Header:
         """The bitmap is made of the recorder's longs, and always holds the host name."""
         for words, width in (("4Q", 64), ("8I", 32)):
             bits = sum(word << width * n for n, word in enumerate(self._unpack(words, bitmap)))
-            if bits >> _HOSTNAME & 1:
+            if bits >> HOSTNAME & 1:
                 break
         return (bit for bit in range(256) if bits >> bit & 1)
 
     def take_record(self, kind: int, record: bytes) -> None:
         """Takes in a record by which a pipe stands in for the header."""
-        if kind == _ATTR_RECORD:
+        if kind == ATTR_RECORD:
             ids_at = 8 + attr_size(record[8:], self.prefix)
             self.events.append(parse_event(record[8:ids_at], record[ids_at:], self.prefix))
-        elif kind == _BUILD_ID_RECORD:
-            self._feature(_BUILD_ID, record)
-        elif kind == _FEATURE_RECORD:
+        elif kind == BUILD_ID_RECORD:
+            self._feature(BUILD_ID, record)
+        elif kind == FEATURE_RECORD:
             self._feature(self._unpack("8xQ", record)[0], record[16:])
         elif kind == _EVENT_UPDATE_RECORD:
             what, event_id = self._unpack("8xQQ", record)
@@ -96,24 +97,33 @@ class Header:
 
     def _feature(self, feature: int, data: bytes) -> None:
         with contextlib.suppress(struct.error):  # the samples are of use without it
-            if feature == _BUILD_ID:
+            if feature == BUILD_ID:
                 self._build_ids(data)
-            elif feature == _HOSTNAME:
+            elif feature == HOSTNAME:
                 self.hostname = text(data, 4)
-            elif feature == _OS_RELEASE:
+            elif feature == OS_RELEASE:
                 self.release = text(data, 4)
-            elif feature == _ARCH:
+            elif feature == ARCH:
                 self.machine = text(data, 4)
-            elif feature == _EVENT_DESC:
+            elif feature == COMMAND_LINE:
+                self.command_line = list(self._strings(data))
+            elif feature == EVENT_DESC:
                 self._event_names(data)
             elif feature == _DIR_FORMAT:
                 self.has_thread_files = True
+
+    def _strings(self, data: bytes) -> Iterator[str]:
+        at = 4
+        for _ in range(self._unpack("I", data)[0]):
+            end = at + 4 + self._unpack("I", data, at)[0]
+            yield text(data[at + 4 : end])
+            at = end
 
     def _build_ids(self, data: bytes) -> None:
         at = 0
         while at < len(data):
             misc, size, length = self._unpack("4xHH24xB", data, at)
-            build_id = data[at + 12 : at + 32][: length if misc & _HAS_BUILD_ID_SIZE else None]
+            build_id = data[at + 12 : at + 32][: length if misc & HAS_BUILD_ID_SIZE else None]
             if any(build_id) and misc & 7 not in _GUEST_MODES:
                 self.build_ids[text(data[at + 36 : at + size])] = build_id.hex()
             at += max(size, 36)

@@ -16,7 +16,7 @@ from unspool.symbolize.demangle import function_name
 from unspool.symbolize.kernel import Kallsyms
 from unspool.walk.mappings import Mapping, Mappings, remapped
 
-_KERNEL = "[kernel.kallsyms]"
+KERNEL = "[kernel.kallsyms]"
 _WORD_OF_ABI = {1: 4, 2: 8}
 
 
@@ -84,17 +84,17 @@ class Machine:
     def _is_this_machine(self) -> bool:
         """Whether it runs the kernel that was recorded."""
         header, host = self._header, os.uname()
-        image = next((m.build_id for m in self._kernel_mappings if m.path == _KERNEL), None)
-        if build_id := image or header.build_ids.get(_KERNEL):
+        image = next((m.build_id for m in self._kernel_mappings if m.path == KERNEL), None)
+        if build_id := image or header.build_ids.get(KERNEL):
             return build_id == host_kernel_build_id()
         recorded = header.hostname, header.release, header.machine
         return recorded == (host.nodename, host.release, host.machine)
 
     def map_kernel(self, mapping: Mapping) -> None:
-        if mapping.path.startswith(_KERNEL):  # followed by the symbol whose address `offset` is
-            if (symbol := mapping.path.removeprefix(_KERNEL)) and mapping.offset:
+        if mapping.path.startswith(KERNEL):  # followed by the symbol whose address `offset` is
+            if (symbol := mapping.path.removeprefix(KERNEL)) and mapping.offset:
                 self._anchor = symbol, mapping.offset
-            mapping = mapping._replace(path=_KERNEL)
+            mapping = mapping._replace(path=KERNEL)
         self._kernel_mappings = remapped(self._kernel_mappings, mapping, executable=True)
 
     @cached_property
@@ -106,10 +106,10 @@ class Machine:
     def kernel_frame(self, address: int, method: Method, interrupted: bool) -> Frame:
         lookup = address - (not interrupted)
         mapped = (m.path for m in self._kernel_mappings if m.start <= lookup < m.end)
-        module = next(mapped, None if self._kernel_mappings else _KERNEL)
+        module = next(mapped, None if self._kernel_mappings else KERNEL)
         build_id = self._header.build_ids.get(module or "")
         frame = Frame(address, Kind.KERNEL, method, module=module, build_id=build_id)
-        if found := self._kallsyms and self._kallsyms.at(lookup, moves=module in (_KERNEL, None)):
+        if found := self._kallsyms and self._kallsyms.at(lookup, moves=module in (KERNEL, None)):
             name, start = found
             return frame._replace(function=function_name(name), function_offset=address - start)
         return frame

@@ -16,6 +16,7 @@ from unspool.sources.jit.finding import Origin
 from unspool.sources.naming import Namer
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
+from unspool.sources.perf.notes import methods_by_code
 from unspool.sources.perf.samples import SampleReader
 from unspool.sources.perf.sideband import Sideband
 from unspool.sources.perf.stream import RecordStream
@@ -39,16 +40,22 @@ class PerfRecording(Recording):
         self.tasks.origin = Origin(source.path, self._is_here, self.header.build_ids.get)
         self.sideband = Sideband(self.header, self.machine, self.tasks)
         stacks = StackTree()
-        reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
+        self._reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
+        self._reader.stored_methods = methods_by_code(unwinding.methods)
         namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines)
-        self.profile = Profile(self.name, self._batches(reader), stacks, namer.frames)
+        self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
+
+    def _advise_as_recorded(self) -> None:
+        if self.header.command_line[:1] == ["unspool"]:
+            self.copy_option, self.copy_size_option = "a --stack-size above 0", "--stack-size {}"
+            self.loss_advice = "record with a lower --frequency or --stack-size"
 
     def _is_here(self) -> bool:
         return self.header.hostname in ("", os.uname().nodename)
 
     @property
     def events(self) -> list[str]:
-        return [event.name for event in self.header.events]
+        return [event.name for event in self.header.events if not event.is_dummy]
 
     @property
     def stack_size(self) -> int:
@@ -90,15 +97,25 @@ class PerfRecording(Recording):
         threads: list[BinaryIO] = [files.enter_context(other.open("rb")) for other in others]
         return header, RecordStream(header, file, threads)
 
-    def _batches(self, reader: SampleReader) -> Iterator[list[Sample]]:
-        stream, count = self._stream, 0
+    def _batches(self) -> Iterator[list[Sample]]:
+        stream, reader, count = self._stream, self._reader, 0
         with self._reporting_errors():
             for until, keep in stream.releases():
                 self.on_progress(stream.bytes_read)
                 if batch := reader.drain(stream.queue, until, keep):
                     count += len(batch)
                     yield batch
-        damage = stream.damage or ("perf did not finish it" if self.header.unfinished else None)
+        if batch := self.sideband.waits.unfinished(stream.queue.latest):
+            count += len(batch)
+            yield batch
+        self._advise_as_recorded()
+        self._check(count, reader.damaged + self.sideband.damaged)
+
+    def _check(self, count: int, skipped: int) -> None:
+        """Once it has been read."""
+        damage = self._stream.damage or (
+            "perf did not finish it" if self.header.unfinished else None
+        )
         if not count:
             advice = _ADVICE if damage else "record for longer, or at a higher frequency"
             raise UnspoolError(
@@ -106,5 +123,5 @@ class PerfRecording(Recording):
             )
         if damage:
             log.warning("%s is cut short (%s); using its %d samples", self.name, damage, count)
-        if skipped := reader.damaged + self.sideband.damaged:
+        if skipped:
             log.warning("%s: left out %d damaged records", self.name, skipped)

@@ -21,6 +21,7 @@ cdef class Layout:
         self.event, self.fields, self.read_format = event, event.sample_type, event.read_format
         self.branch_format, self.register_mask = event.branch_sample_type, event.register_mask
         self.period, self.sample_id_all = event.period, event.sample_id_all
+        self.begins_waits = event.begins_waits
 
 
 cdef uint64_t sample_field(Reader record, uint64_t before) noexcept:

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
-from unspool.native.reader cimport Reader, part, reader, skip, take, u16, u32, u64
+from unspool.native.reader cimport Reader, part, reader, skip, take, u8, u16, u32, u64
 from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.records cimport (
     HAS_ADDR, HAS_BRANCH_STACK, HAS_CALLCHAIN, HAS_CPU, HAS_ID, HAS_IDENTIFIER, HAS_IP,
@@ -11,16 +11,22 @@ from unspool.sources.perf.records cimport (
     HAS_TIME, RECORD_SAMPLE, Entry, Layout, RecordQueue, popcount,
 )
 from unspool.walk.machine cimport Memory, Registers
+from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE
 from unspool.walk.space cimport AddressSpace
-from unspool.walk.walker cimport Walker
+from unspool.walk.walker cimport Found, Walker
 
 from unspool.frames import End, Method
 from unspool.profile.model import Sample
+from unspool.sources.perf import notes
 
 cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
 cdef int FROM_CHAIN = tuple(Method).index(Method.CALLCHAIN)
 cdef int CHAIN_ENDED = tuple(End).index(End.CALLCHAIN), NO_STACK = tuple(End).index(End.NO_STACK)
 cdef int OUTERMOST = tuple(End).index(End.OUTERMOST)
+cdef bytes SIGNATURE = notes.SIGNATURE, STORED_ENDS = notes.ends_by_code()
+cdef int INTERRUPTED = notes.INTERRUPTED, TRAMPOLINE = notes.TRAMPOLINE
+cdef int TAIL_CALLS = notes.TAIL_CALLS, ARM_CODE = notes.ARM_CODE, THUMB_CODE = notes.THUMB_CODE
+cdef int RULED_OUT = notes.RULED_OUT
 
 cdef enum:
     RECORD_CALLCHAIN_DEFERRED = 22
@@ -36,7 +42,7 @@ cdef struct Fields:
     int32_t pid, tid
     uint32_t cpu
     bint in_user_mode
-    Reader chain, registers, stack
+    Reader chain, raw, registers, stack
     bint stack_is_cut
 
 
@@ -64,8 +70,7 @@ cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
         skip_counts(&r, layout.read_format)
     count = u64(&r) if fields & HAS_CALLCHAIN else 0
     out.chain = part(&r, 8 * min(count, r.size))
-    if fields & HAS_RAW:
-        take(&r, u32(&r))
+    out.raw = part(&r, u32(&r) if fields & HAS_RAW else 0)
     if fields & HAS_BRANCH_STACK:
         count = u64(&r)
         skip(&r, layout.branch_format >> 17 & 1, 8)  # the hardware's index
@@ -85,6 +90,15 @@ cdef uint64_t cookie_of(Reader chain) noexcept:
     return u64(&chain) if <int64_t>u64(&chain) == CONTEXT_USER_DEFERRED else 0
 
 
+cdef bint has_notes(Reader *raw) noexcept:
+    """Whether unspool wrote the sample. If so, `raw` is left after the signature."""
+    cdef unsigned char letter
+    for letter in SIGNATURE:
+        if u8(raw) != letter:
+            return False
+    return True
+
+
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
@@ -92,6 +106,8 @@ cdef class SampleReader:
     cdef object listener, processes
     cdef dict comms, slot_tables, deferred
     cdef readonly uint64_t damaged
+    cdef public bytes stored_methods
+    cdef public list spaces
 
     def __cinit__(self, Walker walker not None, StackTree stacks not None, tasks, listener):
         self.walker, self.stacks, self.listener = walker, stacks, listener
@@ -114,9 +130,13 @@ cdef class SampleReader:
                 cookie, length = u64(&record), min(u64(&record), record.size)
                 self._resume(cookie, part(&record, 8 * length), samples)
             elif kind != RECORD_SAMPLE:
-                self.listener.take_record(kind, entry.data[:entry.size])
+                self.listener.take_record(kind, entry.data[:entry.size], entry.time, samples)
             elif not decode(reader(entry.data, entry.size, queue.big), layout, &fields):
                 self.damaged += 1
+            elif self.spaces is not None:
+                self.spaces.append(self._space(layout, &fields))
+            elif layout.begins_waits:
+                self.listener.waits.begin(self._sample(layout, &fields, reader(NULL, 0, False)))
             elif cookie := cookie_of(fields.chain):
                 self.deferred.setdefault(cookie, []).append((entry.data[:entry.size], layout))
             else:
@@ -164,6 +184,8 @@ cdef class SampleReader:
         cdef bint chained = chain.size or user_chain.size
         cdef int end
         walker.depth = 0
+        if fields.raw.size and has_notes(&fields.raw):
+            return self._read_back(layout, fields)
         if self._add_chain(None, &chain):
             user_chain = chain
         if not walker.depth and not fields.in_user_mode and layout.fields & HAS_IP:
@@ -188,6 +210,36 @@ cdef class SampleReader:
         if layout.fields & HAS_IP:
             walker.add(space, fields.ip, True, CONTEXT)
         return NO_STACK
+
+    cdef int _read_back(self, Layout layout, Fields *fields) except -1:
+        """As `_walk`, for a chain that unspool wrote: its notes give each frame as it was found."""
+        cdef Walker walker = self.walker
+        cdef AddressSpace space = None
+        cdef Found *found
+        cdef uint64_t address
+        cdef int end = <unsigned char>STORED_ENDS[u8(&fields.raw)], method, flags, mode
+        fields.abi = u8(&fields.raw)
+        take(&fields.raw, 1)
+        while fields.chain.at < fields.chain.size and walker.depth < walker.max_depth:
+            address = u64(&fields.chain)
+            if CONTEXT_LOWEST <= <int64_t>address < 0:
+                space = self._space(layout, fields) if <int64_t>address == CONTEXT_USER else None
+                address = u64(&fields.chain)
+            method = <unsigned char>self.stored_methods[u8(&fields.raw)]
+            flags = u8(&fields.raw)
+            if fields.raw.failed or fields.chain.failed:
+                return CHAIN_ENDED
+            if method >= RULED_OUT:
+                return method - RULED_OUT
+            walker.add(None, address, flags & INTERRUPTED != 0, method)
+            found = walker.found + walker.depth - 1
+            found.trampoline, found.guessed = flags & TRAMPOLINE != 0, not flags & TAIL_CALLS
+            if space is not None:
+                mode = ARM_MODE if flags & ARM_CODE else UNKNOWN_MODE
+                mode = THUMB_MODE if flags & THUMB_CODE else mode
+                found.site = walker.table.number(space, address, found.interrupted, mode)
+            found.guessed |= space is None or walker.depth < 2 or found[-1].site == NO_SITE
+        return end
 
     cdef bint _add_chain(self, AddressSpace space, Reader *chain) except -1:
         """Adds a chain's kernel part, or with a `space` its user part. True if that follows."""

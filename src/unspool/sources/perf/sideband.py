@@ -1,26 +1,45 @@
-"""The kernel's records other than samples: mappings, names, forks and losses."""
+"""The kernel's records other than samples: mappings, names, forks, switches and losses."""
 
 import struct
 
 from unspool.binary.elf import text
+from unspool.profile.model import Sample
+from unspool.sources.perf.encoding import (
+    COMM,
+    EXIT,
+    FORK,
+    KERNEL_MODE,
+    LOST,
+    LOST_SAMPLES,
+    MMAP,
+    MMAP2,
+    MMAP_BUILD_ID,
+    SWITCH,
+    SWITCH_CPU_WIDE,
+)
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.machine import Machine
+from unspool.sources.perf.waits import Waits
 from unspool.sources.tasks import Tasks
 from unspool.walk.mappings import Mapping
 from unspool.walk.space import AddressSpace
 
-_MMAP, _LOST, _COMM, _EXIT, _FORK, _MMAP2, _LOST_SAMPLES = 1, 2, 3, 4, 7, 10, 13
-_MODE_MASK, _MODE_KERNEL = 7, 1
+_MODE_MASK = 7
 # One bit of a record's `misc` has a meaning for each type.
 _MMAP_DATA = _COMM_EXEC = _FORK_MADE_UP = 1 << 13
-_MMAP_BUILD_ID, _DROPPED_BY_FILTER = 1 << 14, 1 << 15
+_DROPPED_BY_FILTER = 1 << 15
 _PROT_EXEC = 4
+
+# Records, each with how many samples of the batch came before it, its time and its type.
+Journal = list[tuple[int, int, int, bytes]]
 
 
 class Sideband:
     def __init__(self, header: Header, machine: Machine, tasks: Tasks) -> None:
         self._header, self._machine, self._tasks = header, machine, tasks
         self._lost_in_ring = self._lost_samples = self.damaged = 0
+        self.waits = Waits(tasks)
+        self.journal: Journal | None = None  # for whoever passes them on, and empties it
 
     @property
     def lost(self) -> int:
@@ -32,9 +51,15 @@ class Sideband:
         arch = self._machine.arch_of(self._tasks.processes[pid].mappings, abi, register_mask)
         return self._tasks.space(pid, arch, time)
 
-    def take_record(self, kind: int, record: bytes) -> None:
+    def take_record(self, kind: int, record: bytes, time: int, batch: list[Sample]) -> None:
         try:
+            if kind in (SWITCH, SWITCH_CPU_WIDE):  # which names the other thread first
+                misc, tid = self._unpack("4xi" if kind == SWITCH else "12xi", record)
+                batch += self.waits.switch(tid, misc, time)
+                return
             self._take(kind, record)
+            if self.journal is not None:
+                self.journal.append((len(batch), time, kind, record))
         except struct.error:
             self.damaged += 1
 
@@ -43,40 +68,42 @@ class Sideband:
         return struct.unpack_from(f"{self._header.prefix}4xH2x{fields}", record)
 
     def _take(self, kind: int, record: bytes) -> None:
-        if kind in (_MMAP, _MMAP2):
+        if kind in (MMAP, MMAP2):
             self._map(kind, record)
-        elif kind == _COMM:
+        elif kind == COMM:
             misc, pid, tid = self._unpack("ii", record)
             self._tasks.comms[tid] = text(record, 16)
             if misc & _COMM_EXEC:
                 self._tasks.exec(pid)
-        elif kind == _FORK:
+        elif kind == FORK:
             misc, pid, parent_pid, tid, parent_tid = self._unpack("4i", record)
             self._tasks.fork(pid, tid, parent_pid, parent_tid, inherit=not misc & _FORK_MADE_UP)
-        elif kind == _EXIT:
+            self.waits.fork(tid)
+        elif kind == EXIT:
             _, pid, tid = self._unpack("i4xi", record)
+            self.waits.exit(tid)
             if pid == tid:
                 self._tasks.exit(pid)
-        elif kind == _LOST:
+        elif kind == LOST:
             self._lost_in_ring += self._unpack("8xQ", record)[1]
-        elif kind == _LOST_SAMPLES:
+        elif kind == LOST_SAMPLES:
             misc, count = self._unpack("Q", record)
             self._lost_samples += 0 if misc & _DROPPED_BY_FILTER else count
 
     def _map(self, kind: int, record: bytes) -> None:
         misc, pid, start, size, offset = self._unpack("i4xQQQ", record)
         executable, build_id, path_at = not misc & _MMAP_DATA, None, 40
-        if kind == _MMAP2:
+        if kind == MMAP2:
             _, length, protection = self._unpack("32xB23xI", record)
             # Before Linux 3.16 the protection was not recorded.
             executable, path_at = bool(protection & _PROT_EXEC) if protection else executable, 72
-            if misc & _MMAP_BUILD_ID:
+            if misc & MMAP_BUILD_ID:
                 build_id = record[44:64][:length].hex() or None
         path = text(record, path_at).removesuffix(" (deleted)")
         mapping = Mapping(start, min(start + size, 2**64 - 1), offset, path, build_id)
         if mapping.end <= start:
             return
-        if misc & _MODE_MASK == _MODE_KERNEL:
+        if misc & _MODE_MASK == KERNEL_MODE:
             self._machine.map_kernel(mapping)
         else:
             self._tasks.map(pid, mapping, executable)

@@ -1,7 +1,7 @@
 """Reads the records of a recording, and says when they can be taken in order."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import zstandard
@@ -49,6 +49,7 @@ class RecordStream:
         self._round = 0  # the latest time at the end of the last round
         self._events_added = 0
         self.bytes_read = 0
+        self.on_chunk: Callable[[bytes], None] = lambda chunk: None
         self.damage: str | None = None
 
     def releases(self) -> Iterator[Release]:
@@ -59,6 +60,7 @@ class RecordStream:
             try:
                 if chunk := stream.read():
                     self.bytes_read += len(chunk)
+                    self.on_chunk(chunk)
                     yield from self._split(stream, stream.outer, chunk)
                     continue
                 if stream.left or stream.outer.inside_record or stream.inner.inside_record:

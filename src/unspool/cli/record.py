@@ -1,0 +1,115 @@
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from unspool.cli.formats import FORMATS, Request, format_options
+from unspool.cli.options import Unwinding, unwinding_options
+from unspool.cli.output import writing_binary
+from unspool.cli.reading import summarized
+from unspool.sources.live.plan import Counter, Sampling
+from unspool.sources.live.recording import LiveRecording
+from unspool.sources.live.session import Session
+from unspool.sources.perf.container import container
+from unspool.sources.perf.events import COUNTERS
+from unspool.sources.recording import LARGEST_COPY
+
+_DEFAULT_OUTPUT = Path("unspool.data")
+
+
+def _counter(context: click.Context, option: click.Parameter, name: str) -> Counter:
+    try:
+        return Counter.named(name)
+    except ValueError:
+        known = ", ".join(name for name in COUNTERS if name not in ("dummy", "bpf-output"))
+        raise click.BadParameter(f"{name!r} is not one of {known}, or rHEX") from None
+
+
+def _record_raw(recording: LiveRecording, request: Request) -> None:
+    with (
+        recording,
+        writing_binary(request.output) as file,
+        container(file, recording.header) as records,
+    ):
+        count = recording.copy(records.write)
+    click.echo(f"{count:,} samples, with their stack copies", err=True)
+    if recording.lost:
+        click.echo(f"{recording.lost:,} samples were lost; {recording.loss_advice}", err=True)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1)
+@click.option(
+    "-p", "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="A running process."
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="Every process, on every CPU.")
+@click.option(
+    "-F",
+    "--frequency",
+    type=click.IntRange(1, 10**9),
+    default=999,
+    metavar="HZ",
+    help="Samples a second of each running thread: 999 by default.",
+)
+@click.option(
+    "-e",
+    "--event",
+    default="cpu-clock",
+    callback=_counter,
+    metavar="NAME",
+    help="What to sample: cpu-clock by default, or cycles, page-faults and so on.",
+)
+@click.option(
+    "--stack-size",
+    type=click.IntRange(0, LARGEST_COPY),
+    default=8192,
+    metavar="BYTES",
+    help="How much of each stack the kernel copies: 8192 by default.",
+)
+@click.option(
+    "-d",
+    "--duration",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="SECONDS",
+    help="Stop after this long. A COMMAND that is still running gets SIGTERM.",
+)
+@click.option("--off-cpu", is_flag=True, help="Also record where threads wait, and for how long.")
+@click.option("--raw", is_flag=True, help="Keep the stack copies, and unwind nothing.")
+@format_options
+@unwinding_options
+@click.pass_context
+def record(
+    context: click.Context,
+    command: tuple[str, ...],
+    pid: int | None,
+    everything: bool,
+    frequency: int,
+    event: Counter,
+    stack_size: int,
+    duration: float | None,
+    off_cpu: bool,
+    raw: bool,
+    request: Request,
+    unwinding: Unwinding,
+) -> None:
+    """Sample a command, a process or the whole system, and unwind as it runs.
+
+    Writes unspool.data, a perf.data with call chains, unless -o or --format asks for
+    something else. Ctrl-C ends the recording. The exit status is COMMAND's.
+    """
+    if bool(command) + bool(pid) + everything != 1:
+        raise click.UsageError("give one of `-- COMMAND`, --pid and --all")
+    kind = request.kind or "perf"
+    if raw and kind != "perf":
+        raise click.UsageError(f"--raw writes a perf.data, not {kind}; use `unspool report` on it")
+    if kind == "perf" and not request.output:
+        request = replace(request, output=_DEFAULT_OUTPUT)
+    sampling = Sampling(event, frequency, -(-stack_size // 8) * 8, off_cpu, duration)
+    with Session(command or pid, sampling, context.meta.get("open files")) as session:
+        recording = LiveRecording(session, unwinding)
+        if raw:
+            _record_raw(recording, request)
+        else:
+            with summarized(recording):
+                FORMATS[kind].write(recording, request)
+    context.exit(session.status)

@@ -1,0 +1,1 @@
+"""Sampling this machine through perf_event_open, as a stream of perf's records."""

@@ -1,0 +1,106 @@
+"""What `record` asks of the kernel."""
+
+import re
+import sys
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from unspool.arch import ARCHES, Arch
+from unspool.errors import UnspoolError
+from unspool.sources.perf.encoding import RAW_EVENT, SOFTWARE, Field, Flag, event_attr
+from unspool.sources.perf.events import COUNTERS, FORMAT_ID, FORMAT_LOST, OFF_CPU
+
+PREFIX = "<" if sys.byteorder == "little" else ">"
+# Every record ends in these.
+ID_FIELDS = Field.IDENTIFIER | Field.TID | Field.TIME | Field.CPU
+_COPYING = Field.IP | Field.CALLCHAIN | Field.REGS_USER | Field.STACK_USER
+_ALIASES = {
+    "cpu-cycles": "cycles",
+    "branch-instructions": "branches",
+    "faults": "page-faults",
+    "cs": "context-switches",
+    "migrations": "cpu-migrations",
+}
+
+
+class Counter(NamedTuple):
+    """What is counted, and in which mode."""
+
+    name: str
+    code: tuple[int, int]  # type and config
+    modes: str  # "u", "k", both, or nothing for as many as are allowed
+
+    @classmethod
+    def named(cls, name: str) -> "Counter":
+        """Raises ValueError."""
+        stem, _, modes = name.partition(":")
+        code = COUNTERS.get(_ALIASES.get(stem, stem))
+        if raw := re.fullmatch("r([0-9a-fA-F]{1,16})", stem):
+            code = RAW_EVENT, int(raw[1], 16)
+        if not code or set(modes) - set("uk"):
+            raise ValueError(name)
+        return cls(name, code, modes)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What the user wants sampled."""
+
+    counter: Counter
+    frequency: int
+    stack_size: int
+    off_cpu: bool
+    seconds: float | None
+
+
+class Abilities(NamedTuple):
+    """What this kernel grants, as found by asking it."""
+
+    registers: int
+    kernel: bool  # samples in it
+    counts_losses: bool = True  # Linux 6.0
+    build_ids: bool = True  # Linux 5.12
+
+
+def kernel_arch(machine: str, prefix: str = PREFIX) -> Arch:
+    """The kernel numbers the registers, whatever the process is. `machine` is uname's."""
+    found = [a for a in ARCHES.values() if a.prefix == prefix and re.fullmatch(a.kernels, machine)]
+    if not found:
+        raise UnspoolError(machine, "unspool does not know this machine", "see README.md")
+    return max(found, key=lambda arch: arch.word)
+
+
+def attributes(
+    sampling: Sampling, granted: Abilities, flags: set[Flag], watermark: int = 0
+) -> dict[str, bytes]:
+    """By event. The last, which has rings of its own, only follows mappings and tasks."""
+    counter = sampling.counter
+    flags = flags | {Flag.DISABLED, Flag.SAMPLE_ID_ALL, Flag.USE_CLOCKID, Flag.WATERMARK}
+
+    def attr(code: tuple[int, int], rate: int, more: set[Flag], copies: bool = True) -> bytes:
+        period = Field.PERIOD if Flag.FREQUENCY in more else 0
+        return event_attr(
+            PREFIX,
+            code,
+            rate,
+            ID_FIELDS | period | (_COPYING if copies else Field.IP),
+            flags | more,
+            read_format=FORMAT_ID | FORMAT_LOST * granted.counts_losses,
+            watermark=watermark if copies else 1,
+            registers=granted.registers * copies,
+            stack_size=sampling.stack_size * copies,
+            clock=time.CLOCK_MONOTONIC,  # as jitdump's times are
+        )
+
+    user_only = {Flag.EXCLUDE_KERNEL, Flag.EXCLUDE_HV}
+    modes = {"u": user_only, "k": {Flag.EXCLUDE_USER}, "": set() if granted.kernel else user_only}
+    chosen = {Flag.FREQUENCY, *modes.get(counter.modes, ())}
+    if counter.code[0] == SOFTWARE:  # many a processor's counters cannot leave it out
+        chosen.add(Flag.EXCLUDE_IDLE)
+    events = {counter.name: attr(counter.code, sampling.frequency, chosen)}
+    if sampling.off_cpu:
+        events[OFF_CPU] = attr(COUNTERS["context-switches"], 1, {Flag.CONTEXT_SWITCH})
+    tracking = {Flag.MMAP, Flag.MMAP2, Flag.COMM, Flag.COMM_EXEC, Flag.TASK, *user_only}
+    tracking |= {Flag.BUILD_ID} if granted.build_ids else set()
+    return events | {"dummy": attr(COUNTERS["dummy"], 1, tracking, copies=False)}

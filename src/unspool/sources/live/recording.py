@@ -1,0 +1,64 @@
+"""A live session, as a recording to unwind or as a perf.data with its stack copies."""
+
+import logging
+from collections.abc import Callable, Iterator
+
+from unspool.profile.model import Sample
+from unspool.sources.live.session import Session
+from unspool.sources.perf.container import list_build_ids
+from unspool.sources.perf.header import Header
+from unspool.sources.perf.recording import PerfRecording
+from unspool.sources.perf.stream import RecordStream
+from unspool.sources.recording import Input
+from unspool.sources.unwinding import Unwinding
+from unspool.walk.space import AddressSpace
+
+log = logging.getLogger(__name__)
+
+
+class LiveRecording(PerfRecording):
+    """The session starts when the first sample is asked for."""
+
+    def __init__(self, session: Session, unwinding: Unwinding) -> None:
+        self._session = session
+        unwinding.locator.held_files = session.held_files
+        super().__init__(Input(session.name, session.records), unwinding)
+        self.tasks.origin = self.tasks.origin._replace(live=True)
+
+    def _open(self, source: Input, files: object) -> tuple[Header, RecordStream]:
+        return self._session.header, RecordStream(self._session.header, source.file, [])
+
+    def _batches(self) -> Iterator[list[Sample]]:
+        self._session.start()
+        yield from super()._batches()
+
+    def _check(self, count: int, skipped: int) -> None:
+        if not self._session.ended_well():
+            log.warning("the recording ended early: the process that reads the kernel was killed")
+        elif not count:
+            log.warning("no samples were taken; record for longer, or at a higher --frequency")
+
+    def remarks(self) -> Iterator[str]:
+        if not self._session.has_kernel_frames and not self._session.sampling.counter.modes:
+            yield (
+                "time in the kernel was not sampled; for that, run as root or "
+                "`sudo sysctl kernel.perf_event_paranoid=1`"
+            )
+
+    def copy(self, write: Callable[[bytes], None]) -> int:
+        """In place of reading the profile: passes the records on, and counts the samples."""
+        spaces: list[AddressSpace] = []
+        self._stream.on_chunk, self._reader.spaces = write, spaces
+        self._session.start()
+        count = 0
+        for until, keep in self._stream.releases():
+            self._reader.drain(self._stream.queue, until, keep)
+            count += len(spaces)
+            for space in set(spaces):  # any of these files may be in a stack
+                for mapping in space.mappings:
+                    self.tasks.module(mapping, space.arch)
+            spaces.clear()
+        self._advise_as_recorded()
+        self._check(count, 0)
+        list_build_ids(self.header, self.tasks.modules.values())
+        return count
