@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from tests.support.tools import missing_packages
+from tests.support.tools import NEWER_PYTHON, missing_packages, python_for_perf
 
 
 def _as_root() -> list[str] | None:
@@ -16,7 +16,15 @@ def _as_root() -> list[str] | None:
     return None
 
 
+def _install_python() -> None:
+    """Debian 12's is too old to name its functions to a profiler."""
+    if not python_for_perf() and shutil.which("micromamba"):
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", NEWER_PYTHON]
+        subprocess.run([*create, "--channel", "conda-forge", "python=3.12"])
+
+
 def main() -> None:
+    _install_python()
     if not (lacking := missing_packages()):
         return
     if not shutil.which("apt-get") or (root := _as_root()) is None:

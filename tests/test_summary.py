@@ -76,7 +76,7 @@ def _during_a_long_run(screen: int, stderr: int, seconds: float) -> bytes:
         os.close(stderr)
         run.stdin.write(start)
         deadline = time.monotonic() + seconds
-        (watch := select.poll()).register(screen)
+        (watch := select.poll()).register(screen, select.POLLIN)
         while time.monotonic() < deadline and not watch.poll(100):
             run.stdin.write(b"".join(recording.records))
         run.stdin.close()

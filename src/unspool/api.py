@@ -15,7 +15,7 @@ from unspool.errors import UnspoolError
 from unspool.frames import Frame
 from unspool.memo import Memo
 from unspool.profile.model import Profile
-from unspool.sources.dump.opening import is_dump, open_dump
+from unspool.sources.dump.opening import holds_dump, open_dump
 from unspool.sources.gdb.stub import Stub
 from unspool.sources.opening import open_recording
 from unspool.sources.own_thread import with_registers
@@ -84,14 +84,11 @@ def open(
 ) -> Stacks:
     """The samples of a perf.data recording, or the threads of a core or a minidump.
 
+    Either may be in an archive.
     The keywords are the command line's options. Raises UnspoolError for a file that cannot be used.
     """
     file, locator = Path(path), Locator(as_paths(sysroot), as_paths(debug_dir), _path(vdso))
-    start = b""
-    if file.is_file():
-        with contextlib.suppress(OSError), file.open("rb") as opened:
-            start = opened.read(8)
-    if is_dump(start):
+    if holds_dump(file):
         target = open_dump(file, locator, _program(exe, locator))
         return Stacks(Space(Unwinder(locator), target).stacks())
     recording = open_recording(file, Unwinding(locator, _path(kallsyms)))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from benchmarks.referee.recording.toolchain import TARGETS
 
 ROWS = tuple(referee.ARCHES)
 LIBC_ROWS = tuple(row for row in ROWS if row != "riscv32")  # those with shared libraries
+NEWER_PYTHON = Path(sys.prefix, "python3.12")  # where this machine has none
 
 _PACKAGE_OF = {
     "c++filt": "binutils",
@@ -26,6 +28,7 @@ _PACKAGE_OF = {
     "lldb": "lldb",
     "llvm-symbolizer": "llvm",
     "lz4": "lz4",
+    "node": "nodejs",
     "perf": "linux-perf",
     "unshare": "util-linux",
     "xz": "xz-utils",
@@ -58,6 +61,31 @@ def require(*programs: str) -> None:
 def require_row(row: str, *, clang: bool = False, cxx: bool = False) -> None:
     """Likewise for the row's compiler, binutils, C library and qemu."""
     _leave_out_without(referee.missing_packages(row, clang=clang, cxx=cxx))
+
+
+def python_for_perf() -> str | None:
+    """One that has `-X perf`: this one, another on the PATH, or the one that tests.install got."""
+    others = (shutil.which(f"python3.{minor}") for minor in range(12, 16))
+    for python in filter(
+        None, (sys.executable, shutil.which(NEWER_PYTHON / "bin/python"), *others)
+    ):
+        trial = "import sysconfig; assert sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')"
+        if not subprocess.run([python, "-c", trial], capture_output=True).returncode:
+            return python
+    return None
+
+
+def require_python_for_perf() -> str:
+    python = python_for_perf()
+    _leave_out_without([] if python else ["python3 at 3.12 or later, or else micromamba"])
+    return str(python)
+
+
+def require_perf() -> None:
+    require("perf")
+    trial = ["perf", "record", "-e", "cpu-clock:u", "--no-bpf-event", "-o", "-", "true"]
+    if subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("needs the right to run perf record (sysctl kernel.perf_event_paranoid=2)")
 
 
 def binutil(row: str, name: str) -> str:

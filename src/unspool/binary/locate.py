@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from unspool.arch import Arch
 from unspool.binary.debuginfod import Debuginfod
@@ -14,6 +15,9 @@ from unspool.binary.host import host_vdso
 from unspool.binary.image import Binary
 from unspool.binary.sysroot import inside
 from unspool.errors import FormatError, UnspoolError
+
+if TYPE_CHECKING:
+    from unspool.binary.archive import Archive
 
 VDSO = "[vdso]"
 _HOST = Path("/")
@@ -83,13 +87,14 @@ def _by_build_id(build_id: str, suffix: str = "") -> str:
 
 
 class Locator:
-    """With a sysroot, a file of this machine is used only if its build-id is the recorded one."""
+    """With a sysroot or an archive, a file of this machine must have the recorded build-id."""
 
     def __init__(
         self,
         sysroots: Sequence[Path] = (),
         debug_dirs: Sequence[Path] = (),
         vdso: Path | None = None,
+        archive: "Archive | None" = None,
     ) -> None:
         for folder in (*sysroots, *debug_dirs):
             if not folder.is_dir():
@@ -97,15 +102,20 @@ class Locator:
         if vdso:
             _open_given(vdso, "give the target's vDSO as an ELF file")
         self._sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
-        self._roots = sysroots or [_HOST]
-        self.assumes_host = not sysroots and not vdso  # as the machine that ran the programs
+        self.archive = archive
+        self._roots = sysroots or ([] if archive else [_HOST])
+        self.assumes_host = not (sysroots or archive or vdso)  # as the one that ran the programs
         self._debuginfod = Debuginfod()
         # (path, build-id): the very file that a live process mapped
         self.held_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
         self._binaries: dict[Path, Binary] = {}
+        self.found: dict[tuple[str, str | None, str], Binary] = {}  # by what `find` was asked
 
     def with_sysroots(self, more: Sequence[Path]) -> "Locator":
-        return Locator([*self._sysroots, *more], self._debug_dirs, self._vdso)
+        return Locator([*self._sysroots, *more], self._debug_dirs, self._vdso, self.archive)
+
+    def with_archive(self, archive: "Archive") -> "Locator":
+        return Locator(self._sysroots, self._debug_dirs, self._vdso, archive)
 
     def find(
         self, path: str, build_id: str | None, arch: Arch, first: Iterable[Path] = ()
@@ -116,7 +126,9 @@ class Locator:
             if difference := _difference(elf, build_id, arch):
                 rejected = rejected or f"{elf.name} {difference}"
             elif _has_code(elf):
-                return self._binary(elf, elf.arch or arch, path)
+                binary = self._binary(elf, elf.arch or arch, path)
+                self.found[path, build_id, arch.name] = binary
+                return binary
         wanted = f"{path} (build-id {build_id})" if build_id else path
         if path == VDSO:
             advice = "give the target's with --vdso, or put perf's .debug folder in the sysroot"
@@ -124,7 +136,8 @@ class Locator:
             advice = "give the target's files with --sysroot, or its build tree with --debug-dir"
         if rejected:
             raise NotFound(f"{wanted} does not match: {rejected}; {advice}", mismatch=True)
-        places = ", ".join(map(str, (*self._roots, *self._debug_dirs)))
+        held = [self.archive.name] if self.archive else []
+        places = ", ".join(map(str, (*held, *self._roots, *self._debug_dirs)))
         raise NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
 
     def open(self, path: Path) -> Binary:
@@ -139,12 +152,10 @@ class Locator:
             elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
         )
 
-    @property
-    def is_for_this_machine(self) -> bool:
-        return self._roots == [_HOST]
-
     def kept(self, path: str, digest: str | None) -> Iterator[Path]:
         """Where there may be a copy of a JIT's file that was made for the recording."""
+        if self.archive:
+            yield from self.archive.jit_files(path)
         if digest:
             yield from self._perf_cache(digest, "elf")
 
@@ -165,6 +176,8 @@ class Locator:
 
     def _candidates(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
         yield from open_all(self.held_files(path, build_id))
+        if self.archive:
+            yield from open_all(self.archive.binaries(path, build_id))
         if path != VDSO:
             yield from open_all(inside(root, path) for root in self._roots)
         elif self._vdso:
@@ -184,7 +197,7 @@ class Locator:
         yield from open_all(self._debuginfod.fetch(build_id, "executable"))
 
     def _perf_cache(self, build_id: str, *names: str) -> Iterator[Path]:
-        entry = _by_build_id(build_id)
+        entry = _by_build_id(build_id[:40])
         for name in names:
             yield from (inside(root, f".debug/{entry}/{name}") for root in self._sysroots)
             yield Path("~/.debug", entry, name).expanduser()
@@ -201,6 +214,8 @@ class Locator:
         return symbols_only
 
     def _debug_candidates(self, elf: ElfFile, path: PurePosixPath) -> Iterator[ElfFile]:
+        if self.archive:
+            yield from open_all(self.archive.debug_files(elf.path))
         if build_id := elf.build_id:
             entry = _by_build_id(build_id, ".debug")
             yield from open_all(folder / entry for folder in self._debug_dirs)

@@ -14,7 +14,17 @@ from unspool import __version__
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 
-_COMMANDS = ("check", "record", "report", "script", "selftest", "stack", "symbolize", "sysprof")
+_COMMANDS = (
+    "archive",
+    "check",
+    "record",
+    "report",
+    "script",
+    "selftest",
+    "stack",
+    "symbolize",
+    "sysprof",
+)
 
 
 class _Commands(click.Group):

@@ -59,7 +59,8 @@ def stack(
 ) -> None:
     """Show the stack of every thread of a crash or a live program.
 
-    A DUMP is an ELF core or a minidump, which may be compressed with zstd, xz, lz4 or gzip.
+    A DUMP is an ELF core or a minidump, which may be compressed with zstd, xz, lz4 or gzip,
+    or an archive of one.
     """
     if bool(dumps) + bool(pid) + bool(gdb) != 1:
         raise click.UsageError("give either dumps, --pid or --gdb")

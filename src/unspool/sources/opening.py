@@ -20,6 +20,7 @@ _PERF = "unspool.sources.perf.recording:PerfRecording"
 _READERS = [
     (0, b"PERFILE2", _PERF),
     (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
+    (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
 _START = 512
 

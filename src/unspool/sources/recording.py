@@ -1,7 +1,7 @@
 """What the commands and the library need of a recording, whatever its format."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -21,6 +21,7 @@ class Input(NamedTuple):
     file: BinaryIO  # at its first byte; it may be a pipe
     path: Path | None = None  # of a regular file
     size: int | None = None
+    others: Sequence[BinaryIO] = ()  # its other files, if they do not lie beside `path`
 
 
 class Recording(contextlib.ExitStack):
@@ -54,6 +55,11 @@ class Recording(contextlib.ExitStack):
     def lost(self) -> int:
         """How many samples never reached the recording."""
         return 0
+
+    @property
+    def kallsyms(self) -> Path | None:
+        """The file that kernel frames have been named from, if it is not in the recording."""
+        return None
 
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
-from unspool.binary.locate import NotFound
+from unspool.binary.locate import Locator, NotFound
 from unspool.errors import FormatError
 from unspool.sources.jit.finding import Origin
 from unspool.stacks import Signal
@@ -34,6 +34,7 @@ class Target:
     files: dict[str, Sequence[Path]] = field(default_factory=dict)  # to try first, by path
     problems: dict[str, NotFound] = field(default_factory=dict)  # with the files, by path
     origin: Origin | None = None  # for finding a JIT's names
+    locator: Locator | None = None  # its own, if it came in an archive
 
 
 def image_at(memory: Read, start: int, size: int) -> ElfFile | None:

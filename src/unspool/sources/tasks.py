@@ -1,16 +1,19 @@
 """The processes and threads of a recording, followed through fork, exec and mmap."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from unspool.arch import Arch
+from unspool.binary.jit import JitFile
 from unspool.binary.locate import Locator
 from unspool.binary.module import Module, is_generated, is_jitdump
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
 from unspool.walk.mappings import Mapping, Mappings, remapped
 from unspool.walk.space import AddressSpace
+
+ModuleOf = Callable[[Mapping, Arch], Module]
 
 
 @dataclass(slots=True)
@@ -23,7 +26,7 @@ class Process:
 
 class Tasks:
     def __init__(self, locator: Locator, build_id_of: Callable[[str, Arch], str | None]) -> None:
-        self._locator, self._build_id_of = locator, build_id_of
+        self.locator, self._build_id_of = locator, build_id_of
         self.processes = defaultdict[int, Process](Process)
         self.comms: dict[int, str] = {0: "swapper"}  # by tid
         self.modules: dict[tuple[str, str | None, Arch], Module] = {}
@@ -36,15 +39,19 @@ class Tasks:
         before = self.processes[pid].mappings
         if (after := remapped(before, mapping, executable)) is not before:
             self.processes[pid] = Process(after)
-        if executable and is_jitdump(mapping.path):
+        if executable:
+            self._look_for_jit(pid, mapping)
+
+    def _look_for_jit(self, pid: int, mapping: Mapping) -> None:
+        if is_jitdump(mapping.path):
             self._jit(pid).add_dump(mapping.path)
-        elif executable and is_generated(mapping.path):
+        elif is_generated(mapping.path):
             self._jit(pid).finder.hold()
 
     def _jit(self, pid: int, parent: JitCode | None = None) -> JitCode:
         if pid not in self._jit_of:
-            finder = Finder(pid, self.origin, self._locator, pid in self._new)
-            self._jit_of[pid] = JitCode(finder, self._locator, parent)
+            finder = Finder(pid, self.origin, self.locator, pid in self._new)
+            self._jit_of[pid] = JitCode(finder, self.locator, parent)
             self.jits.append(self._jit_of[pid])
         return self._jit_of[pid]
 
@@ -68,22 +75,39 @@ class Tasks:
         """Keeps the mappings, since a process is still sampled as the kernel takes it apart."""
         self.processes[pid].space = None
 
+    def jit_files(self) -> Iterator[JitFile]:
+        """Those that have been found, each name once."""
+        found = {name: file for jit in self.jits for name, file in jit.finder.found.items()}
+        return iter(found.values())
+
     def space(self, pid: int, arch: Arch, time: int) -> AddressSpace:
         """The process's mappings for a sample. They hold until the process `expires`."""
         process = self.processes[pid]
+        space, process.expires = self._space(pid, arch, time, process.mappings, self.module)
+        return space
+
+    def space_of(self, pid: int, arch: Arch, mappings: Mappings, files: ModuleOf) -> AddressSpace:
+        """For a source with mappings of its own, and samples that are not in the order of time."""
+        for mapping in mappings:
+            self._look_for_jit(pid, mapping)
+        return self._space(pid, arch, NEVER, mappings, files)[0]
+
+    def _space(
+        self, pid: int, arch: Arch, time: int, mappings: Mappings, files: ModuleOf
+    ) -> tuple[AddressSpace, int]:
         if not (jit := self._jit_of.get(pid)):
-            return AddressSpace(arch, process.mappings, self.module)
-        mappings, process.expires = jit.divided(process.mappings, time)
+            return AddressSpace(arch, mappings, files), NEVER
+        mappings, expires = jit.divided(mappings, time)
 
         def module(mapping: Mapping, arch: Arch) -> Module:
             if is_generated(mapping.path):
                 return jit.module(mapping, arch, time)
-            return self.module(mapping, arch)
+            return files(mapping, arch)
 
-        return AddressSpace(arch, mappings, module)
+        return AddressSpace(arch, mappings, module), expires
 
     def module(self, mapping: Mapping, arch: Arch) -> Module:
         key = mapping.path, mapping.build_id or self._build_id_of(mapping.path, arch), arch
         if key not in self.modules:
-            self.modules[key] = Module(*key, self._locator)
+            self.modules[key] = Module(*key, self.locator)
         return self.modules[key]

@@ -60,19 +60,20 @@ class Unwinder:
 
     def module(self, target: Target, jit: JitCode | None, mapping: mappings.Mapping) -> Module:
         path, build_id, arch = mapping.path, mapping.build_id, target.arch
+        locator = target.locator or self.locator
         if problem := target.problems.get(path):
-            return Module(path, build_id, arch, self.locator).given(None, problem)
+            return Module(path, build_id, arch, locator).given(None, problem)
         if not is_file(path):
-            module = Module(path, None, arch, self.locator, memory=_while_it_lives(target))
+            module = Module(path, None, arch, locator, memory=_while_it_lives(target))
             if jit and is_generated(path):
                 module.jit = Jit(partial(jit.function_at, NEVER), _while_it_lives(target))
             return module
         if path == VDSO and (vdso := _vdso(target, mapping)):
             key = path, vdso.elf.identity
-            return self._modules.setdefault(key, Module(path, None, arch, self.locator).given(vdso))
+            return self._modules.setdefault(key, Module(path, None, arch, locator).given(vdso))
         files = tuple(target.files.get(path, ()))
-        module = Module(path, build_id, arch, self.locator, files)
-        return self._modules.setdefault((path, build_id, arch, files), module)
+        module = Module(path, build_id, arch, locator, files)
+        return self._modules.setdefault((path, build_id, arch, files, locator), module)
 
 
 def _while_it_lives(target: Target) -> Read:
@@ -103,7 +104,7 @@ class Space:
 
     def __init__(self, unwinder: Unwinder, target: Target) -> None:
         self.unwinder, self.target = unwinder, target
-        self.jit = _jit(target, unwinder.locator)
+        self.jit = _jit(target, target.locator or unwinder.locator)
         module_of = partial(unwinder.module, target, self.jit)
         self._modules = modules = Memo[mappings.Mapping, Module](module_of)
         ordered: mappings.Mappings = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shutil
@@ -89,10 +90,24 @@ def _shared_by_dwz(elf: ElfFile, path: Path) -> Path:
     """An absolute name is the target's, so any folder above `path` may be its root."""
     name, _, build_id = elf.contents(elf.section(".gnu_debugaltlink")).partition(b"\0")
     link = os.fsdecode(name)
-    for found in open_all(folder / link.lstrip("/") for folder in path.resolve().parents):
+    places = [folder / link.lstrip("/") for folder in path.resolve().parents]
+    for found in open_all([*places, path.parent / Path(link).name]):
         if found.path and found.build_id == build_id.hex():
             return found.path
     raise _Incomplete(f"{link}, which dwz made, was not found; copy it from the target too")
+
+
+def companions(elf: ElfFile) -> list[Path]:
+    """Where the other parts of a file's DWARF may be. Each is also looked for beside the file."""
+    if not elf.path:
+        return []
+    found = [Path(f"{elf.path}.dwp")]
+    if elf.has(".gnu_debugaltlink"):
+        with contextlib.suppress(_Incomplete):
+            found.append(_shared_by_dwz(elf, elf.path))
+    if _split_units(elf) and not found[0].exists():
+        log.warning("%s: its .dwo files are left out; join them with llvm-dwp first", elf.name)
+    return found
 
 
 def _strings(elf: ElfFile, section: str) -> list[bytes]:

@@ -1,17 +1,23 @@
 """Opens a dump of any kind, compressed or not."""
 
+import contextlib
 import os
 import struct
 import sys
 import weakref
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from unspool.binary.elf import ElfFile
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
 from unspool.sources.dump.core import read_core
+from unspool.sources.jit.finding import Origin
 from unspool.sources.target import Target
 from unspool.walk.snapshot import Read
+
+if TYPE_CHECKING:
+    from unspool.binary.archive import Archive
 
 _COMPRESSIONS = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -27,45 +33,85 @@ def is_dump(start: bytes) -> bool:
     return start.startswith((b"\x7fELF", *_COMPRESSIONS, *_MINIDUMP))
 
 
-def _contents(source: str, path: Path) -> tuple[Read, int]:
+def is_archive(start: bytes) -> bool:
+    return start.startswith(b"ustar", 257) and not is_dump(start)
+
+
+def holds_dump(path: Path) -> bool:
+    """Whether it is a file with a dump, in an archive or not."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(512)
+                return _archive(str(path), file).holds_dump if is_archive(start) else is_dump(start)
+    return False
+
+
+def _archive(source: str, file: BinaryIO) -> "Archive":
+    from unspool.binary.archive import Archive
+
+    return Archive(source, file)
+
+
+def _contents(source: str, path: Path) -> "tuple[Read, int, Archive | None]":
     name = sys.stdin.fileno() if str(path) == "-" else path
-    with open(name, "rb", closefd=name is path) as file:
+    with open(name, "rb", closefd=name is path) as outer:
+        file, archive = outer, None
+        if is_archive(outer.peek(512)):
+            archive = _archive(source, outer)
+            if not archive.holds_dump:
+                raise UnspoolError(source, "it holds a recording", "read it with `unspool script`")
+            file = archive.open(archive.inputs[0])
         start = file.peek(4)
         compression = _COMPRESSIONS.get(start[:4]) or _COMPRESSIONS.get(start[:3])
         # What is no dump is not copied: a pipe need never end.
         if compression or (not file.seekable() and (is_dump(start) or len(start) < 4)):
             from unspool.sources.dump.unpacking import unpacked
 
-            descriptor = unpacked(source, file, compression)
-        elif not file.seekable():
-            return lambda offset, count: start[offset : offset + count], len(start)
-        else:
-            descriptor = os.dup(file.fileno())
-    size = os.fstat(descriptor).st_size
+            return *_reader(unpacked(source, file, compression)), archive
+        if not file.seekable():
+            return lambda offset, count: start[offset : offset + count], len(start), None
+        extent = archive.extent(archive.inputs[0]) if archive else None
+        return *_reader(os.dup(outer.fileno()), extent), archive
 
-    def read(offset: int, count: int) -> bytes:
-        return os.pread(descriptor, min(count, size - offset), offset) if offset < size else b""
+
+def _reader(descriptor: int, extent: tuple[int, int] | None = None) -> tuple[Read, int]:
+    base, size = extent or (0, os.fstat(descriptor).st_size)
+
+    def read(at: int, count: int) -> bytes:
+        return os.pread(descriptor, min(count, size - at), base + at) if at < size else b""
 
     weakref.finalize(read, os.close, descriptor)
     return read, size
 
 
+def _target(source: str, read: Read, size: int, locator: Locator, exe: Path | None) -> Target:
+    if read(0, 4) in _MINIDUMP:
+        from unspool.sources.dump.minidump import Minidump
+
+        return Minidump(source, read, size).target(locator, exe)
+    if read(0, 8) in (b"PERFILE2", b"2ELIFREP"):
+        raise UnspoolError(source, "it is a recording", "read it with `unspool script`")
+    if is_archive(read(0, 512)):
+        raise UnspoolError(source, "it is a compressed archive", "give the plain tar file")
+    if read(0, 4) != b"\x7fELF":
+        raise FormatError("it is not a core or a minidump" if size else "it is empty")
+    return read_core(source, ElfFile(source, size, read), locator, exe)
+
+
 def open_dump(path: Path, locator: Locator, exe: Path | None = None) -> Target:
     source = "standard input" if str(path) == "-" else str(path)
     try:
-        read, size = _contents(source, path)
-        if read(0, 4) in _MINIDUMP:
-            from unspool.sources.dump.minidump import Minidump
-
-            return Minidump(source, read, size).target(locator, exe)
-        if read(0, 8) in (b"PERFILE2", b"2ELIFREP"):
-            raise UnspoolError(source, "it is a recording", "read it with `unspool script`")
-        if read(0, 4) != b"\x7fELF":
-            raise FormatError("it is not a core or a minidump" if size else "it is empty")
-        return read_core(source, ElfFile(source, size, read), locator, exe)
+        read, size, archive = _contents(source, path)
+        locator = locator.with_archive(archive) if archive else locator
+        target = _target(source, read, size, locator, exe)
     except OSError as error:
         raise UnspoolError(source, error.strerror or str(error), _ADVICE) from error
     except FormatError as error:
         raise UnspoolError(source, str(error), _ADVICE) from error
     except struct.error as error:
         raise UnspoolError(source, "it is damaged or cut off", _ADVICE) from error
+    file = None if archive or str(path) == "-" else path
+    target.origin = Origin(file, lambda: locator.assumes_host)
+    target.locator = locator if archive else None
+    return target

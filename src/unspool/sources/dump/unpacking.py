@@ -5,6 +5,7 @@ import io
 import logging
 import lzma
 import os
+import shutil
 import tempfile
 import zlib
 from typing import IO, cast
@@ -34,12 +35,13 @@ def unpacked(source: str, file: IO[bytes], compression: str | None) -> int:
     stream, zeros = _decompressing(file, compression), bytes(_CHUNK)
     try:
         with tempfile.TemporaryFile() as copy:
+            room = shutil.disk_usage(tempfile.gettempdir()).free // 2
             try:
                 while chunk := stream.read1(_CHUNK):  # `read` would drop what precedes an error
                     if zeros.startswith(chunk):
                         copy.seek(len(chunk), os.SEEK_CUR)
-                    else:
-                        copy.write(chunk)
+                    elif (room := room - copy.write(chunk)) < 0:
+                        raise OSError(0, "it would take most of the free space")
             except EOFError:
                 pass  # whoever reads the copy sees what it lacks
             except _DAMAGE:

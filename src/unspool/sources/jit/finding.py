@@ -138,7 +138,7 @@ class Finder:
     def _doubt(self, file: JitFile, first_seen: int | None) -> str | None:
         """Why a file of this machine is not that process's."""
         if not self._origin.is_here():
-            return "the recording is of another machine"
+            return "the process ran on another machine"
         status, began = file.status, 0.0
         if os.geteuid() and status.st_uid not in (0, os.geteuid()):
             return "it belongs to another user"

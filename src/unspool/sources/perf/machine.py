@@ -27,6 +27,7 @@ class Machine:
         self._anchor: tuple[str, int] | None = None
         self._choices: dict[tuple[str, str | None, tuple[Arch, ...]], Arch | None] = {}
         self.lacks_kernel_names = False
+        self.kallsyms_used: Path | None = None
 
     @cached_property
     def _arches(self) -> list[Arch]:
@@ -100,7 +101,7 @@ class Machine:
     @cached_property
     def _kallsyms(self) -> Kallsyms | None:
         path = self._kallsyms_path or (Path("/proc/kallsyms") if self._is_this_machine else None)
-        self.lacks_kernel_names = path is None
+        self.lacks_kernel_names, self.kallsyms_used = path is None, path
         return Kallsyms(path, self._anchor) if path else None
 
     def kernel_frame(self, address: int, method: Method, interrupted: bool) -> Frame:

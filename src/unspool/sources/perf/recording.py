@@ -7,6 +7,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from unspool.errors import FormatError, UnspoolError
@@ -65,6 +66,10 @@ class PerfRecording(Recording):
     def lost(self) -> int:
         return self.sideband.lost
 
+    @property
+    def kallsyms(self) -> Path | None:
+        return self.machine.kallsyms_used
+
     def remarks(self) -> Iterator[str]:
         if self.machine.lacks_kernel_names:
             yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
@@ -95,7 +100,7 @@ class PerfRecording(Recording):
             others = [p for p in sorted(path.parent.glob("data.[0-9]*")) if p.is_file()]
             self.size += sum(other.stat().st_size for other in others)
         threads: list[BinaryIO] = [files.enter_context(other.open("rb")) for other in others]
-        return header, RecordStream(header, file, threads)
+        return header, RecordStream(header, file, [*threads, *source.others])
 
     def _batches(self) -> Iterator[list[Sample]]:
         stream, reader, count = self._stream, self._reader, 0

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
+from unspool.sources.jit.finding import Origin
 from unspool.sources.naming import Namer
 from unspool.sources.recording import Input, Recording
 from unspool.sources.sysprof.kernel import Kernel
@@ -31,6 +32,8 @@ class Capture(Recording):
             ahead = stream.ahead((Type.MAP, Type.FORK, Type.FILE_CHUNK))
         self.sideband = Sideband(stream.prefix, unwinding.locator, ahead)
         self.tasks, stacks = self.sideband.tasks, StackTree()
+        here = unwinding.locator.assumes_host
+        self.tasks.origin = Origin(source.path, lambda: here, live=here and not source.size)
         self.reader = SampleReader(self.walker, stacks, self.sideband, stream.prefix == ">")
         self._kernel, self._has_all_chunks = Kernel(stream.prefix, unwinding.kallsyms), bool(ahead)
         for frame in ahead:

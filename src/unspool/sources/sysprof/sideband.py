@@ -149,7 +149,7 @@ class Sideband:
             seen, mappings = self._seen[pid], self._mappings(pid)
             layout = layout_of(self._prefix, count, abi, self._arches_of(seen, mappings))
             views[count, abi] = layout and (
-                AddressSpace(layout.arch, mappings, partial(self._module, seen)),
+                self.tasks.space_of(pid, layout.arch, mappings, partial(self._module, seen)),
                 layout.slots,
             )
         return views[count, abi]
@@ -160,7 +160,7 @@ class Sideband:
             seen, mappings = self._seen[pid], self._mappings(pid)
             of_files = self._arches_of(seen, chain(_at(mappings, pc), mappings))
             arch = arch_of_chain(self._prefix, pc, of_files)
-            space = AddressSpace(arch, mappings, partial(self._module, seen))
+            space = self.tasks.space_of(pid, arch, mappings, partial(self._module, seen))
             view = self._views[pid][_CHAIN] = space, b""
         return view[0]
 
