@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from struct import Struct
 
 from unspool.errors import FormatError
-from unspool.sources.perf.encoding import Flag, flag_bit
+from unspool.sources.perf.encoding import Field, Flag, flag_bit
 
 _NAMES = {
     0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
@@ -74,7 +74,7 @@ def parse_event(attr: bytes, ids: bytes, prefix: str) -> Event:
         read_format,
         branches,
         registers,
-        stack_size,
+        stack_size if sample_type & (Field.STACK_USER | Field.RAW) else 0,  # RAW: it was unwound
         1 if Flag.FREQUENCY in flags else period,
         flags,
         attr,
