@@ -3,8 +3,16 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
-from tests.support.tools import NEWER_PYTHON, missing_packages, python_for_perf
+from tests.support.tools import (
+    NEWER_PYTHON,
+    SYSPROF_PACKAGE,
+    UNPACKED,
+    missing_packages,
+    python_for_perf,
+)
 
 
 def _as_root() -> list[str] | None:
@@ -23,8 +31,17 @@ def _install_python() -> None:
         subprocess.run([*create, "--channel", "conda-forge", "python=3.12"])
 
 
-def main() -> None:
-    _install_python()
+def _unpack_sysprof() -> None:
+    if UNPACKED.exists() or not shutil.which("apt-get"):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["apt-get", "-qq", "download", SYSPROF_PACKAGE], cwd=folder)
+        for package in Path(folder).glob("*.deb"):
+            UNPACKED.parent.mkdir(exist_ok=True)
+            subprocess.run(["dpkg", "-x", package, UNPACKED])
+
+
+def _install_packages() -> None:
     if not (lacking := missing_packages()):
         return
     if not shutil.which("apt-get") or (root := _as_root()) is None:
@@ -37,6 +54,12 @@ def main() -> None:
     # If apt fails it says why, and the tests then name what they leave out.
     subprocess.run([*apt, "update"])
     subprocess.run([*apt, "install", "--no-install-recommends", *patterns])
+
+
+def main() -> None:
+    _install_python()
+    _install_packages()
+    _unpack_sysprof()
 
 
 if __name__ == "__main__":

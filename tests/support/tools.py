@@ -35,6 +35,10 @@ _PACKAGE_OF = {
     "zstd": "zstd",
 }
 
+# Only its static library is needed, and to install it would bring a desktop's worth of others.
+SYSPROF_PACKAGE = "libsysprof-4-dev"
+UNPACKED = Path(__file__).resolve().parents[2] / "build" / SYSPROF_PACKAGE
+
 
 def missing_packages() -> list[str]:
     """Of all that any test needs."""
@@ -86,6 +90,13 @@ def require_perf() -> None:
     trial = ["perf", "record", "-e", "cpu-clock:u", "--no-bpf-event", "-o", "-", "true"]
     if subprocess.run(trial, capture_output=True).returncode:
         pytest.skip("needs the right to run perf record (sysctl kernel.perf_event_paranoid=2)")
+
+
+def sysprof_library() -> tuple[Path, Path]:
+    """libsysprof-capture's headers and archive, where `tests.install` has unpacked them."""
+    archive = next(UNPACKED.glob("usr/lib/*/libsysprof-capture-4.a"), None)
+    _leave_out_without([] if archive else [SYSPROF_PACKAGE])
+    return UNPACKED / "usr/include/sysprof-4", archive
 
 
 def binutil(row: str, name: str) -> str:

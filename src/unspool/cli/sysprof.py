@@ -78,7 +78,7 @@ def _input(path: Path) -> Iterator[Input]:
     except OSError as error:
         raise UnspoolError(path, str(error.strerror), "give a capture or a FIFO with -i") from error
     with file:
-        yield Input(str(path), file)
+        yield Input(str(path), file, path if path.is_file() else None)
 
 
 @contextlib.contextmanager

@@ -33,7 +33,9 @@ class Capture(Recording):
         self.sideband = Sideband(stream.prefix, unwinding.locator, ahead)
         self.tasks, stacks = self.sideband.tasks, StackTree()
         here = unwinding.locator.assumes_host
-        self.tasks.origin = Origin(source.path, lambda: here, live=here and not source.size)
+        self.tasks.origin = Origin(
+            source.path, lambda: here, live=here and not source.file.seekable()
+        )
         self.reader = SampleReader(self.walker, stacks, self.sideband, stream.prefix == ">")
         self._kernel, self._has_all_chunks = Kernel(stream.prefix, unwinding.kallsyms), bool(ahead)
         for frame in ahead:
