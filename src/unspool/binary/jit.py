@@ -1,6 +1,5 @@
 """What a JIT compiler says of its code: a perf map file, or a jitdump. Both may still grow."""
 
-import hashlib
 import os
 import re
 import stat
@@ -48,13 +47,13 @@ class JitFunction(NamedTuple):
 class JitFile:
     """A perf map. `name` is its path in a recording's terms. It stays open, so may be deleted."""
 
-    def __init__(self, name: str, path: Path, folder: int | None = None) -> None:
-        """`path` may be relative to the descriptor `folder`. Raises OSError or FormatError."""
+    def __init__(self, name: str, path: Path) -> None:
+        """Raises OSError or FormatError."""
         # Anybody can leave a link or a FIFO in /tmp.
-        if not stat.S_ISREG(os.stat(path, dir_fd=folder, follow_symlinks=False).st_mode):
+        if not stat.S_ISREG(path.lstat().st_mode):
             raise FormatError("it is not a regular file")
         flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-        self.name, self.path, self._descriptor = name, path, os.open(path, flags, dir_fd=folder)
+        self.name, self._descriptor = name, os.open(path, flags)
         weakref.finalize(self, os.close, self._descriptor)
         self._at = 0
 
@@ -64,16 +63,6 @@ class JitFile:
 
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
-
-    def chunks(self, size: int) -> Iterator[bytes]:
-        return (self.read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
-
-    def digest(self, size: int) -> str:
-        """Of its first bytes; it serves as their build-id."""
-        digest = hashlib.sha256()
-        for chunk in self.chunks(size):
-            digest.update(chunk)
-        return digest.hexdigest()[:40]
 
     def more(self, growing: bool) -> Iterator[JitFunction]:
         """The functions that were not yet given. A `growing` file may end in half of one."""
@@ -95,8 +84,8 @@ class JitFile:
 class JitDump(JitFile):
     """It also has each function's time and bytes, and may have its lines and an unwind table."""
 
-    def __init__(self, name: str, path: Path, folder: int | None = None) -> None:
-        super().__init__(name, path, folder)
+    def __init__(self, name: str, path: Path) -> None:
+        super().__init__(name, path)
         self._prefix, self._is_v8, self._has_times = "<", False, True
         self._pending: dict[int, Extent] = {}  # by type, for the next function
         self._by_index: dict[int, JitFunction] = {}

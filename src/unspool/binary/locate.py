@@ -153,7 +153,7 @@ class Locator:
         )
 
     def kept(self, path: str, digest: str | None) -> Iterator[Path]:
-        """Where there may be a copy of a JIT's file that was made for the recording."""
+        """Where there may be a copy, made for the recording, of a file with no build-id."""
         if self.archive:
             yield from self.archive.jit_files(path)
         if digest:

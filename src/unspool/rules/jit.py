@@ -1,4 +1,4 @@
-"""Rules for a function that a JIT compiler has named."""
+"""Rules for the code that a JIT compiler has generated."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -21,9 +21,12 @@ _AROUND = 72  # bytes that hold any prologue or epilogue
 
 def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[Rule]:
     """Those to try before the usual guesses. `place` is at run time."""
+    habits = HABITS.get(arch.name, Habits())
     if not (function := jit.function_at(place.lookup)):
+        if Method.FRAME_POINTER in methods and _looks_frameless(arch, habits, jit, place):
+            yield from frameless_rules(arch)
         return
-    habits, offset = HABITS.get(arch.name, Habits()), place.address - function.start
+    offset = place.address - function.start
 
     def code(start: int, size: int) -> bytes:
         size = min(size, function.size - start)
@@ -74,6 +77,21 @@ def _may_be_frameless(habits: Habits, code: Callable[[int, int], bytes], offset:
     prologue = habits.prologue.match(code(0, _AROUND)) if habits.prologue else None
     if offset < (prologue.end(1) if prologue else habits.opening):
         return True
+    return _in_epilogue(habits, code, offset)
+
+
+def _looks_frameless(arch: Arch, habits: Habits, jit: Jit, place: Place) -> bool:
+    """Likewise with no name, as while a jitdump is still in its writer's buffer.
+
+    The prologue ahead may be the next function's, which only a return address on the stack refutes.
+    """
+    if not place.interrupted or arch.link is not None or not habits.prologue:
+        return False
+    ahead = habits.prologue.match(jit.memory(place.address - 1, habits.opening))
+    return bool(ahead) or _in_epilogue(habits, jit.memory, place.address)
+
+
+def _in_epilogue(habits: Habits, code: Callable[[int, int], bytes], offset: int) -> bool:
     start = max(offset - _AROUND, 0)
     epilogues = habits.epilogue.finditer(code(start, 2 * _AROUND)) if habits.epilogue else ()
     return any(found.start(1) <= offset - start < found.end(1) for found in epilogues)

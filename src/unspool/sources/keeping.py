@@ -1,15 +1,17 @@
 """Keeps what a recording needs in perf's build-id cache, so that it outlives its files."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.binary.elf import ElfFile
 from unspool.binary.locate import VDSO, open_all
 from unspool.binary.sysroot import inside
 from unspool.files import replacing
-from unspool.sources.tasks import Tasks
+from unspool.sources.tasks import BY_DIGEST, Tasks
+from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +21,43 @@ _CHUNK = 1 << 22
 def keep(tasks: Tasks) -> dict[str, str]:
     """Copies the files that samples were in, their debug files, and the JITs' files.
 
-    Returns the digest of each JIT's file by its name, for the recording's table of build-ids.
+    Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
     cache, digests = Path("~/.debug").expanduser(), {}
     try:
         for jit in tasks.jits:
-            jit.finder.hold()
+            if jit.finder.first_seen is not None:
+                jit.finder.files()
         for file in tasks.jit_files():
-            if size := file.status.st_size:
-                digest = file.digest(size)
-                _write(_entry(cache, file.name, digest) / "elf", file.chunks(size))
-                digests[file.name] = digest
+            digests[file.name] = _by_digest(cache, file.name, file.read, file.status.st_size)
         for (path, _, _), binary in tasks.locator.found.items():
-            if build_id := binary.elf.build_id:
-                entry = _entry(cache, path, build_id[:40])
-                _copy(binary.elf, entry / ("vdso" if path == VDSO else "elf"))
-                if binary.debug is not binary.elf:
-                    _copy(binary.debug, entry / "debug")
+            elf = binary.elf
+            if not elf.build_id:
+                digests[path + BY_DIGEST] = _by_digest(cache, path, elf.read, elf.size)
+                continue
+            entry = _entry(cache, path, elf.build_id[:40])
+            _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
+            # To look for one only now could mean a download for every file that is mapped.
+            if (debug := vars(binary).get("debug", elf)) is not elf:
+                _copy(debug, entry / "debug")
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)
     return digests
+
+
+def _chunks(read: Read, size: int) -> Iterator[bytes]:
+    return (read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
+
+
+def _by_digest(cache: Path, path: str, read: Read, size: int) -> str:
+    hashed = hashlib.sha256()
+    for chunk in _chunks(read, size):
+        hashed.update(chunk)
+    digest = hashed.hexdigest()[:40]
+    if not (target := _entry(cache, path, digest) / "elf").exists():
+        _write(target, read, size)
+    return digest
 
 
 def _entry(cache: Path, path: str, build_id: str) -> Path:
@@ -59,10 +77,10 @@ def _copy(elf: ElfFile, target: Path) -> None:
     for kept in open_all([target]):
         if kept.build_id == elf.build_id and kept.size >= elf.size and target.stat().st_nlink == 1:
             return
-    _write(target, (elf.read(at, _CHUNK) for at in range(0, elf.size, _CHUNK)))
+    _write(target, elf.read, elf.size)
 
 
-def _write(target: Path, chunks: Iterable[bytes]) -> None:
+def _write(target: Path, read: Read, size: int) -> None:
     with replacing(target) as file:
         os.fchmod(file.fileno(), 0o600)  # the original may have been private
-        file.writelines(chunks)
+        file.writelines(_chunks(read, size))

@@ -61,6 +61,10 @@ class Recording(contextlib.ExitStack):
         """The file that kernel frames have been named from, if it is not in the recording."""
         return None
 
+    def keep_files(self) -> dict[str, str]:
+        """A live one copies what it needs for later. Returns entries for its table of build-ids."""
+        return {}
+
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""
         return iter(())

@@ -13,6 +13,10 @@ from unspool.sources.jit.finding import Finder, Origin
 from unspool.walk.mappings import Mapping, Mappings, remapped
 from unspool.walk.space import AddressSpace
 
+# After the path of a file with no build-id, in a recording's table. perf would refuse the file
+# if its digest stood under the path itself.
+BY_DIGEST = " (digest)"
+
 ModuleOf = Callable[[Mapping, Arch], Module]
 
 
@@ -46,7 +50,7 @@ class Tasks:
         if is_jitdump(mapping.path):
             self._jit(pid).add_dump(mapping.path)
         elif is_generated(mapping.path):
-            self._jit(pid).finder.hold()
+            self._jit(pid)
 
     def _jit(self, pid: int, parent: JitCode | None = None) -> JitCode:
         if pid not in self._jit_of:
@@ -61,7 +65,7 @@ class Tasks:
         if inherit and pid != parent_pid:
             self._begin(pid, self.processes[parent_pid].mappings)
             if parent := self._jit_of.get(parent_pid):
-                self._jit(pid, parent).finder.hold()
+                self._jit(pid, parent)
 
     def exec(self, pid: int) -> None:
         self._begin(pid, ())
@@ -109,5 +113,7 @@ class Tasks:
     def module(self, mapping: Mapping, arch: Arch) -> Module:
         key = mapping.path, mapping.build_id or self._build_id_of(mapping.path, arch), arch
         if key not in self.modules:
-            self.modules[key] = Module(*key, self.locator)
+            digest = None if key[1] else self.origin.kept(mapping.path + BY_DIGEST)
+            kept = list(self.locator.kept(mapping.path, digest))
+            self.modules[key] = Module(*key, self.locator, kept)
         return self.modules[key]

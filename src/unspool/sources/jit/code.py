@@ -36,7 +36,6 @@ class JitCode:
 
     def __init__(self, finder: Finder, locator: Locator, parent: Self | None = None) -> None:
         self.finder, self._locator, self._parent = finder, locator, parent
-        self.first_seen: int | None = None
         self._pages = defaultdict[int, list[JitFunction]](list)
         self._long: list[JitFunction] = []
         self._changes = defaultdict[int, list[int]](list)  # by block: when code was replaced
@@ -47,14 +46,13 @@ class JitCode:
         growing = self.finder.is_live
         if growing or not self._is_read:
             self._is_read = True
-            for file in self.finder.files(self.first_seen):
+            for file in self.finder.files():
                 for function in file.more(growing):
                     if function.size and function.name:
                         self._add(function)
 
     def add_dump(self, path: str) -> None:
         self.finder.dumps.add(path)
-        self.finder.hold()
         self._is_read = False
 
     def _add(self, function: JitFunction) -> None:
@@ -76,7 +74,7 @@ class JitCode:
         found = [function for function in near if 0 <= address - function.start < function.size]
         if not found:
             parent = self._parent
-            return parent.function_at(self.first_seen or NEVER, address) if parent else None
+            return parent.function_at(self.finder.first_seen or NEVER, address) if parent else None
         found = [function for function in found if isinstance(function.file, JitDump)] or found
         function = next((f for f in reversed(found) if f.time <= time), found[0])
         if time != NEVER and not function.time and any(f.name != function.name for f in found):
@@ -101,7 +99,8 @@ class JitCode:
 
         The walk remembers what it learns of a module, so such a block gets a new one.
         """
-        self.first_seen = time if self.first_seen is None else self.first_seen
+        if self.finder.first_seen is None:
+            self.finder.first_seen = time
         if self.finder.dumps:
             self._read()
         until = time + _LOOK_AGAIN_NS if self.finder.is_live and self.finder.dumps else NEVER

@@ -5,8 +5,7 @@ import logging
 import os
 import re
 import time
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -19,10 +18,25 @@ from unspool.errors import FormatError
 
 log = logging.getLogger(__name__)
 
-_DUMP = re.compile(r"/jit-(\d+)\.dump$")
+_PID_OF_DUMP = re.compile(r"\d+(?=\.dump$)")
 _HOST = Path("/")
 _SLACK_SECONDS = 2
 _DRIFT = 2e-4  # of perf's clock from CLOCK_MONOTONIC, at worst
+
+
+def map_path(pid: int | str) -> str:
+    return f"/tmp/perf-{pid}.map"
+
+
+def dump_name(path: str, pid: int) -> str:
+    """With the pid that the recording knows, since containers share their own."""
+    return _PID_OF_DUMP.sub(str(pid), path)
+
+
+def own_pid(pid: int) -> int:
+    """What a running process takes for its pid. Raises OSError if there is none."""
+    found = re.search(rb"^NSpid:.*\s(\d+)$", Path(f"/proc/{pid}/status").read_bytes(), re.M)
+    return int(found[1]) if found else pid
 
 
 class Origin(NamedTuple):
@@ -34,27 +48,20 @@ class Origin(NamedTuple):
     live: bool = False  # they are running now
 
 
-class _Running:
-    """A process of this machine. Its /tmp stays in reach when it and its container have gone."""
+class _Running(NamedTuple):
+    folder: Path
+    own_pid: int
+    started: float
 
-    def __init__(self, pid: int) -> None:
-        """Raises OSError if there is none."""
-        self._folder = folder = Path(f"/proc/{pid}")
-        self.root = folder / "root"
-        pids = re.search(rb"^NSpid:.*\s(\d+)$", (folder / "status").read_bytes(), re.M)
-        self.own_pid = int(pids[1]) if pids else pid
+
+def _running(pid: int) -> _Running | None:
+    try:
+        folder = Path(f"/proc/{pid}")
         ticks = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[19])
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-        self.started = time.time() - age
-        self.tmp = os.open(inside(self.root, "tmp"), os.O_PATH)
-        weakref.finalize(self, os.close, self.tmp)
-
-    def memory(self, address: int, size: int) -> bytes:
-        try:
-            with (self._folder / "mem").open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), size, address)
-        except (OSError, OverflowError):
-            return b""
+        return _Running(folder, own_pid(pid), time.time() - age)
+    except OSError:
+        return None
 
 
 class Finder:
@@ -64,6 +71,7 @@ class Finder:
         self._pid, self._origin, self._locator, self._is_new = pid, origin, locator, is_new
         self.is_live = origin.live
         self.dumps = set[str]()  # the paths of those that it has mapped
+        self.first_seen: int | None = None  # the time of its first sample
         self.found: dict[str, JitFile] = {}
         self._refused = set[str]()
 
@@ -76,78 +84,68 @@ class Finder:
         return time.time()
 
     @cached_property
-    def _running(self) -> _Running | None:
+    def _namesake(self) -> _Running | None:
         """Whichever process has the pid now."""
-        with contextlib.suppress(OSError):
-            return _Running(self._pid)
-        return None
+        return _running(self._pid) if self._origin.is_here() else None
 
     @property
     def _process(self) -> _Running | None:
-        """The very process, if it is still running."""
-        running = self._running if self._origin.is_here() else None
-        return running if running and running.started <= self._ended + 1 else None
-
-    def hold(self) -> None:
-        """Gets hold of a live process's files before it ends."""
-        if self.is_live and self._process:
-            self.files(None)
+        """The very process, if it was still running when we first looked."""
+        running = self._namesake
+        return running if running and running.started <= self._ended + _SLACK_SECONDS else None
 
     def memory(self, address: int, size: int) -> bytes:
-        return self._process.memory(address, size) if self.is_live and self._process else b""
+        if self.is_live and self._process:
+            mem = self._process.folder / "mem"
+            with contextlib.suppress(OSError, OverflowError), mem.open("rb", buffering=0) as file:
+                return os.pread(file.fileno(), size, address)
+        return b""
 
-    def files(self, first_seen: int | None) -> list[JitFile]:
-        """`first_seen` is the time of the process's first sample."""
-        for name in (f"/tmp/perf-{self._pid}.map", *sorted(self.dumps)):
+    def files(self) -> list[JitFile]:
+        wanted = {dump_name(path, self._pid): [path] for path in sorted(self.dumps)}
+        # In a container it has another pid, which the name of a jitdump gives away.
+        pids: list[int | str] = [self._process.own_pid] if self._process else []
+        pids += [pid for path in sorted(self.dumps) for pid in _PID_OF_DUMP.findall(path)]
+        wanted[map_path(self._pid)] = [map_path(pid) for pid in pids or [self._pid]]
+        for name, (path, *_) in wanted.items():
             if name not in self.found and name not in self._refused:
-                if file := next(self._candidates(name, first_seen), None):
+                if file := next(self._candidates(name, PurePosixPath(path)), None):
                     self.found[name] = file
-                elif name in self.dumps and not self.is_live:
+                elif is_jitdump(name) and not self.is_live:
                     self._refuse(name, "it was not found")
         return list(self.found.values())
 
-    def _candidates(self, name: str, first_seen: int | None) -> Iterator[JitFile]:
-        process, origin = self._process, self._origin
-        if self.is_live and not process:
-            return
-        names = [name]
-        if name not in self.dumps:  # in a container, it has another pid
-            pids = [process.own_pid] if process else []
-            pids += [int(found[1]) for found in map(_DUMP.search, sorted(self.dumps)) if found]
-            names = [f"/tmp/perf-{pid}.map" for pid in dict.fromkeys([*pids, self._pid])]
-        own = PurePosixPath(names[0])
+    def _candidates(self, name: str, path: PurePosixPath) -> Iterator[JitFile]:
+        """`path` is the file's for the process itself."""
+        locator, origin, process = self._locator, self._origin, self._process
         if not self.is_live:
-            digest = origin.kept(name)
-            yield from _opened(name, *self._locator.kept(name, digest))
-            for each in names:
-                yield from _opened(name, *self._locator.given(each))
-        if process and name not in self.dumps:
-            here = _opened(name, Path(own.name), folder=process.tmp)
-        else:
-            here = _opened(name, inside(process.root if process else _HOST, own.parent) / own.name)
-        if origin.file and not self.is_live:
-            beside = origin.file.resolve().with_name(own.name)
-            if str(beside) != str(own):
-                yield from _opened(name, beside)
-        for file in here:
-            if not (doubt := self._doubt(file, first_seen)):
+            yield from _opened(name, locator.kept(name, origin.kept(name)))
+            for each in dict.fromkeys((name, str(path))):
+                yield from _opened(name, locator.given(each))
+            if origin.file and (beside := origin.file.resolve().with_name(path.name)) != path:
+                yield from _opened(name, [beside])
+        places = locator.held_files(name, None) or [
+            inside(process.folder / "root" if process else _HOST, path.parent) / path.name
+        ]
+        for file in _opened(name, places):
+            if not (doubt := self._doubt(file)):
                 yield file
             elif not self.is_live:  # where the process may yet write it anew
                 self._refuse(name, doubt)
 
-    def _doubt(self, file: JitFile, first_seen: int | None) -> str | None:
+    def _doubt(self, file: JitFile) -> str | None:
         """Why a file of this machine is not that process's."""
         if not self._origin.is_here():
             return "the process ran on another machine"
         status, began = file.status, 0.0
         if os.geteuid() and status.st_uid not in (0, os.geteuid()):
             return "it belongs to another user"
-        if process := self._process:
-            began = process.started
-        elif self._running and status.st_mtime > self._ended + _SLACK_SECONDS:
+        if self._process:
+            began = self._process.started
+        elif self._namesake and status.st_mtime > self._ended + _SLACK_SECONDS:
             return "it is of a later process with that pid"
-        elif self._is_new and first_seen:
-            began = time.time() - time.monotonic() + first_seen / 1e9 * (1 - _DRIFT)
+        elif self._is_new and self.first_seen:
+            began = time.time() - time.monotonic() + self.first_seen / 1e9 * (1 - _DRIFT)
             began = began if began <= self._ended else 0  # the machine has restarted, or slept
         if status.st_mtime < began - _SLACK_SECONDS:
             return "it is of an earlier process with that pid"
@@ -160,9 +158,9 @@ class Finder:
             log.warning("%s gives no names to JIT code, as %s; %s", name, cause, advice)
 
 
-def _opened(name: str, *paths: Path, folder: int | None = None) -> Iterator[JitFile]:
+def _opened(name: str, paths: Iterable[Path]) -> Iterator[JitFile]:
     for path in paths:
         try:
-            yield (JitDump if is_jitdump(name) else JitFile)(name, path, folder)
+            yield (JitDump if is_jitdump(name) else JitFile)(name, path)
         except (OSError, FormatError):
             continue

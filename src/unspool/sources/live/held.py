@@ -13,8 +13,10 @@ from pathlib import Path
 from unspool.binary.elf import ElfFile, text
 from unspool.binary.host import host_vdso
 from unspool.binary.locate import VDSO
-from unspool.binary.module import is_file
+from unspool.binary.module import is_file, is_generated, is_jitdump
+from unspool.binary.sysroot import inside
 from unspool.errors import FormatError
+from unspool.sources.jit.finding import dump_name, map_path, own_pid
 from unspool.sources.perf.encoding import MMAP_BUILD_ID, build_id_field
 
 _ANCESTORS = 16
@@ -33,6 +35,8 @@ class Holder:
     def __init__(self, listing: int) -> None:
         self._listing = listing
         self._build_ids: dict[Hashable, str] = {}  # of the files that are held; "" for none
+        self._folders: dict[tuple[int, int], int] = {}
+        self._jit_names = set[str]()
         self.parents: dict[int, int] = {}
 
     def identified(self, record: bytes) -> bytes:
@@ -40,6 +44,8 @@ class Holder:
         misc, pid, tid, start, size, inode = struct.unpack_from("4xH2xiiQQ16xQ", record)
         name = os.fsdecode(record[72 : record.index(0, 72)]).removesuffix(" (deleted)")
         if not is_file(name):
+            with contextlib.suppress(OSError):
+                self._jit_folder(pid, tid, name)
             return record
         stated = record[44:64][: record[40]].hex() if misc & MMAP_BUILD_ID else ""
         # Each kind of process has one vDSO.
@@ -59,6 +65,20 @@ class Holder:
             return record
         head = record[:4] + struct.pack("H", misc | MMAP_BUILD_ID) + record[6:40]
         return head + build_id_field(self._build_ids[key]) + record[64:]
+
+    def _jit_folder(self, pid: int, tid: int, mapped: str) -> None:
+        """Holds the folder of a JIT's file, which may not be there yet."""
+        name = dump_name(mapped, pid) if is_jitdump(mapped) else map_path(pid)
+        if name in self._jit_names or not (is_jitdump(mapped) or is_generated(mapped)):
+            return
+        path = Path(mapped if is_jitdump(mapped) else map_path(own_pid(pid)))
+        folder = inside(Path(f"/proc/{tid}/root"), str(path.parent))
+        status = folder.stat()
+        if (key := (status.st_dev, status.st_ino)) not in self._folders:
+            self._folders[key] = os.open(folder, os.O_PATH)
+        self._jit_names.add(name)
+        listed = text(os.fsencode(f"{self._folders[key]}/{path.name} {name}"))
+        os.write(self._listing, f"{listed}\0".encode())
 
     def _places(self, pid: int, tid: int, start: int, size: int, name: str) -> Iterator[str]:
         yield f"/proc/{tid}/map_files/{start:x}-{start + size:x}"  # only root may open it

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from unspool.profile.model import Sample
+from unspool.sources.keeping import keep
 from unspool.sources.live.session import Session
 from unspool.sources.perf.container import list_build_ids
 from unspool.sources.perf.header import Header
@@ -38,6 +39,9 @@ class LiveRecording(PerfRecording):
         elif not count:
             log.warning("no samples were taken; record for longer, or at a higher --frequency")
 
+    def keep_files(self) -> dict[str, str]:
+        return keep(self.tasks)
+
     def remarks(self) -> Iterator[str]:
         if not self._session.has_kernel_frames and not self._session.sampling.counter.modes:
             yield (
@@ -61,4 +65,5 @@ class LiveRecording(PerfRecording):
         self._advise_as_recorded()
         self._check(count, 0)
         list_build_ids(self.header, self.tasks.modules.values())
+        self.header.build_ids |= self.keep_files()
         return count

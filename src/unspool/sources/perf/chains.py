@@ -202,6 +202,7 @@ class _Writer:
         if modules and not header.machine:
             header.machine = max((m.arch for m in modules), key=lambda arch: arch.word).name
         list_build_ids(header, modules)
+        header.build_ids |= self._recording.keep_files()
         for event in header.events:  # which tells a reader why a stack was cut
             size = pack(header.prefix + "I", self._recording.stack_size)
             event.attr = event.attr[:_STACK_SIZE_AT] + size + event.attr[_STACK_SIZE_AT + 4 :]
