@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _CHUNK = 1 << 22
 
 
-def keep(tasks: Tasks) -> dict[str, str]:
+def keep_in_cache(tasks: Tasks) -> dict[str, str]:
     """Copies the files that samples were in, their debug files, and the JITs' files.
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.

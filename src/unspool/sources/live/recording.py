@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from unspool.profile.model import Sample
-from unspool.sources.keeping import keep
+from unspool.sources.keeping import keep_in_cache
 from unspool.sources.live.session import Session
 from unspool.sources.perf.container import list_build_ids
 from unspool.sources.perf.header import Header
@@ -40,7 +40,7 @@ class LiveRecording(PerfRecording):
             log.warning("no samples were taken; record for longer, or at a higher --frequency")
 
     def keep_files(self) -> dict[str, str]:
-        return keep(self.tasks)
+        return keep_in_cache(self.tasks)
 
     def remarks(self) -> Iterator[str]:
         if not self._session.has_kernel_frames and not self._session.sampling.counter.modes:
