@@ -29,6 +29,7 @@ class Method(StrEnum):
     FRAME_POINTER = "frame-pointer"
     CALLCHAIN = "callchain"
     SCAN = "scan"
+    STITCHED = "stitched"
 
 
 class End(StrEnum):

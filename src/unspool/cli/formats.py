@@ -103,8 +103,8 @@ def _top(recording: Recording, request: Request) -> None:
 def _folded(recording: Recording, request: Request) -> None:
     from unspool.outputs.folded import folded_lines
 
-    with writing(request.output) as write:
-        write(folded_lines(_one_event(recording, request)))
+    with writing_binary(request.output) as file:
+        file.writelines(folded_lines(_one_event(recording, request)))
 
 
 def _svg(recording: Recording, request: Request) -> None:

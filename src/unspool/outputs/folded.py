@@ -1,22 +1,24 @@
 """Folded stacks: a line for each call path, as flamegraph.pl and its kin read them."""
 
 from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
 
-from unspool.profile.totals import Totals
-
-
-def _escaped(name: str) -> str:
-    return name.replace(";", ":")
+from unspool.frames import End
+from unspool.memo import Memo
+from unspool.profile.stacks import spelled
+from unspool.profile.totals import Path, Totals
 
 
-def folded_lines(totals: Totals) -> Iterator[str]:
-    label = [_escaped(function.label) for function in totals.functions].__getitem__
-    lines = [
-        (";".join([*map(_escaped, path.roots), *map(label, path.functions)]), weight)
-        for path, weight in totals.paths.items()
-    ]
-    lines.sort(key=itemgetter(0))
-    for line, same in groupby(lines, key=itemgetter(0)):  # functions of two files can share a name
-        yield f"{line} {sum(map(itemgetter(1), same))}\n"
+def _word(name: str) -> bytes:
+    return b";" + name.replace(";", ":").encode(errors="backslashreplace")
+
+
+def folded_lines(totals: Totals) -> Iterator[bytes]:
+    words = [_word(function.label) for function in totals.functions]
+    roots = Memo[tuple[str, End], bytes](
+        lambda start: b"".join(map(_word, Path(*start, b"").roots))[1:]
+    )
+    lines: dict[bytes, int] = {}
+    for path, weight in totals.paths.items():
+        line = roots[path[:2]] + spelled(path.packed, words)
+        lines[line] = lines.get(line, 0) + weight  # functions of two files can share a name
+    return (b"%b %d\n" % (line, lines[line]) for line in sorted(lines))

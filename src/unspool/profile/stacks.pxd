@@ -6,6 +6,7 @@ from unspool.native.pairs cimport PairSet
 cdef class StackTree:
     cdef PairSet nodes
     cdef uint64_t *latest  # by node: the step + 1 of a child, above its number
+    cdef uint32_t *outermost  # by node: its ancestor just under the root, or else itself
     cdef int64_t room
 
     cdef int64_t root(self, int end) except -1

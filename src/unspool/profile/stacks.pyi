@@ -9,3 +9,6 @@ class StackTree:
         """Steps are numbered from 0, with no gaps."""
     def ending(self, stack: int) -> tuple[End, int | None]:
         """The stack's End and its outermost step."""
+
+def spelled(packed: bytes, words: list[bytes]) -> bytes:
+    """`words[n]` for each 32-bit number in `packed`."""

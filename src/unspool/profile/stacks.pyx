@@ -1,9 +1,9 @@
 """Interns stacks in a tree, so that a stack is one number and shares its callers' storage."""
 
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free
-from libc.string cimport memset
-from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
 
 from unspool.native.pairs cimport Pair, resized
 
@@ -21,6 +21,7 @@ cdef class StackTree:
 
     def __dealloc__(self):
         free(self.latest)
+        free(self.outermost)
 
     cdef int64_t root(self, int end) except -1:
         return self._node(0, end)
@@ -34,11 +35,15 @@ cdef class StackTree:
         return <uint32_t>latest
 
     cdef int64_t _node(self, uint64_t parent, uint64_t step) except -1:
-        cdef int64_t node = self.nodes.number(parent, step)
+        cdef int64_t count = self.nodes.count, node = self.nodes.number(parent, step)
         if node == self.room:
             self.latest = <uint64_t *>resized(self.latest, (2 * node + 1024) * sizeof(uint64_t))
             memset(self.latest + node, 0, (node + 1024) * sizeof(uint64_t))
+            self.outermost = <uint32_t *>resized(self.outermost, (2 * node + 1024) * 4)
             self.room = 2 * node + 1024
+        if node == count:
+            under_step = parent and self.nodes.pairs[parent - 1].first
+            self.outermost[node] = self.outermost[parent - 1] if under_step else node
         return node
 
     cdef int _check(self, uint32_t stack) except -1:
@@ -58,12 +63,18 @@ cdef class StackTree:
     def joined(self, uint32_t stack, list pieces not None):
         self._check(stack)
         cdef Pair node = self.nodes.pairs[stack]
-        cdef list found = []
+        cdef Py_ssize_t size = 0
+        cdef bytes piece
         while node.first:
-            found.append(pieces[node.second])
-            node = self.nodes.pairs[node.first - 1]
-        found.reverse()
-        return b"".join(found), ENDS[node.second]
+            piece = pieces[node.second]
+            size, node = size + len(piece), self.nodes.pairs[node.first - 1]
+        cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+        node = self.nodes.pairs[stack]
+        while node.first:
+            piece = pieces[node.second]
+            size, node = size - len(piece), self.nodes.pairs[node.first - 1]
+            memcpy(PyBytes_AS_STRING(whole) + size, <char *>piece, len(piece))
+        return whole, ENDS[node.second]
 
     def step_count(self):
         cdef uint64_t count = 0
@@ -75,9 +86,23 @@ cdef class StackTree:
 
     def ending(self, uint32_t stack):
         self._check(stack)
-        cdef Pair node = self.nodes.pairs[stack]
-        cdef int64_t last = -1
-        while node.first:
-            last = node.second
-            node = self.nodes.pairs[node.first - 1]
-        return ENDS[node.second], None if last < 0 else last
+        cdef Pair node = self.nodes.pairs[self.outermost[stack]]
+        if not node.first:
+            return ENDS[node.second], None
+        return ENDS[self.nodes.pairs[node.first - 1].second], node.second
+
+
+def spelled(bytes packed not None, list words not None):
+    cdef const uint32_t *numbers = <const uint32_t *><char *>packed
+    cdef Py_ssize_t n, size = 0, count = len(packed) // 4
+    cdef bytes word
+    for n in range(count):
+        word = words[numbers[n]]
+        size += len(word)
+    cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+    cdef char *to = PyBytes_AS_STRING(whole)
+    for n in range(count):
+        word = words[numbers[n]]
+        memcpy(to, <char *>word, len(word))
+        to += len(word)
+    return whole

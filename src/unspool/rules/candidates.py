@@ -12,7 +12,7 @@ from unspool.rules.exidx import Exidx
 from unspool.rules.guesses import frame_pointer_rules, scan_rules
 
 Methods = tuple[Method, ...]
-DEFAULT_METHODS = (Method.CFI, Method.EXIDX, Method.CODE, Method.FRAME_POINTER, Method.SCAN)
+DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "scan", "stitched")))
 
 
 def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from unspool.frames import Method
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
@@ -40,6 +41,7 @@ class Recording(contextlib.ExitStack):
         self.name, self.size = source.name, source.size
         self.on_progress: Callable[[int], None] = lambda bytes_read: None
         self.walker = Walker(partial(Site, methods), _MAX_DEPTH)
+        self.walker.stitches = Method.STITCHED in methods
 
     @property
     def events(self) -> list[str]:

@@ -17,7 +17,8 @@ cdef class CompiledRule:
     cdef object rule
     cdef int method, proof
     cdef bint outermost, signal, guess, loose, slides
-    cdef uint64_t lost
+    cdef bint plain  # it only reads words at fixed distances from a register
+    cdef uint64_t lost, saves  # a bit a slot
     cdef Where cfa, return_address
     cdef Saved *saved
     cdef int saved_count

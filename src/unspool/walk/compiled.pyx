@@ -2,7 +2,7 @@ cimport cython
 from libc.stdlib cimport free
 
 from unspool.native.pairs cimport resized
-from unspool.walk.machine cimport compile_location
+from unspool.walk.machine cimport AT_CFA, SLOTS, compile_location
 
 from unspool.frames import Method
 
@@ -21,6 +21,14 @@ cdef class CompiledRule:
         for slot, location in rule.saved:
             self.saved[self.saved_count] = Saved(slot, compile_location(location))
             self.saved_count += 1
+            self.saves |= 1ULL << <int>slot
+        words = (rule.return_address, *[location for _, location in rule.saved])
+        self.plain = (
+            not (self.outermost or any(rule[5:]) or rule.cfa.load or rule.cfa.addend)
+            and rule.cfa.base >= 0
+            and len(words) <= SLOTS
+            and all([at.base == AT_CFA and at.load and not at.addend for at in words])
+        )
 
     def __dealloc__(self):
         free(self.saved)

@@ -25,6 +25,9 @@ cdef struct Machine:
     bint big
     uint64_t mask  # of a word
     int sp, pc, link, status, frame_pointer  # slots; -1 for none
+    int record  # the slot that leads to the next frame record, for the kernel
+    int chain_extra  # entries of the kernel's chain, after the pc, that come from no record
+    uint64_t preserved  # a bit a slot
     uint64_t thumb_flag  # in the status register
     bint signs, saves_below_sp
     signed char dwarf_slots[DWARF_NUMBERS]

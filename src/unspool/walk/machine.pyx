@@ -15,6 +15,9 @@ cdef Machine describe(arch) except *:
     machine.word, machine.big, machine.mask = arch.word, arch.order == "big", arch.address_mask
     machine.slots, machine.sp, machine.pc = len(arch.registers), arch.sp, arch.pc
     machine.frame_pointer = arch.frame_pointers[0]
+    machine.record = arch.sp if arch.back_chain else machine.frame_pointer
+    machine.chain_extra = arch.chain_link == "beside"
+    machine.preserved = sum([1 << slot for slot in arch.preserved])
     machine.link = -1 if arch.link is None else arch.link
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
     machine.signs, machine.saves_below_sp = arch.signs_return_addresses, arch.saves_below_sp

@@ -17,5 +17,6 @@ cdef class AddressSpace:
     cdef Range *ranges
     cdef Range *latest  # where the last frame lay, as the next mostly does
     cdef Py_ssize_t count
+    cdef uint32_t serial  # unlike its address, never another's
 
     cdef Range *find(self, uint64_t address) noexcept

@@ -6,10 +6,14 @@ from libc.stdlib cimport free
 from unspool.native.pairs cimport resized
 from unspool.walk.machine cimport describe
 
+cdef uint32_t made = 0
+
 
 @cython.final
 cdef class AddressSpace:
     def __cinit__(self, arch, tuple mappings, module_of):
+        global made
+        self.serial = made = made + 1
         self.arch, self.mappings, self.module_of = arch, mappings, module_of
         self.machine = describe(arch)
         self.ranges = <Range *>resized(NULL, len(mappings) * sizeof(Range))

@@ -15,10 +15,19 @@ cdef struct Found:
     bint trampoline
     bint guessed
     int tried  # how many of the site's Rules have been tried on this frame
+    uint64_t sp, record, mark  # for stitching. `mark` is a digest of the callee-saved registers
 
 cdef struct Step:
     Found found
     Registers registers
+
+cdef enum:
+    RETURN_BITS = 12
+
+cdef struct Return:
+    # A return address that has passed its checks.
+    uint64_t pointer
+    uint32_t space, site
 
 cdef struct Walk:
     PyObject *space
@@ -33,11 +42,15 @@ cdef class Walker:
     cdef int depth, max_depth
     cdef SiteTable table
     cdef PairSet steps
+    cdef Return returns[1 << RETURN_BITS]
+    cdef public bint stitches
 
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1
     cdef int repair_chain(self, int leaf) except -1
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1
     cdef int64_t step_number(self, int index) except -1
+    cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1
+    cdef int64_t _return_site(self, Walk *walk, uint64_t pointer) except -1
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1
     cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1

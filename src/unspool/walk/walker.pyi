@@ -7,6 +7,7 @@ from unspool.walk.site import Site, Step
 from unspool.walk.space import AddressSpace
 
 class Walker:
+    stitches: bool  # whether a Stitcher may add to its stacks
     def __init__(
         self,
         make_site: Callable[[Arch, Module | None, int, bool, bool | None], Site],

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdlib cimport free
 
 from unspool.native.pairs cimport Pair, resized
-from unspool.native.reader cimport reader
+from unspool.native.reader cimport Reader, reader, seek, unsigned_of
 from unspool.walk.compiled cimport copy, restore, tighten, value_of
 from unspool.walk.machine cimport BAD, NO_MEMORY, OK, SLOTS, Frame, Outcome, Source, evaluate
 from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
@@ -24,6 +24,9 @@ cdef int NO_MORE = STEPPED + 1  # no Rule was left to try
 cdef uint64_t LARGEST_FRAME = 1 << 26
 cdef uint64_t SCAN_REACH = 1 << 16  # bytes
 
+cdef extern from *:
+    int lowest_bit "__builtin_ctzll" (unsigned long long) noexcept nogil
+
 cdef enum:  # which Rules to try
     FOUNDED
     GUESSES_TOO
@@ -34,6 +37,19 @@ cdef dict as_dict(const Registers *registers, const Machine *machine):
     cdef int slot
     cdef uint64_t known = registers.known & ~(<uint64_t>registers.loose << machine.sp)
     return {slot: registers.values[slot] for slot in range(SLOTS) if known >> slot & 1}
+
+
+cdef inline uint64_t bit(int slot) noexcept:
+    return 0 if slot < 0 else 1ULL << slot
+
+
+cdef inline void note(Found *found, const Registers *registers, const Machine *machine) noexcept:
+    cdef uint64_t left = machine.preserved & registers.known, mark = 0
+    while left:
+        mark = (mark + registers.values[lowest_bit(left)]) * 0x9E3779B97F4A7C15ULL
+        left &= left - 1
+    found.sp, found.record = registers.values[machine.sp], registers.values[machine.record]
+    found.mark = mark
 
 
 cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
@@ -128,7 +144,7 @@ cdef class Walker:
             at &= ~1ULL
         if self.depth < self.max_depth:
             site = NO_SITE if space is None else self.table.number(space, at, interrupted, mode)
-            self.found[self.depth] = Found(at, site, method, interrupted, False, True, 0)
+            self.found[self.depth] = Found(at, site, method, interrupted, False, True, 0, 0, 0, 0)
             self.depth += 1
         return 0
 
@@ -162,13 +178,83 @@ cdef class Walker:
                 walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
         registers.loose = False
         site = self.table.number(space, pc, True, mode_of(machine, registers))
-        self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0)
+        self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0, 0, 0, 0)
         self.depth += 1
         while end == STEPPED:
+            note(self.found + self.depth - 1, registers, machine)
             if self.history != NULL:
                 self.history[self.depth - 1] = registers[0]
+            else:
+                self._glide(&walk, registers, &callee)
             end = self._step(&walk, registers, &callee)
         return end
+
+    cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1:
+        """`_step`, in place, for as long as each frame's first Rule is plain and passes."""
+        cdef const Machine *machine = walk.machine
+        cdef Found *here = self.found + self.depth - 1
+        cdef uint64_t *values = registers.values
+        cdef uint64_t words[SLOTS]
+        cdef uint64_t cfa, base, pointer, changed = 0
+        cdef uint64_t own = 1ULL << machine.sp | 1ULL << machine.pc
+        cdef uint64_t clobbered = bit(machine.link) | bit(machine.status)
+        cdef Reader r = walk.memory.copy
+        cdef int n, slot
+        cdef PyObject *rule
+        while self.depth < self.max_depth and not (here.tried or registers.loose):
+            if not self.table.entries[here.site].count:
+                break
+            rule = self.table.entries[here.site].rules[0]
+            slot = (<CompiledRule>rule).cfa.base
+            if not (<CompiledRule>rule).plain or (<CompiledRule>rule).saves & own:
+                break
+            cfa = values[slot] + (<CompiledRule>rule).cfa.offset & machine.mask
+            if not registers.known >> slot & 1 or cfa <= values[machine.sp]:
+                break
+            base = cfa - walk.memory.start
+            for n in range((<CompiledRule>rule).saved_count):
+                seek(&r, base + (<CompiledRule>rule).saved[n].where.offset)
+                words[n] = unsigned_of(&r, machine.word)
+            seek(&r, base + (<CompiledRule>rule).return_address.offset)
+            pointer = unsigned_of(&r, machine.word)
+            if r.failed or not pointer or (site := self._return_site(walk, pointer)) == NO_SITE:
+                break
+            # `callee` gets only what changes; the rest is filled in at the end.
+            changed, callee.known = (<CompiledRule>rule).saves | own, registers.known
+            for n in range((<CompiledRule>rule).saved_count):
+                slot = (<CompiledRule>rule).saved[n].slot
+                callee.values[slot], values[slot] = values[slot], words[n]
+            callee.values[machine.sp], values[machine.sp] = values[machine.sp], cfa
+            callee.values[machine.pc] = values[machine.pc]
+            values[machine.pc] = pointer = pointer & walk.pointer_mask
+            registers.known = registers.known & ~((<CompiledRule>rule).lost | clobbered) | changed
+            here.tried = 1
+            here += 1
+            here[0] = Found(pointer, site, (<CompiledRule>rule).method, 0, 0, 0, 0, 0, 0, 0)
+            note(here, registers, machine)
+            self.depth += 1
+        if changed:
+            callee.loose = False
+            for slot in range(machine.slots):
+                if not changed >> slot & 1:
+                    callee.values[slot] = values[slot]
+        return 0
+
+    cdef int64_t _return_site(self, Walk *walk, uint64_t pointer) except -1:
+        """NO_SITE if no call can have left this return address."""
+        cdef Return *known = self.returns + (pointer * 0x9E3779B97F4A7C15ULL >> 64 - RETURN_BITS)
+        cdef uint64_t pc = pointer & walk.pointer_mask
+        cdef int mode = UNKNOWN_MODE
+        if known.pointer != pointer or known.space != (<AddressSpace>walk.space).serial:
+            if mapping_of(<AddressSpace>walk.space, pc, False) == NULL:
+                return NO_SITE
+            if walk.machine.status >= 0:
+                mode = THUMB_MODE if pointer & 1 else ARM_MODE
+            site = self.table.number(<AddressSpace>walk.space, pc, False, mode)
+            if not self.table.returnable(site):
+                return NO_SITE
+            known[0] = Return(pointer, (<AddressSpace>walk.space).serial, site)
+        return known.site
 
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """Moves `registers` to the caller, and `callee` to what they were; or gives an End."""
@@ -299,5 +385,5 @@ cdef class Walker:
             return BAD_FRAME
         if rule.proof and self.table.proof(site, here.site) < rule.proof:
             return BAD_FRAME
-        step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0)
+        step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0, 0, 0, 0)
         return STEPPED

@@ -13,6 +13,7 @@ from unspool.sources.perf.records cimport (
 from unspool.walk.machine cimport Memory, Registers
 from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE
 from unspool.walk.space cimport AddressSpace
+from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Found, Walker
 
 from unspool.frames import End, Method
@@ -27,6 +28,7 @@ cdef bytes SIGNATURE = notes.SIGNATURE, STORED_ENDS = notes.ends_by_code()
 cdef int INTERRUPTED = notes.INTERRUPTED, TRAMPOLINE = notes.TRAMPOLINE
 cdef int TAIL_CALLS = notes.TAIL_CALLS, ARM_CODE = notes.ARM_CODE, THUMB_CODE = notes.THUMB_CODE
 cdef int RULED_OUT = notes.RULED_OUT
+cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 
 cdef enum:
     RECORD_CALLCHAIN_DEFERRED = 22
@@ -102,6 +104,7 @@ cdef bint has_notes(Reader *raw) noexcept:
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
+    cdef Stitcher stitcher
     cdef StackTree stacks
     cdef object listener, processes
     cdef dict comms, slot_tables, deferred
@@ -111,6 +114,7 @@ cdef class SampleReader:
 
     def __cinit__(self, Walker walker not None, StackTree stacks not None, tasks, listener):
         self.walker, self.stacks, self.listener = walker, stacks, listener
+        self.stitcher = Stitcher(walker)
         self.processes, self.comms = tasks.processes, tasks.comms
         self.slot_tables, self.deferred = {}, {}
 
@@ -193,15 +197,16 @@ cdef class SampleReader:
         if not (fields.abi or user_chain.size or fields.in_user_mode):
             return CHAIN_ENDED if chained else NO_STACK
 
-        space = self._space(layout, fields)
+        space, leaf = self._space(layout, fields), walker.depth
         if fields.stack.size or not user_chain.size:
             if fields.abi and self._registers(space, layout, fields.registers, &registers):
                 memory = Memory(
                     fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, NULL, 0
                 )
-                end = walker.walk(space, &registers, &memory)
+                end = self.stitcher.mend(fields.tid, leaf, walker.walk(space, &registers, &memory))
+                if end == TRUNCATED:
+                    end = self.stitcher.follow(space, &memory, leaf, user_chain)
                 return NO_STACK if end != OUTERMOST and not fields.stack.size else end
-        leaf = walker.depth
         self._add_chain(space, &user_chain)
         if walker.depth > leaf + 1:
             walker.repair_chain(leaf)

@@ -8,6 +8,7 @@ from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.registers cimport take_registers
 from unspool.walk.machine cimport Memory, Registers
 from unspool.walk.space cimport AddressSpace
+from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Walker
 
 from unspool.frames import End, Method
@@ -34,6 +35,7 @@ cdef bint is_cut(uint64_t sp, uint64_t size) noexcept:
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
+    cdef Stitcher stitcher
     cdef StackTree stacks
     cdef object processes
     cdef dict comms, leaders
@@ -42,6 +44,7 @@ cdef class SampleReader:
 
     def __cinit__(self, Walker walker not None, StackTree stacks not None, processes, bint big):
         self.walker, self.stacks, self.processes, self.big = walker, stacks, processes, big
+        self.stitcher = Stitcher(walker)
         self.comms, self.leaders = processes.tasks.comms, processes.leaders
 
     def from_copy(self, bytes frame not None):
@@ -70,6 +73,7 @@ cdef class SampleReader:
         if self._doubtful(end):
             if self.processes.consult_proc(pid, pc, sp, self.walker.found[self._trusted()].address):
                 return self.from_copy(frame)
+        end = self.stitcher.mend(tid, 0, end)
         return self._sample(r, tid, end if size or end == OUTERMOST else NO_STACK)
 
     cdef int _trusted(self) noexcept:

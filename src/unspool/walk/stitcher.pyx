@@ -1,0 +1,195 @@
+"""Continues a stack beyond the end of its copy. docs/output.md says what is taken as evidence."""
+
+cimport cython
+from libc.stdint cimport uint32_t
+from libc.stdlib cimport free
+
+from unspool.native.pairs cimport PairSet, resized
+from unspool.native.reader cimport seek, u64
+from unspool.walk.compiled cimport CompiledRule
+from unspool.walk.machine cimport Machine
+from unspool.walk.sites cimport ARM_MODE, THUMB_MODE, UNKNOWN_MODE, SiteTable
+from unspool.walk.walker cimport Found
+
+from unspool.frames import End, Method
+from unspool.rule import Proof
+
+cdef int STITCHED = tuple(Method).index(Method.STITCHED), SCAN = tuple(Method).index(Method.SCAN)
+cdef int OUTERMOST = tuple(End).index(End.OUTERMOST), CHAIN_ENDED = tuple(End).index(End.CALLCHAIN)
+cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
+cdef int TOO_DEEP = tuple(End).index(End.TOO_DEEP), UNSEEN = Proof.UNSEEN
+
+cdef enum:
+    MOST_THREADS = 1024  # past these limits, the oldest knowledge goes
+    MOST_SPOTS = 1 << 17  # of one thread
+    VARIED_ENOUGH = 2
+
+cdef struct Spot:
+    # A return address at one stack pointer.
+    Found found  # as it was last seen
+    uint64_t callers  # a digest of their addresses
+    uint32_t caller, depth  # from the outermost frame, which is its own caller
+    int varied  # how often it has come back with other registers
+    bint forked  # it has been seen under other callers
+    bint twin  # even with these very registers
+
+
+cdef inline uint64_t key_of(const Found *found) noexcept:
+    return found.address ^ <uint64_t>found.site << 36
+
+
+@cython.final
+cdef class Thread:
+    cdef PairSet numbers
+    cdef Spot *spots
+    cdef uint32_t *live  # the stack as it was last known, outermost first
+    cdef uint32_t room, live_room, depth
+
+    def __cinit__(self):
+        self.numbers = PairSet()
+
+    def __dealloc__(self):
+        free(self.spots)
+        free(self.live)
+
+    cdef int learn(self, const Found *frames, int count) except -1:
+        """`frames` are innermost first, and end in the outermost."""
+        cdef uint32_t kept = 0
+        cdef const Found *found = frames + count - 1
+        cdef const Found *known
+        if self.numbers.count > MOST_SPOTS:
+            self.numbers, self.depth = PairSet(), 0
+        if <uint32_t>count > self.live_room:
+            self.live, self.live_room = <uint32_t *>resized(self.live, 8 * count), 2 * count
+        while kept < self.depth and found >= frames:
+            known = &self.spots[self.live[kept]].found
+            if key_of(known) != key_of(found) or known.sp != found.sp or known.mark != found.mark:
+                break
+            kept, found = kept + 1, found - 1
+        self.depth = kept
+        while found >= frames and found.method != SCAN:  # a guess is not to be passed on
+            self._push(found)
+            found -= 1
+        return 0
+
+    cdef int _push(self, const Found *found) except -1:
+        cdef uint32_t count = self.numbers.count, number, caller
+        cdef uint64_t callers = 0
+        caller = number = self.numbers.number(key_of(found), found.sp)
+        if number == self.room:
+            self.room = 2 * number + 64
+            self.spots = <Spot *>resized(self.spots, self.room * sizeof(Spot))
+        if self.depth:
+            caller = self.live[self.depth - 1]
+            callers = self.spots[caller].callers * 0x9E3779B97F4A7C15ULL
+            callers += self.spots[caller].found.address
+        cdef Spot *spot = self.spots + number
+        if number == count:
+            spot.varied, spot.forked, spot.twin = 0, False, False
+        elif spot.callers != callers:
+            spot.forked, spot.twin = True, spot.found.mark == found.mark
+        elif spot.found.mark != found.mark:
+            spot.varied, spot.twin = min(spot.varied + 1, VARIED_ENOUGH), False
+        spot.found, spot.callers, spot.caller, spot.depth = found[0], callers, caller, self.depth
+        self.live[self.depth] = number
+        self.depth += 1
+        return 0
+
+    cdef Spot *anchor(self, const Found *last) noexcept:
+        """The Spot whose callers are those of `last`, if the evidence allows only one answer."""
+        cdef int64_t number = self.numbers.find(key_of(last), last.sp)
+        if number < 0:
+            return NULL
+        cdef Spot *spot = self.spots + number
+        cdef Spot *above = spot
+        cdef bint alike = spot.found.mark == last.mark
+        cdef bint same_call = alike and spot.depth < self.depth and self.live[spot.depth] == number
+        if not alike and spot.varied < VARIED_ENOUGH:
+            return NULL
+        while above.depth:
+            if above.twin or (above.forked and not same_call):
+                return NULL
+            if self.spots[above.caller].depth != above.depth - 1:
+                return NULL
+            above = self.spots + above.caller
+        return spot
+
+    cdef void returned_to(self, uint64_t sp) noexcept:
+        while self.depth and self.spots[self.live[self.depth - 1]].found.sp <= sp:
+            self.depth -= 1
+
+
+@cython.final
+cdef class Stitcher:
+    """Works on the frames that a walk has just left in the Walker, from `first` on."""
+
+    def __cinit__(self, Walker walker not None):
+        self.walker, self.threads = walker, {}
+
+    cdef int mend(self, int64_t thread_id, int first, int end) except -1:
+        """Learns from a whole stack, and completes a cut one from those. Returns the new End."""
+        cdef Walker walker = self.walker
+        if not walker.stitches or end not in (OUTERMOST, TRUNCATED) or walker.depth < first + 2:
+            return end
+        if self.thread is None or thread_id != self.thread_id:
+            self.thread, self.thread_id = self.threads.pop(thread_id, None) or Thread(), thread_id
+            self.threads[thread_id] = self.thread
+            if len(self.threads) > MOST_THREADS:
+                del self.threads[next(iter(self.threads))]
+        cdef Thread thread = <Thread>self.thread
+        cdef Found *last = walker.found + walker.depth - 1
+        cdef Spot *spot
+        if end == TRUNCATED:
+            spot = thread.anchor(last)
+            if spot == NULL:
+                thread.returned_to(last.sp)
+                return end
+            if walker.depth + <int>spot.depth > walker.max_depth:
+                return TOO_DEEP
+            last.trampoline = spot.found.trampoline
+            while spot.depth:
+                spot = thread.spots + spot.caller
+                walker.found[walker.depth] = spot.found
+                walker.found[walker.depth].method = STITCHED
+                walker.depth += 1
+        thread.learn(walker.found + first + 1, walker.depth - first - 1)
+        return OUTERMOST
+
+    cdef int follow(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1:
+        """Continues a cut stack from the kernel's chain, for as long as functions keep records."""
+        cdef Walker walker = self.walker
+        cdef SiteTable table = walker.table
+        cdef const Machine *machine = &space.machine
+        cdef Found *last = walker.found + walker.depth - 1
+        cdef int index, mode = UNKNOWN_MODE, end = TRUNCATED, passed = machine.chain_extra
+        cdef uint64_t pointer, pc, mask = ~1ULL if machine.status >= 0 else ~0ULL
+        cdef CompiledRule rule
+        if not walker.stitches or walker.depth < first + 2:
+            return end
+        # The kernel has reported a return address for each frame record that we have passed.
+        for index in range(first + 1, walker.depth):
+            passed += walker.found[index].record != walker.found[index - 1].record
+        seek(&chain, chain.at + 8 * passed)
+        cdef uint64_t gap = memory.missed - last.record + 2 * machine.word
+        if u64(&chain) & mask != last.address:
+            return end
+        if machine.record != machine.sp and gap > <uint64_t>(4 * machine.word):
+            return end  # the return address that we lack is not in the record that comes next
+        while walker.depth < walker.max_depth and (pointer := u64(&chain)):
+            pc = pointer & mask
+            if machine.status >= 0:
+                mode = THUMB_MODE if pointer & 1 else ARM_MODE
+            site = table.number(space, pc, False, mode)
+            if not table.returnable(site) or table.proof(site, last.site) < UNSEEN:
+                break
+            last += 1
+            last[0] = Found(pc, site, STITCHED, False, False, False, 0, 0, 0, 0)
+            walker.depth, end = walker.depth + 1, CHAIN_ENDED
+            if not table.entries[site].count and not table.fetch_rule(site):
+                break
+            rule = <CompiledRule>table.entries[site].rules[0]
+            if rule.outermost:
+                return OUTERMOST
+            if rule.signal or not (rule.saves | 1ULL << machine.sp) >> machine.record & 1:
+                break
+        return end

@@ -1,0 +1,105 @@
+"""Stacks whose copy is too short, against those that really ran."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks import referee, stitching
+from benchmarks.referee.inputs.callchain import kernel_chain
+from benchmarks.referee.inputs.samples import replay
+from tests.support import ROWS, PerfData, require, require_row
+from tests.support.executed import Recorder, Unwound, assert_exact, under
+from tests.support.perfdata import IN_USER
+
+_POINTERS = "-O2 -fno-omit-frame-pointer"
+
+
+def _cut(
+    case: referee.Case,
+    folder: Path,
+    *arguments: str,
+    chains: bool = False,
+    alone: bool = False,
+    then_again: bool = False,
+) -> list[Unwound]:
+    """`alone` gives each sample a thread of its own. `then_again` repeats the deepest, last."""
+    inputs, arch = referee.write_inputs([case], folder, "full"), case.arch
+    recording, size = PerfData(arch.name), 1200 if arch.name.startswith("ppc64") else 800
+    taken = []
+    for start, end, flags, path, offset in case.mappings:
+        recording.mmap(path or "//anon", start, end - start, offset, bool(flags & 1))
+    for sample, snapshot in replay(inputs.samples):
+        registers = snapshot.registers
+        stack = bytes(snapshot.memory[case.stack][registers[arch.sp] - case.stack :])[:size]
+        chain = [IN_USER, *kernel_chain(arch, snapshot)] * chains
+        tid, cut = alone * (1000 + sample.number), len(stack) == size
+        taken.append((sample, (registers["pc"], stack, dict(registers)), chain, cut, tid))
+    if then_again:
+        deepest = max(len(sample.truth.frames) for sample in inputs.samples)
+        taken += [each for each in taken if len(each[0].truth.frames) == deepest]
+    for _, state, chain, cut, tid in taken:
+        recording.sample(*state, chain=chain, cut=cut, tid=tid)
+    stacks = recording.unwind("--sysroot", inputs.sysroot, "--no-inline", *arguments)
+    return [Unwound(each[0], stack) for each, stack in zip(taken, stacks, strict=True)]
+
+
+def _stitched(unwound: list[Unwound]) -> list[Unwound]:
+    return [each for each in unwound if "stitched" in each.stack.column("method")]
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_two_callers_with_frames_of_one_size(
+    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    unwound = _cut(Recorder(tmp_path_factory)("deep.c", row), tmp_path)
+    assert_exact(_stitched(unwound))
+    first = under("level_6", under("left", unwound))
+    assert first == _stitched(first) and {each.stack["end"] for each in first} == {"outermost"}
+
+
+@pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc32"])
+def test_a_stack_that_could_be_either_callers_stays_cut(
+    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    unwound = _cut(Recorder(tmp_path_factory)("deep.c", row), tmp_path, then_again=True)
+    deepest = under("level_6", under("left", unwound))
+    assert [deepest[0].stack["end"], deepest[-1].stack["end"]] == ["outermost", "stack-truncated"]
+
+
+def test_it_can_be_turned_off_and_keeps_to_one_thread(
+    tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    case = Recorder(tmp_path_factory)("deep.c", "x86_64", _POINTERS)
+    for unwound in (
+        _cut(case, tmp_path / "off", "--methods", "cfi,code", chains=True),
+        _cut(case, tmp_path / "alone", alone=True),
+    ):
+        assert not _stitched(unwound)
+        assert {each.stack["end"] for each in under("level_6", unwound)} == {"stack-truncated"}
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row not in ("arm", "thumb")])
+def test_the_kernels_chain_leads_on(
+    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    """ARM's kernel knows no frame that today's compilers make."""
+    case = Recorder(tmp_path_factory)("deep.c", row, _POINTERS)
+    unwound = _cut(case, tmp_path, chains=True, alone=True)
+    assert_exact(_stitched(unwound))
+    deep = [each for each in unwound if each.stack.column("function")[0] == "level_5"]
+    assert len(_stitched(deep)) > 0.7 * len(deep)
+
+
+def test_a_chain_is_not_followed_through_code_that_keeps_no_frame_pointer(
+    tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    unwound = _cut(Recorder(tmp_path_factory)("deep.c", "i386"), tmp_path, chains=True, alone=True)
+    assert not _stitched(under("level_1", unwound))
+
+
+def test_a_recorded_compiler(tmp_path: Path) -> None:
+    require("perf")
+    require_row("x86_64", cxx=True)
+    (tmp_path / "a.cpp").write_text("#include <map>\n#include <sstream>\nstd::map<int, int> m{};")
+    counts = stitching.compare(["g++", "-fsyntax-only", str(tmp_path / "a.cpp")], tmp_path, 2048)
+    assert counts.mended > 20 * counts.wrong
