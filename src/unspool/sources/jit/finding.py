@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from unspool.binary.jit import JitDump, JitFile
@@ -109,13 +109,13 @@ class Finder:
         wanted[map_path(self._pid)] = [map_path(pid) for pid in pids or [self._pid]]
         for name, (path, *_) in wanted.items():
             if name not in self.found and name not in self._refused:
-                if file := next(self._candidates(name, PurePosixPath(path)), None):
+                if file := next(self._candidates(name, Path(path)), None):
                     self.found[name] = file
                 elif is_jitdump(name) and not self.is_live:
                     self._refuse(name, "it was not found")
         return list(self.found.values())
 
-    def _candidates(self, name: str, path: PurePosixPath) -> Iterator[JitFile]:
+    def _candidates(self, name: str, path: Path) -> Iterator[JitFile]:
         """`path` is the file's for the process itself."""
         locator, origin, process = self._locator, self._origin, self._process
         if not self.is_live:
@@ -125,7 +125,7 @@ class Finder:
             if origin.file and (beside := origin.file.resolve().with_name(path.name)) != path:
                 yield from _opened(name, [beside])
         places = locator.held_files(name, None) or [
-            inside(process.folder / "root" if process else _HOST, path.parent) / path.name
+            inside(process.folder / "root" if process else _HOST, str(path.parent)) / path.name
         ]
         for file in _opened(name, places):
             if not (doubt := self._doubt(file)):
