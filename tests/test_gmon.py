@@ -75,6 +75,13 @@ def test_the_three_files(tmp_path: Path) -> None:
     assert "TOTAL -- received 1 buildids" in err
 
 
+def test_an_archive_gives_a_copy_of_the_binary(tmp_path: Path) -> None:
+    unspool("archive", *DEMO, "-o", tmp_path / "all.tar")
+    unspool("report", tmp_path / "all.tar", "--format", "gmon", "-o", tmp_path)
+    (exe,) = tmp_path.glob("gmon.*.exe")
+    assert exe.read_bytes() == (DEMO[-1] / "bin/sensors").read_bytes()
+
+
 def test_refusals(tmp_path: Path) -> None:
     program = chain("x86_64", tmp_path)
     path, gmon = in_leaf(program).write(tmp_path), ("--format", "gmon", "-o")

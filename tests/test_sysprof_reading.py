@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import struct
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,21 @@ def test_jit_names(program: Program, tmp_path: Path) -> None:
     (tmp_path / f"perf-{PID}.map").write_text("50000000 20 compiled\n")
     (stack,) = script(_stored(capture, tmp_path), "--sysroot", program.sysroot)
     assert stack.functions == ["compiled", "root"]
+
+
+def test_as_perf_data_and_in_an_archive(tmp_path: Path) -> None:
+    program = chain("ppc32", tmp_path)
+    capture, sysroot = Capture(program.row), ("--sysroot", program.sysroot)
+    capture.in_leaf(program)  # before its mappings
+    only_pc = struct.pack(">H2xiQ", 1, PID, program["leaf_return"])
+    capture.add_frame(2, PID, only_pc, time=10**12, cpu=-1)  # unlike the first, it has no CPU
+    capture.map(program)
+    capture.add_map(PID, 0, 1 << 32, 0, "/bin/next")
+    path = _stored(capture, tmp_path)
+    unspool("report", path, *sysroot, "-o", tmp_path / "small.data")
+    unspool("archive", path, *sysroot, "-o", tmp_path / "all.tar")
+    for arguments in ((tmp_path / "small.data", *sysroot), (tmp_path / "all.tar",)):
+        assert [stack.functions for stack in script(*arguments)] == [_NAMES, ["leaf"]]
 
 
 def test_empty_and_cut(program: Program, tmp_path: Path) -> None:

@@ -1,5 +1,6 @@
 """The `gmon` format: a folder with eu-stackprof's three files for each binary."""
 
+import contextlib
 import json
 import logging
 from collections import Counter, defaultdict
@@ -10,6 +11,7 @@ from pathlib import Path
 import click
 
 from unspool.binary.elf import ElfFile
+from unspool.binary.locate import Locator
 from unspool.cli.formats import Request, first_event
 from unspool.cli.output import writing, writing_bytes
 from unspool.errors import UnspoolError
@@ -29,16 +31,19 @@ def write_gmon(recording: Recording, request: Request) -> None:
         for (event, stack, period), n in Counter(map(_KEY, batch)).items():
             counts[event][stack] += n
             periods[event] += period * n
-    event = first_event(list(counts), recording, request)
-    rate, unit = scale(event, periods[event] / counts[event].total())
     written = []
-    for hits in hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step):
-        if build_id := hits.binary.elf.build_id:
-            _write(folder / f"gmon.{build_id}", hits, rate, unit)
-            written.append(hits)
-        else:
-            log.warning("%s has no build-id, so it is left out; link with --build-id", hits.path)
-    if not written:
+    if counts:
+        event = first_event(list(counts), recording, request)
+        rate, unit = scale(event, periods[event] / counts[event].total())
+        for hits in hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step):
+            if hits.binary.elf.build_id:
+                _write(folder, hits, gmon_out(hits, rate, unit), recording.tasks.locator)
+                written.append(hits)
+            else:
+                log.warning(
+                    "%s has no build-id, so it is left out; link with --build-id", hits.path
+                )
+    if counts and not written:
         problem = next(filter(None, (m.problem for m in recording.tasks.modules.values())), None)
         advice = str(problem or "record a program that was linked with --build-id")
         raise UnspoolError(recording.name, "no sample lies in a file with a build-id", advice)
@@ -58,20 +63,20 @@ def _folder(path: Path) -> Path:
     return path
 
 
-def _lasting_path(elf: ElfFile) -> str | None:
+def _lasting_path(elf: ElfFile, locator: Locator) -> str | None:
     """None for a file in memory, in an archive, or behind a link in /proc that leads elsewhere."""
-    try:
-        path = elf.path and elf.path.resolve()
-        return str(path) if path and elf.path and path.samefile(elf.path) else None
-    except OSError:
-        return None
+    with contextlib.suppress(OSError):
+        if elf.path and not locator.archive and elf.path.resolve().samefile(elf.path):
+            return str(elf.path.resolve())
+    return None
 
 
-def _write(stem: Path, hits: Hits, rate: int, unit: str) -> None:
+def _write(folder: Path, hits: Hits, profile: Iterator[bytes], locator: Locator) -> None:
     elf, debug = hits.binary.elf, hits.binary.debug
+    stem = folder / f"gmon.{elf.build_id}"
     with writing_bytes(Path(f"{stem}.out")) as file:
-        file.writelines(gmon_out(hits, rate, unit))
-    exe, target = Path(f"{stem}.exe"), _lasting_path(elf)
+        file.writelines(profile)
+    exe, target = Path(f"{stem}.exe"), _lasting_path(elf, locator)
     try:
         exe.unlink(missing_ok=True)
         if target:
@@ -82,7 +87,7 @@ def _write(stem: Path, hits: Hits, rate: int, unit: str) -> None:
         with writing_bytes(exe) as file:
             file.write(elf.read(0, elf.size))
     facts = {"buildid": elf.build_id, "mainfile": target or hits.path, "branch-record": False}
-    if debug is not elf and (path := _lasting_path(debug)):
+    if debug is not elf and (path := _lasting_path(debug, locator)):
         facts["debugfile"] = path
     with writing(Path(f"{stem}.json")) as write:
         write([json.dumps(facts), "\n"])

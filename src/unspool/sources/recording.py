@@ -10,6 +10,7 @@ from unspool.frames import Method
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
+from unspool.walk.mappings import Mappings
 from unspool.walk.site import Site
 from unspool.walk.walker import Walker
 
@@ -66,6 +67,10 @@ class Recording(contextlib.ExitStack):
     def keep_files(self) -> dict[str, str]:
         """A live one copies what it needs for later. Returns entries for its table of build-ids."""
         return {}
+
+    def mappings_of(self, pid: int) -> Mappings:
+        """Those that the latest batch of samples was unwound in."""
+        return self.tasks.processes[pid].mappings
 
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""

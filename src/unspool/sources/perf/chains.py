@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain
 from operator import itemgetter
-from struct import Struct, pack, unpack_from
+from struct import Struct, error, pack, unpack_from
 from typing import BinaryIO, NamedTuple
 
 from unspool.frames import End, Method
@@ -110,7 +110,7 @@ class _Writer:
         return events[-1]
 
     def _layout(self, sample: Sample) -> _Layout:
-        """An event's samples all know the same things."""
+        """An event's first sample decides its fields."""
         optional = (Field.TID, "ii", 0, 1), (Field.TIME, "Q", 3, 3), (Field.CPU, "I4x", 4, 4)
         known = [entry for entry in optional if sample[entry[2]] is not None]
         event = self._add_event(sample.event, _ALWAYS + sum(entry[0] for entry in known))
@@ -130,7 +130,12 @@ class _Writer:
         for sample in samples:
             size, event_id, packed, values = layouts.get(sample.event) or self._layout(sample)
             mode, ip, data = stacks[sample.stack]
-            head = packed(encoding.SAMPLE, mode, size + len(data), event_id, ip, *values(sample))
+            size += len(data)
+            try:
+                head = packed(encoding.SAMPLE, mode, size, event_id, ip, *values(sample))
+            except error:  # it lacks what the event's first sample had, as a capture's may
+                known = (value or 0 for value in values(sample))
+                head = packed(encoding.SAMPLE, mode, size, event_id, ip, *known)
             compress(head + data)
         if samples:
             self._time = samples[-1].time_ns or 0
@@ -149,14 +154,14 @@ class _Writer:
 
     def _changes(self, batch: list[Sample]) -> Iterator[bytes]:
         """For a source with no records of perf's: what is new about the tasks that were sampled."""
-        tasks, time = self._recording.tasks, min(sample.time_ns or 0 for sample in batch)
+        time = min(sample.time_ns or 0 for sample in batch)
         for pid, tid, comm in dict.fromkeys(sample[:3] for sample in batch):
             if pid is None or tid is None:
                 continue
             if comm and comm != self._comms.get(tid):
                 self._comms[tid] = comm
                 yield self._encoder.comm(pid, tid, comm[:255], time)
-            before, now = self._mappings.get(pid, ()), tasks.processes[pid].mappings
+            before, now = self._mappings.get(pid, ()), self._recording.mappings_of(pid)
             if now is not before and pid >= 0:
                 self._mappings[pid] = now
                 for mapping in sorted({*now} - {*before}):

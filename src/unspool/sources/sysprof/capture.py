@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
@@ -15,6 +15,7 @@ from unspool.sources.sysprof.samples import SampleReader
 from unspool.sources.sysprof.sideband import Sideband
 from unspool.sources.sysprof.stream import TYPE_AT, FrameStream, Type
 from unspool.sources.unwinding import Unwinding
+from unspool.walk.mappings import Mappings
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,9 @@ class Capture(Recording):
     def stack_size(self) -> int:
         return self.reader.largest_copy
 
+    def mappings_of(self, pid: int) -> Mappings:
+        return self.sideband.mappings(pid)
+
     def remarks(self) -> Iterator[str]:
         if self._kernel.lacks_names:
             yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
@@ -67,21 +71,24 @@ class Capture(Recording):
             yield from self.stream.batches()
 
     def _batches(self) -> Iterator[list[Sample]]:
-        readers = {Type.SAMPLE: self.reader.from_chain, Type.STACK_USER: self.reader.from_copy}
-        read_as = {int(kind): read for kind, read in readers.items()}
+        read_as: dict[int, Callable[[bytes], Sample | None]]
+        read_as = {Type.SAMPLE: self.reader.from_chain, Type.STACK_USER: self.reader.from_copy}
         count = unusable = 0
         for frames in self.frames():
             self.on_progress(self.stream.bytes_read)
-            batch = []
+            batch: list[Sample] = []
             for frame in frames:
                 if not (read := read_as.get(frame[TYPE_AT])):
+                    if batch and frame[TYPE_AT] in (Type.MAP, Type.FORK):
+                        yield batch  # while its mappings hold
+                        batch = []
                     self._take(frame)
                 elif sample := read(frame):
                     batch.append(sample)
+                    count += 1
                 else:
                     unusable += 1
             if batch:
-                count += len(batch)
                 yield batch
         damage = self.stream.damage
         if not count:

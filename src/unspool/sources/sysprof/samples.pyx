@@ -133,7 +133,7 @@ cdef class SampleReader:
             stack = self.stacks.child(stack, self.walker.step_number(index))
         seek(&frame, 2)
         cdef int16_t cpu = u16(&frame)
-        pid, time = <int32_t>u32(&frame), <int64_t>u64(&frame)
+        pid, time = <int32_t>u32(&frame), u64(&frame)
         self.leaders[tid] = pid
         comm = self.comms.get(pid)
         return tuple.__new__(

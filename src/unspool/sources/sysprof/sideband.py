@@ -55,6 +55,7 @@ class Sideband:
         )
         self._proc, self._seen = Proc(locator), defaultdict[int, Seen](lambda: NOTHING)
         self._consulted = defaultdict[int, set[int | None]](set)
+        self._merged: dict[int, Mappings] = {}
         self._ended: set[int] = set()
         self._to_come = defaultdict[int, deque[Mapping]](deque)
         self._parents: dict[int, int] = {}  # of the processes whose FORK frame is to come
@@ -100,8 +101,7 @@ class Sideband:
             self._ended.add(pid)
         else:
             return
-        self._views.pop(pid, None)
-        self._consulted.pop(pid, None)
+        self._changed(pid)
 
     def _fork(self, pid: int, parent: int) -> None:
         """What the child has done may be known already, unless its number was another's."""
@@ -123,11 +123,17 @@ class Sideband:
             yield from reversed(self._to_come[each])
             yield from self.tasks.processes[each].mappings
 
-    def _mappings(self, pid: int) -> Mappings:
-        mappings = self._seen[pid].mappings
-        for mapping in self._recorded(pid):
-            mappings = remapped(mappings, mapping, executable=True)
-        return mappings
+    def mappings(self, pid: int) -> Mappings:
+        if pid not in self._merged:
+            mappings = self._seen[pid].mappings
+            for mapping in self._recorded(pid):
+                mappings = remapped(mappings, mapping, executable=True)
+            self._merged[pid] = mappings
+        return self._merged[pid]
+
+    def _changed(self, pid: int) -> None:
+        for made in (self._merged, self._views, self._consulted):
+            made.pop(pid, None)
 
     def _arches_of(self, seen: Seen, mappings: Iterable[Mapping]) -> Iterator[Arch]:
         for mapping in mappings:
@@ -139,6 +145,7 @@ class Sideband:
     def _module(self, seen: Seen, mapping: Mapping, arch: Arch) -> Module:
         module = seen.modules.get(mapping.path)
         if module and module.arch.runs_with(arch) and mapping.build_id in (None, module.build_id):
+            self.tasks.modules.setdefault((module.path, module.build_id, arch), module)
             return module
         return self.tasks.module(mapping, arch)
 
@@ -146,7 +153,7 @@ class Sideband:
         """For a stack copy with `count` registers. None if they cannot be told apart."""
         views = self._views[pid]
         if (count, abi) not in views:
-            seen, mappings = self._seen[pid], self._mappings(pid)
+            seen, mappings = self._seen[pid], self.mappings(pid)
             layout = layout_of(self._prefix, count, abi, self._arches_of(seen, mappings))
             views[count, abi] = layout and (
                 self.tasks.space_of(pid, layout.arch, mappings, partial(self._module, seen)),
@@ -157,7 +164,7 @@ class Sideband:
     def space(self, pid: int, pc: int) -> AddressSpace:
         """For a call chain."""
         if not (view := self._views[pid].get(_CHAIN)):
-            seen, mappings = self._seen[pid], self._mappings(pid)
+            seen, mappings = self._seen[pid], self.mappings(pid)
             of_files = self._arches_of(seen, chain(_at(mappings, pc), mappings))
             arch = arch_of_chain(self._prefix, pc, of_files)
             space = self.tasks.space_of(pid, arch, mappings, partial(self._module, seen))
@@ -181,6 +188,6 @@ class Sideband:
             self.tasks.comms[pid] = seen.comm
         self._seen[pid] = seen
         if seen.mappings is not before.mappings:
-            self._views.pop(pid, None)
+            self._changed(pid)
             self._consulted[pid] = {None, failure}
         return seen.mappings is not before.mappings
