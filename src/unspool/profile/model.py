@@ -8,6 +8,8 @@ from typing import NamedTuple
 from unspool.frames import Frame
 from unspool.profile.stacks import StackTree
 
+INSTRUCTIONS, CALLS = "instructions", "calls"  # the events of an exact profile
+
 
 class Sample(NamedTuple):
     pid: int | None
@@ -25,7 +27,14 @@ class Profile:
 
     A stack is a list of *steps*, each a real frame with the inline and tail-call frames that
     it brings. Outputs format a step once, however many samples pass through it.
+
+    In a *summed* profile a Sample has no time, and stands for `period` samples. An *exact* one is
+    summed and has no sampling noise: its periods count INSTRUCTIONS that ran with the stack, and
+    the CALLS by which the stack's innermost real frame was entered from the one before it.
     """
+
+    summed = False
+    exact = False
 
     def __init__(
         self,
@@ -38,6 +47,10 @@ class Profile:
         self.frames_of = frames_of  # a step's, innermost first
         self.stack_counts: Counter[int] = Counter()  # of the samples read so far
         self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
+
+    def unit(self, event: str, by_period: bool) -> str:
+        """What the weights of an event's samples count."""
+        return event if self.exact else "events" if by_period and not self.summed else "samples"
 
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:

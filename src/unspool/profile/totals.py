@@ -68,7 +68,7 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
     weights = Counter[tuple[str, str | None, int]]()
     key = attrgetter("event", "comm", "stack")
     for batch in profile.batches():
-        if by_period:
+        if by_period or profile.summed:
             for sample in batch:
                 weights[key(sample)] += sample.period
         else:
@@ -95,5 +95,8 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
     for (event, comm, stack), weight in weights.items():
         packed, end = profile.stacks.joined(stack, by_step)
         events[event][Path(commands[comm], end, packed)] += weight
-    unit, functions = "events" if by_period else "samples", list(numbers)
-    return [Totals(printable(event), unit, functions, paths) for event, paths in events.items()]
+    functions = list(numbers)
+    return [
+        Totals(printable(event), profile.unit(event, by_period), functions, paths)
+        for event, paths in events.items()
+    ]
