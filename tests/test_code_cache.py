@@ -1,5 +1,6 @@
 """The stacks depend neither on the cache nor on the order of the samples."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from benchmarks import referee
 from benchmarks.referee.inputs.samples import replay
 from tests.support import Stack, script
 from tests.support.executed import Recorder, Unwound, assert_exact
+from tests.support.tools import output
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,19 @@ def test_damaged_entries_are_made_again(
         path.write_bytes((b"", data[:half], flipped, b"[]")[n % 4])
     assert _run(inputs) == cold
     assert {path: data for path, (_, data) in _entries(home).items()} == before
+
+
+def test_the_answers_for_single_places(inputs: referee.Inputs, home: Path) -> None:
+    """They are written at exit, so this takes whole processes."""
+    command = [sys.executable, "-m", "unspool", "script", "--json", inputs.perf_data, "--sysroot"]
+    cold = output(*command, inputs.sysroot)
+    inodes = {path: path.stat().st_ino for path in home.glob(".cache/unspool/places-*/*")}
+    assert inodes and output(*command, inputs.sysroot) == cold
+    assert all(path.stat().st_ino == inode for path, inode in inodes.items())
+    for path in inodes:
+        path.write_bytes(path.read_bytes()[:-1])
+    assert output(*command, inputs.sysroot) == cold
+    assert all(path.stat().st_ino != inode for path, inode in inodes.items())
 
 
 def test_a_cache_that_cannot_be_written(
