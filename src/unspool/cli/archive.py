@@ -47,7 +47,8 @@ def _add_for_dump(writer: ArchiveWriter, path: Path, unwinding: Unwinding, exe: 
 
 
 def _add_for_recording(writer: ArchiveWriter, path: Path, unwinding: Unwinding) -> int:
-    with reading(path, unwinding, None) as recording:
+    with reading(path, unwinding, None) as opened:
+        recording = opened.sampled("`archive`")
         for _ in recording.profile.batches():
             pass
         for step in range(len(recording.walker.methods())):

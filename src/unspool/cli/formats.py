@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from unspool.cli.options import PATH, Command, with_options
-from unspool.cli.output import writing, writing_binary
+from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 from unspool.profile.totals import Totals, totals_by_event
@@ -44,7 +44,7 @@ class Format(NamedTuple):
             return
         from unspool.cli.processes import ProcessTable
 
-        table = ProcessTable(recording)
+        table = ProcessTable(recording.sampled("--verbose"))
         recording.profile.watchers.append(table.take)
         self.writer(recording, request)
         for line in table.lines("pid / sample counts"):
@@ -103,7 +103,7 @@ def _top(recording: Recording, request: Request) -> None:
 def _folded(recording: Recording, request: Request) -> None:
     from unspool.outputs.folded import folded_lines
 
-    with writing_binary(request.output) as file:
+    with writing_bytes(request.output) as file:
         file.writelines(folded_lines(_one_event(recording, request)))
 
 
@@ -117,14 +117,15 @@ def _svg(recording: Recording, request: Request) -> None:
 def _gmon(recording: Recording, request: Request) -> None:
     from unspool.cli.gmon import write_gmon
 
-    write_gmon(recording, request)
+    write_gmon(recording.sampled("the gmon format"), request)
 
 
 def _perf(recording: Recording, request: Request) -> None:
     from unspool.sources.perf.chains import write_chains
 
+    sampled = recording.sampled("the perf format")
     with writing_binary(request.output) as file:
-        write_chains(recording, file)
+        write_chains(sampled, file)
 
 
 FORMATS = {

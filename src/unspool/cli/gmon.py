@@ -17,14 +17,14 @@ from unspool.cli.output import writing, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 from unspool.outputs.gmon import Hits, gmon_out, hits_by_binary, scale
-from unspool.sources.recording import Recording
+from unspool.sources.recording import SampledRecording
 
 log = logging.getLogger(__name__)
 
 _KEY = attrgetter("event", "stack", "period")
 
 
-def write_gmon(recording: Recording, request: Request) -> None:
+def write_gmon(recording: SampledRecording, request: Request) -> None:
     folder = _folder(request.output or Path())
     counts, periods = defaultdict[str, Counter[int]](Counter), Counter[str]()
     for batch in recording.profile.batches():

@@ -9,7 +9,7 @@ from unspool.binary.call_frames import CallFrames
 from unspool.frames import Method
 from unspool.memo import Memo
 from unspool.profile.model import Sample
-from unspool.sources.recording import Recording
+from unspool.sources.recording import SampledRecording
 from unspool.walk.site import Step
 
 _SOURCES = ("none", "initial", "eh_frame", "dwarf", "ebl")  # from best to worst
@@ -49,7 +49,7 @@ def _has_only_debug_frame(step: Step) -> bool:
 class ProcessTable:
     """`longest`: how many frames of a stack count."""
 
-    def __init__(self, recording: Recording, longest: int | None = None) -> None:
+    def __init__(self, recording: SampledRecording, longest: int | None = None) -> None:
         self._recording, self._longest = recording, longest
         self._rows = defaultdict[int | None, _Row](_Row)
         self._counts = Counter[tuple[int | None, int]]()

@@ -26,4 +26,8 @@ def script(
     """
     progress = output is not None or not sys.stdout.isatty()
     with reading(file, unwinding, output, progress) as recording, writing(output) as write:
-        write((json_lines if as_json else text_lines)(recording.profile, caller_first))
+        write(
+            (json_lines if as_json else text_lines)(
+                recording.sampled("`script`").profile, caller_first
+            )
+        )

@@ -5,12 +5,18 @@ from collections.abc import Iterator
 
 from unspool.code.store import can_read_code
 from unspool.frames import End, Method
-from unspool.sources.recording import LARGEST_COPY, Recording
+from unspool.sources.recording import LARGEST_COPY, Recording, SampledRecording
 
 _FILES_NAMED = 3
 
 
 def summary(recording: Recording) -> Iterator[str]:
+    if isinstance(recording, SampledRecording):
+        yield from _of_unwinding(recording)
+    yield from recording.remarks()
+
+
+def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
     profile = recording.profile
     last_steps = defaultdict[End, Counter[int | None]](Counter)
     for stack, count in profile.stack_counts.items():
@@ -40,10 +46,9 @@ def summary(recording: Recording) -> Iterator[str]:
         yield f"{len(problems) - _FILES_NAMED} more files are missing or do not match"
     if recording.lost:
         yield f"{recording.lost:,} samples were lost; {recording.loss_advice}"
-    yield from recording.remarks()
 
 
-def _scanned(recording: Recording) -> int:
+def _scanned(recording: SampledRecording) -> int:
     profile = recording.profile
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
     counts = profile.stack_counts.items() if any(marks) else ()
@@ -54,7 +59,7 @@ def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
     return [(step, count) for step, count in steps.most_common() if step is not None]
 
 
-def _advice(recording: Recording, end: End, steps: Counter[int | None]) -> str | None:
+def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
     if end is End.STACK_TRUNCATED:
         size = recording.stack_size
         if size >= LARGEST_COPY:

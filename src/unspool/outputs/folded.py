@@ -15,10 +15,10 @@ def _word(name: str) -> bytes:
 def folded_lines(totals: Totals) -> Iterator[bytes]:
     words = [_word(function.label) for function in totals.functions]
     roots = Memo[tuple[str, End], bytes](
-        lambda start: b"".join(map(_word, Path(*start, b"").roots))[1:]
+        lambda start: b"".join(map(_word, Path(*start, b"").roots))
     )
     lines: dict[bytes, int] = {}
     for path, weight in totals.paths.items():
-        line = roots[path[:2]] + spelled(path.packed, words)
+        line = (roots[path[:2]] + spelled(path.packed, words))[1:]
         lines[line] = lines.get(line, 0) + weight  # functions of two files can share a name
     return (b"%b %d\n" % (line, lines[line]) for line in sorted(lines))

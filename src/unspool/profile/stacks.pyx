@@ -51,6 +51,12 @@ cdef class StackTree:
             raise IndexError(stack)
         return 0
 
+    def add(self, list steps not None, end):
+        cdef int64_t node = self.root(ENDS.index(end))
+        for step in reversed(steps):
+            node = self.child(node, step)
+        return node
+
     def steps(self, uint32_t stack):
         self._check(stack)
         cdef Pair node = self.nodes.pairs[stack]

@@ -21,7 +21,7 @@ class Function(NamedTuple):
 
 
 class Path(NamedTuple):
-    comm: str
+    comm: str  # empty if the source has no commands
     end: End
     packed: bytes  # `functions`, in a form that is quick to join and to hash
 
@@ -33,7 +33,8 @@ class Path(NamedTuple):
     @property
     def roots(self) -> list[str]:
         """What the functions hang under: the command, and the reason if the stack was cut."""
-        return [self.comm] if self.end in _NOT_CUT else [self.comm, f"[{self.end}]"]
+        roots = [self.comm] if self.comm else []
+        return roots if self.end in _NOT_CUT else [*roots, f"[{self.end}]"]
 
 
 class Cost(NamedTuple):
@@ -90,7 +91,8 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
         return b"".join(map(number_of, reversed(profile.frames_of(step))))
 
     by_step = list(map(functions_of, range(profile.stacks.step_count())))
-    commands = Memo[str | None, str](lambda comm: printable(comm or "[unknown]"))
+    nameless = "" if profile.summed else "[unknown]"
+    commands = Memo[str | None, str](lambda comm: printable(comm or nameless))
     events = defaultdict[str, Counter[Path]](Counter)
     for (event, comm, stack), weight in weights.items():
         packed, end = profile.stacks.joined(stack, by_step)

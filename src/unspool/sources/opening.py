@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _PERF = "unspool.sources.perf.recording:PerfRecording"
-# (offset, magic, what makes a Recording of an Input and an Unwinding). perf's takes all the rest.
+_FOLDED = "unspool.sources.folded:folded_recording"
+# (offset, magic, what makes a Recording of an Input and an Unwinding). Of the rest, text is taken
+# for folded stacks, and perf's reader takes what is left.
 _READERS = [
     (0, b"PERFILE2", _PERF),
     (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
+    (0, b"\x1f\x8b\x08", "unspool.sources.folded:gzipped_recording"),
     (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
 _START = 512
@@ -47,7 +50,10 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
     else:
         source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
     found = (reader for at, magic, reader in _READERS if start.startswith(magic, at))
-    recording: Recording = resolve_name(next(found, _PERF))(source, unwinding)
+    is_text = start and b"\0" not in start
+    recording: Recording = resolve_name(next(found, _FOLDED if is_text else _PERF))(
+        source, unwinding
+    )
     return recording
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from unspool.errors import UnspoolError
 from unspool.frames import Method
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
@@ -27,10 +28,51 @@ class Input(NamedTuple):
 
 
 class Recording(contextlib.ExitStack):
-    """A format's subclass takes an Input and an Unwinding, and sets `tasks` and `profile`."""
+    """A profile and what is known about it. A format makes one from an Input and an Unwinding."""
+
+    profile: Profile
+
+    def __init__(self, name: str, size: int | None = None) -> None:
+        super().__init__()
+        self.name, self.size = name, size
+        self.on_progress: Callable[[int], None] = lambda bytes_read: None
+
+    @property
+    def events(self) -> list[str]:
+        """In the order in which the user gave them, if that is known."""
+        return []
+
+    def remarks(self) -> Iterator[str]:
+        """The last lines of the summary."""
+        return iter(())
+
+    def sampled(self, user: str) -> "SampledRecording":
+        """For a `user` that cannot do with sums."""
+        if not isinstance(self, SampledRecording):
+            cause = f"it holds sums, and {user} needs samples"
+            raise UnspoolError(self.name, cause, "give a perf.data or a Sysprof capture")
+        return self
+
+
+class SummedRecording(Recording):
+    """Needs no unwinding. profile/summed.py builds its profile, and `remarks` are its summary."""
+
+    def __init__(self, profile: Profile, events: list[str], remarks: Sequence[str] = ()) -> None:
+        super().__init__(profile.source)
+        self.profile, self._events, self._remarks = profile, events, remarks
+
+    @property
+    def events(self) -> list[str]:
+        return self._events
+
+    def remarks(self) -> Iterator[str]:
+        return iter(self._remarks)
+
+
+class SampledRecording(Recording):
+    """Samples that are unwound as they are read. A subclass sets `tasks` and `profile`."""
 
     tasks: Tasks
-    profile: Profile
 
     # What the summary advises, in the terms of the tool that records.
     copy_option = "--call-graph dwarf"
@@ -38,16 +80,9 @@ class Recording(contextlib.ExitStack):
     loss_advice = "record with a lower -F or a larger --mmap-pages"
 
     def __init__(self, source: Input, methods: Methods) -> None:
-        super().__init__()
-        self.name, self.size = source.name, source.size
-        self.on_progress: Callable[[int], None] = lambda bytes_read: None
+        super().__init__(source.name, source.size)
         self.walker = Walker(partial(Site, methods), _MAX_DEPTH)
         self.walker.stitches = Method.STITCHED in methods
-
-    @property
-    def events(self) -> list[str]:
-        """In the order in which the user gave them, if that is known."""
-        return []
 
     @property
     def stack_size(self) -> int:
@@ -71,7 +106,3 @@ class Recording(contextlib.ExitStack):
     def mappings_of(self, pid: int) -> Mappings:
         """Those that the latest batch of samples was unwound in."""
         return self.tasks.processes[pid].mappings
-
-    def remarks(self) -> Iterator[str]:
-        """The last lines of the summary."""
-        return iter(())

@@ -24,7 +24,7 @@ from unspool.sources.perf.events import Event, parse_event
 from unspool.sources.perf.notes import frame_note, sample_note
 from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.perf.sideband import Journal
-from unspool.sources.recording import Recording
+from unspool.sources.recording import SampledRecording
 from unspool.walk.mappings import Mappings
 
 _IN_KERNEL, _IN_USER = 2**64 - 128, 2**64 - 512
@@ -61,7 +61,7 @@ class _Layout(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, recording: Recording, out: Container) -> None:
+    def __init__(self, recording: SampledRecording, out: Container) -> None:
         self._recording, self._out, self._header = recording, out, out.header
         self._source = recording.header if isinstance(recording, PerfRecording) else None
         self._layouts: dict[str, _Layout] = {}
@@ -215,6 +215,6 @@ class _Writer:
         header.events.sort(key=lambda event: order.get(event.name, 0))
 
 
-def write_chains(recording: Recording, output: BinaryIO) -> None:
+def write_chains(recording: SampledRecording, output: BinaryIO) -> None:
     with container(output, empty_header("<" if sys.byteorder == "little" else ">")) as out:
         _Writer(recording, out).write()

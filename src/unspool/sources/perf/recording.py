@@ -21,7 +21,7 @@ from unspool.sources.perf.notes import methods_by_code
 from unspool.sources.perf.samples import SampleReader
 from unspool.sources.perf.sideband import Sideband
 from unspool.sources.perf.stream import RecordStream
-from unspool.sources.recording import Input, Recording
+from unspool.sources.recording import Input, SampledRecording
 from unspool.sources.tasks import Tasks
 from unspool.sources.unwinding import Unwinding
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _ADVICE = "give a whole file that `perf record` wrote on x86, ARM, AArch64, PowerPC or RISC-V"
 
 
-class PerfRecording(Recording):
+class PerfRecording(SampledRecording):
     def __init__(self, source: Input, unwinding: Unwinding) -> None:
         super().__init__(source, unwinding.methods)
         with self._reporting_errors(), contextlib.ExitStack() as files:

@@ -9,7 +9,7 @@ from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.jit.finding import Origin
 from unspool.sources.naming import Namer
-from unspool.sources.recording import Input, Recording
+from unspool.sources.recording import Input, SampledRecording
 from unspool.sources.sysprof.kernel import Kernel
 from unspool.sources.sysprof.samples import SampleReader
 from unspool.sources.sysprof.sideband import Sideband
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _ADVICE = "give a whole capture that Sysprof wrote"
 
 
-class Capture(Recording):
+class Capture(SampledRecording):
     copy_option = "sysprof-cli --stack-size, or `unspool record`"
     copy_size_option = "a stack size of {}"
 
