@@ -1,19 +1,15 @@
 """The `perf` output format: a perf.data with call chains in place of stack copies."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
-from operator import itemgetter
-from struct import Struct, error, pack, unpack_from
-from typing import BinaryIO, NamedTuple
+from struct import pack, unpack_from
+from typing import BinaryIO
 
-from unspool.frames import End, Method
-from unspool.memo import Memo
 from unspool.profile.model import Sample
 from unspool.sources.perf import encoding
 from unspool.sources.perf.container import (
-    LARGEST_RECORD,
     Container,
     container,
     empty_header,
@@ -21,14 +17,12 @@ from unspool.sources.perf.container import (
 )
 from unspool.sources.perf.encoding import Encoder, Field, Flag, event_attr, padded
 from unspool.sources.perf.events import Event, parse_event
-from unspool.sources.perf.notes import frame_note, sample_note
+from unspool.sources.perf.packing import Packer
 from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.perf.sideband import Journal
 from unspool.sources.recording import SampledRecording
 from unspool.walk.mappings import Mappings
 
-_IN_KERNEL, _IN_USER = 2**64 - 128, 2**64 - 512
-_MOST_FRAMES = 6000  # a record's size has 16 bits
 _ALWAYS = Field.IDENTIFIER | Field.IP | Field.PERIOD | Field.CALLCHAIN | Field.RAW
 _KEPT_FLAGS = {
     *(Flag.EXCLUDE_USER, Flag.EXCLUDE_KERNEL, Flag.EXCLUDE_HV, Flag.FREQUENCY, Flag.USE_CLOCKID)
@@ -44,57 +38,18 @@ _PASSED_ON = {
     encoding.EXIT: (24, False),
 }
 _STACK_SIZE_AT = 88  # in an event's attributes
-_REMEMBERED = 4096  # stacks
-
-
-class _Stack(NamedTuple):
-    mode: int
-    ip: int
-    data: bytes  # the sample's call chain and raw data
-
-
-class _Layout(NamedTuple):
-    size: int
-    event_id: int
-    pack: Callable[..., bytes]
-    values: Callable[[Sample], tuple[int | None, ...]]
 
 
 class _Writer:
     def __init__(self, recording: SampledRecording, out: Container) -> None:
-        self._recording, self._out, self._header = recording, out, out.header
+        self._recording, self._header = recording, out.header
         self._source = recording.header if isinstance(recording, PerfRecording) else None
-        self._layouts: dict[str, _Layout] = {}
-        self._steps = Memo(self._step)
-        self._stacks = Memo(self._stack)
+        self._layouts: dict[str, tuple[int, int]] = {}
+        stacks, step_of = recording.profile.stacks, recording.walker.step
+        self._packer = Packer(stacks, step_of, self._layout, out.compress)
         self._comms: dict[int, str | None] = {}
         self._mappings: dict[int, Mappings] = {}
         self._time = 0
-
-    def _step(self, number: int) -> tuple[bytes, bytes, int]:
-        """Its words in a chain, its note, and the word size of its process."""
-        step = self._recording.walker.step(number)
-        words = [step.address]
-        if step.method is Method.CONTEXT:
-            words.insert(0, _IN_USER if step.site else _IN_KERNEL)
-        data = pack(f"{self._header.prefix}{len(words)}Q", *words)
-        return data, frame_note(step), step.site.arch.word if step.site else 0
-
-    def _stack(self, stack: int) -> _Stack:
-        prefix = self._header.prefix
-        steps, end = self._recording.profile.stacks.steps(stack)
-        if len(steps) > _MOST_FRAMES:
-            steps, end = steps[:_MOST_FRAMES], End.TOO_DEEP
-        pieces = list(map(self._steps.__getitem__, steps))
-        addresses, notes, words = zip(*pieces, strict=True) if pieces else ((), (), (0,))
-        data, raw = b"".join(addresses), sample_note(end, words[-1]) + b"".join(notes)
-        raw += bytes((4 - len(raw)) % 8)
-        context, ip = unpack_from(prefix + "QQ", data.ljust(16, b"\0"))
-        data = pack(f"{prefix}Q{len(data)}sI", len(data) // 8, data, len(raw)) + raw
-        if len(data) > LARGEST_RECORD - 64:  # only a damaged chain has so many contexts
-            data = pack(prefix + "QI12s", 0, 12, sample_note(End.TOO_DEEP, 0))
-        mode = encoding.KERNEL_MODE if context == _IN_KERNEL else encoding.USER_MODE
-        return _Stack(mode, ip, data)
 
     def _add_event(self, name: str, fields: int) -> Event:
         prefix, events = self._header.prefix, self._header.events
@@ -109,15 +64,13 @@ class _Writer:
         events[-1].name = name
         return events[-1]
 
-    def _layout(self, sample: Sample) -> _Layout:
+    def _layout(self, sample: Sample) -> tuple[int, int]:
         """An event's first sample decides its fields."""
-        optional = (Field.TID, "ii", 0, 1), (Field.TIME, "Q", 3, 3), (Field.CPU, "I4x", 4, 4)
-        known = [entry for entry in optional if sample[entry[2]] is not None]
-        event = self._add_event(sample.event, _ALWAYS + sum(entry[0] for entry in known))
-        layout = Struct(f"{self._header.prefix}IHHQQ{''.join(entry[1] for entry in known)}Q")
-        columns = [n for _, _, first, last in known for n in range(first, last + 1)]
-        values = itemgetter(*columns, 6) if columns else lambda sample: (sample.period,)
-        self._layouts[sample.event] = _Layout(layout.size, event.ids[0], layout.pack, values)
+        if sample.event not in self._layouts:
+            values = {Field.TID: sample.tid, Field.TIME: sample.time_ns, Field.CPU: sample.cpu}
+            known = sum(field for field, value in values.items() if value is not None)
+            event = self._add_event(sample.event, _ALWAYS + known)
+            self._layouts[sample.event] = event.sample_type, event.ids[0]
         return self._layouts[sample.event]
 
     @cached_property
@@ -126,21 +79,9 @@ class _Writer:
         return Encoder(self._header.prefix, event.sample_type, event.ids[0])
 
     def _samples(self, samples: list[Sample]) -> None:
-        layouts, stacks, compress = self._layouts, self._stacks, self._out.compress
-        for sample in samples:
-            size, event_id, packed, values = layouts.get(sample.event) or self._layout(sample)
-            mode, ip, data = stacks[sample.stack]
-            size += len(data)
-            try:
-                head = packed(encoding.SAMPLE, mode, size, event_id, ip, *values(sample))
-            except error:  # it lacks what the event's first sample had, as a capture's may
-                known = (value or 0 for value in values(sample))
-                head = packed(encoding.SAMPLE, mode, size, event_id, ip, *known)
-            compress(head + data)
         if samples:
+            self._packer.add_samples(samples)
             self._time = samples[-1].time_ns or 0
-        if len(stacks) > _REMEMBERED:
-            stacks.clear()
 
     def _pass_on(self, time: int, kind: int, record: bytes) -> None:
         size, named = _PASSED_ON.get(kind, (len(record), False))
@@ -150,7 +91,7 @@ class _Writer:
                 body += padded(record[8 + size :].partition(b"\0")[0][:4096])
             misc, *task = unpack_from(prefix + "4xH2xii", record)
             ids = (task[0], task[1]) if named and kind != encoding.KSYMBOL else (0, 0)
-            self._out.compress(self._encoder.record(kind, body, misc, ids, time or self._time))
+            self._packer.add_record(self._encoder.record(kind, body, misc, ids, time or self._time))
 
     def _changes(self, batch: list[Sample]) -> Iterator[bytes]:
         """For a source with no records of perf's: what is new about the tasks that were sampled."""
@@ -175,7 +116,7 @@ class _Writer:
             if not self._header.events:
                 self._begin(batch)
             for record in self._changes(batch) if batch and not self._source else ():
-                self._out.compress(record)
+                self._packer.add_record(record)
             done = 0
             for position, time, kind, record in journal:
                 self._samples(batch[done:position])
@@ -184,7 +125,8 @@ class _Writer:
             self._samples(batch[done:])
             journal.clear()
         if recording.lost:
-            self._out.compress(self._encoder.lost(min(recording.lost, 2**64 - 1), self._time))
+            self._packer.add_record(self._encoder.lost(min(recording.lost, 2**64 - 1), self._time))
+        self._packer.flush()
         self._describe()
 
     def _begin(self, batch: list[Sample]) -> None:
@@ -192,6 +134,7 @@ class _Writer:
             self._header.prefix = self._source.prefix
         elif module := next(iter(self._recording.tasks.modules.values()), None):
             self._header.prefix = module.arch.prefix
+        self._packer.big = self._header.prefix == ">"
         if batch:
             self._layout(batch[0])
         else:

@@ -16,7 +16,6 @@ from unspool.sources.perf import header as layout
 from unspool.sources.perf.encoding import FINISHED_ROUND, KERNEL_MODE, USER_MODE, framed, padded
 from unspool.sources.perf.header import Header
 
-LARGEST_RECORD = 64_000  # so that it fits in a compressed record though it does not shrink
 _COMPRESSED_RECORD, _COMPRESSED_FEATURE, _ZSTD, _LEVEL = 81, 27, 1, 1
 
 
@@ -26,26 +25,17 @@ class Container:
     def __init__(self, file: BinaryIO, header: Header) -> None:
         self._file, self.header = file, header
         self._compressor = zstandard.ZstdCompressor(_LEVEL).compressobj()
-        self._pending = bytearray()
         self.compressed = False
 
     def write(self, records: bytes) -> None:
         self._file.write(records)
 
-    def compress(self, record: bytes) -> None:
-        """Takes one record. They must come in time order."""
-        if len(self._pending) + len(record) > LARGEST_RECORD:
-            self.flush()
-        self._pending += record
-
-    def flush(self) -> None:
-        if self._pending:
-            data = self._compressor.compress(self._pending)
-            data += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-            prefix = self.header.prefix
-            self.write(framed(prefix, _COMPRESSED_RECORD, data) + framed(prefix, FINISHED_ROUND))
-            self._pending.clear()
-            self.compressed = True
+    def compress(self, records: bytes) -> None:
+        """Takes whole records in time order, of 64,000 bytes at most."""
+        data = self._compressor.compress(records)
+        data += self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        prefix, self.compressed = self.header.prefix, True
+        self.write(framed(prefix, _COMPRESSED_RECORD, data) + framed(prefix, FINISHED_ROUND))
 
 
 def _string(prefix: str, text: str) -> bytes:
@@ -141,7 +131,6 @@ def container(output: BinaryIO, header: Header) -> Iterator[Container]:
         file = output if in_place else stack.enter_context(tempfile.TemporaryFile())
         file.write(bytes(layout.FILE_HEADER_SIZE))
         yield (records := Container(file, header))
-        records.flush()
         records.write(framed(header.prefix, FINISHED_ROUND))  # no data would mean "unfinished"
         features = _features(header, records.compressed)
         if output.seekable():

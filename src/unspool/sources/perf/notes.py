@@ -20,17 +20,12 @@ INTERRUPTED, TRAMPOLINE, TAIL_CALLS, ARM_CODE, THUMB_CODE = 1, 2, 4, 8, 16
 RULED_OUT = 128
 
 
-def sample_note(end: End, word: int) -> bytes:
-    """`word` is that of the process, or 0 if it is not known."""
-    return SIGNATURE + bytes([END_CODES.index(end), word // 4, 0])
-
-
-def frame_note(step: Step) -> bytes:
+def frame_note(step: Step) -> tuple[int, int]:
     flags = INTERRUPTED * step.interrupted | TRAMPOLINE * step.trampoline
     flags |= TAIL_CALLS * (step.callee is not None)
     if step.site and step.site.place and step.site.place.thumb is not None:
         flags |= THUMB_CODE if step.site.place.thumb else ARM_CODE
-    return bytes([METHOD_CODES.index(step.method), flags])
+    return METHOD_CODES.index(step.method), flags
 
 
 def ends_by_code() -> bytes:

@@ -1,0 +1,163 @@
+"""Writes the SAMPLE records of the `perf` format, each with its chain and its notes."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
+
+from unspool.native.pairs cimport Pair, resized
+from unspool.native.reader cimport HOST_IS_BIG, swap16, swap32, swap64
+from unspool.profile.stacks cimport StackTree
+from unspool.sources.perf.records cimport HAS_CPU, HAS_TID, HAS_TIME, RECORD_SAMPLE
+
+from unspool.frames import End, Method
+from unspool.sources.perf import notes
+
+cdef bytes SIGNATURE = notes.SIGNATURE, END_CODES = bytes(map(notes.END_CODES.index, End))
+cdef uint8_t TOO_DEEP = notes.END_CODES.index(End.TOO_DEEP)
+
+cdef enum:
+    KERNEL_MODE = 1
+    USER_MODE = 2
+    CONTEXT_KERNEL = -128
+    CONTEXT_USER = -512
+    # A record's size has 16 bits, and so has a compressed one's, though it may not shrink.
+    MOST_ENTRIES = 6000
+    LARGEST_RECORD = 10 * MOST_ENTRIES + 128
+    ROOM = 64000
+
+cdef struct Step:
+    uint64_t address
+    int64_t context  # the marker that goes before it, or 0
+    uint8_t method, flags, abi
+    bint known
+
+
+@cython.final
+cdef class Packer:
+    cdef StackTree stacks
+    cdef object step_of, layout_of, flush_to
+    cdef Step *steps
+    cdef uint64_t step_room
+    cdef public bint big
+    cdef uint8_t pending[ROOM]
+    cdef uint8_t record[LARGEST_RECORD]
+    cdef uint8_t frame_notes[2 * MOST_ENTRIES + 2]
+    cdef Py_ssize_t filled, at
+
+    def __cinit__(self, StackTree stacks not None, step_of, layout_of, flush_to):
+        self.stacks, self.step_of = stacks, step_of
+        self.layout_of, self.flush_to = layout_of, flush_to
+
+    def __dealloc__(self):
+        free(self.steps)
+
+    def flush(self):
+        if self.filled:
+            self.flush_to(self.pending[:self.filled])
+            self.filled = 0
+
+    def add_record(self, bytes record not None):
+        self._add(record, len(record))
+
+    def add_samples(self, list samples not None):
+        cdef uint64_t fields = 0, event_id = 0
+        event = None
+        for sample in samples:
+            if sample.event is not event:
+                event = sample.event
+                fields, event_id = self.layout_of(sample)
+            self._sample(sample, fields, event_id)
+
+    cdef int _add(self, const uint8_t *record, Py_ssize_t size) except -1:
+        if size > ROOM:
+            raise ValueError("the record is too large")
+        if self.filled + size > ROOM:
+            self.flush()
+        memcpy(self.pending + self.filled, record, size)
+        self.filled += size
+        return 0
+
+    cdef inline void _u16(self, uint16_t value) noexcept:
+        value = value if self.big == HOST_IS_BIG else swap16(value)
+        self._bytes(&value, 2)
+
+    cdef inline void _u32(self, uint32_t value) noexcept:
+        value = value if self.big == HOST_IS_BIG else swap32(value)
+        self._bytes(&value, 4)
+
+    cdef inline void _u64(self, uint64_t value) noexcept:
+        value = value if self.big == HOST_IS_BIG else swap64(value)
+        self._bytes(&value, 8)
+
+    cdef inline void _bytes(self, const void *data, Py_ssize_t size) noexcept:
+        memcpy(self.record + self.at, data, size)
+        self.at += size
+
+    cdef Step *_step(self, uint64_t number) except NULL:
+        cdef uint64_t room = 2 * number + 1024
+        if number >= self.step_room:
+            self.steps = <Step *>resized(self.steps, room * sizeof(Step))
+            memset(self.steps + self.step_room, 0, (room - self.step_room) * sizeof(Step))
+            self.step_room = room
+        cdef Step *step = self.steps + number
+        if not step.known:
+            found = self.step_of(number)
+            step.address, step.abi = found.address, found.site.arch.word // 4 if found.site else 0
+            step.method, step.flags = notes.frame_note(found)
+            if found.method is Method.CONTEXT:
+                step.context = CONTEXT_USER if found.site else CONTEXT_KERNEL
+            step.known = True
+        return step
+
+    cdef int _sample(self, sample, uint64_t fields, uint64_t event_id) except -1:
+        cdef uint32_t stack, entries = 0, frames = 0
+        cdef uint8_t[3] head = [0, 0, 0]  # the end, the ABI, and a byte to spare
+        cdef uint64_t ip = 0
+        cdef uint16_t mode = USER_MODE
+        cdef Step *step
+        pid, tid, _, time, cpu, _, period, stack = sample
+        self.stacks._check(stack)
+        self.at = 24
+        if fields & HAS_TID:
+            self._u32(-1 if pid is None else <int64_t>pid)
+            self._u32(-1 if tid is None else <int64_t>tid)
+        if fields & HAS_TIME:
+            self._u64(max(time or 0, 0))
+        if fields & HAS_CPU:
+            self._u32(-1 if cpu is None else <int64_t>cpu)
+            self._u32(0)
+        self._u64(period)
+
+        cdef Py_ssize_t chain_at = self.at
+        cdef Pair node = self.stacks.nodes.pairs[stack]
+        self.at += 8
+        while node.first and entries < MOST_ENTRIES:
+            step = self._step(node.second)
+            if not frames:
+                ip, mode = step.address, USER_MODE if step.abi else KERNEL_MODE
+            if step.context:
+                self._u64(step.context)
+            self._u64(step.address)
+            self.frame_notes[2 * frames], self.frame_notes[2 * frames + 1] = step.method, step.flags
+            frames, entries, head[1] = frames + 1, entries + 1 + (step.context != 0), step.abi
+            node = self.stacks.nodes.pairs[node.first - 1]
+        head[0] = TOO_DEEP if node.first else END_CODES[node.second]
+
+        cdef uint32_t raw_size = (len(SIGNATURE) + 3 + 2 * frames + 3) // 8 * 8 + 4
+        self._u32(raw_size)
+        cdef Py_ssize_t size = self.at + raw_size
+        memset(self.record + self.at, 0, raw_size)
+        self._bytes(<const char *>SIGNATURE, len(SIGNATURE))
+        self._bytes(head, 3)
+        self._bytes(self.frame_notes, 2 * frames)
+
+        self.at = chain_at
+        self._u64(entries)
+        self.at = 0
+        self._u32(RECORD_SAMPLE)
+        self._u16(mode)
+        self._u16(size)
+        self._u64(event_id)
+        self._u64(ip)
+        return self._add(self.record, size)
