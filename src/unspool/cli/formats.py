@@ -14,7 +14,8 @@ from unspool.cli.options import PATH, Command, with_options
 from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.frames import printable
-from unspool.profile.totals import Totals, totals_by_event
+from unspool.profile.model import OFF_CPU
+from unspool.profile.totals import Totals, totals_by_event, wall_time
 from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,9 @@ def _totals(recording: Recording, request: Request) -> list[Totals]:
 
 def _one_event(recording: Recording, request: Request) -> Totals:
     events = _by_event(recording, request)
+    times = [totals for name, totals in events.items() if totals.unit == "ns" and name != OFF_CPU]
+    if OFF_CPU in events and times and not request.event:
+        return wall_time(times[0], events[OFF_CPU])
     return events[first_event(list(events), recording, request)]
 
 

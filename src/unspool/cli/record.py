@@ -104,7 +104,7 @@ def record(
         raise click.UsageError(f"--raw writes a perf.data, not {kind}; use `unspool report` on it")
     if kind == "perf" and not request.output:
         request = replace(request, output=_DEFAULT_OUTPUT)
-    sampling = Sampling(event, frequency, -(-stack_size // 8) * 8, off_cpu, duration)
+    sampling = Sampling(event, frequency, -(-stack_size // 8) * 8, off_cpu, duration, raw)
     with Session(command or pid, sampling, context.meta.get("open files")) as session:
         recording = LiveRecording(session, unwinding)
         if raw:

@@ -9,6 +9,8 @@ from unspool.frames import Frame
 from unspool.profile.stacks import StackTree
 
 INSTRUCTIONS, CALLS = "instructions", "calls"  # the events of an exact profile
+OFF_CPU = "off-cpu"  # the event whose samples are waits, each with its length as its period
+_TIMES = ("cpu-clock", "task-clock", OFF_CPU)  # their periods are nanoseconds
 
 
 class Sample(NamedTuple):
@@ -31,10 +33,13 @@ class Profile:
     In a *summed* profile a Sample has no time, and stands for `period` samples. An *exact* one is
     summed and has no sampling noise: its periods count INSTRUCTIONS that ran with the stack, and
     the CALLS by which the stack's innermost real frame was entered from the one before it.
+
+    A profile that *has waits* is always weighted by period. That is known by its first batch.
     """
 
     summed = False
     exact = False
+    has_waits = False
 
     def __init__(
         self,
@@ -50,6 +55,8 @@ class Profile:
 
     def unit(self, event: str, by_period: bool) -> str:
         """What the weights of an event's samples count."""
+        if self.has_waits:
+            return "ns" if event.partition(":")[0] in _TIMES else "events"
         return event if self.exact else "events" if by_period and not self.summed else "samples"
 
     def batches(self) -> Iterator[list[Sample]]:

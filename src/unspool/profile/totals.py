@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
-from unspool.profile.model import Profile
+from unspool.profile.model import OFF_CPU, Profile
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
@@ -69,7 +69,7 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
     weights = Counter[tuple[str, str | None, int]]()
     key = attrgetter("event", "comm", "stack")
     for batch in profile.batches():
-        if by_period or profile.summed:
+        if by_period or profile.summed or profile.has_waits:
             for sample in batch:
                 weights[key(sample)] += sample.period
         else:
@@ -102,3 +102,12 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
         Totals(printable(event), profile.unit(event, by_period), functions, paths)
         for event, paths in events.items()
     ]
+
+
+def wall_time(running: Totals, waiting: Totals) -> Totals:
+    """The only events that add up. A wait ends in a frame that says so."""
+    mark, paths = bytes(array("I", [len(running.functions)])), running.paths.copy()
+    for path, weight in waiting.paths.items():
+        paths[path._replace(packed=path.packed + mark)] = weight
+    functions = [*running.functions, Function(f"[{OFF_CPU}]", "", in_kernel=True)]
+    return Totals(f"{running.event} and {waiting.event}", running.unit, functions, paths)

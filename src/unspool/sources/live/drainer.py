@@ -20,12 +20,13 @@ from unspool.sources.perf.encoding import (
     FORK,
     LOST_SAMPLES,
     MMAP2,
+    MMAP_DATA,
     SAMPLE,
     framed,
 )
 
 MOST_BACKLOG = 256 << 20  # bytes that the unwinder has yet to take. Samples beyond it are lost.
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.25
 _ROUND = framed(PREFIX, FINISHED_ROUND)
 
 
@@ -35,6 +36,11 @@ def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
         kind, size = struct.unpack_from("I2xH", data, at)
         yield kind, data[at : at + size]
         at += size
+
+
+def _maps_code(record: bytes) -> bool:
+    kind, misc = struct.unpack_from("IH", record)
+    return bool(kind == MMAP2 and not misc & MMAP_DATA)
 
 
 def _taken(ring: Ring) -> bytes:
@@ -93,7 +99,7 @@ class Drainer:
                 if pid != parent:
                     self._holder.parents[pid] = parent
         identified = self._holder.identified
-        self._outlet.send(b"".join(identified(r) if kind == MMAP2 else r for kind, r in records))
+        self._outlet.send(b"".join(identified(r) if _maps_code(r) else r for _, r in records))
 
     def _drain_tracking(self) -> bool:
         data = b"".join(map(_taken, self._sampler.tracking_rings))
@@ -132,7 +138,7 @@ class Drainer:
         sampler = self._sampler
         sampler.switch(sampler.trackers, on=True)
         for process in running.processes(pid):
-            self.describe(running.process_records(process))
+            self.describe(running.process_records(process, with_data=sampling.raw))
             self._drain_tracking()
         began = time.monotonic_ns()
         sampler.switch(sampler.samplers, on=True)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from unspool.arch import ARCHES, Arch
 from unspool.errors import UnspoolError
+from unspool.profile.model import OFF_CPU
 from unspool.sources.perf.encoding import RAW_EVENT, SOFTWARE, Field, Flag, event_attr
-from unspool.sources.perf.events import COUNTERS, FORMAT_ID, FORMAT_LOST, OFF_CPU
+from unspool.sources.perf.events import COUNTERS, FORMAT_ID, FORMAT_LOST
 
 PREFIX = "<" if sys.byteorder == "little" else ">"
 # Every record ends in these.
@@ -52,6 +53,7 @@ class Sampling:
     stack_size: int
     off_cpu: bool
     seconds: float | None
+    raw: bool = False
 
 
 class Abilities(NamedTuple):
@@ -77,6 +79,8 @@ def attributes(
     """By event. The last, which has rings of its own, only follows mappings and tasks."""
     counter = sampling.counter
     flags = flags | {Flag.DISABLED, Flag.SAMPLE_ID_ALL, Flag.USE_CLOCKID, Flag.WATERMARK}
+    if sampling.raw:  # perf would show the frame pointers' chain, and then the one that it unwinds
+        flags.add(Flag.EXCLUDE_CALLCHAIN_USER)
 
     def attr(code: tuple[int, int], rate: int, more: set[Flag], copies: bool = True) -> bytes:
         period = Field.PERIOD if Flag.FREQUENCY in more else 0
@@ -93,7 +97,8 @@ def attributes(
             clock=time.CLOCK_MONOTONIC,  # as jitdump's times are
         )
 
-    user_only = {Flag.EXCLUDE_KERNEL, Flag.EXCLUDE_HV}
+    # Newer kernels refuse an ordinary user the kernel's chain, even where it would be empty.
+    user_only = {Flag.EXCLUDE_KERNEL, Flag.EXCLUDE_HV, Flag.EXCLUDE_CALLCHAIN_KERNEL}
     modes = {"u": user_only, "k": {Flag.EXCLUDE_USER}, "": set() if granted.kernel else user_only}
     chosen = {Flag.FREQUENCY, *modes.get(counter.modes, ())}
     if counter.code[0] == SOFTWARE:  # many a processor's counters cannot leave it out
@@ -103,4 +108,5 @@ def attributes(
         events[OFF_CPU] = attr(COUNTERS["context-switches"], 1, {Flag.CONTEXT_SWITCH})
     tracking = {Flag.MMAP, Flag.MMAP2, Flag.COMM, Flag.COMM_EXEC, Flag.TASK, *user_only}
     tracking |= {Flag.BUILD_ID} if granted.build_ids else set()
+    tracking |= {Flag.MMAP_DATA} if sampling.raw else set()  # perf reads the tables through them
     return events | {"dummy": attr(COUNTERS["dummy"], 1, tracking, copies=False)}

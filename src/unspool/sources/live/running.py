@@ -17,7 +17,7 @@ from unspool.sources.perf.machine import KERNEL
 from unspool.walk.mappings import Mapping
 
 ENCODER = Encoder(PREFIX, ID_FIELDS)
-_CODE = re.compile(r"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+) *(.*)$", re.M)
+_MAPPING = re.compile(r"^(\w+)-(\w+) ..(.). (\w+) \S+ (\d+) *(.*)$", re.M)
 _MODULE = re.compile(r"^(\S+) (\d+) .* 0x([0-9a-f]+)", re.M)
 _UNKNOWN = 2**64 - 1
 
@@ -58,16 +58,17 @@ def processes(pid: int) -> list[int]:
     return [int(folder.name) for folder in Path("/proc").glob("[0-9]*")]
 
 
-def process_records(pid: int) -> Iterator[bytes]:
+def process_records(pid: int, with_data: bool) -> Iterator[bytes]:
     maps = ""
     for tid in threads_of(pid):
         if name := _text(f"/proc/{pid}/task/{tid}/comm").removesuffix("\n"):
             yield ENCODER.comm(pid, tid, name)
         maps = maps or _text(f"/proc/{pid}/task/{tid}/maps")  # the first may have ended
-    for start, end, offset, inode, path in _CODE.findall(maps):
+    for start, end, execute, offset, inode, path in _MAPPING.findall(maps):
         mapping = Mapping(int(start, 16), int(end, 16), int(offset, 16), path or "//anon")
-        if path != "[vsyscall]":  # which is the kernel's, and would make a process seem 64-bit
-            yield ENCODER.mapping(pid, mapping, inode=int(inode))
+        # [vsyscall] is the kernel's, and would make a process seem 64-bit.
+        if path != "[vsyscall]" and (execute == "x" or with_data):
+            yield ENCODER.mapping(pid, mapping, inode=int(inode), code=execute == "x")
 
 
 def _registers(arch: Arch, mask: int, sp: int, pc: int) -> list[int]:

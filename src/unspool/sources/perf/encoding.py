@@ -7,10 +7,10 @@ from unspool.walk.mappings import Mapping
 
 MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, LOST_SAMPLES = 1, 2, 3, 4, 7, 9, 10, 13
 SWITCH, SWITCH_CPU_WIDE, KSYMBOL, FINISHED_ROUND = 14, 15, 17, 68
-KERNEL_MODE, USER_MODE, MMAP_BUILD_ID = 1, 2, 1 << 14  # in a record's `misc`
+KERNEL_MODE, USER_MODE, MMAP_DATA, MMAP_BUILD_ID = 1, 2, 1 << 13, 1 << 14  # in a record's `misc`
 HARDWARE, SOFTWARE, TRACEPOINT, RAW_EVENT = 0, 1, 2, 4
 _ATTR = "IIQQQQ8sII16xQQIi16x"
-_READ_AND_EXECUTE, _PRIVATE = 5, 2
+_READ, _EXECUTE, _PRIVATE = 1, 4, 2
 
 
 class Field(IntFlag):
@@ -43,7 +43,10 @@ class Flag(IntEnum):
     ENABLE_ON_EXEC = 12
     TASK = 13
     WATERMARK = 14
+    MMAP_DATA = 17
     SAMPLE_ID_ALL = 18
+    EXCLUDE_CALLCHAIN_KERNEL = 21
+    EXCLUDE_CALLCHAIN_USER = 22
     MMAP2 = 23
     COMM_EXEC = 24
     USE_CLOCKID = 25
@@ -115,15 +118,17 @@ class Encoder:
         body = pack(self.prefix + "ii", pid, tid) + padded(name)
         return self.record(COMM, body, 0, (pid, tid), time)
 
-    def mapping(self, pid: int, mapping: Mapping, time: int = 0, inode: int = 0) -> bytes:
-        """Of code. The kernel's own has the pid -1."""
+    def mapping(
+        self, pid: int, mapping: Mapping, time: int = 0, inode: int = 0, code: bool = True
+    ) -> bytes:
+        """The kernel's own has the pid -1."""
         start, end, offset, path, build_id = mapping[:5]
         body = pack(self.prefix + "iiQQQ", pid, max(pid, 0), start, end - start, offset % 2**64)
         if pid < 0:
             return self.record(MMAP, body + padded(path), KERNEL_MODE, time=time)
         body += build_id_field(build_id) if build_id else pack(self.prefix + "8xQ8x", inode)
-        body += pack(self.prefix + "II", _READ_AND_EXECUTE, _PRIVATE) + padded(path[:4096])
-        misc = USER_MODE | (MMAP_BUILD_ID if build_id else 0)
+        body += pack(self.prefix + "II", _READ | _EXECUTE * code, _PRIVATE) + padded(path[:4096])
+        misc = USER_MODE | (MMAP_BUILD_ID if build_id else 0) | (0 if code else MMAP_DATA)
         return self.record(MMAP2, body, misc, (pid, pid), time)
 
     def lost(self, count: int, time: int) -> bytes:

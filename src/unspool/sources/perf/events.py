@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from struct import Struct
 
 from unspool.errors import FormatError
+from unspool.profile.model import OFF_CPU
 from unspool.sources.perf.encoding import Field, Flag, flag_bit
 
 _NAMES = {
@@ -17,7 +18,6 @@ COUNTERS = {
     for kind, names in _NAMES.items()
     for config, name in enumerate(names.split())
 }
-OFF_CPU = "off-cpu"  # context switches under this name are weighted by the wait that follows
 FORMAT_ID, FORMAT_LOST = 4, 16
 SMALLEST_ATTR = 64
 

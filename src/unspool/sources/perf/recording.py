@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from unspool.errors import FormatError, UnspoolError
-from unspool.profile.model import Profile, Sample
+from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.jit.finding import Origin
 from unspool.sources.naming import Namer
@@ -107,6 +107,8 @@ class PerfRecording(SampledRecording):
         with self._reporting_errors():
             for until, keep in stream.releases():
                 self.on_progress(stream.bytes_read)
+                if not count:  # a pipe's events come with its records
+                    self.profile.has_waits = OFF_CPU in self.events
                 if batch := reader.drain(stream.queue, until, keep):
                     count += len(batch)
                     yield batch

@@ -14,6 +14,7 @@ from unspool.sources.perf.encoding import (
     MMAP,
     MMAP2,
     MMAP_BUILD_ID,
+    MMAP_DATA,
     SWITCH,
     SWITCH_CPU_WIDE,
 )
@@ -26,7 +27,7 @@ from unspool.walk.space import AddressSpace
 
 _MODE_MASK = 7
 # One bit of a record's `misc` has a meaning for each type.
-_MMAP_DATA = _COMM_EXEC = _FORK_MADE_UP = 1 << 13
+_COMM_EXEC = _FORK_MADE_UP = 1 << 13
 _DROPPED_BY_FILTER = 1 << 15
 _PROT_EXEC = 4
 
@@ -92,7 +93,7 @@ class Sideband:
 
     def _map(self, kind: int, record: bytes) -> None:
         misc, pid, start, size, offset = self._unpack("i4xQQQ", record)
-        executable, build_id, path_at = not misc & _MMAP_DATA, None, 40
+        executable, build_id, path_at = not misc & MMAP_DATA, None, 40
         if kind == MMAP2:
             _, length, protection = self._unpack("32xB23xI", record)
             # Before Linux 3.16 the protection was not recorded.
