@@ -15,7 +15,7 @@ import unspool
 FREQUENCY = 8000
 MOST_TIME, MOST_MEGABYTES = 1 / 3, 300  # the targets; the first is a share of perf's time
 
-_WORKLOAD = """
+WORKLOAD = """
 import ast, collections, difflib, inspect, json, pickle, re, sys, time, zlib
 
 def fibonacci(n):
@@ -39,7 +39,7 @@ class Cost(NamedTuple):
 
 def record(path: Path, samples: int) -> None:
     options = f"-e cpu-clock -F {FREQUENCY} --call-graph dwarf --mmap-pages 1024 --no-buildid-cache"
-    workload = [sys.executable, "-c", _WORKLOAD, str(samples / FREQUENCY)]
+    workload = [sys.executable, "-c", WORKLOAD, str(samples / FREQUENCY)]
     subprocess.run(["perf", "record", *options.split(), "-o", path, "--", *workload], check=True)
 
 

@@ -1,12 +1,12 @@
 """Recordings by this machine's perf, against what `perf script` makes of them."""
 
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support import output, require, script
+from tests.support.recording import perfs_stacks
 
 _SOURCE = """
 #include <time.h>
@@ -18,7 +18,6 @@ __attribute__((noipa)) void work(void) { while (clock() < CLOCKS_PER_SEC / 8) sp
 int main(void) { fork(); work(); wait(0); return 0; }
 """
 _RECORD = ["perf", "record", "--no-bpf-event", "-F", "499", "-e", "cpu-clock:u"]
-_SAMPLE = re.compile(r"^ *(\d+) +(\d+)\.(\d{9}): +(\S+): *\n((?:\t.*\n)*)", re.M)
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +48,7 @@ def test_samples_and_stacks_equal_perfs(options: str, program: Path, tmp_path: P
     done = subprocess.run(command, capture_output=True, check=True)
     if piped:
         path.write_bytes(done.stdout)
-    fields = "-F", "tid,time,event,ip,sym", "--ns", "--no-inline"
-    theirs = {
-        (int(tid), int(seconds + nanoseconds), event): re.findall(r"^\s+\w+ (.*)", frames, re.M)
-        for tid, seconds, nanoseconds, event, frames in _SAMPLE.findall(
-            output("perf", "script", "-i", path, *fields)
-        )
-    }
+    theirs = {key: [name for _, name in frames] for key, frames in perfs_stacks(path).items()}
     ours = {(s["tid"], s["time_ns"], s["event"]): s for s in script(path, "--no-inline")}
     assert ours.keys() == theirs.keys()
     spinning = [key for key, names in theirs.items() if names[:1] == ["spin"] and "main" in names]

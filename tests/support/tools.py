@@ -30,6 +30,8 @@ _PACKAGE_OF = {
     "lz4": "lz4",
     "node": "nodejs",
     "perf": "linux-perf",
+    "prlimit": "util-linux",
+    "setpriv": "util-linux",
     "unshare": "util-linux",
     "xz": "xz-utils",
     "zstd": "zstd",
