@@ -8,6 +8,9 @@ from pathlib import Path
 
 from tests.support.tools import (
     NEWER_PYTHON,
+    PROFILER_CLI,
+    PROFILER_PACKAGE,
+    PROFILER_PREFIX,
     SYSPROF_PACKAGE,
     UNPACKED,
     missing_packages,
@@ -41,6 +44,18 @@ def _unpack_sysprof() -> None:
             subprocess.run(["dpkg", "-x", package, UNPACKED])
 
 
+def _install_profiler_cli() -> None:
+    if not PROFILER_CLI.exists() and shutil.which("npm"):
+        options = [
+            "--prefix",
+            PROFILER_PREFIX,
+            "--no-audit",
+            "--ignore-scripts",
+            "--loglevel=error",
+        ]
+        subprocess.run(["npm", "install", *options, PROFILER_PACKAGE])
+
+
 def _install_packages() -> None:
     if not (lacking := missing_packages()):
         return
@@ -60,6 +75,7 @@ def main() -> None:
     _install_python()
     _install_packages()
     _unpack_sysprof()
+    _install_profiler_cli()
 
 
 if __name__ == "__main__":

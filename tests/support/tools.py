@@ -17,18 +17,21 @@ NEWER_PYTHON = Path(sys.prefix, "python3.12")  # where this machine has none
 
 _PACKAGE_OF = {
     "c++filt": "binutils",
+    "callgrind_annotate": "valgrind",
     "chromium": "chromium",
     "clang": "clang",
     "dwz": "dwz",
     "eu-addr2line": "elfutils",
     "gdb-multiarch": "gdb-multiarch",
     "gdbserver": "gdbserver",
+    "go": "golang-go",
     "gzip": "gzip",
     "ld.lld": "lld",
     "lldb": "lldb",
     "llvm-symbolizer": "llvm",
     "lz4": "lz4",
     "node": "nodejs",
+    "npm": "npm",
     "perf": "linux-perf",
     "prlimit": "util-linux",
     "setpriv": "util-linux",
@@ -40,6 +43,10 @@ _PACKAGE_OF = {
 # Only its static library is needed, and to install it would bring a desktop's worth of others.
 SYSPROF_PACKAGE = "libsysprof-4-dev"
 UNPACKED = Path(__file__).resolve().parents[2] / "build" / SYSPROF_PACKAGE
+
+PROFILER_PACKAGE = "@firefox-devtools/profiler-cli@0.10.0"  # npm's
+PROFILER_PREFIX = UNPACKED.with_name("profiler-cli")
+PROFILER_CLI = PROFILER_PREFIX / "node_modules/.bin/profiler-cli"
 
 
 def missing_packages() -> list[str]:
@@ -99,6 +106,13 @@ def sysprof_library() -> tuple[Path, Path]:
     archive = next(UNPACKED.glob("usr/lib/*/libsysprof-capture-4.a"), None)
     _leave_out_without([] if archive else [SYSPROF_PACKAGE])
     return UNPACKED / "usr/include/sysprof-4", archive
+
+
+def profiler_cli() -> Path:
+    """The Firefox Profiler's command, where `tests.install` has put it."""
+    require("node")
+    _leave_out_without([] if PROFILER_CLI.exists() else [f"npm, to get {PROFILER_PACKAGE}"])
+    return PROFILER_CLI
 
 
 def binutil(row: str, name: str) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import click
@@ -62,7 +63,7 @@ def chosen_events(names: list[str], name: str, source: str) -> list[str]:
     return found
 
 
-def _wanted(names: list[str], recording: Recording, request: Request) -> list[str]:
+def wanted_events(names: list[str], recording: Recording, request: Request) -> list[str]:
     order = {name: n for n, name in enumerate(recording.events)}
     names = sorted(names, key=lambda name: order.get(name, 0))
     return chosen_events(names, request.event, recording.name) if request.event else names
@@ -70,7 +71,7 @@ def _wanted(names: list[str], recording: Recording, request: Request) -> list[st
 
 def first_event(names: list[str], recording: Recording, request: Request) -> str:
     """For a format that holds one."""
-    first, *others = _wanted(names, recording, request)
+    first, *others = wanted_events(names, recording, request)
     if others:
         log.warning("showing %s only; --event selects another of %s", first, ", ".join(others))
     return first
@@ -85,7 +86,7 @@ def _by_event(recording: Recording, request: Request) -> dict[str, Totals]:
 
 def _totals(recording: Recording, request: Request) -> list[Totals]:
     events = _by_event(recording, request)
-    return [events[name] for name in _wanted(list(events), recording, request)]
+    return [events[name] for name in wanted_events(list(events), recording, request)]
 
 
 def _one_event(recording: Recording, request: Request) -> Totals:
@@ -118,6 +119,10 @@ def _svg(recording: Recording, request: Request) -> None:
         write(flame_graph(_one_event(recording, request), recording.name))
 
 
+def _export(name: str) -> Callable[[Recording, Request], None]:
+    return lambda *arguments: resolve_name(f"unspool.cli.exports:write_{name}")(*arguments)
+
+
 def _gmon(recording: Recording, request: Request) -> None:
     from unspool.cli.gmon import write_gmon
 
@@ -136,10 +141,20 @@ FORMATS = {
     "top": Format((".txt",), _top),
     "folded": Format((".folded", ".collapsed"), _folded),
     "svg": Format((".svg",), _svg),
+    "pprof": Format((".pb.gz", ".pprof"), _export("pprof")),
+    "firefox": Format((".json", ".json.gz"), _export("firefox")),
+    "callgrind": Format((".callgrind",), _export("callgrind")),
     "gmon": Format((), _gmon),
     "perf": Format((".data", ".perf"), _perf),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+
+
+def _implied(output: Path | None) -> str | None:
+    name = output.name.lower() if output else ""
+    by_suffix = (kind for suffix, kind in SUFFIXES.items() if name.endswith(suffix))
+    return next(by_suffix, "callgrind" if name.startswith("callgrind.out") else None)
+
 
 _OPTIONS = (
     click.option("-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."),
@@ -177,7 +192,7 @@ def format_options(command: Command) -> Command:
         verbose: bool,
         **others: Any,
     ) -> None:
-        kind = kind or SUFFIXES.get(output.suffix.lower() if output else "")
+        kind = kind or _implied(output)
         command(request=Request(output, kind, None, weight == "period", top, verbose), **others)
 
     return with_options(_OPTIONS, wrapper)

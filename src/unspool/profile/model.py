@@ -59,6 +59,14 @@ class Profile:
             return "ns" if event.partition(":")[0] in _TIMES else "events"
         return event if self.exact else "events" if by_period and not self.summed else "samples"
 
+    def weighs_periods(self, by_period: bool) -> bool:
+        """Or else each sample counts once."""
+        return by_period or self.summed or self.has_waits
+
+    def weighs_nanoseconds(self, event: str, by_period: bool) -> bool:
+        is_time = event.partition(":")[0] in _TIMES
+        return is_time and (self.has_waits or (by_period and not self.summed))
+
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:
             self.stack_counts.update(map(attrgetter("stack"), batch))

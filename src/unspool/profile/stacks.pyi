@@ -3,6 +3,8 @@ from unspool.frames import End
 class StackTree:
     def add(self, steps: list[int], end: End) -> int:
         """The stack that has these steps, innermost first."""
+    def extend(self, stack: int, step: int) -> int:
+        """The stack in which `stack` has called one step more."""
     def steps(self, stack: int) -> tuple[list[int], End]:
         """The steps of a stack, innermost first, and why there are no more."""
     def joined(self, stack: int, pieces: list[bytes]) -> tuple[bytes, End]:

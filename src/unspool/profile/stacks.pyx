@@ -57,6 +57,10 @@ cdef class StackTree:
             node = self.child(node, step)
         return node
 
+    def extend(self, uint32_t stack, uint32_t step):
+        self._check(stack)
+        return self.child(stack, step)
+
     def steps(self, uint32_t stack):
         self._check(stack)
         cdef Pair node = self.nodes.pairs[stack]

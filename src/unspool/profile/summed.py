@@ -16,7 +16,7 @@ class Sums:
         self.stacks = StackTree()
         self._frames: list[tuple[Frame, ...]] = []
         self.step = Memo(self._new_step)  # a step's number, by its frames, innermost first
-        self._weights = Counter[tuple[int | None, int | None, str | None, str, int]]()
+        self.weights = Counter[tuple[int | None, int | None, str | None, str, int]]()
 
     def _new_step(self, frames: tuple[Frame, ...]) -> int:
         self._frames.append(frames)
@@ -34,12 +34,12 @@ class Sums:
         comm: str | None = None,
     ) -> None:
         """`steps` are innermost first."""
-        self._weights[pid, tid, comm, event, self.stacks.add(list(steps), end)] += weight
+        self.weights[pid, tid, comm, event, self.stacks.add(list(steps), end)] += weight
 
     def profile(self, source: str, exact: bool = False) -> Profile:
         samples = [
             Sample(pid, tid, comm, None, None, event, weight, stack)
-            for (pid, tid, comm, event, stack), weight in self._weights.items()
+            for (pid, tid, comm, event, stack), weight in self.weights.items()
             if weight
         ]
         profile = Profile(source, [samples], self.stacks, self._frames.__getitem__)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 _PERF = "unspool.sources.perf.recording:PerfRecording"
 _FOLDED = "unspool.sources.folded:folded_recording"
+_CALLGRIND = (b"# callgrind format", b"version: 1\n", b"events: ", b"desc: ")
 # (offset, magic, what makes a Recording of an Input and an Unwinding). Of the rest, text is taken
 # for folded stacks, and perf's reader takes what is left.
 _READERS = [
     (0, b"PERFILE2", _PERF),
     (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
     (0, b"\x1f\x8b\x08", "unspool.sources.folded:gzipped_recording"),
+    *((0, start, "unspool.sources.callgrind:callgrind_recording") for start in _CALLGRIND),
     (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
 _START = 512
