@@ -143,7 +143,7 @@ def calls_main(binary: Binary, place: Place) -> bool:
 
 def jumps_from_main(running: Function) -> Jumps | None:
     symbols = running.binary.symbols
-    for start in symbols.definitions("main"):
+    for start in symbols.definitions("main") or [symbols.start_of("main")]:  # LTO may hide it
         if symbol := start and symbols.at(start):
             return Jumps(running.binary, Call(symbol.pointer), running)
     return None
