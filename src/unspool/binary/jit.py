@@ -21,7 +21,8 @@ _LOAD, _MOVE, _LINES, _TABLE = 0, 1, 2, 4
 _COUNTS_CYCLES = 1  # a flag: its times are not a clock's
 _V8 = 0xDEADBEEF  # what V8 puts in the header's padding
 _V8_LINE_SHIFT = 0x40  # it adds the size of the header of the ELF file that `perf inject` makes
-_CHUNK, _LONGEST_NAME = 1 << 22, 1 << 12
+_V8_SCRIPT = re.compile(r" (.+):\d+:\d+$")  # at the end of a function's name
+_CHUNK, _LONGEST_NAME, _ENDS = 1 << 22, 1 << 12, 1 << 12
 
 Extent = tuple[int, int]  # an offset in the file, and a size
 
@@ -64,6 +65,15 @@ class JitFile:
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
 
+    def continues(self, copy: "JitFile") -> bool:
+        """Whether it is the file of which `copy` was made, and has grown since."""
+        size = copy.status.st_size
+        same = all(
+            self.read(at, min(size, _ENDS)) == copy.read(at, _ENDS)
+            for at in (0, max(size - _ENDS, 0))
+        )
+        return same and self.status.st_size > size
+
     def more(self, growing: bool) -> Iterator[JitFunction]:
         """The functions that were not yet given. A `growing` file may end in half of one."""
         while self._at < self.status.st_size and (data := self.read(self._at, _CHUNK)):
@@ -79,6 +89,10 @@ class JitFile:
 
     def eh_frame(self, function: JitFunction) -> bytes:
         return b""
+
+
+def _is_file_name(data: bytes) -> bool:
+    return len(data) > 3 and data.decode(errors="surrogateescape").isprintable()
 
 
 class JitDump(JitFile):
@@ -136,11 +150,15 @@ class JitDump(JitFile):
         (loaded_at, count), at = self._unpack("QQ", data), 16
         address += loaded_at - function.start + _V8_LINE_SHIFT * self._is_v8
         file = line = None
+        script = _V8_SCRIPT.search(function.name) if self._is_v8 else None
         while count and (end := data.find(0, at + 16)) > 0:
             start, number = self._unpack("QI", data, at)
             if start > address:
                 break
-            if data[at + 16 : end] != b"\xff":  # which stands for the same file
+            if script and not _is_file_name(data[at + 16 : end]):
+                # Node 20 writes other memory, of the same length, for a name that is in pieces.
+                file, end = script[1], at + 16 + len(script[1].encode())
+            elif data[at + 16 : end] != b"\xff":  # which stands for the same file
                 file = text(data, at + 16)
             line, count, at = number, count - 1, end + 1
         return file or None, line or None

@@ -118,15 +118,19 @@ class Finder:
     def _candidates(self, name: str, path: Path) -> Iterator[JitFile]:
         """`path` is the file's for the process itself."""
         locator, origin, process = self._locator, self._origin, self._process
+        places = locator.held_files(name, None) or [
+            inside(process.folder / "root" if process else _HOST, str(path.parent)) / path.name
+        ]
         if not self.is_live:
-            yield from _opened(name, locator.kept(name, origin.kept(name)))
+            for copy in _opened(name, locator.kept(name, origin.kept(name))):
+                if is_jitdump(name):  # its writer may have held the end in a buffer
+                    grown = (file for file in _opened(name, places) if file.continues(copy))
+                    yield from (file for file in grown if not self._doubt(file))
+                yield copy
             for each in dict.fromkeys((name, str(path))):
                 yield from _opened(name, locator.given(each))
             if origin.file and (beside := origin.file.resolve().with_name(path.name)) != path:
                 yield from _opened(name, [beside])
-        places = locator.held_files(name, None) or [
-            inside(process.folder / "root" if process else _HOST, str(path.parent)) / path.name
-        ]
         for file in _opened(name, places):
             if not (doubt := self._doubt(file)):
                 yield file
