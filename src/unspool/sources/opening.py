@@ -27,6 +27,7 @@ _READERS = [
     *((0, start, "unspool.sources.callgrind:callgrind_recording") for start in _CALLGRIND),
     (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
+_COMPRESSED = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zX"
 _START = 512
 
 
@@ -47,6 +48,8 @@ class _Rewound(io.RawIOBase):
 def recording_from(source: Input, unwinding: Unwinding) -> Recording:
     """The caller closes the file, after the recording. Raises OSError if it cannot be read."""
     start = source.file.read(_START)
+    if start.startswith(_COMPRESSED):
+        raise UnspoolError(source.name, "it is compressed", "decompress it first")
     if source.file.seekable():
         source.file.seek(-len(start), os.SEEK_CUR)
     else:
