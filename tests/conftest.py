@@ -29,6 +29,14 @@ def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPat
 
 
 @pytest.fixture
+def shared_cache(
+    home: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """For tests of this machine's large files, whose first analysis takes seconds."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
 def no_hang() -> Iterator[None]:
     """A watchdog thread, since a loop in compiled code never sees a signal."""
     faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
