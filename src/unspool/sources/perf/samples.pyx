@@ -10,6 +10,7 @@ from unspool.sources.perf.records cimport (
     HAS_PERIOD, HAS_RAW, HAS_READ, HAS_REGS_USER, HAS_STACK_USER, HAS_STREAM_ID, HAS_TID,
     HAS_TIME, RECORD_SAMPLE, Entry, Layout, RecordQueue, popcount,
 )
+from unspool.sources.perf.registers cimport take_registers
 from unspool.walk.machine cimport Memory, Registers
 from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE
 from unspool.walk.space cimport AddressSpace
@@ -273,8 +274,6 @@ cdef class SampleReader:
         self, AddressSpace space, Layout layout, Reader values, Registers *registers
     ) except -1:
         """False if they lack the pc or the stack pointer."""
-        cdef unsigned char slot
-        cdef uint64_t value
         cdef bytes slots = self.slot_tables.get((space.arch, layout))
         if slots is None:
             arch = space.arch
@@ -282,10 +281,4 @@ cdef class SampleReader:
                 arch.slots.get(arch.perf_numbers.get(bit), 255)
                 for bit in range(64) if layout.register_mask >> <int>bit & 1
             ])
-        registers.known = 0
-        for slot in slots:
-            value = u64(&values)
-            if slot != 255 and value != ~0ULL:  # all ones: x86_64's kernel did not save it
-                registers.values[slot] = value & space.machine.mask
-                registers.known |= 1ULL << slot
-        return registers.known >> space.machine.pc & registers.known >> space.machine.sp & 1
+        return take_registers(&space.machine, slots, values, registers)
