@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PYTEST_FLAGS ?= -n auto
 BIN := .venv/bin
+BIOME := npx --yes @biomejs/biome@2.6.11
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test lint
@@ -18,6 +19,7 @@ lint: .venv/has-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIOME) ci --error-on-warnings
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,7 @@ NEWER_PYTHON = Path(sys.prefix, "python3.12")  # where this machine has none
 _PACKAGE_OF = {
     "c++filt": "binutils",
     "callgrind_annotate": "valgrind",
+    "chromedriver": "chromium-driver",
     "chromium": "chromium",
     "clang": "clang",
     "dwz": "dwz",

@@ -123,6 +123,20 @@ def _export(name: str) -> Callable[[Recording, Request], None]:
     return lambda *arguments: resolve_name(f"unspool.cli.exports:write_{name}")(*arguments)
 
 
+def _html(recording: Recording, request: Request) -> None:
+    from unspool.cli.summary import advice_by_end, notes
+    from unspool.outputs.columns import Columns
+    from unspool.outputs.html import page
+
+    with writing(request.output) as write:
+        columns = Columns(recording.profile, request.by_period)
+        recording.close()
+        names = columns.events or recording.events[:1]
+        events = list(dict.fromkeys(wanted_events(names, recording, request) + names))
+        trust = advice_by_end(recording), notes(recording)
+        write([page(columns, recording.name, events, bool(request.event), *trust)])
+
+
 def _gmon(recording: Recording, request: Request) -> None:
     from unspool.cli.gmon import write_gmon
 
@@ -140,6 +154,7 @@ def _perf(recording: Recording, request: Request) -> None:
 FORMATS = {
     "top": Format((".txt",), _top),
     "folded": Format((".folded", ".collapsed"), _folded),
+    "html": Format((".html", ".htm"), _html),
     "svg": Format((".svg",), _svg),
     "pprof": Format((".pb.gz", ".pprof"), _export("pprof")),
     "firefox": Format((".json", ".json.gz"), _export("firefox")),

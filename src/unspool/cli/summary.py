@@ -7,7 +7,7 @@ from unspool.code.store import can_read_code
 from unspool.frames import End, Method
 from unspool.sources.recording import LARGEST_COPY, Recording, SampledRecording
 
-_FILES_NAMED = 3
+_FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page
 
 
 def summary(recording: Recording) -> Iterator[str]:
@@ -16,12 +16,39 @@ def summary(recording: Recording) -> Iterator[str]:
     yield from recording.remarks()
 
 
-def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
+def advice_by_end(recording: Recording) -> dict[End, list[str]]:
+    """What would mend the stacks that end for each reason: `summary` has only the commonest."""
+    if not isinstance(recording, SampledRecording):
+        return {}
+    return {
+        end: [
+            *filter(None, [_advice(recording, end, steps)]),
+            *_abridged(_files_to_blame(recording, end, steps), _FILES_LISTED),
+        ]
+        for end, steps in _last_steps(recording).items()
+        if end is not End.OUTERMOST
+    }
+
+
+def notes(recording: Recording) -> Iterator[str]:
+    """What else is worth mending, however the stacks end."""
+    if isinstance(recording, SampledRecording):
+        yield from _abridged(_problems(recording), _FILES_LISTED)
+        yield from _losses(recording)
+    yield from recording.remarks()
+
+
+def _last_steps(recording: SampledRecording) -> dict[End, Counter[int | None]]:
     profile = recording.profile
     last_steps = defaultdict[End, Counter[int | None]](Counter)
     for stack, count in profile.stack_counts.items():
         end, step = profile.stacks.ending(stack)
         last_steps[end][step] += count
+    return last_steps
+
+
+def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
+    last_steps = _last_steps(recording)
     ends = Counter({end: steps.total() for end, steps in last_steps.items()})
     total, whole = ends.total(), ends.pop(End.OUTERMOST, 0)
     line = f"{total:,} samples, {whole:,} with a whole stack ({whole / (total or 1):.1%})"
@@ -32,18 +59,37 @@ def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
     if scanned := _scanned(recording):
         yield f"{scanned:,} stacks hold a frame found by scanning; --methods can rule that out"
 
-    problems = [m.problem for m in recording.tasks.modules.values() if m.problem]
+    problems = _problems(recording)
     if ends:
         ((end, _),) = ends.most_common(1)
-        if end in (End.MISSING_BINARY, End.BINARY_MISMATCH):
-            sites = (recording.walker.step(step)[0] for step, _ in _commonest(last_steps[end]))
-            first = [site.module.problem for site in sites if site and site.module]
-            problems = list(dict.fromkeys(filter(None, first + list(problems))))
+        problems = _files_to_blame(recording, end, last_steps[end]) + problems
         if advice := _advice(recording, end, last_steps[end]):
             yield f"{end}: {advice}"
-    yield from map(str, problems[:_FILES_NAMED])
-    if problems[_FILES_NAMED:]:
-        yield f"{len(problems) - _FILES_NAMED} more files are missing or do not match"
+    yield from _abridged(problems, _FILES_NAMED)
+    yield from _losses(recording)
+
+
+def _problems(recording: SampledRecording) -> list[str]:
+    return [str(module.problem) for module in recording.tasks.modules.values() if module.problem]
+
+
+def _files_to_blame(recording: SampledRecording, end: End, steps: Counter[int | None]) -> list[str]:
+    """Their problems, with the file that ends most stacks first."""
+    if end not in (End.MISSING_BINARY, End.BINARY_MISMATCH):
+        return []
+    sites = (recording.walker.step(step)[0] for step, _ in _commonest(steps))
+    modules = (site.module for site in sites if site and site.module)
+    return [str(module.problem) for module in modules if module.problem]
+
+
+def _abridged(problems: list[str], most: int) -> Iterator[str]:
+    problems = list(dict.fromkeys(problems))
+    yield from problems[:most]
+    if problems[most:]:
+        yield f"{len(problems) - most} more files are missing or do not match"
+
+
+def _losses(recording: SampledRecording) -> Iterator[str]:
     if recording.lost:
         yield f"{recording.lost:,} samples were lost; {recording.loss_advice}"
 

@@ -4,10 +4,10 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
-from importlib.resources import files
 from string import Template
 
 from unspool.frames import printable
+from unspool.outputs.scripts import asset, script
 from unspool.profile.totals import Function, Totals
 
 _ROW, _TOP, _BOTTOM = 17, 56, 30  # pixels
@@ -79,13 +79,12 @@ def flame_graph(totals: Totals, source: str) -> Iterator[str]:
             f'<rect width="100%" height="100%" fill="{_colour(function)}"/>'
             f'<text x="3" y="12">{escape(_fitted(function.label, share))}</text></svg>'
         )
-    assets = files(__package__) / "assets"
     height = _TOP + (deepest + 1) * _ROW + _BOTTOM
-    yield Template((assets / "flame.svg").read_text("utf-8")).substitute(
+    yield Template(asset("flame.svg")).substitute(
         title=escape(f"{printable(source)}: {root.weight:,} {totals.unit} of {totals.event}"),
         height=height,
         status_y=height - 10,
         boxes="\n".join(shapes),
-        style=(assets / "flame.css").read_text("utf-8"),
-        script=(assets / "flame.js").read_text("utf-8"),
+        style=asset("flame.css"),
+        script=script("names.js", "flame.js"),
     )

@@ -7,6 +7,8 @@ from libc.string cimport memcpy, memset
 
 from unspool.native.pairs cimport Pair, resized
 
+from array import array
+
 from unspool.frames import End
 
 cdef tuple ENDS = tuple(End)
@@ -100,6 +102,35 @@ cdef class StackTree:
         if not node.first:
             return ENDS[node.second], None
         return ENDS[self.nodes.pairs[node.first - 1].second], node.second
+
+    def excerpt(self, const uint32_t[::1] stacks not None):
+        cdef uint32_t n, stack, count = 0
+        cdef Pair node
+        cdef uint32_t[::1] kept = array("I", [0]) * self.nodes.count  # by node: its new number + 1
+        cdef uint32_t[::1] used = array("I", [0]) * self.step_count()  # by step: likewise
+        for n in range(len(stacks)):
+            stack = stacks[n]
+            self._check(stack)
+            while not kept[stack]:
+                kept[stack], count = 1, count + 1
+                if self.nodes.pairs[stack].first:
+                    stack = self.nodes.pairs[stack].first - 1
+        columns = [array("I", [0]) * size for size in (count, count, len(stacks))]
+        cdef uint32_t[::1] back = columns[0], values = columns[1], renumbered = columns[2]
+        steps, count = [], 0
+        for n in range(self.nodes.count):
+            if not kept[n]:
+                continue
+            node, kept[n] = self.nodes.pairs[n], count + 1
+            if node.first and not used[node.second]:
+                steps.append(node.second)
+                used[node.second] = len(steps)
+            back[count] = kept[n] - kept[node.first - 1] if node.first else 0
+            values[count] = used[node.second] - 1 if node.first else node.second
+            count += 1
+        for n in range(len(stacks)):
+            renumbered[n] = kept[stacks[n]] - 1
+        return *columns, steps
 
 
 def spelled(bytes packed not None, list words not None):

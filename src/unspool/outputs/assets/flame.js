@@ -1,4 +1,4 @@
-"use strict";
+import { fitted, matcher } from "./names.js";
 
 const CHARACTER = 7.3; // pixels
 const byId = (id) => document.getElementById(id);
@@ -12,12 +12,6 @@ const boxes = Array.from(byId("boxes").children, (element) => ({
 const root = boxes[0];
 let focused = root;
 
-function fitted(name, pixels) {
-  const room = Math.floor((pixels - 6) / CHARACTER);
-  if (room < 3) return "";
-  return name.length <= room ? name : name.slice(0, room - 1) + "…";
-}
-
 function zoom(target) {
   focused = target;
   const pixels = byId("boxes").width.baseVal.value;
@@ -30,23 +24,13 @@ function zoom(target) {
     box.element.classList.toggle("ancestor", box.y > target.y);
     box.element.setAttribute("x", `${(100 * (left - target.left)) / target.weight}%`);
     box.element.setAttribute("width", `${100 * share}%`);
-    box.element.lastChild.textContent = fitted(box.name, share * pixels);
+    box.element.lastChild.textContent = fitted(box.name, share * pixels, CHARACTER);
   }
   byId("reset").disabled = target === root;
 }
 
-// What is not a valid pattern, such as "operator(", is looked for as it stands.
-function matcher(text) {
-  try {
-    const pattern = new RegExp(text, "i");
-    return (name) => name.includes(text) || pattern.test(name);
-  } catch {
-    return (name) => name.includes(text);
-  }
-}
-
 function search(text) {
-  const matches = matcher(text);
+  const matches = matcher(text, boxes);
   const found = boxes.filter((box) =>
     box.element.classList.toggle("match", text !== "" && box !== root && matches(box.name)),
   );

@@ -1,0 +1,47 @@
+// One function: its costs, its hottest lines, its callers and its callees.
+
+import { byId, make, percent } from "./dom.js";
+import { costHeading, costRows, functionCell } from "./table.js";
+
+const LISTED = 6;
+
+function placeCell({ place }) {
+  const slash = place.lastIndexOf("/");
+  const folder = make("span", { className: "faint" }, ` ${place.slice(0, Math.max(0, slash))}`);
+  return make("td", { className: "name", title: place }, place.slice(slash + 1), folder);
+}
+
+export function showDetails(chosen, id, painter, change) {
+  const pane = byId("details");
+  const { functions } = chosen.profile;
+  const entry = functions[id];
+  const hadFocus = pane.contains(document.activeElement);
+  pane.hidden = !entry || Boolean(entry.role);
+  if (pane.hidden) return;
+
+  function part(name, title, rows, fields, nameCell, otherwise) {
+    if (!rows.length) return make("p", { id: name, className: "faint" }, otherwise);
+    const headings = [...fields.map((field) => costHeading(field)), make("th", {}, title)];
+    const head = make("thead", {}, make("tr", {}, ...headings));
+    return make("table", { id: name }, head, costRows(chosen, rows, fields, nameCell, LISTED));
+  }
+
+  const { self = 0, total = 0 } = chosen.costs.find((row) => row.id === id) ?? {};
+  const cost = (weight) => `${percent(weight, chosen.weight)} (${chosen.amount(weight)})`;
+  const close = make("button", { className: "close", ariaLabel: "Close" }, "✕");
+  close.addEventListener("click", () => change({ function: "" }));
+  const lines = chosen.linesOf(id).sort((a, b) => b.self - a.self);
+  const noLines = "No source lines are known: they need debug information (-g, or --debug-dir).";
+  const fields = ["total", ...(chosen.calls ? ["calls"] : [])];
+  const named = (row) => functionCell(functions[row.id], painter, change);
+  pane.replaceChildren(
+    make("h2", { className: "name" }, close, entry.name),
+    make("p", {}, make("span", { className: "faint" }, entry.module)),
+    make("p", { id: "cost" }, `Self ${cost(self)} · total ${cost(total)}`),
+    part("callers", "Called by", chosen.callersOf(id), fields, named, "It has no samples here."),
+    part("callees", "Calls", chosen.calleesOf(id), fields, named, "No callee has samples."),
+    part("lines", "Hottest lines", lines, ["self", "total"], placeCell, noLines),
+  );
+  pane.scrollTop = 0;
+  if (hadFocus) pane.focus();
+}

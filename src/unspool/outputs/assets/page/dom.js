@@ -1,0 +1,56 @@
+// Making elements and formatting figures. A string only ever becomes a text node.
+
+export const byId = (id) => document.getElementById(id);
+
+export function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+const GROUPED = new Intl.NumberFormat("en-US");
+export const grouped = (number) => GROUPED.format(number);
+
+// Rounding never turns some into none, or most into all.
+export function percent(part, whole = 1) {
+  const share = (100 * part) / (whole || 1);
+  if (share > 0 && share < 0.05) return "<0.1%";
+  return share < 100 && share >= 99.95 && part !== whole ? ">99.9%" : `${share.toFixed(1)}%`;
+}
+
+export function seconds(time, scale = time) {
+  const [factor, unit] = scale >= 1 ? [1, "s"] : scale >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
+  return `${Number((time * factor).toFixed(2))} ${unit}`;
+}
+
+// An element whose background is a bar.
+export function meter(tag, part, whole, properties = {}) {
+  const element = make(tag, { className: "meter", ...properties }, percent(part, whole));
+  element.style.setProperty("--share", `${(100 * part) / (whole || 1)}%`);
+  return element;
+}
+
+// Clears the canvas and gives it this size in CSS pixels.
+export function surface(canvas, width, height) {
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  canvas.style.width = `${width}px`;
+  canvas.style.height = `${height}px`;
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.textBaseline = "middle";
+  return context;
+}
+
+// Lets an element's keys run `actions`, by their names with "Shift+" before those of the arrows.
+export function onKeys(element, actions) {
+  element.addEventListener("keydown", (event) => {
+    const shifted = event.shiftKey && event.key.startsWith("Arrow");
+    const action = actions[shifted ? `Shift+${event.key}` : event.key];
+    const typed = event.key.length === 1 && event.target.matches("input, select");
+    if (!action || typed || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    action(event);
+  });
+}

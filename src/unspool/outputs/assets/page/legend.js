@@ -1,0 +1,37 @@
+// The key to the flame graph, which lists only what the chosen samples have.
+
+import { byId, make, surface } from "./dom.js";
+import { KIND_WORDS, METHOD_WORDS } from "./words.js";
+
+const MODULES_LISTED = 4;
+
+export function swatch(painter, { entry, kind, method = "cfi" }) {
+  const canvas = make("canvas", { className: "swatch" });
+  const [module] = painter.hues.keys();
+  const mix = { kinds: { [kind]: 1 }, methods: { [method]: 1 } };
+  const blank = { module, ...entry, name: "", hash: undefined };
+  painter.box(surface(canvas, 22, 13), [0, 0, 22, 13], blank, mix);
+  return canvas;
+}
+
+export function showLegend(chosen, painter) {
+  const { functions, kinds, methods, frameKind, frameMethod } = chosen.profile;
+  const present = (names, column) =>
+    chosen.tallyFrames(names.length, column).map(({ id }) => names[id]);
+  const item = (text, title, look) => make("li", { title }, swatch(painter, look), text);
+  const modules = new Map();
+  for (const { id } of chosen.costs.toSorted((a, b) => b.self - a.self)) {
+    const name = functions[id].kernel ? "kernel" : functions[id].module || "unknown";
+    if (!modules.has(name) && modules.size < MODULES_LISTED) modules.set(name, functions[id]);
+  }
+  const found = present(methods, frameMethod);
+  const textured = found.filter((method) => painter.textures[method]);
+  const special = present(kinds, frameKind).filter((kind) => /inline|tail-call/.test(kind));
+  byId("legend").replaceChildren(
+    ...(painter.byMethod ? [] : [...modules].map(([name, entry]) => item(name, name, { entry }))),
+    ...(painter.byMethod ? found : textured).map((method) =>
+      item(method, METHOD_WORDS[method], { method }),
+    ),
+    ...special.map((kind) => item(kind, KIND_WORDS[kind], { kind })),
+  );
+}

@@ -1,0 +1,67 @@
+// The profile as the page uses it: functions, tracks, times and one tree of frames.
+
+import { buildTree } from "./tree.js";
+
+// A short name for the URL, which still means the same function when the page is written again.
+function giveKeys(functions) {
+  const byKey = new Map();
+  for (const [id, entry] of functions.entries()) {
+    const text = `${entry.name}\n${entry.module}`;
+    let hash = 0x811c9dc5;
+    for (let n = 0; n < text.length; n++) hash = Math.imul(hash ^ text.charCodeAt(n), 0x1000193);
+    entry.hash = hash >>> 0;
+    entry.key = (entry.hash >>> 2).toString(36);
+    while (byKey.has(entry.key)) entry.key += "x";
+    byKey.set(entry.key, id);
+  }
+  return byKey;
+}
+
+// Seconds since the first sample, or NaN. A profile with no times lasts 0 seconds.
+function timesOf(nanoseconds) {
+  let [first, last] = [Infinity, 0];
+  for (let n = 0; n < nanoseconds.length; n++) {
+    if (nanoseconds[n]) first = Math.min(first, nanoseconds[n]);
+    last = Math.max(last, nanoseconds[n]);
+  }
+  const times = new Float64Array(nanoseconds.length);
+  for (let n = 0; n < times.length; n++) {
+    times[n] = nanoseconds[n] ? (nanoseconds[n] - first) / 1e9 : NaN;
+  }
+  return { times, duration: Math.max(0, last - first) / 1e9 };
+}
+
+// Running and waiting are the only events that add up, and their sum is one more to choose.
+function eventsOf({ events, waiting, eventChosen }) {
+  const single = events.map(([name, unit]) => ({ name, unit, parts: [name] }));
+  const running = single.find(({ name, unit }) => unit === "ns" && name !== waiting);
+  if (!running || !single.some(({ name }) => name === waiting)) return single;
+  const parts = [running.name, waiting];
+  const sum = { name: parts.join(" and "), unit: "ns", parts };
+  return eventChosen ? [...single, sum] : [sum, ...single];
+}
+
+// `functions` also holds the boxes that are no code, which have a `role`: all, command or cut.
+export function profileOf(data) {
+  const functions = data.functions.map(([name, module, kernel]) => ({ name, module, kernel }));
+  const events = eventsOf(data);
+  const tracks = data.tracks.map(([event, pid, tid, comm]) => ({
+    events: events.filter(({ parts }) => parts.includes(event)).map(({ name }) => name),
+    waits: event === data.waiting,
+    process: String(pid ?? "?"),
+    thread: String(tid ?? "?"),
+    comm,
+  }));
+  const tree = buildTree(data, tracks, functions);
+  const count = data.sampleTrack.length;
+  return {
+    ...data,
+    ...timesOf(data.sampleTime),
+    weights: data.sampleWeight.length ? data.sampleWeight : new Uint32Array(count).fill(1),
+    events,
+    byKey: giveKeys(functions),
+    functions,
+    tracks,
+    tree,
+  };
+}

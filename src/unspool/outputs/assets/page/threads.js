@@ -1,0 +1,44 @@
+// The processes and threads that have samples of an event, and the menus that choose among them.
+
+import { byId, make, percent } from "./dom.js";
+import { holdsTrack } from "./selection.js";
+
+export function trackWeights({ tracks, sampleTrack, weights }) {
+  const sums = new Float64Array(tracks.length);
+  for (let n = 0; n < sampleTrack.length; n++) sums[sampleTrack[n]] += weights[n];
+  return sums;
+}
+
+// The heaviest first. `field` is "process" or "thread". Each has the name of its heaviest track.
+export function tasksOf(profile, sums, choice, field) {
+  const tasks = new Map();
+  const heaviestFirst = [...profile.tracks.entries()].sort(([a], [b]) => sums[b] - sums[a]);
+  for (const [n, track] of heaviestFirst) {
+    if (!holdsTrack(choice, track)) continue;
+    const id = track[field];
+    if (!tasks.has(id)) tasks.set(id, { id, name: track.comm, weight: 0, tracks: [] });
+    const task = tasks.get(id);
+    if (track.thread === id && !task.named) Object.assign(task, { name: track.comm, named: true });
+    task.weight += sums[n];
+    task.tracks.push(n);
+  }
+  return [...tasks.values()].sort((a, b) => b.weight - a.weight);
+}
+
+function fillMenu(id, options, value, choices) {
+  const menu = byId(id);
+  menu.replaceChildren();
+  for (const [key, text] of options) menu.append(make("option", { value: key }, text));
+  menu.value = value;
+  menu.parentElement.hidden = choices < 2 && (id === "event" || !value);
+}
+
+export function showMenus(profile, view, processes, threads) {
+  const events = profile.events.map(({ name }) => [name, name]);
+  fillMenu("event", events, view.event, events.length);
+  for (const [field, tasks] of Object.entries({ process: processes, thread: threads })) {
+    const whole = tasks.reduce((sum, { weight }) => sum + weight, 0);
+    const options = tasks.map((t) => [t.id, `${t.name} ${t.id} · ${percent(t.weight, whole)}`]);
+    fillMenu(field, [["", `All ${tasks.length}`], ...options], view[field], tasks.length);
+  }
+}

@@ -1,0 +1,125 @@
+"""A profile as the page reads it: tables in JSON and columns of numbers, compressed together.
+
+Nothing is summed here, since the page sums anew for each choice of threads and time.
+"""
+
+import json
+import struct
+import sys
+import zlib
+from array import array
+from collections.abc import Mapping
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
+
+from unspool.frames import End, Frame, Kind, Method, printable
+from unspool.memo import Memo
+from unspool.profile.model import OFF_CPU, Profile
+from unspool.profile.totals import Function
+
+K = TypeVar("K")
+
+
+class Track(NamedTuple):
+    """What many samples have in common."""
+
+    event: str
+    pid: int | None
+    tid: int | None
+    comm: str | None
+
+
+def _numbering() -> Memo[K, int]:
+    """Numbers its keys as they come."""
+    numbers: Memo[K, int] = Memo(lambda _: len(numbers))
+    return numbers
+
+
+def _planes(column: "array[int]") -> list[bytes]:
+    """The lowest byte of each number, then the next, and so on: this compresses far better."""
+    data, size = column.tobytes(), column.itemsize
+    planes = [data[n::size] for n in range(size)][:: 1 if sys.byteorder == "little" else -1]
+    while planes and planes[-1] == bytes(len(column)):
+        planes.pop()
+    return planes
+
+
+class Columns:
+    """Reads the whole profile. assets/page/unpack.js is the other end."""
+
+    def __init__(self, profile: Profile, by_period: bool) -> None:
+        self._profile, self._by_period = profile, by_period
+        self._columns: dict[str, array[int]] = {}
+        self._tracks: Memo[tuple[str, int | None, int | None, str | None], int] = _numbering()
+        self._functions: Memo[Function, int] = _numbering()
+        self._files: Memo[str | None, int] = _numbering()
+        back, values, stacks, steps = profile.stacks.excerpt(self._read_samples())
+        self._columns |= {"nodeBack": back, "nodeValue": values, "sampleStack": stacks}
+        self._read_frames(steps)
+
+    @property
+    def events(self) -> list[str]:
+        return list(dict.fromkeys(Track(*track).event for track in self._tracks))
+
+    def _read_samples(self) -> "array[int]":
+        stacks, tracks, times, weights = array("I"), array("I"), array("Q"), array("Q")
+        profile, track_of = self._profile, attrgetter(*Track._fields)
+        for batch in profile.batches():
+            stacks.fromlist([sample.stack for sample in batch])
+            times.fromlist([sample.time_ns or 0 for sample in batch])
+            tracks.extend(map(self._tracks.__getitem__, map(track_of, batch)))
+            if self._by_period or profile.summed or profile.has_waits:
+                weights.fromlist([sample.period for sample in batch])
+        self._columns |= {"sampleTrack": tracks, "sampleTime": times, "sampleWeight": weights}
+        return stacks
+
+    def _read_frames(self, steps: list[int]) -> None:
+        named: dict[tuple[str | None, str | None], int] = {}
+
+        def function_of(frame: Frame) -> int:
+            if (number := named.get((frame.function, frame.module))) is None:
+                function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+                number = self._functions[function]
+                if frame.function:
+                    named[frame.function, frame.module] = number
+            return number
+
+        by_step = list(map(self._profile.frames_of, steps))
+        frames = list(chain.from_iterable(by_step))
+        kinds, methods = ({value: n for n, value in enumerate(enum)} for enum in (Kind, Method))
+        self._columns |= {
+            "stepStart": array("I", accumulate(map(len, by_step), initial=0)),
+            "frameFunction": array("I", map(function_of, frames)),
+            "frameKind": array("B", [kinds[frame.kind] for frame in frames]),
+            "frameMethod": array("B", [methods[frame.method] for frame in frames]),
+            "frameFile": array("I", [self._files[frame.file] for frame in frames]),
+            "frameLine": array("Q", [frame.line or 0 for frame in frames]),
+        }
+
+    def packed(self, events: list[str], about: Mapping[str, object]) -> bytes:
+        """The page offers `events` in their order. `about` joins the tables."""
+        planes = {name: _planes(column) for name, column in self._columns.items()}
+        nameless = "" if self._profile.summed else "[unknown]"
+        tables = {
+            **about,
+            "exact": self._profile.exact,
+            "waiting": OFF_CPU,
+            "events": [
+                (printable(event), printable(self._profile.unit(event, self._by_period)))
+                for event in events
+            ],
+            "tracks": [
+                (printable(event), pid, tid, printable(comm or nameless))
+                for event, pid, tid, comm in self._tracks
+            ],
+            "functions": list(self._functions),
+            "files": [file and printable(file) for file in self._files],
+            "kinds": list(Kind),
+            "methods": list(Method),
+            "ends": list(End),
+            "columns": [(name, len(self._columns[name]), len(planes[name])) for name in planes],
+        }
+        text = json.dumps(tables, separators=(",", ":")).encode()
+        parts = struct.pack("<I", len(text)), text, *chain.from_iterable(planes.values())
+        return zlib.compress(b"".join(parts), 1)

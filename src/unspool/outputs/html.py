@@ -1,0 +1,48 @@
+"""The viewer: one page that holds its profile, its scripts and its style, and fetches nothing."""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from html import escape
+from string import Template
+
+from unspool.frames import End, printable
+from unspool.outputs.columns import Columns
+from unspool.outputs.scripts import ASSETS, asset, script
+from unspool.profile.totals import Path
+
+
+def _allowed(text: str) -> str:
+    """How a Content-Security-Policy names an inline script or style."""
+    return f"'sha256-{b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def page(
+    columns: Columns,
+    source: str,
+    events: list[str],
+    chosen: bool,
+    advice: Mapping[End, list[str]],
+    notes: Iterable[str],
+) -> str:
+    """It opens on the first event if the user has `chosen` that, or if there is no wall time.
+
+    `advice` says what would mend the stacks that end for each reason.
+    """
+    said = {line for lines in advice.values() for line in lines}
+    about = {
+        "eventChosen": chosen,
+        "cut": [end for end in End if Path("", end, b"").roots[1:]],
+        "advice": {end: list(map(printable, lines)) for end, lines in advice.items()},
+        "notes": [printable(note) for note in notes if note not in said],
+    }
+    names = sorted(file.name for file in (ASSETS / "page").iterdir() if file.name.endswith(".js"))
+    code = script("names.js", *(f"page/{name}" for name in names))
+    style = asset("page/page.css")
+    return Template(asset("page/page.html")).substitute(
+        source=escape(printable(source)),
+        policy=f"script-src {_allowed(code)}; style-src {_allowed(style)}",
+        style=f"<style>{style}</style>",
+        script=f"<script>{code}</script>",
+        profile=b64encode(columns.packed(events, about)).decode(),
+    )
