@@ -17,6 +17,17 @@ from benchmarks.speed import WORKLOAD
 MOST_CPU = 0.02  # the target, as a share of the program's time
 MOST_GROWTH = 1.1  # of memory, over ten times the duration
 
+# WORKLOAD never settles: after 15 seconds a fifth of its samples still bring a new address.
+_LOOP = """
+import sys, time
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+while time.process_time() < float(sys.argv[1]):
+    fibonacci(24)
+"""
+
 
 class Reading(NamedTuple):
     own: float  # seconds of CPU time, of the unwinder and the drainer
@@ -29,6 +40,10 @@ class Run(NamedTuple):
     samples: int
     lost: int
     size: int
+
+    def steady_share(self) -> float:
+        middle, last = self.readings[len(self.readings) // 2], self.readings[-1]
+        return (last.own - middle.own) / (last.program - middle.program)
 
 
 def _seconds(pid: int) -> float:
@@ -48,18 +63,21 @@ def _reading(pid: int) -> Reading:
     )
 
 
-def _workload(seconds: float) -> list[str]:
-    return [sys.executable, "-c", WORKLOAD, str(seconds)]
+def _workload(seconds: float, source: str = WORKLOAD) -> list[str]:
+    return [sys.executable, "-c", source, str(seconds)]
 
 
-def record(folder: Path, frequency: int, seconds: float) -> Run:
+def record(folder: Path, frequency: int, seconds: float, source: str = WORKLOAD) -> Run:
     """With an empty cache, so that every library is seen for the first time."""
     path, readings = folder / "unspool.data", []
     command = [sys.executable, "-m", "unspool", "record", "-F", str(frequency), "-o", str(path)]
     environment = os.environ | {"HOME": (home := tempfile.mkdtemp(dir=folder))}
     environment |= {"XDG_CACHE_HOME": home, "DEBUGINFOD_URLS": ""}
     with subprocess.Popen(
-        [*command, "--", *_workload(seconds)], stderr=subprocess.PIPE, text=True, env=environment
+        [*command, "--", *_workload(seconds, source)],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
     ) as process:
         while process.poll() is None:
             time.sleep(0.1)
@@ -96,11 +114,14 @@ def main() -> None:
         folder = Path(name)
         short, long = record(folder, 1000, seconds), record(folder, 1000, 10 * seconds)
         fast, theirs = record(folder, 8000, seconds), perfs_size(folder, 1000, seconds)
-    middle, last = long.readings[len(long.readings) // 2], long.readings[-1]
-    share = (last.own - middle.own) / (last.program - middle.program)
+        loop = record(folder, 1000, 5 * seconds, _LOOP)
+    last = long.readings[-1]
     before, after = short.readings[-1].megabytes, last.megabytes
-    print(f"CPU time at 1 kHz, second half: {share:.2%} of the program's (target {MOST_CPU:.0%})")
-    print(f"  with start-up and first looks: {last.own / last.program:.2%}")
+    print(f"CPU time at 1 kHz as a share of the program's, second half (target {MOST_CPU:.0%}):")
+    print(f"  one loop: {loop.steady_share():.2%}")
+    print(
+        f"  varied work: {long.steady_share():.2%} ({last.own / last.program:.2%} from the start)"
+    )
     print(f"lost at 8 kHz: {fast.lost:,} of {fast.samples + fast.lost:,} (target 0)")
     print(f"file: {short.size:,} bytes, 1/{theirs / short.size:.0f} of perf's (target 1/20)")
     print(

@@ -26,7 +26,7 @@ from unspool.sources.perf.encoding import (
 )
 
 MOST_BACKLOG = 256 << 20  # bytes that the unwinder has yet to take. Samples beyond it are lost.
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.1
 _ROUND = framed(PREFIX, FINISHED_ROUND)
 
 

@@ -26,7 +26,7 @@ _CLOSE_ON_EXEC = 8
 _SMALLEST_RING, _LARGEST_RING, _ALL_RINGS = 128 << 10, 32 << 20, 256 << 20
 _RING_SECONDS = 0.2  # of samples, which is how long the drainer may be kept off a CPU
 _SWITCHES_A_SECOND = 8000
-_LARGEST_WAKE = 896 << 10  # bytes. Waking costs more than copying; this much still fits the pipe.
+_LARGEST_WAKE = 512 << 10  # bytes, so that they are still in the processor's cache
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 
