@@ -67,6 +67,7 @@ def test_a_bad_line_does_not_cost_the_rest():
     [
         (b"Dear reader,\nhello\n", "line 1 is no folded stack"),
         (b"\n# nothing\n", "no samples"),
+        (PLAIN.encode("utf-16"), "UTF-8"),
         (b"a;b 1 2\na;c 3 4\n", "two counts"),
         (SAVED["gzip"][:-12], "damaged"),
         (gzip.compress(b"PERFILE2\0"), "decompress"),

@@ -98,3 +98,36 @@ def test_the_demo_has_whole_stacks_of_its_own_functions() -> None:
     assert {(stack["end"], stack.functions[-1]) for stack in stacks} == {("outermost", "_start")}
     names = {name for stack in stacks for name in stack.functions}
     assert len(names) > 5 and all(re.search(rf"\b{name}\b", source) for name in names)
+
+
+def _rows(text: str) -> list[str]:
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_the_call_tree() -> None:
+    out = unspool("report", "-", "--tree", stdin=FOLDED.encode()).out
+    assert out.splitlines()[2:] == [
+        "100.00%    0.00%       10  app",
+        "100.00%   10.00%       10  main",
+        " 50.00%   50.00%        5  ├─ parse",
+        " 40.00%   10.00%        4  └─ eval",
+        " 30.00%    0.00%        3     apply",
+        " 30.00%   30.00%        3     eval",
+    ]
+    out = unspool("report", "-", "--tree", "--min-share=45", stdin=FOLDED.encode()).out
+    assert "parse" in out and "eval" not in out and "under 45%" in out
+
+
+def test_callers_and_callees_count_a_sample_once() -> None:
+    stacks = FOLDED + "app;main;eval;apply;eval;apply;eval 10\n"
+    assert _rows(unspool("report", "-", "--callers=eval", stdin=stacks.encode()).out)[1:] == [
+        "eval: self 70.00% (14), total 70.00% (14)",
+        "",
+        "of all of it samples module caller",
+        "70.00% 100.00% 14 main",
+        "65.00% 92.86% 13 apply",
+        "",
+        "of all of it samples module callee",
+        "65.00% 92.86% 13 apply",
+    ]
+    assert "did you mean merge" in refusal("report", *DEMO, "--callers=merg")

@@ -17,6 +17,7 @@ from unspool.frames import printable
 _COMMANDS = (
     "archive",
     "check",
+    "diff",
     "record",
     "report",
     "script",

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,6 +16,7 @@ from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 from unspool.profile.model import OFF_CPU
+from unspool.profile.patterns import Pattern, hint
 from unspool.profile.totals import Totals, totals_by_event, wall_time
 from unspool.sources.recording import Recording
 
@@ -32,6 +33,8 @@ class Request:
     by_period: bool
     top: int
     verbose: bool = False
+    tree: float | None = None  # in place of the table, with branches of at least this share
+    callers: str | None = None  # in place of the table, those of this function
 
 
 class Format(NamedTuple):
@@ -47,7 +50,7 @@ class Format(NamedTuple):
         from unspool.cli.processes import ProcessTable
 
         table = ProcessTable(recording.sampled("--verbose"))
-        recording.profile.watchers.append(table.take)
+        recording.profile.whole.watchers.append(table.take)
         self.writer(recording, request)
         for line in table.lines("pid / sample counts"):
             click.echo(printable(line), err=True)
@@ -72,7 +75,7 @@ def wanted_events(names: list[str], recording: Recording, request: Request) -> l
 def first_event(names: list[str], recording: Recording, request: Request) -> str:
     """For a format that holds one."""
     first, *others = wanted_events(names, recording, request)
-    if others:
+    if others and not recording.profile.exact:
         log.warning("showing %s only; --event selects another of %s", first, ", ".join(others))
     return first
 
@@ -86,7 +89,8 @@ def _by_event(recording: Recording, request: Request) -> dict[str, Totals]:
 
 def _totals(recording: Recording, request: Request) -> list[Totals]:
     events = _by_event(recording, request)
-    return [events[name] for name in wanted_events(list(events), recording, request)]
+    wanted = [events[name] for name in wanted_events(list(events), recording, request)]
+    return [totals for totals in wanted if totals.calls] or wanted
 
 
 def _one_event(recording: Recording, request: Request) -> Totals:
@@ -97,11 +101,33 @@ def _one_event(recording: Recording, request: Request) -> Totals:
     return events[first_event(list(events), recording, request)]
 
 
+def _callers(events: list[Totals], name: str, limit: int, source: str) -> list[Iterator[str]]:
+    """A table for each function that the name matches, the dearest first."""
+    from unspool.outputs.calls import callers_and_callees
+
+    pattern = Pattern(name)
+    costs = [(t, cost) for t in events for cost in sorted(t.costs(), key=lambda c: -c.total)]
+    found = [(totals, cost) for totals, cost in costs if pattern.matches(cost.function.label)]
+    if not found:
+        advice = hint(name, (cost.function.label for _, cost in costs))
+        raise UnspoolError(source, f"--callers {name} matches nothing", advice)
+    if limit and found[limit:]:
+        log.warning("%s matches %d functions; --top 0 shows all", name, len(found))
+    return [callers_and_callees(totals, cost, limit) for totals, cost in found[: limit or None]]
+
+
 def _top(recording: Recording, request: Request) -> None:
+    from unspool.outputs.calls import call_tree
     from unspool.outputs.top import top_table
 
     with writing(request.output) as write:
-        tables = (top_table(totals, request.top) for totals in _totals(recording, request))
+        events = _totals(recording, request)
+        if request.callers is not None:
+            tables = _callers(events, request.callers, request.top, recording.name)
+        elif request.tree is not None:
+            tables = [call_tree(totals, request.tree) for totals in events]
+        else:
+            tables = [top_table(totals, request.top) for totals in events]
         write(["\n".join(map("".join, tables))])
 
 
@@ -171,26 +197,31 @@ def _implied(output: Path | None) -> str | None:
     return next(by_suffix, "callgrind" if name.startswith("callgrind.out") else None)
 
 
+output_option = click.option(
+    "-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."
+)
+weight_option = click.option(
+    "--weight",
+    type=click.Choice(["samples", "period"]),
+    help="Count each sample once (the default), or by the events that it stands for.",
+)
+top_option = click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=30,
+    metavar="N",
+    help="How many functions the table lists: 30 by default, 0 for all.",
+)
 _OPTIONS = (
-    click.option("-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."),
+    output_option,
     click.option(
         "--format",
         "kind",
         type=click.Choice(list(FORMATS)),
         help="By default, what the name of OUT implies.",
     ),
-    click.option(
-        "--weight",
-        type=click.Choice(["samples", "period"]),
-        help="Count each sample once (the default), or by the events that it stands for.",
-    ),
-    click.option(
-        "--top",
-        type=click.IntRange(0),
-        default=30,
-        metavar="N",
-        help="How many functions the table lists: 30 by default, 0 for all.",
-    ),
+    weight_option,
+    top_option,
     click.option("-v", "--verbose", is_flag=True, help="Also print a table of the processes."),
 )
 

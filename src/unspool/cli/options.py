@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,14 @@ from unspool.sources.unwinding import Unwinding as Unwinding
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 Command = Callable[..., None]
+
+
+def percent(text: str) -> float:
+    """The type of an option."""
+    with contextlib.suppress(ValueError):
+        if (number := float(text.removesuffix("%"))) >= 0:
+            return number
+    raise click.BadParameter(f"{text!r} is no percentage, such as 5 or 0.5")
 
 
 def _methods(context: click.Context, option: click.Parameter, text: str | None) -> Methods:
@@ -82,6 +91,12 @@ def locating_options(command: Command) -> Command:
     return with_options(_LOCATING, wrapper)
 
 
+def checked_kallsyms(path: Path | None) -> Path | None:
+    if path and (path.is_dir() or not path.exists()):
+        raise UnspoolError(path, "no such file", "give a copy of the target's /proc/kallsyms")
+    return path
+
+
 def unwinding_options(command: Command) -> Command:
     """Gives the command an `unwinding` argument."""
 
@@ -89,10 +104,9 @@ def unwinding_options(command: Command) -> Command:
     def wrapper(
         locator: Locator, kallsyms: Path | None, methods: Methods, no_inline: bool, **others: Any
     ) -> None:
-        if kallsyms and (kallsyms.is_dir() or not kallsyms.exists()):
-            raise UnspoolError(
-                kallsyms, "no such file", "give a copy of the target's /proc/kallsyms"
-            )
-        command(unwinding=Unwinding(locator, kallsyms, not no_inline, methods), **others)
+        command(
+            unwinding=Unwinding(locator, checked_kallsyms(kallsyms), not no_inline, methods),
+            **others,
+        )
 
     return locating_options(with_options(_UNWINDING, wrapper))

@@ -5,6 +5,7 @@ import gc
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from unspool.cli.options import Unwinding
 from unspool.cli.summary import summary
 from unspool.errors import UnspoolError
 from unspool.frames import printable
+from unspool.profile.filters import Filters
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
 
@@ -40,22 +42,29 @@ def _show_progress(recording: Recording) -> None:
 
 
 @contextlib.contextmanager
-def summarized(recording: Recording) -> Iterator[Recording]:
-    """Closes the recording, and prints its summary."""
+def summarized(recording: Recording, lead: str = "") -> Iterator[Recording]:
+    """Closes the recording, and prints its summary with `lead` before each line."""
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     with recording:
         yield recording
     for line in summary(recording):
-        click.echo(printable(line), err=True)
+        click.echo(lead + printable(line), err=True)
 
 
 @contextlib.contextmanager
 def reading(
-    path: Path, unwinding: Unwinding, output: Path | None, progress: bool = True
+    path: Path,
+    unwinding: Unwinding,
+    output: Path | None,
+    progress: bool = True,
+    filters: Filters | None = None,
+    lead: str = "",
 ) -> Iterator[Recording]:
     if output and output.is_file() and path.exists() and output.samefile(path):
         raise UnspoolError(output, "it is the recording itself", "name another file with -o")
-    with summarized(open_recording(path, unwinding)) as recording:
+    with summarized(open_recording(path, unwinding), lead) as recording:
+        inlined = recording.profile.summed and not unwinding.lines  # others never look them up
+        recording.filter(replace(filters or Filters(), no_inline=inlined))
         if progress and sys.stderr.isatty():
             _show_progress(recording)
         yield recording

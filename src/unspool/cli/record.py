@@ -3,10 +3,12 @@ from pathlib import Path
 
 import click
 
+from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, Request, format_options
 from unspool.cli.options import Unwinding, unwinding_options
 from unspool.cli.output import writing_binary
 from unspool.cli.reading import summarized
+from unspool.profile.filters import Filters
 from unspool.sources.live.plan import Counter, Sampling
 from unspool.sources.live.recording import LiveRecording
 from unspool.sources.live.session import Session
@@ -76,6 +78,7 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
 @click.option("--off-cpu", is_flag=True, help="Also record where threads wait, and for how long.")
 @click.option("--raw", is_flag=True, help="Keep the stack copies, and unwind nothing.")
 @format_options
+@live_filter_options
 @unwinding_options
 @click.pass_context
 def record(
@@ -90,6 +93,7 @@ def record(
     off_cpu: bool,
     raw: bool,
     request: Request,
+    filters: Filters,
     unwinding: Unwinding,
 ) -> None:
     """Sample a command, a process or the whole system, and unwind as it runs.
@@ -102,6 +106,8 @@ def record(
     kind = request.kind or "perf"
     if raw and kind != "perf":
         raise click.UsageError(f"--raw writes a perf.data, not {kind}; use `unspool report` on it")
+    if raw and filters:
+        raise click.UsageError("--raw keeps every sample; give the filters to `unspool report`")
     if kind == "perf" and not request.output:
         request = replace(request, output=_DEFAULT_OUTPUT)
     sampling = Sampling(event, frequency, -(-stack_size // 8) * 8, off_cpu, duration, raw)
@@ -110,6 +116,7 @@ def record(
         if raw:
             _record_raw(recording, request)
         else:
+            recording.filter(filters, strict=False)
             with summarized(recording):
                 FORMATS[kind].write(recording, request)
     context.exit(session.status)

@@ -3,23 +3,49 @@ from pathlib import Path
 
 import click
 
+from unspool.cli.filtering import filter_options
 from unspool.cli.formats import FORMATS, SUFFIXES, Request, format_options
-from unspool.cli.options import PATH, Unwinding, unwinding_options
+from unspool.cli.options import PATH, Unwinding, percent, unwinding_options
 from unspool.cli.reading import reading
+from unspool.profile.filters import Filters
+
+_LEAST = 0.5  # percent
 
 
 @click.command()
 @click.argument("file", type=PATH)
 @format_options
-@click.option("--event", metavar="NAME", help="Which event, if several were recorded.")
+@click.option("--tree", is_flag=True, help="Print the call tree.")
+@click.option(
+    "--min-share",
+    type=percent,
+    metavar="PERCENT",
+    help=f"Leave smaller branches out of the tree: {_LEAST} by default.",
+)
+@click.option("--callers", metavar="NAME", help="Print this function's callers and callees.")
+@filter_options
 @unwinding_options
-def report(file: Path, request: Request, event: str | None, unwinding: Unwinding) -> None:
+def report(
+    file: Path,
+    request: Request,
+    tree: bool,
+    min_share: float | None,
+    callers: str | None,
+    filters: Filters,
+    unwinding: Unwinding,
+) -> None:
     """List the top functions, or write a flame graph or another format.
 
-    FILE is a recording, or - for standard input.
+    FILE is a recording, folded stacks, or - for standard input.
     """
-    output = request.output
+    output, kind = request.output, request.kind or "top"
     if not request.kind and output and str(output) != "-":
         raise click.UsageError(f"{output}: end the name in {', '.join(SUFFIXES)}, or give --format")
-    with reading(file, unwinding, output) as recording:
-        FORMATS[request.kind or "top"].write(recording, replace(request, event=event))
+    if tree + (callers is not None) + (kind != "top") > 1:
+        raise click.UsageError("give only one of --tree, --callers and a format other than top")
+    if min_share is not None and not tree:
+        raise click.UsageError("--min-share goes with --tree")
+    least = (_LEAST if min_share is None else min_share) / 100 if tree else None
+    request = replace(request, event=filters.event, tree=least, callers=callers)
+    with reading(file, unwinding, output, filters=filters) as recording:
+        FORMATS[kind].write(recording, request)

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import click
 
+from unspool.cli.filtering import filter_options
 from unspool.cli.options import PATH, Unwinding, order_option, unwinding_options
 from unspool.cli.output import writing
 from unspool.cli.reading import reading
 from unspool.outputs.script import json_lines, text_lines
+from unspool.profile.filters import Filters
 
 
 @click.command()
@@ -16,16 +18,22 @@ from unspool.outputs.script import json_lines, text_lines
     "-o", "--output", type=PATH, metavar="OUT", help="Write here, not to standard output."
 )
 @order_option
+@filter_options
 @unwinding_options
 def script(
-    file: Path, as_json: bool, output: Path | None, caller_first: bool, unwinding: Unwinding
+    file: Path,
+    as_json: bool,
+    output: Path | None,
+    caller_first: bool,
+    filters: Filters,
+    unwinding: Unwinding,
 ) -> None:
     """Print every sample's stack.
 
     FILE is a perf.data recording, or - for standard input.
     """
     progress = output is not None or not sys.stdout.isatty()
-    with reading(file, unwinding, output, progress) as recording, writing(output) as write:
+    with reading(file, unwinding, output, progress, filters) as recording, writing(output) as write:
         write(
             (json_lines if as_json else text_lines)(
                 recording.sampled("`script`").profile, caller_first

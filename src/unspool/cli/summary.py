@@ -14,6 +14,7 @@ def summary(recording: Recording) -> Iterator[str]:
     if isinstance(recording, SampledRecording):
         yield from _of_unwinding(recording)
     yield from recording.remarks()
+    yield from recording.profile.remarks()
 
 
 def advice_by_end(recording: Recording) -> dict[End, list[str]]:
@@ -36,10 +37,11 @@ def notes(recording: Recording) -> Iterator[str]:
         yield from _abridged(_problems(recording), _FILES_LISTED)
         yield from _losses(recording)
     yield from recording.remarks()
+    yield from recording.profile.remarks()
 
 
 def _last_steps(recording: SampledRecording) -> dict[End, Counter[int | None]]:
-    profile = recording.profile
+    profile = recording.profile.whole
     last_steps = defaultdict[End, Counter[int | None]](Counter)
     for stack, count in profile.stack_counts.items():
         end, step = profile.stacks.ending(stack)
@@ -95,7 +97,7 @@ def _losses(recording: SampledRecording) -> Iterator[str]:
 
 
 def _scanned(recording: SampledRecording) -> int:
-    profile = recording.profile
+    profile = recording.profile.whole
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
     counts = profile.stack_counts.items() if any(marks) else ()
     return sum(count for stack, count in counts if profile.stacks.joined(stack, marks)[0])
@@ -127,7 +129,7 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
     site = recording.walker.step(commonest[0][0])[0]
     if site and site.module and site.module.problem:
         return None
-    frame = recording.profile.frames_of(commonest[0][0])[-1]
+    frame = recording.profile.whole.frames_of(commonest[0][0])[-1]
     where = f"most often in {frame.label} ({frame.module or 'no mapping'})"
     if end is End.NO_RULE and not can_read_code():
         return f"{where}; install pypcode, which reads code that has no unwind tables"

@@ -1,14 +1,15 @@
 """A flame graph in one SVG file. It reads as a picture, and zooms and searches in a browser."""
 
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from string import Template
+from typing import NamedTuple
 
 from unspool.frames import printable
 from unspool.outputs.scripts import asset, script
 from unspool.profile.totals import Function, Totals
+from unspool.profile.tree import WIDTH, Rooted
 
 _ROW, _TOP, _BOTTOM = 17, 56, 30  # pixels
 _NOMINAL_WIDTH = 1200  # for the labels that a viewer without scripts shows
@@ -16,41 +17,30 @@ _CHARACTER = 7.3
 _NARROWEST = 1e-4  # of the whole: narrower boxes are left out
 
 
-@dataclass(slots=True)
-class _Node:
-    weight: int = 0
-    children: dict[Function, "_Node"] = field(default_factory=dict)
+class Box(NamedTuple):
+    node: bytes
+    left: int
+    weight: int
 
 
-def _tree(totals: Totals) -> _Node:
-    root = _Node()
-    for path, weight in totals.paths.items():
-        node = root
-        node.weight += weight
-        roots = [Function(name, "") for name in path.roots]
-        for function in (*roots, *map(totals.functions.__getitem__, path.functions)):
-            node = node.children.get(function) or node.children.setdefault(function, _Node())
-            node.weight += weight
-    return root
-
-
-def _boxes(root: _Node) -> Iterator[tuple[Function, int, int, int]]:
-    """The function, depth, left edge and weight of each box."""
-    pending = [(Function("all", ""), root, 0, 0)]
+def laid_out(
+    rooted: Rooted, children: Callable[[bytes], Iterable[bytes]], weight: Callable[[bytes], int]
+) -> Iterator[Box]:
+    """The root first."""
+    root = Box(b"", 0, weight(b""))
+    pending = [root]
     while pending:
-        function, node, depth, left = pending.pop()
-        yield function, depth, left, node.weight
-        for callee in sorted(node.children):
-            child = node.children[callee]
+        yield (box := pending.pop())
+        left = box.left
+        for node in sorted(children(box.node), key=rooted.function):
+            child = Box(node, left, weight(node))
             if child.weight >= root.weight * _NARROWEST:
-                pending.append((callee, child, depth + 1, left))
+                pending.append(child)
             left += child.weight
 
 
 def _colour(function: Function) -> str:
     shade = zlib.crc32(function.label.encode())
-    if not function.module:
-        return "#c8c8c8"
     if function.in_kernel:
         return f"#{110 + shade % 40:02x}{170 + (shade >> 8) % 40:02x}ea"
     return f"#f5{120 + shade % 100:02x}{50 + (shade >> 8) % 50:02x}"
@@ -64,24 +54,45 @@ def _fitted(label: str, share: float) -> str:
 
 
 def flame_graph(totals: Totals, source: str) -> Iterator[str]:
-    root = _tree(totals)
-    boxes, whole = list(_boxes(root)), root.weight or 1
-    deepest = max(depth for _, depth, _, _ in boxes)
+    rooted = Rooted(totals.functions)
+    tree = rooted.tree(totals)
+    whole = tree.total(b"")
+
+    def look(box: Box) -> tuple[str, str]:
+        colour = _colour(rooted.function(box.node)) if rooted.is_function(box.node) else "#c8c8c8"
+        return f"{box.weight:,} {totals.unit}, {box.weight / (whole or 1):.2%}", colour
+
+    title = f"{source}: {whole:,} {totals.unit} of {totals.event}"
+    yield drawn(title, rooted, list(laid_out(rooted, tree.children, tree.total)), look)
+
+
+def drawn(
+    title: str,
+    rooted: Rooted,
+    boxes: list[Box],
+    look: Callable[[Box], tuple[str, str]],
+    legend: str = "",
+) -> str:
+    """`look` gives a box's figures, for its tip, and its colour."""
+    whole, deepest = boxes[0].weight or 1, max(len(box.node) for box in boxes) // WIDTH
     shapes = []
-    for function, depth, left, weight in boxes:
-        share, y = weight / whole, _TOP + (deepest - depth) * _ROW
+    for box in boxes:
+        (node, left, weight), (figures, colour) = box, look(box)
+        function = rooted.function(node)
+        share, y = weight / whole, _TOP + (deepest - len(node) // WIDTH) * _ROW
         where = f" in {function.module}" if function.module else ""
-        tip = f"{function.label}{where} ({weight:,} {totals.unit}, {share:.2%})"
+        tip = f"{function.label}{where} ({figures})"
         shapes.append(
             f'<svg x="{left / whole:.4%}" y="{y}" width="{share:.4%}" height="{_ROW - 1}" '
             f'data-left="{left}" data-weight="{weight}" data-name="{escape(function.label)}">'
             f"<title>{escape(tip)}</title>"
-            f'<rect width="100%" height="100%" fill="{_colour(function)}"/>'
+            f'<rect width="100%" height="100%" fill="{colour}"/>'
             f'<text x="3" y="12">{escape(_fitted(function.label, share))}</text></svg>'
         )
     height = _TOP + (deepest + 1) * _ROW + _BOTTOM
-    yield Template(asset("flame.svg")).substitute(
-        title=escape(f"{printable(source)}: {root.weight:,} {totals.unit} of {totals.event}"),
+    return Template(asset("flame.svg")).substitute(
+        title=escape(printable(title)),
+        legend=legend,
         height=height,
         status_y=height - 10,
         boxes="\n".join(shapes),

@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 
+from unspool.outputs.tables import aligned, share
 from unspool.profile.totals import Totals
+
+
+def heading(totals: Totals) -> str:
+    return f"{totals.event}: {totals.paths.total():,} {totals.unit}\n"
 
 
 def top_table(totals: Totals, limit: int) -> Iterator[str]:
     """`limit` 0 lists every function."""
-    costs, whole = totals.costs(), totals.paths.total()
+    costs, whole, calls = totals.costs(), totals.paths.total(), totals.call_counts()
     shown = costs[: limit or None]
-    digits = max(len(totals.unit), len(f"{whole:,}"))
-    width = max((len(cost.function.module) for cost in shown), default=0)
-    yield f"{totals.event}: {whole:,} {totals.unit}\n"
-    yield f"{'self':>7} {'total':>7}  {totals.unit:>{digits}}  {'module':{width}}  function\n"
+    rows = [("self", "total", totals.unit, "calls" if calls else None, "module", "function")]
     for function, own, total in shown:
-        shares = f"{own / (whole or 1):7.2%} {total / (whole or 1):7.2%}"
-        yield f"{shares}  {own:{digits},}  {function.module:{max(width, 6)}}  {function.label}\n"
+        count = f"{calls[function]:,}" if calls else None
+        shares = share(own, whole), share(total, whole)
+        rows.append((*shares, f"{own:,}", count, function.module, function.label))
+    yield heading(totals)
+    yield from aligned(rows, texts=2)
     if hidden := len(costs) - len(shown):
         yield f"and {hidden:,} more; --top 0 lists all\n"

@@ -67,6 +67,22 @@ class Profile:
         is_time = event.partition(":")[0] in _TIMES
         return is_time and (self.has_waits or (by_period and not self.summed))
 
+    @property
+    def whole(self) -> "Profile":
+        """Before any filter. Reading that, through `passed` and then `finish`, is reading this."""
+        return self
+
+    def passed(self, samples: list[Sample]) -> list[Sample]:
+        """What the filters leave of some samples of the whole."""
+        return samples
+
+    def finish(self) -> None:
+        """Tells of filters that have matched nothing."""
+
+    def remarks(self) -> Iterator[str]:
+        """For the summary."""
+        return iter(())
+
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:
             self.stack_counts.update(map(attrgetter("stack"), batch))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
-from unspool.profile.model import OFF_CPU, Profile
+from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
@@ -51,6 +51,7 @@ class Totals:
     unit: str
     functions: list[Function]
     paths: Counter[Path]
+    calls: "Totals | None" = None  # beside the instructions of an exact profile
 
     def costs(self) -> list[Cost]:
         """The dearest function first."""
@@ -62,6 +63,44 @@ class Totals:
                 total[function] += weight
         costs = [Cost(self.functions[n], own[n], weight) for n, weight in total.items()]
         return sorted(costs, key=lambda cost: (-cost.own, -cost.total, cost.function))
+
+    def call_counts(self) -> Counter[Function]:
+        costs = self.calls.costs() if self.calls else []
+        return Counter({cost.function: cost.own for cost in costs})
+
+
+class Paths:
+    """Numbers the functions of a profile that has been read, and spells its stacks with them."""
+
+    def __init__(self, profile: Profile) -> None:
+        numbers: dict[Function, int] = {}
+        named: dict[tuple[str | None, str | None], bytes] = {}
+        self.builds: dict[str | None, str | None] = {}  # of modules with code that has no name
+
+        def number_of(frame: Frame) -> bytes:
+            if not (packed := named.get((frame.function, frame.module))):
+                function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+                packed = bytes(array("I", [numbers.setdefault(function, len(numbers))]))
+                if frame.function:
+                    named[frame.function, frame.module] = packed
+                else:
+                    self.builds[function.module] = frame.build_id
+            return packed
+
+        def functions_of(step: int) -> bytes:
+            return b"".join(map(number_of, reversed(profile.frames_of(step))))
+
+        self._profile = profile
+        self._by_step = list(map(functions_of, range(profile.stacks.step_count())))
+        self.functions = list(numbers)
+
+    def of(self, stack: int, event: str, comm: str = "") -> Path:
+        packed, end = self._profile.stacks.joined(stack, self._by_step)
+        if event == CALLS and self._profile.exact:  # what was called is the real frame
+            for step in self._profile.stacks.steps(stack)[0][:1]:
+                inlined = sum(frame.kind is Kind.INLINE for frame in self._profile.frames_of(step))
+                packed = packed[: len(packed) - 4 * inlined]
+        return Path(comm, end, packed)
 
 
 def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
@@ -75,33 +114,18 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
         else:
             weights.update(map(key, batch))
 
-    numbers: dict[Function, int] = {}
-
-    named: dict[tuple[str | None, str | None], bytes] = {}
-
-    def number_of(frame: Frame) -> bytes:
-        if not (packed := named.get((frame.function, frame.module))):
-            function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
-            packed = bytes(array("I", [numbers.setdefault(function, len(numbers))]))
-            if frame.function:
-                named[frame.function, frame.module] = packed
-        return packed
-
-    def functions_of(step: int) -> bytes:
-        return b"".join(map(number_of, reversed(profile.frames_of(step))))
-
-    by_step = list(map(functions_of, range(profile.stacks.step_count())))
-    nameless = "" if profile.summed else "[unknown]"
+    paths, nameless = Paths(profile), "" if profile.summed else "[unknown]"
     commands = Memo[str | None, str](lambda comm: printable(comm or nameless))
-    events = defaultdict[str, Counter[Path]](Counter)
+    sums = defaultdict[str, Counter[Path]](Counter)
     for (event, comm, stack), weight in weights.items():
-        packed, end = profile.stacks.joined(stack, by_step)
-        events[event][Path(commands[comm], end, packed)] += weight
-    functions = list(numbers)
-    return [
-        Totals(printable(event), profile.unit(event, by_period), functions, paths)
-        for event, paths in events.items()
-    ]
+        sums[event][paths.of(stack, event, commands[comm])] += weight
+    events = {
+        event: Totals(printable(event), profile.unit(event, by_period), paths.functions, counted)
+        for event, counted in sums.items()
+    }
+    if profile.exact and INSTRUCTIONS in events:
+        events[INSTRUCTIONS].calls = events.get(CALLS)
+    return list(events.values())
 
 
 def wall_time(running: Totals, waiting: Totals) -> Totals:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import BinaryIO, TextIO, cast
 
-from unspool.errors import UnspoolError
+from unspool.errors import FormatError, UnspoolError
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
 from unspool.profile.summed import Sums
@@ -35,13 +35,12 @@ _OUTERMOST = re.compile(
 
 
 def _counts(name: str, text: TextIO) -> Counter[str]:
-    """By stack, as it is spelled."""
+    """By stack, as it is spelled. Raises FormatError for what is not text."""
     whole, parts = Counter[str](), list[tuple[str, Decimal]]()
     bad: list[int] = []
     for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
         if "\0" in line:
-            cause = "it is neither a recording nor text in UTF-8"
-            raise UnspoolError(name, cause, "decompress a recording; save folded stacks as UTF-8")
+            raise FormatError
         *stack, count = line.strip().rsplit(None, 1) or [""]
         if not _COUNT.fullmatch(count) or (not stack and not line[0].isspace()):
             if count and not line.lstrip().startswith("#"):
@@ -115,6 +114,10 @@ def _read(source: Input, file: BinaryIO) -> SummedRecording:
         counts = +_counts(source.name, text)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UnspoolError(source.name, "its gzip data is damaged", "copy it again") from error
+    except FormatError as error:
+        if file is not source.file:
+            raise UnspoolError(source.name, "it is compressed", "decompress it first") from error
+        raise UnspoolError(source.name, f"it is not a recording", _ADVICE) from error
     finally:
         text.detach()
     if not counts:

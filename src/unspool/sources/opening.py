@@ -1,5 +1,6 @@
 """Opens a recording of any format, which its first bytes tell."""
 
+import codecs
 import contextlib
 import io
 import os
@@ -27,7 +28,7 @@ _READERS = [
     *((0, start, "unspool.sources.callgrind:callgrind_recording") for start in _CALLGRIND),
     (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
-_COMPRESSED = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\xfd7zX"
+_COMPRESSED = b"\x28\xb5\x2f\xfd", b"\xfd7zX"
 _START = 512
 
 
@@ -50,6 +51,8 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
     start = source.file.read(_START)
     if start.startswith(_COMPRESSED):
         raise UnspoolError(source.name, "it is compressed", "decompress it first")
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UnspoolError(source.name, "it is text in UTF-16", "save it as UTF-8")
     if source.file.seekable():
         source.file.seek(-len(start), os.SEEK_CUR)
     else:

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from unspool.errors import UnspoolError
 from unspool.frames import Method
+from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
@@ -45,6 +46,11 @@ class Recording(contextlib.ExitStack):
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""
         return iter(())
+
+    def filter(self, filters: Filters, strict: bool = True) -> None:
+        """Before it is read. Unless `strict`, it is only a warning that no sample passes."""
+        if filters:
+            self.profile = Filtered(self.profile, filters, lambda: self.events, strict)
 
     def sampled(self, user: str) -> "SampledRecording":
         """For a `user` that cannot do with sums."""

@@ -79,7 +79,7 @@ class _Writer:
         return Encoder(self._header.prefix, event.sample_type, event.ids[0])
 
     def _samples(self, samples: list[Sample]) -> None:
-        if samples:
+        if samples := self._recording.profile.passed(samples):
             self._packer.add_samples(samples)
             self._time = samples[-1].time_ns or 0
 
@@ -112,7 +112,7 @@ class _Writer:
         recording, journal = self._recording, Journal()
         if isinstance(recording, PerfRecording):
             recording.sideband.journal = journal
-        for batch in chain(filter(None, recording.profile.batches()), [[]]):
+        for batch in chain(filter(None, recording.profile.whole.batches()), [[]]):
             if not self._header.events:
                 self._begin(batch)
             for record in self._changes(batch) if batch and not self._source else ():
@@ -124,6 +124,7 @@ class _Writer:
                 done = position
             self._samples(batch[done:])
             journal.clear()
+        recording.profile.finish()
         if recording.lost:
             self._packer.add_record(self._encoder.lost(min(recording.lost, 2**64 - 1), self._time))
         self._packer.flush()

@@ -114,6 +114,7 @@ cdef class Packer:
         cdef uint32_t stack, entries = 0, frames = 0
         cdef uint8_t[3] head = [0, 0, 0]  # the end, the ABI, and a byte to spare
         cdef uint64_t ip = 0
+        cdef int64_t context
         cdef uint16_t mode = USER_MODE
         cdef Step *step
         pid, tid, _, time, cpu, _, period, stack = sample
@@ -136,11 +137,14 @@ cdef class Packer:
             step = self._step(node.second)
             if not frames:
                 ip, mode = step.address, USER_MODE if step.abi else KERNEL_MODE
-            if step.context:
-                self._u64(step.context)
+            context = step.context
+            if not frames or (step.abi != 0) != (head[1] != 0):  # a filter may hide a part's first
+                context = CONTEXT_USER if step.abi else CONTEXT_KERNEL
+            if context:
+                self._u64(context)
             self._u64(step.address)
             self.frame_notes[2 * frames], self.frame_notes[2 * frames + 1] = step.method, step.flags
-            frames, entries, head[1] = frames + 1, entries + 1 + (step.context != 0), step.abi
+            frames, entries, head[1] = frames + 1, entries + 1 + (context != 0), step.abi
             node = self.stacks.nodes.pairs[node.first - 1]
         head[0] = TOO_DEEP if node.first else END_CODES[node.second]
 

@@ -1,0 +1,195 @@
+"""Two runs side by side, with their functions matched by name."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from unspool.profile import noise
+from unspool.profile.runs import Run
+from unspool.profile.stacks import spelled
+from unspool.profile.totals import Function, Path, Totals
+from unspool.profile.tree import CallTree, Rooted, packed
+
+LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
+_UNNAMED = re.compile(r"(.*)\+0x[0-9a-f]+")
+
+
+class Change(NamedTuple):
+    """In shares of each run or, between exact runs, in counts."""
+
+    before: float
+    after: float
+    real: bool  # beyond noise
+
+    @property
+    def size(self) -> float:
+        return abs(self.after - self.before)
+
+    @property
+    def growth(self) -> float:
+        return self.after / self.before - 1 if self.before else inf if self.after else 0
+
+
+class Difference(NamedTuple):
+    name: str
+    own: Change
+    total: Change
+    calls: Change | None
+
+    @property
+    def deciding(self) -> Change | None:
+        """The first that is beyond noise."""
+        return next((c for c in (self.own, self.total, self.calls) if c and c.real), None)
+
+
+def _renamed(totals: Totals, words: list[bytes], functions: list[Function]) -> Totals:
+    paths = Counter[Path]()
+    for (comm, end, old), weight in totals.paths.items():
+        paths[Path(comm, end, spelled(old, words))] += weight
+    return replace(totals, functions=functions, paths=paths)
+
+
+class Side:
+    """A run, in the functions that both runs share."""
+
+    def __init__(self, run: Run, words: list[bytes], functions: list[Function]) -> None:
+        self.source, self.samples = run.source, run.samples
+        self.parts = [_renamed(part, words, functions) for part in run.parts]
+        self.event, self.unit = self.parts[0].event, self.parts[0].unit
+        self.sizes = [part.paths.total() for part in self.parts]
+        self.whole = sum(self.sizes)
+        self.calls = None if run.calls is None else _renamed(run.calls, words, functions)
+
+    def scatter(self, weights: Sequence[int]) -> float:
+        if len(weights) == 1:
+            return 0
+        return noise.scatter([w / (size or 1) for w, size in zip(weights, self.sizes, strict=True)])
+
+    def columns(self) -> dict[str, tuple[list[int], list[int]]]:
+        """Each function's own and total weight in each part."""
+        found: dict[str, tuple[list[int], list[int]]] = {}
+        for n, part in enumerate(self.parts):
+            for function, own, total in part.costs():
+                if function.label not in found:
+                    found[function.label] = [0] * len(self.parts), [0] * len(self.parts)
+                found[function.label][0][n], found[function.label][1][n] = own, total
+        return found
+
+
+class Comparison:
+    def __init__(self, before: Run, after: Run) -> None:
+        self.exact = before.samples == after.samples == inf
+        same = {name for name, id in before.builds.items() if id and after.builds.get(name) == id}
+        numbers: dict[str, int] = {}
+
+        def word(function: Function) -> bytes:
+            """An address means the same only in the same build."""
+            name, unnamed = function.label, _UNNAMED.fullmatch(function.label)
+            if unnamed and unnamed[1] not in same:
+                name = f"[{unnamed[1].strip('[]')}]"
+            return packed(numbers.setdefault(name, len(numbers)))
+
+        words = [list(map(word, run.parts[0].functions)) for run in (before, after)]
+        self.functions = [Function(name, "") for name in numbers]
+        self.before = Side(before, words[0], self.functions)
+        self.after = Side(after, words[1], self.functions)
+
+    def is_tested(self, before: int, after: int) -> bool:
+        sides = (self.before, before), (self.after, after)
+        samples = sum(side.samples * weight / side.whole for side, weight in sides if weight)
+        return samples >= noise.FEWEST
+
+    def level(self, comparisons: int) -> noise.Noise:
+        return noise.Noise(comparisons, self.before.samples, self.after.samples)
+
+    def change(
+        self,
+        level: noise.Noise,
+        weights: tuple[int, int],
+        parts: Callable[[], tuple[Sequence[int], Sequence[int]]],
+    ) -> Change:
+        """`parts` gives the two weights by stretch, and is asked only if that can matter."""
+        if self.exact:
+            return Change(*weights, weights[0] != weights[1])
+        before, after = weights[0] / (self.before.whole or 1), weights[1] / (self.after.whole or 1)
+        size = abs(after - before)
+        if not self.is_tested(*weights) or size <= level.margin(before, after):
+            return Change(before, after, False)
+        first, second = parts()
+        scatters = self.before.scatter(first) + self.after.scatter(second)
+        return Change(before, after, size > level.margin(before, after, scatters))
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Those beyond noise first, and among them the largest."""
+        sides = self.before, self.after
+        columns = [side.columns() for side in sides]
+        absent = [([0] * len(side.parts),) * 2 for side in sides]
+        calls = [side.calls.costs() for side in sides if side.calls]
+        counts = [Counter({cost.function.label: cost.own for cost in costs}) for costs in calls]
+        pairs = {
+            name: [
+                (columns[0].get(name, absent[0])[n], columns[1].get(name, absent[1])[n])
+                for n in (0, 1)
+            ]
+            for name in set[str]().union(*columns, *counts)
+        }
+        tested = sum(self.is_tested(sum(a), sum(b)) for both in pairs.values() for a, b in both)
+        level = self.level(tested)
+
+        def change(pair: tuple[list[int], list[int]]) -> Change:
+            return self.change(level, (sum(pair[0]), sum(pair[1])), lambda: pair)
+
+        found = [
+            Difference(
+                name,
+                change(own),
+                change(total),
+                change(([counts[0][name]], [counts[1][name]])) if len(counts) == 2 else None,
+            )
+            for name, (own, total) in pairs.items()
+        ]
+        return sorted(
+            found,
+            key=lambda d: (not d.own.real, not d.deciding, -d.own.size, -d.total.size, d.name),
+        )
+
+    def regressions(self, limit: float) -> Iterator[tuple[str, str, Change]]:
+        """The function, which of its costs, and the change, for growth beyond noise and `limit`."""
+        least = LEAST_REGRESSION * (self.after.whole if self.exact else 1)
+        for name, own, total, _ in self.differences:
+            for cost, change in (("self", own), ("total", total)):
+                if change.real and change.after >= least and change.growth > limit + 1e-12:
+                    yield name, cost, change
+                    break
+
+
+class Trees:
+    """The call trees of a comparison, with the same nodes."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.rooted = Rooted(comparison.functions)
+        sides = comparison.before, comparison.after
+        self._parts = [list(map(self.rooted.tree, side.parts)) for side in sides]
+        self._whole = list(map(self._joined, self._parts))
+
+    @staticmethod
+    def _joined(trees: list[CallTree]) -> CallTree:
+        paths = Counter[bytes]()
+        for tree in trees:
+            paths.update(tree.paths)
+        return CallTree(paths)
+
+    def children(self, node: bytes) -> set[bytes]:
+        return {child for tree in self._whole for child in tree.children(node)}
+
+    def weights(self, node: bytes) -> tuple[int, int]:
+        return self._whole[0].total(node), self._whole[1].total(node)
+
+    def by_part(self, node: bytes) -> tuple[list[int], list[int]]:
+        before, after = ([tree.total(node) for tree in trees] for trees in self._parts)
+        return before, after

@@ -1,0 +1,276 @@
+"""A profile with some of its samples and frames left out. Each stack and step is judged once."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
+
+from unspool.errors import UnspoolError
+from unspool.frames import Frame, Kind
+from unspool.memo import Memo
+from unspool.profile.model import CALLS, Profile, Sample
+from unspool.profile.patterns import Pattern, hint
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_TASK = attrgetter("pid", "tid", "comm", "event")
+_STACK = attrgetter("stack")
+_LISTED = 8
+
+
+class Span(NamedTuple):
+    """In nanoseconds from the first sample or, if `absolute`, by the recording's clock."""
+
+    start: int
+    end: int
+    absolute: bool = False
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A sample must pass each kind of filter, by any of the values that it has."""
+
+    pid: tuple[int, ...] = ()
+    tid: tuple[int, ...] = ()
+    comm: tuple[str, ...] = ()
+    time: Span | None = None
+    event: str | None = None
+    focus: tuple[str, ...] = ()
+    focus_module: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    hide_module: tuple[str, ...] = ()
+    fold_recursion: bool = False
+    no_inline: bool = False
+    no_kernel: bool = False
+
+    def __bool__(self) -> bool:
+        return self != Filters()
+
+
+class _Names:
+    """The patterns of one option. It remembers what it was shown, to explain a miss."""
+
+    def __init__(self, option: str, texts: Sequence[str]) -> None:
+        self.option, self._patterns = option, list(map(Pattern, texts))
+        self._seen = Memo[str, bool](lambda name: any(p.matches(name) for p in self._patterns))
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def match(self, *names: str | None) -> bool:
+        return bool(self._patterns) and sum(self._seen[name] for name in names if name) > 0
+
+    def misses(self) -> Iterator[tuple[str, str]]:
+        for pattern in self._patterns:
+            if not any(map(pattern.matches, self._seen)):
+                names = (name for name in self._seen if not name.startswith("/"))
+                yield f"{self.option} {pattern.text}", hint(pattern.text, names)
+
+
+def _without_cycles(items: Sequence[T], keys: Sequence[object]) -> list[T]:
+    """Innermost first. Of a key's items the first stays, and all up to its last are left out."""
+    last = dict(zip(keys, range(len(keys)), strict=True))
+    kept, n = [], 0
+    while n < len(items):
+        kept.append(items[n])
+        n = last[keys[n]] + 1
+    return kept
+
+
+def _function(frame: Frame) -> object:
+    """Frames that are not known to be in one function are no recursion."""
+    known = frame.function or frame.function_address is not None
+    return (frame.label, frame.module) if known else object()
+
+
+def _listed(values: Iterable[object]) -> str:
+    names = [str(value) for value in dict.fromkeys(values) if value is not None]
+    if not names:
+        return "it records none, so leave the option out"
+    return f"give one of {', '.join(names[:_LISTED])}{', …' * (len(names) > _LISTED)}"
+
+
+class Filtered(Profile):
+    """It shares its tree and the numbers of its steps with the whole profile.
+
+    `events` are those of the recording, as far as they are known. Unless `strict`, it is only a
+    warning that no sample passes.
+    """
+
+    def __init__(
+        self, whole: Profile, filters: Filters, events: Callable[[], list[str]], strict: bool
+    ) -> None:
+        super().__init__(whole.source, self._passing(), whole.stacks, self._frames_of)
+        self._whole, self._filters, self._events, self._strict = whole, filters, events, strict
+        self.summed, self.exact = whole.summed, whole.exact
+        if filters.time and whole.summed:
+            raise UnspoolError(whole.source, "it holds sums, which have no times", "omit --time")
+        self._comm = _Names("--comm", filters.comm)
+        self._focus = _Names("--focus", filters.focus)
+        self._focus_module = _Names("--focus-module", filters.focus_module)
+        self._hide = _Names("--hide", filters.hide)
+        self._hide_module = _Names("--hide-module", filters.hide_module)
+        unwanted = {Kind.INLINE: filters.no_inline, Kind.KERNEL: filters.no_kernel}
+        self._kinds = {kind for kind, is_unwanted in unwanted.items() if is_unwanted}
+        self._hides = bool(self._hide or self._hide_module or self._kinds)
+
+        self._tasks = Memo(self._wants_task)
+        self._all_frames = Memo(whole.frames_of)
+        self._shown = Memo(self._shown_frames)
+        self._step_in_focus = Memo(self._has_focus)
+        self._in_focus = Memo[int, bool](
+            lambda stack: any(
+                list(map(self._step_in_focus.__getitem__, self.stacks.steps(stack)[0]))
+            )
+        )
+        numbers = Memo[object, int](lambda function: len(numbers))
+        self._function = Memo[int, int](lambda step: numbers[_function(self._shown[step][-1])])
+        self._reshaped = Memo(self._reshape)
+        self._first: int | None = None
+        self._latest = 0
+        self._counts = Counter[
+            str
+        ]()  # of samples: "read", "in time", "kept"; "rows" counts a sum once
+
+    @property
+    def whole(self) -> Profile:
+        return self._whole
+
+    def _wants_task(self, task: tuple[int | None, int | None, str | None, str]) -> bool:
+        (pid, tid, comm, event), filters = task, self._filters
+        return (
+            (not self._comm or self._comm.match(comm))
+            and (not filters.pid or pid in filters.pid)
+            and (not filters.tid or tid in filters.tid)
+            and (self._wants_event(event) or (self.exact and event == CALLS))
+        )
+
+    def _wants_event(self, event: str) -> bool:
+        """Its name may be given without its modifiers."""
+        name = self._filters.event
+        if not name or name == event:
+            return True
+        return name == event.rpartition(":")[0] and name not in self._events()
+
+    def _has_focus(self, step: int) -> bool:
+        frames = self._all_frames[step]
+        modules = (name for frame in frames for name in (frame.module_name, frame.module))
+        return self._focus.match(*(f.label for f in frames)) | self._focus_module.match(*modules)
+
+    def _is_hidden(self, frame: Frame) -> bool:
+        return (
+            self._hide.match(frame.label)
+            | self._hide_module.match(frame.module_name, frame.module)
+            | (frame.kind in self._kinds)
+        )
+
+    def _shown_frames(self, step: int) -> tuple[Frame, ...]:
+        frames = self._all_frames[step]
+        if self._hides:
+            frames = tuple(frame for frame in frames if not self._is_hidden(frame))
+        if self._filters.fold_recursion and len(frames) > 1:  # from outside: the real frame stays
+            frames = tuple(_without_cycles(frames[::-1], [*map(_function, frames[::-1])]))[::-1]
+        return frames
+
+    def _frames_of(self, step: int) -> tuple[Frame, ...]:
+        """A step with no frame left is in no stack, but may still be asked about."""
+        return self._shown[step] or self._all_frames[step]
+
+    def _reshape(self, stack: int) -> int:
+        steps, end = self.stacks.steps(stack)
+        steps = list(compress(steps, map(self._shown.__getitem__, steps)))
+        if self._filters.fold_recursion:
+            steps = _without_cycles(steps, list(map(self._function.__getitem__, steps)))
+        return self.stacks.add(steps, end)
+
+    def _is_hidden_call(self, sample: Sample) -> bool:
+        """Its caller gets a hidden function's instructions, but was not called more often."""
+        steps = self.stacks.steps(sample.stack)[0] if sample.event == CALLS else []
+        return bool(steps) and self._is_hidden(self._all_frames[steps[0]][-1])
+
+    def _in_time(self, samples: list[Sample], span: Span) -> list[Sample]:
+        times = [sample.time_ns for sample in samples if sample.time_ns is not None]
+        if not times:
+            return []
+        if self._first is None:
+            self._first = min(times)
+        self._latest = max(self._latest, *times)
+        origin = 0 if span.absolute else self._first
+        start, end = origin + span.start, origin + span.end
+        return [s for s in samples if s.time_ns is not None and start <= s.time_ns < end]
+
+    def _count(self, stage: str, samples: list[Sample]) -> None:
+        if self.summed:
+            self._counts[stage] += sum(s.period for s in samples if s.event != CALLS)
+        else:
+            self._counts[stage] += len(samples)
+
+    def passed(self, samples: list[Sample]) -> list[Sample]:
+        self.has_waits = self._whole.has_waits
+        self._count("read", samples)
+        if self._filters.time:
+            samples = self._in_time(samples, self._filters.time)
+        self._count("in time", samples)
+        samples = list(compress(samples, map(self._tasks.__getitem__, map(_TASK, samples))))
+        if self._focus or self._focus_module:
+            samples = list(compress(samples, map(self._in_focus.__getitem__, map(_STACK, samples))))
+        if self.exact and self._hides:
+            samples = [sample for sample in samples if not self._is_hidden_call(sample)]
+        if self._hides or self._filters.fold_recursion:
+            reshaped = self._reshaped
+            samples = [Sample._make((*s[:-1], reshaped[s.stack])) for s in samples]
+        self._count("kept", samples)
+        self._counts["rows"] += len(samples)
+        return samples
+
+    def _passing(self) -> Iterator[list[Sample]]:
+        yield from filter(None, map(self.passed, self._whole.batches()))
+        self.finish()
+
+    def _misses(self) -> Iterator[tuple[str, str]]:
+        """Each filter that matches nothing, with advice. One is not blamed for an earlier one."""
+        filters, tasks = self._filters, self._tasks
+        if not self._counts["in time"] and filters.time:
+            if self._first is None:
+                yield "--time", "its samples have no times"
+            else:
+                length, first = (self._latest - self._first) / 1e9, self._first / 1e9
+                yield "--time", f"its samples span {length:.3f} seconds, from @{first:.3f}"
+            return
+        for column, (option, wanted) in enumerate([("--pid", filters.pid), ("--tid", filters.tid)]):
+            present = dict.fromkeys(task[column] for task in tasks)
+            yield from ((f"{option} {n}", _listed(present)) for n in wanted if n not in present)
+        yield from self._comm.misses()
+        events = sorted({event for *_, event in tasks})
+        if not any(map(self._wants_event, events)):
+            yield f"--event {filters.event}", _listed(events)
+        if any(tasks.values()):
+            yield from self._focus.misses()
+            yield from self._focus_module.misses()
+        if self._counts["rows"]:
+            yield from self._hide.misses()
+            yield from self._hide_module.misses()
+
+    def finish(self) -> None:
+        if not self._counts["read"]:
+            return
+        misses = [(f"{what} matches nothing", advice) for what, advice in self._misses()]
+        if not self._counts["rows"]:
+            misses = misses or [("no sample passes all the filters", "leave one out")]
+            if self._strict:
+                raise UnspoolError(self.source, *misses[0])
+        elif self._shown and not any(self._shown.values()):
+            misses.append(("the filters hide every frame", "leave one out"))
+        for cause, advice in misses:
+            log.warning("%s: %s; %s", self.source, cause, advice)
+
+    def remarks(self) -> Iterator[str]:
+        kept, read = self._counts["kept"], self._counts["read"]
+        if 0 < kept < read:
+            unit = "instructions" if self.exact else "samples"
+            yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"
