@@ -117,7 +117,7 @@ def _read(source: Input, file: BinaryIO) -> SummedRecording:
     except FormatError as error:
         if file is not source.file:
             raise UnspoolError(source.name, "it is compressed", "decompress it first") from error
-        raise UnspoolError(source.name, f"it is not a recording", _ADVICE) from error
+        raise UnspoolError(source.name, "it is not a recording", _ADVICE) from error
     finally:
         text.detach()
     if not counts:
