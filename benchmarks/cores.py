@@ -1,7 +1,6 @@
 """Times `unspool stack` against gdb, and weighs a large core: python -m benchmarks.cores."""
 
 import argparse
-import compileall
 import resource
 import shutil
 import subprocess
@@ -9,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import unspool
+from benchmarks.measuring import Cost, compile_bytecode, measure
 from benchmarks.referee.recording.recipes import PROGRAMS
-from benchmarks.speed import Cost, measure
 
 SOURCE = Path(__file__).resolve().parents[1] / "tests/programs/faults.c"
 MOST_FOR_ONE, MOST_FOR_MANY = 4, 1 / 4  # the targets, as shares of gdb's time
@@ -71,7 +69,7 @@ def main() -> None:
         parser.error("give at least 2 cores and 1 run")
     if lacking := [tool for tool in ("gcc", _GDB[0]) if not shutil.which(tool)]:
         sys.exit(f"install Debian's {' '.join(lacking)}")
-    compileall.compile_dir(Path(unspool.__file__).parent, quiet=1)  # as installing it would
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
         costs = compare(Path(folder), options.cores, options.megabytes, options.runs)
     print(f"{'':28} {'seconds':>8} {'peak MB':>8}")

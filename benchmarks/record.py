@@ -1,7 +1,6 @@
 """What `unspool record` costs while it samples CPython: python -m benchmarks.record."""
 
 import argparse
-import compileall
 import os
 import re
 import subprocess
@@ -11,8 +10,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import unspool
-from benchmarks.speed import WORKLOAD
+from benchmarks.measuring import compile_bytecode
+from benchmarks.workloads import WORKLOAD
 
 MOST_CPU = 0.02  # the target, as a share of the program's time
 MOST_GROWTH = 1.1  # of memory, over ten times the duration
@@ -109,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.record", description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="of the program's CPU time")
     seconds = parser.parse_args().seconds
-    compileall.compile_dir(Path(unspool.__file__).parent, quiet=1)  # as installing it would
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         short, long = record(folder, 1000, seconds), record(folder, 1000, 10 * seconds)

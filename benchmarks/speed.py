@@ -1,100 +1,163 @@
-"""Times unspool against perf on a recording of CPython: python -m benchmarks.speed."""
+"""Times unspool beside samply and perf, on recordings that it makes: python -m benchmarks.speed."""
 
 import argparse
-import compileall
-import os
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import unspool
+from benchmarks import workloads
+from benchmarks.measuring import Cost, compile_bytecode, measure
 
-FREQUENCY = 8000
-MOST_TIME, MOST_MEGABYTES = 1 / 3, 300  # the targets; the first is a share of perf's time
-
-WORKLOAD = """
-import ast, collections, difflib, inspect, json, pickle, re, sys, time, zlib
-
-def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-text = inspect.getsource(difflib)
-while time.process_time() < float(sys.argv[1]):
-    compile(ast.parse(text), "difflib", "exec")
-    counts = collections.Counter(re.findall(r"\\w+", text))
-    rows = json.loads(json.dumps(sorted(counts.items(), key=lambda row: row[::-1]), indent=1))
-    pickle.loads(zlib.decompress(zlib.compress(pickle.dumps(rows))))
-    difflib.SequenceMatcher(None, text[:3000], text[500:3500]).ratio()
-    fibonacci(24)
-"""
+Command = Sequence[str | Path]
+_UNSPOOL = Path(sys.executable).with_name("unspool")
+_ARM_TIMES = 20
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
+class Row(NamedTuple):
+    title: str
+    ours: Cost
+    peer: Cost
+    target: float | None  # the most that `ours` may take, as a share of the peer's time
 
 
-def record(path: Path, samples: int) -> None:
-    options = f"-e cpu-clock -F {FREQUENCY} --call-graph dwarf --mmap-pages 1024 --no-buildid-cache"
-    workload = [sys.executable, "-c", WORKLOAD, str(samples / FREQUENCY)]
-    subprocess.run(["perf", "record", *options.split(), "-o", path, "--", *workload], check=True)
+class Bench:
+    def __init__(self, recordings: Path, scratch: Path, samples: int, runs: int) -> None:
+        self.recordings, self.scratch, self.samples, self.runs = recordings, scratch, samples, runs
 
+    def recording(self, name: str, record: Callable[[Path], object]) -> Path:
+        path = self.recordings / f"{name}.data"
+        if not path.exists():
+            record(path)
+        return path
 
-def measure(command: list[str], cache: Path) -> Cost:
-    """The wall time and peak resident memory of a whole process."""
-    environment = os.environ | {"XDG_CACHE_HOME": str(cache), "DEBUGINFOD_URLS": ""}
-    with tempfile.TemporaryFile() as errors:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=errors, env=environment
+    def python(self, name: str = "cpython", times: int = 1, *options: str) -> Path:
+        return self.recording(
+            name, lambda to: workloads.cpython(to, times * self.samples, *options)
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            errors.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read().decode()}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+
+    def fastest(self, *commands: Command, cached: Sequence[Command] | None = None) -> list[Cost]:
+        """Of several runs, in turn so that other load falls on all alike.
+
+        The cache is warm from the commands themselves, or else from only those in `cached`.
+        """
+        cache, rounds = self.scratch / "cache", []
+        for command in commands if cached is None else ():
+            if command[0] == _UNSPOOL:
+                measure(command, cache)
+        for _ in range(self.runs):
+            if cached is not None:
+                shutil.rmtree(cache, ignore_errors=True)
+                for command in cached:
+                    measure(command, cache)
+            rounds.append([measure(command, cache) for command in commands])
+        return [min(costs) for costs in zip(*rounds, strict=True)]
+
+    def report(self, path: Path, kind: str = "folded") -> Command:
+        return [_UNSPOOL, "report", path, "--format", kind, "-o", self.scratch / "out"]
+
+    def samply(self, path: Path) -> Command:
+        options = "import --save-only --unstable-presymbolicate -o"
+        return ["samply", *options.split(), self.scratch / "profile.json.gz", path]
+
+    def beside_samply(
+        self, name: str, path: Path, warm: float | None, cold: float | None
+    ) -> list[Row]:
+        both = self.report(path), self.samply(path)
+        return [
+            Row(f"{name}, warm / samply", *self.fastest(*both), warm),
+            Row(f"{name}, empty cache / samply", *self.fastest(*both, cached=()), cold),
+        ]
 
 
-def compare(recording: Path, folder: Path, runs: int) -> dict[str, Cost]:
-    """The fastest of several runs, taken in turn so that other load falls on all alike."""
-    perf = ["perf", "script", "--no-inline", "-i", str(recording)]
-    report = [sys.executable, "-m", "unspool", "report", "--format", "folded", str(recording)]
-    commands = {
-        "perf script --no-inline": perf,
-        "unspool, empty cache": report,
-        "unspool, warm cache": report,
-    }
-    rounds = [
-        {name: measure(command, folder / f"cache-{run}") for name, command in commands.items()}
-        for run in range(runs)
-    ]
-    return {name: min(costs[name] for costs in rounds) for name in commands}
+def _cpython(bench: Bench) -> Iterator[Row]:
+    yield from bench.beside_samply("CPython", path := bench.python(), 1, 2)
+    costs = bench.fastest(
+        bench.report(path),
+        bench.samply(path),
+        cached=[bench.report(bench.python("packed", 1, "-z"))],
+    )
+    yield Row("CPython, warm from another recording / samply", *costs, None)
+
+
+def _compiler(bench: Bench) -> list[Row]:
+    return bench.beside_samply("clang", bench.recording("clang", workloads.compiler), 1, None)
+
+
+def _build(bench: Bench) -> list[Row]:
+    path = bench.recording("build", workloads.parallel_build)
+    return bench.beside_samply("parallel build", path, 1, None)
+
+
+def _compressed(bench: Bench) -> list[Row]:
+    return bench.beside_samply("compressed CPython", bench.python("packed", 1, "-z"), None, None)
+
+
+def _perf(bench: Bench) -> Iterator[Row]:
+    path = bench.python()
+    costs = bench.fastest(bench.report(path), ["perf", "script", "--no-inline", "-i", path])
+    yield Row("folded / perf script --no-inline", *costs, 1 / 3)
+    costs = bench.fastest([_UNSPOOL, "script", path], ["perf", "script", "-i", path])
+    yield Row("script / perf script", *costs, 0.1)
+
+
+def _formats(bench: Bench) -> Iterator[Row]:
+    kinds = "folded", "html", "pprof", "firefox"
+    folded, *others = bench.fastest(*(bench.report(bench.python(), kind) for kind in kinds))
+    for kind, cost in zip(kinds[1:], others, strict=True):
+        yield Row(f"{kind} / folded", cost, folded, 1.5)
+
+
+def _arm(bench: Bench) -> Iterator[Row]:
+    """A step's time is what more samples of the same code add to a run."""
+    paths = bench.scratch / "long.data", bench.scratch / "short.data"
+    steps = workloads.arm(paths[0], _ARM_TIMES) - workloads.arm(paths[1], 1)
+    roots = [bench.scratch / level / "sysroot" for level in ("notables", "full")]
+    runs = bench.fastest(*([*bench.report(p), "--sysroot", root] for root in roots for p in paths))
+    yield Row("ARM without tables / with", runs[0], runs[2], 1.2)
+    for level, long, short in (("without", *runs[:2]), ("with", *runs[2:])):
+        print(f"  a step {level} tables: {(long.seconds - short.seconds) / steps * 1e9:.0f} ns")
+
+
+def _start(bench: Bench) -> Iterator[Row]:
+    commands = [[_UNSPOOL, "--version"], [sys.executable, "-c", "pass"]] * 5
+    costs = bench.fastest(*commands)
+    yield Row("--version / python -c pass", min(costs[::2]), min(costs[1::2]), 4)
+
+
+def _scale(bench: Bench) -> Iterator[Row]:
+    costs = bench.fastest(bench.report(bench.python("longer", 10)), bench.report(bench.python()))
+    yield Row("ten times the samples / once", *costs, 11)
+
+
+_PARTS = {
+    part.__name__[1:]: part
+    for part in (_cpython, _compiler, _build, _compressed, _perf, _formats, _arm, _start, _scale)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument(
-        "--recording", type=Path, metavar="FILE", help="keep it here, or use the one that is here"
-    )
-    parser.add_argument("--samples", type=int, default=100_000, help="about how many to record")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="these parts")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="the recordings here, to reuse")
+    parser.add_argument("--samples", type=int, default=100_000, help="about how many of CPython")
     parser.add_argument("--runs", type=int, default=3, help="of each command; the fastest counts")
     options = parser.parse_args()
-    compileall.compile_dir(Path(unspool.__file__).parent, quiet=1)  # as installing it would
+    if lacking := [tool for tool in ("perf", "samply", "clang++") if not shutil.which(tool)]:
+        sys.exit(f"install {', '.join(lacking)}: samply is in conda-forge, the others in Debian")
+    compile_bytecode()
+    print(f"{'':46}{'ratio':>7}{'at most':>9}{'seconds':>16}{'peak MB':>14}")
     with tempfile.TemporaryDirectory() as folder:
-        recording = options.recording or Path(folder, "perf.data")
-        if not recording.exists():
-            record(recording, options.samples)
-        costs = compare(recording, Path(folder), options.runs)
-    perf, *_ = costs.values()
-    print(f"{'':24} {'seconds':>8} {'of perf':>8} {'peak MB':>8}")
-    for name, (seconds, megabytes) in costs.items():
-        print(f"{name:24} {seconds:8.2f} {seconds / perf.seconds:8.2f} {megabytes:8.0f}")
-    print(f"{'target, at most':24} {'':8} {MOST_TIME:8.2f} {MOST_MEGABYTES:8}")
+        (kept := Path(options.keep or folder).resolve()).mkdir(exist_ok=True)
+        bench = Bench(kept, Path(folder), options.samples, options.runs)
+        for title, ours, peer, target in (row for n in options.only for row in _PARTS[n](bench)):
+            ratios = f"{ours.seconds / peer.seconds:7.2f}{f'{target:.2f}' if target else '':>9}"
+            times = f"{ours.seconds:8.2f} /{peer.seconds:6.2f}"
+            print(
+                f"{title:46}{ratios}{times}{ours.megabytes:7.0f} /{peer.megabytes:5.0f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -10,25 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from benchmarks.workloads import TEMPLATES
+
 _RECORD = "perf record -q -e cpu-clock:u -F 4000 --call-graph dwarf,65528 -m 4096 -o -"
 _UNSTITCHED = "--methods", "cfi,exidx,code,frame-pointer,scan"
 _SAMPLE, _ATTR, _FIXED_FIELDS = 9, 64, 0x103CF
-_SOURCE = """
-#include <future>
-#include <iostream>
-#include <map>
-#include <regex>
-#include <variant>
-int main(int, char **arguments) {
-    std::regex pattern(arguments[1]);
-    std::map<std::string, std::variant<int, std::string, double>> found;
-    std::smatch match;
-    for (std::string line; getline(std::cin, line);)
-        if (std::regex_search(line, match, pattern))
-            found[match[0]] = std::regex_replace(line, pattern, "x");
-    std::cout << std::async([&] { return found.size(); }).get();
-}
-"""
 
 
 class Counts(NamedTuple):
@@ -89,7 +75,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        (source := Path(name, "templates.cpp")).write_text(_SOURCE)
+        (source := Path(name, "templates.cpp")).write_text(TEMPLATES)
         command = options.command or ["g++", "-std=c++17", "-fsyntax-only", str(source)]
         cut, mended, wrong = compare(command, Path(name), options.size)
     print(

@@ -1,5 +1,7 @@
 """The stacks depend neither on the cache nor on the order of the samples."""
 
+import gc
+import shutil
 import sys
 from pathlib import Path
 
@@ -33,6 +35,9 @@ def cold(inputs: referee.Inputs, home: Path) -> list[Stack]:
     stacks = _run(inputs)
     assert_exact(list(map(Unwound, inputs.samples, stacks)))
     assert _entries(home)
+    gc.collect()  # which writes the answers for single places; they would stand in for the entries
+    for folder in home.glob(".cache/unspool/places-*"):
+        shutil.rmtree(folder)
     return stacks
 
 

@@ -1,8 +1,16 @@
 """Frames for the functions that were left by a jump, from the machine code alone."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.executed import Recorder, Unwound, assert_exact, unwind
+from tests.support.tools import output, require_row
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.image import Binary
+from unspool.binary.locate import open_all
+from unspool.code.analysis import Analysis
+from unspool.code.plain_exits import plain_exits
 
 _ROWS = ("x86_64", "thumb", "aarch64", "ppc64le", "riscv64")
 
@@ -61,3 +69,16 @@ def test_none_is_invented_in_stripped_code(
     unwound = unwind([Recorder(tmp_path_factory)("tails.c", row)], "bare")
     assert_exact(unwound)
     assert any("tail-call" in each.stack.column("kind") for each in unwound)
+
+
+def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> None:
+    require_row("x86_64")
+    (elf,) = open_all([Path(output("gcc", "-print-file-name=libc.so.6").strip())])
+    binary, compared = Binary(elf, elf.arch), 0
+    for start, end in next(binary.derived(CallFrames).tables()).spans()[::12]:
+        plain = plain_exits(binary, start) if end - start < 1000 else None
+        if plain is not None and (found := binary.derived(Analysis).interpreted_exits(start)):
+            assert set(found) <= set(plain), hex(start)
+            assert not any(jump.frameless for jump in set(plain) - set(found)), hex(start)
+            compared += 1
+    assert compared > 20

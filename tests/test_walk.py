@@ -72,7 +72,10 @@ def stacks(program: Program) -> dict[str, Stack]:
     add("empty", b"")
     add("anonymous", returning_to(JUNK), _ANONYMOUS + 16)
     add("absent", returning_to(_ANONYMOUS + 0x1010))
-    return dict(zip(names, recording.unwind("--sysroot", program.sysroot), strict=True))
+    each_alone = "--methods", "cfi,exidx,code,frame-pointer,scan"
+    return dict(
+        zip(names, recording.unwind("--sysroot", program.sysroot, *each_alone), strict=True)
+    )
 
 
 @pytest.mark.parametrize(

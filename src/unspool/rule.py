@@ -76,7 +76,6 @@ def as_plain(rule: Rule) -> tuple[Any, ...]:
     return str(method), *places, lost, signal, guess, int(proof), *flags
 
 
-@cache
 def from_plain(plain: tuple[Any, ...]) -> Rule:
     method, cfa, address, saved, lost, signal, guess, proof, *flags = plain
     slots = tuple((n, Location(*at)) for n, *at in saved)

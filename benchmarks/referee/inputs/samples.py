@@ -70,8 +70,9 @@ def choose(
 
 def replay(samples: list[Sample]) -> Iterator[tuple[Sample, Snapshot]]:
     """Use each snapshot before asking for the next."""
-    case, snapshots = None, iter(list[Snapshot]())
+    case, last, snapshots = None, 0, iter(list[Snapshot]())
     for sample in samples:
-        if sample.case is not case:
+        if sample.case is not case or sample.number <= last:
             case, snapshots = sample.case, sample.case.snapshots()
+        last = sample.number
         yield sample, next(s for s in snapshots if s.number == sample.number)

@@ -50,6 +50,13 @@ class MinidumpContext(NamedTuple):
     registers: tuple[str, ...]
 
 
+class PossibleJump(NamedTuple):
+    start: int
+    end: int
+    target: int | None  # None if it is indirect
+    far: bool  # so that other bytes hardly ever look like it and point at code
+
+
 @dataclass(frozen=True)
 class Decoding:
     """How to read the instructions. Each hook takes the Arch first."""
@@ -71,6 +78,9 @@ class Decoding:
     switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] = lambda arch, code: 0
+    # (code, its address): whatever may be a jump, wherever instructions start. Only where the
+    # tables are exact, as they tell which of those can be tail calls.
+    possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     callees_pop: bool = False  # a function that returns a struct takes a word off the stack
     binder_pushed: int = 0  # bytes that a stub has pushed when it reaches the PLT's header

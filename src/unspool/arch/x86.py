@@ -10,6 +10,7 @@ from unspool.arch.model import (
     Decoding,
     FrameRecord,
     MinidumpContext,
+    PossibleJump,
     Stub,
     Trampoline,
     names,
@@ -24,6 +25,12 @@ _STUB = re.compile(
 # Near branches only: the top byte of the distance is all zeros or all ones.
 _CALL = re.compile(rb"\xe8(?=...[\x00-\x07\xf8-\xff])", re.S)
 _FAR_JUMP = re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x07\xf8-\xff])", re.S)
+# With a distance of four bytes, or of one; or through a register or memory.
+_ANY_JUMP = re.compile(
+    rb"(?=(?:\xe9|\x0f[\x80-\x8f])(...[\x00-\x07\xf8-\xff])|[\xeb\x70-\x7f\xe0-\xe3](.)"
+    rb"|\xff([\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]))",
+    re.S,
+)
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
@@ -93,6 +100,14 @@ def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tupl
             yield start + match.start(), start + at + 4 + distance
 
 
+def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
+    for match in _ANY_JUMP.finditer(code):
+        form = match.lastindex or 0
+        end = start + match.end(form)
+        target = end + _displacement(match[form]) if form < 3 else None
+        yield PossibleJump(start + match.start(), end, target, far=form == 1)
+
+
 def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
     return Decoding(
         (language,),
@@ -101,6 +116,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         _unlifted,
         _branches,
         {name: name.upper() for name in registers},
+        possible_jumps=_possible_jumps if word == 8 else None,
         helper_length=2 if word == 4 else 0,  # the thunks that read the pc
         callees_pop=word == 4,
         binder_pushed=word,

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from unspool.binary.image import Binary
+from unspool.code.plain_exits import plain_exits
 from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
@@ -25,6 +26,7 @@ class Analysis:
         self._binary, self._arch = binary, binary.arch
         self._starts, self._store = binary.derived(Starts), binary.derived(Store)
         self._regions: dict[str, Region] = {}
+        self._exits: dict[int, list[Exit] | None] = {}
 
     def rules(self, place: Place) -> Iterator[Rule]:
         if (
@@ -57,6 +59,12 @@ class Analysis:
 
     def exits(self, start: int) -> list[Exit] | None:
         """The jumps by which a function leaves. None if we do not know the function."""
+        if start not in self._exits:
+            plain = plain_exits(self._binary, start)
+            self._exits[start] = self.interpreted_exits(start) if plain is None else plain
+        return self._exits[start]
+
+    def interpreted_exits(self, start: int) -> list[Exit] | None:
         found = self.find(Place(start, interrupted=True))
         if not found or found[1].function != start:
             return None

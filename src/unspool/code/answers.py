@@ -5,22 +5,18 @@ of the time that it takes to work out.
 """
 
 import contextlib
-import functools
 import marshal
 import sys
 import weakref
 import zlib
-from collections.abc import Callable, Hashable
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from unspool.binary.image import Binary
 from unspool.code.store import identity, version_of
 from unspool.files import cache_path, store_in_cache
 
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 Table = dict[Any, Any]  # of numbers, strings, None and plain tuples of them
 
 _MOST_KEPT = 200_000  # of one kind, so that a run with few questions does not pay for long ones
@@ -31,9 +27,10 @@ class Answers(dict[str, Table]):
 
     def __init__(self, binary: Binary) -> None:
         self._tables: dict[str, Table] = {}
+        self.identity = identity(binary)
         if binary.elf.path:
             version = version_of("arch", "binary", "code", "rules", "symbolize", "walk")
-            path = cache_path(f"places-{version}-{sys.implementation.cache_tag}", identity(binary))
+            path = cache_path(f"places-{version}-{sys.implementation.cache_tag}", self.identity)
             with contextlib.suppress(OSError, ValueError, EOFError):
                 data = memoryview(path.read_bytes())
                 if data[:4] == _checksum(data[4:]):
@@ -61,19 +58,3 @@ def _store(path: Path, tables: dict[str, Table], size_when_read: int) -> None:
         }
         data = marshal.dumps(latest)
         store_in_cache(path, _checksum(data) + data)
-
-
-def remembered(question: Callable[[Binary, K], V]) -> Callable[[Binary, K], V]:
-    """For a function of a binary and a number or tuple, whose result can go in a Table."""
-    name = question.__name__
-
-    @functools.wraps(question)
-    def ask(binary: Binary, key: K) -> V:
-        table = binary.derived(Answers)[name]
-        try:
-            answer: V = table[key]
-        except KeyError:
-            answer = table[tuple(key) if isinstance(key, tuple) else key] = question(binary, key)
-        return answer
-
-    return ask

@@ -2,18 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from unspool.binary.module import Module
 from unspool.errors import UnspoolError
-from unspool.frames import Method
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
+from unspool.symbolize.lines import index_ahead
 from unspool.walk.mappings import Mappings
-from unspool.walk.site import Site
 from unspool.walk.walker import Walker
 
 LARGEST_COPY = 65528  # of a stack, by the kernel
@@ -42,6 +41,9 @@ class Recording(contextlib.ExitStack):
     def events(self) -> list[str]:
         """In the order in which the user gave them, if that is known."""
         return []
+
+    def look_ahead(self, lines: bool) -> None:
+        """Lets it prepare, in other threads, to name the frames of what it reads."""
 
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""
@@ -87,8 +89,14 @@ class SampledRecording(Recording):
 
     def __init__(self, source: Input, methods: Methods) -> None:
         super().__init__(source.name, source.size)
-        self.walker = Walker(partial(Site, methods), _MAX_DEPTH)
-        self.walker.stitches = Method.STITCHED in methods
+        self.walker = Walker(methods, _MAX_DEPTH)
+
+    def look_ahead(self, lines: bool) -> None:
+        def prepare(module: Module) -> None:
+            if lines and module.binary:
+                index_ahead(module.binary)
+
+        self.tasks.on_module = prepare
 
     @property
     def stack_size(self) -> int:

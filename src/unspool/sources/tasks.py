@@ -35,6 +35,7 @@ class Tasks:
         self.comms: dict[int, str] = {0: "swapper"}  # by tid
         self.modules: dict[tuple[str, str | None, Arch], Module] = {}
         self.origin = Origin()  # for the source to replace, before its first record
+        self.on_module: Callable[[Module], None] = lambda module: None  # when first needed
         self.jits: list[JitCode] = []  # of every process that has had generated code
         self._jit_of: dict[int, JitCode] = {}
         self._new = set[int]()  # the processes that began in the recording
@@ -116,4 +117,5 @@ class Tasks:
             digest = None if key[1] else self.origin.kept(mapping.path + BY_DIGEST)
             kept = list(self.locator.kept(mapping.path, digest))
             self.modules[key] = Module(*key, self.locator, kept)
+            self.on_module(self.modules[key])
         return self.modules[key]

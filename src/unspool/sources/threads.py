@@ -16,10 +16,10 @@ from unspool.memo import Memo
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
-from unspool.sources.naming import Namer
 from unspool.sources.target import Target, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
+from unspool.walk.naming import Namer
 from unspool.walk.site import Site
 from unspool.walk.snapshot import Read, Snapshot
 from unspool.walk.space import AddressSpace
@@ -45,7 +45,7 @@ class Unwinder:
     def __init__(
         self, locator: Locator, methods: Methods = DEFAULT_METHODS, lines: bool = True
     ) -> None:
-        self.locator, self.walker = locator, Walker(partial(Site, methods), MAX_DEPTH)
+        self.locator, self.walker = locator, Walker(methods, MAX_DEPTH)
         self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported: set[str] = set()

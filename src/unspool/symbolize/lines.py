@@ -7,10 +7,12 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from unspool.background import begun
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import open_all
@@ -21,11 +23,13 @@ from unspool.symbolize.external import Elfutils, LlvmSymbolizer, Source
 if TYPE_CHECKING:
     from symbolic.symcache import SymCache
 
-__all__ = ["Source", "lines_of"]
+__all__ = ["Source", "index_ahead", "lines_of"]
 
 log = logging.getLogger(__name__)
 
 Lookup = Callable[[int], list[Source]]  # innermost first: the real function is the last
+
+_coming: dict[str, Callable[[], SymCache]] = {}  # by the file's identity
 
 
 class Lines(NamedTuple):
@@ -46,6 +50,14 @@ def lines_of(binary: Binary) -> Lines:
     except _Incomplete as problem:
         log.warning("%s: lines and inline frames are incomplete, as %s", elf.name, problem)
         return Lines(_symbolic(elf) if find_spec("symbolic") else _no_lines)
+
+
+def index_ahead(binary: Binary) -> None:
+    """For a binary whose lines will be wanted. It takes seconds for a large one."""
+    elf = binary.debug
+    wanted = elf.has(".debug_info") and not elf.has(".gnu_debugaltlink") and find_spec("symbolic")
+    if wanted and elf.identity not in _coming and not _index_path(elf).exists():
+        _coming[elf.identity] = begun(partial(_index, elf))
 
 
 def _no_lines(address: int) -> list[Source]:
@@ -133,7 +145,7 @@ def _symbolic(elf: ElfFile) -> Lookup:
     from symbolic.exceptions import SymbolicError
 
     try:
-        index = _index(elf)
+        index = _coming.pop(elf.identity, partial(_index, elf))()
     except (SymbolicError, StopIteration) as error:
         cause = str(error).partition("\n")[0]
         log.warning("%s: no lines, as its DWARF cannot be read (%s)", elf.name, cause)
@@ -162,12 +174,17 @@ def _symbolic(elf: ElfFile) -> Lookup:
     return lookup
 
 
+def _index_path(elf: ElfFile) -> Path:
+    """symbolic refuses an index in a format that it does not read."""
+    return cache_path("lines-2", elf.identity)
+
+
 def _index(elf: ElfFile) -> SymCache:
     from symbolic.debuginfo import Archive
     from symbolic.exceptions import SymbolicError
-    from symbolic.symcache import SYMCACHE_LATEST_VERSION, SymCache
+    from symbolic.symcache import SymCache
 
-    path = cache_path(f"lines-1.{SYMCACHE_LATEST_VERSION}", elf.identity)
+    path = _index_path(elf)
     index: SymCache
     try:
         index = SymCache.open(bytes(path))

@@ -2,7 +2,6 @@
 
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
-from unspool.code.answers import Answers, remembered
 from unspool.code.plt import Plt
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name
@@ -12,7 +11,6 @@ from unspool.symbolize.lines import Source, lines_of
 Sources = tuple[tuple[str | None, str | None, int | None], ...]
 
 
-@remembered
 def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
     """Its name and its start."""
     plt, address = binary.derived(Plt), place.lookup
@@ -26,11 +24,5 @@ def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
 
 
 def sources_at(binary: Binary, address: int) -> Sources:
-    known: dict[int, Sources] = binary.derived(Answers)["sources_at"]
-    if not (found := known.get(address)):
-        lines = binary.derived(lines_of)
-        *inlined, real = lines.at(address) or [Source(None, None, None)]
-        found = (*((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:]))
-        if lines.lasting:
-            known[address] = found
-    return found
+    *inlined, real = binary.derived(lines_of).at(address) or [Source(None, None, None)]
+    return *((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:])

@@ -1,24 +1,21 @@
 """What the compiled loop asks Python, once for each distinct place in a module."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 from unspool.arch import Arch
 from unspool.arch.model import Call
-from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO
 from unspool.binary.module import Module
 from unspool.code.analysis import Analysis
-from unspool.code.answers import Answers, remembered
+from unspool.code.answers import Answers
 from unspool.code.calls import call_before
 from unspool.code.plt import Plt
 from unspool.code.starts import Starts
-from unspool.code.store import identity
 from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
 from unspool.frames import End, Method
-from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, from_plain
-from unspool.rules.candidates import DEFAULT_METHODS, Methods, candidates, guesses
+from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
+from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
 from unspool.rules.jit import jit_rules
 from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
@@ -27,31 +24,10 @@ _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _MAIN = 1  # stands for its address, which is in another file
 _FIRST_PAGES = 1 << 16  # where nothing is mapped
 
-_calls_main = remembered(calls_main)
 
-
-@remembered
-def _around(binary: Binary, place: Place) -> tuple[Any, Any] | None:
-    """The Rule of the trampoline that is here, or else the Call that returns here."""
-    if rule := trampoline_rule(binary.arch, binary.read, place):
-        return as_plain(rule), None
-    call = None if place.interrupted else call_before(binary, place.address | bool(place.thumb))
-    return call and (None, tuple(call))
-
-
-@remembered
-def _first_rule(binary: Binary, place: Place) -> tuple[Any, ...] | None:
-    return next(map(as_plain, candidates(binary, place, DEFAULT_METHODS)), None)
-
-
-@remembered
-def _function(binary: Binary, place: Place) -> int | None:
-    return binary.derived(Analysis).function_start(place)
-
-
-@remembered
-def _entered(binary: Binary, target: int) -> int:
-    return binary.derived(Starts).function_start(target) & binary.arch.code_mask
+def known_of(module: Module | None) -> Answers | None:
+    """Where the answers for a module's sites are kept, if they depend on its file alone."""
+    return module.binary.derived(Answers) if module and module.binary else None
 
 
 class Site:
@@ -87,15 +63,18 @@ class Site:
         self.call: Call | None = None  # the one that returns here
         if binary and (address := binary.code_address(offset - (not interrupted))) is not None:
             self.place = Place(address + (not interrupted), interrupted, thumb)
-            if around := _around(binary, self.place):
-                trampoline, call = around
-                self.trampoline = from_plain(trampoline) if trampoline else None
-                self.call = Call(*call) if call else None
+            self.trampoline = trampoline_rule(binary.arch, binary.read, self.place)
+            if not (interrupted or self.trampoline):
+                self.call = call_before(binary, self.place.address | bool(thumb))
         elif module and module.memory:
             self.is_mapped = bool(module.memory(offset, 1)) or offset >= _FIRST_PAGES
             self.trampoline = trampoline_rule(arch, module.memory, Place(offset, interrupted))
             before = module.memory(offset - 8, 8).rjust(8, b"\0")
             self.call = next(arch.calls_before(arch, before, offset | bool(thumb)), None)
+
+    def address(self) -> int | None:
+        """In the file."""
+        return self.place and self.place.address
 
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
@@ -106,14 +85,14 @@ class Site:
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
         return bool(rule and rule.signal)
 
+    def first_rule(self) -> tuple[Any, ...] | None:
+        return next(map(as_plain, self.rules()), None)
+
     def rules(self) -> Iterator[Rule]:
         if self.trampoline:
             yield self.trampoline
         elif self.binary and self.place:
-            known = self.methods == DEFAULT_METHODS and _first_rule(self.binary, self.place)
-            if known:
-                yield from_plain(known)
-            yield from islice(candidates(self.binary, self.place, self.methods), bool(known), None)
+            yield from candidates(self.binary, self.place, self.methods)
         else:
             module = self.module
             if module and module.jit:
@@ -137,7 +116,7 @@ class Site:
         """Where it starts, in the file."""
         if not self.binary or not self.place:
             return None
-        return _function(self.binary, self.place)
+        return self.binary.derived(Analysis).function_start(self.place)
 
     def called(self) -> int | None:
         """What the call before this return address names: a function, a stub or a GOT slot."""
@@ -145,24 +124,19 @@ class Site:
             return _MAIN
         if not self.binary or not self.call or self.call.target is None:
             return self.call and self.call.slot
-        return _entered(self.binary, self.call.target)
+        return self.binary.derived(Starts).function_start(self.call.target) & self.arch.code_mask
 
     def _calls_main(self) -> bool:
         binary, place = self.binary, self.place
-        return bool(binary and place and self.call == Call() and _calls_main(binary, place))
+        return bool(binary and place and self.call == Call() and calls_main(binary, place))
 
     def left_by_tail_calls(self, callee: "Site") -> list[Function]:
         """The functions between this call and its callee, outermost first."""
-        own, other, start = self.binary, callee.binary, callee.function()
-        if not (own and self.place and other and start):
-            return []
-        known = own.derived(Answers)["tail_calls"]
-        key = *self.place, other is own or other.derived(identity), start
-        if key not in known:
-            main = self._calls_main()
-            jumps = jumps_from_main(Function(other, start)) if main else self.jumps_to(callee)
-            known[key] = tuple((at.binary is own, at.start) for at in jumps.path()) if jumps else ()
-        return [Function(own if is_own else other, at) for is_own, at in known[key]]
+        if self._calls_main() and callee.binary and (start := callee.function()):
+            jumps = jumps_from_main(Function(callee.binary, start))
+        else:
+            jumps = self.jumps_to(callee)
+        return jumps.path() if jumps else []
 
     def jumps_to(self, callee: "Site") -> Jumps | None:
         if self.binary and self.call and callee.binary and (start := callee.function()):

@@ -12,6 +12,13 @@ cdef enum Mode:
 cdef enum:
     NO_SITE = (1 << 28) - 1  # as for a frame in the kernel
 
+cdef enum Question:  # whose answer is kept from one run to the next
+    ADDRESS
+    RETURNABLE
+    FIRST_RULE
+    CALLED
+    FUNCTION
+
 cdef struct Entry:
     # What Python has said of a site so far. An `int` is -1 until it has been asked.
     uint64_t address  # in the file
@@ -27,19 +34,28 @@ cdef struct Entry:
     uint32_t step_number
 
 
+cdef class Home:
+    # The module of some sites.
+    cdef object module, arch, answers
+    cdef tuple tables  # of the answers, by Question; None if they are not kept
+
+
 cdef class SiteTable:
     cdef Entry *entries
-    cdef list sites
     cdef uint32_t room
-    cdef object make_site
-    cdef list modules, pending
-    cdef dict module_numbers, compiled, functions
+    cdef tuple methods
+    cdef list homes
+    cdef dict module_numbers, sites, pending, compiled, functions
     cdef PairSet numbers, calls
     cdef bytearray proofs
 
     cdef int64_t number(
         self, AddressSpace space, uint64_t at, bint interrupted, int mode
     ) except -1
+    cdef Home home(self, uint32_t site)
+    cdef object key(self, uint32_t site)
+    cdef object site(self, uint32_t site)
+    cdef object ask(self, uint32_t site, Question question)
     cdef bint fetch_rule(self, uint32_t site) except -1
     cdef bint returnable(self, uint32_t site) except -1
     cdef int dead_end(self, uint32_t site) except -1

@@ -43,7 +43,7 @@ cdef class Walker:
     cdef SiteTable table
     cdef PairSet steps
     cdef Return returns[1 << RETURN_BITS]
-    cdef public bint stitches
+    cdef bint stitches  # whether a Stitcher may add to its stacks
 
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1
     cdef int repair_chain(self, int leaf) except -1

@@ -1,19 +1,12 @@
 from collections.abc import Callable
 
-from unspool.arch import Arch
-from unspool.binary.module import Module
 from unspool.frames import End, Method
-from unspool.walk.site import Site, Step
+from unspool.rules.candidates import Methods
+from unspool.walk.site import Step
 from unspool.walk.space import AddressSpace
 
 class Walker:
-    stitches: bool  # whether a Stitcher may add to its stacks
-    def __init__(
-        self,
-        make_site: Callable[[Arch, Module | None, int, bool, bool | None], Site],
-        depth: int,
-        /,
-    ) -> None: ...
+    def __init__(self, methods: Methods, depth: int, /) -> None: ...
     def step(self, number: int) -> Step: ...
     def methods(self) -> list[Method]:
         """Of every step so far."""

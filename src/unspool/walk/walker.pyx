@@ -70,8 +70,9 @@ cdef inline int unreadable(Outcome outcome, const Memory *memory) noexcept:
 cdef class Walker:
     """Collects one stack at a time in `found`, innermost first: set `depth` to 0 to begin."""
 
-    def __cinit__(self, make_site, int max_depth):
-        self.table, self.steps, self.max_depth = SiteTable(make_site), PairSet(), max_depth
+    def __cinit__(self, tuple methods, int max_depth):
+        self.table, self.steps, self.max_depth = SiteTable(methods), PairSet(), max_depth
+        self.stitches = Method.STITCHED in methods
         self.found = <Found *>resized(NULL, max_depth * sizeof(Found))
 
     def __dealloc__(self):
@@ -83,12 +84,12 @@ cdef class Walker:
         cdef Pair pair = self.steps.pairs[number]
         cdef uint32_t site = pair.second >> 36, callee = pair.second >> 8 & NO_SITE
         return Step_(
-            None if site == NO_SITE else self.table.sites[site],
+            None if site == NO_SITE else self.table.site(site),
             pair.first,
             METHODS[pair.second & 15],
             bool(pair.second & 16),
             bool(pair.second & 32),
-            None if callee == NO_SITE else self.table.sites[callee],
+            None if callee == NO_SITE else self.table.site(callee),
         )
 
     def methods(self):

@@ -12,11 +12,11 @@ from unspool.outputs.threads import frame_lines
 from unspool.sources.log import printed
 from unspool.sources.log.foreign import mentions
 from unspool.sources.log.places import Places
-from unspool.sources.naming import Namer
 from unspool.sources.target import Target
 from unspool.sources.threads import Space, Unwinder
 from unspool.stacks import SIGNAL_NAMES
 from unspool.walk.mappings import Mapping
+from unspool.walk.naming import Namer
 from unspool.walk.site import Site, Step
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")

@@ -26,7 +26,7 @@ class Machine:
         self._kernel_mappings: Mappings = ()
         self._anchor: tuple[str, int] | None = None
         self._choices: dict[tuple[str, str | None, tuple[Arch, ...]], Arch | None] = {}
-        self.lacks_kernel_names = False
+        self.reads_ahead = self.lacks_kernel_names = False
         self.kallsyms_used: Path | None = None
 
     @cached_property
@@ -97,11 +97,12 @@ class Machine:
                 self._anchor = symbol, mapping.offset
             mapping = mapping._replace(path=KERNEL)
         self._kernel_mappings = remapped(self._kernel_mappings, mapping, executable=True)
+        if mapping.path == KERNEL and self.reads_ahead and self._kallsyms:
+            self._kallsyms.read_ahead()
 
     @cached_property
     def _kallsyms(self) -> Kallsyms | None:
         path = self._kallsyms_path or (Path("/proc/kallsyms") if self._is_this_machine else None)
-        self.lacks_kernel_names, self.kallsyms_used = path is None, path
         return Kallsyms(path, self._anchor) if path else None
 
     def kernel_frame(self, address: int, method: Method, interrupted: bool) -> Frame:
@@ -110,7 +111,9 @@ class Machine:
         module = next(mapped, None if self._kernel_mappings else KERNEL)
         build_id = self._header.build_ids.get(module or "")
         frame = Frame(address, Kind.KERNEL, method, module=module, build_id=build_id)
-        if found := self._kallsyms and self._kallsyms.at(lookup, moves=module in (KERNEL, None)):
+        names = self._kallsyms
+        self.lacks_kernel_names, self.kallsyms_used = not names, names.path if names else None
+        if found := names and names.at(lookup, moves=module in (KERNEL, None)):
             name, start = found
             return frame._replace(function=function_name(name), function_offset=address - start)
         return frame

@@ -14,7 +14,6 @@ from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.jit.finding import Origin
-from unspool.sources.naming import Namer
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
 from unspool.sources.perf.notes import methods_by_code
@@ -24,6 +23,7 @@ from unspool.sources.perf.stream import RecordStream
 from unspool.sources.recording import Input, SampledRecording
 from unspool.sources.tasks import Tasks
 from unspool.sources.unwinding import Unwinding
+from unspool.walk.naming import Namer
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,10 @@ class PerfRecording(SampledRecording):
         self._reader.stored_methods = methods_by_code(unwinding.methods)
         namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines)
         self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
+
+    def look_ahead(self, lines: bool) -> None:
+        super().look_ahead(lines)
+        self.machine.reads_ahead = True
 
     def _advise_as_recorded(self) -> None:
         if self.header.command_line[:1] == ["unspool"]:

@@ -8,7 +8,6 @@ from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.jit.finding import Origin
-from unspool.sources.naming import Namer
 from unspool.sources.recording import Input, SampledRecording
 from unspool.sources.sysprof.kernel import Kernel
 from unspool.sources.sysprof.samples import SampleReader
@@ -16,6 +15,7 @@ from unspool.sources.sysprof.sideband import Sideband
 from unspool.sources.sysprof.stream import TYPE_AT, FrameStream, Type
 from unspool.sources.unwinding import Unwinding
 from unspool.walk.mappings import Mappings
+from unspool.walk.naming import Namer
 
 log = logging.getLogger(__name__)
 

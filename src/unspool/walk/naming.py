@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 
 from unspool.frames import Frame, Kind, Method
 from unspool.rule import Place
+from unspool.symbolize.lines import lines_of
 from unspool.symbolize.names import function_at, sources_at
+from unspool.walk.known_frames import KnownFrames
 from unspool.walk.site import Site, Step
 from unspool.walk.walker import Walker
 
@@ -13,10 +15,14 @@ KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrup
 
 class Namer:
     def __init__(self, walker: Walker, kernel_frame: KernelFrame | None, lines: bool) -> None:
-        self._walker, self._kernel_frame, self._lines = walker, kernel_frame, lines
+        self._kernel_frame, self._lines = kernel_frame, lines
+        name = "frames with lines" if lines else "frames"
+        self.frames = KnownFrames(walker, self.frames_at, self._lasts, name).frames
 
-    def frames(self, number: int) -> tuple[Frame, ...]:
-        return self.frames_at(self._walker.step(number))
+    def _lasts(self, site: Site) -> bool:
+        if not site.binary or not site.place:
+            return False
+        return not self._lines or site.binary.derived(lines_of).lasting
 
     def frames_at(self, step: Step) -> tuple[Frame, ...]:
         site, address, method = step[:3]

@@ -1,0 +1,39 @@
+"""The jumps by which a function leaves, where its table and a search of its bytes show them.
+
+Nearly every profile asks this of hundreds of functions, and interpreting one takes fifty times
+as long.
+"""
+
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.image import Binary
+from unspool.code.region import Exit
+from unspool.code.starts import Starts
+
+
+def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
+    """None if only the interpreter can tell."""
+    arch, frames, starts = binary.arch, binary.derived(CallFrames), binary.derived(Starts)
+    span = starts.stated(start) if arch.decoding.possible_jumps else None
+    if not arch.decoding.possible_jumps or not span or frames.span(start) != span[:2]:
+        return None
+
+    at_entry = next(n for n, slot in arch.dwarf_slots.items() if slot == arch.sp), arch.word
+
+    def is_frameless(address: int) -> bool:
+        found = next(filter(None, (table.row(address) for table in frames.tables())), None)
+        return found is not None and found[0][:2] == at_entry
+
+    if span.start != start or not is_frameless(start):
+        return None
+    exits, passed = [], start
+    for jump in arch.decoding.possible_jumps(binary.read(start, span.end - start), start):
+        target = jump.target
+        if jump.start < passed or (target is not None and start <= target < span.end):
+            continue
+        if target is not None and jump.far:
+            if binary.is_code(target):
+                exits.append(Exit(start, target, None, is_frameless(jump.start)))
+                passed = jump.end
+        elif (target is None or starts.stated(target)) and is_frameless(jump.start):
+            return None
+    return exits
