@@ -104,7 +104,7 @@ def test_namesakes_stay_apart(tmp_path):
 
 def test_an_exact_profile_has_instructions_and_calls(tmp_path):
     file = as_callgrind(summed(EXACT, exact=True), tmp_path)
-    again = export(tmp_path, "again.callgrind", file)
+    again = export(tmp_path, "again.callgrind", file, "--event", "instructions")
     for written in (file, again):
         assert "Events recorded:  Ir\n" in callgrind_annotate(written)
         assert callgrind_costs(written, "Ir") == costs_of(EXACT, "instructions", commands=True)

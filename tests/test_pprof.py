@@ -1,5 +1,6 @@
 """The pprof format, read by `go tool pprof`."""
 
+import gzip
 import re
 
 import pytest
@@ -41,6 +42,16 @@ def test_every_shape_of_stack_has_its_costs(shapes):
 @pytest.mark.parametrize("choice", ["comm=worker", "tid=8"])
 def test_labels_choose_a_thread(shapes, choice):
     assert pprof_costs(shapes, f"-tagfocus={choice}") == costs_of(r for r in ROWS if r.tid == 8)
+
+
+def test_what_a_filter_leaves_out_is_not_in_the_file(tmp_path):
+    source = as_callgrind(summed([Row("main secret leaf", 2), Row("other", 1, tid=8)]), tmp_path)
+    filters = "--tid", 7, "--hide", "secret"
+    file = export(tmp_path, "x.pprof", source, *filters)
+    assert pprof_costs(file) == {"main": (0, 2), "leaf": (2, 2)}
+    for packed in (file, export(tmp_path, "x.json.gz", source, *filters)):
+        data = gzip.decompress(packed.read_bytes())
+        assert re.findall(b"leaf|secret|other", data) == [b"leaf"]
 
 
 def test_lines_and_inlining(shapes):

@@ -5,6 +5,7 @@ from typing import Any
 
 from unspool.cli.formats import Request, wanted_events
 from unspool.cli.output import writing, writing_binary, writing_bytes
+from unspool.profile.model import CALLS
 from unspool.profile.weights import weights_by_event
 from unspool.sources.recording import Recording
 
@@ -44,7 +45,10 @@ def write_callgrind(recording: Recording, request: Request) -> None:
     from unspool.outputs.callgrind import callgrind_lines
 
     with writing(request.output) as write:
-        events = _chosen(weights_by_event(recording.profile, request.by_period), recording, request)
+        every = weights_by_event(recording.profile, request.by_period)
+        events = _chosen(every, recording, request)
+        if recording.profile.exact and CALLS in every:  # they belong to the instructions
+            events[CALLS] = every[CALLS]
         lines = list(callgrind_lines(recording.profile, events))
         recording.close()
         write(lines)

@@ -9,7 +9,7 @@ from unspool.frames import printable
 from unspool.profile.arcs import Arc, CallGraph, Flow
 from unspool.profile.model import CALLS, INSTRUCTIONS, Profile
 from unspool.profile.stored import stored_lines
-from unspool.profile.weights import Weights
+from unspool.profile.weights import Weights, stacks_of
 
 _UNKNOWN = "???"
 _Position = tuple[str, int]  # file, line
@@ -140,7 +140,7 @@ class _Body:
 
 def callgrind_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
     """An event is a column of costs, except for an exact profile's calls."""
-    graph = CallGraph(profile)
+    graph = CallGraph(profile, stacks_of(events))
     flows = {event: graph.flow(weights) for event, weights in events.items()}
     calls = None
     if profile.exact:

@@ -160,7 +160,6 @@ def _weights(
 
 def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -> bytes:
     """Each thread has a track for each event, since events are never added up."""
-    tables = _Tables(list(map(profile.frames_of, range(profile.stacks.step_count()))))
     tracks = [
         (event, pid, tid, samples)
         for event, by_thread in events.items()
@@ -169,6 +168,7 @@ def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -
     start = min((sample.time_ns or 0 for *_, samples in tracks for sample in samples), default=0)
     times = [_times(samples, start) for *_, samples in tracks]
     stacks = array("I", [sample.stack for *_, samples in tracks for sample in samples])
+    tables = _Tables(profile.frames_in(stacks))
     back, frames, leaves = expanded(profile.stacks, stacks, tables.pieces, tables.roots)
     commands = [printable(s[-1].comm or "[unknown]") if s else "[no samples]" for *_, s in tracks]
     processes: dict[int | None, str] = {}

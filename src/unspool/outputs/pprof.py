@@ -6,7 +6,7 @@ from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import Memo
 from unspool.profile.model import Profile
 from unspool.profile.totals import Path
-from unspool.profile.weights import Thread, Weights
+from unspool.profile.weights import Thread, Weights, stacks_of
 
 _ALL_BITS = (1 << 64) - 1
 _LARGEST_VALUE = _ALL_BITS >> 1
@@ -93,7 +93,7 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
     encoder, tree = _Encoder(), profile.stacks
     varint, string = encoder.varint, encoder.string
     # `joined` runs outermost first, so the pieces are mirrored and the whole is mirrored back.
-    pieces = [encoder.step(profile.frames_of(step))[::-1] for step in range(tree.step_count())]
+    pieces = [encoder.step(frames)[::-1] for frames in profile.frames_in(stacks_of(events))]
     roots = Memo[End, bytes](
         lambda end: b"".join(
             encoder.location([Frame(0, Kind.CALL, Method.CALLCHAIN, name)])

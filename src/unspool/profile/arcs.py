@@ -37,18 +37,17 @@ class Flow(NamedTuple):
 class CallGraph:
     """Every stack hangs under its command and, if it was cut, the reason, as if they had called it.
 
-    Make it when the profile has been read.
+    `stacks` are all that `flow` will be asked about.
     """
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, stacks: list[int]) -> None:
         self._stacks = profile.stacks
         self.functions: list[tuple[str, str]] = []  # label, and the path of its module
         self.lines: list[Line] = []
         self._functions: dict[tuple[str, str], int] = {}
         self._lines: dict[Line, bytes] = {}
         self._pieces = [
-            b"".join(map(self._line_of, reversed(profile.frames_of(step))))
-            for step in range(profile.stacks.step_count())
+            b"".join(map(self._line_of, reversed(frames))) for frames in profile.frames_in(stacks)
         ]
         self._reasons = [
             b"".join(self._root(name, "[cut]") for name in Path("", end, b"").roots) for end in End

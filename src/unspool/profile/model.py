@@ -1,5 +1,6 @@
 """What every source gives and every output takes."""
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
@@ -58,6 +59,13 @@ class Profile:
         if self.has_waits:
             return "ns" if event.partition(":")[0] in _TIMES else "events"
         return event if self.exact else "events" if by_period and not self.summed else "samples"
+
+    def frames_in(self, stacks: Iterable[int]) -> list[tuple[Frame, ...]]:
+        """By step. One that is in none of the stacks, as after a filter, has none."""
+        frames: list[tuple[Frame, ...]] = [()] * self.stacks.step_count()
+        for step in sorted(self.stacks.excerpt(array("I", stacks))[3]):
+            frames[step] = self.frames_of(step)
+        return frames
 
     def weighs_periods(self, by_period: bool) -> bool:
         """Or else each sample counts once."""

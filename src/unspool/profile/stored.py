@@ -9,32 +9,21 @@ from typing import Any
 
 from unspool.errors import FormatError
 from unspool.frames import End, Frame, Kind, Method
-from unspool.profile.expansion import expanded
 from unspool.profile.model import Profile
 from unspool.profile.summed import Sums
-from unspool.profile.weights import Weights
+from unspool.profile.weights import Weights, stacks_of
 
 HEADING, VERSION = "# unspool stacks, version ", 1
 _WIDTH = 1000
 _TEXTS = ("function", "file", "module", "build_id")
 
 
-def _items(count: int) -> list[bytes]:
-    return [bytes(array("I", [n])) for n in range(count)]
-
-
 def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
     groups = [
         (e, thread, sums) for e, weights in events.items() for thread, sums in weights.items()
     ]
-    stacks = array("I", (stack for *_, sums in groups for stack in sums))
-    tree = profile.stacks
-    back, items, leaves = expanded(tree, stacks, _items(tree.step_count()), _items(len(End)))
-    steps: dict[int, int] = {}
-    values = [
-        steps.setdefault(item, len(steps)) if distance else item
-        for distance, item in zip(back, items, strict=True)
-    ]
+    stacks = array("I", stacks_of(events))
+    back, values, leaves, steps = profile.stacks.excerpt(stacks)
     nodes = iter(leaves)
     document = {
         "exact": profile.exact,
@@ -44,7 +33,7 @@ def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
         "fields": Frame._fields,
         "steps": [profile.frames_of(step) for step in steps],
         "back": back.tolist(),
-        "values": values,
+        "values": values.tolist(),
         "sums": [
             {"event": event, "pid": pid, "tid": tid, "comm": comm}
             | {"nodes": [next(nodes) for _ in sums], "weights": list(sums.values())}

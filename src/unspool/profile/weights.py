@@ -22,3 +22,7 @@ def weights_by_event(profile: Profile, by_period: bool) -> dict[str, Weights]:
     for (event, pid, tid, comm, stack), weight in sums.items():
         events[event][pid, tid, comm][stack] = weight
     return dict(events)
+
+
+def stacks_of(events: dict[str, Weights]) -> list[int]:
+    return [stack for weights in events.values() for sums in weights.values() for stack in sums]
