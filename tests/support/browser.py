@@ -107,5 +107,5 @@ class Page:
 
     def drag(self, start: float, stop: float) -> None:
         """Over the timeline, between two shares of the whole time."""
-        self.pointer("#span", start, 5).click_and_hold().perform()
-        self.pointer("#span", stop, 5).release().perform()
+        width, held = self["#span"].rect["width"], self.pointer("#span", start, 5).click_and_hold()
+        held.move_by_offset(round((stop - start) * width), 0).release().perform()

@@ -69,7 +69,7 @@ class Columns:
             stacks.fromlist([sample.stack for sample in batch])
             times.fromlist([sample.time_ns or 0 for sample in batch])
             tracks.extend(map(self._tracks.__getitem__, map(track_of, batch)))
-            if self._by_period or profile.summed or profile.has_waits:
+            if profile.weighs_periods(self._by_period):
                 weights.fromlist([sample.period for sample in batch])
         self._columns |= {"sampleTrack": tracks, "sampleTime": times, "sampleWeight": weights}
         return stacks
@@ -103,6 +103,7 @@ class Columns:
         nameless = "" if self._profile.summed else "[unknown]"
         tables = {
             **about,
+            "summed": self._profile.summed,
             "exact": self._profile.exact,
             "waiting": OFF_CPU,
             "events": [

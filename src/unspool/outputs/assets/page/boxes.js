@@ -1,14 +1,13 @@
 // The boxes of a flame graph. Each merges the nodes of one function, and finds its children only
 // when it is wide enough to show them.
 
-import { NO_FRAME } from "./tree.js";
-
 class Box {
   weight = 0;
   start = 0; // the weight to its left
   nodes = [];
   weights = [];
   #children;
+  #latest = -1;
   #mix;
 
   constructor(graph, parent, fn) {
@@ -20,9 +19,10 @@ class Box {
 
   add(node, weight) {
     this.weight += weight;
-    if (this.nodes.at(-1) === node) {
+    if (this.#latest === node) {
       this.weights[this.weights.length - 1] += weight;
     } else {
+      this.#latest = node;
       this.nodes.push(node);
       this.weights.push(weight);
     }
@@ -31,17 +31,20 @@ class Box {
   // The heaviest first.
   get children() {
     if (this.#children) return this.#children;
-    const { tree } = this.graph.chosen.profile;
-    const byFunction = new Map();
-    this.graph.follow(this, (node, weight) => {
-      let child = byFunction.get(tree.fn[node]);
-      if (!child) {
-        child = new Box(this.graph, this, tree.fn[node]);
-        byFunction.set(child.fn, child);
+    const { graph } = this;
+    const { fn } = graph.chosen.profile.tree;
+    const children = [];
+    graph.follow(this, (node, weight) => {
+      let child = graph.latestBox[fn[node]];
+      if (child?.parent !== this) {
+        child = new Box(graph, this, fn[node]);
+        graph.latestBox[child.fn] = child;
+        children.push(child);
       }
       child.add(node, weight);
     });
-    this.#children = [...byFunction.values()].sort((a, b) => b.weight - a.weight || a.fn - b.fn);
+    if (children.length > 1) children.sort((a, b) => b.weight - a.weight || a.fn - b.fn);
+    this.#children = children;
     let start = this.start;
     for (const child of this.#children) {
       child.start = start;
@@ -53,22 +56,22 @@ class Box {
   // The share of its weight that has each kind of frame, and that each method found.
   get mix() {
     if (this.#mix) return this.#mix;
-    const { tree, frameKind, frameMethod, kinds, methods } = this.graph.chosen.profile;
+    const { tree, kinds, methods, summed } = this.graph.chosen.profile;
     const [byKind, byMethod] = [kinds.map(() => 0), methods.map(() => 0)];
-    for (let n = 0; n < this.nodes.length; n++) {
-      const frame = tree.frame[this.nodes[n]];
-      if (frame === NO_FRAME) continue;
-      byKind[frameKind[frame]] += this.weights[n];
-      byMethod[frameMethod[frame]] += this.weights[n];
+    const { nodes, weights } = this;
+    for (let n = 0; n < nodes.length; n++) {
+      if (tree.kind[nodes[n]] < 0) continue;
+      byKind[tree.kind[nodes[n]]] += weights[n];
+      byMethod[tree.method[nodes[n]]] += weights[n];
     }
-    const shares = (names, weights) => {
+    const shares = (names, sums) => {
       const found = {};
       for (let n = 0; n < names.length; n++) {
-        if (weights[n]) found[names[n]] = weights[n] / this.weight;
+        if (sums[n]) found[names[n]] = sums[n] / this.weight;
       }
       return found;
     };
-    this.#mix = { kinds: shares(kinds, byKind), methods: shares(methods, byMethod) };
+    this.#mix = { kinds: shares(kinds, byKind), methods: summed ? {} : shares(methods, byMethod) };
     return this.#mix;
   }
 
@@ -85,6 +88,7 @@ export class Graph {
   constructor(chosen, inverted) {
     this.chosen = chosen;
     this.inverted = inverted;
+    this.latestBox = chosen.profile.functions.map(() => null); // by function, while merging
     this.root = new Box(this, null, chosen.profile.tree.fn[0]);
     this.root.add(0, chosen.weight);
   }

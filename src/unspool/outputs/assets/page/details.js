@@ -6,9 +6,9 @@ import { costHeading, costRows, functionCell } from "./table.js";
 const LISTED = 6;
 
 function placeCell({ place }) {
-  const slash = place.lastIndexOf("/");
-  const folder = make("span", { className: "faint" }, ` ${place.slice(0, Math.max(0, slash))}`);
-  return make("td", { className: "name", title: place }, place.slice(slash + 1), folder);
+  const [file, ...folders] = place.split("/").reverse();
+  const folder = make("span", { className: "faint" }, ` ${folders[0] ?? ""}`);
+  return make("td", { className: "name", title: place }, file, folder);
 }
 
 export function showDetails(chosen, id, painter, change) {
@@ -32,16 +32,16 @@ export function showDetails(chosen, id, painter, change) {
   close.addEventListener("click", () => change({ function: "" }));
   const lines = chosen.linesOf(id).sort((a, b) => b.self - a.self);
   const noLines = "No source lines are known: they need debug information (-g, or --debug-dir).";
+  const [callers, callees] = chosen.neighboursOf(id);
   const fields = ["total", ...(chosen.calls ? ["calls"] : [])];
   const named = (row) => functionCell(functions[row.id], painter, change);
   pane.replaceChildren(
     make("h2", { className: "name" }, close, entry.name),
     make("p", {}, make("span", { className: "faint" }, entry.module)),
     make("p", { id: "cost" }, `Self ${cost(self)} · total ${cost(total)}`),
-    part("callers", "Called by", chosen.callersOf(id), fields, named, "It has no samples here."),
-    part("callees", "Calls", chosen.calleesOf(id), fields, named, "No callee has samples."),
+    part("callers", "Callers", callers, fields, named, "It has no samples here."),
+    part("callees", "Callees", callees, fields, named, "No callee has samples."),
     part("lines", "Hottest lines", lines, ["self", "total"], placeCell, noLines),
   );
-  pane.scrollTop = 0;
   if (hadFocus) pane.focus();
 }

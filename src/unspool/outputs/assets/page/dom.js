@@ -8,8 +8,7 @@ export function make(tag, properties, ...children) {
   return element;
 }
 
-const GROUPED = new Intl.NumberFormat("en-US");
-export const grouped = (number) => GROUPED.format(number);
+export const grouped = (number) => String(number).replace(/\B(?=(\d{3})+$)/g, ",");
 
 // Rounding never turns some into none, or most into all.
 export function percent(part, whole = 1) {
@@ -32,11 +31,14 @@ export function meter(tag, part, whole, properties = {}) {
 
 // Clears the canvas and gives it this size in CSS pixels.
 export function surface(canvas, width, height) {
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
+  const [wide, high] = [width, height].map((size) => Math.round(size * devicePixelRatio));
+  if (canvas.width !== wide || canvas.height !== high) {
+    Object.assign(canvas, { width: wide, height: high });
+  }
   canvas.style.width = `${width}px`;
   canvas.style.height = `${height}px`;
   const context = canvas.getContext("2d");
+  context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   context.textBaseline = "middle";
   return context;

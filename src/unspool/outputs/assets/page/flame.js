@@ -4,7 +4,8 @@ import { byId, onKeys, surface } from "./dom.js";
 import { showTooltip } from "./tooltip.js";
 
 const ROW = 19; // pixels
-const ROWS_AHEAD = 30; // laid out below those that show: deeper ones wait for the scrolling
+const ROWS_AHEAD = 6; // laid out below those that show: deeper ones wait for the scrolling
+const SLIVER = 4; // pixels
 const TRUNK_SHARE = 0.95;
 
 export class Flame {
@@ -30,9 +31,11 @@ export class Flame {
     this.#canvas.addEventListener("mouseleave", () => this.#point(null));
     pane.addEventListener("blur", () => this.#point(null));
     pane.addEventListener("focus", () => pane.matches(":focus-visible") && this.#move(this.focus));
-    pane.addEventListener("scroll", () => this.draw());
+    pane.addEventListener("scroll", () => pane.scrollTop !== this.top && this.draw());
     byId("above").addEventListener("click", () => pane.scrollTo(0, 0));
-    new ResizeObserver(() => this.graph && this.draw()).observe(pane);
+    new ResizeObserver(() => {
+      if (pane.clientWidth !== this.width || pane.clientHeight !== this.height) this.draw();
+    }).observe(pane);
     const step = (next) => () => this.#move(this.#cursor ? next(this.#cursor) : this.focus);
     const beside = (box, by) => this.#rows[box.depth]?.[this.#rows[box.depth].indexOf(box) + by];
     onKeys(pane, {
@@ -40,6 +43,8 @@ export class Flame {
       ArrowDown: step((box) => this.#rows[box.depth + 1]?.find(({ parent }) => parent === box)),
       ArrowLeft: step((box) => beside(box, -1)),
       ArrowRight: step((box) => beside(box, 1)),
+      Home: step(() => this.focus),
+      End: step((box) => this.#innermost(box)),
       Enter: () => {
         zoom(this.#cursor);
         this.#move(this.focus);
@@ -57,7 +62,8 @@ export class Flame {
     const moved = place !== this.place;
     if (moved || graph !== this.graph) this.#point(null);
     Object.assign(this, { graph, focus, painter, found, marked, place });
-    this.draw(moved ? this.#firstRowWorthShowing() * ROW : this.#pane.scrollTop);
+    if (moved) this.home = this.#firstRowWorthShowing() * ROW;
+    this.draw(moved ? this.home : this.#pane.scrollTop);
   }
 
   // Rows that all fill the width say little, so a long run of them is scrolled past.
@@ -67,12 +73,18 @@ export class Flame {
       box = box.children[0];
     }
     const fits = box.depth * ROW < this.#pane.clientHeight / 3;
-    return fits || (box !== this.focus && !box.children.length) ? 0 : box.depth - 3;
+    return fits || (box !== this.focus && !box.children.length) ? 0 : Math.max(0, box.depth - 3);
+  }
+
+  // Where the widest path from a box ends, or becomes too narrow to show.
+  #innermost(start) {
+    let box = start;
+    while (box.children[0]?.weight >= this.focus.weight / this.width) box = box.children[0];
+    return box;
   }
 
   #rectangle(box) {
-    const { focus } = this;
-    const width = this.#pane.clientWidth;
+    const { focus, width } = this;
     const y = box.depth * ROW - this.top;
     if (box.depth <= focus.depth) return [0, y, width, ROW - 1];
     const scale = width / focus.weight;
@@ -83,10 +95,12 @@ export class Flame {
 
   draw(scrollTop = this.#pane.scrollTop) {
     const { graph, focus, painter, found } = this;
+    if (!graph) return;
     const { clientWidth: width, clientHeight: height } = this.#pane;
+    Object.assign(this, { width, height });
     const deepest = Math.ceil((scrollTop + height) / ROW) + ROWS_AHEAD;
     this.#rows = focus.weight ? graph.rows(focus, focus.weight / width, deepest) : [];
-    byId("depth").style.height = `${this.#rows.length * ROW}px`;
+    byId("depth").style.height = `${Math.max(this.#rows.length * ROW, this.home + height)}px`;
     const context = surface(this.#canvas, width, height);
     if (scrollTop !== this.#pane.scrollTop) this.#pane.scrollTop = scrollTop;
     this.top = this.#pane.scrollTop;
@@ -96,11 +110,14 @@ export class Flame {
     for (const box of this.#rows.slice(first, first + height / ROW + 2).flat()) {
       const rectangle = this.#rectangle(box);
       const dimmed = found ? !found[box.fn] : box.depth < focus.depth;
-      painter.box(context, rectangle, functions[box.fn], box.mix, dimmed);
+      const entry = functions[box.fn];
+      const plain = rectangle[2] < SLIVER && !entry.role && !painter.byMethod;
+      if (plain) painter.sliver(context, rectangle, entry, dimmed);
+      else painter.box(context, rectangle, entry, box.mix, dimmed);
       if (box.fn !== this.marked) continue;
       const [x, y, room, tall] = rectangle;
-      context.strokeStyle = painter.colours.accent;
-      context.strokeRect(x + 0.5, y + 0.5, room - 1, tall - 1);
+      context.fillStyle = painter.colours.marker;
+      context.fillRect(x, y + tall - 3, room, 3);
     }
     byId("above").hidden = !first;
     byId("above").textContent = `↑ ${first} more above`;

@@ -3,7 +3,7 @@
 import { byId, make, surface } from "./dom.js";
 import { KIND_WORDS, METHOD_WORDS } from "./words.js";
 
-const MODULES_LISTED = 4;
+const MODULES_LISTED = 5;
 
 export function swatch(painter, { entry, kind, method = "cfi" }) {
   const canvas = make("canvas", { className: "swatch" });
@@ -15,20 +15,22 @@ export function swatch(painter, { entry, kind, method = "cfi" }) {
 }
 
 export function showLegend(chosen, painter) {
-  const { functions, kinds, methods, frameKind, frameMethod } = chosen.profile;
-  const present = (names, column) =>
-    chosen.tallyFrames(names.length, column).map(({ id }) => names[id]);
+  const { functions } = chosen.profile;
   const item = (text, title, look) => make("li", { title }, swatch(painter, look), text);
   const modules = new Map();
-  for (const { id } of chosen.costs.toSorted((a, b) => b.self - a.self)) {
-    const name = functions[id].kernel ? "kernel" : functions[id].module || "unknown";
-    if (!modules.has(name) && modules.size < MODULES_LISTED) modules.set(name, functions[id]);
+  for (const { id, self, total } of chosen.costs) {
+    const name = functions[id].kernel ? "kernel" : functions[id].module || "other";
+    if (!modules.has(name)) modules.set(name, { name, entry: functions[id], weight: total });
+    modules.get(name).weight += self;
   }
-  const found = present(methods, frameMethod);
+  const widest = [...modules.values()].sort((a, b) => b.weight - a.weight).slice(0, MODULES_LISTED);
+  const found = chosen.methods.map(([method]) => method);
   const textured = found.filter((method) => painter.textures[method]);
-  const special = present(kinds, frameKind).filter((kind) => /inline|tail-call/.test(kind));
+  const special = chosen.kinds
+    .map(([kind]) => kind)
+    .filter((kind) => /inline|tail-call/.test(kind));
   byId("legend").replaceChildren(
-    ...(painter.byMethod ? [] : [...modules].map(([name, entry]) => item(name, name, { entry }))),
+    ...(painter.byMethod ? [] : widest.map(({ name, entry }) => item(name, name, { entry }))),
     ...(painter.byMethod ? found : textured).map((method) =>
       item(method, METHOD_WORDS[method], { method }),
     ),

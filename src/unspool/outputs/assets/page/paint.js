@@ -3,22 +3,33 @@
 import { fitted } from "../names.js";
 
 const MODULE_HUES = [28, 150, 268, 52, 182, 330, 95];
+const INK = "#1b1f27"; // on a coloured box, in light and in dark
 const KERNEL_HUE = 214;
 const METHOD_HUES = {
-  context: 178,
+  context: 172,
   cfi: 135,
   exidx: 85,
-  signal: 305,
-  code: 200,
+  signal: 320,
+  code: 204,
   "frame-pointer": 45,
-  callchain: 228,
+  callchain: 234,
   scan: 4,
-  stitched: 268,
+  stitched: 275,
 };
 
 export function themeColours() {
   const style = getComputedStyle(document.documentElement);
-  const names = ["text", "faint", "line", "ground", "sunken", "accent", "warning", "mono"];
+  const names = [
+    "text",
+    "faint",
+    "line",
+    "ground",
+    "sunken",
+    "accent",
+    "warning",
+    "marker",
+    "mono",
+  ];
   const colours = Object.fromEntries(names.map((n) => [n, style.getPropertyValue(`--${n}`)]));
   return { ...colours, dark: style.colorScheme === "dark" };
 }
@@ -38,12 +49,13 @@ export function moduleHues({ functions, tree, weights }) {
 }
 
 export class Painter {
+  #shades = new Map();
+
   constructor(hues, byMethod) {
     Object.assign(this, { hues, byMethod, colours: themeColours() });
-    const ink = this.colours.dark ? "#ffffff50" : "#00000040";
     this.textures = {
-      stitched: Painter.#hatching(ink, [1]),
-      scan: Painter.#hatching(this.colours.dark ? "#ff707088" : "#d0101070", [1, -1]),
+      stitched: Painter.#hatching("#00000055", [1]),
+      scan: Painter.#hatching("#c0000078", [1, -1]),
     };
     this.font = `11px ${this.colours.mono}`;
     const context = document.createElement("canvas").getContext("2d");
@@ -64,15 +76,22 @@ export class Painter {
   }
 
   shade(hue, { pale = false, dimmed = false, hash = 0x84 } = {}) {
-    const { dark } = this.colours;
-    const light = (dark ? (pale ? 21 : 32) : pale ? 87 : 72) + ((hash & 7) - 4) * 0.8;
+    const { dark, line, sunken } = this.colours;
+    if (dimmed) return pale ? sunken : line;
+    const light = (pale ? 87 : 72) - (dark ? 9 : 0) + ((hash & 7) - 4) * 0.8;
     const turned = hue + (((hash >> 4) & 15) - 8) * 1.3;
-    if (dimmed) return `hsl(${turned} 10% ${dark ? light - 9 : 62 + light / 3}%)`;
-    return `hsl(${turned} ${dark ? 52 : hue < 60 ? 90 : 58}% ${light}%)`;
+    return `hsl(${turned} ${(hue < 60 ? 90 : 58) - (dark ? 16 : 0)}% ${light}%)`;
   }
 
   hueOf({ module, kernel }) {
     return kernel ? KERNEL_HUE : this.hues.get(module);
+  }
+
+  // Most boxes are too narrow for a text or a texture, and this is far quicker for them.
+  sliver(context, [x, y, width, height], entry, dimmed) {
+    if (!this.#shades.has(entry)) this.#shades.set(entry, this.shade(this.hueOf(entry), entry));
+    context.fillStyle = dimmed ? this.colours.line : this.#shades.get(entry);
+    context.fillRect(x, y, width, height);
   }
 
   // A box that merges frames of several methods is divided among them.
@@ -87,7 +106,8 @@ export class Painter {
     };
     if (entry.role === "cut") fill(dimmed ? colours.line : colours.warning);
     else if (entry.role) fill(colours.line);
-    else if (!this.byMethod) fill(this.shade(this.hueOf(entry), { pale, dimmed, ...entry }));
+    else if (!this.byMethod || !entry.module)
+      fill(this.shade(this.hueOf(entry), { pale, dimmed, hash: entry.hash }));
     let left = x;
     for (const method in methods) {
       const room = methods[method] * width;
@@ -97,7 +117,7 @@ export class Painter {
     }
     if (tailCall && width > 3) {
       context.setLineDash([3, 2]);
-      context.strokeStyle = colours.faint;
+      context.strokeStyle = dimmed ? colours.faint : INK;
       context.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
       context.setLineDash([]);
     }
@@ -106,7 +126,7 @@ export class Painter {
     const font = inline ? `italic ${this.font}` : this.font;
     if (context.latestFont !== font) context.font = font;
     context.latestFont = font; // reading `font` back is slow
-    const ink = entry.role === "cut" ? colours.ground : colours.text;
+    const ink = entry.role === "cut" ? colours.ground : entry.role ? colours.text : INK;
     context.fillStyle = dimmed ? colours.faint : ink;
     context.fillText(text, x + 4, y + height / 2 + 0.5, width - 5);
   }

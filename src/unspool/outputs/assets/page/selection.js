@@ -1,7 +1,7 @@
 // The samples that the view chooses, and the sums over them.
 
 import { grouped, seconds } from "./dom.js";
-import { NO_FRAME } from "./tree.js";
+import { byNode } from "./tree.js";
 
 export function holdsTrack({ event, process, thread }, track) {
   return (
@@ -12,6 +12,8 @@ export function holdsTrack({ event, process, thread }, track) {
 }
 
 export class Chosen {
+  #costs;
+
   constructor(profile, view) {
     const { tree, sampleTrack, sampleStack, times, weights } = profile;
     const wanted = profile.tracks.map((track) => holdsTrack(view, track));
@@ -34,10 +36,10 @@ export class Chosen {
 
   // By node. A call enters a real frame, whatever is inlined at its first instruction.
   #callsInto(view) {
-    const { tree, frameKind, kinds } = this.profile;
+    const { tree, kinds } = this.profile;
     const calls = new Chosen(this.profile, { ...view, event: "calls" }).self;
     for (let node = tree.count - 1; node > 0; node--) {
-      if (kinds[frameKind[tree.frame[node]]] !== "inline") continue;
+      if (kinds[tree.kind[node]] !== "inline") continue;
       calls[tree.parent[node]] += calls[node];
       calls[node] = 0;
     }
@@ -45,22 +47,24 @@ export class Chosen {
   }
 
   amount(weight) {
-    return this.unit === "ns" ? seconds(weight / 1e9) : `${grouped(weight)} ${this.unit}`;
+    if (this.unit === "ns") return seconds(weight / 1e9);
+    return `${grouped(weight)} ${weight === 1 ? this.unit.replace(/s$/, "") : this.unit}`;
   }
 
-  // Sums by a key below `count` that `keyOf` gives each node, or -1. A sample adds to the total
+  // Sums by the key below `count` that each node has in `keys`, or -1. A sample adds to the total
   // of a key once, however often its stack holds that key.
-  tally(count, keyOf) {
+  tally(count, keys) {
     const { end } = this.profile.tree;
+    const { self: nodeSelf, total: nodeTotal, calls: nodeCalls } = this;
     const [self, total, calls] = Array.from({ length: 3 }, () => new Float64Array(count));
     const countedUntil = new Int32Array(count);
-    for (let node = 0; node < end.length; node++) {
-      const key = this.total[node] || this.calls?.[node] ? keyOf(node) : -1;
+    for (let node = 0; node < keys.length; node++) {
+      const key = keys[node];
       if (key < 0) continue;
-      self[key] += this.self[node];
-      if (this.calls) calls[key] += this.calls[node];
+      self[key] += nodeSelf[node];
+      if (nodeCalls) calls[key] += nodeCalls[node];
       if (node < countedUntil[key]) continue;
-      total[key] += this.total[node];
+      total[key] += nodeTotal[node];
       countedUntil[key] = end[node];
     }
     const rows = [];
@@ -72,34 +76,40 @@ export class Chosen {
     return rows.sort((a, b) => b.total - a.total);
   }
 
-  // Likewise by a column of the frames.
-  tallyFrames(count, column) {
-    const { frame } = this.profile.tree;
-    return this.tally(count, (node) => (frame[node] === NO_FRAME ? -1 : column[frame[node]]));
-  }
-
   get costs() {
     const { functions, tree } = this.profile;
-    this.byFunction ??= this.tally(functions.length, (node) => tree.fn[node]).filter(
-      ({ id }) => !functions[id].role,
-    );
-    return this.byFunction;
+    this.#costs ??= this.tally(functions.length, tree.fn).filter(({ id }) => !functions[id].role);
+    return this.#costs;
   }
 
-  callersOf(id) {
-    const { functions, tree } = this.profile;
-    const { fn, parent } = tree;
-    return this.tally(functions.length, (node) => (fn[node] === id ? fn[parent[node]] : -1));
+  // The name of each kind or method that occurs, with the weight of the stacks that have it.
+  get kinds() {
+    return this.#named(this.profile.kinds, this.profile.tree.kind);
   }
 
-  calleesOf(id) {
+  get methods() {
+    return this.profile.summed ? [] : this.#named(this.profile.methods, this.profile.tree.method);
+  }
+
+  #named(names, keys) {
+    return this.tally(names.length, keys).map(({ id, total }) => [names[id], total]);
+  }
+
+  // The functions that call this one, and those that it calls.
+  neighboursOf(id) {
     const { functions, tree } = this.profile;
-    const { fn, parent } = tree;
-    return this.tally(functions.length, (node) => (fn[parent[node]] === id ? fn[node] : -1));
+    const { fn, parent, count } = tree;
+    const [callers, callees] = [new Int32Array(count).fill(-1), new Int32Array(count).fill(-1)];
+    for (let node = 1; node < count; node++) {
+      const above = fn[parent[node]];
+      if (fn[node] === id) callers[node] = above;
+      if (above === id) callees[node] = fn[node];
+    }
+    return [callers, callees].map((keys) => this.tally(functions.length, keys));
   }
 
   linesOf(id) {
-    const { frameFunction, frameFile, frameLine, files } = this.profile;
+    const { frameFunction, frameFile, frameLine, files, tree } = this.profile;
     const places = new Map();
     const column = new Int32Array(frameFunction.length).fill(-1);
     for (let frame = 0; frame < column.length; frame++) {
@@ -109,12 +119,18 @@ export class Chosen {
       column[frame] = places.get(place);
     }
     const names = [...places.keys()];
-    return this.tallyFrames(names.length, column).map((row) => ({ ...row, place: names[row.id] }));
+    const rows = this.tally(names.length, byNode(tree.frame, column));
+    return rows.map((row) => ({ ...row, place: names[row.id] }));
   }
 
   // The weight of the samples that pass through any function for which `found` is true.
   matched(found) {
     const { fn } = this.profile.tree;
-    return this.tally(1, (node) => (found[fn[node]] ? 0 : -1))[0]?.total ?? 0;
+    return (
+      this.tally(
+        1,
+        fn.map((id) => (found[id] ? 0 : -1)),
+      )[0]?.total ?? 0
+    );
   }
 }

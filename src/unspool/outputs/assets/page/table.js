@@ -18,7 +18,7 @@ export function functionCell(entry, painter, change) {
   dot.style.background = painter.shade(painter.hueOf(entry));
   const button = make("button", { value: key, tabIndex: -1 }, name);
   button.addEventListener("click", () => change({ function: key }));
-  const where = make("span", { className: "faint" }, ` ${module}`);
+  const where = !name.includes(module) && make("span", { className: "faint" }, ` ${module}`);
   return make("td", { className: "name", title }, dot, button, where);
 }
 
@@ -80,8 +80,8 @@ export function showFunctions(chosen, found, sort, painter, change) {
   const { functions } = chosen.profile;
   const rows = chosen.costs.filter(({ id }) => !found || found[id]);
   const field = sort.replace("-", "");
-  const { compare } = new Intl.Collator("en");
-  if (field === "name") rows.sort((a, b) => compare(functions[a.id].name, functions[b.id].name));
+  if (field === "name")
+    rows.sort((a, b) => functions[a.id].name.localeCompare(functions[b.id].name));
   else rows.sort((a, b) => b[field] - a[field]);
   if (sort.startsWith("-")) rows.reverse();
   const fields = ["self", "total", ...(chosen.calls ? ["calls"] : [])];

@@ -1,7 +1,7 @@
 // One node for each frame of each distinct stack, under its command and its reason for being cut.
 // Nodes are in preorder, so the descendants of a node are those between it and its `end`.
 
-export const NO_FRAME = -1;
+const NO_FRAME = -1;
 
 function samplesByCommand(data, tracks) {
   const groups = new Map([["", []], ...tracks.map(({ comm }) => [comm, []])]); // the nameless first
@@ -52,6 +52,15 @@ function inPreorder({ count, cells }, sampleNode) {
   return { count, parent, fn, frame, end, sampleNode };
 }
 
+// A column of the frames, with -1 for a node that is no frame.
+export function byNode(frame, column) {
+  const values = new Int32Array(frame.length);
+  for (let node = 0; node < frame.length; node++) {
+    values[node] = frame[node] === NO_FRAME ? -1 : column[frame[node]];
+  }
+  return values;
+}
+
 // Adds the boxes that are no code to `functions`.
 export function buildTree(data, tracks, functions) {
   const { nodeBack, nodeValue, stepStart, frameFunction, sampleStack } = data;
@@ -99,5 +108,7 @@ export function buildTree(data, tracks, functions) {
       sampleNode[sample] = tracks[data.sampleTrack[sample]].waits ? waitIn(node) : node;
     }
   }
-  return { ...inPreorder(nodes, sampleNode), stackEnd };
+  const tree = inPreorder(nodes, sampleNode);
+  const kind = byNode(tree.frame, data.frameKind);
+  return { ...tree, kind, method: byNode(tree.frame, data.frameMethod), stackEnd };
 }

@@ -18,7 +18,9 @@ export function showBadge(chosen) {
   const whole = byEnd[profile.ends.indexOf("outermost")];
   const chained = endsOf(chosen)[0]?.end === "callchain" && !whole;
   const badge = byId("badge");
-  badge.hidden = !weight;
+  badge.hidden = !weight || (profile.summed && whole === weight);
+  const hints = profile.notes.length + Object.values(profile.advice).flat().length;
+  byId("hints").textContent = hints || "";
   badge.className = whole >= SOUND_SHARE * weight ? "sound" : "doubtful";
   badge.textContent = chained ? "Kernel call chains" : `${percent(whole, weight)} whole stacks`;
 }
@@ -58,20 +60,20 @@ export function showTrust(chosen, painter, change) {
     return item(weight, [name, zoom && show], END_WORDS[end], ...advice);
   });
   const byMethod = new Painter(painter.hues, true);
-  const methods = chosen.tallyFrames(profile.methods.length, profile.frameMethod).map((row) => {
-    const method = profile.methods[row.id];
-    const look = swatch(byMethod, { method });
-    return item(row.total, [look, method], METHOD_WORDS[method]);
-  });
-  const kinds = chosen
-    .tallyFrames(profile.kinds.length, profile.frameKind)
-    .map(({ id, total }) => [profile.kinds[id], total])
+  const methods = chosen.methods.map(([method, total]) =>
+    item(total, [swatch(byMethod, { method }), method], METHOD_WORDS[method]),
+  );
+  const kinds = chosen.kinds
     .filter(([kind]) => KIND_WORDS[kind])
     .map(([kind, total]) => item(total, [swatch(painter, { kind }), kind], KIND_WORDS[kind]));
   const notes = profile.notes.map((note) => make("li", {}, adviceLine(note, "advice")));
   const section = (id, title, items) =>
     items.length ? [make("h2", {}, title), make("ul", { id }, ...items)] : [];
+  const origin = profile.exact
+    ? "Every instruction was counted, so these figures have no sampling noise."
+    : "These stacks came ready-made, so how they were found is not known.";
   byId("trust").replaceChildren(
+    ...(profile.summed ? [make("p", { className: "advice" }, origin)] : []),
     ...section("ends", "How the stacks end", ends),
     ...section("notes", "Worth mending", notes),
     ...section("methods", "Stacks with a frame found by", methods),

@@ -9,11 +9,19 @@ async function inflated(base64) {
 }
 
 function fromPlanes(bytes, length, planes) {
-  const column = planes > 4 ? new Float64Array(length) : new Uint32Array(length);
-  for (let plane = planes - 1; plane >= 0; plane--) {
+  const column = new Uint32Array(length);
+  for (let plane = 0; plane < Math.min(planes, 4); plane++) {
     const start = plane * length;
-    for (let n = 0; n < length; n++) column[n] = column[n] * 256 + bytes[start + n];
+    for (let n = 0; n < length; n++) column[n] |= bytes[start + n] << (8 * plane);
   }
+  return planes > 4
+    ? joined(column, fromPlanes(bytes.subarray(4 * length), length, planes - 4))
+    : column;
+}
+
+function joined(low, high) {
+  const column = new Float64Array(low);
+  for (let n = 0; n < column.length; n++) column[n] += high[n] * 2 ** 32;
   return column;
 }
 

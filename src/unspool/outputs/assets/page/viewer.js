@@ -102,7 +102,7 @@ class Viewer {
     const { event, process, thread, range, search, sort, panel } = view;
     const part = this.#part.bind(this);
     document.documentElement.dataset.theme = this.#theme;
-    const byMethod = view.colour === "method";
+    const byMethod = view.colour === "method" && !profile.summed;
     const painter = part("paint", [this.#theme, byMethod], () => new Painter(this.hues, byMethod));
     const choice = [event, process, thread, String(range)];
     const chosen = part("chosen", choice, () => new Chosen(profile, view));
@@ -145,6 +145,7 @@ class Viewer {
   #showControls(focus) {
     const { view } = this;
     if (byId("search").value !== view.search) byId("search").value = view.search;
+    byId("colour").parentElement.hidden = this.profile.summed;
     byId("colour").value = view.colour;
     byId("invert").ariaPressed = view.invert;
     byId("reset").disabled = !focus.parent;
@@ -187,7 +188,7 @@ addEventListener("DOMContentLoaded", async () => {
     byId("page").hidden = false;
     new Viewer(profile);
     byId("loading").hidden = true;
-    performance.mark("drawn");
+    requestAnimationFrame(() => setTimeout(() => performance.mark("drawn")));
   } catch (error) {
     byId("page").hidden = true;
     byId("loading").textContent = `This page is damaged, or the browser is too old (${error}).`;

@@ -19,7 +19,7 @@ export const METHOD_WORDS = {
 };
 
 export const END_WORDS = {
-  outermost: "The stack is whole",
+  outermost: "Followed all the way to where the thread began",
   "stack-truncated": "The copy of the stack ends before the stack does",
   "missing-binary": "The last frame's file was not found",
   "binary-mismatch": "The file that was found is another build",
