@@ -1,5 +1,7 @@
 """The page of `report -o profile.html`, used as a person would in Chromium."""
 
+import zlib
+from base64 import b64decode
 from collections import Counter
 from pathlib import Path
 
@@ -229,12 +231,18 @@ def test_the_end_of_a_very_deep_stack_can_be_reached(visit, tmp_path: Path) -> N
     assert page["#tooltip .name"].text == "all"
 
 
-def test_an_empty_profile_says_so(visit, tmp_path: Path) -> None:
-    (recording := PerfData()).comm("app")
-    page = visit(page_of(tmp_path, recording.write(tmp_path)))
-    assert page["#why"].text == "This profile has no samples."
-    page.press("i", "t", "m", "f", Keys.DOWN, Keys.ENTER, "/", "x")
-    assert page["#matched"].text == "No match"
+def test_boxes_too_narrow_to_see_do_not_pose_as_their_callers_own_time(visit, tmp_path) -> None:
+    lines = ["main 2000", *(f"main;f{n} 1" for n in range(2000))]
+    (folded := tmp_path / "wide.folded").write_text("\n".join(lines) + "\n")
+    page = visit(page_of(tmp_path, folded))
+    assert any(page.pixels(2, 0.45)) and not any(page.pixels(2, 0.55))
+
+
+def test_what_a_filter_leaves_out_is_not_in_the_page(visit, tmp_path: Path) -> None:
+    page = visit(page_of(tmp_path, *profile_of(tmp_path, PATHS), "--focus=parse"))
+    assert page.cells("#costs")[0] == ["100.0%", "100.0%", "parse"]
+    held = zlib.decompress(b64decode(page["#profile"].get_attribute("textContent")))
+    assert b"parse" in held and b"idle" not in held
 
 
 def test_folded_stacks_have_no_times_commands_or_methods(visit, tmp_path: Path) -> None:

@@ -3,6 +3,8 @@
 from itertools import combinations
 from pathlib import Path
 
+from selenium.webdriver import Keys
+
 from tests.support import PerfData
 from tests.support.chain import chain, frames
 from tests.support.viewing import page_of
@@ -45,6 +47,14 @@ def test_cut_stacks_hang_under_their_reason_with_what_would_mend_them(visit, tmp
     assert missing.startswith("20.0%") and "/lib/<gone>.so" in missing and "--sysroot" in missing
     page["#ends li:nth-child(3) button"].click()
     assert page.tip(2, 0.1)[0] == "[missing-binary]"
+
+
+def test_a_reason_is_given_when_no_stack_is_whole(visit, tmp_path: Path) -> None:
+    recording = PerfData()
+    recording.mmap("/lib/gone.so", 0x1000, 0x1000)
+    recording.sample(0x1000, bytes(8))
+    page = visit(page_of(tmp_path, recording.write(tmp_path)))
+    assert page.column(0.5)[2:] == ["[missing-binary]", "[gone.so]"]
 
 
 def test_each_kind_and_method_has_a_look_of_its_own(visit, tmp_path: Path) -> None:
@@ -112,3 +122,10 @@ def test_running_and_waiting_add_up_to_wall_time(visit, tmp_path: Path) -> None:
     assert page.column(0.76) == ["all", "app", "main", "read"]
     page.choose("#event", OFF_CPU)
     assert page.cells("#costs")[0] == ["100.0%", "100.0%", "read"]
+
+
+def test_an_empty_profile_says_so(visit, tmp_path: Path) -> None:
+    page = visit(_written(tmp_path, Sums().profile("made")))
+    assert page["#why"].text == "This profile has no samples."
+    page.press("i", "t", "m", "f", Keys.DOWN, Keys.ENTER, "/", "x")
+    assert page["#matched"].text == "No match"

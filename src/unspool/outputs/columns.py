@@ -79,8 +79,7 @@ class Columns:
 
         def function_of(frame: Frame) -> int:
             if (number := named.get((frame.function, frame.module))) is None:
-                function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
-                number = self._functions[function]
+                number = self._functions[Function.of(frame)]
                 if frame.function:
                     named[frame.function, frame.module] = number
             return number

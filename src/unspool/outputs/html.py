@@ -32,7 +32,7 @@ def page(
     said = {line for lines in advice.values() for line in lines}
     about = {
         "eventChosen": chosen,
-        "cut": [end for end in End if Path("", end, b"").roots[1:]],
+        "cut": [end for end in End if Path("", end, b"").roots],
         "advice": {end: list(map(printable, lines)) for end, lines in advice.items()},
         "notes": [printable(note) for note in notes if note not in said],
     }

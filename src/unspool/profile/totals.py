@@ -19,6 +19,10 @@ class Function(NamedTuple):
     module: str
     in_kernel: bool = False
 
+    @classmethod
+    def of(cls, frame: Frame) -> "Function":
+        return cls(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+
 
 class Path(NamedTuple):
     comm: str  # empty if the source has no commands
@@ -79,7 +83,7 @@ class Paths:
 
         def number_of(frame: Frame) -> bytes:
             if not (packed := named.get((frame.function, frame.module))):
-                function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+                function = Function.of(frame)
                 packed = bytes(array("I", [numbers.setdefault(function, len(numbers))]))
                 if frame.function:
                     named[frame.function, frame.module] = packed

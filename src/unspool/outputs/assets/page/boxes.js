@@ -125,21 +125,25 @@ export class Graph {
   }
 
   // By depth, down to `deepest`: the boxes of at least `narrowest` when `focus` fills the width.
+  // Then the crowds of narrower ones, whose room would else look like their caller's own time.
   rows(focus, narrowest, deepest) {
-    const rows = [];
+    const [rows, crowds] = [[], []];
     for (let box = focus; box; box = box.parent) rows.push([box]);
     rows.reverse();
     while (rows.length <= deepest) {
       const row = [];
       for (const box of rows.at(-1)) {
-        for (const child of box.children) {
-          if (child.weight < narrowest) break;
-          row.push(child);
-        }
+        const { children } = box;
+        let n = 0;
+        while (children[n]?.weight >= narrowest) row.push(children[n++]);
+        if (n === children.length) continue;
+        const [{ start, depth }, last] = [children[n], children.at(-1)];
+        const weight = last.start + last.weight - start;
+        if (weight >= narrowest) crowds.push({ start, weight, depth, count: children.length - n });
       }
       if (!row.length) break;
       rows.push(row);
     }
-    return rows;
+    return [rows, crowds];
   }
 }

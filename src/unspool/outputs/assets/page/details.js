@@ -30,7 +30,8 @@ export function showDetails(chosen, id, painter, change) {
   const cost = (weight) => `${percent(weight, chosen.weight)} (${chosen.amount(weight)})`;
   const close = make("button", { className: "close", ariaLabel: "Close" }, "✕");
   close.addEventListener("click", () => change({ function: "" }));
-  const lines = chosen.linesOf(id).sort((a, b) => b.self - a.self);
+  const heat = self > total / 20 ? "self" : "total"; // a function may do little but call others
+  const lines = chosen.linesOf(id).sort((a, b) => b[heat] - a[heat]);
   const noLines = "No source lines are known: they need debug information (-g, or --debug-dir).";
   const [callers, callees] = chosen.neighboursOf(id);
   const fields = ["total", ...(chosen.calls ? ["calls"] : [])];

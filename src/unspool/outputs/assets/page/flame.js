@@ -99,7 +99,10 @@ export class Flame {
     const { clientWidth: width, clientHeight: height } = this.#pane;
     Object.assign(this, { width, height });
     const deepest = Math.ceil((scrollTop + height) / ROW) + ROWS_AHEAD;
-    this.#rows = focus.weight ? graph.rows(focus, focus.weight / width, deepest) : [];
+    const [rows, crowds] = focus.weight
+      ? graph.rows(focus, focus.weight / width, deepest)
+      : [[], []];
+    this.#rows = rows;
     byId("depth").style.height = `${Math.max(this.#rows.length * ROW, this.home + height)}px`;
     const context = surface(this.#canvas, width, height);
     if (scrollTop !== this.#pane.scrollTop) this.#pane.scrollTop = scrollTop;
@@ -119,6 +122,7 @@ export class Flame {
       context.fillStyle = painter.colours.marker;
       context.fillRect(x, y + tall - 3, room, 3);
     }
+    for (const crowd of crowds) painter.crowd(context, this.#rectangle(crowd), crowd.count);
     byId("above").hidden = !first;
     byId("above").textContent = `↑ ${first} more above`;
     this.#outline();

@@ -3,7 +3,7 @@
 import { byId, make, surface } from "./dom.js";
 import { KIND_WORDS, METHOD_WORDS } from "./words.js";
 
-const MODULES_LISTED = 5;
+const MODULES_LISTED = 4;
 
 export function swatch(painter, { entry, kind, method = "cfi" }) {
   const canvas = make("canvas", { className: "swatch" });

@@ -94,6 +94,16 @@ export class Painter {
     context.fillRect(x, y, width, height);
   }
 
+  crowd(context, [x, y, width, height], count) {
+    context.fillStyle = this.colours.line;
+    context.fillRect(x, y, width, height);
+    const text = `${count} more`;
+    if (fitted(text, width, this.characterWidth) !== text) return;
+    context.font = this.font;
+    context.fillStyle = this.colours.faint;
+    context.fillText(text, x + 4, y + height / 2 + 0.5);
+  }
+
   // A box that merges frames of several methods is divided among them.
   box(context, [x, y, width, height], entry, { kinds, methods }, dimmed = false) {
     const { colours } = this;
