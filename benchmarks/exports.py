@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import measure
 
-_NAMES = ("out.folded", "out.pb.gz", "out.json", "out.json.gz", "out.callgrind")
+_NAMES = ("out.folded", "out.html", "out.pb.gz", "out.json", "out.json.gz", "out.callgrind")
 
 
 def main() -> None:
