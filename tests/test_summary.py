@@ -29,7 +29,8 @@ def test_which_stack_size_to_record_with(size: int, advice: str, tmp_path: Path)
     recording.events = (Event(stack_size=size),)
     for stack in (frames(program, "middle"), frames(program, "middle"), b""):
         recording.sample(program["leaf_return"], stack, cut=True)
-    counts, what_to_do = _summary(recording, "--sysroot", program.sysroot).splitlines()
+    options = "--sysroot", program.sysroot, "--methods=cfi,code"  # the first would mend the others
+    counts, what_to_do = _summary(recording, *options).splitlines()
     assert counts.startswith("4 samples, 1 with a whole stack (25.0%)")
     assert counts.endswith("stack-truncated (2), no-stack (1)")
     assert what_to_do.endswith(advice)
