@@ -100,6 +100,14 @@ def test_addresses_are_not_matched_across_builds(tmp_path):
     assert set(_rows(unspool("diff", *files).out)) == {"[libz.so]", "main"}
 
 
+def test_paths_match_whatever_starts_the_program(tmp_path):
+    glibc = "app;_start;__libc_start_main;__libc_start_call_main;main;f 900\n"
+    glibc += "app;clone3;start_thread;g 90\n"
+    stripped = "app;libc.so.6+0x10;__libc_start_main;libc.so.6+0x80;main;f 900\napp;clone;g 90\n"
+    rows = _rows(unspool("diff", *_files(tmp_path, glibc, stripped), "--fail-over=0").out)
+    assert set(rows) == {"main", "f", "g"}
+
+
 def test_filters_apply_to_both_sides(tmp_path):
     unspool("report", *DEMO, "-o", folded := tmp_path / "demo.folded")
     rows = _rows(unspool("diff", folded, *DEMO, "--focus=decode", "--hide=checksum").out)

@@ -24,9 +24,8 @@ from unspool.frames import printable
 from unspool.outputs.difference import difference_graph, difference_table, figures
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
-from unspool.profile.model import CALLS
+from unspool.profile.model import CALLS, FOLDED
 from unspool.profile.runs import Run, Samples
-from unspool.sources.folded import EVENT as UNKNOWN_EVENT
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ def _runs(sides: list[tuple[Samples, list[str]]]) -> list[Run]:
     pairs = [(a, b) for a in before for b in after]
     alike = [(a, b) for a, b in pairs if a.partition(":")[0] == b.partition(":")[0]]
     pair = ([(a, b) for a, b in alike if a == b] or alike or pairs)[0]
-    if not alike and UNKNOWN_EVENT not in pair:
+    if not alike and FOLDED not in pair:
         log.warning("the profiles have no event in common; comparing %s with %s", *pair)
     elif len(pairs) > 1:
         log.warning("comparing %s only; --event selects another", pair[1])

@@ -8,6 +8,7 @@ from unspool.frames import printable
 from unspool.outputs.svg import Box, drawn, laid_out
 from unspool.outputs.tables import Row, aligned
 from unspool.profile.comparison import Change, Comparison, Difference, Side, Trees
+from unspool.profile.model import FOLDED
 
 _SCALE = 10**12  # a share of 1, in a box's weight
 _DEEPEST_AT = 0.5  # the change, against the larger side, that has the full colour
@@ -33,7 +34,7 @@ def _verdict(difference: Difference) -> str:
 
 
 def _described(side: Side) -> str:
-    event = "" if side.event == side.unit else f" of {side.event}"
+    event = "" if side.event in (side.unit, FOLDED) else f" of {side.event}"
     return f"{printable(side.source)}, {side.whole:,} {side.unit}{event}"
 
 

@@ -12,10 +12,14 @@ from unspool.profile import noise
 from unspool.profile.runs import Run
 from unspool.profile.stacks import spelled
 from unspool.profile.totals import Function, Path, Totals
-from unspool.profile.tree import CallTree, Rooted, packed
+from unspool.profile.tree import WIDTH, CallTree, Rooted, packed
 
 LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
 _UNNAMED = re.compile(r"(.*)\+0x[0-9a-f]+")
+_START_UP = re.compile(  # what calls `main`, or a thread's function
+    r"_start(_c)?|_*(libc|uClibc|generic)_(start_)?(call_)?main\w*|(__GI_)?_*clone3?"
+    r"|start_thread|_*thread_start|\[?(libc|libpthread|ld-musl)[-.].*"
+)
 
 
 class Change(NamedTuple):
@@ -47,9 +51,14 @@ class Difference(NamedTuple):
 
 
 def _renamed(totals: Totals, words: list[bytes], functions: list[Function]) -> Totals:
+    """Also leaves out the start-up code, or no path would match under another C library."""
+    starting = {packed(n) for n, f in enumerate(functions) if _START_UP.fullmatch(f.label)}
     paths = Counter[Path]()
-    for (comm, end, old), weight in totals.paths.items():
-        paths[Path(comm, end, spelled(old, words))] += weight
+    for path, weight in totals.paths.items():
+        new, is_cut = spelled(path.packed, words), bool(path.roots)
+        while not is_cut and new[WIDTH:] and new[:WIDTH] in starting:
+            new = new[WIDTH:]
+        paths[path._replace(packed=new)] += weight
     return replace(totals, functions=functions, paths=paths)
 
 
@@ -155,7 +164,14 @@ class Comparison:
         ]
         return sorted(
             found,
-            key=lambda d: (not d.own.real, not d.deciding, -d.own.size, -d.total.size, d.name),
+            key=lambda d: (
+                not d.own.real,
+                not d.deciding,
+                -d.own.size,
+                -d.total.size,
+                -d.own.after,
+                d.name,
+            ),
         )
 
     def regressions(self, limit: float) -> Iterator[tuple[str, str, Change]]:

@@ -11,6 +11,7 @@ from unspool.profile.stacks import StackTree
 
 INSTRUCTIONS, CALLS = "instructions", "calls"  # the events of an exact profile
 OFF_CPU = "off-cpu"  # the event whose samples are waits, each with its length as its period
+FOLDED = "folded"  # the event of folded stacks, which do not say what was sampled
 _TIMES = ("cpu-clock", "task-clock", OFF_CPU)  # their periods are nanoseconds
 
 

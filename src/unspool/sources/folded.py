@@ -13,13 +13,12 @@ from typing import BinaryIO, TextIO, cast
 from unspool.errors import FormatError, UnspoolError
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
+from unspool.profile.model import FOLDED
 from unspool.profile.summed import Sums
 from unspool.sources.recording import Input, SummedRecording
 from unspool.sources.unwinding import Unwinding
 
 log = logging.getLogger(__name__)
-
-EVENT = "folded"  # the format does not say what was sampled
 
 _ADVICE = "give a recording, or folded stacks with lines like `main;parse 12`"
 _COUNT = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
@@ -132,9 +131,9 @@ def _read(source: Input, file: BinaryIO) -> SummedRecording:
         comm = names.pop(0) if has_commands and names else None
         end = _ENDS[names.pop(0)] if names and names[0] in _ENDS else End.OUTERMOST
         steps = _steps(names) if "_[i]" in stack else zip(reversed(names))
-        sums.add(map(step.__getitem__, steps), EVENT, count, end, comm=comm)
+        sums.add(map(step.__getitem__, steps), FOLDED, count, end, comm=comm)
     line = f"{counts.total():,} samples in {len(counts):,} folded stacks"
-    return SummedRecording(sums.profile(source.name), [EVENT], [line])
+    return SummedRecording(sums.profile(source.name), [FOLDED], [line])
 
 
 def folded_recording(source: Input, unwinding: Unwinding) -> SummedRecording:
