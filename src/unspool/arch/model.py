@@ -77,7 +77,7 @@ class Decoding:
     # (an indirect jump, the bytes before it and from it on, its pointer): the jump with its cases.
     switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None
     # (the 8 bytes before a call's target): how far before it the function starts.
-    entry_prefix: Callable[["Arch", bytes], int] = lambda arch, code: 0
+    entry_prefix: Callable[["Arch", bytes], int] | None = None
     # (code, its address): whatever may be a jump, wherever instructions start. Only where the
     # tables are exact, as they tell which of those can be tail calls.
     possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None

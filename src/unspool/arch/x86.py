@@ -16,15 +16,13 @@ from unspool.arch.model import (
     names,
     numbered,
 )
+from unspool.arch.x86_branches import branches
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
 _STUB = re.compile(
     rb"(\xf3\x0f\x1e[\xfa\xfb])?(\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)(\x68)?", re.S
 )
 
-# Near branches only: the top byte of the distance is all zeros or all ones.
-_CALL = re.compile(rb"\xe8(?=...[\x00-\x07\xf8-\xff])", re.S)
-_FAR_JUMP = re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=...[\x00-\x07\xf8-\xff])", re.S)
 # With a distance of four bytes, or of one; or through a register or memory.
 _ANY_JUMP = re.compile(
     rb"(?=(?:\xe9|\x0f[\x80-\x8f])(...[\x00-\x07\xf8-\xff])|[\xeb\x70-\x7f\xe0-\xe3](.)"
@@ -93,13 +91,6 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
     return Instruction(prefix + _size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate)
 
 
-def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
-    for match in (_CALL if calls else _FAR_JUMP).finditer(code):
-        at = match.end()
-        if distance := _displacement(code[at : at + 4]):
-            yield start + match.start(), start + at + 4 + distance
-
-
 def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
     for match in _ANY_JUMP.finditer(code):
         form = match.lastindex or 0
@@ -114,7 +105,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         1,
         _screen,
         _unlifted,
-        _branches,
+        branches,
         {name: name.upper() for name in registers},
         possible_jumps=_possible_jumps if word == 8 else None,
         helper_length=2 if word == 4 else 0,  # the thunks that read the pc

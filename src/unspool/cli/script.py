@@ -5,7 +5,7 @@ import click
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.options import PATH, Unwinding, order_option, unwinding_options
-from unspool.cli.output import writing
+from unspool.cli.output import writing_bytes
 from unspool.cli.reading import reading
 from unspool.outputs.script import json_lines, text_lines
 from unspool.profile.filters import Filters
@@ -33,9 +33,9 @@ def script(
     FILE is a perf.data recording, or - for standard input.
     """
     progress = output is not None or not sys.stdout.isatty()
-    with reading(file, unwinding, output, progress, filters) as recording, writing(output) as write:
-        write(
-            (json_lines if as_json else text_lines)(
-                recording.sampled("`script`").profile, caller_first
-            )
-        )
+    lines = json_lines if as_json else text_lines
+    with (
+        reading(file, unwinding, output, progress, filters) as recording,
+        writing_bytes(output) as out,
+    ):
+        out.writelines(lines(recording.sampled("`script`").profile, caller_first))

@@ -43,9 +43,8 @@ def notes(recording: Recording) -> Iterator[str]:
 def _last_steps(recording: SampledRecording) -> dict[End, Counter[int | None]]:
     profile = recording.profile.whole
     last_steps = defaultdict[End, Counter[int | None]](Counter)
-    for stack, count in profile.stack_counts.items():
-        end, step = profile.stacks.ending(stack)
-        last_steps[end][step] += count
+    for (end, step), count in profile.tally.endings().items():
+        last_steps[end][step] = count
     return last_steps
 
 
@@ -99,8 +98,8 @@ def _losses(recording: SampledRecording) -> Iterator[str]:
 def _scanned(recording: SampledRecording) -> int:
     profile = recording.profile.whole
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
-    counts = profile.stack_counts.items() if any(marks) else ()
-    return sum(count for stack, count in counts if profile.stacks.joined(stack, marks)[0])
+    groups = profile.tally.joined(marks, by_period=False) if any(marks) else ()
+    return sum(count for *_, paths in groups for marked, count in paths.items() if marked)
 
 
 def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:

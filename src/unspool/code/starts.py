@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from unspool.binary.call_frames import CallFrames
@@ -99,7 +100,8 @@ class Starts:
 
     def function_start(self, pointer: int) -> int:
         """Of the function that a call or a jump enters at `pointer`."""
-        prefix = self._arch.decoding.entry_prefix
+        if not (prefix := self._arch.decoding.entry_prefix):
+            return pointer
         return pointer - prefix(self._arch, self._binary.read_before(pointer, 8))
 
     def is_called(self, pointer: int) -> bool:
@@ -125,7 +127,7 @@ class Starts:
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""
-        return self._far_jumps.get(pointer, [])
+        return self._far_jumps.get(pointer, []) if self._is_near(pointer) else []
 
     def _between_stated(self, address: int) -> tuple[int, int]:
         index = bisect_right(self._bounds, address)
@@ -144,19 +146,19 @@ class Starts:
     def _branches(self, calls: bool) -> Iterator[tuple[int, int]]:
         arch, areas = self._arch, self.areas
         alignment = 4 if self._thumb else arch.decoding.alignment
-        lowest, highest = (areas[0][0], areas[-1][1]) if areas else (0, 0)
         for first, end in areas:
             for start in range(first + -first % alignment, end, _CHUNK):
                 code = self._binary.read(start, min(_CHUNK + 8, end - start))
-                for source, target in arch.decoding.branches(arch, code, start, calls):
-                    if lowest <= target < highest:
-                        yield source, target
+                yield from arch.decoding.branches(arch, code, start, calls)
+
+    def _is_near(self, target: int) -> bool:
+        return bool(self.areas) and self.areas[0][0] <= target < self.areas[-1][1]
 
     @cached_property
     def _called(self) -> list[int]:
         def find() -> list[int]:
-            targets = {target for _, target in self._branches(calls=True)}
-            starts = {self.function_start(target) for target in targets}
+            targets = set(map(itemgetter(1), self._branches(calls=True)))
+            starts = {self.function_start(target) for target in targets if self._is_near(target)}
             if self._thumb:  # one address cannot hold both; a call to ARM is more often imagined
                 starts -= {pointer - 1 for pointer in starts if pointer & 1}
             return sorted(starts)

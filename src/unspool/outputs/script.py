@@ -1,7 +1,7 @@
 """Every sample's stack, as text or as JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import Memo
@@ -31,42 +31,48 @@ def frame_as_text(frame: Frame) -> str:
     return " ".join(words)
 
 
-def json_lines(profile: Profile, caller_first: bool = False) -> Iterator[str]:
-    order = -1 if caller_first else 1
-    quoted = Memo[str | int | None, str](json.dumps)
-    step = Memo[int, str](lambda n: ", ".join(map(frame_as_json, profile.frames_of(n)[::order])))
-    source = json.dumps(profile.source)
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _stacks(
+    profile: Profile, spell: Callable[[Frame], str], caller_first: bool
+) -> Iterator[tuple[Sample, tuple[bytes, End]]]:
+    """Each sample with its frames, of which each step's are spelled once."""
+    steps: list[bytes] = []
+    order, stacks = -1 if caller_first else 1, profile.stacks
     for batch in profile.batches():
-        for pid, tid, comm, time_ns, cpu, event, period, stack in batch:
-            steps, end = profile.stacks.steps(stack)
-            yield (
-                f'{{"pid": {quoted[pid]}, "tid": {quoted[tid]}, "comm": {quoted[comm]}, '
-                f'"time_ns": {"null" if time_ns is None else time_ns}, "cpu": {quoted[cpu]}, '
-                f'"event": {quoted[event]}, "period": {period}, "source": {source}, '
-                f'"signal": null, "end": "{end}", '
-                f'"frames": [{", ".join(map(step.__getitem__, steps[::order]))}]}}\n'
-            )
-
-
-def _heading(sample: Sample) -> str:
-    words = [sample.comm or "[unknown]"]
-    if sample.pid is not None:
-        words.append(f"{sample.pid}/{sample.tid}")
-    if sample.cpu is not None:
-        words.append(f"[{sample.cpu:03}]")
-    if sample.time_ns is not None:
-        words.append(f"{sample.time_ns // 10**9}.{sample.time_ns // 1000 % 10**6:06}:")
-    return printable(" ".join([*words, f"{sample.period} {sample.event}:"]))
-
-
-def text_lines(profile: Profile, caller_first: bool = False) -> Iterator[str]:
-    order = -1 if caller_first else 1
-    step = Memo[int, str](
-        lambda n: "".join(f"\t{frame_as_text(f)}\n" for f in profile.frames_of(n)[::order])
-    )
-    for batch in profile.batches():
+        for step in range(len(steps), stacks.step_count()):
+            steps.append(_encoded("".join(map(spell, profile.frames_of(step)[::order]))))
         for sample in batch:
-            steps, end = profile.stacks.steps(sample.stack)
-            ending = "" if end is End.OUTERMOST else f"\t{'':16} [end: {end}]\n"
-            lines = [*map(step.__getitem__, steps), ending][::order]
-            yield f"{_heading(sample)}\n{''.join(lines)}\n"
+            yield sample, stacks.joined(sample.stack, steps, not caller_first)
+
+
+def json_lines(profile: Profile, caller_first: bool = False) -> Iterator[bytes]:
+    quoted, source = Memo[str | int | None, str](json.dumps), json.dumps(profile.source)
+    samples = _stacks(profile, lambda frame: f"{frame_as_json(frame)}, ", caller_first)
+    for (pid, tid, comm, time_ns, cpu, event, period, _), (frames, end) in samples:
+        yield (
+            f'{{"pid": {quoted[pid]}, "tid": {quoted[tid]}, "comm": {quoted[comm]}, '
+            f'"time_ns": {"null" if time_ns is None else time_ns}, "cpu": {quoted[cpu]}, '
+            f'"event": {quoted[event]}, "period": {period}, "source": {source}, '
+            f'"signal": null, "end": "{end}", "frames": ['
+        ).encode()
+        yield frames[:-2]
+        yield b"]}\n"
+
+
+def _task(task: tuple[int | None, int | None, str | None, int | None]) -> bytes:
+    pid, tid, comm, cpu = task
+    ids, where = "" if pid is None else f" {pid}/{tid}", "" if cpu is None else f" [{cpu:03}]"
+    return _encoded(printable(f"{comm or '[unknown]'}{ids}{where}"))
+
+
+def text_lines(profile: Profile, caller_first: bool = False) -> Iterator[bytes]:
+    tasks, events = Memo(_task), Memo[str, bytes](lambda event: _encoded(printable(event)))
+    endings = {end: f"\t{'':16} [end: {end}]\n".encode() for end in End} | {End.OUTERMOST: b""}
+    samples = _stacks(profile, lambda frame: f"\t{frame_as_text(frame)}\n", caller_first)
+    for (pid, tid, comm, time_ns, cpu, event, period, _), (frames, end) in samples:
+        time = b"" if time_ns is None else b" %d.%06d:" % divmod(time_ns // 1000, 10**6)
+        yield b"%b%b %d %b:\n" % (tasks[pid, tid, comm, cpu], time, period, events[event])
+        yield from (endings[end], frames, b"\n") if caller_first else (frames, endings[end], b"\n")

@@ -1,13 +1,12 @@
 """What every source gives and every output takes."""
 
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.frames import Frame
 from unspool.profile.stacks import StackTree
+from unspool.profile.tally import Tally
 
 INSTRUCTIONS, CALLS = "instructions", "calls"  # the events of an exact profile
 OFF_CPU = "off-cpu"  # the event whose samples are waits, each with its length as its period
@@ -52,7 +51,7 @@ class Profile:
     ) -> None:
         self.source, self._batches, self.stacks = source, batches, stacks
         self.frames_of = frames_of  # a step's, innermost first
-        self.stack_counts: Counter[int] = Counter()  # of the samples read so far
+        self.tally = Tally(stacks)  # of the samples read so far
         self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
 
     def unit(self, event: str, by_period: bool) -> str:
@@ -92,9 +91,15 @@ class Profile:
         """For the summary."""
         return iter(())
 
+    def read(self) -> Tally:
+        """For an output that needs only sums."""
+        for _ in self.batches():
+            pass
+        return self.tally
+
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:
-            self.stack_counts.update(map(attrgetter("stack"), batch))
+            self.tally.add(batch)
             for watcher in self.watchers:
                 watcher(batch)
             yield batch

@@ -8,6 +8,7 @@ cdef class StackTree:
     cdef uint64_t *latest  # by node: the step + 1 of a child, above its number
     cdef uint32_t *outermost  # by node: its ancestor just under the root, or else itself
     cdef int64_t room
+    cdef uint64_t step_bound
 
     cdef int64_t root(self, int end) except -1
     cdef int64_t child(self, uint32_t parent, uint32_t step) except -1

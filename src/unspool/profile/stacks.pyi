@@ -9,8 +9,10 @@ class StackTree:
         """The stack in which `stack` has called one step more."""
     def steps(self, stack: int) -> tuple[list[int], End]:
         """The steps of a stack, innermost first, and why there are no more."""
-    def joined(self, stack: int, pieces: list[bytes]) -> tuple[bytes, End]:
-        """`pieces[step]` for each step, outermost first."""
+    def joined(
+        self, stack: int, pieces: list[bytes], innermost_first: bool = False
+    ) -> tuple[bytes, End]:
+        """`pieces[step]` for each step, by default outermost first."""
     def step_count(self) -> int:
         """Steps are numbered from 0, with no gaps."""
     def ending(self, stack: int) -> tuple[End, int | None]:

@@ -44,6 +44,7 @@ cdef class StackTree:
             self.outermost = <uint32_t *>resized(self.outermost, (2 * node + 1024) * 4)
             self.room = 2 * node + 1024
         if node == count:
+            self.step_bound = max(self.step_bound, step + 1 if parent else 0)
             under_step = parent and self.nodes.pairs[parent - 1].first
             self.outermost[node] = self.outermost[parent - 1] if under_step else node
         return node
@@ -72,10 +73,10 @@ cdef class StackTree:
             node = self.nodes.pairs[node.first - 1]
         return steps, ENDS[node.second]
 
-    def joined(self, uint32_t stack, list pieces not None):
+    def joined(self, uint32_t stack, list pieces not None, bint innermost_first=False):
         self._check(stack)
         cdef Pair node = self.nodes.pairs[stack]
-        cdef Py_ssize_t size = 0
+        cdef Py_ssize_t size = 0, at
         cdef bytes piece
         while node.first:
             piece = pieces[node.second]
@@ -84,17 +85,13 @@ cdef class StackTree:
         node = self.nodes.pairs[stack]
         while node.first:
             piece = pieces[node.second]
+            at = len(whole) - size if innermost_first else size - len(piece)
             size, node = size - len(piece), self.nodes.pairs[node.first - 1]
-            memcpy(PyBytes_AS_STRING(whole) + size, <char *>piece, len(piece))
+            memcpy(PyBytes_AS_STRING(whole) + at, <char *>piece, len(piece))
         return whole, ENDS[node.second]
 
     def step_count(self):
-        cdef uint64_t count = 0
-        cdef uint32_t n
-        for n in range(self.nodes.count):
-            if self.nodes.pairs[n].first:
-                count = max(count, self.nodes.pairs[n].second + 1)
-        return count
+        return self.step_bound
 
     def ending(self, uint32_t stack):
         self._check(stack)

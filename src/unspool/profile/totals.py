@@ -4,12 +4,11 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
-from unspool.memo import Memo
 from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
+from unspool.profile.tally import by_function
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
@@ -78,51 +77,45 @@ class Paths:
 
     def __init__(self, profile: Profile) -> None:
         numbers: dict[Function, int] = {}
-        named: dict[tuple[str | None, str | None], bytes] = {}
         self.builds: dict[str | None, str | None] = {}  # of modules with code that has no name
 
         def number_of(frame: Frame) -> bytes:
-            if not (packed := named.get((frame.function, frame.module))):
-                function = Function.of(frame)
-                packed = bytes(array("I", [numbers.setdefault(function, len(numbers))]))
-                if frame.function:
-                    named[frame.function, frame.module] = packed
-                else:
-                    self.builds[function.module] = frame.build_id
-            return packed
-
-        def functions_of(step: int) -> bytes:
-            return b"".join(map(number_of, reversed(profile.frames_of(step))))
+            function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+            if not frame.function:
+                self.builds[function.module] = frame.build_id
+            return bytes(array("I", [numbers.setdefault(function, len(numbers))]))
 
         self._profile = profile
-        self._by_step = list(map(functions_of, range(profile.stacks.step_count())))
+        self._by_step = by_function(profile.frames_of, profile.stacks.step_count(), number_of)
         self.functions = list(numbers)
 
     def of(self, stack: int, event: str, comm: str = "") -> Path:
         packed, end = self._profile.stacks.joined(stack, self._by_step)
-        if event == CALLS and self._profile.exact:  # what was called is the real frame
+        return Path(comm, end, self._as_called(event, stack, packed))
+
+    def _as_called(self, event: str, stack: int, packed: bytes) -> bytes:
+        """What a call enters is the real frame."""
+        if event == CALLS and self._profile.exact:
             for step in self._profile.stacks.steps(stack)[0][:1]:
                 inlined = sum(frame.kind is Kind.INLINE for frame in self._profile.frames_of(step))
                 packed = packed[: len(packed) - 4 * inlined]
-        return Path(comm, end, packed)
+        return packed
+
+    def weights(self, by_period: bool) -> dict[str, Counter[Path]]:
+        """By event."""
+        profile, sums = self._profile, defaultdict[str, Counter[Path]](Counter)
+        leaves = self._as_called if profile.exact else None
+        for event, comm, end, paths in profile.tally.joined(self._by_step, by_period, leaves):
+            comm = printable(comm or ("" if profile.summed else "[unknown]"))
+            sums[event].update({Path(comm, end, packed): n for packed, n in paths.items()})
+        return sums
 
 
 def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
     """Events measure different things, so they are never added up."""
-    weights = Counter[tuple[str, str | None, int]]()
-    key = attrgetter("event", "comm", "stack")
-    for batch in profile.batches():
-        if by_period or profile.summed or profile.has_waits:
-            for sample in batch:
-                weights[key(sample)] += sample.period
-        else:
-            weights.update(map(key, batch))
-
-    paths, nameless = Paths(profile), "" if profile.summed else "[unknown]"
-    commands = Memo[str | None, str](lambda comm: printable(comm or nameless))
-    sums = defaultdict[str, Counter[Path]](Counter)
-    for (event, comm, stack), weight in weights.items():
-        sums[event][paths.of(stack, event, commands[comm])] += weight
+    profile.read()
+    paths = Paths(profile)
+    sums = paths.weights(profile.weighs_periods(by_period))
     events = {
         event: Totals(printable(event), profile.unit(event, by_period), paths.functions, counted)
         for event, counted in sums.items()
