@@ -1,13 +1,16 @@
-"""Compiles the Cython modules. Everything else about the package is in pyproject.toml."""
+"""Compiles the Cython modules and the QEMU plugin. Everything else is in pyproject.toml."""
 
 from Cython.Build import cythonize
-from setuptools import setup
+from setuptools import Extension, setup
 
-setup(
-    ext_modules=cythonize(
-        "src/unspool/**/*.pyx",
-        build_dir="build/cython",
-        include_path=["src"],
-        compiler_directives={"language_level": 3, "cdivision": True},
-    )
+modules = cythonize(
+    "src/unspool/**/*.pyx",
+    build_dir="build/cython",
+    include_path=["src"],
+    compiler_directives={"language_level": 3, "cdivision": True},
 )
+# QEMU loads it, not Python.
+plugin = Extension(
+    "unspool.trace.plugin", ["src/unspool/trace/plugin.c"], depends=["src/unspool/trace/shared.h"]
+)
+setup(ext_modules=[*modules, plugin])

@@ -200,6 +200,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
         decode_stub=_decode_stub_64,
         got_pointer=((".got", 0x8000),),
+        glink_tag=0x70000000,
         saves_below_sp=True,
         descriptors=version == 1,
         elf_abi=lambda flags: (flags & 3 or unmarked) == version,

@@ -20,5 +20,7 @@ class FrameTable:
     def spans(self) -> list[tuple[int, int]]:
         """The start and end of the code of each FDE, in order."""
     def span(self, address: int) -> tuple[int, int] | None: ...
+    def landing_pads(self, address: int) -> tuple[int, int] | None:
+        """The start of the FDE around an address, and where its language's data (LSDA) lies."""
     def row(self, address: int) -> tuple[_Row, bool] | None:
         """The row for an address, and whether its FDE describes an epilogue anywhere."""

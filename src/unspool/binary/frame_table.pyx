@@ -13,6 +13,7 @@ from unspool.native.reader cimport (
 cdef enum:
     COLUMNS = 128  # higher ones are vector registers
     REMEMBERED = 16  # how deep DW_CFA_remember_state may nest
+    OMITTED = 0xFF  # the encoding of a pointer that is not there
 
 cpdef enum How:
     SAME
@@ -37,6 +38,7 @@ cdef struct Cie:
     int64_t data_align
     uint64_t return_column
     int encoding
+    int handlers_encoding
     bint augmented
     bint signal
     Reader program
@@ -86,6 +88,23 @@ cdef class FrameTable:
     def span(self, uint64_t address):
         cdef Span *span = self._find(address)
         return (span.start, span.end) if span else None
+
+    def landing_pads(self, uint64_t address):
+        cdef Span *span = self._find(address)
+        cdef Reader r = self._section
+        cdef Cie cie
+        cdef uint64_t owner, table
+        if span == NULL:
+            return None
+        seek(&r, span.entry)
+        r = self._entry(&r, &owner)
+        if not self._cie(owner, &cie) or cie.handlers_encoding == OMITTED:
+            return None
+        self._pointer(&r, cie.encoding)
+        self._pointer(&r, cie.encoding & 0x0F)
+        uleb(&r)
+        table = self._pointer(&r, cie.handlers_encoding)
+        return None if r.failed else (span.start, table & (self._mask | 1))
 
     def row(self, uint64_t address):
         cdef Span *span = self._find(address)
@@ -185,7 +204,7 @@ cdef class FrameTable:
         cie.code_align = uleb(&r)
         cie.data_align = sleb(&r)
         cie.return_column = u8(&r) if version == 1 else uleb(&r)
-        cie.encoding, cie.signal = 0, False
+        cie.encoding, cie.handlers_encoding, cie.signal = 0, OMITTED, False
         letter = u8(&letters)
         cie.augmented = letter == b"z"
         extra = part(&r, uleb(&r) if cie.augmented else 0)
@@ -193,7 +212,7 @@ cdef class FrameTable:
             if letter == b"R":
                 cie.encoding = u8(&extra)
             elif letter == b"L":
-                u8(&extra)
+                cie.handlers_encoding = u8(&extra)
             elif letter == b"P":
                 self._pointer(&extra, u8(&extra) & 0x0F)
             elif letter == b"S":

@@ -101,7 +101,7 @@ class Locator:
                 raise UnspoolError(folder, "no such folder", "check --sysroot and --debug-dir")
         if vdso:
             _open_given(vdso, "give the target's vDSO as an ELF file")
-        self._sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
+        self.sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
         self.archive = archive
         self._roots = sysroots or ([] if archive else [_HOST])
         self.assumes_host = not (sysroots or archive or vdso)  # as the one that ran the programs
@@ -112,10 +112,10 @@ class Locator:
         self.found: dict[tuple[str, str | None, str], Binary] = {}  # by what `find` was asked
 
     def with_sysroots(self, more: Sequence[Path]) -> "Locator":
-        return Locator([*self._sysroots, *more], self._debug_dirs, self._vdso, self.archive)
+        return Locator([*self.sysroots, *more], self._debug_dirs, self._vdso, self.archive)
 
     def with_archive(self, archive: "Archive") -> "Locator":
-        return Locator(self._sysroots, self._debug_dirs, self._vdso, archive)
+        return Locator(self.sysroots, self._debug_dirs, self._vdso, archive)
 
     def find(
         self, path: str, build_id: str | None, arch: Arch, first: Iterable[Path] = ()
@@ -161,7 +161,7 @@ class Locator:
 
     def given(self, path: str) -> Iterator[Path]:
         """Where the user may have put a JIT's file."""
-        yield from (inside(root, path) for root in self._sysroots)
+        yield from (inside(root, path) for root in self.sysroots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
 
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
@@ -185,7 +185,7 @@ class Locator:
         if build_id:
             yield from self._with_build_id(path, build_id)
         elif path == VDSO:  # a piped recording names no build-id; take the sysroot's only vDSO
-            for root in self._sysroots:
+            for root in self.sysroots:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
                     yield from open_all(kept)
 
@@ -199,7 +199,7 @@ class Locator:
     def _perf_cache(self, build_id: str, *names: str) -> Iterator[Path]:
         entry = _by_build_id(build_id[:40])
         for name in names:
-            yield from (inside(root, f".debug/{entry}/{name}") for root in self._sysroots)
+            yield from (inside(root, f".debug/{entry}/{name}") for root in self.sysroots)
             yield Path("~/.debug", entry, name).expanduser()
 
     def _find_debug(self, elf: ElfFile, arch: Arch, path: str) -> ElfFile | None:
@@ -219,7 +219,7 @@ class Locator:
         if build_id := elf.build_id:
             entry = _by_build_id(build_id, ".debug")
             yield from open_all(folder / entry for folder in self._debug_dirs)
-            roots = (*self._sysroots, _HOST)
+            roots = (*self.sysroots, _HOST)
             yield from open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
             yield from open_all(self._perf_cache(build_id, "debug", "elf"))
         yield from self._debug_links(elf, path.parent)

@@ -25,6 +25,7 @@ _COMMANDS = (
     "stack",
     "symbolize",
     "sysprof",
+    "trace",
 )
 
 

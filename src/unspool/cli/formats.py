@@ -197,6 +197,14 @@ def _implied(output: Path | None) -> str | None:
     return next(by_suffix, "callgrind" if name.startswith("callgrind.out") else None)
 
 
+def chosen_format(request: Request) -> str:
+    """For a command that prints the table by default."""
+    output = request.output
+    if not request.kind and output and str(output) != "-":
+        raise click.UsageError(f"{output}: end the name in {', '.join(SUFFIXES)}, or give --format")
+    return request.kind or "top"
+
+
 output_option = click.option(
     "-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."
 )

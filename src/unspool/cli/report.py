@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import filter_options
-from unspool.cli.formats import FORMATS, SUFFIXES, Request, format_options
+from unspool.cli.formats import FORMATS, Request, chosen_format, format_options
 from unspool.cli.options import PATH, Unwinding, percent, unwinding_options
 from unspool.cli.reading import reading
 from unspool.profile.filters import Filters
@@ -38,9 +38,7 @@ def report(
 
     FILE is a recording, folded stacks, or - for standard input.
     """
-    output, kind = request.output, request.kind or "top"
-    if not request.kind and output and str(output) != "-":
-        raise click.UsageError(f"{output}: end the name in {', '.join(SUFFIXES)}, or give --format")
+    output, kind = request.output, chosen_format(request)
     if tree + (callers is not None) + (kind != "top") > 1:
         raise click.UsageError("give only one of --tree, --callers and a format other than top")
     if min_share is not None and not tree:

@@ -1,7 +1,14 @@
 """A binary's instructions, by code pointer."""
 
+from functools import cache
+from typing import TYPE_CHECKING
+
+from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.binary.image import Binary
+
+if TYPE_CHECKING:
+    from unspool.code.lift import Lifter
 
 _BLOCK = 4096
 _LONGEST_INSTRUCTION = 16
@@ -10,11 +17,33 @@ _RANGE_CHECK = 16  # how far before a switch's jump its index is compared
 _REMEMBERED = 200_000
 
 
+@cache
+def _lifter(arch: Arch, mode: int) -> "Lifter":
+    from unspool.code.lift import lifter  # pypcode is optional, and slow to import
+
+    return lifter(arch, mode)
+
+
+def _lifted(
+    arch: Arch, screened: Instruction | tuple[bytes, int | None] | None, pointer: int
+) -> Instruction | None:
+    if screened is None or isinstance(screened, Instruction):
+        return screened
+    code, predicate = screened[0][:_LONGEST_INSTRUCTION], screened[1]
+    found = _lifter(arch, pointer & ~arch.code_mask & 1).lift(code, pointer)
+    found = found or arch.decoding.unlifted(arch, code)
+    return found._replace(predicate=predicate) if found and predicate is not None else found
+
+
+def decode(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
+    """For code that is in no file. A switch comes without its cases."""
+    padded = code + bytes(_LONGEST_INSTRUCTION)
+    return _lifted(arch, arch.decoding.screen(arch, padded, pointer), pointer)
+
+
 class Decoder:
     def __init__(self, binary: Binary) -> None:
-        from unspool.code.lift import lifter  # pypcode is optional, and slow to import
-
-        self._binary, self._arch, self._lifter = binary, binary.arch, lifter
+        self._binary, self._arch = binary, binary.arch
         self._blocks: dict[int, bytes] = {}
         self._decoded: dict[int, Instruction | None] = {}
 
@@ -47,13 +76,8 @@ class Decoder:
         return arch.decoding.screen(arch, code, pointer)
 
     def _decode(self, pointer: int) -> Instruction | None:
-        arch, found = self._arch, self._screen(pointer)
-        if found is not None and not isinstance(found, Instruction):
-            code, predicate = found[0][:_LONGEST_INSTRUCTION], found[1]
-            found = self._lifter(arch, pointer & ~arch.code_mask & 1).lift(code, pointer)
-            found = found or arch.decoding.unlifted(arch, code)
-            if found and predicate is not None:
-                found = found._replace(predicate=predicate)
+        arch = self._arch
+        found = _lifted(arch, self._screen(pointer), pointer)
         switch = arch.decoding.switch
         if switch and found and found.flow is Flow.JUMP and direct(found.target) is None:
             address = pointer & arch.code_mask
@@ -67,7 +91,7 @@ class Decoder:
         if screened is None or isinstance(screened, Instruction):
             return None
         code = self.code(pointer & arch.code_mask, _LONGEST_INSTRUCTION)
-        return self._lifter(arch, pointer & ~arch.code_mask & 1).disassemble(code, pointer)
+        return _lifter(arch, pointer & ~arch.code_mask & 1).disassemble(code, pointer)
 
     def pointers_to(self, pointer: int) -> tuple[int, ...]:
         """Where nothing states the instruction set: each, the likelier first. Bit 0 is a hint."""

@@ -29,6 +29,18 @@ class Exidx:
         opcodes = self._opcodes(index) if index >= 0 else None
         return None if opcodes is None else decode(opcodes)
 
+    def landing_pads(self, address: int) -> tuple[int, int] | None:
+        """The start of the function around an address, and where its language's data lies."""
+        index = bisect_right(self.starts, address) - 1
+        word = self._entries[index][1] if index >= 0 else _CANNOT_UNWIND
+        if word == _CANNOT_UNWIND or word & _COMPACT:
+            return None
+        table = self._address + 8 * index + 4 + signed(word, 31)
+        words = self._binary.arch.words(self._binary.read(table, 8))
+        if len(words) < 2 or words[0] & _COMPACT:
+            return None
+        return self.starts[index], table + 8 + 4 * (words[1] >> 24)
+
     def _opcodes(self, index: int) -> bytes | None:
         word = self._entries[index][1]
         if word == _CANNOT_UNWIND:

@@ -11,10 +11,12 @@ from typing import NoReturn
 
 from unspool.errors import UnspoolError
 
+Environment = dict[bytes, bytes]
+
 _GRACE_SECONDS = 0.25
 
 
-def _first_environment() -> dict[bytes, bytes]:
+def first_environment() -> Environment:
     """Python adds LC_CTYPE to its own."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     return dict(entry.partition(b"=")[::2] for entry in entries if entry.find(b"=") > 0)
@@ -23,18 +25,25 @@ def _first_environment() -> dict[bytes, bytes]:
 class Command:
     """A child that waits to `start`, so that it can be sampled from its first instruction."""
 
-    def __init__(self, words: Sequence[str], open_files: int | None) -> None:
-        self._name = words[0]
+    def __init__(
+        self, words: Sequence[str], open_files: int | None, environment: Environment | None = None
+    ) -> None:
+        self._name, self.signal = words[0], 0  # the one that ended it
         (waiting, self._go), (self._errors, reporting) = os.pipe(), os.pipe()
         self.pid = os.fork()
         if not self.pid:
-            self._become(words, open_files, waiting, reporting)
+            self._become(words, open_files, environment, waiting, reporting)
         os.close(waiting)
         os.close(reporting)
         self._started, self._ended = False, threading.Event()
 
     def _become(
-        self, words: Sequence[str], open_files: int | None, waiting: int, reporting: int
+        self,
+        words: Sequence[str],
+        open_files: int | None,
+        environment: Environment | None,
+        waiting: int,
+        reporting: int,
     ) -> NoReturn:
         try:
             os.close(self._go)
@@ -43,7 +52,7 @@ class Command:
             if open_files is not None:
                 most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
                 resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, most))
-            environment = _first_environment()
+            environment = first_environment() if environment is None else environment
             if os.read(waiting, 1):
                 os.execvpe(words[0], list(words), environment)
         except (OSError, ValueError) as error:
@@ -65,6 +74,9 @@ class Command:
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         self._ended.set()
 
+    def ends_within(self, seconds: float | None) -> bool:
+        return self._ended.wait(seconds)
+
     def send(self, number: int, unless_it_ends: bool = False) -> None:
         """A signal to our whole process group has reached it already."""
         if not self._ended.wait(_GRACE_SECONDS * unless_it_ends):
@@ -77,4 +89,5 @@ class Command:
             os.kill(self.pid, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self._ended.set()
+        self.signal = max(-code, 0)
         return code if code >= 0 else 128 - code

@@ -1,0 +1,248 @@
+"""Answers the tracker's questions about a block: how it ends, and which function it is in.
+
+Where the file does not say, the way in which the block was first reached does.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from unspool.arch import Arch
+from unspool.code.analysis import Analysis
+from unspool.code.starts import Evidence, Span, Starts
+from unspool.memo import Memo
+from unspool.rule import Place, at_entry
+from unspool.rules.cfi import Cfi
+from unspool.rules.landing_pads import landing_pad
+from unspool.symbolize.names import sources_at
+from unspool.trace.functions import File, Files, Functions, Spot
+from unspool.trace.linkage import Linkage
+from unspool.trace.tracker import Exit, Trait
+from unspool.trace.translation import Ending, Translation, ending
+
+# For the tracker: address, end, target, Exit, conditional, site, function, Traits, is an entry.
+Facts = tuple[int, int, int, int, bool, int, int, int, bool]
+Home = tuple[int, bool]  # a function, and whether the block is an entry to it
+
+_GLINK = "__glink"
+
+
+class Block(NamedTuple):
+    translation: Translation
+    spot: Spot
+    thumb: bool
+    ending: Ending
+    span: Span | None  # the symbol or FDE around it
+    function: int = 0
+    entry: bool = False
+
+    @property
+    def end(self) -> Spot:
+        return self.spot.plus(sum(self.translation.sizes))
+
+
+class Way(Enum):
+    """By which a block was reached."""
+
+    ONWARD = auto()
+    JUMP = auto()
+    CALL = auto()  # or a signal, or the start of the program
+    LEAP = auto()  # an indirect jump
+    BACK = auto()  # a return, or a thread's start
+
+
+class Code:
+    def __init__(
+        self,
+        arch: Arch,
+        files: Files,
+        functions: Functions,
+        translation: Callable[[int], Translation],
+    ) -> None:
+        self._arch, self._files, self._translation = arch, files, translation
+        self.functions, self.blocks = functions, dict[int, Block]()
+        self._trampolines = tuple(b"".join(each.instructions) for each in arch.trampolines)
+        self._modes: dict[int, bool] = {}  # by address: whether branches lead there as to Thumb
+        self._continued: dict[Spot, int] = {}  # the function, after a call or a system call
+        self._owners: dict[Spot, int] = {}  # the function of a span that may be a part of one
+        self._sites = Memo[Spot, int](lambda spot: len(self._sites) + 1)
+        self.inlined_at = Memo(self._inlined_at).__getitem__
+        self.landing_pad = Memo(self._landing_pad).__getitem__
+
+    def describe(self, number: int, previous: int, resumes: bool) -> Facts:
+        """Of a new block. It `resumes` if a signal handler has run since the previous one."""
+        translation, last = self._translation(number), self.blocks.get(previous)
+        spot = self._files.spot(translation)
+        thumb = bool(self._arch.thumb_flag) and self._is_thumb(translation, spot)
+        span = spot.file and spot.file.binary.derived(Starts).stated(spot.address)
+        block = Block(translation, spot, thumb, ending(self._arch, translation, thumb), span)
+        if self._arch.thumb_flag:
+            target = block.ending.target
+            self._modes[target & ~1] = bool(target & 1)
+            self._modes.setdefault(translation.end, thumb)
+        way = self._way(last, translation.address, resumes)
+        return self._settle(number, block, self._home(block, last, way))
+
+    def called(self, number: int, previous: int) -> Facts:
+        """Of a block that was not known to be an entry."""
+        block = self.blocks[number]
+        return self._settle(number, block, self._callee(block, self.blocks.get(previous)))
+
+    def _settle(self, number: int, block: Block, home: Home) -> Facts:
+        function, entry = home
+        self.blocks[number] = block._replace(function=function, entry=entry)
+        (kind, target, conditional), code = block.ending, block.translation
+        if kind in (Exit.NEXT, Exit.CALL, Exit.INDIRECT_CALL):
+            self._continued[block.end] = function
+        if block.span:
+            self._owners.setdefault(Spot(block.spot.file, block.span.start), function)
+        exit_facts = target & self._arch.code_mask, kind, conditional, self._sites[block.end]
+        return code.address, code.end, *exit_facts, function, self.functions[function].traits, entry
+
+    def _is_thumb(self, block: Translation, spot: Spot) -> bool:
+        if not (block.can_be_arm() and block.can_be_thumb()):
+            return not block.can_be_arm()
+        if spot.file and (symbol := spot.file.binary.symbols.at(spot.address)):
+            mark = spot.file.binary.symbols.mark_at(spot.address)
+            if mark in ("a", "t") or symbol.is_function:
+                return mark == "t" if mark else symbol.pointer != symbol.start
+        if block.address in self._modes:
+            return self._modes[block.address]
+        code = spot.file.binary.read(spot.address, 32) if spot.file else block.code
+        return bool(self._arch.decoding.modes(self._arch, code, block.address)[0] & 1)
+
+    def _way(self, last: Block | None, address: int, resumes: bool) -> Way:
+        if not last:
+            return Way.BACK if self.blocks else Way.CALL
+        (kind, target, conditional), code = last.ending, last.translation
+        if kind in (Exit.JUMP, Exit.CALL) and address == target & self._arch.code_mask:
+            return Way.CALL if kind is Exit.CALL and address != code.end else Way.JUMP
+        if address == code.end and (kind is Exit.NEXT or conditional or last.thumb):
+            return Way.ONWARD if kind is Exit.NEXT or conditional else Way.LEAP
+        if code.address <= address < code.end:
+            return Way.ONWARD
+        if kind is Exit.RETURN or (resumes and kind < Exit.INDIRECT_JUMP):
+            return Way.BACK
+        return Way.LEAP if kind is Exit.INDIRECT_JUMP else Way.CALL
+
+    # ---- Whose it is ----
+
+    def _home(self, block: Block, last: Block | None, way: Way) -> Home:
+        if block.translation.code.startswith(self._trampolines):
+            return self.functions.number(block.spot, Trait.TRAMPOLINE, "[signal return]"), False
+        if linked := self._in_linkage(block, last, way):
+            return linked
+        span, file = block.span, block.spot.file
+        if file and span and span.evidence is Evidence.NAMED:
+            return self.functions.number(Spot(file, span.start)), self._start(block) == span.start
+        if way is Way.CALL or (self._traits(last) & Trait.STUB and way is not Way.BACK):
+            return self._callee(block, last)
+        if way is Way.BACK and block.spot in self._continued:
+            return self._continued[block.spot], False
+        if known := self.functions.at.get(Spot(file, self._start(block))):
+            return known, True
+        if last and way is Way.ONWARD:
+            return last.function, False
+        if file and span:
+            return self._in_span(block, file, span, last, way)
+        return self._in_unmarked_code(block, last, way)
+
+    def _traits(self, block: Block | None) -> int:
+        return self.functions[block.function].traits if block else 0
+
+    def _in_linkage(self, block: Block, last: Block | None, way: Way) -> Home | None:
+        (file, address), after_stub = block.spot, last and self._traits(last) & Trait.STUB
+        if not file or not last or not (after_stub or way is not Way.ONWARD):
+            return None
+        linkage, same_file = file.binary.derived(Linkage), last.spot.file is file
+        if stub := linkage.stub_at(address):
+            return self.functions.number(Spot(file, stub[0]), Trait.STUB, stub[1]), True
+        if not after_stub or way is Way.BACK:
+            return None
+        if same_file and (way is Way.ONWARD or self.functions[last.function].name == _GLINK):
+            return last.function, True
+        if same_file and linkage.is_glink(address):
+            return self.functions.number(block.spot, Trait.STUB, _GLINK), True
+        if not same_file and linkage.is_binder(address):
+            return self.functions.number(block.spot, Trait.BINDER, "[lazy binder]"), True
+        return None
+
+    def _start(self, block: Block) -> int:
+        """Of the function, if the block is an entry to one."""
+        file, address = block.spot
+        if not file:
+            return address
+        return file.binary.derived(Starts).function_start(address)
+
+    def _callee(self, block: Block, last: Block | None) -> Home:
+        span, file, start = block.span, block.spot.file, self._start(block)
+        if span and span.start != start:
+            if last and last.spot.file is file and last.span == span:  # a subroutine of its own
+                return last.function, False
+            start = span.start if span.evidence is Evidence.NAMED else start
+        return self.functions.number(Spot(file, start)), True
+
+    def _in_span(self, block: Block, file: File, span: Span, last: Block | None, way: Way) -> Home:
+        """In an FDE with no name, or in a cold part."""
+        start = Spot(file, span.start)
+        if last and last.spot.file is file and last.span == span:
+            return last.function, False
+        if span.evidence is Evidence.DESCRIBED and self._start(block) == span.start:
+            rule, fresh = file.binary.derived(Cfi).rule(span.start), at_entry(self._arch)
+            frameless = (
+                rule
+                and rule.cfa == fresh.cfa
+                and rule.return_address
+                in (
+                    fresh.return_address,
+                    None,
+                )
+            )
+            # A part that needs no frame is told from a tail call by the condition on its jump.
+            cold = last and way is Way.JUMP and last.ending.conditional
+            if frameless and not (cold and not self._is_called(block, file)):
+                return self.functions.number(start), True
+        if start in self._owners:
+            return self._owners[start], False
+        if last and way is not Way.BACK and last.spot.file is file:
+            return last.function, False
+        return self.functions.number(start), self._start(block) == span.start
+
+    def _is_called(self, block: Block, file: File) -> bool:
+        return file.binary.derived(Starts).is_entry(block.spot.address | block.thumb)
+
+    def _in_unmarked_code(self, block: Block, last: Block | None, way: Way) -> Home:
+        file, address = block.spot
+        near = last if last and last.spot.file is file and way is not Way.BACK else None
+        if not file:
+            if continued := (near and near.function) or self._continued.get(block.spot):
+                return continued, False
+            return self.functions.number(block.spot), True
+        if near and not near.span:
+            own = self.functions[near.function].start
+            if own.file is file and own.address <= address <= near.spot.address:
+                return near.function, False
+            if way is Way.JUMP and near.ending.conditional and not self._is_called(block, file):
+                return near.function, False
+        start = file.binary.derived(Analysis).function_start(Place(address, True, block.thumb))
+        if start == self._start(block) or (start is None and not near):
+            return self.functions.number(Spot(file, self._start(block))), True
+        if near and (way is Way.JUMP or start is None):
+            return near.function, False
+        return self.functions.number(Spot(file, start or address)), False
+
+    # ---- The call that ends it ----
+
+    def _inlined_at(self, number: int) -> frozenset[str | None]:
+        """The other functions that the call is in."""
+        block = self.blocks[number]
+        file, end = block.end
+        sources = sources_at(file.binary, end - 1)[:-1] if file else ()
+        return frozenset(name for name, *_ in sources) - {self.functions[block.function].name}
+
+    def _landing_pad(self, number: int) -> int | None:
+        """At run time."""
+        block = self.blocks[number]
+        file, end = block.end
+        pad = file and landing_pad(file.binary, end - 1)
+        return pad and pad + block.translation.end - end

@@ -1,0 +1,98 @@
+"""The files and functions that a run has met."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from unspool.binary.image import Binary
+from unspool.binary.locate import Locator
+from unspool.binary.module import is_file
+from unspool.errors import UnspoolError
+from unspool.profile.patterns import Pattern
+from unspool.symbolize.demangle import function_name
+from unspool.trace.tracker import Trait
+from unspool.trace.translation import Translation
+
+_RETURNS_TWICE = ("setjmp", "sigsetjmp", "getcontext")  # with any underscores before them
+
+
+class File(NamedTuple):
+    binary: Binary
+    path: str  # as the program knows it
+
+
+class Spot(NamedTuple):
+    """An address in a file's own terms, or else one at run time."""
+
+    file: File | None
+    address: int
+
+    def plus(self, offset: int) -> "Spot":
+        return Spot(self.file, self.address + offset)
+
+
+class Function(NamedTuple):
+    start: Spot
+    name: str | None
+    traits: int
+
+
+class Files:
+    def __init__(self, locator: Locator, sysroot: Path | None) -> None:
+        self._locator, self._sysroot = locator, sysroot and sysroot.resolve()
+        self._opened: dict[str, File | None] = {}
+        self._biases: dict[int, File] = {}
+        self.problems: list[str] = []
+
+    def __iter__(self) -> Iterator[File]:
+        return filter(None, self._opened.values())
+
+    def spot(self, block: Translation) -> Spot:
+        file = self._open(block.path) if block.path else None
+        if file and (address := file.binary.code_address(block.offset)) is not None:
+            self._biases[block.address - address] = file
+            return Spot(file, address)
+        for bias, file in self._biases.items():  # a BSS PLT is mapped from no file
+            segment = file.binary.segment_at(block.address - bias)
+            if segment and segment.executable and segment.writable:
+                return Spot(file, block.address - bias)
+        return Spot(None, block.address)
+
+    def _open(self, name: str) -> File | None:
+        if name not in self._opened:
+            path, root = Path(name), self._sysroot
+            known_as = f"/{path.relative_to(root)}" if root and path.is_relative_to(root) else name
+            try:
+                self._opened[name] = File(self._locator.open(path), known_as)
+            except UnspoolError:
+                self._opened[name] = None
+                if is_file(name):
+                    self.problems.append(f"{name} cannot be read, so its functions have no names")
+        return self._opened[name]
+
+
+class Functions(list[Function]):
+    """Numbered from 1."""
+
+    def __init__(self, starts: Sequence[Pattern], stops: Sequence[Pattern]) -> None:
+        super().__init__([Function(Spot(None, 0), None, 0)])
+        self._switches = {Trait.STARTS: starts, Trait.STOPS: stops}
+        self.at: dict[Spot, int] = {}  # by start
+        self.matched: set[Pattern] = set()
+
+    def number(self, start: Spot, traits: int = 0, name: str | None = None) -> int:
+        """Of the function that starts here. The other arguments count if it is new."""
+        if start not in self.at:
+            symbol = start.file and start.file.binary.symbols.at(start.address)
+            if symbol and not traits & (Trait.STUB | Trait.TRAMPOLINE):
+                name = function_name(symbol.name)
+            if name and name.lstrip("_") in _RETURNS_TWICE:
+                traits |= Trait.SETJMP
+            for trait, patterns in self._switches.items():
+                if name and not traits & Trait.STUB:
+                    matching = {pattern for pattern in patterns if pattern.matches(name)}
+                    traits |= trait if matching else 0
+                    self.matched |= matching
+            self.at[start] = len(self)
+            self.append(Function(start, name, traits))
+        return self.at[start]

@@ -1,0 +1,59 @@
+"""The code that linkers and loaders put between a call and its callee."""
+
+import re
+from functools import cached_property
+
+from unspool.binary.elf import PT_DYNAMIC
+from unspool.binary.image import Binary
+from unspool.binary.relocations import relocations
+from unspool.code.plt import Plt
+from unspool.sources.loader import tagged_words
+from unspool.symbolize.demangle import function_name
+
+# How GNU ld and lld label what extends a branch's reach or changes its instruction set.
+_VENEER = re.compile(
+    r"[0-9a-f]{8}\.(long|plt)_branch|__\w+_(veneer|from_arm|from_thumb)$"
+    r"|__(long_branch|\w+Thunk)_"
+)
+_BINDER = re.compile(r"_dl_(runtime_(resolve|profile)|prof(ile)?_resolve|linux_resolve)")
+_GLINK_HEADER, _GLINK_ENTRY = 32, 12  # in bytes; an entry has at most this many
+
+
+class Linkage:
+    """Of one binary, by its own addresses."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._plt = binary, binary.derived(Plt)
+
+    def stub_at(self, address: int) -> tuple[int, str | None] | None:
+        """Its start and name."""
+        if entry := self._plt.entry_at(address):
+            return entry.start, entry.name and f"{function_name(entry.name)}@plt"
+        if section := self._plt.section_at(address):
+            return section.address, section.name
+        symbol = self._binary.symbols.at(address)
+        if symbol and symbol.start == address and _VENEER.match(symbol.name):
+            return address, symbol.name
+        return None
+
+    def is_glink(self, address: int) -> bool:
+        """Whether PowerPC's stubs come here, among the functions, until they are bound."""
+        return self._binary.arch.stubs_in_text and address in self._glink
+
+    @cached_property
+    def _glink(self) -> range | set[int | None]:
+        binary, arch = self._binary, self._binary.arch
+        slots = [slot for slot, _ in relocations(binary.elf, arch.slot_relocations[:1])]
+        if arch.glink_tag is None:
+            return set(map(binary.read_pointer, slots))
+        segment = binary.elf.segment(PT_DYNAMIC)
+        data = binary.read(segment.address, segment.file_size) if segment else b""
+        first = tagged_words(data, arch).get(arch.glink_tag, 0) + _GLINK_HEADER
+        return range(first, first + len(slots) * (_GLINK_ENTRY if arch.descriptors else 4))
+
+    def is_binder(self, address: int) -> bool:
+        """Of a place that a stub has led to: in the loader, and not among its exports."""
+        symbols = self._binary.symbols
+        if (symbol := symbols.at(address)) and symbol.is_function:
+            return bool(_BINDER.match(symbol.name))
+        return bool(symbols.definitions("_dl_debug_state"))

@@ -1,0 +1,126 @@
+"""Which QEMU runs a program, and with what arguments."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from unspool.arch import Arch
+from unspool.binary.elf import PT_INTERP, ElfFile, text
+from unspool.binary.image import Binary
+from unspool.binary.locate import Locator
+from unspool.binary.sysroot import inside
+from unspool.errors import UnspoolError
+from unspool.selftest.toolchains import TOOLCHAINS
+from unspool.sources.live.command import Command, first_environment
+
+_LOADED = 97  # the status with which the plugin answers a probe
+_PATIENCE_SECONDS = 30
+
+
+def _emulator(arch: Arch, given: Path | None) -> str:
+    if given:
+        if not (found := shutil.which(given) or shutil.which(given.absolute())):
+            raise UnspoolError(given, "no such program", "check --qemu")
+        return str(found)
+    rows = (row.qemu for row in TOOLCHAINS.values() if row.arch.runs_with(arch))
+    name = next(rows, f"qemu-{arch.name}")
+    if not (found := shutil.which(name) or shutil.which(f"{name}-static")):
+        advice = "install the package qemu-user, or name one with --qemu"
+        raise UnspoolError(name, "it was not found", advice)
+    return found
+
+
+def _sysroot(elf: ElfFile, arch: Arch, given: Sequence[Path]) -> Path | None:
+    """The first that has the program's loader. Debian's cross compilers bring one each."""
+    if not (segment := elf.segment(PT_INTERP)):
+        return given[0] if given else None
+    loader = text(elf.read(segment.offset, segment.file_size))
+    rows = (row for row in TOOLCHAINS.values() if row.arch is arch and not row.is_native)
+    crosses = [Path("/usr", row.cc.removesuffix("-gcc")) for row in rows]
+    for root in given or (*crosses, Path("/")):
+        if inside(root, loader).is_file():
+            return root
+    if given and Path(loader).is_file():
+        return given[0]
+    where = f"in {', '.join(map(str, given))}" if given else "here"
+    advice = "give the target's files with --sysroot"
+    raise UnspoolError(elf.name, f"its loader {loader} is not {where}", advice)
+
+
+@dataclass(frozen=True)
+class Qemu:
+    path: str
+    program: Path
+    words: Sequence[str]  # the program's name as it was given, and its arguments
+    binary: Binary
+    sysroot: Path | None
+    open_files: int | None
+
+    @classmethod
+    def for_command(
+        cls,
+        words: Sequence[str],
+        emulator: Path | None,
+        sysroots: Sequence[Path],
+        open_files: int | None,
+    ) -> "Qemu":
+        program = Path((None if "/" in words[0] else shutil.which(words[0])) or words[0])
+        binary = Locator().open(program)
+        if not os.access(program, os.X_OK):
+            raise UnspoolError(program, "it is not executable", "chmod +x it")
+        path, sysroot = (
+            _emulator(binary.arch, emulator),
+            _sysroot(binary.elf, binary.arch, sysroots),
+        )
+        return cls(path, program.absolute(), words, binary, sysroot, open_files)
+
+    @property
+    def arch(self) -> Arch:
+        return self.binary.arch
+
+    @staticmethod
+    def plugin(*arguments: str) -> list[str]:
+        spec = find_spec("unspool.trace.plugin")
+        path = (spec and spec.origin) or ""
+        return ["-plugin", ",".join((f"file={path.replace(',', ',,')}", *arguments))]
+
+    def loads_plugin(self) -> bool:
+        """Either way, the trial does not get as far as running the program."""
+        return self._trial(*self.plugin(f"probe={_LOADED}"), self.program).returncode == _LOADED
+
+    def check(self) -> None:
+        if b"QEMU_LD_PREFIX" not in self._trial("-h").stdout:
+            advice = f"give --qemu the user-mode emulator for {self.arch.name}"
+            raise UnspoolError(self.path, "it is not qemu-user", advice)
+
+    def unreadable_log(self) -> UnspoolError:
+        advice = "give --qemu one that was built with plugins, or with capstone"
+        return UnspoolError(self.path, "its log does not list the instructions", advice)
+
+    def _trial(self, *arguments: str | Path) -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                [self.path, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={},
+                timeout=_PATIENCE_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = getattr(error, "strerror", "it did not finish")
+            raise UnspoolError(self.path, f"cannot be run ({cause})", "check --qemu") from error
+
+    def command(self, options: Sequence[str]) -> Command:
+        """The loader's variables are for the program's, not QEMU's. -E cannot pass a comma."""
+        environment = first_environment()
+        words = [self.path, *options, "-0", self.words[0]]
+        for name, value in list(environment.items()):
+            if name.startswith(b"LD_") and b"," not in value:
+                words += ["-E", os.fsdecode(name + b"=" + environment.pop(name))]
+        if self.sysroot and self.sysroot != Path("/"):
+            words += ["-L", str(self.sysroot.absolute())]
+        return Command([*words, str(self.program), *self.words[1:]], self.open_files, environment)

@@ -1,0 +1,53 @@
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from enum import IntEnum
+
+from unspool.trace.blocks import Code
+
+class Exit(IntEnum):
+    """What a block's last instruction does, unless its condition fails."""
+
+    NEXT = 0
+    JUMP = 1
+    CALL = 2
+    INDIRECT_JUMP = 3
+    INDIRECT_CALL = 4
+    RETURN = 5
+
+class Trait(IntEnum):
+    """Bits that set a function apart."""
+
+    STUB = 1
+    BINDER = 2
+    TRAMPOLINE = 4  # a signal handler returns to it
+    SETJMP = 8
+    STARTS = 16  # collection
+    STOPS = 32
+
+class Thread:
+    def __init__(self, collects: bool) -> None: ...
+    def copy(self) -> Thread:
+        """As after a fork."""
+    def spawn(self) -> Thread:
+        """One that this thread has started."""
+
+class Tracker:
+    born: dict[int, Thread]  # by the id of a new thread or process: its parent, as it was then
+    cuts: Counter[tuple[int, int]]  # how often a cell's block ran only as far as an address
+    ambiguous: int  # arrivals that more than one frame could have been the target of
+    strays: int  # those that none could
+
+    def __init__(self, code: Code, keeps_stubs: bool) -> None: ...
+    def follow(self, thread: Thread, words: memoryview | array[int]) -> None:
+        """`words` are as in a ring: see shared.h."""
+    def nodes(self) -> list[tuple[int, int, int, int, int]]:
+        """The parent, calling block, first block, function and calls of each. Node 0 is the top."""
+    def cells(self) -> Iterator[tuple[int, int, int]]:
+        """The node, block and runs of each."""
+    def stack(self, thread: Thread) -> list[tuple[int, int, bool]]:
+        """Innermost first: the function, its latest block, and whether it left by a tail call."""
+    def latest(self, thread: Thread) -> int:
+        """The block that it ran last."""
+    def expects(self, thread: Thread, address: int) -> int:
+        """2 if it is about to branch there, 1 if it may be, and 0 if only a signal can do that."""
