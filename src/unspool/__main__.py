@@ -1,3 +1,16 @@
-from unspool.cli import run
+import sys
 
-run()
+from unspool import __version__
+
+
+def run() -> None:
+    if sys.argv[1:] == ["--version"]:  # scripts ask this, and need not wait for click
+        print("unspool", __version__)
+        return
+    from unspool import cli
+
+    cli.run()
+
+
+if __name__ == "__main__":
+    run()

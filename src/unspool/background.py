@@ -1,13 +1,16 @@
 """Work that needs no GIL, done on another core while samples are unwound."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 T = TypeVar("T")
+_CHUNK, _CHUNKS_AHEAD = 4 << 20, 2
 
 
 @cache
@@ -20,3 +23,15 @@ def _workers() -> "Executor":
 def begun(work: Callable[[], T]) -> Callable[[], T]:
     """Starts it, and gives a function that waits for its result."""
     return _workers().submit(work).result
+
+
+def chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """The next `size` bytes. They come in large pieces, as each costs a turn with the GIL."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as reader:
+        reads = (reader.submit(file.read, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
+        coming = deque(islice(reads, _CHUNKS_AHEAD))
+        while coming:
+            coming.extend(islice(reads, 1))
+            yield coming.popleft().result()

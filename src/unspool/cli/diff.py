@@ -124,6 +124,7 @@ def diff(
         sides = []
         for side, path, chosen in zip(_SIDES, (before, after), unwindings, strict=True):
             with reading(path, chosen, output, filters=filters, lead=f"{side}: ") as recording:
+                recording.ignore_load_addresses()
                 samples = Samples(recording.profile, weight == "period")
             order = {name: n for n, name in enumerate(recording.events)}
             events = sorted(samples.events, key=lambda name: order.get(name, 0))

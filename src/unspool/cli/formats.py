@@ -42,8 +42,11 @@ class Format(NamedTuple):
 
     suffixes: tuple[str, ...]
     writer: Callable[[Recording, Request], None]
+    has_load_addresses: bool = False
 
     def write(self, recording: Recording, request: Request) -> None:
+        if not self.has_load_addresses:
+            recording.ignore_load_addresses()
         if not request.verbose:
             self.writer(recording, request)
             return
@@ -186,7 +189,7 @@ FORMATS = {
     "firefox": Format((".json", ".json.gz"), _export("firefox")),
     "callgrind": Format((".callgrind",), _export("callgrind")),
     "gmon": Format((), _gmon),
-    "perf": Format((".data", ".perf"), _perf),
+    "perf": Format((".data", ".perf"), _perf, has_load_addresses=True),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
 

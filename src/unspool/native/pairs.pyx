@@ -28,12 +28,25 @@ cdef class PairSet:
         cdef uint32_t *bucket = self._bucket(first, second)
         if bucket[0]:
             return bucket[0] - 1
+        self._fill(bucket, self.unlisted(first, second))
+        return self.count - 1
+
+    cdef int64_t unlisted(self, uint64_t first, uint64_t second) except -1:
+        """Numbers a pair that is known to be new. It cannot be found until it is enlisted."""
+        if self.count == self._room:
+            self.pairs = <Pair *>resized(self.pairs, (2 * self._room + 256) * sizeof(Pair))
+            self._room = 2 * self._room + 256
         self.pairs[self.count] = Pair(first, second)
         self.count += 1
-        bucket[0] = self.count
-        if self.count > self._mask // 2:
-            self._grow()
         return self.count - 1
+
+    cdef int enlist(self, uint32_t number) except -1:
+        return self._fill(self._bucket(self.pairs[number].first, self.pairs[number].second), number)
+
+    cdef int _fill(self, uint32_t *bucket, uint32_t number) except -1:
+        bucket[0] = number + 1
+        self._listed += 1
+        return self._grow() if self._listed > self._mask // 2 else 0
 
     cdef int64_t find(self, uint64_t first, uint64_t second) noexcept:
         """-1 if the pair has no number yet."""
@@ -53,12 +66,14 @@ cdef class PairSet:
             at += 1
 
     cdef int _grow(self) except -1:
-        cdef uint64_t size = 2 * (self._mask + 1)
-        cdef uint32_t n
-        self.pairs = <Pair *>resized(self.pairs, size // 2 * sizeof(Pair))
-        self._buckets = <uint32_t *>resized(self._buckets, size * sizeof(uint32_t))
-        memset(self._buckets, 0, size * sizeof(uint32_t))
-        self._mask = size - 1
-        for n in range(self.count):
-            self._bucket(self.pairs[n].first, self.pairs[n].second)[0] = n + 1
+        cdef uint64_t n, size = self._mask + 1
+        cdef uint32_t *old = self._buckets
+        cdef uint32_t *new = <uint32_t *>resized(NULL, 2 * size * sizeof(uint32_t))
+        memset(new, 0, 2 * size * sizeof(uint32_t))
+        self._buckets, self._mask = new, 2 * size - 1
+        for n in range(size if old else 0):
+            if old[n]:
+                pair = self.pairs[old[n] - 1]
+                self._bucket(pair.first, pair.second)[0] = old[n]
+        free(old)
         return 0

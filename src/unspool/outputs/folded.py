@@ -17,8 +17,12 @@ def folded_lines(totals: Totals) -> Iterator[bytes]:
     roots = Memo[tuple[str, End], bytes](
         lambda start: b"".join(map(_word, Path(*start, b"").roots))
     )
-    lines: dict[bytes, int] = {}
-    for path, weight in totals.paths.items():
-        line = (roots[path[:2]] + spelled(path.packed, words))[1:]
-        lines[line] = lines.get(line, 0) + weight  # functions of two files can share a name
-    return (b"%b %d\n" % (line, lines[line]) for line in sorted(lines))
+    # The lines can be hundreds of megabytes, so they are sorted and merged by a short form.
+    ranks = {word: rank.to_bytes(4) for rank, word in enumerate(sorted(set(words)))}
+    short = [ranks[word] for word in words]  # functions of two files can share a name
+    lines: dict[bytes, tuple[bytes, bytes, int]] = {}
+    for (comm, end, packed), weight in totals.paths.items():
+        key = b"%b\0%b" % (start := roots[comm, end], spelled(packed, short))
+        lines[key] = start, packed, weight + lines[key][2] if key in lines else weight
+    for start, packed, weight in map(lines.__getitem__, sorted(lines)):
+        yield b"%b %d\n" % ((start + spelled(packed, words))[1:], weight)

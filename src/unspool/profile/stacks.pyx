@@ -3,7 +3,7 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from unspool.native.pairs cimport Pair, resized
 
@@ -22,31 +22,38 @@ cdef class StackTree:
         self.nodes = PairSet()
 
     def __dealloc__(self):
-        free(self.latest)
-        free(self.outermost)
+        free(self.links)
 
     cdef int64_t root(self, int end) except -1:
-        return self._node(0, end)
+        cdef int64_t count = self.nodes.count, node = self.nodes.number(0, end)
+        return self._made(node, node) if node == count else node
 
     cdef int64_t child(self, uint32_t parent, uint32_t step) except -1:
-        """Samples mostly retrace recent ones, so each node remembers the child last asked for."""
-        cdef uint64_t latest = self.latest[parent]
-        if latest >> 32 != step + 1:
-            latest = <uint64_t>(step + 1) << 32 | self._node(parent + 1, step)
-            self.latest[parent] = latest
-        return <uint32_t>latest
+        """Samples mostly retrace recent ones, so each node remembers the child last asked for.
 
-    cdef int64_t _node(self, uint64_t parent, uint64_t step) except -1:
-        cdef int64_t count = self.nodes.count, node = self.nodes.number(parent, step)
-        if node == self.room:
-            self.latest = <uint64_t *>resized(self.latest, (2 * node + 1024) * sizeof(uint64_t))
-            memset(self.latest + node, 0, (node + 1024) * sizeof(uint64_t))
-            self.outermost = <uint32_t *>resized(self.outermost, (2 * node + 1024) * 4)
-            self.room = 2 * node + 1024
+        Most nodes never have a second child, and so need no place in the hash table.
+        """
+        cdef Link link = self.links[parent]
+        if link.step == step + 1:
+            return link.child
+        cdef int64_t node, count = self.nodes.count
+        if link.step and not link.has_several:
+            self.nodes.enlist(link.child)
+        if link.step:
+            node = self.nodes.number(parent + 1, step)
+        else:
+            node = self.nodes.unlisted(parent + 1, step)
         if node == count:
-            self.step_bound = max(self.step_bound, step + 1 if parent else 0)
-            under_step = parent and self.nodes.pairs[parent - 1].first
-            self.outermost[node] = self.outermost[parent - 1] if under_step else node
+            self.step_bound = max(self.step_bound, step + 1)
+            self._made(node, link.outermost if self.nodes.pairs[parent].first else node)
+        self.links[parent] = Link(step + 1, node, link.outermost, link.step != 0)
+        return node
+
+    cdef int64_t _made(self, int64_t node, uint32_t outermost) except -1:
+        if node == self.room:
+            self.links = <Link *>resized(self.links, (2 * node + 1024) * sizeof(Link))
+            self.room = 2 * node + 1024
+        self.links[node] = Link(0, 0, outermost, False)
         return node
 
     cdef int _check(self, uint32_t stack) except -1:
@@ -95,7 +102,7 @@ cdef class StackTree:
 
     def ending(self, uint32_t stack):
         self._check(stack)
-        cdef Pair node = self.nodes.pairs[self.outermost[stack]]
+        cdef Pair node = self.nodes.pairs[self.links[stack].outermost]
         if not node.first:
             return ENDS[node.second], None
         return ENDS[self.nodes.pairs[node.first - 1].second], node.second

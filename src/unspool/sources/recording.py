@@ -42,6 +42,9 @@ class Recording(contextlib.ExitStack):
         """In the order in which the user gave them, if that is known."""
         return []
 
+    def ignore_load_addresses(self) -> None:
+        """For an output that shows none. A program's processes then share their stacks."""
+
     def look_ahead(self, lines: bool) -> None:
         """Lets it prepare, in other threads, to name the frames of what it reads."""
 
@@ -90,6 +93,9 @@ class SampledRecording(Recording):
     def __init__(self, source: Input, methods: Methods) -> None:
         super().__init__(source.name, source.size)
         self.walker = Walker(methods, _MAX_DEPTH)
+
+    def ignore_load_addresses(self) -> None:
+        self.walker.ignores_load_addresses = True
 
     def look_ahead(self, lines: bool) -> None:
         def prepare(module: Module) -> None:

@@ -2,23 +2,28 @@
 
 import logging
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from unspool.background import begun
 from unspool.binary.elf import text
 
 log = logging.getLogger(__name__)
 
-_CODE_SYMBOL = re.compile(rb"\n[ \t]*([0-9a-fA-F]+[ \t]+[tTwW][ \t]+[^\s$]\S*)")
+_CODE_SYMBOL = re.compile(rb"^([ \t]*)([0-9a-f]+)[ \t]+[tTwW][ \t]+([^\s$]\S*)", re.M)
 _ENDS = (b"_etext", b"_einittext")
 _LONGEST_FUNCTION = 1 << 20
 
 
-def _address(line: bytes) -> int:
-    return int(line.split()[0], 16)
+class _Table(NamedTuple):
+    lines: list[bytes]  # sorted, and parsed only as a search meets them
+    form: bytes = b"%x"  # of an address. They are all of one width
+    slide: int = 0  # how far the kernel has moved
 
 
 class Kallsyms:
@@ -33,28 +38,31 @@ class Kallsyms:
         self._read = begun(self.path.read_bytes)
 
     @cached_property
-    def _table(self) -> tuple[list[bytes], int]:
-        """The lines, parsed only as a search meets them; and how far the kernel has moved."""
+    def _table(self) -> _Table:
         try:
             data = self._read()
         except OSError as error:
             log.warning("%s: %s; kernel frames have no names", self.path, error.strerror)
-            return [], 0
-        lines = sorted(_CODE_SYMBOL.findall(b"\n" + data))  # the addresses are of one width
-        del lines[: bisect_right(lines, 0, key=_address)]  # as an unprivileged reader sees them
-        if not lines:
+            return _Table([])
+        # An unprivileged reader sees zeros.
+        first = next((at for at in _CODE_SYMBOL.finditer(data) if int(at[2], 16)), None)
+        if not first:
             advice = "copy /proc/kallsyms as root on the target and give it with --kallsyms"
             log.warning("%s: no addresses, so kernel frames have no names; %s", self.path, advice)
+            return _Table([])
         wanted, recorded = self._anchor or ("", 0)
-        found = (line for line in lines if wanted and line.split()[2] == wanted.encode())
-        return lines, next((recorded - _address(line) for line in found), 0)
+        found = (at for at in _CODE_SYMBOL.finditer(data) if at[3] == wanted.encode())
+        slide = next((recorded - int(at[2], 16) for at in found), 0) if wanted else 0
+        return _Table(sorted(data.split(b"\n")), b"%b%%0%dx" % (first[1], len(first[2])), slide)
 
     def at(self, address: int, moves: bool) -> tuple[str, int] | None:
         """The name and start of the function. Modules do not move with the kernel's image."""
-        lines, slide = self._table
-        slide *= moves
-        if not (index := bisect_right(lines, address - slide, key=_address)):
-            return None
-        aliases = lines[bisect_left(lines, lines[index - 1].split()[0]) : index]
-        start, name = _address(aliases[0]) + slide, min([at.split()[2] for at in aliases], key=len)
-        return None if name in _ENDS or address - start > _LONGEST_FUNCTION else (text(name), start)
+        lines, form, slide = self._table
+        address -= slide * moves
+        low = bisect_left(lines, form % max(address - _LONGEST_FUNCTION, 1))
+        end = bisect_left(lines, form % max(address + 1, 1), low)
+        before = filter(None, (_CODE_SYMBOL.match(lines[n]) for n in reversed(range(low, end))))
+        for start, aliases in groupby(before, key=itemgetter(2)):
+            name = min(sorted(alias[3] for alias in aliases), key=len)
+            return None if name in _ENDS else (text(name), int(start, 16) + slide * moves)
+        return None

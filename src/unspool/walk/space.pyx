@@ -2,11 +2,13 @@
 
 cimport cython
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 
 from unspool.native.pairs cimport resized
 from unspool.walk.machine cimport describe
 
 cdef uint32_t made = 0
+cdef dict machines = {}  # the bytes of each Arch's Machine
 
 
 @cython.final
@@ -15,7 +17,10 @@ cdef class AddressSpace:
         global made
         self.serial = made = made + 1
         self.arch, self.mappings, self.module_of = arch, mappings, module_of
-        self.machine = describe(arch)
+        if arch not in machines:
+            self.machine = describe(arch)
+            machines[arch] = (<char *>&self.machine)[:sizeof(self.machine)]
+        memcpy(&self.machine, <char *><bytes>machines[arch], sizeof(self.machine))
         self.ranges = <Range *>resized(NULL, len(mappings) * sizeof(Range))
         for mapping in mappings:
             offset = mapping.offset & 0xFFFFFFFFFFFFFFFF

@@ -43,6 +43,7 @@ cdef class Walker:
     cdef SiteTable table
     cdef PairSet steps
     cdef Return returns[1 << RETURN_BITS]
+    cdef public bint ignores_load_addresses
     cdef bint stitches  # whether a Stitcher may add to its stacks
 
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1

@@ -6,6 +6,7 @@ from unspool.walk.site import Step
 from unspool.walk.space import AddressSpace
 
 class Walker:
+    ignores_load_addresses: bool  # a step in a file then has the file's own address
     def __init__(self, methods: Methods, depth: int, /) -> None: ...
     def step(self, number: int) -> Step: ...
     def methods(self) -> list[Method]:

@@ -132,9 +132,12 @@ cdef class Walker:
         if site == NO_SITE:
             return self.steps.number(found.address, flags)
         cdef Entry *entry = self.table.entries + site
-        if entry.step.first != found.address or entry.step.second != flags:
-            entry.step_number = self.steps.number(found.address, flags)
-            entry.step = Pair(found.address, flags)
+        cdef uint64_t address = found.address
+        if self.ignores_load_addresses and entry.address:
+            address = entry.address
+        if entry.step.first != address or entry.step.second != flags:
+            entry.step_number = self.steps.number(address, flags)
+            entry.step = Pair(address, flags)
         return entry.step_number
 
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1:

@@ -110,10 +110,8 @@ class Machine:
         mapped = (m.path for m in self._kernel_mappings if m.start <= lookup < m.end)
         module = next(mapped, None if self._kernel_mappings else KERNEL)
         build_id = self._header.build_ids.get(module or "")
-        frame = Frame(address, Kind.KERNEL, method, module=module, build_id=build_id)
-        names = self._kallsyms
+        names, name, offset = self._kallsyms, None, None
         self.lacks_kernel_names, self.kallsyms_used = not names, names.path if names else None
         if found := names and names.at(lookup, moves=module in (KERNEL, None)):
-            name, start = found
-            return frame._replace(function=function_name(name), function_offset=address - start)
-        return frame
+            name, offset = function_name(found[0]), address - found[1]
+        return Frame(address, Kind.KERNEL, method, name, offset, None, None, module, build_id)

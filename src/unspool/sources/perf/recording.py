@@ -49,6 +49,8 @@ class PerfRecording(SampledRecording):
     def look_ahead(self, lines: bool) -> None:
         super().look_ahead(lines)
         self.machine.reads_ahead = True
+        if self.tasks.origin.file:
+            self._stream.read_ahead()
 
     def _advise_as_recorded(self) -> None:
         if self.header.command_line[:1] == ["unspool"]:

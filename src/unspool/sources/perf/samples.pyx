@@ -17,6 +17,8 @@ from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Found, Walker
 
+from bisect import bisect_left
+
 from unspool.frames import End, Method
 from unspool.profile.model import Sample
 from unspool.sources.perf import notes
@@ -32,7 +34,9 @@ cdef int RULED_OUT = notes.RULED_OUT
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 
 cdef enum:
+    RECORD_MMAP2 = 10
     RECORD_CALLCHAIN_DEFERRED = 22
+    PROT_EXEC = 4
     MODE_MASK = 7
     MODE_USER = 2
     # In a call chain:
@@ -87,6 +91,18 @@ cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
     return not r.failed
 
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void *) noexcept nogil
+
+
+cdef inline void warm_up(const Entry *entry) noexcept:
+    """A record waits in the queue long enough to leave the processor's cache."""
+    cdef uint64_t line
+    for line in range(min(entry.size, 2560) // 64):
+        prefetch(entry.data + 64 * line)
+    prefetch(entry.data + entry.size - 8)
+
+
 cdef uint64_t cookie_of(Reader chain) noexcept:
     """Of a chain whose user part comes in a later record; else 0."""
     take(&chain, chain.size - 16)
@@ -128,12 +144,16 @@ cdef class SampleReader:
         cdef list samples = []
         for n in range(count):
             entry = queue.entries + n
+            if n + 1 < count:
+                warm_up(entry + 1)
             record, layout = reader(entry.data, entry.size, queue.big), <Layout>entry.layout
             kind = u32(&record)
             if kind == RECORD_CALLCHAIN_DEFERRED:
                 take(&record, 4)
                 cookie, length = u64(&record), min(u64(&record), record.size)
                 self._resume(cookie, part(&record, 8 * length), samples)
+            elif kind == RECORD_MMAP2 and self._is_idle_mapping(record):
+                pass
             elif kind != RECORD_SAMPLE:
                 self.listener.take_record(kind, entry.data[:entry.size], entry.time, samples)
             elif not decode(reader(entry.data, entry.size, queue.big), layout, &fields):
@@ -151,6 +171,20 @@ cdef class SampleReader:
             for cookie in list(self.deferred):
                 self._resume(cookie, reader(NULL, 0, queue.big), samples)
         return samples
+
+    cdef bint _is_idle_mapping(self, Reader record) except -1:
+        """Whether it is of data and replaces no code, as four in five do."""
+        take(&record, 4)
+        pid, _, start, size = <int32_t>u32(&record), u32(&record), u64(&record), u64(&record)
+        take(&record, 32)
+        protection = u32(&record)
+        if record.failed or not protection or protection & PROT_EXEC:
+            return False
+        if self.listener.journal is not None or (process := self.processes.get(pid)) is None:
+            return False
+        cdef tuple mappings = process.mappings
+        cdef Py_ssize_t before = bisect_left(mappings, (<object>start + <object>size,))
+        return not before or mappings[before - 1][1] <= start
 
     cdef int _resume(self, uint64_t cookie, Reader user_chain, list samples) except -1:
         cdef Fields fields

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import zstandard
 
+from unspool.background import chunks
 from unspool.errors import FormatError
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.records import RecordQueue, Splitter
@@ -25,13 +26,14 @@ class _Stream:
 
     def __init__(self, file: BinaryIO, size: int | None, queue: RecordQueue) -> None:
         self.file, self.left = file, size
+        self.ahead: Iterator[bytes] | None = None
         self.outer, self.inner = Splitter(queue), Splitter(queue)
         self.inflater = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
 
     def read(self) -> bytes:
         if self.left is None:
             return self.file.read(_CHUNK)
-        chunk = self.file.read(min(_CHUNK, self.left))
+        chunk = next(self.ahead, b"") if self.ahead else self.file.read(min(_CHUNK, self.left))
         self.left -= len(chunk)
         return chunk
 
@@ -51,6 +53,11 @@ class RecordStream:
         self.bytes_read = 0
         self.on_chunk: Callable[[bytes], None] = lambda chunk: None
         self.damage: str | None = None
+
+    def read_ahead(self) -> None:
+        """For a file that nothing else reads. Copying it is an eighth of all the work."""
+        if (stream := self._streams[0]).left:
+            stream.ahead = chunks(stream.file, stream.left)
 
     def releases(self) -> Iterator[Release]:
         """Fills the queue. Damage ends only the stream that it is in."""
