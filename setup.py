@@ -1,5 +1,7 @@
 """Compiles the Cython modules and the QEMU plugin. Everything else is in pyproject.toml."""
 
+import os
+
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -13,4 +15,6 @@ modules = cythonize(
 plugin = Extension(
     "unspool.trace.plugin", ["src/unspool/trace/plugin.c"], depends=["src/unspool/trace/shared.h"]
 )
-setup(ext_modules=[*modules, plugin])
+for module in modules:
+    module.extra_compile_args = ["-O2", "-g0"]  # Python's own -O3 -g takes twice as long
+setup(ext_modules=[*modules, plugin], options={"build_ext": {"parallel": os.cpu_count()}})
