@@ -37,6 +37,7 @@ _PACKAGE_OF = {
     "prlimit": "util-linux",
     "setpriv": "util-linux",
     "unshare": "util-linux",
+    "valgrind": "valgrind",
     "xz": "xz-utils",
     "zstd": "zstd",
 }

@@ -95,6 +95,7 @@ AARCH64 = Arch(
     decode_stub=_decode_stub,
     stub_alignment=4,
     slot_relocations=(1026, 1025, 1032),
+    veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
     signs_return_addresses=True,
 )
 

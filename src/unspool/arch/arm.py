@@ -17,6 +17,12 @@ from unspool.arch.model import (
 )
 
 _MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
+_FAR_JUMP = (
+    rb"\x04\xf0\x1f\xe5"  # ldr pc, [pc, #-4]
+    rb"|[\x00\x04]\xc0\x9f\xe5(\x0c\xc0\x8f\xe0|\x0f\xc0\x8c\xe0)?"  # ldr ip; add the pc
+    rb"(\x1c\xff\x2f\xe1|\x0c\xf0\x8f\xe0|\x0f\xf0\x8c\xe0)"  # bx ip, or add it to the pc
+)
+_VENEER = rb"\x78\x47..(...\xea|%b)|%b" % (_FAR_JUMP, _FAR_JUMP)  # from Thumb, bx pc comes first
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -103,6 +109,7 @@ ARM = Arch(
     decode_stub=_decode_stub,
     stub_alignment=4,
     slot_relocations=(22, 21, 160),
+    veneer=_VENEER,
     thumb_flag=("cpsr", 0x20),
     exception_index=0x70000001,
 )

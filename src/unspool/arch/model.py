@@ -130,6 +130,7 @@ class Arch:
     stub_alignment: int
     slot_relocations: tuple[int, ...]  # JUMP_SLOT, GLOB_DAT and IRELATIVE, in that order
     stubs_in_text: bool = False  # not in sections of their own
+    veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
 

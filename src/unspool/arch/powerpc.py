@@ -23,7 +23,7 @@ from unspool.arch.switches import with_word_table
 
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
-_BNECTR, _TRAP, _LR = 0x4CE20420, 0x7FE00008, 32
+_CMPLDI_R2, _BNECTR, _TRAP, _LR = 0x28220000, 0x4CE20420, 0x7FE00008, 32
 _NOPS = (0x60000000, 0x60420000)
 _READS_PC = (0x7D8802A6, 0x429F0005, 0x7D6802A6, 0x7D8803A6)  # into r11, keeping lr in r12
 _SAVES_TOC = (0xF8410018, 0xF8410028)
@@ -79,7 +79,8 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
     for count, word in enumerate(words[at + 1 :], at + 2):
         if word in (_BCTR, _BNECTR):  # ELFv1 branches to the lazy binder while the slot is empty
             return Stub(4 * count + 4 * (word == _BNECTR), slot)
-        if word != _MTCTR_R12 and not (arch.descriptors and word >> 21 & 31 in (0, 2, 11, 12)):
+        loads_descriptor = word >> 21 & 31 in (0, 2, 11, 12) or word == _CMPLDI_R2
+        if word != _MTCTR_R12 and not (arch.descriptors and loads_descriptor):
             break
     return None
 

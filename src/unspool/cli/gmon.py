@@ -4,24 +4,27 @@ import contextlib
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
 import click
 
 from unspool.binary.elf import ElfFile
+from unspool.binary.image import Binary
 from unspool.binary.locate import Locator
 from unspool.cli.formats import Request, first_event
 from unspool.cli.output import writing, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.frames import printable
-from unspool.outputs.gmon import Hits, gmon_out, hits_by_binary, scale
+from unspool.outputs.gmon import Hits, exact_hits, gmon_out, hits_by_binary, scale
+from unspool.profile.model import INSTRUCTIONS, Profile
 from unspool.sources.recording import SampledRecording
 
 log = logging.getLogger(__name__)
 
 _KEY = attrgetter("event", "stack", "period")
+_EXACT_WINDOW = 2  # bytes; a count of instructions fills a bucket many times over
 
 
 def write_gmon(recording: SampledRecording, request: Request) -> None:
@@ -31,18 +34,13 @@ def write_gmon(recording: SampledRecording, request: Request) -> None:
         for (event, stack, period), n in Counter(map(_KEY, batch)).items():
             counts[event][stack] += n
             periods[event] += period * n
-    written = []
+    written: list[Hits] = []
     if counts:
         event = first_event(list(counts), recording, request)
         rate, unit = scale(event, periods[event] / counts[event].total())
-        for hits in hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step):
-            if hits.binary.elf.build_id:
-                _write(folder, hits, gmon_out(hits, rate, unit), recording.tasks.locator)
-                written.append(hits)
-            else:
-                log.warning(
-                    "%s has no build-id, so it is left out; link with --build-id", hits.path
-                )
+        found = hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step)
+        for hits in (written := _with_build_ids(found)):
+            _write(folder, hits, gmon_out(hits, rate, unit), recording.tasks.locator)
     if counts and not written:
         problem = next(filter(None, (m.problem for m in recording.tasks.modules.values())), None)
         advice = str(problem or "record a program that was linked with --build-id")
@@ -50,6 +48,23 @@ def write_gmon(recording: SampledRecording, request: Request) -> None:
     recording.close()
     for line in _table(written):
         click.echo(printable(line), err=True)
+
+
+def write_exact_gmon(
+    profile: Profile, binary_of: Callable[[str], Binary | None], locator: Locator, request: Request
+) -> None:
+    folder = _folder(request.output or Path())
+    for hits in (written := _with_build_ids(exact_hits(profile, binary_of))):
+        _write(folder, hits, gmon_out(hits, 1, INSTRUCTIONS, _EXACT_WINDOW), locator)
+    for line in _table(written):
+        click.echo(printable(line), err=True)
+
+
+def _with_build_ids(found: list[Hits]) -> list[Hits]:
+    for hits in found:
+        if not hits.binary.elf.build_id:
+            log.warning("%s has no build-id, so it is left out; link with --build-id", hits.path)
+    return [hits for hits in found if hits.binary.elf.build_id]
 
 
 def _folder(path: Path) -> Path:

@@ -7,6 +7,7 @@ import click
 from unspool.binary.locate import Locator
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, Request, chosen_format, format_options
+from unspool.cli.gmon import write_exact_gmon
 from unspool.cli.options import PATH, Unwinding, locating_options
 from unspool.cli.reading import summarized
 from unspool.frames import End, printable
@@ -78,7 +79,10 @@ def trace(
     recording = TracedRecording(emulator, Tracing(start_at, stop_at, keep_stubs), unwinding)
     with summarized(recording):
         recording.filter(filters, strict=False)
-        FORMATS[kind].write(recording, replace(request, event=event))
+        if kind == "gmon":
+            write_exact_gmon(recording.profile, recording.files.binaries.get, locator, request)
+        else:
+            FORMATS[kind].write(recording, replace(request, event=event))
     if recording.signal:
         _tell_where_it_stopped(recording)
     context.exit(recording.status)

@@ -7,6 +7,7 @@ from struct import pack
 
 from unspool.arch import Arch
 from unspool.binary.image import Binary
+from unspool.profile.model import INSTRUCTIONS, Profile
 from unspool.profile.stacks import StackTree
 from unspool.walk.site import Step
 
@@ -46,6 +47,23 @@ def hits_by_binary(
     return list(found.values())
 
 
+def exact_hits(profile: Profile, binary_of: Callable[[str], Binary | None]) -> list[Hits]:
+    """Reads an exact profile. `binary_of` takes a frame's module."""
+    found: dict[Binary, Hits] = {}
+    for sample in (sample for batch in profile.batches() for sample in batch):
+        if not (steps := profile.stacks.steps(sample.stack)[0]):
+            continue
+        leaf, *callers = (profile.frames_of(step)[-1] for step in steps[:2])
+        if not (leaf.module and leaf.module_address and (binary := binary_of(leaf.module))):
+            continue
+        hits = found.get(binary) or found.setdefault(binary, Hits(binary, leaf.module))
+        if sample.event == INSTRUCTIONS:
+            hits.pcs[leaf.module_address] += sample.period
+        elif callers and callers[0].module == leaf.module and (end := callers[0].module_address):
+            hits.arcs[end - 1, leaf.module_address] += sample.period  # a jump can end a function
+    return list(found.values())
+
+
 def scale(event: str, mean_period: float) -> tuple[int, str]:
     """How many samples make one unit, and what the unit is called."""
     if event.partition(":")[0] in _CLOCKS:
@@ -53,15 +71,16 @@ def scale(event: str, mean_period: float) -> tuple[int, str]:
     return 1, event
 
 
-def gmon_out(hits: Hits, rate: int, unit: str) -> Iterator[bytes]:
+def gmon_out(hits: Hits, rate: int, unit: str, window: int = _WINDOW) -> Iterator[bytes]:
+    """A window is written once for each 65,535 in its fullest bucket."""
     arch = hits.binary.arch
     yield b"gmon" + _pack(arch, "I12x", 1)
-    windows = defaultdict[int, list[int]](lambda: [0] * (_WINDOW // _BUCKET))
+    windows = defaultdict[int, list[int]](lambda: [0] * (window // _BUCKET))
     for pc, count in hits.pcs.items():
-        windows[pc - pc % _WINDOW][pc % _WINDOW // _BUCKET] += count
+        windows[pc - pc % window][pc % window // _BUCKET] += count
     name = unit.encode()
     for low, buckets in sorted(windows.items()):
-        high = min(low + _WINDOW, arch.address_mask)
+        high = min(low + window, arch.address_mask)
         while any(buckets):  # gprof adds up the histograms of one range
             yield _pack(arch, "BLLII15s1s", _HISTOGRAM, low, high, len(buckets), rate, name, name)
             yield _pack(arch, f"{len(buckets)}H", *(min(n, _FULL_BUCKET) for n in buckets))

@@ -3,42 +3,29 @@
 Where the file does not say, the way in which the block was first reached does.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from typing import NamedTuple
 
 from unspool.arch import Arch
-from unspool.code.analysis import Analysis
 from unspool.code.starts import Evidence, Span, Starts
 from unspool.memo import Memo
-from unspool.rule import Place, at_entry
+from unspool.rule import at_entry
 from unspool.rules.cfi import Cfi
 from unspool.rules.landing_pads import landing_pad
 from unspool.symbolize.names import sources_at
-from unspool.trace.functions import File, Files, Functions, Spot
+from unspool.trace.functions import Files, Functions
 from unspool.trace.linkage import Linkage
 from unspool.trace.tracker import Exit, Trait
-from unspool.trace.translation import Ending, Translation, ending
+from unspool.trace.translation import Block, File, Spot, Translation, ending
+from unspool.trace.unmarked import is_tail_call
 
 # For the tracker: address, end, target, Exit, conditional, site, function, Traits, is an entry.
 Facts = tuple[int, int, int, int, bool, int, int, int, bool]
 Home = tuple[int, bool]  # a function, and whether the block is an entry to it
 
 _GLINK = "__glink"
-
-
-class Block(NamedTuple):
-    translation: Translation
-    spot: Spot
-    thumb: bool
-    ending: Ending
-    span: Span | None  # the symbol or FDE around it
-    function: int = 0
-    entry: bool = False
-
-    @property
-    def end(self) -> Spot:
-        return self.spot.plus(sum(self.translation.sizes))
+_LONGEST_FUNCTION = 1 << 16  # as far as its landing pads are looked for
 
 
 class Way(Enum):
@@ -63,7 +50,8 @@ class Code:
         self.functions, self.blocks = functions, dict[int, Block]()
         self._trampolines = tuple(b"".join(each.instructions) for each in arch.trampolines)
         self._modes: dict[int, bool] = {}  # by address: whether branches lead there as to Thumb
-        self._continued: dict[Spot, int] = {}  # the function, after a call or a system call
+        self._continued: dict[Spot, int] = {}  # the call or system call that ends here
+        self._reach = Counter[int]()  # the highest address that has run in each function
         self._owners: dict[Spot, int] = {}  # the function of a span that may be a part of one
         self._sites = Memo[Spot, int](lambda spot: len(self._sites) + 1)
         self.inlined_at = Memo(self._inlined_at).__getitem__
@@ -75,12 +63,15 @@ class Code:
         spot = self._files.spot(translation)
         thumb = bool(self._arch.thumb_flag) and self._is_thumb(translation, spot)
         span = spot.file and spot.file.binary.derived(Starts).stated(spot.address)
-        block = Block(translation, spot, thumb, ending(self._arch, translation, thumb), span)
+        way = self._way(last, translation.address, resumes)
+        before = self._continued.get(spot, 0) if way is Way.BACK else previous
+        block = Block(
+            translation, spot, thumb, ending(self._arch, translation, thumb), span, before
+        )
         if self._arch.thumb_flag:
             target = block.ending.target
             self._modes[target & ~1] = bool(target & 1)
             self._modes.setdefault(translation.end, thumb)
-        way = self._way(last, translation.address, resumes)
         return self._settle(number, block, self._home(block, last, way))
 
     def called(self, number: int, previous: int) -> Facts:
@@ -93,7 +84,9 @@ class Code:
         self.blocks[number] = block._replace(function=function, entry=entry)
         (kind, target, conditional), code = block.ending, block.translation
         if kind in (Exit.NEXT, Exit.CALL, Exit.INDIRECT_CALL):
-            self._continued[block.end] = function
+            self._continued[block.end] = number
+        if block.spot.file is self.functions[function].start.file:
+            self._reach[function] = max(self._reach[function], block.end.address)
         if block.span:
             self._owners.setdefault(Spot(block.spot.file, block.span.start), function)
         exit_facts = target & self._arch.code_mask, kind, conditional, self._sites[block.end]
@@ -138,7 +131,7 @@ class Code:
         if way is Way.CALL or (self._traits(last) & Trait.STUB and way is not Way.BACK):
             return self._callee(block, last)
         if way is Way.BACK and block.spot in self._continued:
-            return self._continued[block.spot], False
+            return self.blocks[block.previous].function, False
         if known := self.functions.at.get(Spot(file, self._start(block))):
             return known, True
         if last and way is Way.ONWARD:
@@ -200,7 +193,9 @@ class Code:
             )
             # A part that needs no frame is told from a tail call by the condition on its jump.
             cold = last and way is Way.JUMP and last.ending.conditional
-            if frameless and not (cold and not self._is_called(block, file)):
+            if frameless and not (
+                cold and not file.binary.derived(Starts).is_entry(span.start | block.thumb)
+            ):
                 return self.functions.number(start), True
         if start in self._owners:
             return self._owners[start], False
@@ -208,28 +203,45 @@ class Code:
             return last.function, False
         return self.functions.number(start), self._start(block) == span.start
 
-    def _is_called(self, block: Block, file: File) -> bool:
-        return file.binary.derived(Starts).is_entry(block.spot.address | block.thumb)
-
     def _in_unmarked_code(self, block: Block, last: Block | None, way: Way) -> Home:
-        file, address = block.spot
+        file = block.spot.file
         near = last if last and last.spot.file is file and way is not Way.BACK else None
-        if not file:
-            if continued := (near and near.function) or self._continued.get(block.spot):
-                return continued, False
-            return self.functions.number(block.spot), True
-        if near and not near.span:
-            own = self.functions[near.function].start
-            if own.file is file and own.address <= address <= near.spot.address:
-                return near.function, False
-            if way is Way.JUMP and near.ending.conditional and not self._is_called(block, file):
-                return near.function, False
-        start = file.binary.derived(Analysis).function_start(Place(address, True, block.thumb))
-        if start == self._start(block) or (start is None and not near):
-            return self.functions.number(Spot(file, self._start(block))), True
-        if near and (way is Way.JUMP or start is None):
+        if near and (not file or self._has_run_around(near.function, block)):
             return near.function, False
-        return self.functions.number(Spot(file, start or address)), False
+        if way is not Way.JUMP and (waiting := self._waiting_for(block)):
+            return waiting, False
+        if file and near and not near.span:
+            start = self.functions[near.function].start.address
+            if not is_tail_call(file.binary, start, self._path_to(near), near, block):
+                return near.function, False
+        return self.functions.number(Spot(file, self._start(block))), True
+
+    def _has_run_around(self, function: int, block: Block) -> bool:
+        (file, address), start = block.spot, self.functions[function].start
+        if (
+            not file
+            or start.file is not file
+            or not start.address < address < self._reach[function]
+        ):
+            return False
+        return not file.binary.derived(Starts).is_called(address | block.thumb)
+
+    def _waiting_for(self, block: Block) -> int | None:
+        """The function that a longjmp or an exception would bring here."""
+        if block.spot in self._continued:
+            return self.blocks[self._continued[block.spot]].function
+        file, address = block.spot
+        for end, number in self._continued.items():
+            is_near = end.file is file and abs(end.address - address) < _LONGEST_FUNCTION
+            if is_near and self.landing_pad(number) == block.translation.address:
+                return self.blocks[number].function
+        return None
+
+    def _path_to(self, last: Block) -> Iterator[Block]:
+        block: Block | None = last
+        while block and block.function == last.function:
+            yield block
+            block = None if block.entry else self.blocks.get(block.previous)
 
     # ---- The call that ends it ----
 

@@ -1,6 +1,6 @@
 """The files and functions that a run has met."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,24 +11,7 @@ from unspool.errors import UnspoolError
 from unspool.profile.patterns import Pattern
 from unspool.symbolize.demangle import function_name
 from unspool.trace.tracker import Trait
-from unspool.trace.translation import Translation
-
-_RETURNS_TWICE = ("setjmp", "sigsetjmp", "getcontext")  # with any underscores before them
-
-
-class File(NamedTuple):
-    binary: Binary
-    path: str  # as the program knows it
-
-
-class Spot(NamedTuple):
-    """An address in a file's own terms, or else one at run time."""
-
-    file: File | None
-    address: int
-
-    def plus(self, offset: int) -> "Spot":
-        return Spot(self.file, self.address + offset)
+from unspool.trace.translation import File, Spot, Translation
 
 
 class Function(NamedTuple):
@@ -43,9 +26,7 @@ class Files:
         self._opened: dict[str, File | None] = {}
         self._biases: dict[int, File] = {}
         self.problems: list[str] = []
-
-    def __iter__(self) -> Iterator[File]:
-        return filter(None, self._opened.values())
+        self.binaries: dict[str, Binary] = {}  # by the path that the program knows
 
     def spot(self, block: Translation) -> Spot:
         file = self._open(block.path) if block.path else None
@@ -63,7 +44,8 @@ class Files:
             path, root = Path(name), self._sysroot
             known_as = f"/{path.relative_to(root)}" if root and path.is_relative_to(root) else name
             try:
-                self._opened[name] = File(self._locator.open(path), known_as)
+                self.binaries[known_as] = self._locator.open(path)
+                self._opened[name] = File(self.binaries[known_as], known_as)
             except UnspoolError:
                 self._opened[name] = None
                 if is_file(name):
@@ -86,8 +68,6 @@ class Functions(list[Function]):
             symbol = start.file and start.file.binary.symbols.at(start.address)
             if symbol and not traits & (Trait.STUB | Trait.TRAMPOLINE):
                 name = function_name(symbol.name)
-            if name and name.lstrip("_") in _RETURNS_TWICE:
-                traits |= Trait.SETJMP
             for trait, patterns in self._switches.items():
                 if name and not traits & Trait.STUB:
                     matching = {pattern for pattern in patterns if pattern.matches(name)}

@@ -8,6 +8,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 
+from unspool.arch import Arch
+from unspool.memo import Memo
 from unspool.trace.tracker import Thread, Tracker
 from unspool.trace.translation import Translation
 
@@ -18,11 +20,14 @@ class _Lane:
     def __init__(self, thread: Thread) -> None:
         self.thread, self.words = thread, array("I")  # the words are yet to be followed
         self.key, self.latest = b"", 0
-        self.ended_after = 0  # a block
+        self.in_system_call = self.has_ended = False  # as far as is known, and until it runs on
 
 
 class Lanes:
-    def __init__(self, tracker: Tracker, first: Thread, blocks: Sequence[Translation]) -> None:
+    def __init__(
+        self, arch: Arch, tracker: Tracker, first: Thread, blocks: Sequence[Translation]
+    ) -> None:
+        self._ends_in_system_call = Memo[int, bool](lambda n: blocks[n].ends_in_system_call(arch))
         self._tracker, self._blocks = tracker, blocks
         self._by_cpu = defaultdict[bytes, list[_Lane]](list)  # the one that ran last comes first
         self._cpu, self._first = b"", first
@@ -37,6 +42,7 @@ class Lanes:
         lane = lanes[0]
         lane.words.append(number)
         lane.key, lane.latest, self._cpu = key, number, cpu
+        lane.in_system_call = lane.has_ended = False
 
     def _choose(self, lanes: list[_Lane], number: int) -> None:
         address = self._blocks[number].address
@@ -51,14 +57,15 @@ class Lanes:
     def _odds(self, lane: _Lane, number: int) -> int:
         self._follow(lane, 0)
         expects = self._tracker.expects(lane.thread, self._blocks[number].address)
+        if lane.has_ended:
+            return expects - 1
         return 2 * expects + ((lane.latest, number) in self._seen and expects < _SURE)
 
     def _start(self, lanes: list[_Lane], address: int) -> None:
         others = [lane for each in self._by_cpu.values() for lane in each]
-        for lane in others:
-            self._follow(lane, 0)
         parents = [lane for lane in others if self._blocks[lane.latest].end == address] or others
         if parents:
+            self._follow(parents[0], 1)
             self._births.add(address)
         lanes[:] = [_Lane(parents[0].thread.spawn() if parents else self._first), *lanes[1:]]
 
@@ -74,16 +81,20 @@ class Lanes:
                     lane.key = b""
                     return
 
-    def fork(self) -> None:
-        lanes, self.has_forked = self._by_cpu[self._cpu], True
-        self._follow(lanes[0], 0)
-        lanes.append(_Lane(lanes[0].thread.copy()))
-        lanes[-1].latest = lanes[0].latest
-
-    def end_one(self) -> None:
-        """The thread of the latest line has ended, unless it goes on: another came between."""
-        lane = self._by_cpu[self._cpu][0]
-        lane.ended_after = lane.latest
+    def system_call(self, forks: bool, ends: bool) -> None:
+        """The log does not say whose it is: that of the latest thread which is not in one."""
+        by_age = (self._by_cpu[cpu] for cpu in [self._cpu, *self._by_cpu])
+        free = ((lane, lanes) for lanes in by_age for lane in lanes if not lane.in_system_call)
+        for lane, lanes in free:
+            if not lane.latest or not self._ends_in_system_call[lane.latest]:
+                continue
+            self._follow(lane, 0)
+            lane.in_system_call, lane.has_ended = True, ends
+            if forks:
+                child = _Lane(lane.thread.copy())
+                child.latest, child.in_system_call, self.has_forked = lane.latest, True, True
+                lanes[:] = [*(each for each in lanes if not each.has_ended), child]
+            return
 
     def _follow(self, lane: _Lane, kept: int) -> None:
         if (count := len(lane.words) - kept) > 0:
@@ -102,4 +113,4 @@ class Lanes:
             for lane in lanes:
                 self._follow(lane, 0)
         latest = {int(cpu): lanes[0] for cpu, lanes in self._by_cpu.items() if lanes}
-        return {cpu: lane.thread for cpu, lane in latest.items() if lane.ended_after != lane.latest}
+        return {cpu: lane.thread for cpu, lane in latest.items() if not lane.has_ended}

@@ -16,6 +16,7 @@ _VENEER = re.compile(
     r"|__(long_branch|\w+Thunk)_"
 )
 _BINDER = re.compile(r"_dl_(runtime_(resolve|profile)|prof(ile)?_resolve|linux_resolve)")
+_LONGEST_VENEER = 20
 _GLINK_HEADER, _GLINK_ENTRY = 32, 12  # in bytes; an entry has at most this many
 
 
@@ -34,6 +35,10 @@ class Linkage:
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.start == address and _VENEER.match(symbol.name):
             return address, symbol.name
+        pattern = self._binary.arch.veneer
+        for start in (address - 4, address) if pattern else ():  # one may change its mode midway
+            if pattern and re.match(pattern, self._binary.read(start, _LONGEST_VENEER), re.S):
+                return start, symbol.name if symbol and symbol.start == start else None
         return None
 
     def is_glink(self, address: int) -> bool:

@@ -61,7 +61,7 @@ class Log(Feed):
         return len(self._translations) - 1
 
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
-        self._lanes = Lanes(tracker, first, self._translations)
+        self._lanes = Lanes(self._qemu.arch, tracker, first, self._translations)
         self._pid = self._first_pid = command.pid
         text = b""
         for data in self._chunks(command):
@@ -115,10 +115,9 @@ class Log(Feed):
     def _system_call(self, pid: int, name: bytes, flags: bytes) -> None:
         self._pid = pid
         self._may_differ |= name in _REMAPS
-        if name in (b"fork", b"vfork") or (name == b"clone" and b"CLONE_THREAD" not in flags):
-            self._lanes.fork()
-        elif name == b"exit" or (name == b"exit_group" and pid != self._first_pid):
-            self._lanes.end_one()
+        forks = name in (b"fork", b"vfork") or (name == b"clone" and b"CLONE_THREAD" not in flags)
+        ends = name == b"exit" or (name == b"exit_group" and pid != self._first_pid)
+        self._lanes.system_call(forks, ends)
 
     def _list(self, listing: bytes) -> None:
         if not (lines := _INSTRUCTION.findall(listing)):

@@ -42,7 +42,7 @@ __attribute__((constructor)) static void choose_version(void)
     qemu_plugin_version = qemu_plugin_num_vcpus ? 2 : 1;
 }
 
-enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4 };
+enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4, AHEAD = 256 };
 
 static struct shared *shared;
 static int64_t clones[MOST_CLONES];
@@ -95,7 +95,7 @@ static bool give_up(void)
     return false;
 }
 
-static __attribute__((noinline)) bool make_room(unsigned cpu)
+static bool make_room(unsigned cpu)
 {
     if (own.untraced)
         return false;
@@ -109,12 +109,28 @@ static __attribute__((noinline)) bool make_room(unsigned cpu)
     return true;
 }
 
+static inline void append(void *word)
+{
+    uint32_t at = own.written;
+    own.words[at % RING_WORDS] = (uintptr_t)word;
+    __builtin_prefetch(&own.words[at % RING_WORDS + AHEAD], 1);
+    own.written = at + 1;
+    release(&own.ring->written, at + 1);
+}
+
+static __attribute__((noinline, cold)) void note_slowly(unsigned cpu, void *word)
+{
+    if (make_room(cpu))
+        append(word);
+}
+
+/* It runs before every block, so it builds no frame. */
 static void note(unsigned cpu, void *word)
 {
-    if (__builtin_expect(own.written == own.limit, 0) && !make_room(cpu))
-        return;
-    own.words[own.written % RING_WORDS] = (uintptr_t)word;
-    release(&own.ring->written, ++own.written);
+    if (own.written == own.limit)
+        note_slowly(cpu, word);
+    else
+        append(word);
 }
 
 static void note_nothing_more(unsigned cpu, void *unused) { give_up(); }

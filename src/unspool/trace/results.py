@@ -7,9 +7,9 @@ from unspool.memo import Memo
 from unspool.profile.model import CALLS, INSTRUCTIONS, Sample
 from unspool.profile.stacks import StackTree
 from unspool.symbolize.names import Sources, sources_at
-from unspool.trace.blocks import Block, Code
-from unspool.trace.functions import Spot
+from unspool.trace.blocks import Code
 from unspool.trace.tracker import Thread, Tracker, Trait
+from unspool.trace.translation import Block, Spot
 
 _NO_LINES: Sources = ((None, None, None),)
 
@@ -89,7 +89,10 @@ class Results:
             if not runs:
                 continue
             if hidden[n]:  # its cost is that of the call
-                instructions[above[n]] += runs * len(self._code.blocks[block].translation.sizes)
+                parent, call = nodes[n][0], self._code.blocks[nodes[n][1]]
+                step = self._step(nodes[parent][3], call, call.translation.starts()[-1])
+                count = len(self._code.blocks[block].translation.sizes)
+                instructions[extend(above[parent], step)] += runs * count
                 continue
             function = nodes[n][3]
             for step, count in self._pieces[function, block]:

@@ -21,9 +21,8 @@ class Trait(IntEnum):
     STUB = 1
     BINDER = 2
     TRAMPOLINE = 4  # a signal handler returns to it
-    SETJMP = 8
-    STARTS = 16  # collection
-    STOPS = 32
+    STARTS = 8  # collection
+    STOPS = 16
 
 class Thread:
     def __init__(self, collects: bool) -> None: ...

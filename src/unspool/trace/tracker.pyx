@@ -29,9 +29,8 @@ cpdef enum Trait:
     STUB = 1
     BINDER = 2
     TRAMPOLINE = 4
-    SETJMP = 8
-    STARTS = 16
-    STOPS = 32
+    STARTS = 8
+    STOPS = 16
 
 cdef enum Move:  # what an arrival does to the stack
     STAY
@@ -45,7 +44,7 @@ cdef struct Block:
     uint64_t target
     uint32_t site  # the same for all blocks that end with one instruction
     uint32_t function
-    uint32_t mark  # a bit, if setjmp returns here
+    uint64_t mark  # if a call has returned here, a bit that others in its function mostly lack
     uint8_t exit
     uint8_t traits  # its function's
     uint8_t conditional
@@ -74,16 +73,16 @@ cdef struct Cell:
     Edge edges[2]
     uint32_t back_block  # where a call from here returns
     uint32_t back_cell
+    uint64_t back_mark
     uint32_t node
     uint32_t block
-    bint returns
 
 cdef struct Frame:
     uint32_t origin  # the cell that ran before it
     uint32_t caller  # the cell whose end is its return address, or 0
     uint32_t base  # the first frame of its chain
     uint32_t node
-    uint32_t marks  # of the calls to setjmp that it has made
+    uint64_t marks  # of the calls that have returned to it, of which one may be setjmp
     Move move
 
 
@@ -128,7 +127,7 @@ cdef class Tracker:
     cdef Cell *_cells
     cdef size_t _block_room, _node_room, _cell_room
     cdef PairSet _node_numbers, _cell_numbers
-    cdef uint32_t _mark_count
+    cdef object _marks_given
     cdef readonly dict born
     cdef readonly object cuts
     cdef readonly uint64_t ambiguous, strays
@@ -136,11 +135,12 @@ cdef class Tracker:
     def __cinit__(self, code, bint keeps_stubs):
         self._code, self._keeps_stubs = code, keeps_stubs
         self._node_numbers, self._cell_numbers = PairSet(), PairSet()
-        self.born, self.cuts = {}, Counter()
+        self.born, self.cuts, self._marks_given = {}, Counter(), Counter()
         self._blocks = <Block *>with_room(NULL, &self._block_room, 0, sizeof(Block))
         self._nodes = <Node *>with_room(NULL, &self._node_room, 0, sizeof(Node))
         self._node_numbers.number(0, ~0ULL)  # number 0 of each kind stands for none
         self._cell(0, 0)
+        self._cells[0].back_block = ~0U  # nothing returns from a first frame
 
     def __dealloc__(self):
         free(self._blocks)
@@ -150,31 +150,40 @@ cdef class Tracker:
     @cython.boundscheck(False)
     @cython.wraparound(False)
     def follow(self, Thread thread not None, const uint32_t[::1] words not None):
-        cdef Py_ssize_t n
         cdef uint32_t word, at = thread.cell
+        cdef uint64_t collects = thread.collects
+        cdef Cell *cells = self._cells
         cdef Cell *cell
         cdef Edge *edge
         cdef Frame *top
-        for n in range(words.shape[0]):
-            word, cell = words[n], self._cells + at
-            edge = cell.edges + (cell.edges[0].block != word)
-            if edge.block == word:
-                if edge.move != STAY:
-                    self._push(thread, at, edge.node, edge.move)
-                    self._nodes[edge.node].calls += thread.collects
+        if not words.shape[0]:
+            return
+        for word in (&words[0])[:words.shape[0]]:
+            cell = cells + at
+            # Branches, which the processor can guess, not an index, which it would have to await.
+            if cell.edges[0].block == word and cell.edges[0].move == STAY:
+                at = cell.edges[0].cell
+            elif cell.edges[1].block == word and cell.edges[1].move == STAY:
+                at = cell.edges[1].cell
+            elif cell.edges[0].block == word or cell.edges[1].block == word:
+                edge = cell.edges + (cell.edges[0].block != word)
+                self._push(thread, at, edge.node, edge.move)
+                self._nodes[edge.node].calls += collects
                 at = edge.cell
             else:
                 top = thread.frames + thread.depth - 1
-                if cell.returns and self._cells[top.caller].back_block == word and word:
-                    thread.depth, at = top.base, self._cells[top.caller].back_cell
+                if self._blocks[cell.block].exit == RETURN and cells[top.caller].back_block == word:
+                    cell, thread.depth = cells + top.caller, top.base
+                    thread.frames[thread.depth - 1].marks |= cell.back_mark
+                    at = cell.back_cell
                 else:
                     thread.cell = at
                     if word & BORN:
                         self.born[word & ~BORN] = thread.copy()
                         continue
                     self._arrive(thread, word)
-                    at = thread.cell
-            self._cells[at].runs += thread.collects
+                    at, cells, collects = thread.cell, self._cells, thread.collects
+            cells[at].runs += collects
         thread.cell = at
 
     cdef inline int _push(self, Thread thread, uint32_t origin, uint32_t node, Move move) except -1:
@@ -298,7 +307,8 @@ cdef class Tracker:
 
     cdef void _remember(self, uint32_t origin, Edge edge) noexcept:
         cdef Cell *cell = self._cells + origin
-        if not cell.returns or self._blocks[edge.block].address == self._blocks[cell.block].end:
+        cdef Block *last = self._blocks + cell.block
+        if last.exit != RETURN or self._blocks[edge.block].address == last.end:
             cell.edges[cell.edges[0].block != 0] = edge
 
     cdef bint _returns_to(self, Thread thread, uint64_t address) noexcept:
@@ -308,44 +318,45 @@ cdef class Tracker:
     cdef int _return(self, Thread thread, uint32_t number) except -1:
         cdef Frame top = thread.frames[thread.depth - 1]
         cdef Block *block = self._blocks + number
-        cdef size_t n
-        for n in range(top.base, thread.depth):
-            if self._nodes[thread.frames[n].node].traits & SETJMP and not block.mark:
-                block.mark = 1U << self._mark_count % 32
-                self._mark_count += 1
+        if not block.mark:
+            block.mark = 1 << self._marks_given[block.function] % 64
+            self._marks_given[block.function] += 1
         thread.depth, thread.cell = top.base, self._cell(self._cells[top.caller].node, number)
         thread.frames[thread.depth - 1].marks |= block.mark
-        if not block.mark:
-            self._cells[top.caller].back_block = number
-            self._cells[top.caller].back_cell = thread.cell
+        cdef Cell *caller = self._cells + top.caller
+        caller.back_block, caller.back_cell, caller.back_mark = number, thread.cell, block.mark
         return 0
 
     cdef int _land(self, Thread thread, uint32_t number) except -1:
         """After a longjmp or an exception, in the frame that expects it."""
         cdef Block block = self._blocks[number]
-        cdef size_t n, innermost = 0, expecting = 0, candidates = 0, expectations = 0
-        cdef Cell *waiting
+        cdef size_t n, best = 0
+        cdef uint32_t node = 0
+        cdef bint expects, best_expects = False, in_doubt = False
+        cdef Cell waiting
         for n in range(thread.depth - 1, 0, -1):
-            waiting = self._cells + thread.frames[n].origin
+            waiting = self._cells[thread.frames[n].origin]
             if thread.frames[n].move == CHAIN and self._blocks[waiting.block].exit == JUMP:
                 continue  # its function has left by a tail call
             if block.function not in (
                 self._blocks[waiting.block].function, self._nodes[waiting.node].function
             ):
                 continue
-            innermost, candidates = innermost or n, candidates + 1
             if block.mark:
-                if thread.frames[n - 1].marks & block.mark:
-                    expecting, expectations = expecting or n, expectations + 1
-            elif self._code.landing_pad(waiting.block) == block.address:
-                expecting, expectations = n, 1  # as every frame with this pad acts alike
+                expects = thread.frames[n - 1].marks & block.mark != 0
+            else:
+                expects = self._code.landing_pad(waiting.block) == block.address
+            if not best or expects > best_expects:
+                best, node, best_expects, in_doubt = n, waiting.node, expects, False
+            elif expects == best_expects and waiting.node != node:
+                in_doubt = True
+            if expects and not block.mark:  # an exception stops at the first pad on its way
                 break
-        if not innermost:
+        if not best:
             self.strays += 1
             return self._enter(thread, number, CHAIN, False)
-        self.ambiguous += (expectations or candidates) > 1
-        thread.depth = expecting or innermost
-        thread.cell = self._cell(self._cells[thread.frames[thread.depth].origin].node, number)
+        self.ambiguous += in_doubt
+        thread.depth, thread.cell = best, self._cell(node, number)
         return 0
 
     # ---- Signals ----
@@ -385,8 +396,7 @@ cdef class Tracker:
     cdef uint32_t _cell(self, uint32_t node, uint32_t block) except? 0:
         cdef uint32_t number = self._cell_numbers.number(node, block)
         self._cells = <Cell *>with_room(self._cells, &self._cell_room, number, sizeof(Cell))
-        cdef Cell *cell = self._cells + number
-        cell.node, cell.block, cell.returns = node, block, self._blocks[block].exit == RETURN
+        self._cells[number].node, self._cells[number].block = node, block
         return number
 
     cdef uint32_t _callee(self, uint32_t origin, uint32_t entry, Move move) except 0:
@@ -455,6 +465,8 @@ cdef class Tracker:
         cdef Block *last = self._blocks + self._cells[thread.cell].block
         if last.exit == RETURN and self._returns_to(thread, address):
             return 2
-        if address == last.target or last.address < address <= last.end:
+        if address == last.target or address == last.end and (last.exit == NEXT or last.conditional):
             return 2
-        return int(last.exit >= INDIRECT_JUMP or last.traits & TRAMPOLINE != 0)
+        if last.exit in (INDIRECT_JUMP, INDIRECT_CALL) or last.address <= address <= last.end:
+            return 1
+        return int(last.traits & TRAMPOLINE != 0)

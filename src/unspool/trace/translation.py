@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, constant, direct
+from unspool.binary.image import Binary
 from unspool.code.decoder import decode
+from unspool.code.starts import Span
 from unspool.trace.tracker import Exit
 
 _PADDING = bytes(16)
@@ -28,6 +30,11 @@ class Translation(NamedTuple):
         """Of each instruction, from the block's."""
         return list(accumulate(self.sizes[:-1], initial=0))
 
+    def ends_in_system_call(self, arch: Arch) -> bool:
+        thumb = bool(arch.thumb_flag) and self.sizes[-1] == 2
+        last = arch.decoding.screen(arch, self.code[-self.sizes[-1] :] + _PADDING, thumb)
+        return isinstance(last, Instruction) and last.system_call
+
     def can_be_thumb(self) -> bool:
         wide = (self.code[at + 1 : at + 2] >= b"\xe8" for at in self.starts())
         return all((size == 4) == is_wide for size, is_wide in zip(self.sizes, wide, strict=True))
@@ -40,6 +47,38 @@ class Ending(NamedTuple):
     exit: Exit
     target: int = 0  # a code pointer, if the branch is direct
     conditional: bool = False
+
+
+class File(NamedTuple):
+    binary: Binary
+    path: str  # as the program knows it
+
+
+class Spot(NamedTuple):
+    """An address in a file's own terms, or else one at run time."""
+
+    file: File | None
+    address: int
+
+    def plus(self, offset: int) -> "Spot":
+        return Spot(self.file, self.address + offset)
+
+
+class Block(NamedTuple):
+    """A Translation, with what has been learned of it."""
+
+    translation: Translation
+    spot: Spot
+    thumb: bool
+    ending: Ending
+    span: Span | None  # the symbol or FDE around it
+    previous: int  # the block before it in its function, when it first ran
+    function: int = 0
+    entry: bool = False
+
+    @property
+    def end(self) -> Spot:
+        return self.spot.plus(sum(self.translation.sizes))
 
 
 def ending(arch: Arch, block: Translation, thumb: bool) -> Ending:

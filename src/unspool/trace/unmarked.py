@@ -1,0 +1,66 @@
+"""Tells a tail call from a jump within a function, in code with neither symbols nor FDEs."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+
+from unspool.arch import Arch
+from unspool.arch.instruction import REGISTER, Flow, Instruction
+from unspool.binary.image import Binary
+from unspool.code.decoder import Decoder, decode
+from unspool.code.starts import Starts
+from unspool.rules.exidx import Exidx
+from unspool.trace.translation import Block
+
+_LONGEST_GAP = 256  # of literals and padding after a function
+
+
+def _backward(arch: Arch, path: Iterable[Block]) -> Iterator[Instruction]:
+    for block in path:
+        code, pointer = block.translation.code, block.spot.address | block.thumb
+        for at in reversed(block.translation.starts()):
+            if instruction := decode(arch, code[at : at + 16], pointer + at):
+                yield instruction
+
+
+def _starts_between(binary: Binary, source: int, target: int) -> bool:
+    """Whether a function is known to start after `source`, and no later than `target`."""
+    indexed = binary.derived(Exidx).starts
+    span = next(binary.derived(Starts).spans_before(target), None)
+    in_index = bisect_right(indexed, source) < bisect_right(indexed, target)
+    return in_index or span is None or span.start > source
+
+
+def _is_gap(binary: Binary, start: int, end: int, thumb: bool, literals: dict[int, int]) -> bool:
+    decoder = binary.derived(Decoder)
+    while 0 < end - start < _LONGEST_GAP:
+        padding = None if start in literals else decoder.at(start | thumb)
+        if not (size := padding.size if padding and padding.idle else literals.get(start)):
+            return False
+        start += size
+    return start == end
+
+
+def is_tail_call(binary: Binary, start: int, path: Iterable[Block], jump: Block, to: Block) -> bool:
+    """`path` leads back from the `jump` to the function's `start`, by blocks that have run."""
+    arch, target = binary.arch, to.spot.address
+    height: int | None = 0  # of the stack pointer at the jump, above that before an instruction
+    has_dropped, literals = False, dict[int, int]()
+    for instruction in _backward(arch, path):
+        literals.update(instruction.literals)
+        if instruction.flow is Flow.CALL and not has_dropped:
+            return False
+        if instruction.flow is Flow.NEXT and arch.sp in (writes := dict(instruction.writes)):
+            value = writes[arch.sp]
+            step = value[2] if value and value[:2] == (REGISTER, arch.sp) else None
+            if not has_dropped and step is not None and step < 0:
+                return False
+            has_dropped, height = True, None if height is None or step is None else height + step
+    if height:
+        return False
+    if jump.ending.conditional:  # as to a cold part
+        return binary.derived(Starts).is_entry(target | to.thumb)
+    if target < start or (has_dropped and height == 0):
+        return True
+    return _starts_between(binary, jump.spot.address, target) or (
+        bool(jump.ending.target) and _is_gap(binary, jump.end.address, target, jump.thumb, literals)
+    )

@@ -1,0 +1,55 @@
+/* A few thousand instructions and no system call but the last, so that it can be single-stepped. */
+volatile int sink;
+char from[40], to[40];
+
+static inline int square(int n) { return sink * n * n; }
+
+__attribute__((noipa)) int leaf(int n) { return n & 1 ? n : square(n) + 1; }
+
+__attribute__((noipa)) int fibonacci(int n)
+{
+    return sink = n < 2 ? leaf(n) : fibonacci(n - 1) + fibonacci(n - 2);
+}
+
+__attribute__((noipa)) int choose(int n)
+{
+    switch (n) {
+    case 0: return fibonacci(7);
+    case 1: return leaf(n) + 3;
+    case 2: return sink = 5;
+    case 3: return sink += 9;
+    case 4: return leaf(sink) ^ 1;
+    }
+    return 0;
+}
+
+/* On x86 it crosses a page in the middle of an instruction, and repeats one. */
+__attribute__((noipa)) void straddle(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    char *source = from, *target = to;
+    long size = sizeof to;
+    __asm__ volatile("jmp 1f\n.balign 4096\n.skip 4092\n1: nop\nmov $40, %%ecx\nrep movsb"
+                     : "+S"(source), "+D"(target), "+c"(size) : : "memory");
+#endif
+}
+
+void _start(void)
+{
+    for (int n = 0; n < 12; n++)
+        choose(n % 6);
+    straddle();
+#if defined(__x86_64__)
+    __asm__ volatile("mov $231, %eax\nxor %edi, %edi\nsyscall");
+#elif defined(__i386__)
+    __asm__ volatile("mov $252, %eax\nxor %ebx, %ebx\nint $0x80");
+#elif defined(__arm__)
+    __asm__ volatile("mov r7, #248\nmov r0, #0\nsvc 0");
+#elif defined(__aarch64__)
+    __asm__ volatile("mov x8, 94\nmov x0, 0\nsvc 0");
+#elif defined(__powerpc__)
+    __asm__ volatile("li 0, 234\nli 3, 0\nsc");
+#else
+    __asm__ volatile("li a7, 94\nli a0, 0\necall");
+#endif
+}

@@ -1,0 +1,76 @@
+"""Traces of programs that count their own calls."""
+
+import re
+from functools import cache
+
+import pytest
+
+from tests.support import ROWS, Program
+from tests.support.tracing import (
+    build_counted,
+    counted_arcs,
+    own_functions,
+    strip_counted,
+    trace,
+    traced_arcs,
+    without_plugins,
+)
+
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
+# Where each function that follows a jump out of others must be, among the program's own.
+LANDINGS = {
+    "after_longjmp": ("main", "jumper"),
+    "after_escape": ("main", "signals"),
+    "after_catch": ("main", "catcher"),
+    "in_child": ("main", "forker"),
+    "worker": (),
+}
+VARIANTS = [
+    ("ppc32", "-mbss-plt -Wl,--bss-plt"),
+    ("ppc32", "-no-pie -fno-pie -Os"),
+    ("riscv64", "-Os -msave-restore -no-pie -fno-pie"),
+    ("x86_64", "-no-pie -fno-pie -fcf-protection -Wl,-z,ibtplt"),
+]
+
+
+@pytest.fixture(scope="session")
+def counted(tmp_path_factory):
+    return cache(lambda row, flags="": build_counted(row, tmp_path_factory.mktemp(row), flags))
+
+
+def check(tmp_path, program, *options, names=None):
+    calls, out, err = trace(tmp_path, "--event", "calls", *options, "--", program, names=names)
+    expected = counted_arcs(out)
+    assert len(expected) > 40
+    assert traced_arcs(calls) == expected
+    own = own_functions()
+    for *callers, callee in calls:
+        if callee in LANDINGS:
+            assert tuple(name for name in callers if name in own) == LANDINGS[callee]
+    assert "jumps" not in err
+    return calls
+
+
+@pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS)
+def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_path):
+    program = counted(row, flags)
+    if row == "ppc32":
+        plt = Program(row, program.parent, "/calls").elf.get_section_by_name(".plt")
+        assert (plt["sh_type"] == "SHT_NOBITS") == ("bss-plt" in flags)
+    calls = check(tmp_path, program)
+    assert not [path for path in calls if any(re.search("plt|glink", name) for name in path)]
+    if row != "riscv32":
+        binders = [path for path in calls if re.search("_dl_runtime_res|lazy binder", path[-1])]
+        assert {"main", "workout", "in_library", "in_module"} <= {path[-2] for path in binders}
+
+
+@pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS[:1])
+def test_so_it_has_in_stripped_files(row, flags, counted, tmp_path):
+    stripped, names = strip_counted(row, counted(row, flags))
+    check(tmp_path, stripped, names=names)
+
+
+@pytest.mark.parametrize("row", ["thumb", "riscv32"])
+def test_so_it_has_by_qemu_s_log(row, counted, tmp_path):
+    check(tmp_path, counted(row, "-static"), "--qemu", without_plugins(row, tmp_path))
