@@ -9,10 +9,12 @@ BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name 
 demo: .venv/has-package
 	$(BIN)/unspool report demo/perf.data --sysroot demo/sysroot --top 15
 	$(BIN)/unspool report demo/perf.data --sysroot demo/sysroot -o flame.svg
-	@echo "Open flame.svg in a browser."
+	$(BIN)/unspool report demo/perf.data --sysroot demo/sysroot -o profile.html
+	@echo "Open profile.html or flame.svg in a browser."
 
 test: .venv/has-extras
 	$(BIN)/python -m tests.install
+	$(BIN)/python -m compileall -q src benchmarks
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: .venv/has-extras

@@ -1,6 +1,7 @@
 import faulthandler
 import os
 import re
+import signal
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -9,6 +10,10 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support.sharing import shared_folder  # noqa: E402
+from unspool.code.store import code_folder  # noqa: E402
+
 pytest_plugins = ["tests.support.viewing"]
 
 
@@ -16,17 +21,23 @@ pytest_plugins = ["tests.support.viewing"]
 def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """Keeps the user's caches, debuginfod servers and proxies from every test and fixture."""
     with pytest.MonkeyPatch.context() as patch:
-        _move_home(patch, tmp_path_factory.mktemp("home"))
+        _new_home(patch, tmp_path_factory)
         proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
         for name in ("DEBUGINFOD_URLS", "PYTHONDONTWRITEBYTECODE", *proxies):
             patch.delenv(name, raising=False)
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible() -> None:
+    """A shell starts a background job with SIGINT ignored, and children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
-    """Each test has an empty home, with the cache in its .cache."""
-    return _move_home(monkeypatch, tmp_path_factory.mktemp("home"))
+    """Each test has a new home, with the cache in its .cache."""
+    return _new_home(monkeypatch, tmp_path_factory)
 
 
 @pytest.fixture
@@ -34,7 +45,7 @@ def shared_cache(
     home: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     """For tests of this machine's large files, whose first analysis takes seconds."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shared_folder(tmp_path_factory, "cache")))
 
 
 @pytest.fixture
@@ -45,7 +56,11 @@ def no_hang() -> Iterator[None]:
     faulthandler.cancel_dump_traceback_later()
 
 
-def _move_home(patch: pytest.MonkeyPatch, folder: Path) -> Path:
+def _new_home(patch: pytest.MonkeyPatch, factory: pytest.TempPathFactory) -> Path:
+    """All share the analysis of machine code, as most tests meet the same ten C libraries."""
+    folder, name = factory.mktemp("home"), code_folder()
+    (folder / ".cache/unspool").mkdir(parents=True)
+    (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
     patch.setenv("HOME", str(folder))
     patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
     patch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))

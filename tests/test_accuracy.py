@@ -1,21 +1,18 @@
 """A real program on every row, stepped under qemu-user and unwound at each instruction."""
 
-from pathlib import Path
-
 import pytest
 
 from benchmarks import referee
-from tests.support import ROWS, UNSPOOL, require_row
+from tests.support import ROWS, UNSPOOL
+from tests.support.executed import Recorder
 
-SOURCE = Path(__file__).parent / "programs/tour.c"
 LEAST_EXACT = {"full": 0.995, "notables": 0.99, "bare": 0.97}
 MOST_CONFIDENTLY_WRONG = 0.003
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_stacks_equal_those_that_ran(row: str, tmp_path: Path) -> None:
-    require_row(row)
-    case = referee.record_program(SOURCE, row, tmp_path)
+def test_stacks_equal_those_that_ran(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
+    case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
     assert any(record.truth.trampolines for record in case.records)
     for level, least in LEAST_EXACT.items():
         tally = referee.score([case], level, UNSPOOL)

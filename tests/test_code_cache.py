@@ -14,6 +14,11 @@ from tests.support.executed import Recorder, Unwound, assert_exact
 from tests.support.tools import output
 
 
+@pytest.fixture(autouse=True)
+def _nothing_shared(home: Path) -> None:
+    shutil.rmtree(home / ".cache")
+
+
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory: pytest.TempPathFactory) -> referee.Inputs:
     case = Recorder(tmp_path_factory)("frames.c", "thumb", clang=True)

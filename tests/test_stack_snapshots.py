@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,23 +11,18 @@ from benchmarks import referee
 from benchmarks.referee.corpus import Snapshot, Truth
 from benchmarks.referee.inputs.corefile import core
 from benchmarks.referee.inputs.levels import write_sysroot
-from tests.support import ROWS, UNSPOOL, Stack, output, refusal, require, require_row, unspool
+from tests.support import ROWS, UNSPOOL, Stack, output, refusal, require, unspool
+from tests.support.executed import Recorder
 from tests.support.faults import parsed, stack
 from tests.support.minidump import CRASHED, OTHER, PID, minidump
 from tests.support.placing import moved
 
-SOURCE = Path(__file__).parent / "programs/tour.c"
 Recorded = Callable[[str], referee.Case]
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory: pytest.TempPathFactory) -> Recorded:
-    @cache
-    def record(row: str) -> referee.Case:
-        require_row(row)
-        return referee.record_program(SOURCE, row, tmp_path_factory.mktemp(row))
-
-    return record
+    return partial(Recorder(tmp_path_factory), "tour.c", lazy=True)
 
 
 def _deepest(case: referee.Case) -> Snapshot:

@@ -13,6 +13,7 @@ from benchmarks.referee.inputs.samples import Sample
 from benchmarks.referee.scoring.product import read_frames
 
 from .command import Stack, script
+from .sharing import shared_folder
 from .tools import require_row
 
 _PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
@@ -42,7 +43,7 @@ class Recorder:
     """Records each build of a file in tests/programs once, for all the tests that ask."""
 
     def __init__(self, factory: pytest.TempPathFactory) -> None:
-        self._folder = factory.getbasetemp() / "recordings"
+        self._folder = shared_folder(factory, "recordings")
 
     def __call__(
         self, source: str, row: str, flags: str = "-O2", *, clang: bool = False, lazy: bool = False

@@ -2,7 +2,7 @@
 
 import lzma
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from unspool.arch import Arch
@@ -12,6 +12,7 @@ from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
 
 T = TypeVar("T")
+_PEEK, _BLOCK, _BLOCKS_KEPT = 64, 2048, 512  # each new address has a few bytes read around it
 
 
 class Binary:
@@ -20,6 +21,7 @@ class Binary:
     ) -> None:
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
         self.code_segments = [segment for segment in elf.loads if segment.executable]
+        self._block = lru_cache(_BLOCKS_KEPT)(elf.read)
         self._derived: dict[Callable[[Binary], Any], Any] = {}
 
     def derived(self, make: Callable[["Binary"], T]) -> T:
@@ -55,7 +57,11 @@ class Binary:
         if not (segment := self.segment_at(address)):
             return b""
         skip = address - segment.address
-        return self.elf.read(segment.offset + skip, min(size, segment.file_size - skip))
+        size = min(size, segment.file_size - skip)
+        if 0 < size <= _PEEK:
+            start = (offset := segment.offset + skip) % _BLOCK
+            return self._block(offset - start, _BLOCK + _PEEK)[start : start + size]
+        return self.elf.read(segment.offset + skip, size)
 
     def read_before(self, address: int, size: int) -> bytes:
         """The `size` bytes that end at `address`, with zeros for those before their segment."""

@@ -29,6 +29,7 @@ class Plt:
         self._binary, self._arch = binary, binary.arch
         found = filter(None, map(binary.elf.section, _SECTIONS))
         self._sections = [section for section in found if section.executable]
+        self._stubs: dict[int, Entry | None] = {}
         self._got = next(
             (
                 section.address + offset
@@ -54,7 +55,9 @@ class Plt:
         if section and section.type == SHT_NOBITS:
             return self._written_by_loader(address)
         if section:
-            return self._decode_around(address, section.address)
+            if address not in self._stubs:
+                self._stubs[address] = self._decode_around(address, section.address)
+            return self._stubs[address]
         if not self._arch.stubs_in_text:
             return None
         symbol = self._binary.symbols.at(address)

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
+from unspool.binary.symbols import Symbol
 from unspool.code.plt import Plt
 from unspool.code.store import Store
+from unspool.memo import Memo
 
 _CHUNK = 1 << 20
 
@@ -35,6 +37,11 @@ class Span(NamedTuple):
     whole: bool = False  # it is one function or part, and nothing else
 
 
+def _span_of(symbol: Symbol) -> Span:
+    evidence = Evidence.NONE if ".cold" in symbol.name else Evidence.NAMED
+    return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
+
+
 def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
     """The sections of code, or else its segments: only as far as the file has their bytes."""
     elf = binary.elf
@@ -52,6 +59,7 @@ class Starts:
         self._plt, self._frames = binary.derived(Plt), binary.derived(CallFrames)
         self.areas = sorted(_areas(binary))
         self._thumb = 1 if binary.arch.thumb_flag else 0
+        self._named = Memo(_span_of)
         self._entries: dict[int, bool] = {}
 
     def stated(self, address: int) -> Span | None:
@@ -61,8 +69,7 @@ class Starts:
             return entry and Span(entry.start, entry.end, Evidence.NAMED, whole=True)
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.sized and symbol.is_function:
-            evidence = Evidence.NONE if ".cold" in symbol.name else Evidence.NAMED
-            return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
+            return self._named[symbol]
         if span := self._frames.span(address):
             return Span(*span, Evidence.DESCRIBED, whole=True)
         return None

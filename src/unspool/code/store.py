@@ -33,6 +33,10 @@ def version_of(*packages: str) -> str:
     return digest.hexdigest()[:12]
 
 
+def code_folder() -> str:
+    return f"code-{version_of('arch', 'binary', 'code')}"
+
+
 def identity(binary: Binary) -> str:
     """Symbols and FDEs steer the analysis, so the debug file is part of it."""
     return "-".join(elf.identity for elf in dict.fromkeys((binary.elf, binary.debug)))
@@ -44,8 +48,7 @@ class Store:
 
     @cached_property
     def _folder(self) -> Path:
-        version = version_of("arch", "binary", "code")
-        return cache_path(f"code-{version}", identity(self._binary))
+        return cache_path(code_folder(), identity(self._binary))
 
     def get(self, name: str, compute: Callable[[], Any]) -> Any:
         """The entry, as JSON's types. zlib's checksum finds one that is damaged."""
