@@ -118,9 +118,10 @@ class Finder:
     def _candidates(self, name: str, path: Path) -> Iterator[JitFile]:
         """`path` is the file's for the process itself."""
         locator, origin, process = self._locator, self._origin, self._process
-        places = locator.held_files(name, None) or [
-            inside(process.folder / "root" if process else _HOST, str(path.parent)) / path.name
-        ]
+        root = process.folder / "root" if process else _HOST
+        if process and process.own_pid == self._pid and not os.access(root, os.F_OK):
+            root = _HOST  # it has just ended, and a zombie has no root
+        places = locator.held_files(name, None) or [inside(root, str(path.parent)) / path.name]
         if not self.is_live:
             for copy in _opened(name, locator.kept(name, origin.kept(name))):
                 if is_jitdump(name):  # its writer may have held the end in a buffer
