@@ -15,8 +15,8 @@ _SOURCE = Path(__file__).with_name("trees.c")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trees", type=int, default=600, help="each has 32,767 nodes")
-    parser.add_argument("--repeat", type=int, default=3, help="the fastest run counts")
+    parser.add_argument("--trees", type=int, default=300, help="each has 32,767 nodes")
+    parser.add_argument("--repeat", type=int, default=2, help="the fastest run counts")
     options = parser.parse_args()
     compile_bytecode()
     with tempfile.TemporaryDirectory() as name:
@@ -30,6 +30,7 @@ def main() -> None:
             "qemu-ppc": ["qemu-ppc", "-L", "/usr/powerpc-linux-gnu", ppc32],
             "Callgrind": ["valgrind", "--tool=callgrind", f"--callgrind-out-file={out}", native],
         }
+        measure([*trace, "1"], folder)  # fills the cache
         short = measure([*trace, str(options.trees // 10)], folder)
         rounds = [
             [measure([*command, trees], folder) for command in commands.values()]

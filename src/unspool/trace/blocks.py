@@ -46,7 +46,7 @@ class Code:
         functions: Functions,
         translation: Callable[[int], Translation],
     ) -> None:
-        self._arch, self._files, self._translation = arch, files, translation
+        self.arch, self._files, self._translation = arch, files, translation
         self.functions, self.blocks = functions, dict[int, Block]()
         self._trampolines = tuple(b"".join(each.instructions) for each in arch.trampolines)
         self._modes: dict[int, bool] = {}  # by address: whether branches lead there as to Thumb
@@ -61,14 +61,12 @@ class Code:
         """Of a new block. It `resumes` if a signal handler has run since the previous one."""
         translation, last = self._translation(number), self.blocks.get(previous)
         spot = self._files.spot(translation)
-        thumb = bool(self._arch.thumb_flag) and self._is_thumb(translation, spot)
+        thumb = bool(self.arch.thumb_flag) and self._is_thumb(translation, spot)
         span = spot.file and spot.file.binary.derived(Starts).stated(spot.address)
         way = self._way(last, translation.address, resumes)
         before = self._continued.get(spot, 0) if way is Way.BACK else previous
-        block = Block(
-            translation, spot, thumb, ending(self._arch, translation, thumb), span, before
-        )
-        if self._arch.thumb_flag:
+        block = Block(translation, spot, thumb, ending(self.arch, translation, thumb), span, before)
+        if self.arch.thumb_flag:
             target = block.ending.target
             self._modes[target & ~1] = bool(target & 1)
             self._modes.setdefault(translation.end, thumb)
@@ -89,7 +87,7 @@ class Code:
             self._reach[function] = max(self._reach[function], block.end.address)
         if block.span:
             self._owners.setdefault(Spot(block.spot.file, block.span.start), function)
-        exit_facts = target & self._arch.code_mask, kind, conditional, self._sites[block.end]
+        exit_facts = target & self.arch.code_mask, kind, conditional, self._sites[block.end]
         return code.address, code.end, *exit_facts, function, self.functions[function].traits, entry
 
     def _is_thumb(self, block: Translation, spot: Spot) -> bool:
@@ -102,13 +100,13 @@ class Code:
         if block.address in self._modes:
             return self._modes[block.address]
         code = spot.file.binary.read(spot.address, 32) if spot.file else block.code
-        return bool(self._arch.decoding.modes(self._arch, code, block.address)[0] & 1)
+        return bool(self.arch.decoding.modes(self.arch, code, block.address)[0] & 1)
 
     def _way(self, last: Block | None, address: int, resumes: bool) -> Way:
         if not last:
             return Way.BACK if self.blocks else Way.CALL
         (kind, target, conditional), code = last.ending, last.translation
-        if kind in (Exit.JUMP, Exit.CALL) and address == target & self._arch.code_mask:
+        if kind in (Exit.JUMP, Exit.CALL) and address == target & self.arch.code_mask:
             return Way.CALL if kind is Exit.CALL and address != code.end else Way.JUMP
         if address == code.end and (kind is Exit.NEXT or conditional or last.thumb):
             return Way.ONWARD if kind is Exit.NEXT or conditional else Way.LEAP
@@ -181,7 +179,7 @@ class Code:
         if last and last.spot.file is file and last.span == span:
             return last.function, False
         if span.evidence is Evidence.DESCRIBED and self._start(block) == span.start:
-            rule, fresh = file.binary.derived(Cfi).rule(span.start), at_entry(self._arch)
+            rule, fresh = file.binary.derived(Cfi).rule(span.start), at_entry(self.arch)
             frameless = (
                 rule
                 and rule.cfa == fresh.cfa

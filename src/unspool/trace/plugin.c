@@ -42,7 +42,7 @@ __attribute__((constructor)) static void choose_version(void)
     qemu_plugin_version = qemu_plugin_num_vcpus ? 2 : 1;
 }
 
-enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4, AHEAD = 256 };
+enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4 };
 
 static struct shared *shared;
 static int64_t clones[MOST_CLONES];
@@ -113,7 +113,6 @@ static inline void append(void *word)
 {
     uint32_t at = own.written;
     own.words[at % RING_WORDS] = (uintptr_t)word;
-    __builtin_prefetch(&own.words[at % RING_WORDS + AHEAD], 1);
     own.written = at + 1;
     release(&own.ring->written, at + 1);
 }

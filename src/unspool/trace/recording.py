@@ -84,7 +84,6 @@ class TracedRecording(Recording):
         self.profile.summed = self.profile.exact = True
         self.status, self.signal = 0, 0  # as a shell gives it; the one that ended the program
         self._threads: dict[int, Thread] = {}
-        self._totals = dict.fromkeys(self.events, 0)
 
     @property
     def events(self) -> list[str]:
@@ -92,10 +91,7 @@ class TracedRecording(Recording):
 
     def _batches(self) -> Iterator[list[Sample]]:
         self._run()
-        samples = self._results.samples(self._qemu.program.name)
-        for sample in samples:
-            self._totals[sample.event] += sample.period
-        yield samples
+        yield self._results.samples(self._qemu.program.name)
 
     def _run(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, statuses are thrown away
@@ -119,7 +115,6 @@ class TracedRecording(Recording):
         return {number: self._results.stack(thread) for number, thread in self._threads.items()}
 
     def remarks(self) -> Iterator[str]:
-        yield " and ".join(f"{count:,} {event}" for event, count in self._totals.items())
         names = [function.name or "" for function in self._functions]
         for option, patterns in self._switches.items():
             for pattern in patterns:

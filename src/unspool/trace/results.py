@@ -108,7 +108,7 @@ class Results:
         ]
 
     def stack(self, thread: Thread) -> list[Frame]:
-        """Innermost first. The first frame is at the start of the block that ran last."""
+        """Innermost first, from the system call or else the start of the block that ran last."""
         frames: list[Frame] = []
         known = Memo(self._waiting_frames)
         for place in self._tracker.stack(thread):
@@ -116,7 +116,9 @@ class Results:
                 frames += known[place]
             else:
                 block = self._code.blocks[place[1]]
-                frames += self._frames(place[0], block, 0, self._sources[block.spot])
+                code = block.translation
+                at = code.starts()[-1] if code.ends_in_system_call(self._code.arch) else 0
+                frames += self._frames(place[0], block, at, self._sources[block.spot.plus(at)])
         return frames
 
     def _waiting_frames(self, place: tuple[int, int, bool]) -> tuple[Frame, ...]:
