@@ -4,7 +4,7 @@ import argparse
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ class Row(NamedTuple):
 class Bench:
     def __init__(self, recordings: Path, scratch: Path, samples: int, runs: int) -> None:
         self.recordings, self.scratch, self.samples, self.runs = recordings, scratch, samples, runs
+        self.cache = scratch / "cache"
 
     def recording(self, name: str, record: Callable[[Path], object]) -> Path:
         path = self.recordings / f"{name}.data"
@@ -38,22 +39,23 @@ class Bench:
             name, lambda to: workloads.cpython(to, times * self.samples, *options)
         )
 
-    def fastest(self, *commands: Command, cached: Sequence[Command] | None = None) -> list[Cost]:
-        """Of several runs, in turn so that other load falls on all alike.
-
-        The cache is warm from the commands themselves, or else from only those in `cached`.
-        """
-        cache, rounds = self.scratch / "cache", []
-        for command in commands if cached is None else ():
+    def fastest(self, *commands: Command) -> list[Cost]:
+        """Of several runs with a warm cache, in turn so that other load falls on all alike."""
+        for command in commands:
             if command[0] == _UNSPOOL:
-                measure(command, cache)
-        for _ in range(self.runs):
-            if cached is not None:
-                shutil.rmtree(cache, ignore_errors=True)
-                for command in cached:
-                    measure(command, cache)
-            rounds.append([measure(command, cache) for command in commands])
-        return [min(costs) for costs in zip(*rounds, strict=True)]
+                measure(command, self.cache)
+        return _best([measure(each, self.cache) for each in commands] for _ in range(self.runs))
+
+    def first(self, *commands: Command, runs: int, after: Command | None = None) -> list[Cost]:
+        """Likewise with a cache that is empty, or that only another command has filled."""
+
+        def once() -> list[Cost]:
+            shutil.rmtree(self.cache, ignore_errors=True)
+            if after:
+                measure(after, self.cache)
+            return [measure(command, self.cache) for command in commands]
+
+        return _best(once() for _ in range(runs))
 
     def report(self, path: Path, kind: str = "folded") -> Command:
         return [_UNSPOOL, "report", path, "--format", kind, "-o", self.scratch / "out"]
@@ -62,37 +64,37 @@ class Bench:
         options = "import --save-only --unstable-presymbolicate -o"
         return ["samply", *options.split(), self.scratch / "profile.json.gz", path]
 
-    def beside_samply(
-        self, name: str, path: Path, warm: float | None, cold: float | None
-    ) -> list[Row]:
+    def beside_samply(self, name: str, path: Path, cold: float | None = None) -> Iterator[Row]:
         both = self.report(path), self.samply(path)
-        return [
-            Row(f"{name}, warm / samply", *self.fastest(*both), warm),
-            Row(f"{name}, empty cache / samply", *self.fastest(*both, cached=()), cold),
-        ]
+        costs = self.first(*both, runs=self.runs if cold else 1)
+        yield Row(f"{name}, empty cache / samply", *costs, cold)
+        yield Row(f"{name}, warm / samply", *self.fastest(*both), 1)
+
+
+def _best(rounds: Iterable[list[Cost]]) -> list[Cost]:
+    return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
 def _cpython(bench: Bench) -> Iterator[Row]:
-    yield from bench.beside_samply("CPython", path := bench.python(), 1, 2)
-    costs = bench.fastest(
-        bench.report(path),
-        bench.samply(path),
-        cached=[bench.report(bench.python("packed", 1, "-z"))],
-    )
-    yield Row("CPython, warm from another recording / samply", *costs, None)
+    yield from bench.beside_samply("CPython", path := bench.python(), cold=2)
+    other = bench.report(bench.python("packed", 1, "-z"))
+    costs = bench.first(bench.report(path), bench.samply(path), runs=1, after=other)
+    yield Row("CPython, after another recording / samply", *costs, None)
 
 
-def _compiler(bench: Bench) -> list[Row]:
-    return bench.beside_samply("clang", bench.recording("clang", workloads.compiler), 1, None)
+def _compiler(bench: Bench) -> Iterator[Row]:
+    return bench.beside_samply("clang", bench.recording("clang", workloads.compiler))
 
 
-def _build(bench: Bench) -> list[Row]:
-    path = bench.recording("build", workloads.parallel_build)
-    return bench.beside_samply("parallel build", path, 1, None)
+def _build(bench: Bench) -> Iterator[Row]:
+    return bench.beside_samply("parallel build", bench.recording("build", workloads.parallel_build))
 
 
-def _compressed(bench: Bench) -> list[Row]:
-    return bench.beside_samply("compressed CPython", bench.python("packed", 1, "-z"), None, None)
+def _compressed(bench: Bench) -> Iterator[Row]:
+    """samply reads no samples from such a file."""
+    path = bench.python("packed", 1, "-z")
+    costs = bench.fastest(bench.report(path), ["perf", "script", "--no-inline", "-i", path])
+    yield Row("compressed / perf script --no-inline", *costs, None)
 
 
 def _perf(bench: Bench) -> Iterator[Row]:

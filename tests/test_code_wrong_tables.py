@@ -1,8 +1,15 @@
 """Where a table is wrong, or holds only at calls, the code decides."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.executed import Recorder, assert_exact, tally, unwind
+from tests.support.tools import output, require_row
+from unspool.binary.elf import ElfFile
+from unspool.binary.image import Binary
+from unspool.rule import Location, Place
+from unspool.rules.candidates import DEFAULT_METHODS, candidates
 
 
 @pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64"])
@@ -19,3 +26,16 @@ def test_clang_s_tables_between_calls(row: str, tmp_path_factory: pytest.TempPat
     cases = [Recorder(tmp_path_factory)("frames.c", row, clang=True)]
     assert tally(unwind(cases, "full", "--methods", "cfi,exidx")).failures
     assert_exact(unwind(cases, "full"))
+
+
+def test_a_return_address_is_never_taken_from_below_the_stack_pointer(tmp_path: Path) -> None:
+    require_row("x86_64")
+    (tmp_path / "a.s").write_text(
+        ".type f, @function; f: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 0; pop %rbx; ret;"
+        ".cfi_endproc; .size f, . - f\n"
+    )
+    output("gcc", "-shared", "-nostdlib", "a.s", "-o", "a.so", cwd=tmp_path)
+    binary = Binary(elf := ElfFile.open(tmp_path / "a.so"), elf.arch)
+    at_pop = Place(binary.symbols.start_of("f") + 1, interrupted=True)
+    rule = next(candidates(binary, at_pop, DEFAULT_METHODS))
+    assert (rule.cfa, rule.return_address.offset) == (Location(elf.arch.sp, 16), -8)

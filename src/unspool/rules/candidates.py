@@ -51,6 +51,9 @@ def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
         return True  # libgcc's tables for its save routines
     if address.base == CFA and address.offset >= 0 and not arch.back_chain:
         return True  # assembly that forgot what was pushed before its entry, as a lazy binder's
+    on_stack = arch.link is None and rule.cfa.base == arch.sp and address.base == CFA
+    if on_stack and rule.cfa.offset + address.offset < 0:
+        return True  # assembly that counts a pop twice; a core holds a stale word down there
     if interrupted and row.mixes_expressions:
         return True  # GCC leaves a realigned frame's expressions in force after they have lapsed
     # Many compilers describe a frame only once it is built, and never its end.
