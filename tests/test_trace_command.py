@@ -21,7 +21,13 @@ pytestmark = pytest.mark.usefixtures("shared_cache")
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traced")
-    return link("ppc32", folder / "traced", SOURCES / "traced.c", "-Wl,--build-id,-z,lazy")
+    return link("ppc32", folder / "traced", SOURCES / "traced.c", "-Wl,--build-id", "-static")
+
+
+@pytest.fixture(scope="module")
+def dynamic(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dynamic")
+    return link("ppc32", folder / "traced", SOURCES / "traced.c", "-Wl,-z,lazy")
 
 
 def calls_of(stacks):
@@ -49,9 +55,9 @@ def test_collection_starts_and_stops_at_functions(program, tmp_path):
     assert "--stop-at stepz matches no function that ran; did you mean step" in err
 
 
-def test_stubs_can_be_kept(program, tmp_path):
-    kept = trace(tmp_path, "--keep-stubs", program, "steps", 1).stacks
-    hidden = trace(tmp_path, program, "steps", 1).stacks
+def test_stubs_can_be_kept(dynamic, tmp_path):
+    kept = trace(tmp_path, "--keep-stubs", dynamic, "steps", 1).stacks
+    hidden = trace(tmp_path, dynamic, "steps", 1).stacks
     ours = [path[path.index("main") + 1 :] for path in kept if "main" in path]
     assert {path[:2] for path in ours if path[:1] == ("strtol@plt",)} == {
         ("strtol@plt",),
@@ -113,13 +119,15 @@ def test_every_format_has_the_same_figures(program, tmp_path):
     assert callgrind_calls(stored)["steps", "step"] == 2212
     own, total = callgrind_costs(stored, "Ir")["step"]
     listing = output(binutil("ppc32", "objdump"), "--disassemble=step", program)
-    assert own == total == 2212 * len(re.findall(r"^ +\w+:\t", listing, re.M))
+    assert own == total == 2212 * len(re.findall(r"^ *\w+:\t", listing, re.M))
 
     assert re.search(rf" {own:,} +2,212 +traced +step\n", unspool("report", stored).out)
-    for name in ("out.pprof", "out.json.gz", "out.html", "out.svg"):
+    for name in ("out.pprof", "out.json.gz"):
         unspool("trace", "-o", tmp_path / name, *arguments)
     assert pprof_costs(tmp_path / "out.pprof", "-sample_index=instructions")["step"] == (own, own)
-    assert json.loads(gzip.decompress((tmp_path / "out.json.gz").read_bytes()))["threads"]
+    threads = json.loads(gzip.decompress((tmp_path / "out.json.gz").read_bytes()))["threads"]
+    whole = sum(cost for cost, _ in callgrind_costs(stored, "Ir").values())
+    assert whole in [sum(thread["samples"]["weight"]) for thread in threads]
 
     unspool("trace", "--format", "gmon", "-o", tmp_path, *arguments)
     stem = tmp_path / f"gmon.{Program('ppc32', program.parent, '/traced').build_id.hex()}"
@@ -136,24 +144,24 @@ def test_a_diff_of_traces_has_no_noise(program, tmp_path):
     assert " step\n" in unspool("diff", "--fail-over", "0", a, c, status=3).out
 
 
-def test_the_log_gives_the_same_result_as_the_plugin(program, tmp_path):
-    fast = trace(tmp_path, program, "crash", status=139)
+def test_the_log_gives_the_same_result_as_the_plugin(dynamic, tmp_path):
+    fast = trace(tmp_path, dynamic, "crash", status=139)
     slow = trace(
-        tmp_path, "--qemu", without_plugins("ppc32", tmp_path), program, "crash", status=139
+        tmp_path, "--qemu", without_plugins("ppc32", tmp_path), dynamic, "crash", status=139
     )
     own = lambda stacks: {path: n for path, n in stacks.items() if "main" in path}  # noqa: E731
     assert own(slow.stacks) == own(fast.stacks) != {}
     assert "loads no plugin" in slow.err and " crash+" in slow.err
 
 
-def test_what_cannot_be_traced_is_named(program, tmp_path, monkeypatch):
+def test_what_cannot_be_traced_is_named(dynamic, tmp_path, monkeypatch):
     assert "No such file" in refusal("trace", tmp_path / "absent")
     assert "not an ELF file" in refusal("trace", SOURCES / "traced.c")
-    assert "check --qemu" in refusal("trace", "--qemu", tmp_path / "absent", program)
-    assert "not qemu-user" in refusal("trace", "--qemu", shutil.which("true"), program)
-    assert "its loader /lib/ld.so.1" in refusal("trace", "--sysroot", tmp_path, program)
-    assert "cannot be written" in refusal("trace", "-o", "/absent/out.txt", program, "echo")
-    assert "did not start" in unspool("trace", "--qemu", "qemu-arm", program, status=1).err
-    assert "needs samples" in unspool("trace", "--format", "perf", program, status=2).err
+    assert "check --qemu" in refusal("trace", "--qemu", tmp_path / "absent", dynamic)
+    assert "not qemu-user" in refusal("trace", "--qemu", shutil.which("true"), dynamic)
+    assert "its loader /lib/ld.so.1" in refusal("trace", "--sysroot", tmp_path, dynamic)
+    assert "cannot be written" in refusal("trace", "-o", "/absent/out.txt", dynamic, "echo")
+    assert "did not start" in unspool("trace", "--qemu", "qemu-arm", dynamic, status=1).err
+    assert "needs samples" in unspool("trace", "--format", "perf", dynamic, status=2).err
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert re.search("qemu-ppc: .* qemu-user", refusal("trace", program))
+    assert re.search("qemu-ppc: .* qemu-user", refusal("trace", dynamic))

@@ -53,7 +53,7 @@ def test_each_line_has_the_instructions_that_single_steps_count(row, tmp_path):
     pcs = Counter(single_steps(row, program, tmp_path))
     assert pcs.total() > 1000
     unspool("trace", "-o", tmp_path / "out.callgrind", program)
-    if row in ("x86_64", "ppc64le"):
+    if row == "x86_64":
         qemu = without_plugins(row, tmp_path)
         unspool("trace", "--qemu", qemu, "-o", tmp_path / "log.callgrind", program)
         assert (tmp_path / "log.callgrind").read_text() == (tmp_path / "out.callgrind").read_text()

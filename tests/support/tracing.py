@@ -33,6 +33,7 @@ def link(row: str, program: Path, *arguments: object) -> Path:
 def build_counted(row: str, folder: Path, flags: str = "") -> Path:
     """The program, beside its libraries."""
     require_row(row, cxx=row != "riscv32")
+    flags += " -g0"
     own, library = [*flags.split(), _COUNTED / "calls.c"], _COUNTED / "library.c"
     if row == "riscv32":
         return link(row, folder / "calls", *own, library)

@@ -45,8 +45,10 @@ class Code:
         files: Files,
         functions: Functions,
         translation: Callable[[int], Translation],
+        lines: bool,
     ) -> None:
         self.arch, self._files, self._translation = arch, files, translation
+        self.lines = lines  # and inline frames are wanted
         self.functions, self.blocks = functions, dict[int, Block]()
         self._trampolines = tuple(b"".join(each.instructions) for each in arch.trampolines)
         self._modes: dict[int, bool] = {}  # by address: whether branches lead there as to Thumb
@@ -247,7 +249,7 @@ class Code:
         """The other functions that the call is in."""
         block = self.blocks[number]
         file, end = block.end
-        sources = sources_at(file.binary, end - 1)[:-1] if file else ()
+        sources = sources_at(file.binary, end - 1)[:-1] if file and self.lines else ()
         return frozenset(name for name, *_ in sources) - {self.functions[block.function].name}
 
     def _landing_pad(self, number: int) -> int | None:

@@ -76,9 +76,11 @@ class TracedRecording(Recording):
         }
         self.files = Files(unwinding.locator, qemu.sysroot)
         self._functions = Functions(*self._switches.values())
-        self._code = Code(qemu.arch, self.files, self._functions, self._feed.translation)
+        self._code = Code(
+            qemu.arch, self.files, self._functions, self._feed.translation, unwinding.lines
+        )
         self._tracker = Tracker(self._code, tracing.keeps_stubs)
-        self._results = Results(self._code, self._tracker, unwinding.lines, tracing.keeps_stubs)
+        self._results = Results(self._code, self._tracker, tracing.keeps_stubs)
         steps = self._results.steps
         self.profile = Profile(self.name, self._batches(), self._results.stacks, steps.__getitem__)
         self.profile.summed = self.profile.exact = True

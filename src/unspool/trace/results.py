@@ -17,8 +17,8 @@ _NO_LINES: Sources = ((None, None, None),)
 class Results:
     """A step is a line of a function, at the address of its first instruction to run; or a call."""
 
-    def __init__(self, code: Code, tracker: Tracker, lines: bool, keeps_stubs: bool) -> None:
-        self._code, self._tracker, self._lines = code, tracker, lines
+    def __init__(self, code: Code, tracker: Tracker, keeps_stubs: bool) -> None:
+        self._code, self._tracker, self._lines = code, tracker, code.lines
         self._hidden = 0 if keeps_stubs else Trait.STUB
         self.stacks, self.steps = StackTree(), list[tuple[Frame, ...]]()
         self._numbers: dict[tuple[int, Sources | Spot], int] = {}
