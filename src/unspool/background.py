@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 T = TypeVar("T")
-_CHUNK, _CHUNKS_AHEAD = 4 << 20, 2
+_CHUNK, _CHUNKS_AHEAD = 2 << 20, 2
 
 
 @cache

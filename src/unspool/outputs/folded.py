@@ -25,4 +25,5 @@ def folded_lines(totals: Totals) -> Iterator[bytes]:
         key = b"%b\0%b" % (start := roots[comm, end], spelled(packed, short))
         lines[key] = start, packed, weight + lines[key][2] if key in lines else weight
     for start, packed, weight in map(lines.__getitem__, sorted(lines)):
-        yield b"%b %d\n" % ((start + spelled(packed, words))[1:], weight)
+        stack = spelled(packed, words)
+        yield from (start[1:], stack if start else stack[1:], b" %d\n" % weight)
