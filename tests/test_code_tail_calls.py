@@ -71,6 +71,21 @@ def test_none_is_invented_in_stripped_code(
     assert any("tail-call" in each.stack.column("kind") for each in unwound)
 
 
+def test_a_jump_is_found_after_an_instruction_that_ends_in_its_opcode(tmp_path: Path) -> None:
+    """Read from the shift's last byte, it leads 256 times as far, and into code too."""
+    require_row("x86_64")
+    bodies = {"halve": "shr %rcx; {disp32} jmp next", "between": "ret", "next": ".fill 999,1,0xc3"}
+    source, library = tmp_path / "shift.s", tmp_path / "shift.so"
+    form = ".type {0},@function; {0}: .cfi_startproc; {1}; .cfi_endproc; .size {0},.-{0}\n"
+    source.write_text("".join(form.format(*each) for each in bodies.items()))
+    output("gcc", "-shared", "-nostdlib", str(source), "-o", str(library))
+    listed = map(str.split, output("nm", str(library)).splitlines())
+    starts = {name: int(address, 16) for address, _, name in listed}
+    (elf,) = open_all([library])
+    exits = Binary(elf, elf.arch).derived(Analysis).exits(starts["halve"])
+    assert [jump.target for jump in exits] == [starts["next"]]
+
+
 def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> None:
     require_row("x86_64")
     (elf,) = open_all([Path(output("gcc", "-print-file-name=libc.so.6").strip())])

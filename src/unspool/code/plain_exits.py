@@ -28,12 +28,16 @@ def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
     exits, passed = [], start
     for jump in arch.decoding.possible_jumps(binary.read(start, span.end - start), start):
         target = jump.target
-        if jump.start < passed or (target is not None and start <= target < span.end):
+        if target is not None and start <= target < span.end:
             continue
         if target is not None and jump.far:
             if binary.is_code(target):
+                if jump.start < passed:  # one of the two is no instruction
+                    return None
                 exits.append(Exit(start, target, None, is_frameless(jump.start)))
                 passed = jump.end
+        elif jump.start < passed:
+            continue
         elif (target is None or starts.stated(target)) and is_frameless(jump.start):
             return None
     return exits
