@@ -83,3 +83,20 @@ def test_the_installed_command_is_the_module() -> None:
     assert (
         output(Path(sys.executable).with_name("unspool"), "--version") == unspool("--version").out
     )
+
+
+@pytest.mark.parametrize("line", ["record -d nan true", "stack core --timeout nan"])
+def test_seconds_must_be_a_number(line: str) -> None:
+    assert "not a number of seconds" in unspool(*line.split(), status=2).err
+
+
+def test_closed_standard_streams_cost_no_output_file(tmp_path: Path) -> None:
+    command = [*UNSPOOL, "report", *DEMO, "-o", tmp_path / "top.txt"]
+    subprocess.run(["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *command], check=True)
+    assert "read_sensor" in (tmp_path / "top.txt").read_text()
+
+
+def test_ctrl_c_while_it_starts(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (tmp_path / "click.py").write_text("raise KeyboardInterrupt")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert unspool("report", *DEMO, status=1).err.split() == ["Aborted!"]

@@ -7,9 +7,12 @@ def run() -> None:
     if sys.argv[1:] == ["--version"]:  # scripts ask this, and need not wait for click
         print("unspool", __version__)
         return
-    from unspool import cli
+    try:
+        from unspool import cli
 
-    cli.run()
+        cli.run()
+    except KeyboardInterrupt:  # before click listens for it
+        sys.exit("\nAborted!")
 
 
 if __name__ == "__main__":

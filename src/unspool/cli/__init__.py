@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -68,6 +69,9 @@ def main() -> None:
 
 def run() -> None:
     """`main` as a whole process, which does not spend a tenth of its time on freeing memory."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     try:
         main(prog_name="unspool")
     except SystemExit as done:

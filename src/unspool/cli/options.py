@@ -26,6 +26,18 @@ def percent(text: str) -> float:
     raise click.BadParameter(f"{text!r} is no percentage, such as 5 or 0.5")
 
 
+class Seconds(click.FloatRange):
+    """The type of an option. A plain range lets `nan` through."""
+
+    def __init__(self, longest: float) -> None:
+        super().__init__(0, longest, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (seconds := super().convert(value, param, ctx)) > 0:
+            self.fail(f"{value!r} is not a number of seconds", param, ctx)
+        return seconds
+
+
 def _methods(context: click.Context, option: click.Parameter, text: str | None) -> Methods:
     if text is None:
         return DEFAULT_METHODS

@@ -5,7 +5,7 @@ import click
 
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, Request, format_options
-from unspool.cli.options import Unwinding, unwinding_options
+from unspool.cli.options import Seconds, Unwinding, unwinding_options
 from unspool.cli.output import writing_binary
 from unspool.cli.reading import summarized
 from unspool.profile.filters import Filters
@@ -71,7 +71,7 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
 @click.option(
     "-d",
     "--duration",
-    type=click.FloatRange(0, 1e9, min_open=True),
+    type=Seconds(1e9),
     metavar="SECONDS",
     help="Stop after this long. A COMMAND that is still running gets SIGTERM.",
 )

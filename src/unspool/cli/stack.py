@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from unspool.cli.options import PATH, Unwinding, order_option, unwinding_options
+from unspool.cli.options import PATH, Seconds, Unwinding, order_option, unwinding_options
 from unspool.cli.output import writing
 from unspool.errors import UnspoolError
 from unspool.frames import printable
@@ -30,7 +30,7 @@ def _endpoint(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 @click.option("--continue", "resume", is_flag=True, help="With --gdb: first run to a signal.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 1e6, min_open=True),
+    type=Seconds(1e6),
     metavar="SECONDS",
     help="With --gdb: how long to wait. By default 10, and no limit for --continue's signal.",
 )
