@@ -10,7 +10,7 @@ PLAIN = "app;main 1\napp;main;operator new(unsigned long) 2\napp;main;parse;read
 SAVED = {
     "crlf": PLAIN.replace("\n", "\r\n").encode(),
     "bom": PLAIN.encode("utf-8-sig"),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "blank lines and comments": ("\n# run 2\n" + PLAIN.replace("\n", "  \n \n")).strip().encode(),
     "tabs and spaces": PLAIN.replace(" 5", "\t5").replace(";", "; ").encode(),
     "suffixes": PLAIN.replace("parse;read", "parse_[i];read_[k]").encode(),
@@ -70,7 +70,7 @@ def test_a_bad_line_does_not_cost_the_rest():
         (PLAIN.encode("utf-16"), "UTF-8"),
         (b"a;b 1 2\na;c 3 4\n", "two counts"),
         (SAVED["gzip"][:-12], "damaged"),
-        (gzip.compress(b"PERFILE2\0"), "decompress"),
+        (gzip.compress(b"PERFILE2\0", mtime=0), "decompress"),
     ],
 )
 def test_what_is_no_folded_file(data, cause, tmp_path):
