@@ -1,11 +1,15 @@
 """Running unspool as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import forking
+
+_PYTHONPATH = os.environ.get("PYTHONPATH")
 UNSPOOL = (sys.executable, "-m", "unspool")
 _DEMO = Path(__file__).resolve().parents[2] / "demo"
 DEMO = (_DEMO / "perf.data", "--sysroot", _DEMO / "sysroot")  # as arguments
@@ -33,8 +37,11 @@ class Stack(dict[str, Any]):
 
 
 def unspool(*arguments: object, status: int = 0, stdin: bytes = b"") -> Result:
-    command = [*UNSPOOL, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, timeout=120)
+    words = list(map(str, arguments))
+    if words and words[0] in forking.COMMANDS and os.environ.get("PYTHONPATH") == _PYTHONPATH:
+        done = forking.run(words, stdin, timeout=120)
+    else:
+        done = subprocess.run([*UNSPOOL, *words], input=stdin, capture_output=True, timeout=120)
     result = Result(done.stdout.decode(), done.stderr.decode())
     assert done.returncode == status and "Traceback" not in result.err, result.err
     return result
