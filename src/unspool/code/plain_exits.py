@@ -13,8 +13,10 @@ from unspool.code.starts import Starts
 def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
     """None if only the interpreter can tell."""
     arch, frames, starts = binary.arch, binary.derived(CallFrames), binary.derived(Starts)
-    span = starts.stated(start) if arch.decoding.possible_jumps else None
-    if not arch.decoding.possible_jumps or not span or frames.span(start) != span[:2]:
+    if not arch.decoding.possible_jumps:
+        return None
+    span = starts.stated(start)
+    if not span or span.start != start or frames.span(start) != span[:2]:
         return None
 
     at_entry = next(n for n, slot in arch.dwarf_slots.items() if slot == arch.sp), arch.word
@@ -23,7 +25,7 @@ def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
         found = next(filter(None, (table.row(address) for table in frames.tables())), None)
         return found is not None and found[0][:2] == at_entry
 
-    if span.start != start or not is_frameless(start):
+    if not is_frameless(start):
         return None
     exits, passed = [], start
     for jump in arch.decoding.possible_jumps(binary.read(start, span.end - start), start):

@@ -80,7 +80,7 @@ class Paths:
         self.builds: dict[str | None, str | None] = {}  # of modules with code that has no name
 
         def number_of(frame: Frame) -> bytes:
-            function = Function(frame.label, frame.module_name, frame.kind is Kind.KERNEL)
+            function = Function.of(frame)
             if not frame.function:
                 self.builds[function.module] = frame.build_id
             return bytes(array("I", [numbers.setdefault(function, len(numbers))]))

@@ -1,6 +1,7 @@
 """What the plugin's feed and the log's have in common."""
 
 import contextlib
+from abc import abstractmethod
 from collections.abc import Iterator
 
 from unspool.sources.live.command import Command
@@ -13,12 +14,12 @@ class Feed(contextlib.ExitStack):
 
     options: list[str]  # for QEMU
 
-    def translation(self, number: int) -> Translation:
-        raise NotImplementedError
+    @abstractmethod
+    def translation(self, number: int) -> Translation: ...
 
+    @abstractmethod
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
         """Returns the threads that the first process had in the end, by their numbers."""
-        raise NotImplementedError
 
     def remarks(self) -> Iterator[str]:
         return iter(())
