@@ -84,3 +84,9 @@ def test_kallsyms_that_was_read_without_privilege(tmp_path: Path) -> None:
     (path := tmp_path / "kallsyms").write_text("0000000000000000 T schedule\n")
     out, err = unspool("script", "-", "--kallsyms", path, stdin=_sampled_kernel().as_file())
     assert "schedule" not in out and "as root" in err
+
+
+def test_kallsyms_with_addresses_in_capitals(tmp_path: Path) -> None:
+    (tmp_path / "kallsyms").write_text(f"{TEXT:X} T _text\n{TEXT + 0x1A0:X} T schedule\n")
+    (stack,) = _sampled_kernel().unwind("--kallsyms", tmp_path / "kallsyms")
+    assert stack.functions[0] == "schedule"

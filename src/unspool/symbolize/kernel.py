@@ -15,7 +15,7 @@ from unspool.binary.elf import text
 
 log = logging.getLogger(__name__)
 
-_CODE_SYMBOL = re.compile(rb"^([ \t]*)([0-9a-f]+)[ \t]+[tTwW][ \t]+([^\s$]\S*)", re.M)
+_CODE_SYMBOL = re.compile(rb"^([ \t]*)([0-9a-fA-F]+)[ \t]+[tTwW][ \t]+([^\s$]\S*)", re.M)
 _ENDS = (b"_etext", b"_einittext")
 _LONGEST_FUNCTION = 1 << 20
 
@@ -53,7 +53,8 @@ class Kallsyms:
         wanted, recorded = self._anchor or ("", 0)
         found = (at for at in _CODE_SYMBOL.finditer(data) if at[3] == wanted.encode())
         slide = next((recorded - int(at[2], 16) for at in found), 0) if wanted else 0
-        return _Table(sorted(data.split(b"\n")), b"%b%%0%dx" % (first[1], len(first[2])), slide)
+        form = b"%b%%0%d%b" % (first[1], len(first[2]), b"X" if first[2].isupper() else b"x")
+        return _Table(sorted(data.split(b"\n")), form, slide)
 
     def at(self, address: int, moves: bool) -> tuple[str, int] | None:
         """The name and start of the function. Modules do not move with the kernel's image."""
