@@ -31,6 +31,8 @@ _PACKAGE_OF = {
     "lldb": "lldb",
     "llvm-symbolizer": "llvm",
     "lz4": "lz4",
+    "mold": "mold",
+    "musl-gcc": "musl-tools",
     "node": "nodejs",
     "npm": "npm",
     "perf": "linux-perf",
