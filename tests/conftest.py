@@ -17,6 +17,10 @@ from unspool.code.store import code_folder  # noqa: E402
 pytest_plugins = ["tests.support.viewing"]
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "pitfall(kind): a way in which unwinders often go wrong")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """Keeps the user's caches, debuginfod servers and proxies from every test and fixture."""

@@ -116,6 +116,7 @@ def unwound(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
     return dict(zip(cases, stacks, strict=True)), marks(program)
 
 
+@pytest.mark.pitfall("frame base by expression")
 def test_values(unwound: Unwound) -> None:
     stacks, returns = unwound
     found = {text: [returns.index(at) for at in stacks[text].addresses[1:]] for text in VALUES}

@@ -39,6 +39,7 @@ def _cells(row: dict) -> tuple:
         ("riscv64", "libstdc++.so.6"),
     ],
 )
+@pytest.mark.pitfall("remembered rows")
 def test_rows_equal_those_of_pyelftools(row: str, name: str) -> None:
     with library(row, name).open("rb") as file:
         elf = ELFFile(file)

@@ -80,6 +80,7 @@ def unwound(tmp_path_factory: pytest.TempPathFactory) -> Unwound:
 
 
 @pytest.mark.parametrize("name", FRAME_BASES)
+@pytest.mark.pitfall("remembered rows")
 def test_the_frame_base(name: str, unwound: Unwound) -> None:
     stacks, returns = unwound
     assert stacks[name].addresses[1:] == [returns[FRAME_BASES[name][1]]]
@@ -92,6 +93,7 @@ def test_a_saved_register(name: str, unwound: Unwound) -> None:
     assert stacks[name].addresses[2:] == [returns[REGISTERS[name][1]]]
 
 
+@pytest.mark.pitfall("frame base by expression")
 def test_an_undefined_register_is_not_used(unwound: Unwound) -> None:
     stack = unwound[0]["undefined register"]
     assert stack.functions[1] == "via_bp"

@@ -29,5 +29,6 @@ def unwound(
         "main",
     ],
 )
+@pytest.mark.pitfall("ARM epilogues")
 def test_function_is_exact(unwound: list[Unwound], function: str) -> None:
     assert_exact(under(function, unwound))

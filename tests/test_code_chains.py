@@ -15,6 +15,7 @@ from tests.support.executed import Recorder, assert_exact, unwind
         ("riscv64", "-O2 -fno-omit-frame-pointer"),
     ],
 )
+@pytest.mark.pitfall("stale link register")
 def test_stale_entries_are_dropped(
     row: str, flags: str, tmp_path_factory: pytest.TempPathFactory
 ) -> None:

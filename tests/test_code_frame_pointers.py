@@ -25,6 +25,7 @@ def _assert_crossed(unwound: list[Unwound]) -> None:
 
 
 @pytest.mark.parametrize(("row", "clang"), _LAYOUTS)
+@pytest.mark.pitfall("mixed methods")
 def test_through_a_missing_file(
     row: str, clang: bool, tmp_path_factory: pytest.TempPathFactory, tmp_path: Path
 ) -> None:
@@ -43,6 +44,7 @@ def test_through_generated_code(row: str, tmp_path_factory: pytest.TempPathFacto
     _assert_crossed(unwind([replace(case, mappings=mappings)], "full"))
 
 
+@pytest.mark.pitfall("ARM frame pointers")
 def test_data_in_r11_makes_no_frame(tmp_path: Path) -> None:
     program, generated = chain("arm", tmp_path), 0x6000_0000
     recording = PerfData.of(program)

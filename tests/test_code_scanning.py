@@ -12,6 +12,7 @@ _KEPT = "-O2 -fno-omit-frame-pointer"
 
 
 @pytest.mark.parametrize("row", ["x86_64", "arm", "aarch64", "ppc32", "riscv64"])
+@pytest.mark.pitfall("scanning past the root")
 def test_decoys_are_refused(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
     case = Recorder(tmp_path_factory)("chain.c", row, _KEPT)
     unwound = unwind([case], "bare", "--methods", "scan")
@@ -21,6 +22,7 @@ def test_decoys_are_refused(row: str, tmp_path_factory: pytest.TempPathFactory) 
 
 
 @pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc64"])
+@pytest.mark.pitfall("scanning past the root")
 def test_nothing_is_scanned_above_the_root(row: str, tmp_path: Path) -> None:
     program = chain(row, tmp_path)
     recording = PerfData.of(program)

@@ -13,6 +13,7 @@ _SOURCE = Path(__file__).parent / "programs/clone.c"
 
 @pytest.mark.parametrize("level", ["notables", "bare"])  # on ARM it lies outside clone's symbol
 @pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "arm"])  # its libc is thumb's
+@pytest.mark.pitfall("no end mark")
 def test_a_thread_s_start_is_outermost(row: str, level: str, tmp_path: Path) -> None:
     require_row(row)
     program = build(row, tmp_path, _SOURCE.read_text(), "-O2 -static -Wl,--build-id=none")

@@ -42,6 +42,8 @@ def test_the_crashing_thread_is_first_with_its_signal(crash: Crash) -> None:
 
 
 @pytest.mark.parametrize("writer", ["kernel", "gcore"])
+@pytest.mark.pitfall("alternate stack")
+@pytest.mark.pitfall("null call")
 def test_every_kind_of_crash(writer: str, program: Program, tmp_path: Path) -> None:
     write = faults.kernel_core if writer == "kernel" else faults.gdb_core
     cores = {str(tmp_path / f"{mode}.core"): mode for mode in CHAINS}
@@ -65,6 +67,8 @@ def test_gcore_of_a_process_that_has_not_crashed(program: Program, tmp_path: Pat
 
 
 @pytest.mark.parametrize("row", faults.QEMU_CORE_ROWS)
+@pytest.mark.pitfall("alternate stack")
+@pytest.mark.pitfall("null call")
 def test_cores_of_qemu_user(row: str, tmp_path: Path) -> None:
     program = faults.emulated(row, tmp_path)
     cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in CHAINS}

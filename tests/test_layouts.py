@@ -26,6 +26,7 @@ def test_a_static_program(row: str, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("row", LIBC_ROWS)
+@pytest.mark.pitfall("only .debug_frame")
 def test_a_library_with_only_debug_frame(row: str, tmp_path: Path) -> None:
     program = chain(row, tmp_path, flags="-shared", first=_DEBUG_FRAME)
     assert program.bias and program.elf.has_section(".debug_frame")
@@ -45,6 +46,7 @@ def test_debug_frame_in_a_compressed_debug_file(compression: str, tmp_path: Path
 
 @pytest.mark.parametrize("flags", ["", "-shared", "-shared -Wl,--no-rosegment"])
 @pytest.mark.parametrize("row", ["x86_64", "thumb", "aarch64", "ppc64le"])
+@pytest.mark.pitfall("linker layouts")
 def test_lld_maps_one_page_of_the_file_several_times(row: str, flags: str, tmp_path: Path) -> None:
     program = chain(row, tmp_path, ".data; .long 1", f"{with_lld(tmp_path)} {flags}")
     offsets = [offset for _, _, offset, _ in program.mappings()]
@@ -52,6 +54,7 @@ def test_lld_maps_one_page_of_the_file_several_times(row: str, flags: str, tmp_p
     _check(program)
 
 
+@pytest.mark.pitfall("low fixed base")
 def test_a_low_base_where_offsets_look_like_addresses(tmp_path: Path) -> None:
     padding = "func padding; .fill 0x8000, 1, 0x90; endfunc padding"
     flags = "-Wl,-z,max-page-size=0x1000,-Ttext-segment=0x4000"
@@ -68,6 +71,7 @@ def test_no_section_headers(row: str, layout: str, at: int, tmp_path: Path) -> N
     _check(program, named=False)
 
 
+@pytest.mark.pitfall("big tables")
 def test_a_large_table_out_of_order_and_with_no_index(tmp_path: Path) -> None:
     names = [f"f{n}" for n in range(5000)]
     more = "".join(f".text {-n % 7}; framed {name}, bare\n" for n, name in enumerate(names))

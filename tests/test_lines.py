@@ -64,6 +64,7 @@ def test_no_inline_leaves_them_out(tmp_path: Path) -> None:
     assert _at_outer(_build(tmp_path), "--no-inline") == ([("outer", None, None)], "")
 
 
+@pytest.mark.pitfall("return address past the call")
 def test_a_return_address_has_the_line_of_its_call(tmp_path: Path) -> None:
     source = "void stop(void) { for (;;); }\nint main(void) {\nstop();\nreturn 0;\n}"
     program = build("x86_64", tmp_path, source, "-O0 -g")

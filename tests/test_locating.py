@@ -33,6 +33,7 @@ def test_without_a_sysroot_the_file_is_this_machines(program: Program) -> None:
     assert in_leaf(here).unwind()[0].functions == NAMES
 
 
+@pytest.mark.pitfall("containers")
 def test_with_a_sysroot_this_machines_file_needs_the_recorded_build_id(program: Program) -> None:
     recording = in_leaf(Program("x86_64", Path("/"), str(program.file)))
     assert recording.unwind("--sysroot", program.sysroot)[0].functions == NAMES

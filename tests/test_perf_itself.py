@@ -42,6 +42,7 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
         "-g",
     ],
 )
+@pytest.mark.pitfall("compressed events")
 def test_samples_and_stacks_equal_perfs(options: str, program: Path, tmp_path: Path) -> None:
     path, piped = tmp_path / "perf.data", options.endswith("-o -")
     command = [*_RECORD, "-o", path, *options.split(), program]

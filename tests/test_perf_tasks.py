@@ -62,6 +62,7 @@ def test_threads_share_mappings_and_have_their_own_names() -> None:
     assert found == [(101, "main", "/late"), (101, "worker", "/late"), (PID, "main", "/late")]
 
 
+@pytest.mark.pitfall("processes already running")
 def test_a_fork_that_perf_made_up_copies_nothing() -> None:
     recording = PerfData()
     recording.mmap("/parent", 0x1000, 0x2000)

@@ -85,6 +85,7 @@ def test_a_program_that_was_deleted_and_replaced(program: Program, tmp_path: Pat
         _assert_whole(process, idlers)
 
 
+@pytest.mark.pitfall("containers")
 def test_another_mount_namespace(program: Program, tmp_path: Path) -> None:
     """Outside it, another build has the program's path. Neither has a build-id."""
     require("unshare")

@@ -145,6 +145,7 @@ def test_a_running_process_whose_file_is_deleted(row, programs, path):
     with_chain(stacks, THREAD)
 
 
+@pytest.mark.pitfall("processes already running")
 def test_all_processes(programs, path):
     require_sampling(0)
     with serving(programs()) as first, serving(programs("i386")) as second:
@@ -154,6 +155,7 @@ def test_all_processes(programs, path):
         with_chain([stack for stack in stacks if stack["pid"] == process.pid], THREAD)
 
 
+@pytest.mark.pitfall("containers")
 def test_a_program_that_is_gone_with_its_mount_namespace(programs, path):
     require("unshare")
     inside = path.parent / "inside"
@@ -175,6 +177,7 @@ def test_short_lives_of_two_builds_at_one_path(programs, path):
     assert len({stack["pid"] for stack in stacks}) == 2
 
 
+@pytest.mark.pitfall("short stack copy")
 def test_the_stack_size_and_the_advice_to_raise_it(programs, path):
     options = "--methods", "cfi", "--stack-size", 4096, "-o", path
     err = unspool("record", *options, programs(), "deep").err

@@ -17,6 +17,7 @@ def _table(text: str) -> list[tuple[str, ...]]:
     return re.findall(r"^ *([\d.]+)% +([\d.]+)% +(\d+) +\S+ +(.*)$", text, re.M)
 
 
+@pytest.mark.pitfall("call graphs")
 def test_self_and_total_count_a_recursive_function_once(tmp_path: Path) -> None:
     assert _table(unspool("report", *profile_of(tmp_path, PATHS)).out) == [
         ("50.00", "50.00", "5", "parse"),
@@ -57,6 +58,7 @@ def test_names_cannot_break_a_line_or_reach_the_terminal(tmp_path: Path) -> None
     assert (stack["comm"], stack.functions) == ("x;y\nz", ["\x1b[2J", "a;b"])
 
 
+@pytest.mark.pitfall("short stack copy")
 def test_a_stack_that_was_cut_hangs_under_its_reason() -> None:
     recording = PerfData()
     recording.mmap("/lib/absent.so", 0x1000, 0x1000)

@@ -82,6 +82,8 @@ def _check_under_signal(program: Program, stack: Stack, handler: list[int], at: 
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.pitfall("signal on a first instruction")
+@pytest.mark.pitfall("PowerPC signal frames")
 def test_a_signal_frame(name: str, tmp_path: Path) -> None:
     layout = LAYOUTS[name]
     program = _with_trampoline(layout, tmp_path)

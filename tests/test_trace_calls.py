@@ -53,6 +53,7 @@ def check(tmp_path, program, *options, names=None):
 
 
 @pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS)
+@pytest.mark.pitfall("call graphs")
 def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_path):
     program = counted(row, flags)
     if row == "ppc32":

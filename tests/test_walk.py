@@ -109,6 +109,7 @@ def test_addresses(program: Program, stacks: dict[str, Stack]) -> None:
     assert stacks["last call"].column("function_offset") == offsets
 
 
+@pytest.mark.pitfall("signed return addresses")
 def test_a_signature_is_taken_off_a_return_address(tmp_path: Path) -> None:
     program = chain("aarch64", tmp_path)
     recording = PerfData.of(program)
@@ -119,6 +120,7 @@ def test_a_signature_is_taken_off_a_return_address(tmp_path: Path) -> None:
     assert [is_whole(program, stack) for stack in stacks] == [True, True]
 
 
+@pytest.mark.pitfall("signed return addresses")
 def test_a_program_that_signs_its_return_addresses(tmp_path: Path) -> None:
     require_row("aarch64")
     (source := tmp_path / "signs.c").write_text("""
