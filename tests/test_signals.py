@@ -3,6 +3,7 @@
 leaf is the handler. The signal came at the first instruction of bare, which middle had called.
 """
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,10 @@ LAYOUTS = {
     "arm-rt": Layout("arm", "mov r7, #173; svc 0", 160),
     "arm-kernel": Layout("arm", "mov r7, #119; svc 0x900077", 32),
     "arm-kernel-rt": Layout("arm", "mov r7, #173; svc 0x9000ad", 160),
+    "arm-compat": Layout("arm", "mov r7, #119; svc 119", 32),
+    "arm-compat-rt": Layout("arm", "mov r7, #173; svc 173", 160),
+    "thumb-compat": Layout("thumb", "movs r7, #119; svc 119", 32),
+    "thumb-compat-rt": Layout("thumb", "movs r7, #173; svc 173", 160),
     "thumb": Layout("thumb", "movs r7, #119; svc 0", 32),
     "thumb-rt": Layout("thumb", "movs r7, #173; svc 0", 160),
     "thumb2": Layout("thumb", "mov.w r7, #119; svc 0", 32),
@@ -39,6 +44,7 @@ LAYOUTS = {
     "ppc64": Layout("ppc64", "addi 1, 1, 128; li 0, 172; sc", 352, pops=128),
     "ppc64le": Layout("ppc64le", "addi 1, 1, 128; li 0, 172; sc", 352, pops=128),
     "riscv64": Layout("riscv64", "li a7, 139; ecall", 304),
+    "riscv64-lpad": Layout("riscv64", "auipc zero, 0; li a7, 139; ecall", 304),
     "riscv32": Layout("riscv32", "li a7, 139; ecall", 288),
 }
 # The positions of the pc, sp and link register among the saved words.
@@ -102,7 +108,7 @@ def test_a_signal_frame(name: str, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in LAYOUTS if not name.startswith(("x86_64", "thumb2", "arm-kernel"))]
+    "name", [name for name in LAYOUTS if not re.search("x86_64|thumb2|kernel|compat|lpad", name)]
 )
 def test_a_trampoline_in_a_page_of_the_kernel_that_we_lack(name: str, tmp_path: Path) -> None:
     layout = LAYOUTS[name]

@@ -65,11 +65,12 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
 
 
 def _trampolines(number: int, context: int) -> Iterator[Trampoline]:
-    """`mov r7, #number; svc`, as the kernel and the C libraries spell it."""
-    for svc in (0xEF000000, 0xEF900000 | number):
-        yield Trampoline(encoded("little", 0xE3A07000 | number, svc), context)
-    for mov in (bytes([number, 0x27]), bytes([0x4F, 0xF0, number, 0x07])):
-        yield Trampoline((mov, b"\x00\xdf"), context)
+    """`mov r7, #number; svc`, as the C libraries, ARM's kernel and AArch64's spell it."""
+    for svc in (0xEF000000, 0xEF900000 | number, 0xEF000000 | number):
+        yield Trampoline(encoded("little", 0xE3A07000 | number, svc), number, context)
+    short, wide = bytes([number, 0x27]), bytes([0x4F, 0xF0, number, 0x07])
+    for mov, operand in ((short, 0), (wide, 0), (short, number)):
+        yield Trampoline((mov, bytes([operand, 0xDF])), number, context)
 
 
 _GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")

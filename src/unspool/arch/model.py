@@ -30,6 +30,7 @@ class Trampoline(NamedTuple):
     """The code that a signal handler returns to, and where it finds the saved registers."""
 
     instructions: tuple[bytes, ...]
+    number: int  # in the system call's register while the kernel runs the call
     context: int  # where the registers lie, from the stack pointer at the first instruction
     indirect: bool = False  # that place holds a pointer to them
     first_pops: int = 0  # what the first instruction adds to the stack pointer

@@ -170,8 +170,8 @@ PPC32 = Arch(
     perf_event_open=319,
     plain_ioctl=1 << 29,
     trampolines=(
-        Trampoline(encoded("big", _SIGRETURN, _SC), 92, indirect=True),
-        Trampoline(encoded("big", _RT_SIGRETURN, _SC), 256, indirect=True),
+        Trampoline(encoded("big", _SIGRETURN, _SC), 119, 92, indirect=True),
+        Trampoline(encoded("big", _RT_SIGRETURN, _SC), 172, 256, indirect=True),
     ),
     signal_context=_PT_REGS,
     calls_before=_calls_before,
@@ -193,8 +193,10 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         code_order=order,
         kernels="ppc64.*|powerpc.*",
         trampolines=(
-            Trampoline(encoded(order, _POP_128, _RT_SIGRETURN, _SC), 352, True, first_pops=128),
-            Trampoline(encoded(order, _RT_SIGRETURN, _SC), 368, True),  # qemu-user's own layout
+            Trampoline(
+                encoded(order, _POP_128, _RT_SIGRETURN, _SC), 172, 352, True, first_pops=128
+            ),
+            Trampoline(encoded(order, _RT_SIGRETURN, _SC), 172, 368, True),  # qemu-user's
         ),
         return_slot=16,
         minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),

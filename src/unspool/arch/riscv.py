@@ -117,6 +117,12 @@ def _frame_records(word: int) -> tuple[FrameRecord, ...]:
     return FrameRecord("s0", -2 * word, -word, 0), FrameRecord("s0", -word, None, 0)
 
 
+def _trampolines(context: int) -> tuple[Trampoline, ...]:
+    """`li a7, 139; ecall`, after a landing pad in a vDSO that is built for Zicfilp."""
+    code = encoded("little", _AUIPC, 0x08B00893, _ECALL)
+    return Trampoline(code, 139, context), Trampoline(code[1:], 139, context)
+
+
 _GENERAL = (
     *names("zero ra sp gp tp t0 t1 t2 s0 s1"),
     *numbered("a", 0, 7),
@@ -124,7 +130,6 @@ _GENERAL = (
     *numbered("t", 3, 6),
 )
 _PT_REGS = ("pc", *_GENERAL[1:])
-_SIGRETURN = encoded("little", 0x08B00893, 0x00000073)
 
 RISCV64 = Arch(
     name="riscv64",
@@ -150,7 +155,7 @@ RISCV64 = Arch(
     aliases={f"x{n}": name for n, name in enumerate(_GENERAL)},
     perf_masks=(0xFFFFFFFF,),
     perf_event_open=241,
-    trampolines=(Trampoline(_SIGRETURN, 304),),
+    trampolines=_trampolines(304),
     signal_context=_PT_REGS,
     calls_before=_calls_before,
     decode_stub=_decode_stub,
@@ -167,7 +172,7 @@ RISCV32 = replace(
     return_slot=-4,
     minidump=MinidumpContext((0x8005,), 8, _PT_REGS),
     decoding=_decoding(32),
-    trampolines=(Trampoline(_SIGRETURN, 288),),
+    trampolines=_trampolines(288),
     slot_relocations=(5, 1, 58),
     perf_abi_is_fixed=True,
 )

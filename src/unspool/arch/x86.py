@@ -118,6 +118,7 @@ def _code(*instructions: str) -> tuple[bytes, ...]:
     return tuple(map(bytes.fromhex, instructions))
 
 
+_ENOSYS = -38  # the kernel puts it in place of any system call's number
 _PERF_32 = dict(enumerate(names("eax ebx ecx edx esi edi ebp esp pc")))
 _PERF_64 = dict(enumerate(names("rax rbx rcx rdx rsi rdi rbp rsp pc")))
 _HIGH = numbered("r", 8, 15)
@@ -150,8 +151,8 @@ X86_64 = Arch(
     perf_event_open=298,
     sysprof_masks=(0xFF01FF,),
     trampolines=(
-        Trampoline(_code("48c7c00f000000", "0f05"), 40),
-        Trampoline(_code("b80f000000", "0f05"), 40),
+        Trampoline(_code("48c7c00f000000", "0f05"), _ENOSYS, 40),
+        Trampoline(_code("b80f000000", "0f05"), _ENOSYS, 40),
     ),
     signal_context=(*_HIGH, *names("rdi rsi rbp rbx rdx rax rcx rsp pc")),
     calls_before=_calls_before,
@@ -185,8 +186,8 @@ I386 = Arch(
     perf_event_open=336,
     sysprof_masks=(0x1FF, 0xFF01FF),
     trampolines=(
-        Trampoline(_code("58", "b877000000", "cd80"), 4, first_pops=4),
-        Trampoline(_code("b8ad000000", "cd80"), 160),
+        Trampoline(_code("58", "b877000000", "cd80"), _ENOSYS, 4, first_pops=4),
+        Trampoline(_code("b8ad000000", "cd80"), _ENOSYS, 160),
     ),
     signal_context=names("gs fs es ds edi esi ebp esp ebx edx ecx eax trapno err pc"),
     calls_before=_calls_before,

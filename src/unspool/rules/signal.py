@@ -7,9 +7,10 @@ from functools import cache
 from unspool.arch import Arch
 from unspool.arch.model import Trampoline
 from unspool.frames import Method
-from unspool.rule import CFA, Location, Place, Rule
+from unspool.rule import CFA, EXPRESSION, Location, Place, Rule
 
 _REACH = 12  # no trampoline is longer
+_CONST2S, _DIV, _EQ, _BREGX = 0x0B, 0x1B, 0x29, 0x92  # DWARF's operations
 
 
 @cache
@@ -22,6 +23,17 @@ def _rule(arch: Arch, trampoline: Trampoline, at_start: bool) -> Rule:
     }
     context, pc = Location(arch.sp, offset, load=trampoline.indirect), saved.pop(arch.pc)
     return Rule(Method.SIGNAL, context, pc, tuple(saved.items()), signal=True)
+
+
+@cache
+def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
+    """It holds only if the system call's register shows the call: else it divides by zero."""
+    numbers = {name: number for number, name in arch.dwarf_numbers.items()}
+    sp, register = (bytes([_BREGX, numbers[n], 0]) for n in (arch.stack_pointer, arch.clone[0]))
+    number = bytes([_CONST2S]) + trampoline.number.to_bytes(2, arch.order, signed=True)
+    expression = sp + register + number + bytes([_EQ, _DIV])
+    rule = _rule(arch, trampoline, at_start=False)
+    return rule._replace(cfa=rule.cfa._replace(base=EXPRESSION, expression=expression))
 
 
 @cache
@@ -40,6 +52,22 @@ def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place)
                 return _rule(arch, trampoline, at_start=not done)
             done += len(instruction)
     return None
+
+
+def sigreturn_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:
+    """While the kernel runs a trampoline's call, the pc is past it: maybe on another function."""
+    before = read(place.address - _REACH, _REACH) if place.interrupted else b""
+    if _system_calls(arch).search(before):
+        for trampoline in arch.trampolines:
+            if before.endswith(b"".join(trampoline.instructions)):
+                return _rule_within_call(arch, trampoline)
+    return None
+
+
+def unseen_sigreturn_rules(arch: Arch) -> Iterator[Rule]:
+    """For a pc in kernel-made code whose bytes we lack, where a register tells which call runs."""
+    told = (trampoline for trampoline in arch.trampolines if trampoline.number > 0)
+    return iter(dict.fromkeys(_rule_within_call(arch, trampoline) for trampoline in told))
 
 
 def unseen_trampoline_rules(arch: Arch) -> Iterator[Rule]:

@@ -37,7 +37,8 @@ cdef class Ring:
 
     def unread(self):
         cdef uint64_t size = len(self.data), tail = (<uint64_t *>&self.control[TAIL])[0]
-        cdef uint64_t count = load_acquire(<uint64_t *>&self.control[HEAD]) - tail
+        # A 32-bit kernel's head starts again from 0 after 4 GB.
+        cdef uint64_t count = (load_acquire(<uint64_t *>&self.control[HEAD]) - tail) & 0xFFFFFFFFU
         cdef uint64_t start = tail % size
         if start + count > size:
             return [self.data[start:], self.data[:start + count - size]]
