@@ -27,7 +27,8 @@ def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]
     with pytest.MonkeyPatch.context() as patch:
         _new_home(patch, tmp_path_factory)
         proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
-        for name in ("DEBUGINFOD_URLS", "PYTHONDONTWRITEBYTECODE", *proxies):
+        debuginfod = [name for name in os.environ if name.startswith("DEBUGINFOD_")]
+        for name in ("PYTHONDONTWRITEBYTECODE", *debuginfod, *proxies):
             patch.delenv(name, raising=False)
         yield
 

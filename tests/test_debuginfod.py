@@ -1,7 +1,11 @@
 """Fetching binaries and debug files from a server that the test runs on the loopback address."""
 
+import contextlib
+import os
 import threading
+import time
 from collections.abc import Iterator
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -9,7 +13,7 @@ import pytest
 
 from tests.support import Program, unspool
 from tests.support.chain import chain, in_leaf
-from tests.support.placing import NAMES, split_debug
+from tests.support.placing import NAMES, moved, split_debug
 
 
 class Server(HTTPServer):
@@ -18,6 +22,10 @@ class Server(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files: dict[str, bytes] = {}
         self.asked: list[str] = []
+        self.headers: list[Message] = []
+        self.moved: dict[str, str] = {}  # the beginning of a path, and where that leads
+        self.lacking = 404
+        self.pause = 0.0  # after each 100 bytes
         self.withheld = 0  # bytes that are promised and not sent
 
     def offer(self, program: Program, kind: str, file: Path, under: str = "") -> None:
@@ -30,13 +38,23 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.server.asked.append(self.path)
+        self.server.headers.append(self.headers)
+        under, _, rest = self.path.partition("/buildid")
+        if under in self.server.moved:
+            self.send_response(302)
+            self.send_header("Location", f"{self.server.moved[under]}/buildid{rest}")
+            self.end_headers()
+            return
         if (data := self.server.files.get(self.path)) is None:
-            self.send_error(404)
+            self.send_error(self.server.lacking)
             return
         self.send_response(200)
         self.send_header("Content-Length", str(len(data) + self.server.withheld))
         self.end_headers()
-        self.wfile.write(data)
+        with contextlib.suppress(ConnectionError):
+            for at in range(0, len(data), 100):
+                self.wfile.write(data[at : at + 100])
+                time.sleep(self.server.pause)
 
 
 @pytest.fixture
@@ -78,11 +96,107 @@ def test_a_wrong_file_is_passed_over_for_the_next_servers(
     assert _functions(program) == NAMES
 
 
+def _failure(program: Program, home: Path) -> str:
+    """The warnings of a run that must get nothing, and keep nothing."""
+    err = unspool("report", "-", stdin=in_leaf(program).as_file()).err
+    assert "missing-binary" in err
+    assert [path for path in home.rglob("*") if path.is_file()] == []
+    return err
+
+
 def test_a_broken_download_is_reported_and_not_kept(
     server: Server, program: Program, home: Path
 ) -> None:
     server.offer(program, "executable", program.file)
     server.withheld = 100
-    err = unspool("report", "-", stdin=in_leaf(program).as_file()).err
-    assert f"warning: {server.url}" in err and "missing-binary" in err
-    assert [path for path in home.rglob("*") if path.is_file()] == []
+    assert f"warning: {server.url}" in _failure(program, home)
+
+
+def test_what_is_not_the_file_is_reported_and_not_kept(
+    server: Server, program: Program, home: Path, tmp_path: Path
+) -> None:
+    server.offer(program, "executable", chain("x86_64", tmp_path, "nop").file)
+    assert "came with another build-id" in _failure(program, home)
+    server.files = dict.fromkeys(server.files, b"<html>Please log in</html>")
+    assert "other than an ELF file" in _failure(program, home)
+    server.files, server.lacking = {}, 403
+    assert "was refused (HTTP 403)" in _failure(program, home)
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("MAXSIZE=1000", "larger than DEBUGINFOD_MAXSIZE"),
+        ("MAXTIME=1", "longer than DEBUGINFOD_MAXTIME"),
+        ("TIMEOUT=1", "timed out"),
+        ("TIMEOUT=soon", "DEBUGINFOD_TIMEOUT is not a whole number"),
+    ],
+)
+def test_limits(
+    setting: str,
+    said: str,
+    server: Server,
+    program: Program,
+    home: Path,
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    server.offer(program, "executable", program.file)
+    server.pause = 0.1
+    monkeypatch.setenv(*f"DEBUGINFOD_{setting}".split("="))
+    assert said in _failure(program, home)
+
+
+def test_a_miss_is_remembered_for_ten_minutes(server: Server, program: Program, home: Path) -> None:
+    kept = moved(program.file, home / "kept")
+    assert _functions(program) == [None]
+    server.offer(program, "executable", kept)
+    assert (_functions(program), len(server.asked)) == ([None], 1)
+    for miss in home.rglob("executable.missing-*"):
+        os.utime(miss, (time.time() - 601,) * 2)
+    assert _functions(program) == NAMES
+
+
+def test_credentials_go_to_the_server_but_do_not_follow_a_redirection(
+    server: Server, program: Program, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    server.offer(program, "executable", program.file, "/store")
+    server.moved[""] = f"{server.url}/store"
+    (tmp_path / "headers").write_text("X-Token: open sesame\n\n")
+    monkeypatch.setenv("DEBUGINFOD_HEADERS_FILE", str(tmp_path / "headers"))
+    monkeypatch.setenv("DEBUGINFOD_URLS", server.url.replace("//", "//Aladdin:open%20sesame@"))
+    assert _functions(program) == NAMES
+    assert [(each["X-Token"], each["Authorization"]) for each in server.headers] == [
+        ("open sesame", "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="),  # the example of RFC 7617
+        (None, None),
+    ]
+
+
+@pytest.mark.parametrize("scheme", ["ftp", "file"])
+def test_a_redirection_leads_only_to_http(
+    scheme: str, server: Server, program: Program, home: Path, tmp_path: Path
+) -> None:
+    moved(program.file, tmp_path / f"buildid/{program.build_id.hex()}/executable")
+    server.moved[""] = f"file://{tmp_path}" if scheme == "file" else f"ftp{server.url[4:]}"
+    said = "HTTP 302" if scheme == "file" else "unknown url type: ftp"
+    assert said in _failure(program, home)
+
+
+def test_a_folder_a_bare_host_and_the_cache_of_other_clients(
+    server: Server, program: Program, home: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    entry = f"{program.build_id.hex()}/executable"
+    file = moved(program.file, home / ".cache/debuginfod_client" / entry)
+    assert (_functions(program), server.asked) == (NAMES, [])
+    file = moved(file, tmp_path / "buildid" / entry)
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"file://{tmp_path}/")
+    assert _functions(program) == NAMES
+    server.offer(program, "executable", file)
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"ima:ignore {server.url.removeprefix('http://')}")
+    assert _functions(program) == NAMES
+
+
+def test_a_short_build_id_that_perf_has_padded(server: Server, tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path, flags="-g -Wl,--build-id=md5")
+    server.offer(program, "executable", program.file)
+    program.build_id += bytes(4)
+    assert _functions(program) == NAMES
