@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import unspool as api
-from tests.support import Program, faults, refusal, require, stubs
+from tests.support import Program, build, faults, refusal, require, stubs, unspool
 from tests.support.faults import chain, running, stack, until
+from unspool.sources.process import open_process
 
 Process = subprocess.Popen[bytes]
 _ATTACHING = """
@@ -23,6 +24,26 @@ print(flush=True)
 from unspool.sources.process import open_process
 while True:
     open_process(int(sys.argv[1]))
+"""
+_EXECS = """
+#include <pthread.h>
+#include <unistd.h>
+void *idle(void *unused) { for (;;) pause(); }
+void *again(void *words) { usleep(3000); execv(*(char **)words, words); return NULL; }
+int main(int count, char **words) {
+    pthread_t thread;
+    for (int n = 0; n < 20; n++) pthread_create(&thread, NULL, idle, NULL);
+    pthread_create(&thread, NULL, again, words);
+    idle(NULL);
+}
+"""
+_SLEEPS = """
+#include <linux/sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+char byte;
+__attribute__((noipa)) int stuck(void) { return !syscall(SYS_clone, CLONE_VFORK, 0, 0, 0, 0); }
+int main(void) { return stuck() && read(0, &byte, 1); }
 """
 
 
@@ -123,6 +144,29 @@ def test_amid_signals_and_threads_that_come_and_go(mode: str, program: Program) 
         for _ in range(40):
             assert {thread.tid for thread in api.attach(process.pid)} > {process.pid, *idlers}
         assert _answers(process)
+
+
+def test_a_process_that_execs_as_it_is_read(tmp_path: Path, no_hang: None) -> None:
+    """An exec waits for the threads that it kills, and holds up any attach until then."""
+    faults.require_ptrace()
+    with running(build("x86_64", tmp_path, _EXECS).file) as process:
+        read = 0
+        for _ in range(150):
+            with contextlib.suppress(api.UnspoolError):
+                read += bool(open_process(process.pid).threads)
+        assert read and process.poll() is None
+
+
+def test_a_thread_in_uninterruptible_sleep(tmp_path: Path) -> None:
+    faults.require_ptrace()
+    with running(build("x86_64", tmp_path, _SLEEPS).file) as process:
+        until(lambda: _field("State", process.pid) == {"D"})
+        out, err = unspool("stack", "--json", "--no-inline", "--pid", process.pid)
+        (thread,) = faults.parsed(out)
+        assert (thread.functions[:3], thread["end"]) == (["syscall", "stuck", "main"], "outermost")
+        assert "uninterruptible sleep" in err
+        process.stdin.close()
+        assert process.wait(60) == 0
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

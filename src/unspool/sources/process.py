@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile, text
@@ -28,7 +29,8 @@ log = logging.getLogger(__name__)
 
 _DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x4206, 0x4207
 _NT_PRSTATUS, _EVENT_STOP = 1, 128
-_PATIENCE_SECONDS = 1.0  # for a thread to stop; one in uninterruptible sleep does not
+_PATIENCE_SECONDS = 1.0  # for a thread to stop
+_SLEEPER_SECONDS = 0.1  # for one in uninterruptible sleep, which may never
 _RED_ZONE = 512
 _COPIED = 1 << 20  # of each stack. Frames further out than this are read as the thread runs.
 
@@ -56,11 +58,23 @@ def _maps(folder: Path) -> Iterator[tuple[Mapping, bool]]:
     return parse_maps(text((folder / "maps").read_bytes()))
 
 
-def _has_ended(task: Path) -> bool:
+def _state(task: Path) -> str:
     try:
-        return _status(task).get("State", "Z")[0] in "ZX"
+        return _status(task).get("State", "X")[0]
     except (FileNotFoundError, ProcessLookupError):
-        return True
+        return "X"
+
+
+def _has_ended(task: Path) -> bool:
+    return _state(task) in "ZX"
+
+
+def blocked_registers(task: Path, arch: Arch) -> dict[str, int]:
+    """What the kernel tells of a blocked thread without stopping it: its sp and pc, or nothing."""
+    with contextlib.suppress(OSError):
+        if len(words := (task / "syscall").read_bytes().split()) >= 3:
+            return {arch.stack_pointer: int(words[-2], 16), "pc": int(words[-1], 16)}
+    return {}
 
 
 def describe_process(folder: Path, source: str, pid: int, exe: Path | None = None) -> Target:
@@ -80,16 +94,18 @@ def describe_process(folder: Path, source: str, pid: int, exe: Path | None = Non
 
 def _stopped_registers(task: Path, arch: Arch) -> dict[str, int] | None:
     """Asks until the thread has stopped. To wait for it would take a child's status from us."""
-    buffer, deadline = ctypes.create_string_buffer(PAGE), time.monotonic() + _PATIENCE_SECONDS
+    buffer, began = ctypes.create_string_buffer(PAGE), time.monotonic()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), PAGE)
-    while time.monotonic() < deadline:
+    while True:
+        waited = time.monotonic() - began
         with contextlib.suppress(ProcessLookupError):
             _ptrace(_GETREGSET, int(task.name), _NT_PRSTATUS, ctypes.addressof(vector))
             return dict(zip(arch.core_registers, arch.words(buffer.raw), strict=False))
-        if _has_ended(task):
+        if (state := _state(task)) in "ZX":
             raise ProcessLookupError
+        if waited > (_SLEEPER_SECONDS if state == "D" else _PATIENCE_SECONDS):
+            return None
         os.sched_yield()
-    return None
 
 
 def _release(tid: int) -> None:
@@ -100,22 +116,42 @@ def _release(tid: int) -> None:
         _ptrace(_DETACH, tid, 0, 0 if info[2] >> 8 == _EVENT_STOP else info[0])
 
 
-def _copy_thread(
-    task: Path, target: Target, ends: list[int]
-) -> tuple[dict[str, int], int, bytes] | None:
-    """Its registers, and the address and bytes of its stack. `ends` are those of the mappings."""
+class _Copy(NamedTuple):
+    registers: dict[str, int]
+    start: int
+    stack: bytes
+
+
+def _with_stack(registers: dict[str, int], target: Target, ends: list[int]) -> _Copy:
+    """`ends` are those of the mappings."""
+    if (sp := registers.get(target.arch.stack_pointer)) is None:
+        return _Copy(registers, 0, b"")
+    start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
+    index = bisect_right(ends, sp)
+    size = min([_COPIED, *(end - start for end in ends[index : index + 1])])
+    return _Copy(registers, start, target.memory(start, size))
+
+
+def _stop_and_copy(task: Path, target: Target, ends: list[int]) -> _Copy | None:
     _ptrace(_SEIZE, tid := int(task.name))
     try:
         _ptrace(_INTERRUPT, tid)
-        if not (registers := _stopped_registers(task, target.arch)):
-            return None
-        sp = registers[target.arch.stack_pointer]
-        start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
-        index = bisect_right(ends, sp)
-        size = min([_COPIED, *(end - start for end in ends[index : index + 1])])
-        return registers, start, target.memory(start, size)
+        registers = _stopped_registers(task, target.arch)
+        return _with_stack(registers, target, ends) if registers else None
     finally:
         _release(tid)
+
+
+def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Copy:
+    # A thread that has died or does not stop cannot be detached, but the kernel lets go of it
+    # when its tracer ends. Were it kept, an exec would wait for us, and our next attach for that.
+    # Nor can Ctrl-C reach a tracer that is not the main thread.
+    with ThreadPoolExecutor(1) as tracer:
+        copy = tracer.submit(_stop_and_copy, task, target, ends).result()
+    if copy:
+        return copy
+    log.warning("thread %s is in uninterruptible sleep; most registers are unknown", task.name)
+    return _with_stack(blocked_registers(task, target.arch), target, ends)
 
 
 def _copy_threads(folder: Path, target: Target) -> None:
@@ -130,11 +166,8 @@ def _copy_threads(folder: Path, target: Target) -> None:
             if isinstance(error, PermissionError) and not _has_ended(task):
                 raise
             continue
-        if copy:
-            copies.append(copy[1:])
-        else:
-            log.warning("thread %s is in uninterruptible sleep, and does not stop", task.name)
-        target.threads.append(Thread(int(task.name), copy[0] if copy else {}, comm))
+        copies.append((copy.start, copy.stack))
+        target.threads.append(Thread(int(task.name), copy.registers, comm))
 
     if not target.threads:
         raise ProcessLookupError
@@ -188,9 +221,7 @@ def open_process(pid: int, exe: Path | None = None) -> Target:
             raise UnspoolError(source, "it has ended, or is the kernel's", "name a running program")
         folder = Path("/proc", task.name)
         target = describe_process(folder, source, leader, exe)
-        # The kernel lets go of whatever a thread traces when it ends, and Ctrl-C cannot reach it.
-        with ThreadPoolExecutor(1) as tracer:
-            tracer.submit(_copy_threads, folder, target).result()
+        _copy_threads(folder, target)
     except FormatError as error:
         raise UnspoolError(source, str(error), "name a native Linux program") from error
     except OSError as error:

@@ -14,6 +14,7 @@ from unspool.sources.live.sampler import EVERY_PROCESS, threads_of
 from unspool.sources.perf.encoding import SAMPLE, USER_MODE, Encoder, framed
 from unspool.sources.perf.events import Event
 from unspool.sources.perf.machine import KERNEL
+from unspool.sources.process import blocked_registers, process_memory
 from unspool.walk.mappings import Mapping
 
 ENCODER = Encoder(PREFIX, ID_FIELDS)
@@ -71,32 +72,23 @@ def process_records(pid: int, with_data: bool) -> Iterator[bytes]:
             yield ENCODER.mapping(pid, mapping, inode=int(inode), code=execute == "x")
 
 
-def _registers(arch: Arch, mask: int, sp: int, pc: int) -> list[int]:
-    known = {arch.stack_pointer: sp, "pc": pc}
+def _registers(arch: Arch, mask: int, known: dict[str, int]) -> list[int]:
     bits = (bit for bit in range(64) if mask >> bit & 1)
     return [known.get(arch.perf_numbers.get(bit, ""), _UNKNOWN) for bit in bits]
 
 
 def blocked_samples(pid: int, event: Event, time: int) -> Iterator[bytes]:
-    """A sample of each thread that is blocked already, which may never switch while we watch.
-
-    Without stopping it, the kernel gives only its stack pointer and pc.
-    """
+    """A sample of each thread that is blocked already, which may never switch while we watch."""
     for tid in threads_of(pid):
-        task = f"/proc/{pid}/task/{tid}"
-        if len(words := _text(f"{task}/syscall").split()) < 3:
-            continue
-        sp, pc = (int(word, 16) for word in words[-2:])
+        task, size = Path(f"/proc/{pid}/task/{tid}"), min(event.stack_size, 64_000)
         try:
-            arch = ElfFile.open(Path(task, "exe")).arch
-            with Path(task, "mem").open("rb", buffering=0) as memory:
-                memory.seek(sp)
-                stack = memory.read(size := min(event.stack_size, 64_000))
-        except (OSError, FormatError, OverflowError, ValueError):
+            arch, memory = ElfFile.open(task / "exe").arch, process_memory(task)
+        except (OSError, FormatError):
             continue
-        if arch and size:
-            values = _registers(arch, event.register_mask, sp, pc)
-            head = event.ids[0], pc, pid, tid, time, 0, 0, arch.word // 4
+        if arch and size and (known := blocked_registers(task, arch)):
+            stack = memory(known[arch.stack_pointer], size)
+            values = _registers(arch, event.register_mask, known)
+            head = event.ids[0], known["pc"], pid, tid, time, 0, 0, arch.word // 4
             layout = f"{PREFIX}QQiiQQQQ{len(values)}QQ{size}sQ"
             body = struct.pack(layout, *head, *values, size, stack, len(stack))
             yield framed(PREFIX, SAMPLE, body, USER_MODE)
