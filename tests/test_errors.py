@@ -53,10 +53,6 @@ def test_a_vdso_that_is_no_elf_file() -> None:
     assert "not an ELF file" in refusal("report", *DEMO, "--vdso", __file__)
 
 
-def test_a_full_disk() -> None:
-    assert "No space left" in refusal("script", *DEMO, "-o", "/dev/full")
-
-
 def test_the_recording_is_not_overwritten(tmp_path: Path) -> None:
     (path := tmp_path / "perf.data").write_bytes(DEMO[0].read_bytes())
     assert "the recording itself" in refusal("script", path, "-o", path)

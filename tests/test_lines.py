@@ -1,6 +1,7 @@
 """Source lines and inline frames, wherever the DWARF is kept."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from benchmarks.referee.recording import toolchain
 from benchmarks.referee.recording.recipes import PROGRAMS, Recipe
 from tests.support import ROWS, PerfData, Program, build, output, require, require_row, unspool
 from tests.support.placing import by_build_id, moved, split_debug
+from unspool.symbolize.external import LlvmSymbolizer
 
 _HEADER = """\
 struct node { int a, b, c, d; struct node *next; long more[4]; };
@@ -81,8 +83,11 @@ def test_the_cache_may_be_warm_damaged_or_unwritable(tmp_path: Path, home: Path)
     program = _build(tmp_path)
     assert _at_outer(program) == _at_outer(program) == (INLINED, "")
     (entry,) = home.glob(".cache/unspool/lines-*/*")
-    entry.write_bytes(entry.read_bytes()[:100])
-    assert _at_outer(program) == (INLINED, "")
+    whole = entry.read_bytes()
+    for damaged in whole[:100], whole.replace(b"inner", b"wrong"):
+        entry.write_bytes(damaged)
+        shutil.rmtree(next(home.glob(".cache/unspool/places-*")))
+        assert _at_outer(program) == (INLINED, "")
     shutil.rmtree(home / ".cache")
     (home / ".cache").touch()
     assert _at_outer(program) == (INLINED, "")
@@ -127,6 +132,9 @@ def test_split_dwarf(version: int, tmp_path: Path) -> None:
     unit.unlink()
     frames, warnings = _at_outer(program)
     assert [name for name, _, _ in frames] == ["outer"] and unit.name in warnings
+    os.mkfifo(unit)
+    frames, warnings = _at_outer(program)
+    assert [name for name, _, _ in frames] == ["outer"] and "not a regular file" in warnings
 
 
 def test_split_dwarf_in_a_package(tmp_path: Path) -> None:
@@ -150,3 +158,12 @@ def test_a_tool_that_is_missing_or_fails_is_named(
     (tmp_path / tool).chmod(0o755)
     frames, warnings = _at_outer(program)
     assert frames == [("outer", None, None)] and f"{tool} has failed" in warnings
+
+
+def test_a_tool_that_never_answers_is_ended(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    (tool := tmp_path / "llvm-symbolizer").write_text("#!/bin/sh\nexec /bin/sleep 1000\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert LlvmSymbolizer(tool, seconds=1)(0x1000) == [] and "has failed" in caplog.text

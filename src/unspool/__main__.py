@@ -1,3 +1,4 @@
+import os
 import sys
 
 from unspool import __version__
@@ -5,7 +6,10 @@ from unspool import __version__
 
 def run() -> None:
     if sys.argv[1:] == ["--version"]:  # scripts ask this, and need not wait for click
-        print("unspool", __version__)
+        try:
+            os.write(1, f"unspool {__version__}\n".encode())
+        except OSError as error:
+            sys.exit(f"unspool: standard output: {error.strerror}")
         return
     try:
         from unspool import cli

@@ -38,6 +38,7 @@ _PACKAGE_OF = {
     "perf": "linux-perf",
     "prlimit": "util-linux",
     "setpriv": "util-linux",
+    "strace": "strace",
     "unshare": "util-linux",
     "valgrind": "valgrind",
     "xz": "xz-utils",

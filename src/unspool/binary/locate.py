@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 VDSO = "[vdso]"
 _HOST = Path("/")
+_ET_CORE = 4
 
 
 class NotFound(Exception):
@@ -31,12 +32,17 @@ class NotFound(Exception):
         self.mismatch = mismatch  # there was a file, but another one
 
 
+def perf_cache() -> Path:
+    """Path.expanduser raises for a user with no home."""
+    return Path(os.path.expanduser("~/.debug"))  # noqa: PTH111
+
+
 def open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
     """Those of the paths that are ELF files."""
     for path in paths:
         try:
             yield ElfFile.open(path)
-        except (OSError, FormatError):
+        except (OSError, ValueError):  # a FormatError, or a name that no file can have
             continue
 
 
@@ -72,7 +78,9 @@ def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
 
 
 def _has_code(elf: ElfFile) -> bool:
-    """False for a separate debug file."""
+    """False for a separate debug file, and for a core, as /proc/kcore is."""
+    if elf.type == _ET_CORE:
+        return False
     if elf.section(".text"):
         return elf.has(".text")
     return any(segment.executable and segment.file_size for segment in elf.loads)
@@ -200,7 +208,7 @@ class Locator:
         entry = _by_build_id(build_id[:40])
         for name in names:
             yield from (inside(root, f".debug/{entry}/{name}") for root in self.sysroots)
-            yield Path("~/.debug", entry, name).expanduser()
+            yield perf_cache() / entry / name
 
     def _find_debug(self, elf: ElfFile, arch: Arch, path: str) -> ElfFile | None:
         """The first file with DWARF for `elf`, or else the first with a symbol table."""

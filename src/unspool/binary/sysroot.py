@@ -26,5 +26,5 @@ def inside(root: Path, path: str | PurePosixPath) -> Path:
 def _link_target(path: Path) -> Path | None:
     try:
         return path.readlink()
-    except OSError:
+    except (OSError, ValueError):
         return None

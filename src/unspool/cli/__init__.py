@@ -5,15 +5,17 @@ import contextlib
 import logging
 import os
 import resource
+import signal
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import click
 
 from unspool import __version__
+from unspool.cli.output import say
 from unspool.errors import UnspoolError
-from unspool.frames import printable
 
 _COMMANDS = (
     "archive",
@@ -44,7 +46,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UnspoolError as error:
-            click.echo(f"unspool: {printable(str(error))}", err=True)
+            say(f"unspool: {error}")
             ctx.exit(1)
         except BrokenPipeError:  # the reader has seen enough, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -53,7 +55,7 @@ class _Commands(click.Group):
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"unspool: warning: {printable(record.getMessage())}", file=sys.stderr)
+        say(f"unspool: warning: {record.getMessage()}")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -67,17 +69,39 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))
 
 
+def _clean_up_on(number: signal.Signals) -> None:
+    """The signal still ends the process, but leaves no unfinished output or scratch folder."""
+
+    def end(*_: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        atexit._run_exitfuncs()
+        signal.raise_signal(number)
+
+    if signal.getsignal(number) == signal.SIG_DFL:
+        signal.signal(number, end)
+        os.register_at_fork(after_in_child=partial(signal.signal, number, signal.SIG_DFL))
+
+
 def run() -> None:
     """`main` as a whole process, which does not spend a tenth of its time on freeing memory."""
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # closed, as by `>&-`
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    for number in signal.SIGTERM, signal.SIGHUP:
+        _clean_up_on(number)
+    status = 1
     try:
         main(prog_name="unspool")
     except SystemExit as done:
         if not isinstance(done.code, int):
             raise
-        atexit._run_exitfuncs()
-        with contextlib.suppress(OSError):  # a command has flushed its data, and told of a failure
-            sys.stdout.flush()
-        os._exit(done.code)
+        status = done.code
+    except MemoryError:
+        say("unspool: there is not enough memory; allow more, or try --no-inline")
+    except OSError as error:  # of the machine, since an input's errors are named where it is read
+        subject = error.filename or "this machine"
+        say(f"unspool: {subject}: {error.strerror or error}; mend that and try again")
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError):  # a command has flushed its data, and told of a failure
+        sys.stdout.flush()
+    os._exit(status)

@@ -6,7 +6,7 @@ import click
 
 from unspool.binary.archive import Archive
 from unspool.cli.options import PATH, unwinding_options
-from unspool.cli.output import writing_bytes
+from unspool.cli.output import say, spare, writing_binary
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
 from unspool.outputs.archive import ArchiveWriter, Contents, of_file
@@ -75,20 +75,17 @@ def archive(file: Path, output: Path | None, exe: Path | None, unwinding: Unwind
     with contextlib.ExitStack() as files:
         inputs, is_dump = _inputs(file, files), holds_dump(file)
         output = output or Path(f"{file.resolve().name}.tar")
-        if output.exists() and output.samefile(file):
-            raise UnspoolError(output, "it is the input itself", "name another file with -o")
+        spare(output, [file], "the input itself")
         if exe and not is_dump:
             raise click.UsageError("--exe goes with a dump")
         writer = ArchiveWriter(inputs, is_dump)
-        with writing_bytes(output) as out:
-            if out.isatty():
-                raise UnspoolError("standard output", "it is a terminal", "name a file with -o")
+        with writing_binary(output) as out:
             if is_dump:
                 missing = _add_for_dump(writer, file, unwinding, exe)
             else:
                 missing = _add_for_recording(writer, file, replace(unwinding, lines=False))
             size = writer.write(out.write)
-    click.echo(f"{output}: {size / 1e6:,.1f} MB, with {_held(writer, missing)}", err=True)
+    say(f"{output}: {size / 1e6:,.1f} MB, with {_held(writer, missing)}")
 
 
 def _held(writer: ArchiveWriter, missing: int) -> str:

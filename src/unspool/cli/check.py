@@ -8,7 +8,7 @@ import click
 from unspool.binary.image import Binary
 from unspool.binary.locate import Locator
 from unspool.cli.options import PATH, locating_options
-from unspool.cli.output import writing
+from unspool.cli.output import say, writing
 from unspool.code.listing import listing
 from unspool.code.store import can_read_code
 from unspool.errors import UnspoolError
@@ -74,6 +74,6 @@ def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Lo
     with writing(None) as write:
         if at is None:
             write(_show_functions(binary, as_json, problems, verdicts := Counter[Verdict]()))
-            click.echo("\n".join(shown.verdict_lines(verdicts)), err=True)
+            say(*shown.verdict_lines(verdicts))
         else:
             write([_show_place(binary, _address(binary, at), as_json)])

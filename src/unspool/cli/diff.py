@@ -7,20 +7,20 @@ import click
 
 from unspool.binary.locate import Locator
 from unspool.cli.filtering import filter_options
-from unspool.cli.formats import output_option, top_option, weight_option
+from unspool.cli.formats import top_option, weight_option
 from unspool.cli.options import (
     PATH,
     Command,
     Unwinding,
     checked_kallsyms,
+    output_option,
     percent,
     unwinding_options,
     with_options,
 )
-from unspool.cli.output import writing
+from unspool.cli.output import say, writing
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
-from unspool.frames import printable
 from unspool.outputs.difference import difference_graph, difference_table, figures
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
@@ -138,8 +138,7 @@ def diff(
     if fail_over is not None and (found := list(comparison.regressions(fail_over / 100))):
         for name, cost, change in found[:_NAMED]:
             old, new, growth = figures(change, comparison.exact)
-            line = f"over {fail_over:g}%: {name}, {cost} cost from {old} to {new} ({growth})"
-            click.echo(printable(line), err=True)
+            say(f"over {fail_over:g}%: {name}, {cost} cost from {old} to {new} ({growth})")
         if found[_NAMED:]:
-            click.echo(f"and {len(found) - _NAMED:,} more", err=True)
+            say(f"and {len(found) - _NAMED:,} more")
         context.exit(_REGRESSED)

@@ -3,8 +3,8 @@
 import gzip
 from typing import Any
 
-from unspool.cli.formats import Request, wanted_events
 from unspool.cli.output import writing, writing_binary, writing_bytes
+from unspool.cli.request import Request, wanted_events
 from unspool.profile.model import CALLS
 from unspool.profile.weights import weights_by_event
 from unspool.sources.recording import Recording

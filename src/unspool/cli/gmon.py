@@ -13,13 +13,12 @@ import click
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import Locator
-from unspool.cli.formats import Request, first_event
-from unspool.cli.output import writing, writing_bytes
+from unspool.cli.output import say, writing, writing_bytes
+from unspool.cli.request import Request, first_event
 from unspool.errors import UnspoolError
-from unspool.frames import printable
 from unspool.outputs.gmon import Hits, exact_hits, gmon_out, hits_by_binary, scale
 from unspool.profile.model import INSTRUCTIONS, Profile
-from unspool.sources.recording import SampledRecording
+from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,8 @@ _KEY = attrgetter("event", "stack", "period")
 _EXACT_WINDOW = 2  # bytes; a count of instructions fills a bucket many times over
 
 
-def write_gmon(recording: SampledRecording, request: Request) -> None:
+def write_gmon(source: Recording, request: Request) -> None:
+    recording = source.sampled("the gmon format")
     folder = _folder(request.output or Path())
     counts, periods = defaultdict[str, Counter[int]](Counter), Counter[str]()
     for batch in recording.profile.batches():
@@ -46,8 +46,7 @@ def write_gmon(recording: SampledRecording, request: Request) -> None:
         advice = str(problem or "record a program that was linked with --build-id")
         raise UnspoolError(recording.name, "no sample lies in a file with a build-id", advice)
     recording.close()
-    for line in _table(written):
-        click.echo(printable(line), err=True)
+    say(*_table(written))
 
 
 def write_exact_gmon(
@@ -56,8 +55,7 @@ def write_exact_gmon(
     folder = _folder(request.output or Path())
     for hits in (written := _with_build_ids(exact_hits(profile, binary_of))):
         _write(folder, hits, gmon_out(hits, 1, INSTRUCTIONS, _EXACT_WINDOW), locator)
-    for line in _table(written):
-        click.echo(printable(line), err=True)
+    say(*_table(written))
 
 
 def _with_build_ids(found: list[Hits]) -> list[Hits]:

@@ -78,6 +78,9 @@ _UNWINDING = (
 )
 
 
+output_option = click.option(
+    "-o", "--output", type=PATH, metavar="OUT", help="Write here; - is stdout."
+)
 order_option = click.option(
     "--order",
     "caller_first",

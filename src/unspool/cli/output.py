@@ -1,4 +1,4 @@
-"""Where a command's data goes."""
+"""Where a command's data and messages go."""
 
 import contextlib
 import sys
@@ -6,12 +6,33 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import click
+
 from unspool.errors import UnspoolError
 from unspool.files import replacing
+from unspool.frames import printable
+
+
+def say(*lines: str) -> None:
+    """To standard error. If that is full or closed, the command's data is still written."""
+    with contextlib.suppress(OSError):
+        click.echo("".join(f"{printable(line)}\n" for line in lines), nl=False, err=True)
+
+
+def spare(output: Path | None, inputs: Iterable[Path], what: str) -> None:
+    """Refuses an output that would replace an input, which is `what`."""
+    for path in inputs:
+        with contextlib.suppress(OSError):  # either is absent
+            if output and output.is_file() and output.samefile(path):
+                raise UnspoolError(output, f"it is {what}", "name another file with -o")
+
+
+def _is_standard(path: Path | None) -> bool:
+    return path is None or str(path) == "-"
 
 
 def _opened(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
-    if path is None or str(path) == "-":
+    if not path or _is_standard(path):
         return contextlib.nullcontext(sys.stdout.buffer)
     if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
         return path.open("wb")
@@ -29,12 +50,14 @@ def writing_bytes(path: Path | None) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         cause = f"cannot be written ({error.strerror})"
-        raise UnspoolError(path or "standard output", cause, "name another with -o") from error
+        if _is_standard(path):
+            raise UnspoolError("standard output", cause, "send it elsewhere") from error
+        raise UnspoolError(path, cause, "name another with -o") from error
 
 
 def writing_binary(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """Likewise for bytes that would garble a terminal."""
-    if (path is None or str(path) == "-") and sys.stdout.isatty():
+    if _is_standard(path) and sys.stdout.isatty():
         raise UnspoolError("standard output", "it is a terminal", "name a file with -o")
     return writing_bytes(path)
 

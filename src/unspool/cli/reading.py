@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import click
-
 from unspool.cli.options import Unwinding
+from unspool.cli.output import say, spare
 from unspool.cli.summary import summary
-from unspool.errors import UnspoolError
-from unspool.frames import printable
 from unspool.profile.filters import Filters
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
@@ -48,8 +45,7 @@ def summarized(recording: Recording, lead: str = "") -> Iterator[Recording]:
     sys.setswitchinterval(0.001)  # a thread that reads ahead needs the GIL only for a moment
     with recording:
         yield recording
-    for line in summary(recording):
-        click.echo(lead + printable(line), err=True)
+    say(*(lead + line for line in summary(recording)))
 
 
 @contextlib.contextmanager
@@ -61,8 +57,7 @@ def reading(
     filters: Filters | None = None,
     lead: str = "",
 ) -> Iterator[Recording]:
-    if output and output.is_file() and path.exists() and output.samefile(path):
-        raise UnspoolError(output, "it is the recording itself", "name another file with -o")
+    spare(output, [path, path / "data"], "the recording itself")
     with summarized(open_recording(path, unwinding), lead) as recording:
         inlined = recording.profile.summed and not unwinding.lines  # others never look them up
         recording.filter(replace(filters or Filters(), no_inline=inlined))

@@ -4,10 +4,11 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import live_filter_options
-from unspool.cli.formats import FORMATS, Request, format_options
+from unspool.cli.formats import FORMATS, format_options
 from unspool.cli.options import Seconds, Unwinding, unwinding_options
-from unspool.cli.output import writing_binary
+from unspool.cli.output import say, writing_binary
 from unspool.cli.reading import summarized
+from unspool.cli.request import Request
 from unspool.profile.filters import Filters
 from unspool.sources.live.plan import Counter, Sampling
 from unspool.sources.live.recording import LiveRecording
@@ -34,9 +35,9 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
         container(file, recording.header) as records,
     ):
         count = recording.copy(records.write)
-    click.echo(f"{count:,} samples, with their stack copies", err=True)
+    say(f"{count:,} samples, with their stack copies")
     if recording.lost:
-        click.echo(f"{recording.lost:,} samples were lost; {recording.loss_advice}", err=True)
+        say(f"{recording.lost:,} samples were lost; {recording.loss_advice}")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

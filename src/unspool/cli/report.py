@@ -4,9 +4,10 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import filter_options
-from unspool.cli.formats import FORMATS, Request, chosen_format, format_options
+from unspool.cli.formats import FORMATS, chosen_format, format_options
 from unspool.cli.options import PATH, Unwinding, percent, unwinding_options
 from unspool.cli.reading import reading
+from unspool.cli.request import Request
 from unspool.profile.filters import Filters
 
 _LEAST = 0.5  # percent

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import filter_options
-from unspool.cli.options import PATH, Unwinding, order_option, unwinding_options
+from unspool.cli.options import PATH, Unwinding, order_option, output_option, unwinding_options
 from unspool.cli.output import writing_bytes
 from unspool.cli.reading import reading
 from unspool.outputs.script import json_lines, text_lines
@@ -14,9 +14,7 @@ from unspool.profile.filters import Filters
 @click.command()
 @click.argument("file", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a sample.")
-@click.option(
-    "-o", "--output", type=PATH, metavar="OUT", help="Write here, not to standard output."
-)
+@output_option
 @order_option
 @filter_options
 @unwinding_options

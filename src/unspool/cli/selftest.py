@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from unspool.cli.options import PATH
+from unspool.cli.output import say
 from unspool.errors import UnspoolError
 from unspool.frames import printable
 from unspool.selftest.checks import checks
@@ -73,6 +74,6 @@ def selftest(
             try:
                 failed |= not _passes(row.chosen(cc, qemu, sysroot), Path(folder))
             except UnspoolError as error:
-                click.echo(f"unspool: {printable(str(error))}", err=True)
+                say(f"unspool: {error}")
                 failed = True
     click.get_current_context().exit(int(failed))

@@ -4,10 +4,16 @@ from pathlib import Path
 
 import click
 
-from unspool.cli.options import PATH, Seconds, Unwinding, order_option, unwinding_options
-from unspool.cli.output import writing
+from unspool.cli.options import (
+    PATH,
+    Seconds,
+    Unwinding,
+    order_option,
+    output_option,
+    unwinding_options,
+)
+from unspool.cli.output import say, spare, writing
 from unspool.errors import UnspoolError
-from unspool.frames import printable
 from unspool.outputs.threads import View
 from unspool.profile.signature import Buckets
 from unspool.sources.target import Target
@@ -39,9 +45,7 @@ def _endpoint(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 @click.option("--registers", is_flag=True, help="Show each thread's registers.")
 @click.option("--disassemble", is_flag=True, help="Show the code around the fault.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a thread.")
-@click.option(
-    "-o", "--output", type=PATH, metavar="OUT", help="Write here, not to standard output."
-)
+@output_option
 @order_option
 @unwinding_options
 def stack(
@@ -68,8 +72,8 @@ def stack(
         raise click.UsageError("--continue and --timeout go with --gdb")
     if group and (disassemble or view_options["registers"]):
         raise click.UsageError("--registers and --disassemble do not go with --group")
-    if output and output.is_file() and any(d.exists() and output.samefile(d) for d in dumps):
-        raise UnspoolError(output, "it is one of the dumps", "name another file with -o")
+    spare(output, dumps, "one of the dumps")
+    spare(output, [exe] if exe else [], "the program itself")
     context, locator, view = click.get_current_context(), unwinding.locator, View(**view_options)
     if exe:
         locator.open(exe)
@@ -99,7 +103,7 @@ def stack(
             except UnspoolError as error:
                 if (failures := failures + 1) == len(openers):
                     raise
-                click.echo(f"unspool: {printable(str(error))}", err=True)
+                say(f"unspool: {error}")
                 continue
             if group:
                 buckets.add(stacks[0])

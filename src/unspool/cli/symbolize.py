@@ -11,6 +11,7 @@ import click
 from unspool.binary.elf import ET_EXEC
 from unspool.binary.locate import Locator
 from unspool.cli.options import PATH, locating_options
+from unspool.cli.output import writing_bytes
 from unspool.errors import UnspoolError
 from unspool.sources.log.annotate import Annotator
 from unspool.sources.log.places import Places
@@ -66,15 +67,10 @@ def symbolize(file: Path, exe: Path | None, maps: Path | None, locator: Locator)
     moves = exe and locator.open(exe).elf.type != ET_EXEC
     places = Places(locator, exe, _code_mappings(maps) if maps else [])
     annotator = Annotator(name, locator, places)
-    try:
+    with writing_bytes(None) as out:
         for lines in annotator.lines(_pieces(file, name)):
-            sys.stdout.buffer.write(lines)
-            sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise UnspoolError("standard output", cause, "send it elsewhere") from error
+            out.write(lines)
+            out.flush()
     if not annotator.named and not places.has_warned:
         advice = "check that it is of this program" if exe or maps else "bare ones need --exe"
         if moves and not maps:

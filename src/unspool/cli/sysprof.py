@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ from unspool import __version__
 from unspool.binary.locate import Locator
 from unspool.cli import run
 from unspool.cli.options import PATH, locating_options, methods_option
+from unspool.cli.output import say
 from unspool.cli.processes import ProcessTable
 from unspool.errors import UnspoolError
-from unspool.frames import printable
 from unspool.rules.candidates import Methods
 from unspool.sources.recording import Input
 from unspool.sources.sysprof.capture import Capture
@@ -47,12 +47,8 @@ class _Command(click.Command):
         try:
             return super().invoke(ctx)
         except UnspoolError as error:
-            _say([f"unspool: {error}"])
+            say(f"unspool: {error}")
             ctx.exit(_FATAL)
-
-
-def _say(lines: Iterable[str]) -> None:
-    click.echo("".join(f"{printable(line)}\n" for line in lines), nl=False, err=True)
 
 
 def _outlast_sysprof() -> None:
@@ -133,13 +129,13 @@ def _unwind(capture: Capture, write: Callable[[bytes], None], level: int) -> Non
             if not passed.unwound:
                 table.take_other(passed.pid, passed.frames or 0)
             if level:
-                _say(_described(capture, passed, level))
+                say(*_described(capture, passed, level))
     problems = [module.problem for module in capture.tasks.modules.values() if module.problem]
     for problem in problems[: None if level else _FILES_NAMED]:
         log.warning("%s", problem)
     if not level and problems[_FILES_NAMED:]:
         log.warning("%d more files are missing or do not match", len(problems) - _FILES_NAMED)
-    _say(["", *table.lines("final summary")])
+    say("", *table.lines("final summary"))
 
 
 @click.command(cls=_Command, context_settings={"help_option_names": ["-h", "-?", "--help"]})

@@ -6,11 +6,13 @@ import click
 
 from unspool.binary.locate import Locator
 from unspool.cli.filtering import live_filter_options
-from unspool.cli.formats import FORMATS, Request, chosen_format, format_options
+from unspool.cli.formats import FORMATS, chosen_format, format_options
 from unspool.cli.gmon import write_exact_gmon
 from unspool.cli.options import PATH, Unwinding, locating_options
+from unspool.cli.output import say
 from unspool.cli.reading import summarized
-from unspool.frames import End, printable
+from unspool.cli.request import Request
+from unspool.frames import End
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, INSTRUCTIONS
 from unspool.trace.qemu import Qemu
@@ -22,10 +24,9 @@ def _tell_where_it_stopped(recording: TracedRecording) -> None:
 
     names = {number.value: number.name for number in signal.Signals}
     name = names.get(recording.signal, f"signal {recording.signal}")
-    click.echo(printable(f"{recording.name} was ended by {name}"), err=True)
+    say(f"{recording.name} was ended by {name}")
     for number, frames in recording.stacks().items():
-        lines = frame_lines(frames, End.OUTERMOST, caller_first=False)
-        click.echo("\n".join([f"Thread {number}", *lines]), err=True)
+        say(f"Thread {number}", *frame_lines(frames, End.OUTERMOST, caller_first=False))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -4,18 +4,16 @@ Profiles of one program meet mostly the same addresses, and an answer is read ba
 of the time that it takes to work out.
 """
 
-import contextlib
 import marshal
 import sys
 import weakref
-import zlib
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from unspool.binary.image import Binary
 from unspool.code.store import identity, version_of
-from unspool.files import cache_path, store_in_cache
+from unspool.files import cache_path, load_from_cache, store_in_cache
 
 Table = dict[Any, Any]  # of numbers, strings, None and plain tuples of them
 
@@ -31,19 +29,13 @@ class Answers(dict[str, Table]):
         if binary.elf.path:
             version = version_of("arch", "binary", "code", "rules", "symbolize", "walk")
             path = cache_path(f"places-{version}-{sys.implementation.cache_tag}", self.identity)
-            with contextlib.suppress(OSError, ValueError, EOFError):
-                data = memoryview(path.read_bytes())
-                if data[:4] == _checksum(data[4:]):
-                    self._tables = marshal.loads(data[4:])
+            if data := load_from_cache(path):
+                self._tables = marshal.loads(data)
             weakref.finalize(self, _store, path, self._tables, _size(self._tables))
 
     def __missing__(self, name: str) -> Table:
         table = self[name] = self._tables.setdefault(name, {})
         return table
-
-
-def _checksum(data: bytes | memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
 
 
 def _size(tables: dict[str, Table]) -> int:
@@ -56,5 +48,4 @@ def _store(path: Path, tables: dict[str, Table], size_when_read: int) -> None:
             name: dict(islice(table.items(), max(len(table) - _MOST_KEPT, 0), None))
             for name, table in tables.items()
         }
-        data = marshal.dumps(latest)
-        store_in_cache(path, _checksum(data) + data)
+        store_in_cache(path, marshal.dumps(latest))

@@ -11,7 +11,7 @@ from typing import Any
 
 from unspool import __version__
 from unspool.binary.image import Binary
-from unspool.files import cache_path, store_in_cache
+from unspool.files import cache_path, load_from_cache, store_in_cache
 
 
 @cache
@@ -51,11 +51,11 @@ class Store:
         return cache_path(code_folder(), identity(self._binary))
 
     def get(self, name: str, compute: Callable[[], Any]) -> Any:
-        """The entry, as JSON's types. zlib's checksum finds one that is damaged."""
+        """The entry, as JSON's types."""
         path = self._folder / name
         try:
-            return json.loads(zlib.decompress(path.read_bytes()))
-        except (OSError, ValueError, zlib.error):
+            return json.loads(zlib.decompress(load_from_cache(path) or b""))
+        except (ValueError, zlib.error):
             text = json.dumps(compute(), separators=(",", ":"))
             store_in_cache(path, zlib.compress(text.encode(), 1))
             return json.loads(text)

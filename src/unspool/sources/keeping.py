@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.binary.elf import ElfFile
-from unspool.binary.locate import VDSO, open_all
+from unspool.binary.locate import VDSO, open_all, perf_cache
 from unspool.binary.sysroot import inside
 from unspool.files import replacing
 from unspool.sources.tasks import BY_DIGEST, Tasks
@@ -23,7 +23,7 @@ def keep_in_cache(tasks: Tasks) -> dict[str, str]:
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
-    cache, digests = Path("~/.debug").expanduser(), {}
+    cache, digests = perf_cache(), {}
     try:
         for jit in tasks.jits:
             if jit.finder.first_seen is not None:

@@ -1,14 +1,16 @@
 """Other programs that read DWARF, for the files that symbolic cannot."""
 
+import contextlib
 import json
 import logging
-import os
 import re
-import subprocess
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from unspool.binary.elf import ElfFile
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +23,32 @@ class Source(NamedTuple):
     line: int | None
 
 
+Lookup = Callable[[int], list[Source]]  # innermost first: the real function is the last
+
+
+def patience(elf: ElfFile) -> int:
+    """How many seconds reading its DWARF may take: over ten times what it does."""
+    return 10 + (elf.size >> 20)
+
+
 class _Symbolizer(ABC):
     """A process that answers each address as it is written to it."""
 
-    def __init__(self, path: Path, program: str, *options: str) -> None:
-        self._path, self._program, pipe = path, program, subprocess.PIPE
-        process = subprocess.Popen(
-            [program, *options], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-        )
-        assert process.stdin and process.stdout
-        self._questions, self._answers = process.stdin, process.stdout
-        self._stop = weakref.finalize(self, process.communicate, b"\n")
+    def __init__(self, path: Path, seconds: int, program: str, *options: str) -> None:
+        import socket
+        import subprocess
+
+        self._path, self._program = path, program
+        self._socket, theirs = socket.socketpair()  # unlike a pipe, it can time out
+        self._socket.settimeout(seconds)
+        self._answers = self._socket.makefile("rb")
+        with theirs:
+            both, quiet = theirs.fileno(), subprocess.DEVNULL
+            process = subprocess.Popen([program, *options], stdin=both, stdout=both, stderr=quiet)
+        ending = contextlib.ExitStack()
+        for step in (self._socket.close, self._answers.close, process.wait, process.kill):
+            ending.callback(step)
+        self._stop = weakref.finalize(self, ending.close)
 
     def __call__(self, address: int) -> list[Source]:
         if self._stop.alive:
@@ -43,8 +60,7 @@ class _Symbolizer(ABC):
         return []
 
     def _ask(self, *addresses: int) -> None:
-        # What a buffer kept of a failed write would fail again when the pipe is closed.
-        os.write(self._questions.fileno(), b"".join(b"%#x\n" % address for address in addresses))
+        self._socket.sendall(b"".join(b"%#x\n" % address for address in addresses))
 
     def _line(self) -> str:
         if not (line := self._answers.readline()):
@@ -60,9 +76,9 @@ class LlvmSymbolizer(_Symbolizer):
 
     PROGRAM = "llvm-symbolizer"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, seconds: int) -> None:
         options = f"--obj={path.absolute()}", "--output-style=JSON", "--no-demangle"
-        super().__init__(path, self.PROGRAM, *options)
+        super().__init__(path, seconds, self.PROGRAM, *options)
 
     def _look_up(self, address: int) -> list[Source]:
         self._ask(address)
@@ -78,9 +94,10 @@ class Elfutils(_Symbolizer):
     PROGRAM = "eu-addr2line"
     _NOWHERE = 2**64 - 1  # asked for after each address, since nothing else ends an answer
 
-    def __init__(self, path: Path, shared: Path) -> None:
+    def __init__(self, path: Path, seconds: int, shared: Path) -> None:
         options = f"--executable={path.absolute()}", f"--debuginfo-path={shared.absolute().parent}"
-        super().__init__(path, self.PROGRAM, *options, "--addresses", "--functions", "--inlines")
+        shown = "--addresses", "--functions", "--inlines"
+        super().__init__(path, seconds, self.PROGRAM, *options, *shown)
 
     def _look_up(self, address: int) -> list[Source]:
         self._ask(address, self._NOWHERE)

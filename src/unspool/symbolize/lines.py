@@ -1,35 +1,23 @@
 """Source lines and inline frames from DWARF, through symbolic or else another program."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
 import shutil
-from collections.abc import Callable
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from unspool.background import begun
-from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
+from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import open_all
-from unspool.files import cache_path, store_in_cache
-from unspool.memo import Memo
-from unspool.symbolize.external import Elfutils, LlvmSymbolizer, Source
-
-if TYPE_CHECKING:
-    from symbolic.symcache import SymCache
+from unspool.errors import FormatError
+from unspool.symbolize.external import Elfutils, LlvmSymbolizer, Lookup, Source, patience
+from unspool.symbolize.index import begin_index, indexed_lines
 
 __all__ = ["Source", "index_ahead", "lines_of"]
 
 log = logging.getLogger(__name__)
-
-Lookup = Callable[[int], list[Source]]  # innermost first: the real function is the last
-
-_coming: dict[str, Callable[[], SymCache]] = {}  # by the file's identity
 
 
 class Lines(NamedTuple):
@@ -49,15 +37,14 @@ def lines_of(binary: Binary) -> Lines:
         return _reader_for(elf)
     except _Incomplete as problem:
         log.warning("%s: lines and inline frames are incomplete, as %s", elf.name, problem)
-        return Lines(_symbolic(elf) if find_spec("symbolic") else _no_lines)
+        return Lines(_symbolic(elf))
 
 
 def index_ahead(binary: Binary) -> None:
     """For a binary whose lines will be wanted. It takes seconds for a large one."""
     elf = binary.debug
-    wanted = elf.has(".debug_info") and not elf.has(".gnu_debugaltlink") and find_spec("symbolic")
-    if wanted and elf.identity not in _coming and not _index_path(elf).exists():
-        _coming[elf.identity] = begun(partial(_index, elf))
+    if elf.has(".debug_info") and not elf.has(".gnu_debugaltlink") and find_spec("symbolic"):
+        begin_index(elf)
 
 
 def _no_lines(address: int) -> list[Source]:
@@ -70,7 +57,7 @@ def _reader_for(elf: ElfFile) -> Lines:
     if elf.path and elf.has(".gnu_debugaltlink"):
         shared = _shared_by_dwz(elf, elf.path)
         _require(Elfutils.PROGRAM, "dwz has moved part of its DWARF to another file")
-        return Lines(Elfutils(elf.path, shared))
+        return Lines(Elfutils(elf.path, patience(elf), shared))
     if elf.path and (obstacle := _beyond_symbolic(elf)):
         _require(LlvmSymbolizer.PROGRAM, obstacle)
         if lost := _lost_units(elf, elf.path):
@@ -78,8 +65,8 @@ def _reader_for(elf: ElfFile) -> Lines:
             log.warning(
                 "%s: inline frames are incomplete without %s; %s", elf.name, lost[0], advice
             )
-        return Lines(LlvmSymbolizer(elf.path))
-    lookup = _symbolic(elf) if find_spec("symbolic") else _no_lines
+        return Lines(LlvmSymbolizer(elf.path, patience(elf)))
+    lookup = _symbolic(elf)
     return Lines(lookup, lasting=lookup is not _no_lines)
 
 
@@ -102,6 +89,7 @@ def _shared_by_dwz(elf: ElfFile, path: Path) -> Path:
     """An absolute name is the target's, so any folder above `path` may be its root."""
     name, _, build_id = elf.contents(elf.section(".gnu_debugaltlink")).partition(b"\0")
     link = os.fsdecode(name)
+    _exists(path.resolve().parent / link)  # where eu-addr2line looks first
     places = [folder / link.lstrip("/") for folder in path.resolve().parents]
     for found in open_all([*places, path.parent / Path(link).name]):
         if found.path and found.build_id == build_id.hex():
@@ -122,6 +110,13 @@ def companions(elf: ElfFile) -> list[Path]:
     return found
 
 
+def _exists(path: Path) -> bool:
+    """For a path that another program is going to open: a FIFO would block it."""
+    if (found := os.access(path, os.R_OK)) and not path.is_file():
+        raise _Incomplete(f"{path}, which its DWARF names, is not a regular file")
+    return found
+
+
 def _strings(elf: ElfFile, section: str) -> list[bytes]:
     return elf.contents(elf.section(section)).split(b"\0")
 
@@ -134,76 +129,16 @@ def _split_units(elf: ElfFile) -> list[str]:
 
 def _lost_units(elf: ElfFile, path: Path) -> list[str]:
     """llvm-symbolizer passes over them in silence. Each is named from the folder of its build."""
-    if not (units := _split_units(elf)) or os.access(f"{path}.dwp", os.R_OK):
+    if not (units := _split_units(elf)) or _exists(Path(f"{path}.dwp")):
         return []
     strings = _strings(elf, ".debug_str") + _strings(elf, ".debug_line_str")
     folders = {"."} | {os.fsdecode(name) for name in strings if name.startswith(b"/")}
-    return [unit for unit in units if not any(os.access(Path(f, unit), os.R_OK) for f in folders)]
+    return [unit for unit in units if not any(_exists(Path(f, unit)) for f in folders)]
 
 
 def _symbolic(elf: ElfFile) -> Lookup:
-    from symbolic.exceptions import SymbolicError
-
     try:
-        index = _coming.pop(elf.identity, partial(_index, elf))()
-    except (SymbolicError, StopIteration) as error:
-        cause = str(error).partition("\n")[0]
-        log.warning("%s: no lines, as its DWARF cannot be read (%s)", elf.name, cause)
+        return indexed_lines(elf) if find_spec("symbolic") else _no_lines
+    except FormatError as error:
+        log.warning("%s: no lines, as its DWARF cannot be read (%s)", elf.name, error)
         return _no_lines
-    base = elf.loads[0].address if elf.loads else 0
-
-    # SymCache.lookup spends four fifths of its time on wrapping this call.
-    from symbolic._lowlevel import ffi, lib
-
-    names = Memo[bytes, str | None](lambda name: name.decode(errors="replace") or None)
-
-    def lookup(address: int) -> list[Source]:
-        if address < base:
-            return []
-        result = lib.symbolic_symcache_lookup(index._objptr, address - base)
-        found = []
-        for at in result.items[0 : result.len] if result.len else ():
-            symbol, path = at.symbol, at.full_path
-            symbol = names[ffi.unpack(symbol.data, symbol.len)] if symbol.len else None
-            path = names[ffi.unpack(path.data, path.len)] if path.len else None
-            found.append(Source(symbol, path, at.line or None))
-        lib.symbolic_lookup_result_free(ffi.addressof(result))
-        # An inlined function whose name is in another file would only be noise.
-        return found if len(found) < 2 else [*(at for at in found[:-1] if at.symbol), found[-1]]
-
-    return lookup
-
-
-def _index_path(elf: ElfFile) -> Path:
-    """symbolic refuses an index in a format that it does not read."""
-    return cache_path("lines-2", elf.identity)
-
-
-def _index(elf: ElfFile) -> SymCache:
-    from symbolic.debuginfo import Archive
-    from symbolic.exceptions import SymbolicError
-    from symbolic.symcache import SymCache
-
-    path = _index_path(elf)
-    index: SymCache
-    try:
-        index = SymCache.open(bytes(path))
-    except SymbolicError:
-        if elf.path and not (elf.arch and elf.arch.thumb_flag):
-            archive = Archive.open(bytes(elf.path))
-        else:
-            data = _without_symbols(elf)  # must outlive the archive, which does not copy it
-            archive = Archive.from_bytes(data)
-        index = next(archive.iter_objects()).make_symcache()
-        store_in_cache(path, index.open_stream().read())
-    return index
-
-
-def _without_symbols(elf: ElfFile) -> bytes:
-    """symbolic takes a Thumb symbol's odd value for an address, and loses lines to it."""
-    data = bytearray(elf.read(0, elf.size))
-    for section in elf.sections:
-        if section.type in (SHT_SYMTAB, SHT_DYNSYM):
-            size = len(elf.read(section.offset, section.size))
-            data[section.offset : section.offset + size] = bytes(size)
-    return bytes(data)

@@ -1,0 +1,46 @@
+"""What the user wants written, and of which events."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from unspool.errors import UnspoolError
+from unspool.sources.recording import Recording
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    output: Path | None
+    kind: str | None
+    event: str | None
+    by_period: bool
+    top: int
+    verbose: bool = False
+    tree: float | None = None  # in place of the table, with branches of at least this share
+    callers: str | None = None  # in place of the table, those of this function
+
+
+def _chosen_events(names: list[str], name: str, source: str) -> list[str]:
+    """An event's name may be given without its modifiers."""
+    found = [event for event in names if name == event]
+    found = found or [event for event in names if name == event.rpartition(":")[0]]
+    if not found:
+        advice = f"give --event one of {', '.join(names)}"
+        raise UnspoolError(source, f"it has no samples of {name}", advice)
+    return found
+
+
+def wanted_events(names: list[str], recording: Recording, request: Request) -> list[str]:
+    order = {name: n for n, name in enumerate(recording.events)}
+    names = sorted(names, key=lambda name: order.get(name, 0))
+    return _chosen_events(names, request.event, recording.name) if request.event else names
+
+
+def first_event(names: list[str], recording: Recording, request: Request) -> str:
+    """For a format that holds one."""
+    first, *others = wanted_events(names, recording, request)
+    if others and not recording.profile.exact:
+        log.warning("showing %s only; --event selects another of %s", first, ", ".join(others))
+    return first
