@@ -11,7 +11,17 @@ from collections import Counter
 
 import pytest
 
-from tests.support import UNSPOOL, Program, binutil, output, refusal, unspool
+from tests.support import (
+    UNSPOOL,
+    Program,
+    binutil,
+    build,
+    library,
+    output,
+    refusal,
+    require_row,
+    unspool,
+)
 from tests.support.tracing import SOURCES, folded, link, trace, without_plugins
 from tests.support.viewers import callgrind_calls, callgrind_costs, pprof_costs
 
@@ -53,6 +63,23 @@ def test_collection_starts_and_stops_at_functions(program, tmp_path):
     calls, _, err = trace(tmp_path, *options, program, "phases")
     assert calls_of(calls) == {"begin": 2, "steps": 4, "step": 202}
     assert "--stop-at stepz matches no function that ran; did you mean step" in err
+
+
+def test_the_c_library_is_the_sysroot_s_though_this_machine_has_one(tmp_path):
+    """The loader would find ours through our ld.so.cache."""
+    require_row("x86_64")
+    source = """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int main(void) { Dl_info file; dladdr(dlsym(0, "puts"), &file); puts(file.dli_fname); }
+    """
+    program = build("x86_64", tmp_path, source)
+    (folder := program.sysroot / "lib64").mkdir()
+    for name in ("ld-linux-x86-64.so.2", "libc.so.6"):
+        shutil.copy(library("x86_64", name), folder)
+    out = trace(tmp_path, "--sysroot", program.sysroot, "--", program.file).out
+    assert out == f"{folder}/libc.so.6\n"
 
 
 def test_stubs_can_be_kept(dynamic, tmp_path):

@@ -1,6 +1,7 @@
 """Which QEMU runs a program, and with what arguments."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from unspool.arch import Arch
 from unspool.binary.elf import PT_INTERP, ElfFile, text
 from unspool.binary.image import Binary
-from unspool.binary.locate import Locator
+from unspool.binary.locate import Locator, open_all
 from unspool.binary.sysroot import inside
 from unspool.errors import UnspoolError
 from unspool.selftest.toolchains import TOOLCHAINS
@@ -19,6 +20,7 @@ from unspool.sources.live.command import Command, first_environment
 
 _LOADED = 97  # the status with which the plugin answers a probe
 _PATIENCE_SECONDS = 30
+_LOADER_CACHE, _LIBRARY_PATH = "/etc/ld.so.cache", b"LD_LIBRARY_PATH"
 
 
 def _emulator(arch: Arch, given: Path | None) -> str:
@@ -34,11 +36,27 @@ def _emulator(arch: Arch, given: Path | None) -> str:
     return found
 
 
+def _loader(elf: ElfFile) -> str | None:
+    segment = elf.segment(PT_INTERP)
+    return text(elf.read(segment.offset, segment.file_size)) if segment else None
+
+
+def _would_mix_libraries(sysroot: Path, arch: Arch) -> bool:
+    """QEMU takes from this machine what a sysroot lacks: its ld.so.cache, and so its C library.
+
+    With a loader of another build, that crashes, or hangs in a forked child.
+    """
+    if inside(sysroot, _LOADER_CACHE).exists() or not Path(_LOADER_CACHE).exists():
+        return False
+    listed = re.findall(rb"(/[^\0]*/libc\.so\.6)\0", Path(_LOADER_CACHE).read_bytes())
+    ours = (Path(path) for path in map(os.fsdecode, listed) if not inside(sysroot, path).exists())
+    return any(elf.arch and elf.arch.runs_with(arch) for elf in open_all(ours))
+
+
 def _sysroot(elf: ElfFile, arch: Arch, given: Sequence[Path]) -> Path | None:
     """The first that has the program's loader. Debian's cross compilers bring one each."""
-    if not (segment := elf.segment(PT_INTERP)):
+    if not (loader := _loader(elf)):
         return given[0] if given else None
-    loader = text(elf.read(segment.offset, segment.file_size))
     rows = (row for row in TOOLCHAINS.values() if row.arch is arch and not row.is_native)
     crosses = [Path("/usr", row.cc.removesuffix("-gcc")) for row in rows]
     for root in given or (*crosses, Path("/")):
@@ -116,7 +134,11 @@ class Qemu:
 
     def command(self, options: Sequence[str]) -> Command:
         """The loader's variables are for the program's, not QEMU's. -E cannot pass a comma."""
-        environment = first_environment()
+        environment, loader = first_environment(), _loader(self.binary.elf)
+        if self.sysroot and loader and _would_mix_libraries(self.sysroot, self.arch):
+            own = bytes(inside(self.sysroot, loader).parent.absolute())
+            folders = filter(None, (environment.get(_LIBRARY_PATH), own))
+            environment[_LIBRARY_PATH] = b":".join(folders)
         words = [self.path, *options, "-0", self.words[0]]
         for name, value in list(environment.items()):
             if name.startswith(b"LD_") and b"," not in value:
