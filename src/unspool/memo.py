@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -14,3 +14,9 @@ class Memo(dict[K, V]):
     def __missing__(self, key: K) -> V:
         value = self[key] = self._compute(key)
         return value
+
+
+def numbering(first: int = 0) -> Memo[Any, int]:
+    """Numbers its keys as they come."""
+    numbers: Memo[Any, int] = Memo(lambda _: first + len(numbers))
+    return numbers

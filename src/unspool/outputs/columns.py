@@ -11,14 +11,12 @@ from array import array
 from collections.abc import Mapping
 from itertools import accumulate, chain
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, Method, printable
-from unspool.memo import Memo
+from unspool.memo import Memo, numbering
 from unspool.profile.model import OFF_CPU, Profile
 from unspool.profile.totals import Function
-
-K = TypeVar("K")
 
 
 class Track(NamedTuple):
@@ -28,12 +26,6 @@ class Track(NamedTuple):
     pid: int | None
     tid: int | None
     comm: str | None
-
-
-def _numbering() -> Memo[K, int]:
-    """Numbers its keys as they come."""
-    numbers: Memo[K, int] = Memo(lambda _: len(numbers))
-    return numbers
 
 
 def _planes(column: "array[int]") -> list[bytes]:
@@ -51,9 +43,9 @@ class Columns:
     def __init__(self, profile: Profile, by_period: bool) -> None:
         self._profile, self._by_period = profile, by_period
         self._columns: dict[str, array[int]] = {}
-        self._tracks: Memo[tuple[str, int | None, int | None, str | None], int] = _numbering()
-        self._functions: Memo[Function, int] = _numbering()
-        self._files: Memo[str | None, int] = _numbering()
+        self._tracks: Memo[tuple[str, int | None, int | None, str | None], int] = numbering()
+        self._functions: Memo[Function, int] = numbering()
+        self._files: Memo[str | None, int] = numbering()
         back, values, stacks, steps = profile.stacks.excerpt(self._read_samples())
         self._columns |= {"nodeBack": back, "nodeValue": values, "sampleStack": stacks}
         self._read_frames(steps)

@@ -9,10 +9,10 @@ from operator import attrgetter
 from typing import Any
 
 from unspool.frames import End, Frame, Kind, Method, printable
-from unspool.memo import Memo
+from unspool.memo import numbering
 from unspool.profile.expansion import expanded
 from unspool.profile.model import Profile, Sample
-from unspool.profile.totals import Path
+from unspool.profile.totals import packed, roots_of
 
 _VERSION, _GECKO_VERSION = 66, 32  # the profiler upgrades older versions as it loads them
 _CATEGORIES = {"Other": "grey", "User": "yellow", "Kernel": "orange", "Cut stack": "red"}
@@ -39,17 +39,12 @@ def _table(names: str, rows: Iterable[Sequence[object]], **constants: object) ->
     return table | {key: [v] * len(rows) for key, v in constants.items()} | {"length": len(rows)}
 
 
-def _numbering() -> Memo[Any, int]:
-    numbers: Memo[Any, int] = Memo(lambda _: len(numbers))
-    return numbers
-
-
 class _Tables:
     """Frames have lines but no addresses, which are of use only with a symbol server."""
 
     def __init__(self, steps: list[tuple[Frame, ...]]) -> None:
-        self._frames, self._symbols, self._libraries = _numbering(), _numbering(), _numbering()
-        self._functions = _numbering()  # by label and module name
+        self._frames, self._symbols, self._libraries = numbering(), numbering(), numbering()
+        self._functions = numbering()  # by label and module name
         self._library_of: dict[int, int] = {}
         self._named: dict[tuple[str | None, str | None], int] = {}
         functions = [[self._function(frame) for frame in frames] for frames in steps]
@@ -61,7 +56,7 @@ class _Tables:
         )
         self._file_of = dict(key for key, _ in reversed(files.most_common()))  # it can have but one
         self.pieces = list(map(self._piece, functions, steps))
-        self.roots = [b"".join(map(self._root, Path("", end, b"").roots)) for end in End]
+        self.roots = [b"".join(map(self._root, roots_of(end))) for end in End]
 
     def _function(self, frame: Frame) -> int:
         if (number := self._named.get((frame.function, frame.module))) is None:
@@ -74,7 +69,7 @@ class _Tables:
 
     def _root(self, name: str) -> bytes:
         function = self._function(Frame(0, Kind.CALL, Method.CALLCHAIN, name))
-        return bytes(array("I", [self._frames[function, _CUT, None, 0, None]]))
+        return packed(self._frames[function, _CUT, None, 0, None])
 
     def _piece(self, functions: list[int], frames: tuple[Frame, ...]) -> bytes:
         numbers, depth, symbol = array("I"), 0, None
@@ -99,7 +94,7 @@ class _Tables:
         ]
 
     def shared(self) -> dict[str, Any]:
-        string, source = _numbering(), _numbering()
+        string, source = numbering(), numbering()
         names = [string[label] for label, _ in self._functions]
         functions = [
             (name, self._library_of.get(n, -1), source[file] if file else None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from unspool.frames import End
 from unspool.memo import Memo
 from unspool.profile.stacks import spelled
-from unspool.profile.totals import Path, Totals
+from unspool.profile.totals import Totals, roots_of
 
 
 def _word(name: str) -> bytes:
@@ -14,15 +14,13 @@ def _word(name: str) -> bytes:
 
 def folded_lines(totals: Totals) -> Iterator[bytes]:
     words = [_word(function.label) for function in totals.functions]
-    roots = Memo[tuple[str, End], bytes](
-        lambda start: b"".join(map(_word, Path(*start, b"").roots))
-    )
+    roots = Memo[tuple[End, str], bytes](lambda start: b"".join(map(_word, roots_of(*start))))
     # The lines can be hundreds of megabytes, so they are sorted and merged by a short form.
     ranks = {word: rank.to_bytes(4) for rank, word in enumerate(sorted(set(words)))}
     short = [ranks[word] for word in words]  # functions of two files can share a name
     lines: dict[bytes, tuple[bytes, bytes, int]] = {}
     for (comm, end, packed), weight in totals.paths.items():
-        key = b"%b\0%b" % (start := roots[comm, end], spelled(packed, short))
+        key = b"%b\0%b" % (start := roots[end, comm], spelled(packed, short))
         lines[key] = start, packed, weight + lines[key][2] if key in lines else weight
     for start, packed, weight in map(lines.__getitem__, sorted(lines)):
         stack = spelled(packed, words)

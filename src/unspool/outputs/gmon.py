@@ -7,7 +7,7 @@ from struct import pack
 
 from unspool.arch import Arch
 from unspool.binary.image import Binary
-from unspool.profile.model import INSTRUCTIONS, Profile
+from unspool.profile.model import INSTRUCTIONS, Profile, is_time
 from unspool.profile.stacks import StackTree
 from unspool.walk.site import Step
 
@@ -15,7 +15,6 @@ _HISTOGRAM, _ARC = 0, 1
 _BUCKET = 2  # gprof's unit of address. It loses the samples in buckets that are smaller.
 _WINDOW = 1024  # gprof wants histograms of one scale, which equal sizes ensure
 _FULL_BUCKET, _FULL_ARC = 0xFFFF, 0xFFFFFFFF
-_CLOCKS = ("cpu-clock", "task-clock")  # whose periods are nanoseconds
 
 
 @dataclass
@@ -66,7 +65,7 @@ def exact_hits(profile: Profile, binary_of: Callable[[str], Binary | None]) -> l
 
 def scale(event: str, mean_period: float) -> tuple[int, str]:
     """How many samples make one unit, and what the unit is called."""
-    if event.partition(":")[0] in _CLOCKS:
+    if is_time(event):
         return max(round(1e9 / max(mean_period, 1)), 1), "ticks"
     return 1, event
 

@@ -9,7 +9,7 @@ from string import Template
 from unspool.frames import End, printable
 from unspool.outputs.columns import Columns
 from unspool.outputs.scripts import ASSETS, asset, script
-from unspool.profile.totals import Path
+from unspool.profile.totals import roots_of
 
 
 def _allowed(text: str) -> str:
@@ -32,7 +32,7 @@ def page(
     said = {line for lines in advice.values() for line in lines}
     about = {
         "eventChosen": chosen,
-        "cut": [end for end in End if Path("", end, b"").roots],
+        "cut": [end for end in End if roots_of(end)],
         "advice": {end: list(map(printable, lines)) for end, lines in advice.items()},
         "notes": [printable(note) for note in notes if note not in said],
     }

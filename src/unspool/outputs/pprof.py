@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from unspool.frames import End, Frame, Kind, Method, printable
-from unspool.memo import Memo
+from unspool.memo import Memo, numbering
 from unspool.profile.model import Profile
-from unspool.profile.totals import Path
+from unspool.profile.totals import roots_of
 from unspool.profile.weights import Thread, Weights, stacks_of
 
 _ALL_BITS = (1 << 64) - 1
@@ -25,10 +25,10 @@ def _varint(number: int) -> bytes:
 class _Encoder:
     def __init__(self) -> None:
         self.varint = Memo(_varint)
-        self.string: Memo[str, int] = Memo(lambda _: len(self.string))
+        self.string: Memo[str, int] = numbering()
         self.string[""] = 0
-        self._function: Memo[tuple[str, str, str], int] = Memo(lambda _: len(self._function) + 1)
-        self._mapping: Memo[tuple[str, str], int] = Memo(lambda _: len(self._mapping) + 1)
+        self._function: Memo[tuple[str, str, str], int] = numbering(1)
+        self._mapping: Memo[tuple[str, str], int] = numbering(1)
         self._locations: list[bytes] = []
 
     def field(self, number: int, data: bytes) -> bytes:
@@ -97,7 +97,7 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
     roots = Memo[End, bytes](
         lambda end: b"".join(
             encoder.location([Frame(0, Kind.CALL, Method.CALLCHAIN, name)])
-            for name in Path("", end, b"").roots
+            for name in roots_of(end)
         )
     )
     parts = []

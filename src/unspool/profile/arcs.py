@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unspool.frames import End, Frame, Kind, printable
 from unspool.profile.expansion import expanded, reentries
 from unspool.profile.model import Profile
-from unspool.profile.totals import Path
+from unspool.profile.totals import packed, roots_of
 from unspool.profile.weights import Weights
 
 
@@ -50,7 +50,7 @@ class CallGraph:
             b"".join(map(self._line_of, reversed(frames))) for frames in profile.frames_in(stacks)
         ]
         self._reasons = [
-            b"".join(self._root(name, "[cut]") for name in Path("", end, b"").roots) for end in End
+            b"".join(self._root(name, "[cut]") for name in roots_of(end)) for end in End
         ]
 
     def _function(self, label: str, module_name: str, module: str) -> int:
@@ -61,7 +61,7 @@ class CallGraph:
 
     def _packed(self, line: Line) -> bytes:
         if line not in self._lines:
-            self._lines[line] = bytes(array("I", [len(self.lines)]))
+            self._lines[line] = packed(len(self.lines))
             self.lines.append(line)
         return self._lines[line]
 

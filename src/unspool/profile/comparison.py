@@ -11,8 +11,8 @@ from typing import NamedTuple
 from unspool.profile import noise
 from unspool.profile.runs import Run
 from unspool.profile.stacks import spelled
-from unspool.profile.totals import Function, Path, Totals
-from unspool.profile.tree import WIDTH, CallTree, Rooted, packed
+from unspool.profile.totals import Function, Path, Totals, packed
+from unspool.profile.tree import WIDTH, CallTree, Rooted
 
 LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
 _UNNAMED = re.compile(r"(.*)\+0x[0-9a-f]+")

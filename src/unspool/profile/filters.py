@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from unspool.errors import UnspoolError
 from unspool.frames import Frame, Kind
-from unspool.memo import Memo
+from unspool.memo import Memo, numbering
 from unspool.profile.model import CALLS, Profile, Sample
 from unspool.profile.patterns import Pattern, hint
 
@@ -128,14 +128,13 @@ class Filtered(Profile):
                 list(map(self._step_in_focus.__getitem__, self.stacks.steps(stack)[0]))
             )
         )
-        numbers = Memo[object, int](lambda function: len(numbers))
+        numbers = numbering()
         self._function = Memo[int, int](lambda step: numbers[_function(self._shown[step][-1])])
         self._reshaped = Memo(self._reshape)
         self._first: int | None = None
         self._latest = 0
-        self._counts = Counter[
-            str
-        ]()  # of samples: "read", "in time", "kept"; "rows" counts a sum once
+        # Of samples: "read", "in time" and "kept"; "rows" counts a sum once.
+        self._counts = Counter[str]()
 
     @property
     def whole(self) -> Profile:

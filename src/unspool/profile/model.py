@@ -11,7 +11,11 @@ from unspool.profile.tally import Tally
 INSTRUCTIONS, CALLS = "instructions", "calls"  # the events of an exact profile
 OFF_CPU = "off-cpu"  # the event whose samples are waits, each with its length as its period
 FOLDED = "folded"  # the event of folded stacks, which do not say what was sampled
-_TIMES = ("cpu-clock", "task-clock", OFF_CPU)  # their periods are nanoseconds
+
+
+def is_time(event: str) -> bool:
+    """Whether its periods are nanoseconds."""
+    return event.partition(":")[0] in ("cpu-clock", "task-clock", OFF_CPU)
 
 
 class Sample(NamedTuple):
@@ -57,7 +61,7 @@ class Profile:
     def unit(self, event: str, by_period: bool) -> str:
         """What the weights of an event's samples count."""
         if self.has_waits:
-            return "ns" if event.partition(":")[0] in _TIMES else "events"
+            return "ns" if is_time(event) else "events"
         return event if self.exact else "events" if by_period and not self.summed else "samples"
 
     def frames_in(self, stacks: Iterable[int]) -> list[tuple[Frame, ...]]:
@@ -72,8 +76,7 @@ class Profile:
         return by_period or self.summed or self.has_waits
 
     def weighs_nanoseconds(self, event: str, by_period: bool) -> bool:
-        is_time = event.partition(":")[0] in _TIMES
-        return is_time and (self.has_waits or (by_period and not self.summed))
+        return is_time(event) and (self.has_waits or (by_period and not self.summed))
 
     @property
     def whole(self) -> "Profile":

@@ -13,6 +13,17 @@ from unspool.profile.tally import by_function
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
 
+def packed(number: int) -> bytes:
+    """As one item of a path."""
+    return bytes(array("I", [number]))
+
+
+def roots_of(end: End, comm: str = "") -> list[str]:
+    """What a stack's functions hang under: the command, and the reason if it was cut."""
+    roots = [comm] if comm else []
+    return roots if end in _NOT_CUT else [*roots, f"[{end}]"]
+
+
 class Function(NamedTuple):
     label: str
     module: str
@@ -35,9 +46,7 @@ class Path(NamedTuple):
 
     @property
     def roots(self) -> list[str]:
-        """What the functions hang under: the command, and the reason if the stack was cut."""
-        roots = [self.comm] if self.comm else []
-        return roots if self.end in _NOT_CUT else [*roots, f"[{self.end}]"]
+        return roots_of(self.end, self.comm)
 
 
 class Cost(NamedTuple):
@@ -83,23 +92,23 @@ class Paths:
             function = Function.of(frame)
             if not frame.function:
                 self.builds[function.module] = frame.build_id
-            return bytes(array("I", [numbers.setdefault(function, len(numbers))]))
+            return packed(numbers.setdefault(function, len(numbers)))
 
         self._profile = profile
         self._by_step = by_function(profile.frames_of, profile.stacks.step_count(), number_of)
         self.functions = list(numbers)
 
     def of(self, stack: int, event: str, comm: str = "") -> Path:
-        packed, end = self._profile.stacks.joined(stack, self._by_step)
-        return Path(comm, end, self._as_called(event, stack, packed))
+        path, end = self._profile.stacks.joined(stack, self._by_step)
+        return Path(comm, end, self._as_called(event, stack, path))
 
-    def _as_called(self, event: str, stack: int, packed: bytes) -> bytes:
+    def _as_called(self, event: str, stack: int, path: bytes) -> bytes:
         """What a call enters is the real frame."""
         if event == CALLS and self._profile.exact:
             for step in self._profile.stacks.steps(stack)[0][:1]:
                 inlined = sum(frame.kind is Kind.INLINE for frame in self._profile.frames_of(step))
-                packed = packed[: len(packed) - 4 * inlined]
-        return packed
+                path = path[: len(path) - 4 * inlined]
+        return path
 
     def weights(self, by_period: bool) -> dict[str, Counter[Path]]:
         """By event."""
@@ -107,7 +116,7 @@ class Paths:
         leaves = self._as_called if profile.exact else None
         for event, comm, end, paths in profile.tally.joined(self._by_step, by_period, leaves):
             comm = printable(comm or ("" if profile.summed else "[unknown]"))
-            sums[event].update({Path(comm, end, packed): n for packed, n in paths.items()})
+            sums[event].update({Path(comm, end, path): n for path, n in paths.items()})
         return sums
 
 
@@ -127,7 +136,7 @@ def totals_by_event(profile: Profile, by_period: bool = False) -> list[Totals]:
 
 def wall_time(running: Totals, waiting: Totals) -> Totals:
     """The only events that add up. A wait ends in a frame that says so."""
-    mark, paths = bytes(array("I", [len(running.functions)])), running.paths.copy()
+    mark, paths = packed(len(running.functions)), running.paths.copy()
     for path, weight in waiting.paths.items():
         paths[path._replace(packed=path.packed + mark)] = weight
     functions = [*running.functions, Function(f"[{OFF_CPU}]", "", in_kernel=True)]

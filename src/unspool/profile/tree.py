@@ -1,6 +1,5 @@
 """Call paths as a tree. They are only sorted, so a branch that is not visited costs nothing."""
 
-from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,14 +7,10 @@ from itertools import accumulate
 
 from unspool.frames import End
 from unspool.memo import Memo
-from unspool.profile.totals import Function, Path, Totals
+from unspool.profile.totals import Function, Totals, packed, roots_of
 
 WIDTH = 4  # of a function's number in a path
 _BEYOND = b"\xff" * WIDTH
-
-
-def packed(number: int) -> bytes:
-    return bytes(array("I", [number]))
 
 
 def last_of(node: bytes) -> int:
@@ -51,8 +46,8 @@ class Rooted:
     def __init__(self, functions: list[Function]) -> None:
         self.functions, self.first_root = list(functions), len(functions)
         numbers = Memo(self._new_root)
-        self._roots = Memo[tuple[str, End], bytes](
-            lambda start: b"".join(map(numbers.__getitem__, Path(*start, b"").roots))
+        self._roots = Memo[tuple[End, str], bytes](
+            lambda start: b"".join(map(numbers.__getitem__, roots_of(*start)))
         )
 
     def _new_root(self, name: str) -> bytes:
@@ -62,7 +57,7 @@ class Rooted:
     def tree(self, totals: Totals) -> CallTree:
         paths = Counter[bytes]()
         for path, weight in totals.paths.items():
-            paths[self._roots[path[:2]] + path.packed] += weight
+            paths[self._roots[path.end, path.comm] + path.packed] += weight
         return CallTree(paths)
 
     def function(self, node: bytes) -> Function:
