@@ -50,8 +50,9 @@ def cache_path(*parts: str) -> Path:
         return Path(os.devnull, *parts)
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+def _checksum(path: Path, data: bytes) -> bytes:
+    """Of its name too: after a power cut, a file can hold the blocks of another."""
+    return zlib.crc32(data, zlib.crc32(os.fsencode("/".join(path.parts[-2:])))).to_bytes(4)
 
 
 def store_in_cache(path: Path, data: bytes) -> None:
@@ -59,7 +60,7 @@ def store_in_cache(path: Path, data: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
-            file.writelines((_checksum(data), data))
+            file.writelines((len(data).to_bytes(8), _checksum(path, data), data))
     except OSError as error:
         log.debug("cannot write %s: %s", path, error.strerror)
 
@@ -67,8 +68,9 @@ def store_in_cache(path: Path, data: bytes) -> None:
 def load_from_cache(path: Path) -> bytes | None:
     """None if the entry is absent or damaged."""
     with contextlib.suppress(OSError), path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        checksum, data = file.read(4), file.read(max(size - 4, 0))
-        if checksum == _checksum(data) and data:
-            return data
+        size, checksum = int.from_bytes(file.read(8)), file.read(4)
+        if size == os.fstat(file.fileno()).st_size - file.tell():
+            data = file.read(size)
+            if checksum == _checksum(path, data) and data:
+                return data
     return None

@@ -26,14 +26,14 @@ def pieced(pieces: Iterable[Piece], read_holder: Read) -> Read:
     starts = [piece.address for piece in ordered]
 
     def read(address: int, size: int) -> bytes:
-        data = b""
+        data = bytearray()
         while len(data) < size and (index := bisect_right(starts, at := address + len(data))):
             start, length, offset = ordered[index - 1]
             count = min(size - len(data), start + length - at)
             if count <= 0 or not (more := read_holder(offset + at - start, count)):
                 break
             data += more
-        return data
+        return bytes(data)
 
     return read
 
@@ -43,12 +43,12 @@ def paged(read_page: Read, pages: int | None = None, size: int = PAGE) -> Read:
     page = lru_cache(pages)(lambda start: read_page(start, size))
 
     def read(address: int, count: int) -> bytes:
-        data = b""
+        data = bytearray()
         while len(data) < count:
             number, skip = divmod(address + len(data), size)
             if not (more := page(number * size)[skip : skip + count - len(data)]):
                 break
             data += more
-        return data
+        return bytes(data)
 
     return read
