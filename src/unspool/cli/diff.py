@@ -9,6 +9,7 @@ from unspool.binary.locate import Locator
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import top_option, weight_option
 from unspool.cli.options import (
+    FOLDER,
     PATH,
     Command,
     Unwinding,
@@ -39,7 +40,7 @@ def _side_options(command: Command) -> Command:
     options = tuple(
         click.option(
             f"--{side}-{name}",
-            type=PATH,
+            type=FOLDER if name == "sysroot" else PATH,
             metavar="DIR" if name == "sysroot" else "FILE",
             multiple=name == "sysroot",
             help=f"As --{name}, for {side.upper()} alone.",

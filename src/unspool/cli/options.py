@@ -2,20 +2,52 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from unspool.binary.locate import Locator
+from unspool.code.store import can_read_code
 from unspool.errors import UnspoolError
 from unspool.frames import Method
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.unwinding import Unwinding as Unwinding
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+log = logging.getLogger(__name__)
+
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+WORD = click.Path(allow_dash=True, readable=False)  # of a command; completed as a file
 Command = Callable[..., None]
+_WITHOUT_PYPCODE = (
+    "pypcode is not installed, so code with no unwind tables is guessed at, "
+    "and tail calls are not shown"
+)
+
+
+class _Folder(click.Path):
+    """Unlike `file_okay=False`, it leaves the refusal of a file to the command."""
+
+    def shell_complete(self, *arguments: Any) -> "list[CompletionItem]":
+        return click.Path(file_okay=False).shell_complete(*arguments)
+
+
+FOLDER = _Folder(path_type=Path, allow_dash=True, readable=False)
+
+
+def completing(words: Iterable[str], separator: str = "") -> Callable[..., list[str]]:
+    """For `shell_complete`. With a separator, it completes the last item of a list."""
+
+    def complete(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+        head = text[: text.rfind(separator) + 1] if separator else ""
+        return [head + word for word in words if (head + word).startswith(text)]
+
+    return complete
 
 
 def percent(text: str) -> float:
@@ -51,14 +83,14 @@ def _methods(context: click.Context, option: click.Parameter, text: str | None) 
 _LOCATING = (
     click.option(
         "--sysroot",
-        type=PATH,
+        type=FOLDER,
         metavar="DIR",
         multiple=True,
         help="The target's files, at their own paths. Its .debug is read as perf's cache.",
     ),
     click.option(
         "--debug-dir",
-        type=PATH,
+        type=FOLDER,
         metavar="DIR",
         multiple=True,
         help="Debug files or a build tree, searched at any depth.",
@@ -69,6 +101,7 @@ methods_option = click.option(
     "--methods",
     metavar="LIST",
     callback=_methods,
+    shell_complete=completing(DEFAULT_METHODS, ","),
     help=f"Unwind by these only, in this order. The default is {','.join(DEFAULT_METHODS)}.",
 )
 _UNWINDING = (
@@ -119,9 +152,9 @@ def unwinding_options(command: Command) -> Command:
     def wrapper(
         locator: Locator, kallsyms: Path | None, methods: Methods, no_inline: bool, **others: Any
     ) -> None:
-        command(
-            unwinding=Unwinding(locator, checked_kallsyms(kallsyms), not no_inline, methods),
-            **others,
-        )
+        unwinding = Unwinding(locator, checked_kallsyms(kallsyms), not no_inline, methods)
+        if Method.CODE in methods and not can_read_code():
+            log.warning(_WITHOUT_PYPCODE)
+        command(unwinding=unwinding, **others)
 
     return locating_options(with_options(_UNWINDING, wrapper))

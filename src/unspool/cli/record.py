@@ -5,7 +5,7 @@ import click
 
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, format_options
-from unspool.cli.options import Seconds, Unwinding, unwinding_options
+from unspool.cli.options import WORD, Seconds, Unwinding, completing, unwinding_options
 from unspool.cli.output import say, writing_binary
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
@@ -18,14 +18,14 @@ from unspool.sources.perf.events import COUNTERS
 from unspool.sources.recording import LARGEST_COPY
 
 _DEFAULT_OUTPUT = Path("unspool.data")
+_EVENTS = [name for name in COUNTERS if name not in ("dummy", "bpf-output")]
 
 
 def _counter(context: click.Context, option: click.Parameter, name: str) -> Counter:
     try:
         return Counter.named(name)
     except ValueError:
-        known = ", ".join(name for name in COUNTERS if name not in ("dummy", "bpf-output"))
-        raise click.BadParameter(f"{name!r} is not one of {known}, or rHEX") from None
+        raise click.BadParameter(f"{name!r} is not one of {', '.join(_EVENTS)}, or rHEX") from None
 
 
 def _record_raw(recording: LiveRecording, request: Request) -> None:
@@ -41,7 +41,7 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1)
+@click.argument("command", type=WORD, nargs=-1)
 @click.option(
     "-p", "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="A running process."
 )
@@ -59,6 +59,7 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
     "--event",
     default="cpu-clock",
     callback=_counter,
+    shell_complete=completing(_EVENTS),
     metavar="NAME",
     help="What to sample: cpu-clock by default, or cycles, page-faults and so on.",
 )

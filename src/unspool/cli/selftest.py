@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from unspool.cli.options import PATH
+from unspool.cli.options import FOLDER
 from unspool.cli.output import say
 from unspool.errors import UnspoolError
 from unspool.frames import printable
@@ -49,8 +49,8 @@ def _passes(toolchain: Toolchain, parent: Path) -> bool:
 )
 @click.option("--cc", metavar="COMMAND", help="Your compiler, with any flags.")
 @click.option("--qemu", metavar="COMMAND", help="Your emulator, with any flags; '' for none.")
-@click.option("--sysroot", type=PATH, metavar="DIR", help="Link dynamically, and run with these.")
-@click.option("--keep", type=PATH, metavar="DIR", help="Leave the program and its output here.")
+@click.option("--sysroot", type=FOLDER, metavar="DIR", help="Link dynamically, and run with these.")
+@click.option("--keep", type=FOLDER, metavar="DIR", help="Leave the program and its output here.")
 @click.option("--include-dir", is_flag=True, help="Only print the folder of unspool.h.")
 def selftest(
     arches: tuple[str, ...],

@@ -8,7 +8,7 @@ from unspool.binary.locate import Locator
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, chosen_format, format_options
 from unspool.cli.gmon import write_exact_gmon
-from unspool.cli.options import PATH, Unwinding, locating_options
+from unspool.cli.options import PATH, WORD, Unwinding, locating_options
 from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
@@ -30,7 +30,7 @@ def _tell_where_it_stopped(recording: TracedRecording) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
+@click.argument("command", type=WORD, nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
 @format_options
 @click.option(
     "--event",
