@@ -18,6 +18,7 @@ from typing import NamedTuple
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile, text
 from unspool.errors import FormatError, UnspoolError
+from unspool.sources import libc
 from unspool.sources.jit.finding import Origin
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE
@@ -36,9 +37,7 @@ _COPIED = 1 << 20  # of each stack. Frames further out than this are read as the
 
 
 def _ptrace(request: int, tid: int, address: int = 0, data: int = 0) -> None:
-    arguments = (ctypes.c_long(value) for value in (request, tid, address, data))
-    if ctypes.CDLL(None, use_errno=True).ptrace(*arguments) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    libc.call("ptrace", request, tid, address, data)
 
 
 def process_memory(folder: Path) -> Read:

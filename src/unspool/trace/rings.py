@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.memo import Memo
+from unspool.sources import libc
 from unspool.sources.live.command import Command
 from unspool.trace.feed import Feed
 from unspool.trace.qemu import Qemu
@@ -30,7 +31,7 @@ class _Task(NamedTuple):
 class Rings(Feed):
     def __init__(self, qemu: Qemu) -> None:
         super().__init__()
-        file = os.memfd_create("unspool trace")
+        file = libc.memory_file("unspool trace")
         self.callback(os.close, file)
         os.ftruncate(file, SIZE)
         self._shared = Shared(mmap.mmap(file, SIZE))

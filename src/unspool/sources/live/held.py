@@ -16,6 +16,7 @@ from unspool.binary.locate import VDSO
 from unspool.binary.module import is_file, is_generated, is_jitdump
 from unspool.binary.sysroot import inside
 from unspool.errors import FormatError
+from unspool.sources import libc
 from unspool.sources.jit.finding import dump_name, map_path, own_pid
 from unspool.sources.perf.encoding import MMAP_BUILD_ID, build_id_field
 
@@ -111,7 +112,7 @@ class Holder:
                     own = ElfFile.from_bytes(VDSO, memory.read(size))
             except (OSError, FormatError):
                 return None
-        descriptor = os.memfd_create("vdso")
+        descriptor = libc.memory_file("vdso")
         os.write(descriptor, own.read(0, own.size))
         return descriptor, own.build_id or ""
 

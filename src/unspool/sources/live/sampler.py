@@ -14,6 +14,7 @@ from pathlib import Path
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
+from unspool.sources import libc
 from unspool.sources.live.plan import PREFIX, Abilities, Sampling, attributes, kernel_arch
 from unspool.sources.live.refusals import no_locked_memory, refusal
 from unspool.sources.live.ring import Ring
@@ -28,8 +29,6 @@ _RING_SECONDS = 0.2  # of samples, which is how long the drainer may be kept off
 _SWITCHES_A_SECOND = 8000
 _LARGEST_WAKE = 512 << 10  # bytes, so that they are still in the processor's cache
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-
 
 @cache
 def _own_arch() -> Arch:
@@ -37,12 +36,8 @@ def _own_arch() -> Arch:
 
 
 def _open_event(attr: bytes, tid: int, cpu: int) -> int:
-    arguments = _own_arch().perf_event_open, tid, cpu, -1, _CLOSE_ON_EXEC
-    number, *others = map(ctypes.c_long, arguments)
-    descriptor: int = _syscall(number, ctypes.create_string_buffer(attr), *others)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    number, buffer = _own_arch().perf_event_open, ctypes.create_string_buffer(attr)
+    return libc.call("syscall", number, buffer, tid, cpu, -1, _CLOSE_ON_EXEC)
 
 
 def _control(descriptor: int, request: int, argument: int = 0) -> None:

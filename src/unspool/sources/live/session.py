@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from unspool.binary.host import host_kernel_build_id
 from unspool.errors import UnspoolError
+from unspool.sources import libc
 from unspool.sources.live import running
 from unspool.sources.live.command import Command
 from unspool.sources.live.drainer import Drainer, Outlet
@@ -70,7 +71,7 @@ class Session(contextlib.ExitStack):
         self.status = 0 if self._timed_out and status == 128 + signal.SIGTERM else status
 
     def _fork_drainer(self) -> None:
-        (reading, writing), listing = os.pipe(), os.memfd_create("held files")
+        (reading, writing), listing = os.pipe(), libc.memory_file("held files")
         with contextlib.suppress(PermissionError):
             fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         self._control, theirs = socket.socketpair()
