@@ -5,7 +5,8 @@ from functools import cache
 
 import pytest
 
-from tests.support import ROWS, Program
+from tests.support import ROWS, Program, build
+from tests.support.linkers import with_linker
 from tests.support.tracing import (
     build_counted,
     counted_arcs,
@@ -70,6 +71,23 @@ def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_
 def test_so_it_has_in_stripped_files(row, flags, counted, tmp_path):
     stripped, names = strip_counted(row, counted(row, flags))
     check(tmp_path, stripped, names=names)
+
+
+@pytest.mark.pitfall("linker layouts")
+@pytest.mark.parametrize("row", ["thumb", "ppc32", "ppc64"])
+def test_mold_s_thunks_hand_their_calls_on(row, tmp_path):
+    source = """
+        int getpid(void);
+        __attribute__((noipa)) int jumps(void) { return getpid(); }
+        int main(void) { return jumps() - getpid(); }
+    """
+    program = build(row, tmp_path, source, f"-O2 {with_linker('mold', tmp_path)}")
+    assert "getpid$thunk" in program.symbols
+    calls = trace(tmp_path, "--event", "calls", "--", program.file).stacks
+    assert {path[-2]: n for path, n in calls.items() if path[-1] == "getpid"} == {
+        "jumps": 1,
+        "main": 1,
+    }
 
 
 @pytest.mark.parametrize("row", ["thumb", "riscv32"])

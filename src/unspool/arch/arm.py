@@ -22,7 +22,8 @@ _FAR_JUMP = (
     rb"|[\x00\x04]\xc0\x9f\xe5(\x0c\xc0\x8f\xe0|\x0f\xc0\x8c\xe0)?"  # ldr ip; add the pc
     rb"(\x1c\xff\x2f\xe1|\x0c\xf0\x8f\xe0|\x0f\xf0\x8c\xe0)"  # bx ip, or add it to the pc
 )
-_VENEER = rb"\x78\x47..(...\xea|%b)|%b" % (_FAR_JUMP, _FAR_JUMP)  # from Thumb, bx pc comes first
+_FROM_THUMB = rb"(\x78\x47..|\xfc\x46\x60\x47)"  # bx pc; or mold's mov ip, pc and bx ip
+_VENEER = rb"%b(...\xea|%b)|%b" % (_FROM_THUMB, _FAR_JUMP, _FAR_JUMP)
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:

@@ -27,6 +27,9 @@ _CMPLDI_R2, _BNECTR, _TRAP, _LR = 0x28220000, 0x4CE20420, 0x7FE00008, 32
 _NOPS = (0x60000000, 0x60420000)
 _READS_PC = (0x7D8802A6, 0x429F0005, 0x7D6802A6, 0x7D8803A6)  # into r11, keeping lr in r12
 _SAVES_TOC = (0xF8410018, 0xF8410028)
+_CALLS_DESCRIPTOR = (0xE84C0008, 0xE98C0000, _MTCTR_R12, _BCTR)  # that r12 points at
+# mold's, or its second block: mflr r0; bcl; mflr r12; mtlr r0; addis r11, r12
+_THUNK_32 = rb"(\x7c\x08\x02\xa6\x42\x9f\x00\x05)?\x7d\x88\x02\xa6\x7c\x08\x03\xa6\x3d\x6c"
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -67,6 +70,8 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
         slot, at = address + 8 + (signed(words[4], 16) << 16) + signed(words[5], 16), 5
     elif got is None:
         return None
+    elif words[at] >> 16 == 0x3D82 and words[at + 2 : at + 6] == _CALLS_DESCRIPTOR:  # mold's
+        return Stub(4 * at + 24, got + (signed(words[at], 16) << 16) + signed(words[at + 1], 16))
     elif words[at] >> 16 == 0xE982:  # ld r12, n(r2)
         slot = got + signed(words[at], 16)
     elif words[at] >> 16 in (0x3D62, 0x3D82) and words[at + 1] >> 16 in (0xE98B, 0xE98C):
@@ -179,6 +184,7 @@ PPC32 = Arch(
     stub_alignment=4,
     slot_relocations=(21, 20, 248),
     stubs_in_text=True,
+    veneer=_THUNK_32,
 )
 
 
@@ -203,6 +209,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
         decode_stub=_decode_stub_64,
         got_pointer=((".got", 0x8000),),
+        veneer=None,
         glink_tag=0x70000000,
         saves_below_sp=True,
         descriptors=version == 1,
