@@ -23,6 +23,13 @@ class Counts(NamedTuple):
     wrong: int
 
 
+def copy_offset(sample: bytes, fields: int, registers: int) -> int:
+    """Where the size of its stack copy lies, given the event's masks."""
+    at = 8 * (fields & _FIXED_FIELDS).bit_count()
+    at += 8 + 8 * struct.unpack_from("Q", sample, at)[0]  # the call chain
+    return at + 8 + 8 * registers.bit_count() * any(sample[at : at + 8])
+
+
 def _shorten(source: BinaryIO, target: BinaryIO, size: int) -> None:
     """Rewrites a piped recording as the kernel would have made it with smaller copies."""
     target.write(source.read(16))
@@ -32,9 +39,7 @@ def _shorten(source: BinaryIO, target: BinaryIO, size: int) -> None:
         if kind == _ATTR:
             fields, registers = struct.unpack_from("24xQ48xQ", body)
         elif kind == _SAMPLE:
-            at = 8 * (fields & _FIXED_FIELDS).bit_count()
-            at += 8 + 8 * struct.unpack_from("Q", body, at)[0]  # the call chain
-            at += 8 + 8 * registers.bit_count() * any(body[at : at + 8])
+            at = copy_offset(body, fields, registers)
             if copied := struct.unpack_from("Q", body, at)[0]:
                 valid = min(struct.unpack_from("Q", body, at + 8 + copied)[0], size)
                 copy = struct.pack(f"Q{size}sQ", size, body[at + 8 :], valid)

@@ -1,8 +1,8 @@
-"""A workload stopped at main under qemu-user: its modules, memory map and memory."""
+"""A workload stopped at a function under qemu-user: its modules, memory map and memory."""
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from shutil import which
@@ -13,7 +13,7 @@ from ..elf import PF_R, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, Elf
 from .gdbstub import Stub
 from .toolchain import TARGETS
 
-_AT_PHDR, _AT_EXECFN, _DT_DEBUG = 3, 31, 21
+_AT_PHDR, _AT_ENTRY, _AT_EXECFN, _DT_DEBUG = 3, 9, 31, 21
 _STACK_SIZE = 18 * PAGE
 _LINK_MAP_SIZE = 1280
 
@@ -42,7 +42,9 @@ def _file_mappings(path: str, elf: Elf, bias: int) -> Iterator[Mapping]:
 
 
 class Guest:
-    def __init__(self, arch: Arch, stub: Stub, pid: int, sysroot: Path, program: str) -> None:
+    def __init__(
+        self, arch: Arch, stub: Stub, pid: int, sysroot: Path, program: str, start: str
+    ) -> None:
         self.arch, self.stub = arch, stub
         self.auxv = self._initial_auxv()
         tags = dict(zip(self.auxv[::2], self.auxv[1::2], strict=True))
@@ -50,7 +52,7 @@ class Guest:
         first = elf.segments_of(PT_LOAD)[0].address
         bias = tags[_AT_PHDR] - elf.phoff - first
         self.functions = {f.name: bias + f.address for f in elf.functions()}
-        stub.run_to({self.functions["main"]})
+        stub.run_to({self.functions.get(start, tags[_AT_ENTRY] & arch.code_mask)})
 
         lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
         host = next(int(line.split("-")[0], 16) for line in lines if line.endswith(program))
@@ -59,9 +61,13 @@ class Guest:
 
         top = _up(tags[_AT_EXECFN])
         self.stack = Mapping(top - _STACK_SIZE, top, PF_R | PF_W, "", 0)
-        self._neutralise(tags[_AT_EXECFN], program, sysroot)
         self.modules = {program: (elf, bias)}
         loader_pages = self._load_libraries(elf, bias, sysroot)
+        if start not in self.functions:
+            modules = self.modules.values()
+            found = {at + f.address for m, at in modules for f in m.functions() if f.name == start}
+            stub.run_to(found)
+        self._neutralise(tags[_AT_EXECFN], program, sysroot)
         self.mappings = [self.stack]
         self.changing = [self.stack]  # the mappings whose bytes no file gives
         for path, (module, at) in self.modules.items():
@@ -133,17 +139,25 @@ class Guest:
 
 
 @contextmanager
-def launch(arch: Arch, sysroot: Path, program: str, cpu: str = "") -> Iterator[Guest]:
+def launch(
+    arch: Arch,
+    sysroot: Path,
+    program: str,
+    cpu: str = "",
+    arguments: Sequence[str] = (),
+    start: str = "main",
+) -> Iterator[Guest]:
     """Starts the program at this guest path; cpu replaces the row's usual CPU model."""
     qemu, cpu = TARGETS[arch.name].qemu, cpu or TARGETS[arch.name].cpu
     options = ["-cpu", cpu] if cpu else []
     socket = sysroot / "gdb"
     command = [which(qemu) or qemu, *options, "-seed", "1", "-L", str(sysroot), "-g", str(socket)]
     command += ["-E", "LD_LIBRARY_PATH=/lib", "-E", "TZ=UTC0", "-0", program, f".{program}"]
+    command += arguments
     with subprocess.Popen(command, cwd=sysroot, env={}, stdout=subprocess.DEVNULL) as process:
         try:
             with closing(Stub(socket, arch)) as stub:
-                guest = Guest(arch, stub, process.pid, sysroot, program)
+                guest = Guest(arch, stub, process.pid, sysroot, program, start)
                 try:
                     yield guest
                 finally:

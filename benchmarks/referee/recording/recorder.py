@@ -79,14 +79,20 @@ def record(recipe: Recipe, arch: str, corpus: Corpus) -> Case:
         sysroot = Path(folder).resolve()
         program = build(recipe, arch, sysroot)
         with on_one_core(), launch(ARCHES[arch], sysroot, program, recipe.cpu) as guest:
-            tracer = Tracer(guest)
-            records, undefined = _trace(guest, tracer)
+            return record_guest(guest, recipe.name, corpus, recipe.fingerprint(arch))
+
+
+def record_guest(
+    guest: Guest, name: str, corpus: Corpus, fingerprint: str, steps: int | None = None
+) -> Case:
+    tracer = Tracer(guest, steps)
+    records, undefined = _trace(guest, tracer)
     modules = [
         Module(path, corpus.add_file(elf.data), bias) for path, (elf, bias) in guest.modules.items()
     ]
     case = Case(
         guest.arch,
-        recipe.name,
+        name,
         modules,
         sorted(guest.mappings),
         guest.stack.start,
@@ -94,7 +100,7 @@ def record(recipe: Recipe, arch: str, corpus: Corpus) -> Case:
         records,
         corpus,
         list(tracer.shadow.hops),
-        recipe.fingerprint(arch),
+        fingerprint,
     )
     case = without(case, undefined)
     case = without(case, unsolvable(case))

@@ -15,8 +15,8 @@ _CPSR_THUMB = 0x20
 
 
 class Tracer:
-    def __init__(self, guest: Guest) -> None:
-        self._guest, self._arch = guest, guest.arch
+    def __init__(self, guest: Guest, enough: int | None = None) -> None:
+        self._guest, self._arch, self._enough = guest, guest.arch, enough
         names = self._arch.registers
         self._pc, self._sp = names.index("pc"), names.index(self._arch.sp)
         self._link = names.index(self._arch.link) if self._arch.link else None
@@ -30,8 +30,8 @@ class Tracer:
         self.shadow = ShadowStack(self._just_entered(Kind.CALL))
 
     def run(self) -> Iterator[int]:
-        """Yields the pc before each instruction, until main returns or the program exits."""
-        while not self.shadow.finished:
+        """Yields the pc before each instruction, until main returns, an exit, or enough steps."""
+        while not self.shadow.finished and self.step != self._enough:
             pc = self.registers[self._pc]
             yield pc
             self.step += 1

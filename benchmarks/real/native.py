@@ -1,0 +1,96 @@
+"""The programs that run on this machine: how each is built, recorded and crashed."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.workloads import TEMPLATES
+
+SOURCES = Path(__file__).with_name("programs")
+COPY = 32768
+_RECORD = f"perf record -q -N -k mono -e cpu-clock:u -F 997 --call-graph dwarf,{COPY} -m 2048"
+_CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds
+
+
+class Program(NamedTuple):
+    build: str  # for the shell, in a copy of the sources
+    run: str = "./work {seconds}"
+    steps: bool = True  # its functions step1, step2... call each other, and have names
+    seconds: int = 2
+
+
+def _c(flags: str, then: str = "true", compiler: str = "gcc") -> Program:
+    return Program(f"{compiler} -O2 -g {flags} work.c steps.c -o work -lm -pthread && {then}")
+
+
+_LINK = (
+    "objcopy --only-keep-debug work work.debug && objcopy -S --add-gnu-debuglink=work.debug work"
+)
+_GO = "cd go && go build -buildvcs=false -o ../named && cd .. && "
+_JAVA = (
+    "java -Xmx64m -XX:CompressedClassSpaceSize=32m -XX:ReservedCodeCacheSize=32m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {} Work {{seconds}}"
+)
+_HEADERS = sysconfig.get_path("include")
+
+PROGRAMS = {
+    "rust": Program("rustc -O -g work.rs"),
+    "rust-v0-lto": Program("rustc -O -C lto -C symbol-mangling-version=v0 work.rs"),
+    "go": Program(_GO + "cp named work"),
+    "go-stripped": Program(_GO + "strip named -o work"),
+    "node": Program("true", "node --perf-basic-prof work.js {seconds}", steps=False, seconds=3),
+    "node-no-map": Program("true", "node work.js {seconds}", steps=False, seconds=3),
+    "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), False, 5),
+    "jvm-default": Program("javac Work.java", _JAVA.format(""), False, 5),
+    "cpython": Program(
+        f"gcc -O2 -g -shared -fPIC -I{_HEADERS} extension.c -o extension.so",
+        f"{sys.executable} work.py {{seconds}}",
+    ),
+    "clang": Program("true", "clang++ -std=c++17 -O2 -g -c templates.cpp", steps=False),
+    "musl": _c("", compiler="musl-gcc"),
+    "musl-static": _c("-static", compiler="musl-gcc"),
+    "static": _c("-static"),
+    "static-pie": _c("-static-pie"),
+    "lld": _c("-fuse-ld=lld", compiler="clang"),
+    "mold": _c("-fuse-ld=mold"),
+    "lto": _c("-flto"),
+    "debug-link": _c("", _LINK),
+    "split-dwarf": _c("-gsplit-dwarf"),
+    "dwz": _c("", f"cp work twin && dwz -m shared.debug -M $PWD/shared.debug work twin && {_LINK}"),
+}
+
+
+def prepare(program: Program, folder: Path) -> None:
+    """Leaves perf.data and N.core in the folder, unless an earlier run has."""
+    if (folder / "done").exists():
+        return
+    shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
+    (folder / "templates.cpp").write_text(TEMPLATES)
+    subprocess.run(program.build, shell=True, cwd=folder, check=True)
+    command = program.run.format(seconds=program.seconds).split()
+    subprocess.run([*_RECORD.split(), "--", *command], cwd=folder, check=True)
+    for number, delay in enumerate(_CRASH_AFTER):
+        _crash(program.run.format(seconds=60).split(), folder, delay)
+        next(folder.glob("core*")).rename(folder / f"{number}.core")
+    (folder / "done").touch()
+
+
+def _crash(command: list[str], folder: Path, delay: float) -> None:
+    """By a signal that no runtime catches, so that each thread is wherever it happened to be."""
+
+    def allow_core() -> None:
+        resource.setrlimit(resource.RLIMIT_CORE, (resource.RLIM_INFINITY,) * 2)
+
+    environment = os.environ | {"GOTRACEBACK": "crash"}  # Go catches all, and aborts in a handler
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, preexec_fn=allow_core, stderr=subprocess.DEVNULL
+    ) as process:
+        time.sleep(delay)
+        process.send_signal(signal.SIGSYS)
