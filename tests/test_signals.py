@@ -3,6 +3,7 @@
 leaf is the handler. The signal came at the first instruction of bare, which middle had called.
 """
 
+import errno
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,7 @@ _SAVED = {
     "ppc": (32, 1, 36),
     "riscv": (0, 2, 1),
 }
+_NUMBER = {"arm": "r7", "aarch64": "x8", "ppc": "r0", "riscv": "x17"}  # of a system call
 _CPSR, _POINTED_AT, _SIZE, _KERNEL_PAGE = 16, 512, 1024, 0x7000_0000
 
 
@@ -75,9 +77,18 @@ def _signal_frame(program: Program, layout: Layout, sp: int, pc: int | None = No
     return arch.words(*words) + pushed + frames(program, "root")
 
 
+def _in_the_call(layout: Layout) -> dict[str, int]:
+    """The registers while the kernel runs the trampoline's system call."""
+    arch, sp = ARCHES[layout.row], {"sp": STACK + FRAME + layout.pops}
+    if arch.family in _NUMBER:
+        return sp | {_NUMBER[arch.family]: int(re.search(r"1[137]\d", layout.code)[0])}
+    return sp | {"ax": -errno.ENOSYS % 256**arch.word}
+
+
 def _with_trampoline(layout: Layout, folder: Path) -> Program:
     code = "".join(f"step{n}: {line}\n" for n, line in enumerate(layout.code.split(";")))
-    return chain(layout.row, folder, f"nop; func restorer; restorer_return: {code}endfunc restorer")
+    restorer = f"nop; func restorer; restorer_return: {code}endfunc restorer"
+    return chain(layout.row, folder, f"{restorer}; framed neighbour, bare")
 
 
 def _check_under_signal(program: Program, stack: Stack, handler: list[int], at: int) -> None:
@@ -100,7 +111,13 @@ def test_a_signal_frame(name: str, tmp_path: Path) -> None:
     for n in steps:
         popped = layout.pops if n else 0
         recording.sample(program[f"step{n}"], above[popped:], {"sp": STACK + FRAME + popped})
-    cold, warm, *inside = recording.unwind("--sysroot", program.sysroot)
+    recording.sample(program["neighbour"], above[layout.pops :], _in_the_call(layout))
+    pushed, link = just_called(program, "middle")
+    recording.sample(program["neighbour"], pushed + frames(program, "root") + above, link)
+    cold, warm, *inside, returning, called = recording.unwind("--sysroot", program.sysroot)
+    _check_under_signal(program, returning, [], program["neighbour"])
+    assert returning.functions[0] == "restorer"
+    assert called.functions == ["neighbour", "middle", "root"]
     for stack in (cold, warm):
         _check_under_signal(program, stack, returns(program, "leaf"), program["restorer"])
     for n, stack in zip(steps, inside, strict=True):
@@ -118,8 +135,12 @@ def test_a_trampoline_in_a_page_of_the_kernel_that_we_lack(name: str, tmp_path: 
     handler = frames(program, "root")[: -arch.word] + arch.words(trampoline)
     above = _signal_frame(program, layout, STACK + FRAME + _SIZE)
     recording.sample(program["leaf_return"], handler + above)
-    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    if arch.family in _NUMBER:
+        recording.sample(trampoline + 12, above[layout.pops :], _in_the_call(layout))
+    stack, *returning = recording.unwind("--sysroot", program.sysroot)
     _check_under_signal(program, stack, returns(program, "leaf"), trampoline)
+    for stack in returning:
+        _check_under_signal(program, stack, [], trampoline + 12)
 
 
 def _from_handler(folder: Path, sp: int, pc: str) -> Stack:

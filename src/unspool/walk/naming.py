@@ -38,8 +38,8 @@ class Namer:
             lookup = address - (not step.interrupted)
             generated = module.jit and module.jit.function_at(lookup)
             return (generated.named(frame, lookup, self._lines) if generated else frame,)
-        if kind is Kind.SIGNAL:  # no call precedes it
-            place = place._replace(interrupted=True)
+        if kind is Kind.SIGNAL:  # no call precedes it, but the pc may be just past its end
+            place = place._replace(interrupted=not (step.trampoline and site.sigreturn))
         name, start = function_at(binary, place)
         home = module.path, binary.elf.build_id, place.address
         frames = list(self._tail_calls(step, site, step.callee)) if step.callee else []

@@ -18,7 +18,12 @@ from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
 from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
 from unspool.rules.jit import jit_rules
-from unspool.rules.signal import trampoline_rule, unseen_trampoline_rules
+from unspool.rules.signal import (
+    sigreturn_rule,
+    trampoline_rule,
+    unseen_sigreturn_rules,
+    unseen_trampoline_rules,
+)
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _MAIN = 1  # stands for its address, which is in another file
@@ -43,6 +48,7 @@ class Site:
         "module",
         "offset",
         "place",
+        "sigreturn",
         "trampoline",
     )
 
@@ -60,10 +66,12 @@ class Site:
         self.is_mapped, self.offset = module is not None, offset
         self.place: Place | None = None
         self.trampoline: Rule | None = None
+        self.sigreturn: Rule | None = None  # of a trampoline that ends here
         self.call: Call | None = None  # the one that returns here
         if binary and (address := binary.code_address(offset - (not interrupted))) is not None:
             self.place = Place(address + (not interrupted), interrupted, thumb)
             self.trampoline = trampoline_rule(binary.arch, binary.read, self.place)
+            self.sigreturn = sigreturn_rule(binary.arch, binary.read, self.place)
             if not (interrupted or self.trampoline):
                 self.call = call_before(binary, self.place.address | bool(thumb))
         elif module and module.memory:
@@ -89,6 +97,8 @@ class Site:
         return next(map(as_plain, self.rules()), None)
 
     def rules(self) -> Iterator[Rule]:
+        if self.sigreturn:
+            yield self.sigreturn
         if self.trampoline:
             yield self.trampoline
         elif self.binary and self.place:
@@ -98,6 +108,8 @@ class Site:
             if module and module.jit:
                 place = Place(self.offset, self.interrupted)
                 yield from jit_rules(self.arch, module.jit, place, self.methods)
+            if self.interrupted and module and module.path in _MADE_BY_KERNEL:
+                yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
                 proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE
