@@ -22,14 +22,18 @@ def _show_misses(found: list[Verdict], most: int) -> None:
     kinds: dict[tuple[str, str], list[Verdict]] = {}
     for miss in misses:
         last = (miss.stack["frames"] or [{}])[-1]
-        kinds.setdefault((miss.outcome, last.get("function") or last.get("module")), []).append(miss)
+        kinds.setdefault((miss.outcome, last.get("function") or last.get("module")), []).append(
+            miss
+        )
     for (outcome, _), alike in sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:most]:
         stack, peer = alike[0].stack, alike[0].peer
         print(f"  {len(alike)} {outcome}: {stack['source']} {stack['time_ns'] or stack['tid']}")
         frames = verdicts.real_frames(stack)
         for frame in frames[:_SHOWN] + frames[_SHOWN:][-_SHOWN:]:
             where = frame["module_address"] or frame["address"]
-            print(f"      {where} {frame['method']} {(frame['function'] or frame['module'] or '')[:80]}")
+            print(
+                f"      {where} {frame['method']} {(frame['function'] or frame['module'] or '')[:80]}"
+            )
         print("      peer:", *(f"{at:x}" for _, at in peer[:30]))
 
 

@@ -27,7 +27,7 @@ _SOURCE = (
     "http://deb.debian.org/debian trixie main\n"
 )
 _PACKAGES = "bash ninja-build openssl perl-base ripgrep sed sqlite3 xz-utils"
-_STEPS = 120_000
+_STEPS = 30_000
 _KEY = f"-K {'5a' * 32} -iv {'a5' * 16} -in text"
 _FILES = {
     "text": "".join(f"{n * n} bottles of {n:x}\n" for n in range(60)),

@@ -16,7 +16,7 @@ from benchmarks.workloads import TEMPLATES
 SOURCES = Path(__file__).with_name("programs")
 COPY = 32768
 _RECORD = f"perf record -q -N -k mono -e cpu-clock:u -F 997 --call-graph dwarf,{COPY} -m 2048"
-_CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds
+_CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds on a processor
 
 
 class Program(NamedTuple):
@@ -45,6 +45,7 @@ PROGRAMS = {
     "rust-v0-lto": Program("rustc -O -C lto -C symbol-mangling-version=v0 work.rs"),
     "go": Program(_GO + "cp named work"),
     "go-stripped": Program(_GO + "strip named -o work"),
+    "go-pie": Program(_GO.replace("build", "build -buildmode=pie", 1) + "strip named -o work"),
     "node": Program("true", "node --perf-basic-prof work.js {seconds}", steps=False, seconds=3),
     "node-no-map": Program("true", "node work.js {seconds}", steps=False, seconds=3),
     "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), False, 5),
@@ -82,6 +83,11 @@ def prepare(program: Program, folder: Path) -> None:
     (folder / "done").touch()
 
 
+def _processor_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def _crash(command: list[str], folder: Path, delay: float) -> None:
     """By a signal that no runtime catches, so that each thread is wherever it happened to be."""
 
@@ -92,5 +98,6 @@ def _crash(command: list[str], folder: Path, delay: float) -> None:
     with subprocess.Popen(
         command, cwd=folder, env=environment, preexec_fn=allow_core, stderr=subprocess.DEVNULL
     ) as process:
-        time.sleep(delay)
+        while _processor_seconds(process.pid) < delay:
+            time.sleep(0.01)
         process.send_signal(signal.SIGSYS)

@@ -76,9 +76,9 @@ def _judge(program: Program, stack: Stack, peer: list[Spot], is_cut: bool | None
         outcome = "outermost, but at no root"
     elif end == "outermost":
         outcome = WHOLE if not program.steps or _follows_source(stack) else "against the source"
-    elif end == "stack-truncated" and is_cut:
-        outcome = TRUE_REASON
-    elif end == "unreadable-memory" and is_cut is not None and switches_stacks(ours[-1]):
+    elif (end == "stack-truncated" and is_cut) or (
+        end == "unreadable-memory" and is_cut is not None and switches_stacks(ours[-1])
+    ):
         outcome = TRUE_REASON
     else:
         outcome = end

@@ -18,7 +18,9 @@ _SAMPLE = 9
 _ENTRY_SIZE = 64
 _NEW_THREAD = re.compile(rb"\x0f\x05.{0,16}\x31\xed.{0,24}\Z", re.S)  # syscall; xor ebp, ebp; call
 _GO_ROOTS = re.compile(r"runtime\.(goexit|mstart|rt0_go|mcall)(\.abi0)?")
-_GO_SWITCHES = re.compile(r"runtime\.(systemstack|asmcgocall|morestack|(nano|wall)time1?)(\.abi0)?")
+_GO_SWITCHES = re.compile(
+    r"(runtime\.(systemstack|asmcgocall|morestack|nanotime1)|time\.now|gogo)(\.abi0)?"
+)
 
 
 def _kept(path: Path, command: list[str]) -> str:
@@ -44,7 +46,12 @@ def perf_stacks(folder: Path) -> dict[tuple[int, int], list[Spot]]:
 
 def gdb_stacks(core: Path, program: str) -> dict[int, list[Spot]]:
     """By tid."""
-    settings = "auto-load off", "debuginfod enabled off", "backtrace past-main", "backtrace past-entry"
+    settings = (
+        "auto-load off",
+        "debuginfod enabled off",
+        "backtrace past-main",
+        "backtrace past-entry",
+    )
     command = ["gdb", "-nx", "-batch", *(f"-iex=set {setting}" for setting in settings)]
     command += ["-x", str(Path(__file__).with_name("in_gdb.py"))]
     text = _kept(core.with_suffix(".gdb"), [*command, shutil.which(program) or program, core.name])

@@ -42,6 +42,7 @@ class Rule(NamedTuple):
     proof: Proof = Proof.NONE  # what a guess must show to be believed
     loose: bool = False  # the caller's stack pointer may be higher than the CFA
     slides: bool = False  # try it at each word up the stack, as if the stack pointer were there
+    switches: bool = False  # the caller may be on another stack, at any address
 
 
 class Place(NamedTuple):

@@ -1,8 +1,11 @@
 //! Threads, collections, trait objects, closures and panics.
 use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
-use std::time::Instant;
 use std::{env, panic, thread};
+
+extern "C" {
+    fn clock() -> i64;
+}
 
 trait Shape {
     fn step3(&self, seed: u64) -> usize;
@@ -31,8 +34,8 @@ fn step2(seed: u64) -> usize {
 
 #[inline(never)]
 fn step1(seconds: f64) {
-    let (began, mut seed) = (Instant::now(), 0);
-    while began.elapsed().as_secs_f64() < seconds {
+    let mut seed = 0;
+    while (unsafe { clock() } as f64) < seconds * 1e6 {
         seed += 1;
         black_box(panic::catch_unwind(|| step2(seed)).is_ok());
     }

@@ -61,7 +61,7 @@ class Lifter:
             for slot, name in enumerate(arch.registers)
             if name not in ("pc", "cpsr")
         }
-        self.slots = tracked
+        self.slots, self.system_call = tracked, arch.slots[arch.clone[0]]
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
         self._first_seen: dict[bytes, tuple[int, Instruction]] = {}
         self._anywhere: dict[bytes, Instruction] = {}  # those that do not depend on their address
@@ -129,6 +129,9 @@ class _Reduction:
         if output is not None:
             size, space, offset = output.size, output.space.name, output.offset
             slot = self._lifter.parts.get(offset) if space == "register" else None
+            if size == 1 and opcode == OpCode.COPY and slot == self._lifter.system_call:
+                self._set_low_byte(offset, self._read(operation.inputs[0]))
+                return
             if size < 4 and slot is None and opcode not in _COMPARISONS:  # flags, mostly
                 self._values[space, offset] = None, size
                 return
@@ -143,6 +146,14 @@ class _Reduction:
                 self._stores.append((self._read(address), self._read(value)))
         elif opcode in _FLOWS:
             self._branch(opcode, operation.inputs[0])
+
+    def _set_low_byte(self, offset: int, value: Expression) -> None:
+        """As musl sets the number of a system call on x86."""
+        slot = self._lifter.system_call
+        rest = ARITHMETIC, (operator.and_, register(slot), constant(~0xFF)), direct(value) or 0
+        plain = direct(value) is not None and not (self._unsure or self._writes)
+        self._writes[slot] = rest if plain and offset in self._lifter.slots else None
+        self._values["register", offset] = value, 1
 
     def _branch(self, opcode: OpCode, where: Any) -> None:
         to_next = where.offset == self._address + self._size

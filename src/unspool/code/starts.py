@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from unspool.binary.call_frames import CallFrames
+from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.binary.symbols import Symbol
 from unspool.code.plt import Plt
@@ -70,6 +71,8 @@ class Starts:
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.sized and symbol.is_function:
             return self._named[symbol]
+        if function := self._binary.derived(GoTable).at(address):
+            return Span(function.start, function.end, Evidence.NAMED, False, whole=True)
         if span := self._frames.span(address):
             return Span(*span, Evidence.DESCRIBED, whole=True)
         return None

@@ -271,7 +271,7 @@ class Sweep:
                 self._literals.add(literal[0])
             if call := found.calls.get(resume):
                 during = rules_in(call)
-                if direct(instruction.target) is None and self._is_new_thread(call, during):
+                if self._is_new_thread(call, during) and self._is_indirect(instruction):
                     during = last
                 if built := found.built.get(resume):
                     during += rules_in(built)
@@ -291,6 +291,13 @@ class Sweep:
         """
         link, alternate = self._arch.links
         return self._entry_rule._replace(return_address=Location(alternate), lost=1 << link)
+
+    def _is_indirect(self, call: Instruction) -> bool:
+        """Before ARMv5 such a call was one to a `bx`, as it still is in musl."""
+        if (target := direct(call.target)) is None:
+            return True
+        first = self._decoder.at(target)
+        return bool(first and first.flow is Flow.JUMP and direct(first.target) is None)
 
     def _is_new_thread(self, call: State, rules: tuple[Rule, ...]) -> bool:
         """After `clone`; or apart from it, with no frame and no way back."""

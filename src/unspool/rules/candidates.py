@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from unspool.arch import Arch
+from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
 from unspool.frames import Method
 from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
+from unspool.rules.go import Go
 from unspool.rules.guesses import frame_pointer_rules, scan_rules
 
 Methods = tuple[Method, ...]
@@ -18,7 +20,13 @@ DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "s
 def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
     """Lazy: a method costs nothing until the walk has refused the Rules before it."""
     for method in methods:
-        if method is Method.CFI and (row := binary.derived(Cfi).row(place.lookup)):
+        if method is Method.CFI and (function := binary.derived(GoTable).at(place.lookup)):
+            rule = None
+            for rule in binary.derived(Go).rules(function, place):
+                yield rule
+            if rule and rule.switches:  # all else would find what earlier calls left on this stack
+                return
+        elif method is Method.CFI and (row := binary.derived(Cfi).row(place.lookup)):
             if Method.CODE in methods and is_doubtful(binary.arch, row, place.interrupted):
                 yield from _corrections(binary, place, row.rule)
             yield row.rule

@@ -1,5 +1,6 @@
 """What a place in a binary is called."""
 
+from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
 from unspool.code.plt import Plt
@@ -18,11 +19,16 @@ def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
         return f"{function_name(entry.name)}@plt" if entry.name else None, entry.start
     if section := plt.section_at(address):
         return section.name, section.address
+    if function := binary.derived(GoTable).at(address):
+        return function.name, function.start
     if symbol := binary.symbols.at(address):
         return function_name(symbol.name), symbol.start
     return None, binary.derived(Analysis).function_start(place)
 
 
 def sources_at(binary: Binary, address: int) -> Sources:
+    go = binary.derived(GoTable)
+    if (function := go.at(address)) and (found := go.sources(function, address)):
+        return *found[:-1], (None, *found[-1][1:])
     *inlined, real = binary.derived(lines_of).at(address) or [Source(None, None, None)]
     return *((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:])

@@ -11,7 +11,7 @@ from unspool.frames import Method
 cdef class CompiledRule:
     def __cinit__(self, rule):
         self.rule, self.method, self.lost = rule, tuple(Method).index(rule.method), rule.lost
-        self.signal, self.guess = rule.signal, rule.guess
+        self.signal, self.guess, self.switches = rule.signal, rule.guess, rule.switches
         self.proof, self.loose, self.slides = rule.proof, rule.loose, rule.slides
         self.outermost = rule.return_address is None
         self.cfa = compile_location(rule.cfa)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from unspool.binary.go import GoTable
 from unspool.frames import Frame, Kind, Method
 from unspool.rule import Place
 from unspool.symbolize.lines import lines_of
@@ -38,6 +39,8 @@ class Namer:
             lookup = address - (not step.interrupted)
             generated = module.jit and module.jit.function_at(lookup)
             return (generated.named(frame, lookup, self._lines) if generated else frame,)
+        if site.call and binary.derived(GoTable).at(place.lookup):
+            kind = Kind.CALL  # a handler has only made the interrupted code call it
         if kind is Kind.SIGNAL:  # no call precedes it, but the pc may be just past its end
             place = place._replace(interrupted=not (step.trampoline and site.sigreturn))
         name, start = function_at(binary, place)

@@ -17,6 +17,7 @@ from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
 from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
+from unspool.rules.go import planted_in
 from unspool.rules.jit import jit_rules
 from unspool.rules.signal import (
     sigreturn_rule,
@@ -74,6 +75,8 @@ class Site:
             self.sigreturn = sigreturn_rule(binary.arch, binary.read, self.place)
             if not (interrupted or self.trampoline):
                 self.call = call_before(binary, self.place.address | bool(thumb))
+                if planted_in(binary, self.place.address) == self.place.address:
+                    self.place, self.call = self.place._replace(interrupted=True), None
         elif module and module.memory:
             self.is_mapped = bool(module.memory(offset, 1)) or offset >= _FIRST_PAGES
             self.trampoline = trampoline_rule(arch, module.memory, Place(offset, interrupted))
@@ -90,6 +93,8 @@ class Site:
             return True
         if not self.binary:
             return self.module is not None and not self.module.memory
+        if self.place and planted_in(self.binary, self.place.address):
+            return True
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
         return bool(rule and rule.signal)
 

@@ -361,7 +361,7 @@ cdef class Walker:
             frame.has_cfa = True
             outcome = value_of(&frame, &rule.return_address, &pointer)
         if outcome != OK:
-            return unreadable(outcome, walk.memory)
+            return UNREADABLE if rule.switches else unreadable(outcome, walk.memory)
         pc = pointer & walk.pointer_mask
         if not rule.signal:
             if not pointer and not here.interrupted:
@@ -377,7 +377,9 @@ cdef class Walker:
             if rule.guess and (space.find(pc) == NULL or not caller.values[machine.sp]):
                 return BAD_FRAME
         else:
-            if caller.values[machine.sp] < sp or (rule.guess and frame.cfa % machine.word):
+            if caller.values[machine.sp] < sp and not rule.switches:
+                return BAD_FRAME
+            if rule.guess and frame.cfa % machine.word:
                 return BAD_FRAME
             if caller.values[machine.sp] == sp and not here.interrupted:
                 if pc == here.address or rule.guess:

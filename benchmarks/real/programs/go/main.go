@@ -12,6 +12,7 @@ import (
 	"os"
 	"sort"
 	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -54,7 +55,9 @@ func step1(seed int, done chan int) { done <- step2(seed) }
 func main() {
 	seconds, _ := strconv.ParseFloat(os.Args[1], 64)
 	done := make(chan int)
-	for began, seed := time.Now(), 0; time.Since(began).Seconds() < seconds; seed++ {
+	var usage syscall.Rusage
+	for seed := 0; float64(usage.Utime.Sec) < seconds; seed++ {
+		syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
 		go step1(seed, done)
 		go step1(-seed, done)
 		<-done

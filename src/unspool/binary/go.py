@@ -1,0 +1,172 @@
+"""The table in which Go 1.18 and later keep the name, frame size and lines of each function.
+
+The runtime needs it, so stripping leaves it. The layouts are those of runtime/symtab.go.
+"""
+
+import contextlib
+import re
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unspool.binary.elf import Section, text
+from unspool.binary.image import Binary
+
+_TABLE_HOMES = ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"
+_MODULE_HOMES = ".go.module", ".noptrdata"
+_FUNCTIONS_WORD, _TEXT_WORD = 17, 22  # of the module's data: how many, and where they start
+_SWITCHES, _INLINE_INDEX, _INLINE_TREE, _NONE = 2, 2, 3, 0xFFFFFFFF
+_DEEPEST_INLINING = 256
+_DAMAGED = struct.error, IndexError
+
+
+class _Layout(NamedTuple):
+    function: str  # name, sp, file, line, number of pc tables, unit, flags, number of data
+    inlined: str  # name, and the pc that has the caller's line
+    data_word: int  # of the module's data: what a function's data are counted from
+
+
+_LAYOUTS = {
+    0xFFFFFFF0: _Layout("4xI8xIIIIIxBxB", "12xII", 38),
+    0xFFFFFFF1: _Layout("4xI8xIIIII5xBxB", "4xII4x", 40),  # from Go 1.20
+}
+
+
+class GoFunction(NamedTuple):
+    start: int
+    end: int
+    name: str
+    switches: bool  # it sets the stack pointer in a way that `frame_size` does not follow
+    record: int  # where it lies in the table
+
+
+class GoTable:
+    """Empty for a file that has none. A damaged entry is as good as absent."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._arch = binary, binary.arch
+        self._starts: tuple[int, ...] = ()
+        self._functions: dict[int, GoFunction | None] = {}
+        if binary.elf.section(".go.buildinfo") or binary.elf.section(".gopclntab"):
+            for section in filter(None, map(binary.elf.section, _TABLE_HOMES)):
+                with contextlib.suppress(*_DAMAGED):
+                    if self._read(section):
+                        break
+
+    def _read(self, section: Section) -> bool:
+        arch, data = self._arch, self._binary.elf.contents(section)
+        magics = b"|".join(magic.to_bytes(4, arch.order) for magic in _LAYOUTS)
+        if not (header := re.search(b"(%s)\0\0([\1\2\4])%c" % (magics, arch.word), data)):
+            return False
+        self._data = data = data[header.start() :]
+        self._layout, self._quantum = _LAYOUTS[int.from_bytes(header[1], arch.order)], header[2][0]
+        words = arch.words(data[8 : 8 + 8 * arch.word].ljust(8 * arch.word, b"\0"))
+        count, _, _, self._names, self._units, self._files, self._values, self._records = words
+        if count > len(data) // 8 or max(words[3:]) > len(data):
+            return False
+        if (module := self._module(section.address + header.start(), count)) is None:
+            return False
+        self._text, self._function_data = (
+            self._binary.read_pointer(module + arch.word * n) or 0
+            for n in (_TEXT_WORD, self._layout.data_word)
+        )
+        self._starts = self._unpack(f"{2 * count + 1}I", self._records)[::2]
+        return True
+
+    def _module(self, header: int, count: int) -> int | None:
+        """Found by a slice's length and capacity, which unlike pointers need no relocation."""
+        elf, word = self._binary.elf, self._arch.word
+        sizes = re.escape((count + 1).to_bytes(word, self._arch.order) * 2)
+        for section in filter(None, map(elf.section, _MODULE_HOMES)):
+            for found in re.finditer(sizes, elf.contents(section)):
+                module = section.address + found.start() - _FUNCTIONS_WORD * word
+                if self._binary.read_pointer(module) == header:
+                    return module
+        return None
+
+    def _unpack(self, fields: str, at: int) -> tuple[int, ...]:
+        return struct.unpack_from(self._arch.prefix + fields, self._data, at)
+
+    def at(self, address: int) -> GoFunction | None:
+        if not self._starts:
+            return None
+        index = bisect_right(self._starts, address - self._text) - 1
+        return self._nth(index) if 0 <= index < len(self._starts) - 1 else None
+
+    def named(self, name: str) -> Iterator[GoFunction]:
+        found = map(self._nth, range(len(self._starts) - 1))
+        return (function for function in found if function and function.name == name)
+
+    def _nth(self, index: int) -> GoFunction | None:
+        if index not in self._functions:
+            self._functions[index] = None
+            with contextlib.suppress(*_DAMAGED):
+                start, record, end = self._unpack("III", self._records + 8 * index)
+                record += self._records
+                name, sizes, *_, flags, _ = self._unpack(self._layout.function, record)
+                if sizes:  # C that Go's own linker has placed has none
+                    bounds = self._text + start, self._text + end
+                    name_text, switches = self._name(name), bool(flags & _SWITCHES)
+                    self._functions[index] = GoFunction(*bounds, name_text, switches, record)
+        return self._functions[index]
+
+    def _name(self, offset: int) -> str:
+        return text(self._data, self._names + offset)
+
+    def _value(self, table: int, offset: int) -> int:
+        """What a table of (change of value, length of code) holds at an offset; else -1."""
+        numbers, value = self._numbers(self._values + table), -1
+        for count, (change, length) in enumerate(zip(numbers, numbers, strict=False)):
+            if not table or not length or (count and not change):
+                break
+            value += ~(change >> 1) if change & 1 else change >> 1
+            if (offset := offset - length * self._quantum) < 0:
+                return value
+        return -1
+
+    def _numbers(self, start: int) -> Iterator[int]:
+        number = shift = 0
+        for byte in memoryview(self._data)[start:]:
+            number, shift = number | (byte & 127) << shift, shift + 7
+            if byte < 128:
+                yield number
+                number = shift = 0
+            elif shift > 32:
+                return
+
+    def frame_size(self, function: GoFunction, address: int) -> int | None:
+        """How far the stack pointer has fallen since the function's entry."""
+        table = self._unpack(self._layout.function, function.record)[1]
+        size = self._value(table, address - function.start)
+        return size if size >= 0 else None
+
+    def sources(self, function: GoFunction, address: int) -> list[tuple[str, str, int]]:
+        """The name, file and line of each inlined function, innermost first, and then its own."""
+        with contextlib.suppress(*_DAMAGED):
+            return list(self._sources(function, address - function.start))
+        return []
+
+    def _sources(self, function: GoFunction, offset: int) -> Iterator[tuple[str, str, int]]:
+        layout = self._layout
+        _, _, files, lines, tables, unit, _, data = self._unpack(layout.function, function.record)
+        after = function.record + struct.calcsize("=" + layout.function)
+        indexes, tree = 0, _NONE
+        if tables > _INLINE_INDEX and data > _INLINE_TREE:
+            (indexes,) = self._unpack("I", after + 4 * _INLINE_INDEX)
+            (tree,) = self._unpack("I", after + 4 * (tables + _INLINE_TREE))
+        entry = struct.Struct(self._arch.prefix + layout.inlined)
+        for _ in range(_DEEPEST_INLINING):
+            if (number := self._value(files, offset)) < 0:
+                return
+            (path,) = self._unpack("I", self._units + 4 * (unit + number))
+            place = text(self._data, self._files + path), self._value(lines, offset)
+            if tree == _NONE or (index := self._value(indexes, offset)) < 0:
+                yield function.name, *place
+                return
+            at = self._function_data + tree + index * entry.size
+            name, offset = entry.unpack(self._binary.read(at, entry.size))
+            if offset >= function.end - function.start:
+                break
+            yield self._name(name), *place
+        raise IndexError(offset)

@@ -1,0 +1,168 @@
+"""Rules for Go's code, from its own table; and across its runtime's changes of stack.
+
+A thread runs goroutines on their stacks, and the scheduler and C on its own. A function that goes
+from one to the other mostly comes back, so the code ahead of it shows where its caller is.
+"""
+
+from collections.abc import Iterator
+
+from unspool.arch.go import HABITS, Habits
+from unspool.arch.instruction import LOAD, Expression, Flow, Instruction, direct, register
+from unspool.binary.go import GoFunction, GoTable
+from unspool.binary.image import Binary
+from unspool.code.analysis import Analysis
+from unspool.code.decoder import Decoder
+from unspool.code.formulas import as_dwarf, first_not_zero, plus, substituted
+from unspool.code.store import can_read_code
+from unspool.frames import Method
+from unspool.rule import CFA, EXPRESSION, Location, Place, Rule, outermost
+
+_ROOTS = "runtime.goexit", "runtime.rt0_go"
+_STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing to return to
+_NEVER_BACK = "gogo", "runtime.switchToCrashStack0"
+_PLANTED = "runtime.goexit", "runtime.systemstack_switch"
+_INJECTED = "runtime.asyncPreempt", "runtime.sigpanic"
+_SAVES_FOR_C = "crosscall2"
+_MOST_INSTRUCTIONS = 400
+
+
+def planted_in(binary: Binary, address: int) -> int | None:
+    """The start of the function, if the runtime makes up return addresses that lie in it."""
+    function = binary.derived(GoTable).at(address)
+    return function.start if function and function.name in _PLANTED else None
+
+
+class Go:
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
+        self._habits = habits = HABITS.get(binary.arch.name, Habits())
+        slot = binary.arch.slot_named(habits.goroutine or "")
+        self._goroutine = None if slot is None else register(slot)
+        self._lost = sum(1 << each for each in binary.arch.preserved if each != slot)
+        self._pointer = binary.arch.frame_pointers[0]
+
+    def rules(self, function: GoFunction, place: Place) -> Iterator[Rule]:
+        """If the last one `switches`, no other method can know better."""
+        if function.name in _ROOTS:
+            yield outermost(self._arch, Method.CFI)
+            return
+        if function.name == _SAVES_FOR_C:  # the table does not say where
+            yield from self._binary.derived(Analysis).sure_rules(place)
+        if (size := self._table.frame_size(function, place.lookup)) is None:
+            return
+        usual = self._frame(Location(self._arch.sp), size, place.interrupted)
+        if function.name in _INJECTED:
+            yield self._injected(usual)
+        elif function.switches:
+            yield from self._across(function, place, usual)
+        else:
+            yield usual
+
+    def _frame(self, sp: Location, size: int, interrupted: bool) -> Rule:
+        """Of a function whose stack pointer is `sp`. No register but g outlives a call."""
+        arch, habits = self._arch, self._habits
+        if arch.link is None:
+            whole, found = size + arch.word, Location(CFA, -arch.word, load=True)
+        else:
+            whole, found = size, Location(CFA, -size, load=True) if size else Location(arch.link)
+        rule = Rule(Method.CFI, sp._replace(offset=sp.offset + whole), found, lost=self._lost)
+        if not size:
+            return rule._replace(lost=self._lost & ~(1 << self._pointer))
+        if habits.saved_pointer is None or interrupted:  # it may not have been saved yet
+            return rule
+        at = habits.saved_pointer - (0 if habits.from_cfa else whole)
+        return rule._replace(saved=((self._pointer, Location(CFA, at, load=True)),))
+
+    def _injected(self, rule: Rule) -> Rule:
+        """A signal handler has made it look as if the interrupted instruction had called."""
+        arch, saved = self._arch, rule.saved
+        if arch.link is not None:
+            link = arch.link, Location(CFA, load=True)
+            saved += link, (arch.sp, Location(CFA, self._habits.injected))
+        return rule._replace(method=Method.SIGNAL, saved=saved, signal=True)
+
+    def _across(self, function: GoFunction, place: Place, usual: Rule) -> Iterator[Rule]:
+        name, readable = function.name, can_read_code()
+        before = self._instructions(function, function.start, in_order=True) if readable else ()
+        earlier = (at for at, each in before if self._is_switch(function, at, each))
+        on_own_stack = readable and next(earlier, place.address) >= place.address
+        if on_own_stack or name == "runtime.sigtramp":
+            yield usual
+        elif name in _STARTS_AFRESH:
+            yield outermost(self._arch, Method.CFI)
+        elif name in _NEVER_BACK or not readable:
+            yield self._elsewhere(None, 0)
+        elif name == "runtime.morestack":
+            yield self._growing()
+        elif not (back := self._way_back(function, place.address)):
+            yield usual
+        elif name == "runtime.cgocallback":
+            yield from self._called_back(usual, back[1])
+        else:
+            yield self._elsewhere(*back)
+
+    def _elsewhere(self, sp: Expression, size: int) -> Rule:
+        rule = self._frame(Location(EXPRESSION, expression=as_dwarf(self._arch, sp)), size, False)
+        return rule._replace(switches=True)
+
+    def _called_back(self, usual: Rule, size: int) -> Iterator[Rule]:
+        """The frame pointer still leads to C. Without that stack, the goroutine's own goes on."""
+        habits = self._habits
+        if habits.saved_pointer is not None:
+            depth = size + self._arch.word if habits.from_cfa else 0
+            yield self._elsewhere(register(self._pointer, -habits.saved_pointer - depth), size)
+        yield usual._replace(switches=True)
+
+    def _growing(self) -> Rule:
+        """The caller is in the goroutine's saved context: sp, pc, g, closure, [result,] lr."""
+        arch, context = self._arch, self._context()
+        if not context:
+            return self._elsewhere(None, 0)
+        sp, pc, *links = (
+            as_dwarf(arch, (LOAD, plus(context, n * arch.word), 0)) for n in (0, 1, 4, 5)
+        )
+        link = Location(EXPRESSION, expression=first_not_zero(arch, *links))
+        saved = () if arch.link is None else ((arch.link, link),)
+        cfa, found = (Location(EXPRESSION, expression=each) for each in (sp, pc))
+        return Rule(Method.CFI, cfa, found, saved, self._lost, switches=True)
+
+    def _context(self) -> Expression:
+        """Where it lies differs by release, so it is read off the code of `systemstack`."""
+        for function in self._table.named("runtime.systemstack"):
+            for at, each in self._instructions(function, function.start, in_order=True):
+                if self._is_switch(function, at, each):
+                    back = self._way_back(function, at + each.size)
+                    return back[0][1] if back and back[0] and back[0][0] == LOAD else None
+        return None
+
+    def _instructions(
+        self, function: GoFunction, at: int, in_order: bool = False
+    ) -> Iterator[tuple[int, Instruction]]:
+        """As they lie in memory; or else as they run, if no condition holds."""
+        decoder = self._binary.derived(Decoder)
+        for _ in range(_MOST_INSTRUCTIONS):
+            if not function.start <= at < function.end or not (each := decoder.at(at)):
+                return
+            yield at, each
+            if in_order or each.conditional or each.flow in (Flow.NEXT, Flow.CALL):
+                at += each.size
+            else:
+                at = direct(each.target) or 0
+
+    def _is_switch(self, function: GoFunction, at: int, each: Instruction) -> bool:
+        if each.flow is not Flow.NEXT or self._arch.sp not in dict(each.writes):
+            return False
+        size = self._table.frame_size
+        return size(function, at) == size(function, at + each.size)
+
+    def _way_back(self, function: GoFunction, start: int) -> tuple[Expression, int] | None:
+        """The stack pointer that the function will go back to, and the size of its frame there."""
+        values: dict[int, Expression] = {}
+        found = None
+        for at, each in self._instructions(function, start):
+            if each.flow is Flow.NEXT:
+                # All that these functions load from thread-local storage is the goroutine.
+                values |= {s: substituted(v, values) or self._goroutine for s, v in each.writes}
+            if self._is_switch(function, at, each):
+                found = values[self._arch.sp], self._table.frame_size(function, at) or 0
+        return found

@@ -1,0 +1,100 @@
+"""Go programs, against what their own runtime says of the stack."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.referee.recording.toolchain import TARGETS
+from tests.support import PerfData, Program, output, require, require_row
+from tests.support.faults import _dumping, require_native, stack
+
+_SOURCES = Path(__file__).parent / "programs/go"
+_GOARCH = {
+    "x86_64": "amd64",
+    "i386": "386",
+    "arm": "arm",
+    "aarch64": "arm64",
+    "ppc64le": "ppc64le",
+}
+# Each other row takes seconds, to compile the runtime.
+_ROWS = os.environ.get("GO_ROWS", "x86_64 aarch64").split()
+
+
+@pytest.fixture(scope="module", params=_ROWS)
+def program(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Program:
+    """With cgo on this machine, and beside a copy that is stripped."""
+    row, folder = request.param, tmp_path_factory.mktemp("go")
+    require("go")
+    require_native()
+    require_row(row)
+    settings = f"GOARCH={_GOARCH[row]}", f"CGO_ENABLED={int(row == 'x86_64')}"
+    for name, flags in ("named", ""), ("stripped", "-s -w"):
+        build = "go", "build", "-buildvcs=false", f"-ldflags={flags}", "-o", folder / name
+        output("env", *settings, *build, cwd=_SOURCES)
+    return Program(row, folder, "/named")
+
+
+def _crashed(program: Program, *settings: str) -> tuple[list[tuple], list[tuple]]:
+    """The function, file and line of each frame: ours, and Go's from the panic outward."""
+    folder, native = program.sysroot, program.row == "x86_64"
+    if native and not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
+        pytest.skip("needs a kernel.core_pattern that writes core files in place")
+    command = ["./stripped"] if native else [TARGETS[program.row].qemu, "./stripped"]
+    environment = dict.fromkeys(settings, "1") | {"GOTRACEBACK": "crash", "PATH": os.defpath}
+    prepare = _dumping(kernel=native)
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, preexec_fn=prepare
+    )
+    (core,) = folder.glob("core*" if native else "qemu_*.core")
+    threads = stack(core, *(() if native else ("--exe", folder / "stripped")))
+    core.unlink()
+    assert [thread["end"] for thread in threads] == ["outermost"] * len(threads)
+    assert "scan" not in [method for thread in threads for method in thread.column("method")]
+    (thread,) = (thread for thread in threads if "main.dies" in thread.functions)
+    ours = [(f["function"], f["file"], f["line"]) for f in thread["frames"]]
+    printed = re.findall(r"^frame (\S+) (\S+) (\d+)$", done.stderr.decode(), re.MULTILINE)
+    return ours, [(name, file, int(line)) for name, file, line in printed]
+
+
+def _names(frames: list[tuple]) -> list[str]:
+    return [frame[0] for frame in frames]
+
+
+def test_a_crash_on_the_system_stack_leads_back_to_the_goroutine(program: Program) -> None:
+    ours, theirs = _crashed(program)
+    names = _names(ours)
+    assert names.index("runtime.systemstack") < names.index("main.dies")
+    assert {"main.inlined", "main.(*thing).clone", "runtime.goexit"} < set(_names(theirs))
+    left = iter(ours)  # Go hides its wrappers, and does not see C
+    assert [frame for frame in theirs if frame not in left] == []
+    first = names.index("runtime.sigpanic") + 1
+    assert names[first : first + 3] == ["main.inlined", "main.(*thing).clone", "main.body"]
+    if program.row == "x86_64":
+        between = names[names.index("crosscall2") : names.index("runtime.cgocall")]
+        assert between[-1] == "runtime.asmcgocall" and len(between) > 2
+
+
+def test_a_stack_overflow_shows_the_recursion(program: Program) -> None:
+    names = _names(_crashed(program, "OVERFLOW")[0])
+    under = names[names.index("runtime.morestack") + 1 : names.index("main.dies")]
+    assert len(under) > 50 and set(under) <= {"main.recurse", "runtime.morestack_noctxt"}
+    assert names[-3:] == ["main.main", "runtime.main", "runtime.goexit"]
+
+
+def test_a_sample_on_the_system_stack_ends_at_the_switch(program: Program) -> None:
+    """The copy holds stale return addresses, but not the goroutine's stack."""
+    listing = subprocess.check_output(
+        ["go", "tool", "objdump", "-s", r"^runtime\.systemstack(\.abi0)?$", program.file], text=True
+    )
+    lines = re.findall(r"^ +\S+\s+(0x\w+)\s+\w+\s+(.*)", listing, re.MULTILINE)
+    calls = [n for n, (_, text) in enumerate(lines) if re.match(r"CALL|BL|BCL", text)]
+    resumes = [int(lines[n + 1][0], 16) for n in calls if "(SB)" not in lines[n][1]]
+    recording = PerfData.of(program)
+    for resume in resumes:
+        recording.sample(program["main.dies"], [resume] * 64, {"link": resume})
+    stacks = recording.unwind("--sysroot", program.sysroot)
+    expected = ["main.dies", "runtime.systemstack"], "unreadable-memory"
+    assert expected in [(each.functions, each["end"]) for each in stacks]
