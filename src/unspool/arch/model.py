@@ -84,7 +84,8 @@ class Decoding:
     possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     callees_pop: bool = False  # a function that returns a struct takes a word off the stack
-    binder_pushed: int = 0  # bytes that a stub has pushed when it reaches the PLT's header
+    # (the first 8 bytes of the PLT's header): what a stub has pushed when it gets there, in bytes.
+    binder_pushed: Callable[[bytes], int] = lambda header: 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +135,8 @@ class Arch:
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
+    # (the first 16 bytes of the PLT): what to add to that, where the header tells of another.
+    got_shift: Callable[[bytes], int] = lambda header: 0
 
     plain_ioctl: int = 0  # the direction bits of an ioctl that moves no data
     alternate_link: str | None = None  # for calls that leave the link register alone

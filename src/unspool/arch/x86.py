@@ -22,6 +22,7 @@ from unspool.arch.x86_branches import branches
 _STUB = re.compile(
     rb"(\xf3\x0f\x1e[\xfa\xfb])?(\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)(\x68)?", re.S
 )
+_PUSHES_INDEX = re.compile(rb"(\xf3\x0f\x1e[\xfa\xfb])?(\x41\x53|\x51)")  # as mold's header does
 
 # With a distance of four bytes, or of one; or through a register or memory.
 _ANY_JUMP = re.compile(
@@ -71,6 +72,13 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     return Stub(16 if endbr or index or push else 8, slot)
 
 
+def _got_shift(header: bytes) -> int:
+    """mold's ebx points at .got. Its header finds the second word of .got.plt with a lea."""
+    match = _PUSHES_INDEX.match(header)
+    lea = header[match.end() :][:6] if match else b""
+    return 4 - _displacement(lea[2:]) if lea.startswith(b"\x8d\x8b") else 0
+
+
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
     if code[0] in (0xCC, 0xF4) or code[:2] in (b"\x0f\x0b", b"\0\0"):  # int3, hlt, ud2; a gap
         return Instruction(2 if code[0] == 0x0F else 1, Flow.STOP, idle=code[0] in (0, 0xCC))
@@ -110,7 +118,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         possible_jumps=_possible_jumps if word == 8 else None,
         helper_length=2 if word == 4 else 0,  # the thunks that read the pc
         callees_pop=word == 4,
-        binder_pushed=word,
+        binder_pushed=lambda header: 0 if _PUSHES_INDEX.match(header) else word,
     )
 
 
@@ -195,6 +203,7 @@ I386 = Arch(
     stub_alignment=8,
     slot_relocations=(7, 6, 42),
     got_pointer=((".got.plt", 0), (".got", 0)),
+    got_shift=_got_shift,
 )
 
 ARCHES = (X86_64, I386)

@@ -30,9 +30,11 @@ class Plt:
         found = filter(None, map(binary.elf.section, _SECTIONS))
         self._sections = [section for section in found if section.executable]
         self._stubs: dict[int, Entry | None] = {}
+        plt = binary.elf.section(".plt")
+        shift = self._arch.got_shift(binary.read(plt.address, 16)) if plt else 0
         self._got = next(
             (
-                section.address + offset
+                section.address + offset + shift
                 for name, offset in self._arch.got_pointer
                 if (section := binary.elf.section(name))
             ),

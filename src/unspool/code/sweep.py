@@ -118,7 +118,8 @@ class Sweep:
     def _presumed(self) -> Caller | None:
         section = self._binary.derived(Plt).section_at(self._span.start)
         if section and not self._span.whole:
-            pushed = self._arch.decoding.binder_pushed if section.name == ".plt" else 0
+            header = self._binary.read(section.address, 8)
+            pushed = self._arch.decoding.binder_pushed(header) if section.name == ".plt" else 0
             cfa = self._entry_rule.cfa._replace(offset=self._entry_rule.cfa.offset + pushed)
             return self._at_start(self._entry_rule._replace(cfa=cfa))
         return None if self._span.evidence is Evidence.NONE else self._entry

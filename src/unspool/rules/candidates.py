@@ -1,5 +1,6 @@
 """Which Rules to try at a place, and in what order."""
 
+import re
 from collections.abc import Iterator
 
 from unspool.arch import Arch
@@ -11,10 +12,12 @@ from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
 from unspool.rules.go import Go
-from unspool.rules.guesses import frame_pointer_rules, scan_rules
+from unspool.rules.guesses import frame_pointer_rules, scan_for, scan_rules
 
 Methods = tuple[Method, ...]
 DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "scan", "stitched")))
+# OpenSSL's SHA-2 keeps its CFA just below rsp, which no sample copies and the code does not tell.
+_BELOW_SP = re.compile(rb"\x77[\x40-\x7f]\x06")
 
 
 def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
@@ -27,9 +30,15 @@ def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]
             if rule and rule.switches:  # all else would find what earlier calls left on this stack
                 return
         elif method is Method.CFI and (row := binary.derived(Cfi).row(place.lookup)):
-            if Method.CODE in methods and is_doubtful(binary.arch, row, place.interrupted):
+            if Method.CODE in methods and (
+                is_doubtful(binary.arch, row, place.interrupted)
+                or _leads_to_forgotten_push(binary, place, row.rule)
+            ):
                 yield from _corrections(binary, place, row.rule)
             yield row.rule
+            if Method.SCAN in methods and _BELOW_SP.match(row.rule.cfa.expression):
+                yield scan_for(binary.arch, row.rule)
+                return
         elif method is Method.EXIDX and not place.interrupted:
             if rule := binary.derived(Exidx).rule(place.lookup):
                 yield rule
@@ -48,6 +57,21 @@ def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:
             yield from scan_rules(arch, interrupted)
 
 
+def _forgets_a_push(arch: Arch, rule: Rule) -> bool:
+    """Assembly that leaves out what was pushed before its entry, as a lazy binder's does."""
+    address = rule.return_address
+    return bool(address and address.base == CFA and address.offset >= 0 and not arch.back_chain)
+
+
+def _leads_to_forgotten_push(binary: Binary, place: Place, rule: Rule) -> bool:
+    """Such a function's landing pad comes before the row that gives the fault away."""
+    arch = binary.arch
+    if not (arch.links and place.interrupted and rule[1:3] == at_entry(arch)[1:3]):
+        return False
+    following = binary.derived(Cfi).rule(place.lookup + 4)
+    return bool(following and _forgets_a_push(arch, following))
+
+
 def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
     """Whether a table can be wrong here and yet pass the walk's checks."""
     rule, address = row.rule, row.rule.return_address
@@ -57,8 +81,8 @@ def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
         return True  # a function that calls has nearly always built a frame
     if interrupted and address.base in arch.links[1:]:
         return True  # libgcc's tables for its save routines
-    if address.base == CFA and address.offset >= 0 and not arch.back_chain:
-        return True  # assembly that forgot what was pushed before its entry, as a lazy binder's
+    if _forgets_a_push(arch, rule):
+        return True
     on_stack = arch.link is None and rule.cfa.base == arch.sp and address.base == CFA
     if on_stack and rule.cfa.offset + address.offset < 0:
         return True  # assembly that counts a pop twice; a core holds a stale word down there

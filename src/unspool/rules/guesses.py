@@ -89,3 +89,9 @@ def scan_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
     if interrupted and arch.links:
         rules.insert(0, at_entry(arch, Method.SCAN)._replace(loose=True))
     return tuple(_guess(_framed(arch, rule), Proof.POSSIBLE) for rule in rules)
+
+
+def scan_for(arch: Arch, rule: Rule) -> Rule:
+    """For a frame of which all is known but where it ends."""
+    cfa = Location(arch.sp, arch.word)
+    return _guess(rule._replace(method=Method.SCAN, cfa=cfa, slides=True), Proof.POSSIBLE)
