@@ -68,8 +68,10 @@ def test_a_crash_on_the_system_stack_leads_back_to_the_goroutine(program: Progra
     names = _names(ours)
     assert names.index("runtime.systemstack") < names.index("main.dies")
     assert {"main.inlined", "main.(*thing).clone", "runtime.goexit"} < set(_names(theirs))
-    left = iter(ours)  # Go hides its wrappers, and does not see C
-    assert [frame for frame in theirs if frame not in left] == []
+    left = iter(ours)  # Go hides its wrappers, and has one made-up frame for all those in C
+    assert {
+        frame[0] for frame in theirs if "_switch" not in frame[0] and frame not in left
+    } == set()
     first = names.index("runtime.sigpanic") + 1
     assert names[first : first + 3] == ["main.inlined", "main.(*thing).clone", "main.body"]
     if program.row == "x86_64":

@@ -1,38 +1,46 @@
 """Scores unspool, perf and gdb on real programs: python -m benchmarks.real [PROGRAM...]."""
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from . import debian, native, verdicts
-from .verdicts import TRUE_REASON, WHOLE, Verdict
+from .verdicts import AS_GO_SEES_IT, TRUE_REASON, WHOLE, Verdict
 
 _SHOWN = 6  # frames, at each end of a stack
 _KEPT = Path(__file__).resolve().parents[2] / "build" / "real"
 
 
 def _cells(found: list[Verdict]) -> list[str]:
+    """How many there are; the shares that are whole, end with a true reason, and the peer's."""
     outcomes = Counter(verdict.outcome for verdict in found)
     counts = outcomes[WHOLE], outcomes[TRUE_REASON], sum(v.peer_is_whole for v in found)
-    return [f"{len(found):,}", *(f"{100 * count / len(found):.1f}" for count in counts)]
+    whole, *others = (f"{100 * count / len(found):.1f}" for count in counts)
+    if outcomes[AS_GO_SEES_IT]:
+        whole += f" + {100 * outcomes[AS_GO_SEES_IT] / len(found):.1f}"
+    return [f"{len(found):,}", whole, *others]
+
+
+def _label(frame: dict[str, Any]) -> str:
+    return f"{frame['function'] or frame['module']}"[:80]
 
 
 def _show_misses(found: list[Verdict], most: int) -> None:
-    misses = [verdict for verdict in found if verdict.outcome not in (WHOLE, TRUE_REASON)]
-    kinds: dict[tuple[str, str], list[Verdict]] = {}
-    for miss in misses:
-        last = (miss.stack["frames"] or [{}])[-1]
-        kinds.setdefault((miss.outcome, last.get("function") or last.get("module")), []).append(
-            miss
-        )
+    kinds = defaultdict[tuple[str, str], list[Verdict]](list)
+    for verdict in found:
+        if verdict.outcome not in (WHOLE, TRUE_REASON, AS_GO_SEES_IT):
+            frames = verdict.stack["frames"]
+            trusted = list(takewhile(lambda frame: frame["method"] != "scan", frames))
+            kinds[verdict.outcome, _label(trusted[-1])].append(verdict)
     for (outcome, _), alike in sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:most]:
         stack, peer = alike[0].stack, alike[0].peer
         print(f"  {len(alike)} {outcome}: {stack['source']} {stack['time_ns'] or stack['tid']}")
         frames = verdicts.real_frames(stack)
         for frame in frames[:_SHOWN] + frames[_SHOWN:][-_SHOWN:]:
-            where = frame["module_address"] or frame["address"]
             print(
-                f"      {where} {frame['method']} {(frame['function'] or frame['module'] or '')[:80]}"
+                "     ", frame["module_address"] or frame["address"], frame["method"], _label(frame)
             )
         print("      peer:", *(f"{at:x}" for _, at in peer[:30]))
 

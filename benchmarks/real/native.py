@@ -22,7 +22,7 @@ _CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds on a processor
 class Program(NamedTuple):
     build: str  # for the shell, in a copy of the sources
     run: str = "./work {seconds}"
-    steps: bool = True  # its functions step1, step2... call each other, and have names
+    inner: str = ""  # for a JIT: a pattern for functions that only step3 leads to
     seconds: int = 2
 
 
@@ -36,8 +36,12 @@ _LINK = (
 _GO = "cd go && go build -buildvcs=false -o ../named && cd .. && "
 _JAVA = (
     "java -Xmx64m -XX:CompressedClassSpaceSize=32m -XX:ReservedCodeCacheSize=32m "
+    "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Work::step* "
     "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {} Work {{seconds}}"
 )
+_NODE = "node --no-turbo-inlining {} work.js {{seconds}}"
+_IN_JS = r"fibonacci|Builtins_(ArrayFrom|ArrayTimSort|Json|RegExpReplace)"
+_IN_JAVA = r"fibonacci| java\.util\.| jdk\.internal\.math"
 _HEADERS = sysconfig.get_path("include")
 
 PROGRAMS = {
@@ -46,15 +50,15 @@ PROGRAMS = {
     "go": Program(_GO + "cp named work"),
     "go-stripped": Program(_GO + "strip named -o work"),
     "go-pie": Program(_GO.replace("build", "build -buildmode=pie", 1) + "strip named -o work"),
-    "node": Program("true", "node --perf-basic-prof work.js {seconds}", steps=False, seconds=3),
-    "node-no-map": Program("true", "node work.js {seconds}", steps=False, seconds=3),
-    "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), False, 5),
-    "jvm-default": Program("javac Work.java", _JAVA.format(""), False, 5),
+    "node": Program("true", _NODE.format("--perf-basic-prof"), _IN_JS, 3),
+    "node-no-map": Program("true", _NODE.format(""), seconds=3),
+    "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), _IN_JAVA, 5),
+    "jvm-default": Program("javac Work.java", _JAVA.format(""), _IN_JAVA, 5),
     "cpython": Program(
         f"gcc -O2 -g -shared -fPIC -I{_HEADERS} extension.c -o extension.so",
         f"{sys.executable} work.py {{seconds}}",
     ),
-    "clang": Program("true", "clang++ -std=c++17 -O2 -g -c templates.cpp", steps=False),
+    "clang": Program("true", "clang++ -std=c++17 -O2 -g -c templates.cpp"),
     "musl": _c("", compiler="musl-gcc"),
     "musl-static": _c("-static", compiler="musl-gcc"),
     "static": _c("-static"),
@@ -76,7 +80,8 @@ def prepare(program: Program, folder: Path) -> None:
     (folder / "templates.cpp").write_text(TEMPLATES)
     subprocess.run(program.build, shell=True, cwd=folder, check=True)
     command = program.run.format(seconds=program.seconds).split()
-    subprocess.run([*_RECORD.split(), "--", *command], cwd=folder, check=True)
+    if not (folder / "perf.data").exists():
+        subprocess.run([*_RECORD.split(), "--", *command], cwd=folder, check=True)
     for number, delay in enumerate(_CRASH_AFTER):
         _crash(program.run.format(seconds=60).split(), folder, delay)
         next(folder.glob("core*")).rename(folder / f"{number}.core")
@@ -89,7 +94,7 @@ def _processor_seconds(pid: int) -> float:
 
 
 def _crash(command: list[str], folder: Path, delay: float) -> None:
-    """By a signal that no runtime catches, so that each thread is wherever it happened to be."""
+    """By a signal from outside, so that each thread is wherever it happened to be."""
 
     def allow_core() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (resource.RLIM_INFINITY,) * 2)
@@ -98,6 +103,8 @@ def _crash(command: list[str], folder: Path, delay: float) -> None:
     with subprocess.Popen(
         command, cwd=folder, env=environment, preexec_fn=allow_core, stderr=subprocess.DEVNULL
     ) as process:
-        while _processor_seconds(process.pid) < delay:
+        while process.poll() is None:
+            if _processor_seconds(process.pid) >= delay:
+                process.send_signal(signal.SIGSYS)
+                delay += 0.5  # clang outlives the first
             time.sleep(0.01)
-        process.send_signal(signal.SIGSYS)

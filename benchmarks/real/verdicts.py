@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from .native import COPY, Program
 from .witnesses import (
     Spot,
     gdb_stacks,
+    is_code,
     is_file,
     is_root,
     offset_of,
@@ -20,11 +22,20 @@ from .witnesses import (
     switches_stacks,
 )
 
-WHOLE, TRUE_REASON = "whole", "true reason"
+WHOLE, TRUE_REASON, GUESSED = "whole", "true reason", "guessed"
+AS_GO_SEES_IT = "whole but for the C between two parts of a goroutine"
 _UNSTITCHED = "--methods", "cfi,exidx,code,frame-pointer,scan"
 _STEP = re.compile(r"(?<![a-z_])step(\d)(?!\w)")
 
 Stack = dict[str, Any]
+
+
+class Seen(NamedTuple):
+    """What else is known of a stack."""
+
+    is_sample: bool = False
+    is_cut: bool = False  # its copy is full, and holds no thread's root
+    is_warm: bool = False  # its thread has been in the steps before, and will be again
 
 
 class Verdict(NamedTuple):
@@ -59,29 +70,52 @@ def _holds(ours: list[Spot], theirs: list[Spot]) -> bool:
     return all(any(p == path and (a - at) % 4096 < 2 for p, a in left) for path, at in theirs)
 
 
-def _follows_source(stack: Stack) -> bool:
-    """Whether each step is under the one before it, down to the first."""
-    names = (frame["function"] or "" for frame in stack["frames"])
-    steps = [int(found[1]) for name in names if (found := _STEP.search(name))]
-    return list(dict.fromkeys(steps)) == list(range(max(steps, default=0), 0, -1))
+def _names(stack: Stack) -> list[str]:
+    return [frame["function"] or "" for frame in stack["frames"]]
 
 
-def _judge(program: Program, stack: Stack, peer: list[Spot], is_cut: bool | None) -> Verdict:
-    """`is_cut` is None for a core, which holds every stack."""
-    ours, end = _spots(stack), stack["end"]
+def _steps(stack: Stack) -> list[int]:
+    found = map(_STEP.search, _names(stack))
+    return list(dict.fromkeys(int(step[1]) for step in found if step))
+
+
+def _lacks(program: Program, stack: Stack, is_warm: bool) -> int:
+    """How many of the steps that the source puts there are not in the stack."""
+    steps = _steps(stack)
+    if steps != sorted(steps, reverse=True):
+        return len(steps)
+    inner = is_warm and program.inner and any(re.search(program.inner, n) for n in _names(stack))
+    lacking = max(3 if inner else 0, *steps, 0) - len(steps)
+    nameless = sum(
+        "Interpreter" in frame["function"] if frame["function"] else not is_file(frame["module"])
+        for frame in stack["frames"]
+    )
+    return max(lacking - nameless * bool(program.inner), 0)
+
+
+def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verdict:
+    ours, end, names = _spots(stack), stack["end"], _names(stack)
     peer_is_whole = bool(peer) and is_root(peer[-1])
+    peer_is_whole &= all(is_code(at) if at[0] else _holds(ours, [at]) for at in peer)
+    # With its goroutine put aside, nothing called morestack any more.
+    rooted = is_root(ours[-1]) or (names[-1] == "runtime.morestack" and "runtime.schedule" in names)
+    explained = {
+        "stack-truncated": seen.is_cut,
+        "unreadable-memory": seen.is_sample and switches_stacks(ours[-1]),
+    }
     if peer_is_whole and not _holds(ours, peer):
         outcome = f"{end}, and lacks a frame of the peer's"
-    elif end == "outermost" and not is_root(ours[-1]):
+    elif any(frame["method"] == "scan" for frame in stack["frames"]):
+        outcome = GUESSED
+    elif end != "outermost":
+        outcome = TRUE_REASON if explained.get(end) else end
+    elif not rooted:
         outcome = "outermost, but at no root"
-    elif end == "outermost":
-        outcome = WHOLE if not program.steps or _follows_source(stack) else "against the source"
-    elif (end == "stack-truncated" and is_cut) or (
-        end == "unreadable-memory" and is_cut is not None and switches_stacks(ours[-1])
-    ):
-        outcome = TRUE_REASON
+    elif lacking := _lacks(program, stack, seen.is_warm):
+        only_c = lacking == 1 and seen.is_sample and "runtime.systemstack_switch" in names
+        outcome = AS_GO_SEES_IT if only_c else "against the source"
     else:
-        outcome = end
+        outcome = WHOLE
     return Verdict(outcome, peer_is_whole, stack, peer)
 
 
@@ -94,13 +128,17 @@ def of_samples(program: Program, folder: Path) -> Iterator[Verdict]:
         for key, copy in stack_copies(folder / "perf.data")
     }
     assert len(stacks) == len(is_cut)
+    stepping = defaultdict[int, list[int]](list)
+    for stack in filter(_steps, stacks):
+        stepping[stack["tid"]].append(stack["time_ns"])
     for stack in stacks:
-        key = stack["tid"], stack["time_ns"]
-        yield _judge(program, stack, peers.get(key, []), is_cut[key])
+        tid, time = key = stack["tid"], stack["time_ns"]
+        is_warm = bool(stepping[tid]) and stepping[tid][0] <= time <= stepping[tid][-1]
+        yield _judge(program, stack, peers.get(key, []), Seen(True, is_cut[key], is_warm))
 
 
 def of_cores(program: Program, folder: Path) -> Iterator[Verdict]:
     for core in sorted(folder.glob("*.core")):
         peers = gdb_stacks(core, program.run.split()[0])
         for stack in unspool("stack", core):
-            yield _judge(program, stack, peers.get(stack["tid"], []), None)
+            yield _judge(program, stack, peers.get(stack["tid"], []), Seen())

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from benchmarks.referee.elf import PT_LOAD, Elf
+from benchmarks.referee.elf import PF_X, PT_LOAD, Elf
 from benchmarks.stitching import copy_offset
 
 Spot = tuple[str, int]  # a file and an offset in it; or "" and an address
@@ -88,6 +88,11 @@ def offset_of(path: str, address: int) -> int:
     loads = _elf(path).segments_of(PT_LOAD)
     load = next(s for s in loads if 0 <= address - s.address <= s.memory_size)
     return address - load.address + load.offset
+
+
+def is_code(spot: Spot) -> bool:
+    loads = _elf(spot[0]).segments_of(PT_LOAD) if Path(spot[0]).is_file() else ()
+    return any(s.flags & PF_X and 0 <= spot[1] - s.offset <= s.file_size for s in loads)
 
 
 @cache

@@ -59,6 +59,12 @@ def first_not_zero(arch: Arch, first: bytes, second: bytes) -> bytes:
     return first + _DUP + _unless(arch, _DROP + second)
 
 
+def if_just_above(value: bytes) -> bytes:
+    """The value, if it is less than 2,048 above the CFA; else the CFA."""
+    over, eleven, shift_right, times = b"\x14", b"\x3b", b"\x25", b"\x1e"
+    return value + over + _MINUS + _DUP + eleven + shift_right + _ZERO + _EQUAL + times + _PLUS
+
+
 def _unless(arch: Arch, operations: bytes) -> bytes:
     return _BRANCH + len(operations).to_bytes(2, arch.order) + operations
 

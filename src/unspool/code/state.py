@@ -9,6 +9,7 @@ A value is None for "unknown", or (base, offset). The base is
 
 from typing import Any, NamedTuple
 
+from unspool.arch import Arch
 from unspool.arch.instruction import (
     CONSTANT,
     LOAD,
@@ -63,9 +64,10 @@ def slot_of(value: Value) -> int | None:
 
 
 class Machine:
-    def __init__(self, binary: Binary) -> None:
-        self._binary, self.arch = binary, binary.arch
-        arch = binary.arch
+    def __init__(self, code: Binary | Arch) -> None:
+        """With no file, the words at constant addresses are unknown."""
+        self._binary = None if isinstance(code, Arch) else code
+        self.arch = arch = code if isinstance(code, Arch) else code.arch
         self.sp, self._mask, self._bits = arch.sp, arch.address_mask, 8 * arch.word
         self.stack = arch.sp + 1  # the base of the stack pointer at the start
         kept = (*arch.preserved, arch.sp)
@@ -90,9 +92,9 @@ class Machine:
             return found
         base = address[0]
         if not base:
-            segment = self._binary.segment_at(address[1])
-            if segment and not segment.writable:
-                word = self._binary.read(address[1], self.arch.word)
+            binary = self._binary
+            if binary and (segment := binary.segment_at(address[1])) and not segment.writable:
+                word = binary.read(address[1], self.arch.word)
                 return 0, int.from_bytes(word, self.arch.order)
         elif type(base) is tuple and type(base[0]) is tuple:
             return None

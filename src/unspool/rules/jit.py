@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 
 from unspool.arch import Arch
 from unspool.arch.generated import HABITS, Habits
+from unspool.arch.instruction import LOAD, register
 from unspool.binary.frame_table import FrameTable
 from unspool.binary.jit import JitFunction
 from unspool.binary.module import Jit
+from unspool.code.formulas import as_dwarf, if_just_above
+from unspool.code.store import can_read_code
 from unspool.frames import Method
-from unspool.rule import CFA, Location, Place, Rule, at_entry
+from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule, at_entry
 from unspool.rules.candidates import Methods
 from unspool.rules.cfi import as_rule
 from unspool.rules.guesses import frameless_rules, record_rule
@@ -53,6 +56,29 @@ def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[
                 yield from frameless_rules(arch)
             if v8:
                 yield record_rule(arch)
+
+
+def rules_from_memory(
+    arch: Arch, read: Callable[[int, int], bytes], place: Place, methods: Methods
+) -> Iterator[Rule]:
+    """For a stopped program's code, which may keep no frame pointer, as HotSpot's does not."""
+    if Method.CODE not in methods or not can_read_code():
+        return
+    from unspool.code.ahead import rule_ahead
+
+    if rule := rule_ahead(arch, read, place):
+        yield rule._replace(guess=True, proof=Proof.UNSEEN)
+    elif Method.FRAME_POINTER in methods and not place.interrupted and arch.name in HABITS:
+        yield _interpreted(arch)
+
+
+def _interpreted(arch: Arch) -> Rule:
+    """HotSpot's interpreter grows its caller's frame, and notes the true end below its record."""
+    rule = record_rule(arch)
+    noted = as_dwarf(arch, (LOAD, register(rule.cfa.base, -arch.word), 0))
+    sp = Location(EXPRESSION, expression=if_just_above(noted))
+    saved = *rule.saved, (arch.sp, sp)
+    return rule._replace(saved=saved, guess=True, proof=Proof.UNSEEN, loose=False)
 
 
 def _from_table(arch: Arch, function: JitFunction, address: int) -> Rule | None:

@@ -36,7 +36,8 @@ def vdso_mappings(target: Target, auxv: dict[int, int]) -> list[Mapping]:
     image = image_at(target.memory, start, _LARGEST_VDSO) if start else None
     if not start or not image or not image.loads:
         return []
-    return [Mapping(start, start + (image.loads[0].file_size + PAGE - 1 & -PAGE), 0, VDSO)]
+    size = min(image.loads[0].file_size, _LARGEST_VDSO)
+    return [Mapping(start, start + (size + PAGE - 1 & -PAGE), 0, VDSO)]
 
 
 class Loader:

@@ -107,13 +107,14 @@ class Space:
         self.jit = _jit(target, target.locator or unwinder.locator)
         module_of = partial(unwinder.module, target, self.jit)
         self._modules = modules = Memo[mappings.Mapping, Module](module_of)
-        ordered: mappings.Mappings = ()
+        ordered: list[mappings.Mapping] = []
         for mapping in target.mappings:
             if 0 <= mapping.start < mapping.end <= _ALL_ONES:
                 if not is_file(mapping.path):  # its bytes are read by address
                     mapping = mapping._replace(offset=mapping.start)
-                ordered = mappings.remapped(ordered, mapping, executable=True)
-        self.addresses = AddressSpace(target.arch, ordered, lambda mapping, _: modules[mapping])
+                under, pieces = mappings.overlaid(ordered, mapping, executable=True)
+                ordered[under] = pieces
+        self.addresses = AddressSpace(target.arch, tuple(ordered), lambda each, _: modules[each])
 
     def stacks(self, count: int | None = None) -> Iterator[Stack]:
         """Warns of each file that a frame lies in, or that the source needed, and that we lack."""

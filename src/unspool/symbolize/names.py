@@ -21,9 +21,14 @@ def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
         return section.name, section.address
     if function := binary.derived(GoTable).at(address):
         return function.name, function.start
-    if symbol := binary.symbols.at(address):
+    symbol = binary.symbols.at(address)
+    if symbol and (symbol.sized or binary.debug.section(".symtab")):
         return function_name(symbol.name), symbol.start
-    return None, binary.derived(Analysis).function_start(place)
+    # An exported name with no size would reach over the nameless functions after it.
+    start = binary.derived(Analysis).function_start(place)
+    if symbol and (start is None or start <= symbol.start):
+        return function_name(symbol.name), symbol.start
+    return None, start
 
 
 def sources_at(binary: Binary, address: int) -> Sources:

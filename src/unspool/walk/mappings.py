@@ -1,6 +1,7 @@
 """A process's executable mappings, as they change."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ class Mapping(NamedTuple):
 Mappings = tuple[Mapping, ...]  # by address, and immutable, so that a fork shares its parent's
 
 
-def remapped(mappings: Mappings, new: Mapping, executable: bool) -> Mappings:
-    """The mappings once `new` has replaced whatever lay under it."""
+def overlaid(
+    mappings: Sequence[Mapping], new: Mapping, executable: bool
+) -> tuple[slice, list[Mapping]]:
+    """Those that lie under `new`, and what takes their place."""
     first = bisect_right(mappings, new.start, key=attrgetter("end"))
     last = bisect_left(mappings, new.end, key=attrgetter("start"))
     pieces = [new] if executable else []
@@ -26,6 +29,12 @@ def remapped(mappings: Mappings, new: Mapping, executable: bool) -> Mappings:
             pieces.insert(0, low._replace(end=new.start))
         if (high := mappings[last - 1]).end > new.end:
             pieces.append(high._replace(start=new.end, offset=high.offset + new.end - high.start))
-    elif not executable:
+    return slice(first, last), pieces
+
+
+def remapped(mappings: Mappings, new: Mapping, executable: bool) -> Mappings:
+    """The mappings once `new` has replaced whatever lay under it."""
+    under, pieces = overlaid(mappings, new, executable)
+    if not executable and under.start >= under.stop:
         return mappings
-    return (*mappings[:first], *pieces, *mappings[last:])
+    return (*mappings[: under.start], *pieces, *mappings[under.stop :])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from unspool.arch import Arch
 from unspool.arch.model import Call
 from unspool.binary.locate import VDSO
-from unspool.binary.module import Module
+from unspool.binary.module import Module, is_generated
 from unspool.code.analysis import Analysis
 from unspool.code.answers import Answers
 from unspool.code.calls import call_before
@@ -18,7 +18,7 @@ from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
 from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
 from unspool.rules.go import planted_in
-from unspool.rules.jit import jit_rules
+from unspool.rules.jit import jit_rules, rules_from_memory
 from unspool.rules.signal import (
     sigreturn_rule,
     trampoline_rule,
@@ -50,6 +50,7 @@ class Site:
         "offset",
         "place",
         "sigreturn",
+        "thumb",
         "trampoline",
     )
 
@@ -64,7 +65,7 @@ class Site:
     ) -> None:
         self.methods, self.arch, self.module, self.interrupted = methods, arch, module, interrupted
         self.binary = binary = module.binary if module else None
-        self.is_mapped, self.offset = module is not None, offset
+        self.is_mapped, self.offset, self.thumb = module is not None, offset, thumb
         self.place: Place | None = None
         self.trampoline: Rule | None = None
         self.sigreturn: Rule | None = None  # of a trampoline that ends here
@@ -98,6 +99,9 @@ class Site:
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
         return bool(rule and rule.signal)
 
+    def _is_generated(self) -> bool:
+        return self.module is not None and self.is_mapped and is_generated(self.module.path)
+
     def first_rule(self) -> tuple[Any, ...] | None:
         return next(map(as_plain, self.rules()), None)
 
@@ -113,6 +117,9 @@ class Site:
             if module and module.jit:
                 place = Place(self.offset, self.interrupted)
                 yield from jit_rules(self.arch, module.jit, place, self.methods)
+            if module and module.memory and self._is_generated():
+                place = Place(self.offset, self.interrupted, self.thumb)
+                yield from rules_from_memory(self.arch, module.memory, place, self.methods)
             if self.interrupted and module and module.path in _MADE_BY_KERNEL:
                 yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
@@ -161,8 +168,9 @@ class Site:
         return None
 
     def proof_of_calling(self, callee: "Site") -> Proof:
-        if not self.binary:
-            return Proof.UNSEEN
+        if not self.binary:  # an interpreter that was generated pushes return addresses itself
+            pushed = self._is_generated() and callee._is_generated()
+            return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
         if not self.call:
             return Proof.POSSIBLE  # a signal's handler can be any function
         if jumps := self.jumps_to(callee):
@@ -173,6 +181,8 @@ class Site:
             return Proof.POSSIBLE
         # We lack the callee's bytes. A call gets there through a stub, or by a tail call.
         target = self.call.target & self.arch.code_mask
+        if callee._is_generated():  # as V8's builtins do; a stale word is far more likely
+            return Proof.UNSEEN
         if self.binary.derived(Plt).entry_at(target):
             return Proof.POSSIBLE
         exits = self.binary.derived(Analysis).exits(self.called() or 0)

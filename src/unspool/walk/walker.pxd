@@ -29,6 +29,13 @@ cdef struct Return:
     uint64_t pointer
     uint32_t space, site
 
+cdef struct Scan:
+    # The latest in a walk, to go on with if the word that it took leads nowhere.
+    int depth  # how many frames there were before it; 0 if there has been none
+    PyObject *rule
+    uint64_t distance  # from the stack pointer to that word
+    Registers start
+
 cdef struct Walk:
     PyObject *space
     const Machine *machine
@@ -40,6 +47,7 @@ cdef class Walker:
     cdef Found *found
     cdef Registers *history  # of each frame in `found`, or NULL
     cdef int depth, max_depth
+    cdef Scan scan
     cdef SiteTable table
     cdef PairSet steps
     cdef Return returns[1 << RETURN_BITS]
@@ -55,5 +63,8 @@ cdef class Walker:
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1
     cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1
-    cdef int _slide(self, Walk *walk, CompiledRule rule, Registers *start, Step *step) except -1
+    cdef bint _scan_on(self, Walk *walk, Registers *registers, Registers *callee) except -1
+    cdef int _slide(
+        self, Walk *walk, CompiledRule rule, Registers *start, uint64_t distance, Step *step
+    ) except -1
     cdef int _try(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1

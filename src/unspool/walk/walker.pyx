@@ -10,19 +10,21 @@ from unspool.walk.machine cimport BAD, NO_MEMORY, OK, SLOTS, Frame, Outcome, Sou
 from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
 
 from unspool.frames import End, Method
+from unspool.rule import Proof
 from unspool.walk.site import Step as Step_
 
 cdef tuple METHODS = tuple(Method), ENDS = tuple(End)
 cdef int CONTEXT = METHODS.index(Method.CONTEXT)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = ENDS.index(End.UNREADABLE_MEMORY), BAD_FRAME = ENDS.index(End.BAD_FRAME)
-cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP)
+cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP), UNSEEN = Proof.UNSEEN
 cdef int STEPPED = len(ENDS)  # no end: the walk goes on
 cdef int NO_MORE = STEPPED + 1  # no Rule was left to try
 
 # An address further than this above a stack copy is a wrong Rule's, not a deep stack's.
 cdef uint64_t LARGEST_FRAME = 1 << 26
 cdef uint64_t SCAN_REACH = 1 << 16  # bytes
+cdef int ON_TRIAL = 3  # frames: a scanned one and the next, which must lead on for it to stand
 
 cdef extern from *:
     int lowest_bit "__builtin_ctzll" (unsigned long long) noexcept nogil
@@ -50,6 +52,10 @@ cdef inline void note(Found *found, const Registers *registers, const Machine *m
         left &= left - 1
     found.sp, found.record = registers.values[machine.sp], registers.values[machine.record]
     found.mark = mark
+
+
+cdef inline bint is_on_trial(const Scan *scan, int depth) noexcept:
+    return scan.depth and 0 < depth - scan.depth <= ON_TRIAL
 
 
 cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
@@ -180,7 +186,7 @@ cdef class Walker:
             walk.pointer_mask = registers.values[machine.sp] | space.ranges[space.count - 1].end - 1
             for shift in range(6):
                 walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
-        registers.loose = False
+        registers.loose, self.scan.depth = False, 0
         site = self.table.number(space, pc, True, mode_of(machine, registers))
         self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0, 0, 0, 0)
         self.depth += 1
@@ -269,6 +275,9 @@ cdef class Walker:
         if end in (BAD_FRAME, UNREADABLE) or (end == NO_MORE and here.guessed):
             if not here.interrupted and self._reconsider(walk, registers, callee):
                 return STEPPED
+        if end == BAD_FRAME and is_on_trial(&self.scan, self.depth):
+            if self._scan_on(walk, registers, callee):
+                return STEPPED
         if end not in (STEPPED, OUTERMOST, TRUNCATED):
             last = self._next_rule(walk, registers, SCANS_TOO, &step)
             if end == NO_MORE or last in (STEPPED, OUTERMOST):
@@ -299,7 +308,7 @@ cdef class Walker:
                 break
             here.tried += 1
             if rule.slides:
-                end = self._slide(walk, rule, registers, step)
+                end = self._slide(walk, rule, registers, 0, step)
             else:
                 end = self._try(walk, rule, registers, step)
             if end == STEPPED or (not rule.guess and end in (OUTERMOST, TRUNCATED)):
@@ -330,14 +339,33 @@ cdef class Walker:
                 last[0], registers[0] = other.found, other.registers
                 return True
 
-    cdef int _slide(self, Walk *walk, CompiledRule rule, Registers *start, Step *step) except -1:
+    cdef bint _scan_on(self, Walk *walk, Registers *registers, Registers *callee) except -1:
+        """The word that a scan took was stale. Takes the next that fits, if there is one."""
+        cdef Scan scan = self.scan
+        cdef Step step
+        cdef int depth = self.depth
+        self.depth, self.scan.depth = scan.depth, 0
+        scan.distance += walk.machine.word
+        if self._slide(walk, <CompiledRule>scan.rule, &scan.start, scan.distance, &step) != STEPPED:
+            self.depth = depth
+            return False
+        callee[0], registers[0], self.found[self.depth] = scan.start, step.registers, step.found
+        self.depth += 1
+        return True
+
+    cdef int _slide(
+        self, Walk *walk, CompiledRule rule, Registers *start, uint64_t distance, Step *step
+    ) except -1:
         cdef Registers moved = start[0]
         cdef int sp = walk.machine.sp
-        while moved.values[sp] - start.values[sp] < SCAN_REACH:
+        while distance < SCAN_REACH:
+            moved.values[sp] = start.values[sp] + distance
             end = self._try(walk, rule, &moved, step)
+            if end == STEPPED:
+                self.scan = Scan(self.depth, <PyObject *>rule, distance, start[0])
             if end in (STEPPED, TRUNCATED, UNREADABLE):
                 return end
-            moved.values[sp] += walk.machine.word
+            distance += walk.machine.word
         return BAD_FRAME
 
     cdef int _try(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1:
@@ -365,7 +393,7 @@ cdef class Walker:
         pc = pointer & walk.pointer_mask
         if not rule.signal:
             if not pointer and not here.interrupted:
-                return OUTERMOST
+                return BAD_FRAME if is_on_trial(&self.scan, self.depth) else OUTERMOST
             if mapping_of(space, pc, False) == NULL:
                 return BAD_FRAME
         restore(rule, &frame, caller)
@@ -388,7 +416,8 @@ cdef class Walker:
                 mode = THUMB_MODE if pointer & 1 else ARM_MODE
         site = self.table.number(space, pc, rule.signal, mode)
         if not rule.signal and not self.table.returnable(site):
-            return BAD_FRAME
+            if rule.slides or self.table.proof(site, here.site) != UNSEEN:
+                return BAD_FRAME
         if rule.proof and self.table.proof(site, here.site) < rule.proof:
             return BAD_FRAME
         step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0, 0, 0, 0)
