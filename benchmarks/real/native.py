@@ -14,8 +14,8 @@ from typing import NamedTuple
 from benchmarks.workloads import TEMPLATES
 
 SOURCES = Path(__file__).with_name("programs")
-COPY = 32768
-_RECORD = f"perf record -q -N -k mono -e cpu-clock:u -F 997 --call-graph dwarf,{COPY} -m 2048"
+COPY, _SAMPLES = 32768, 2000
+_RECORD = f"perf record -q -N -k mono -e cpu-clock:u --call-graph dwarf,{COPY} -m 2048"
 _CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds on a processor
 
 
@@ -23,7 +23,7 @@ class Program(NamedTuple):
     build: str  # for the shell, in a copy of the sources
     run: str = "./work {seconds}"
     inner: str = ""  # for a JIT: a pattern for functions that only step3 leads to
-    seconds: int = 2
+    seconds: int = 2  # of processor time
 
 
 def _c(flags: str, then: str = "true", compiler: str = "gcc") -> Program:
@@ -58,7 +58,7 @@ PROGRAMS = {
         f"gcc -O2 -g -shared -fPIC -I{_HEADERS} extension.c -o extension.so",
         f"{sys.executable} work.py {{seconds}}",
     ),
-    "clang": Program("true", "clang++ -std=c++17 -O2 -g -c templates.cpp"),
+    "clang": Program("true", "clang++ -std=c++17 -O1 -c templates.cpp", seconds=8),
     "musl": _c("", compiler="musl-gcc"),
     "musl-static": _c("-static", compiler="musl-gcc"),
     "static": _c("-static"),
@@ -81,7 +81,8 @@ def prepare(program: Program, folder: Path) -> None:
     subprocess.run(program.build, shell=True, cwd=folder, check=True)
     command = program.run.format(seconds=program.seconds).split()
     if not (folder / "perf.data").exists():
-        subprocess.run([*_RECORD.split(), "--", *command], cwd=folder, check=True)
+        rate = f"-F{_SAMPLES // program.seconds}"
+        subprocess.run([*_RECORD.split(), rate, "--", *command], cwd=folder, check=True)
     for number, delay in enumerate(_CRASH_AFTER):
         _crash(program.run.format(seconds=60).split(), folder, delay)
         next(folder.glob("core*")).rename(folder / f"{number}.core")

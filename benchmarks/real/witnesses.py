@@ -112,7 +112,7 @@ def is_root(spot: Spot) -> bool:
     if not path or not Path(path).is_file():
         return False
     data = _elf(path).data
-    entry = int.from_bytes(data[24:32], "little")
+    entry = int.from_bytes(data[24 : 24 + 4 * data[4]], "little")
     return (
         bool(entry and 0 <= at - offset_of(path, entry) < _ENTRY_SIZE)
         or bool(_NEW_THREAD.search(data[max(at - 48, 0) : at]))

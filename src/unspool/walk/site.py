@@ -181,12 +181,12 @@ class Site:
             return Proof.POSSIBLE
         # We lack the callee's bytes. A call gets there through a stub, or by a tail call.
         target = self.call.target & self.arch.code_mask
-        if callee._is_generated():  # as V8's builtins do; a stale word is far more likely
-            return Proof.UNSEEN
+        # Into generated code that is so rare that a scan would mostly find stale words.
+        possible = Proof.UNSEEN if callee._is_generated() else Proof.POSSIBLE
         if self.binary.derived(Plt).entry_at(target):
-            return Proof.POSSIBLE
+            return possible
         exits = self.binary.derived(Analysis).exits(self.called() or 0)
-        return Proof.POSSIBLE if exits is None or any(e.frameless for e in exits) else Proof.NONE
+        return possible if exits is None or any(e.frameless for e in exits) else Proof.NONE
 
     def stale_chain_entries(self) -> list[int]:
         """Which entries after this pc, in a chain from the kernel, are no return addresses.
