@@ -108,6 +108,19 @@ def test_a_crash_gives_the_profile_so_far_and_the_stack(program, tmp_path):
     assert frames[:5] == ["crash", "fall", "fall", "fall", "main"]
 
 
+def test_a_function_that_faults_has_made_no_tail_call_to_the_handler(tmp_path):
+    source = """
+        #include <signal.h>
+        #include <stdlib.h>
+        __attribute__((noipa)) void faults(int *cell) { *cell = 1; }
+        void on_fault(int number) { raise(SIGKILL); abort(); }
+        int main(void) { signal(SIGSEGV, on_fault); faults(0); return 0; }
+    """
+    program = build("ppc32", tmp_path, source, "-O2 -static")
+    err = trace(tmp_path, program.file, status=128 + signal.SIGKILL).err
+    assert re.search(r" on_fault\+.*\)\n.* faults\+.*\)\n.* main\+", err)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_so_does_an_interruption(number, program, tmp_path):
     file = tmp_path / "out.folded"
@@ -124,6 +137,7 @@ def test_so_does_an_interruption(number, program, tmp_path):
     assert re.search(rf"ended by {number.name}\n.* idle\+.* main\+", err, re.S)
 
 
+@pytest.mark.pitfall("call graphs")
 def test_recursion_and_loops_of_tail_calls_add_no_paths(program, tmp_path):
     short = trace(tmp_path, "--event", "calls", program, "recur", 10).stacks
     long = trace(tmp_path, "--event", "calls", program, "recur", 25).stacks

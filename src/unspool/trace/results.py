@@ -8,7 +8,7 @@ from unspool.profile.model import CALLS, INSTRUCTIONS, Sample
 from unspool.profile.stacks import StackTree
 from unspool.symbolize.names import Sources, sources_at
 from unspool.trace.blocks import Code
-from unspool.trace.tracker import Thread, Tracker, Trait
+from unspool.trace.tracker import Exit, Thread, Tracker, Trait
 from unspool.trace.translation import Block, Spot
 
 _NO_LINES: Sources = ((None, None, None),)
@@ -128,4 +128,5 @@ class Results:
         block = self._code.blocks[number]
         size = sum(block.translation.sizes)
         *inlined, real = self._frames(function, block, size, self._sources[block.end.plus(-1)])
-        return *inlined, real._replace(kind=Kind.TAIL_CALL) if has_left else real
+        jumped = has_left and block.ending.exit is not Exit.RETURN  # or else a signal has come
+        return *inlined, real._replace(kind=Kind.TAIL_CALL) if jumped else real
