@@ -102,6 +102,11 @@ def _chatter(client: socket.socket) -> None:
         client.recv(64)
 
 
+def _garbling(client: socket.socket) -> None:
+    while client.recv(64):
+        client.sendall(b"+$OK#00")
+
+
 @pytest.mark.parametrize(
     ("talk", "cause"),
     [
@@ -109,7 +114,8 @@ def _chatter(client: socket.socket) -> None:
         (_chatter, "no answer in 1 seconds"),
         (lambda client: client.recv(999), "closed the connection"),
         (answering(lambda request: b"SSH-2.0\r\n"), "does not speak"),
-        (answering(lambda request: b"+$OK#00"), "damaged"),
+        (_garbling, "damaged"),
+        (answering(lambda request: b"-"), "damaged"),
         (answering(lambda request: packet(b"")), "no stopped program"),
         (answering(lambda r: packet(b"S05" if r == b"?" else b"")), "no auxiliary vector"),
         (answering(lambda r: packet(b"S05" if r == b"?" else b"m1")), "no architecture"),

@@ -6,12 +6,13 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
+from unspool import limits
 from unspool.arch import Arch
 from unspool.binary.elf import text
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
 from unspool.sources.gdb.connection import Connection
-from unspool.sources.gdb.description import Register, arch_of, described_registers
+from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
 from unspool.sources.loader import Loader, tagged_words
 from unspool.sources.memory import paged
 from unspool.sources.target import Target, Thread
@@ -30,10 +31,10 @@ _SIGNALS |= {n + 12: n for n in range(33, 64)} | {77: 32, 78: 64}  # the real-ti
 # Going on delivers the signal that the program had stopped for, but for a debugger's or a crash.
 _WITHHELD = {f"SIG{name}" for name in ("INT", "STOP", "TRAP", "ILL", "ABRT", "FPE", "BUS", "SEGV")}
 _JUST_STOPPED = (None, _LINUX_NUMBERS["SIGTRAP"], _LINUX_NUMBERS["SIGSTOP"])
-_THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)")
+_THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)", re.I)
+_HEX = re.compile(rb"(?:[0-9a-fA-F]{2})++")
 _STOPPED = re.compile(rb"[ST][0-9a-fA-F]{2}")
 _BLOCK = 1024  # of memory, which fits any stub's packets
-_MOST_THREADS = 100_000
 
 
 class Stub(contextlib.ExitStack):
@@ -126,45 +127,61 @@ class Stub(contextlib.ExitStack):
     def _thread_ids(self, stop: str) -> list[tuple[int | None, int | None]]:
         """The thread that stopped comes first."""
         listed, request = dict[str, None](), "qfThreadInfo"
-        while len(listed) < _MOST_THREADS:
+        while True:
             reply = text(self._connection.ask(request))
             more = dict.fromkeys(reply[1:].split(","))
             if not reply.startswith("m") or more.keys() <= listed.keys():
                 break
             listed |= more
+            limits.THREADS.check(len(listed))
             request = "qsThreadInfo"
         stopped = re.findall(r"thread:([^;]+)", stop)
         return list(dict.fromkeys(map(_parsed, [*stopped, *listed]))) or [(None, None)]
 
     def _thread_names(self) -> dict[int | None, str]:
-        from html import unescape
+        return {
+            _parsed(thread["id"])[1]: thread["name"]
+            for tag, thread in elements(self._connection.transfer("threads"))
+            if tag == "thread" and thread.keys() >= {"id", "name"}
+        }
 
-        listed = re.findall(
-            r'<thread id="([^"]+)"[^>]* name="([^"]*)"', text(self._connection.transfer("threads"))
-        )
-        return {_parsed(thread)[1]: unescape(name) for thread, name in listed}
-
-    def _select(self, pid: int | None, tid: int | None) -> None:
-        if tid is not None:
-            self._connection.ask(f"Hg{tid:x}" if pid is None else f"Hgp{pid:x}.{tid:x}")
+    def _select(self, pid: int | None, tid: int | None) -> bool:
+        """False if the stub refuses, and so goes on speaking of the thread before."""
+        if tid is None:
+            return True
+        reply = self._connection.ask(f"Hg{tid:x}" if pid is None else f"Hgp{pid:x}.{tid:x}")
+        return not reply.startswith(b"E")
 
     def _registers(
         self, arch: Arch, described: list[Register], pid: int | None, tid: int | None
     ) -> dict[str, int]:
-        self._select(pid, tid)
-        packet, values = text(self._connection.ask("g")), {}
-        for name, offset, size in described:
-            digits, slot = packet[2 * offset : 2 * (offset + size)], arch.slot_named(name)
-            if slot is not None and re.fullmatch(f"[0-9a-fA-F]{{{2 * size}}}", digits):
-                values[arch.registers[slot]] = int.from_bytes(bytes.fromhex(digits), arch.order)
+        """A `g` packet may end before any register, and has "x" for one that is unavailable."""
+        if not self._select(pid, tid):
+            return {}
+        packet, values = self._connection.ask("g"), {}
+        wanted = {slot: r for r in described if (slot := arch.slot_named(r.name)) is not None}
+        for slot, (_, number, offset, size) in wanted.items():
+            digits = packet[2 * offset : 2 * (offset + size)]
+            data = _decoded(digits or self._connection.ask(f"p{number:x}"))
+            if len(data) == size > 0:
+                values[arch.registers[slot]] = int.from_bytes(data, arch.order)
         return values
 
     def _read(self, address: int, size: int) -> bytes:
-        if not self._open:
-            return b""
+        """A stub with small packets gives a part of what was asked for."""
+        data = b""
         with self._reporting_errors():
-            reply = text(self._connection.ask(f"m{address:x},{size:x}"))
-        return bytes.fromhex(reply) if re.fullmatch("(?:[0-9a-fA-F]{2})*", reply) else b""
+            while self._open and len(data) < size:
+                request = f"m{address + len(data):x},{size - len(data):x}"
+                if not (more := _decoded(self._connection.ask(request))):
+                    break
+                data += more
+        return data[:size]
+
+
+def _decoded(digits: bytes) -> bytes:
+    """Empty for an error, which is never an even number of hex digits."""
+    return bytes.fromhex(digits.decode()) if _HEX.fullmatch(digits) else b""
 
 
 def _parsed(thread: str) -> tuple[int | None, int | None]:

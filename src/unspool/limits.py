@@ -1,0 +1,50 @@
+"""How much an input may ask of unspool. docs/limits.md has what happens past each limit."""
+
+from typing import NamedTuple
+
+from unspool.errors import FormatError
+
+
+class PastLimit(FormatError):
+    """Unlike damage, it costs the whole input."""
+
+
+class Limit(NamedTuple):
+    most: int
+    what: str
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise PastLimit(f"it is past the limit of {self.most:,} {self.what}")
+
+
+EVENTS = Limit(1 << 14, "events")
+EVENT_IDS = Limit(1 << 22, "event ids")
+HEADER_PART = Limit(1 << 26, "bytes in one part of its header")
+INFLATED_RATIO = Limit(1 << 14, "bytes for each compressed byte")
+RECORD_RATIO = Limit(4, "records for each compressed byte")
+
+THREADS = Limit(100_000, "threads")
+MODULES = Limit(10_000, "modules")
+SEGMENTS = Limit(1 << 20, "segments")
+NOTES = Limit(1 << 20, "notes")
+NOTE_BYTES = Limit(1 << 28, "bytes of notes")
+STREAMS = Limit(1 << 16, "streams")
+STREAM_BYTES = Limit(1 << 26, "bytes in one stream")
+UNPACKED_DUMP = Limit(1 << 36, "bytes once decompressed")
+
+REPLY = Limit(1 << 20, "bytes in one packet")
+REGISTERS = Limit(1 << 16, "registers")
+TRANSFER = Limit(1 << 24, "bytes in one object")
+
+SECTIONS = Limit(1 << 20, "sections")
+SYMBOLS = Limit(1 << 22, "symbols or relocations")
+UNPACKED_SECTION = Limit(1 << 29, "bytes once decompressed")
+MINI_DEBUG_INFO = Limit(1 << 28, "bytes once decompressed")
+
+FOLDED_LINE = Limit(1 << 26, "characters in one line")
+FOLDED_DEPTH = Limit(1 << 20, "frames in one stack")
+GZIPPED_TEXT = Limit(1 << 30, "characters once decompressed")
+GZIPPED_LINES = Limit(1 << 22, "lines once decompressed")
+STORED_STACKS = Limit(1 << 29, "bytes of stacks once decompressed")
+MANIFEST = Limit(1 << 26, "bytes in its manifest")
