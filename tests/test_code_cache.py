@@ -10,8 +10,12 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import replay
 from tests.support import Stack, script
+from tests.support.chain import chain
 from tests.support.executed import Recorder, Unwound, assert_exact
 from tests.support.tools import output
+from unspool.binary.locate import Locator
+from unspool.code.answers import Answers
+from unspool.code.store import Store
 
 
 @pytest.fixture(autouse=True)
@@ -104,3 +108,14 @@ def test_samples_in_reverse_order(
     assert [(s["frames"], s["end"]) for s in reversed(backward)] == [
         (s["frames"], s["end"]) for s in cold
     ]
+
+
+def test_nothing_is_kept_of_a_file_that_is_rewritten_meanwhile(tmp_path: Path, home: Path) -> None:
+    program = chain("aarch64", tmp_path)
+    binary = Locator([program.sysroot]).open(program.file)
+    answers, store = Answers(binary), Store(binary)
+    answers["table"][1] = store.get("before", lambda: 1)
+    program.file.write_bytes(b"")
+    assert store.get("after", lambda: 2) == 2
+    del answers
+    assert [path.name for path in home.rglob("*") if path.is_file()] == ["before"]

@@ -110,6 +110,30 @@ def test_the_fields_before_the_registers_are_stepped_over() -> None:
     assert recording.unwind(*DEMO[1:])[0].functions == ["main"]
 
 
+@pytest.mark.parametrize("read_format", [4, 7, 12, 20, 23, 31])
+def test_running_totals_give_the_periods(read_format: int) -> None:
+    """As perf_event.h lays out `struct read_format`."""
+    recording = PerfData("ppc32", Event(fields=perf.DWARF | perf.READ, read_format=read_format))
+    times, lost = [99] * (read_format & 3).bit_count(), [0] * (read_format >> 4)
+    for total in 10, 30, 30, 31:
+        words = [1, *times, total, 1, *lost] if read_format & 8 else [total, *times, 1, *lost]
+        recording.sample(0x1000, parts={perf.READ: recording.pack(f"{len(words)}Q", *words)})
+    assert [stack["period"] for stack in recording.unwind()] == [10, 20, 1]
+
+
+def test_a_guest_is_not_taken_for_the_host(tmp_path: Path) -> None:
+    recording, address, guest_kernel = _recording(), 0xFFFF_FFFF_8100_0010, 4
+    body = recording.pack("iiQQQ", PID, PID, 0, 0x2000, 0) + perf.padded("[guest.kernel]")
+    recording.record(1, body, guest_kernel)
+    for mode in perf.KERNEL_MODE, guest_kernel:
+        recording.sample(address, mode=mode, abi=0)
+    recording.sample(0x1000)
+    (tmp_path / "kallsyms").write_text("ffffffff81000000 T hosts\nffffffff81001000 T next\n")
+    *_, host, guest, user = recording.unwind("--kallsyms", tmp_path / "kallsyms")
+    assert (host.functions, guest.functions, guest.addresses) == (["hosts"], [None], [address])
+    assert user.column("module") == ["/bin/absent"]
+
+
 def test_payloads_that_follow_their_records_are_stepped_over() -> None:
     recording = _recording()
     tracing = recording.framed(66, recording.pack("I4x", 24)) + bytes(24)

@@ -58,3 +58,12 @@ def test_samples_and_stacks_equal_perfs(options: str, program: Path, tmp_path: P
         depth = theirs[key].index("main") + 1
         assert ours[key].functions[:depth] == theirs[key][:depth]
         assert ours[key]["end"] == ("callchain" if options == "-g" else "outermost")
+
+
+def test_each_member_of_a_group_that_its_leader_samples(program: Path, tmp_path: Path) -> None:
+    group, path = "{cpu-clock:u,task-clock:u,page-faults:u}:S", tmp_path / "perf.data"
+    output(*_RECORD[:-1], group, "-o", path, program)
+    lines = output("perf", "script", "-i", path, "-F", "tid,period,event").splitlines()
+    theirs = [(int(tid), int(period), event[:-1]) for tid, period, event in map(str.split, lines)]
+    assert [(s["tid"], s["period"], s["event"]) for s in script(path)] == theirs
+    assert len({event for *_, event in theirs}) == 3

@@ -16,13 +16,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
+from unspool import limits
 from unspool.errors import UnspoolError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MANIFEST, VERSION = "unspool-archive.json", 1
-_BLOCK, _LARGEST_MANIFEST = 512, 1 << 26
+_BLOCK = 512
 _ADVICE = "give a whole file that `unspool archive` wrote"
 
 
@@ -83,7 +84,10 @@ class Archive:
         if MANIFEST not in self._members:
             raise UnspoolError(name, f"it is a tar file with no {MANIFEST}", _ADVICE)
         try:
-            self._read_manifest(json.loads(self.open(MANIFEST).read(_LARGEST_MANIFEST)))
+            limits.MANIFEST.check(self._members[MANIFEST].size)
+            self._read_manifest(json.loads(self.open(MANIFEST).read()))
+        except limits.PastLimit as error:
+            raise UnspoolError(name, str(error), _ADVICE) from error
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise UnspoolError(name, f"its {MANIFEST} is damaged", _ADVICE) from error
         listed = [*self.inputs, self._kallsyms, *self._jit.values()]

@@ -3,6 +3,7 @@
 The file is read with `pread`, not mapped, so that one which shrinks under us only reads short.
 """
 
+import logging
 import os
 import stat
 import weakref
@@ -13,15 +14,18 @@ from pathlib import Path
 from struct import Struct
 from typing import NamedTuple, Self
 
-from unspool import arch
+from unspool import arch, limits
 from unspool.errors import FormatError
+
+log = logging.getLogger(__name__)
 
 ET_EXEC = 2
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
 SHT_NULL, SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 0, 2, 4, 7, 8, 9, 11
 _PF_X, _PF_W, _SHF_EXECINSTR, _SHF_COMPRESSED = 1, 2, 4, 0x800
-_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZSTD = 3, 2
-MAX_SECTION_SIZE = 1 << 31  # once decompressed
+_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, _ELFCOMPRESS_ZSTD = 3, 1, 2
+_LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
+_CHUNK = 1 << 24
 
 
 class Segment(NamedTuple):
@@ -87,6 +91,7 @@ class ElfFile:
         self.name, self.size, self._read = name, size, read
         self.path: Path | None = None
         self.modified_ns = 0
+        self.has_changed: Callable[[], bool] = lambda: False  # since it was opened
         head = self.read(0, 64)
         if head[:4] != b"\x7fELF" or len(head) < 64 or not {head[4], head[5]} <= {1, 2}:
             raise FormatError("it is not an ELF file")
@@ -113,6 +118,12 @@ class ElfFile:
         status = os.fstat(descriptor)
         file = cls(str(path), status.st_size, read)
         file.path, file.modified_ns = path, status.st_mtime_ns
+
+        def has_changed(_keeps_open: object = read) -> bool:
+            now = os.fstat(descriptor)
+            return (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns)
+
+        file.has_changed = has_changed
         return file
 
     @classmethod
@@ -123,6 +134,15 @@ class ElfFile:
         """As many of these bytes as the file holds."""
         size = min(size, self.size - offset)
         return self._read(offset, size) if size > 0 and offset >= 0 else b""
+
+    def within(self, limit: limits.Limit, count: int, part: str) -> bool:
+        """If not, it warns: the rest of the file is of use without that part."""
+        try:
+            limit.check(count)
+        except limits.PastLimit as error:
+            log.warning("%s: left out %s, as %s", self.name, part, error)
+            return False
+        return True
 
     def layout(self, fields: str) -> Struct:
         """A struct in the file's byte order, in which L and l have the file's word size."""
@@ -140,11 +160,13 @@ class ElfFile:
     @cached_property
     def segments(self) -> list[Segment]:
         at, count = self._segments_at, self._segment_count
-        if count == 0xFFFF:  # a core with more has the number in section 0
-            count = sum(
-                row[0]
-                for row in self._table("28xI" if self.word == 4 else "44xI", self._sections_at, 1)
-            )
+        if count == 0xFFFF:  # a core with more has the number in section 0, which comes last
+            for (stated,) in self._table(
+                "28xI" if self.word == 4 else "44xI", self._sections_at, 1
+            ):
+                count = stated
+        if not self.within(limits.SEGMENTS, count, "its segment table"):
+            return []
         if self.word == 8:
             return [Segment(*row) for row in self._table("IILL8xLL8x", at, count)]
         return [Segment(r[0], r[5], *r[1:5]) for r in self._table("ILL4xLLI4x", at, count)]
@@ -163,12 +185,19 @@ class ElfFile:
         if not first:
             return []
         # Numbers too large for the header are kept in section 0.
-        rows = self._table(fields, at, self._section_count or first[0][5])
+        count = self._section_count or first[0][5]
+        if not self.within(limits.SECTIONS, count, "its section table"):
+            return []
+        rows = self._table(fields, at, count)
         index = first[0][6] if self._names_index == 0xFFFF else self._names_index
         strings = self.read(*rows[index][4:6]) if index < len(rows) else b""
         size = self.layout(fields).size
+
+        def name_at(start: int) -> str:
+            return text(strings[start : start + _LONGEST_SECTION_NAME])
+
         return [
-            Section(text(strings, name), kind, flags, address, offset, length, link, at + n * size)
+            Section(name_at(name), kind, flags, address, offset, length, link, at + n * size)
             for n, (name, kind, flags, address, offset, length, link, *_) in enumerate(rows)
         ]
 
@@ -190,8 +219,20 @@ class ElfFile:
             return b""
         data = self.read(section.offset, section.size)
         if section.flags & _SHF_COMPRESSED:
-            return _decompress(data[3 * self.word :], int.from_bytes(data[:4], self.order))
-        return _decompress(data[12:]) if section.name.startswith(".zdebug_") else data
+            kind, start = int.from_bytes(data[:4], self.order), 3 * self.word
+            size = int.from_bytes(data[self.word : 2 * self.word], self.order)
+        elif section.name.startswith(".zdebug_"):
+            kind, start, size = _ELFCOMPRESS_ZLIB, 12, int.from_bytes(data[4:12])
+        else:
+            return data
+        if not size or not self.within(limits.UNPACKED_SECTION, size, section.name):
+            return b""
+        return _decompress(data[start:], kind, size)
+
+    def entries(self, section: Section, size: int) -> bytes:
+        """The bytes of a table of symbols or relocations, each of this size."""
+        fits = self.within(limits.SYMBOLS, min(section.size, self.size) // size, section.name)
+        return self.contents(section)[: size * limits.SYMBOLS.most] if fits else b""
 
     def linked(self, section: Section) -> Section | None:
         return self.sections[section.link] if section.link < len(self.sections) else None
@@ -200,7 +241,10 @@ class ElfFile:
     def build_id(self) -> str | None:
         places = [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
         places += [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
-        found = (build_id_in(self.read(*place), self.prefix) for place in places)
+        found = (
+            build_id_in(self.read(offset, min(size, _NOTE_BYTES_SEARCHED)), self.prefix)
+            for offset, size in places[:_NOTES_SEARCHED]
+        )
         return next(filter(None, found), None)
 
     @cached_property
@@ -208,20 +252,22 @@ class ElfFile:
         """A name for these exact contents, in the cache. Stripping a file keeps its build-id."""
         import hashlib
 
+        digest = hashlib.sha256()
         if self.build_id and self.modified_ns:
-            facts = f"{self.build_id} {self.size} {self.modified_ns}".encode()
+            digest.update(f"{self.build_id} {self.size} {self.modified_ns}".encode())
         else:
-            facts = self.read(0, self.size)
-        return hashlib.sha256(facts).hexdigest()[:32]
+            for at in range(0, self.size, _CHUNK):
+                digest.update(self.read(at, _CHUNK))
+        return digest.hexdigest()[:32]
 
 
-def _decompress(data: bytes, kind: int = 1) -> bytes:
+def _decompress(data: bytes, kind: int, size: int) -> bytes:
     import zstandard
 
     try:
         if kind == _ELFCOMPRESS_ZSTD:
             reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-            return reader.read(MAX_SECTION_SIZE)
-        return zlib.decompressobj().decompress(data, MAX_SECTION_SIZE)
+            return reader.read(size)
+        return zlib.decompressobj().decompress(data, size)
     except (zlib.error, zstandard.ZstdError):
         return b""

@@ -13,6 +13,7 @@ from unspool.native.reader cimport (
 cdef enum:
     COLUMNS = 128  # higher ones are vector registers
     REMEMBERED = 16  # how deep DW_CFA_remember_state may nest
+    MOST_LETTERS = 16  # of a CIE's augmentation
     OMITTED = 0xFF  # the encoding of a pointer that is not there
 
 cpdef enum How:
@@ -198,7 +199,8 @@ cdef class FrameTable:
         version = u8(&r)
         letters = r
         while u8(&r):
-            pass
+            if r.at - letters.at > MOST_LETTERS:
+                return False
         if version >= 4:
             take(&r, 2)  # the sizes of an address and a segment
         cie.code_align = uleb(&r)

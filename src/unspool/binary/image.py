@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from unspool import limits
 from unspool.arch import Arch
-from unspool.binary.elf import MAX_SECTION_SIZE, ElfFile, Segment
+from unspool.binary.elf import ElfFile, Segment
 from unspool.binary.relocations import Relocation, relocations
 from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
@@ -102,8 +103,11 @@ class Binary:
     def _mini_debug_info(self) -> ElfFile | None:
         if not (packed := self.elf.contents(self.elf.section(".gnu_debugdata"))):
             return None
+        limit = limits.MINI_DEBUG_INFO
         try:
-            data = lzma.LZMADecompressor().decompress(packed, MAX_SECTION_SIZE)
+            data = lzma.LZMADecompressor(memlimit=limit.most).decompress(packed, limit.most + 1)
+            if not self.elf.within(limit, len(data), ".gnu_debugdata"):
+                return None
             return ElfFile.from_bytes(self.elf.name, data)
         except (lzma.LZMAError, FormatError):
             return None

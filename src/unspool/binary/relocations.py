@@ -7,6 +7,7 @@ from unspool.binary.elf import SHT_REL, SHT_RELA, ElfFile, text
 from unspool.binary.symbols import symbol_rows
 
 _SHF_ALLOC = 2
+_MOST_TABLES = 16  # linkers make two or three
 
 
 class Relocation(NamedTuple):
@@ -22,14 +23,14 @@ def relocations(
     """Each relocation, or those of some types, with the address that it changes."""
     shift = 32 if elf.word == 8 else 8
     mask = (1 << shift) - 1
-    for section in elf.sections:
-        if section.type not in (SHT_REL, SHT_RELA) or not section.flags & _SHF_ALLOC:
-            continue
+    loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & _SHF_ALLOC]
+    for section in loaded[:_MOST_TABLES]:
         table = elf.linked(section)
         symbols = list(symbol_rows(elf, table)) if table else []
         strings = elf.contents(elf.linked(table)) if table else b""
         fields = "LLl" if section.type == SHT_RELA else "LL"
-        for address, info, *addend in elf.rows(fields, elf.contents(section)):
+        data = elf.entries(section, len(fields) * elf.word)
+        for address, info, *addend in elf.rows(fields, data):
             if types is not None and info & mask not in types:
                 continue
             index, name, value = info >> shift, "", None

@@ -23,7 +23,7 @@ class Symbol(NamedTuple):
 
 def symbol_rows(elf: ElfFile, table: Section) -> Iterator[tuple[int, ...]]:
     """The name, value, size, info and section index of each entry."""
-    data = elf.contents(table)
+    data = elf.entries(table, 8 + 2 * elf.word)
     if elf.word == 4:
         return elf.rows("IIIBxH", data)
     return ((n, value, size, info, i) for n, info, i, value, size in elf.rows("IBxHQQ", data))
@@ -48,9 +48,9 @@ class SymbolTable:
         self._resolved: dict[int, Symbol] = {}
         self._marks: dict[int, str] = {}
         for elf in files:
-            for table in elf.sections:
-                if table.type in (SHT_SYMTAB, SHT_DYNSYM):
-                    self._add(arch, elf, table, read_word)
+            tables = {s.type: s for s in elf.sections if s.type in (SHT_SYMTAB, SHT_DYNSYM)}
+            for table in tables.values():  # ELF allows one of each
+                self._add(arch, elf, table, read_word)
         self.starts, self._marked = sorted(self._entries), sorted(self._marks)
 
     def _add(
@@ -59,6 +59,7 @@ class SymbolTable:
         strings, mask = elf.contents(elf.linked(table)), arch.code_mask
         ends = {n: s.address + s.size for n, s in enumerate(elf.sections) if s.executable}
         descriptors = elf.section(".opd") if arch.descriptors else None
+        last = max(ends.values(), default=0)
         for name, value, size, info, index in symbol_rows(elf, table):
             kind = info & 15
             if kind not in (_FUNC, _NOTYPE, _IFUNC) or not name:
@@ -66,7 +67,7 @@ class SymbolTable:
             if index in ends:
                 end = ends[index]
             elif kind and descriptors and descriptors.holds(value) and (code := read_word(value)):
-                value, end = code, max(ends.values(), default=code)
+                value, end = code, last
             else:
                 continue
             if not kind and strings.startswith((b"$", b".L"), name):

@@ -7,12 +7,13 @@ of the time that it takes to work out.
 import marshal
 import sys
 import weakref
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from unspool.binary.image import Binary
-from unspool.code.store import identity, version_of
+from unspool.code.store import identity, stays_as_opened, version_of
 from unspool.files import cache_path, load_from_cache, store_in_cache
 
 Table = dict[Any, Any]  # of numbers, strings, None and plain tuples of them
@@ -31,7 +32,9 @@ class Answers(dict[str, Table]):
             path = cache_path(f"places-{version}-{sys.implementation.cache_tag}", self.identity)
             if data := load_from_cache(path):
                 self._tables = marshal.loads(data)
-            weakref.finalize(self, _store, path, self._tables, _size(self._tables))
+            weakref.finalize(
+                self, _store, path, self._tables, _size(self._tables), stays_as_opened(binary)
+            )
 
     def __missing__(self, name: str) -> Table:
         table = self[name] = self._tables.setdefault(name, {})
@@ -42,8 +45,10 @@ def _size(tables: dict[str, Table]) -> int:
     return sum(map(len, tables.values()))
 
 
-def _store(path: Path, tables: dict[str, Table], size_when_read: int) -> None:
-    if _size(tables) > size_when_read:
+def _store(
+    path: Path, tables: dict[str, Table], size_when_read: int, holds: Callable[[], bool]
+) -> None:
+    if _size(tables) > size_when_read and holds():
         latest = {
             name: dict(islice(table.items(), max(len(table) - _MOST_KEPT, 0), None))
             for name, table in tables.items()

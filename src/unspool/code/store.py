@@ -24,10 +24,10 @@ def version_of(*packages: str) -> str:
     """Changes with their code and their libraries, so that no release reads another's entries."""
     top, digest = Path(__file__).parent.parent, hashlib.sha256(__version__.encode())
     paths = sorted(path for package in packages for path in (top / package).iterdir())
-    for path in (top / "rule.py", *paths):
+    for path in (top / "rule.py", top / "frames.py", *paths):
         if path.suffix in (".py", ".pyx"):
             digest.update(path.read_bytes())
-    for library in ("pypcode", "symbolic"):
+    for library in ("pypcode", "symbolic", "pycxxfilt"):
         if (spec := find_spec(library)) and spec.origin:
             digest.update(f"{library} {Path(spec.origin).stat().st_mtime_ns}".encode())
     return digest.hexdigest()[:12]
@@ -40,6 +40,12 @@ def code_folder() -> str:
 def identity(binary: Binary) -> str:
     """Symbols and FDEs steer the analysis, so the debug file is part of it."""
     return "-".join(elf.identity for elf in dict.fromkeys((binary.elf, binary.debug)))
+
+
+def stays_as_opened(binary: Binary) -> Callable[[], bool]:
+    """What is learned of a file that is rewritten meanwhile must not be kept under its identity."""
+    tests = binary.elf.has_changed, binary.debug.has_changed
+    return lambda: not any(has_changed() for has_changed in tests)
 
 
 class Store:
@@ -57,5 +63,6 @@ class Store:
             return json.loads(zlib.decompress(load_from_cache(path) or b""))
         except (ValueError, zlib.error):
             text = json.dumps(compute(), separators=(",", ":"))
-            store_in_cache(path, zlib.compress(text.encode(), 1))
+            if stays_as_opened(self._binary)():
+                store_in_cache(path, zlib.compress(text.encode(), 1))
             return json.loads(text)

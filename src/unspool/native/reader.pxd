@@ -109,6 +109,8 @@ cdef inline uint64_t uleb(Reader *r) noexcept nogil:
         byte = u8(r)
         if shift < 64:
             value |= <uint64_t>(byte & 0x7F) << shift
+        elif shift > 128:  # padding without end, which each FDE would read again in its CIE
+            r.failed = True
         shift += 7
     return value
 

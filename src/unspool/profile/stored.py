@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from unspool import limits
 from unspool.errors import FormatError
 from unspool.frames import End, Frame, Kind, Method
 from unspool.profile.model import Profile
@@ -90,10 +91,21 @@ def _restored(document: dict[str, Any], source: str) -> tuple[Profile, list[str]
     return profile, events
 
 
+def _inflated(packed: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(packed, limits.STORED_STACKS.most + 1)
+    limits.STORED_STACKS.check(len(data))
+    if not inflater.eof:
+        raise ValueError("it ends before its checksum")
+    return data
+
+
 def restored(lines: Iterable[bytes], source: str) -> tuple[Profile, list[str]]:
     """The profile and its events, from the lines after the heading. Raises FormatError."""
     try:
         packed = base64.b64decode(b"".join(line[1:] for line in lines if line.startswith(b"#")))
-        return _restored(json.loads(zlib.decompress(packed)), source)
-    except (zlib.error, ValueError, LookupError, TypeError, RecursionError) as error:
+        return _restored(json.loads(_inflated(packed)), source)
+    except limits.PastLimit:
+        raise
+    except (zlib.error, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise FormatError("its stacks are damaged or cut short") from error

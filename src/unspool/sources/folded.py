@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import BinaryIO, TextIO, cast
 
+from unspool import limits
 from unspool.errors import FormatError, UnspoolError
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 _ADVICE = "give a recording, or folded stacks with lines like `main;parse 12`"
 _COUNT = re.compile(r"[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
 _MOST_DECIMALS = 9
-_LONGEST_LINE = 1 << 26
 _KINDS = {"_[k]": Kind.KERNEL, "_[i]": Kind.INLINE} | {f"_[{c}]": Kind.CALL for c in "j01"}
 _ENDS = {f"[{end}]": end for end in End}
 # What no function calls. A name before one of these is a command's.
@@ -33,13 +33,28 @@ _OUTERMOST = re.compile(
 )
 
 
-def _counts(name: str, text: TextIO) -> Counter[str]:
-    """By stack, as it is spelled. Raises FormatError for what is not text."""
-    whole, parts = Counter[str](), list[tuple[str, Decimal]]()
-    bad: list[int] = []
-    for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+def _lines(text: TextIO, gzipped: bool) -> Iterator[tuple[int, str]]:
+    """Numbered. Raises FormatError for what is not text."""
+    size, longest, deepest = 0, limits.FOLDED_LINE.most, limits.FOLDED_DEPTH.most
+    most_text, most_lines = limits.GZIPPED_TEXT.most, limits.GZIPPED_LINES.most
+    for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
         if "\0" in line:
             raise FormatError
+        if len(line) > deepest:
+            limits.FOLDED_LINE.check(len(line))
+            limits.FOLDED_DEPTH.check(line.count(";") + 1)
+        size += len(line)
+        if gzipped and (size > most_text or number > most_lines):
+            limits.GZIPPED_LINES.check(number)
+            limits.GZIPPED_TEXT.check(size)
+        yield number, line
+
+
+def _counts(name: str, lines: Iterable[tuple[int, str]]) -> Counter[str]:
+    """By stack, as it is spelled."""
+    whole, parts = Counter[str](), list[tuple[str, Decimal]]()
+    bad: list[int] = []
+    for number, line in lines:
         *stack, count = line.strip().rsplit(None, 1) or [""]
         if not _COUNT.fullmatch(count) or (not stack and not line[0].isspace()):
             if count and not line.lstrip().startswith("#"):
@@ -110,9 +125,12 @@ def _steps(names: list[str]) -> Iterator[tuple[str, ...]]:
 def _read(source: Input, file: BinaryIO) -> SummedRecording:
     text = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace")
     try:
-        counts = +_counts(source.name, text)
+        counts = +_counts(source.name, _lines(text, file is not source.file))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UnspoolError(source.name, "its gzip data is damaged", "copy it again") from error
+    except limits.PastLimit as error:
+        advice = _ADVICE if file is source.file else "decompress it first"
+        raise UnspoolError(source.name, str(error), advice) from error
     except FormatError as error:
         if file is not source.file:
             raise UnspoolError(source.name, "it is compressed", "decompress it first") from error

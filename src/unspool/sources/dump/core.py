@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from unspool import limits
 from unspool.arch import Arch
 from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
 from unspool.binary.locate import Locator
@@ -18,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _ET_CORE = 4
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
-_LARGEST_NOTES = 1 << 28
 _SIGSTOP = 19  # how gcore finds a process that has not crashed
 _CACHED_PAGES = 256
 
@@ -28,15 +28,8 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         raise FormatError("it is an ELF file, but not a core")
     if not (arch := elf.arch):
         raise FormatError("its architecture is not one that unspool knows")
-    listed = [
-        (kind, body)
-        for segment in elf.segments
-        if segment.type == PT_NOTE
-        for owner, kind, body in notes(
-            elf.read(segment.offset, min(segment.file_size, _LARGEST_NOTES)), elf.prefix
-        )
-        if owner == "CORE"
-    ]
+    listed = list(_notes(elf))
+    limits.THREADS.check(sum(kind == _PRSTATUS for kind, _ in listed))
     first = dict(reversed(listed))
     pid, comm = _process(elf, first.get(_PRPSINFO, b""))
     threads = list(_threads(elf, arch, listed, comm))
@@ -66,6 +59,16 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     else:
         Loader(target, auxv, locator).add_files(exe)
     return target
+
+
+def _notes(elf: ElfFile) -> Iterator[tuple[int, bytes]]:
+    places = [(s.offset, s.file_size) for s in elf.segments if s.type == PT_NOTE]
+    limits.NOTE_BYTES.check(sum(min(size, max(elf.size - at, 0)) for at, size in places))
+    found = (note for place in places for note in notes(elf.read(*place), elf.prefix))
+    for count, (owner, kind, body) in enumerate(found, 1):
+        limits.NOTES.check(count)
+        if owner == "CORE":
+            yield kind, body
 
 
 def _process(elf: ElfFile, prpsinfo: bytes) -> tuple[int | None, str | None]:
@@ -98,7 +101,10 @@ def _files(elf: ElfFile, note: bytes) -> Iterator[Mapping]:
     if len(note) < 2 * elf.word:
         return
     count, page = elf.layout("LL").unpack_from(note)
-    names_at = (2 + 3 * count) * elf.word
-    places, names = elf.rows("LLL", note[2 * elf.word : names_at]), note[names_at:].split(b"\0")
+    if (names_at := (2 + 3 * count) * elf.word) > len(note):
+        return
+    limits.SEGMENTS.check(count)
+    places = elf.rows("LLL", note[2 * elf.word : names_at])
+    names = note[names_at:].split(b"\0", count)
     for (start, end, pages), name in zip(places, names, strict=False):
         yield Mapping(start, end, pages * page, text(name).removesuffix(" (deleted)"))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from unspool import limits
 from unspool.arch import ARCHES, Arch
 from unspool.binary.elf import text
 from unspool.binary.locate import VDSO, Locator, NotFound
@@ -58,6 +59,7 @@ class Minidump:
         self._source, self._read, self._size = source, read, size
         self._prefix = "<" if read(0, 4) == b"MDMP" else ">"
         count, directory = self._unpack("8xII", read(0, 16))
+        limits.STREAMS.check(min(count, size // 12))
         self._streams = {
             kind: (at, length)
             for kind, length, at in self._rows("III", read(directory, 12 * count))
@@ -71,13 +73,17 @@ class Minidump:
         return layout.iter_unpack(data[: len(data) - len(data) % layout.size])
 
     def _stream(self, kind: int) -> bytes:
-        return self._read(*self._streams.get(kind, (0, 0)))
+        at, length = self._streams.get(kind, (0, 0))
+        limits.STREAM_BYTES.check(min(length, self._size - at))
+        return self._read(at, length)
 
-    def _list(self, kind: int, fields: str) -> Iterator[tuple[Any, ...]]:
+    def _list(self, kind: int, fields: str, limit: limits.Limit) -> Iterator[tuple[Any, ...]]:
         """A count and its entries. Some writers pad the count to eight bytes."""
-        size = struct.calcsize(self._prefix + fields)
-        padded = self._streams.get(kind, (0, 0))[1] % size == 8
-        return self._rows(fields, self._stream(kind)[8 if padded else 4 :])
+        size, data = struct.calcsize(self._prefix + fields), self._stream(kind)
+        start = 8 if self._streams.get(kind, (0, 0))[1] % size == 8 else 4
+        entries = data[start : start + size * self._unpack("I", data[:4].ljust(4, b"\0"))[0]]
+        limit.check(len(entries) // size)
+        return self._rows(fields, entries)
 
     def _string(self, at: int) -> str:
         length = int.from_bytes(self._read(at, 4), "little" if self._prefix == "<" else "big")
@@ -94,7 +100,7 @@ class Minidump:
         if not (arch := next((a for a in fits if a.prefix == self._prefix), None)):
             raise FormatError("its architecture is not one that unspool knows")
         status = dict(re.findall(r"^(Name|Tgid):\t(.*)$", text(self._stream(_PROC_STATUS)), re.M))
-        listed = list(self._list(_THREADS, "I20xQIIII"))
+        listed = list(self._list(_THREADS, "I20xQIIII", limits.THREADS))
         stacks = [Piece(address, size, at) for _, address, size, at, _, _ in listed]
         pieces = {*stacks, *self._memory()}
         memory = pieced(pieces, self._read)
@@ -117,9 +123,10 @@ class Minidump:
         return int(status["Tgid"]) if re.fullmatch(r"\d{1,10}", status.get("Tgid", "")) else None
 
     def _memory(self) -> Iterator[Piece]:
-        yield from map(Piece._make, self._list(_MEMORY, "QII"))
+        yield from map(Piece._make, self._list(_MEMORY, "QII", limits.SEGMENTS))
         if data := self._stream(_MEMORY64):
             (at,) = self._unpack("8xQ", data)
+            limits.SEGMENTS.check(len(data) // 16 - 1)
             for address, size in self._rows("QQ", data[16:]):
                 yield Piece(address, size, at)
                 at += size
@@ -137,7 +144,7 @@ class Minidump:
             if 0 < number <= _LAST_SIGNAL:
                 # Older writers leave si_code out.
                 signals[tid] = Signal.of(number, code or 1, address & arch.address_mask)
-        names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ")}
+        names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ", limits.THREADS)}
         _, offset, registers = arch.minidump
         for tid, at in contexts.items():
             words = arch.words(self._read(at + offset, len(registers) * arch.word))
@@ -156,7 +163,8 @@ class Minidump:
         maps = [mapping for mapping, runs in parse_maps(text(self._stream(_PROC_MAPS))) if runs]
         target.mappings += maps
         program = None
-        for base, size, name, id_size, id_at in self._list(_MODULES, "QI8xI52xII24x"):
+        modules = self._list(_MODULES, "QI8xI52xII24x", limits.MODULES)
+        for base, size, name, id_size, id_at in modules:
             path, build_id = self._string(name), self._build_id(id_at, id_size)
             path = VDSO if path.startswith(_VDSO_NAMES) else path.removesuffix(" (deleted)")
             mapped = [mapping for mapping in maps if base <= mapping.start < base + size]

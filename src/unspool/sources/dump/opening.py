@@ -68,7 +68,7 @@ def _contents(source: str, path: Path) -> "tuple[Read, int, Archive | None]":
         if compression or (not file.seekable() and (is_dump(start) or len(start) < 4)):
             from unspool.sources.dump.unpacking import unpacked
 
-            return *_reader(unpacked(source, file, compression)), archive
+            return *_reader(unpacked(source, file, compression, is_dump)), archive
         if not file.seekable():
             return lambda offset, count: start[offset : offset + count], len(start), None
         extent = archive.extent(archive.inputs[0]) if archive else None

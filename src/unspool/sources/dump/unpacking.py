@@ -8,16 +8,18 @@ import os
 import shutil
 import tempfile
 import zlib
+from collections.abc import Callable
 from typing import IO, cast
 
 import lz4.frame
 import zstandard
 
+from unspool import limits
 from unspool.errors import UnspoolError
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 1 << 16
+_CHUNK, _TELLING = 1 << 16, 512
 _DAMAGE = RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError
 
 
@@ -30,9 +32,14 @@ def _decompressing(file: IO[bytes], compression: str | None) -> io.BufferedIOBas
     return cast("io.BufferedIOBase", stream)
 
 
-def unpacked(source: str, file: IO[bytes], compression: str | None) -> int:
-    """The descriptor of a copy, with holes for zeros. It ends where any damage begins."""
-    stream, zeros = _decompressing(file, compression), bytes(_CHUNK)
+def unpacked(
+    source: str, file: IO[bytes], compression: str | None, is_dump: Callable[[bytes], bool]
+) -> int:
+    """The descriptor of a copy, with holes for zeros. It ends where any damage begins.
+
+    Of what is no dump, only enough is copied to tell what it is.
+    """
+    stream, zeros, start = _decompressing(file, compression), bytes(_CHUNK), b""
     try:
         with tempfile.TemporaryFile() as copy:
             room = shutil.disk_usage(tempfile.gettempdir()).free // 2
@@ -42,6 +49,14 @@ def unpacked(source: str, file: IO[bytes], compression: str | None) -> int:
                         copy.seek(len(chunk), os.SEEK_CUR)
                     elif (room := room - copy.write(chunk)) < 0:
                         raise OSError(0, "it would take most of the free space")
+                    if compression:
+                        limits.UNPACKED_DUMP.check(copy.tell())
+                    if len(start) < _TELLING:
+                        start += chunk
+                    elif not is_dump(start):
+                        break
+            except limits.PastLimit as error:
+                raise UnspoolError(source, str(error), "decompress it first") from error
             except EOFError:
                 pass  # whoever reads the copy sees what it lacks
             except _DAMAGE:

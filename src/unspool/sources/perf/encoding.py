@@ -8,6 +8,7 @@ from unspool.walk.mappings import Mapping
 MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, LOST_SAMPLES = 1, 2, 3, 4, 7, 9, 10, 13
 SWITCH, SWITCH_CPU_WIDE, KSYMBOL, FINISHED_ROUND = 14, 15, 17, 68
 KERNEL_MODE, USER_MODE, MMAP_DATA, MMAP_BUILD_ID = 1, 2, 1 << 13, 1 << 14  # in a record's `misc`
+GUEST_MODES = 4, 5
 HARDWARE, SOFTWARE, TRACEPOINT, RAW_EVENT = 0, 1, 2, 4
 _ATTR = "IIQQQQ8sII16xQQIi16x"
 _READ, _EXECUTE, _PRIVATE = 1, 4, 2
@@ -19,6 +20,7 @@ class Field(IntFlag):
     IP = 1 << 0
     TID = 1 << 1
     TIME = 1 << 2
+    READ = 1 << 4
     CALLCHAIN = 1 << 5
     CPU = 1 << 7
     PERIOD = 1 << 8

@@ -48,6 +48,15 @@ class Event:
         return self.name == OFF_CPU and Flag.CONTEXT_SWITCH in self.flags
 
     @property
+    def reads_counts(self) -> bool:
+        """Whether a sample holds running totals, as of each member of `-e '{a,b}:S'`."""
+        return bool(self.sample_type & Field.READ and self.read_format & FORMAT_ID)
+
+    @property
+    def counts_by_thread(self) -> bool:
+        return Flag.INHERIT in self.flags
+
+    @property
     def counts_own_losses(self) -> bool:
         return bool(self.read_format & FORMAT_LOST)
 

@@ -6,15 +6,19 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from unspool import limits
 from unspool.binary.elf import text
 from unspool.errors import FormatError
+from unspool.sources.perf.encoding import GUEST_MODES
 from unspool.sources.perf.events import SMALLEST_ATTR, Event, attr_size, parse_event
 
 _MAGIC = {b"PERFILE2": "<", b"2ELIFREP": ">"}
 PIPE_HEADER_SIZE, FILE_HEADER_SIZE = 16, 104
 BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_DESC, _DIR_FORMAT = 2, 3, 4, 6, 11, 12, 24
 ATTR_RECORD, BUILD_ID_RECORD, _EVENT_UPDATE_RECORD, FEATURE_RECORD = 64, 67, 78, 80
-_UPDATES_NAME, HAS_BUILD_ID_SIZE, _GUEST_MODES = 2, 1 << 15, (4, 5)
+_UPDATES_NAME, HAS_BUILD_ID_SIZE = 2, 1 << 15
+_USED_FEATURES = BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_DESC, _DIR_FORMAT
+_WORDS_KEPT = 4096  # of the command line
 _CUT = "it is cut off in its header"
 
 
@@ -31,6 +35,7 @@ class Header:
         self.prefix = _MAGIC[start[:8]]
         self.piped = self._unpack("8xQ", start)[0] == PIPE_HEADER_SIZE
         self.events: list[Event] = []
+        self._id_count = 0
         self.build_ids: dict[str, str] = {}
         self.machine = self.hostname = self.release = ""  # as uname gives them
         self.command_line: list[str] = []  # of the recorder
@@ -45,9 +50,12 @@ class Header:
         """Reads the sections around the records, and leaves `file` at the first record."""
         file_size = file.seek(0, os.SEEK_END)
 
-        def section(offset: int, size: int) -> bytes:
+        def section(offset: int, size: int, *, wanted: bool = True) -> bytes:
             if offset + size > file_size:
                 raise FormatError(_CUT)
+            if not wanted:
+                return b""
+            limits.HEADER_PART.check(size)
             file.seek(offset)
             return file.read(size)
 
@@ -58,7 +66,7 @@ class Header:
         attrs = section(attrs_at, attrs_size)
         for end in range(entry_size, attrs_size + 1, entry_size):
             ids = section(*self._unpack("QQ", attrs, end - 16))
-            self.events.append(parse_event(attrs[end - entry_size : end - 16], ids, self.prefix))
+            self._add_event(attrs[end - entry_size : end - 16], ids)
 
         # perf writes the size of the data, and then the features, only when it ends by itself.
         self.unfinished, self.data_size = True, data_size or None
@@ -68,9 +76,15 @@ class Header:
                 table = section(data_at + data_size, 16 * len(features))
                 for n, feature in enumerate(features):
                     offset, size = self._unpack("QQ", table, 16 * n)
-                    self._feature(feature, section(offset, size))
+                    self._feature(feature, section(offset, size, wanted=feature in _USED_FEATURES))
                 self.unfinished = False
         file.seek(data_at)
+
+    def _add_event(self, attr: bytes, ids: bytes) -> None:
+        self._id_count += len(ids) // 8
+        limits.EVENTS.check(len(self.events) + 1)
+        limits.EVENT_IDS.check(self._id_count)
+        self.events.append(parse_event(attr, ids, self.prefix))
 
     def _features_in(self, bitmap: bytes) -> Iterator[int]:
         """The bitmap is made of the recorder's longs, and always holds the host name."""
@@ -84,7 +98,7 @@ class Header:
         """Takes in a record by which a pipe stands in for the header."""
         if kind == ATTR_RECORD:
             ids_at = 8 + attr_size(record[8:], self.prefix)
-            self.events.append(parse_event(record[8:ids_at], record[ids_at:], self.prefix))
+            self._add_event(record[8:ids_at], record[ids_at:])
         elif kind == BUILD_ID_RECORD:
             self._feature(BUILD_ID, record)
         elif kind == FEATURE_RECORD:
@@ -114,7 +128,7 @@ class Header:
 
     def _strings(self, data: bytes) -> Iterator[str]:
         at = 4
-        for _ in range(self._unpack("I", data)[0]):
+        for _ in range(min(self._unpack("I", data)[0], _WORDS_KEPT)):
             end = at + 4 + self._unpack("I", data, at)[0]
             yield text(data[at + 4 : end])
             at = end
@@ -124,7 +138,7 @@ class Header:
         while at < len(data):
             misc, size, length = self._unpack("4xHH24xB", data, at)
             build_id = data[at + 12 : at + 32][: length if misc & HAS_BUILD_ID_SIZE else None]
-            if any(build_id) and misc & 7 not in _GUEST_MODES:
+            if any(build_id) and misc & 7 not in GUEST_MODES:
                 self.build_ids[text(data[at + 36 : at + size])] = build_id.hex()
             at += max(size, 36)
 

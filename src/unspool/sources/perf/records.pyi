@@ -20,6 +20,9 @@ class Splitter:
     def latest(self) -> int:
         """The time of the last record."""
     @property
+    def count(self) -> int:
+        """How many records it has cut."""
+    @property
     def inside_record(self) -> bool: ...
     def feed(self, chunk: bytes) -> None: ...
     def skip(self, count: int) -> None:

@@ -13,6 +13,7 @@ from unspool.errors import FormatError
 cdef enum:
     FIRST_TOOL_RECORD = 64  # from here on, perf made the record and not the kernel
     HEADER_SIZE = 8
+    LEAST_HELD = 48  # what a smaller record costs in memory
 
 
 @cython.final
@@ -22,6 +23,7 @@ cdef class Layout:
         self.branch_format, self.register_mask = event.branch_sample_type, event.register_mask
         self.period, self.sample_id_all = event.period, event.sample_id_all
         self.begins_waits = event.begins_waits
+        self.reads_counts, self.counts_by_thread = event.reads_counts, event.counts_by_thread
 
 
 cdef uint64_t sample_field(Reader record, uint64_t before) noexcept:
@@ -86,14 +88,15 @@ cdef class RecordQueue:
             if time == ~0ULL:
                 time = 0
         if self.count == self.room:
+            self.entries = <Entry *>resized(self.entries, (2 * self.room + 1024) * sizeof(Entry))
             self.room = 2 * self.room + 1024
-            self.entries = <Entry *>resized(self.entries, self.room * sizeof(Entry))
         Py_INCREF(owner)
         self.entries[self.count] = Entry(
             time, self.serial, record.data, record.size, <PyObject *>owner, <PyObject *>layout
         )
         self.count, self.serial = self.count + 1, self.serial + 1
-        self.latest, self.held = max(self.latest, time), self.held + record.size
+        self.latest = max(self.latest, time)
+        self.held += max(record.size, LEAST_HELD)
         return 0
 
     cdef Py_ssize_t ready(self, uint64_t until, uint64_t keep) noexcept:
@@ -103,14 +106,14 @@ cdef class RecordQueue:
         if self.count:
             qsort(self.entries, self.count, sizeof(Entry), in_order)
         while n < self.count and (self.entries[n].time <= until or held > keep):
-            held -= self.entries[n].size
+            held -= max(self.entries[n].size, LEAST_HELD)
             n += 1
         return n
 
     cdef void discard(self, Py_ssize_t count) noexcept:
         cdef Py_ssize_t n
         for n in range(count):
-            self.held -= self.entries[n].size
+            self.held -= max(self.entries[n].size, LEAST_HELD)
             Py_XDECREF(self.entries[n].owner)
         self.count -= count
         if self.count:
@@ -124,7 +127,7 @@ cdef class Splitter:
     cdef bytes partial  # the start of a record that the last chunk cut
     cdef Reader rest  # of the chunk
     cdef uint64_t to_skip
-    cdef readonly uint64_t latest
+    cdef readonly uint64_t latest, count
 
     def __cinit__(self, RecordQueue queue not None):
         self.queue, self.partial = queue, b""
@@ -157,7 +160,7 @@ cdef class Splitter:
                     break
                 owner, self.partial = self.partial, b""
                 record = reader(owner, size, self.queue.big)
-            kind = min(u32(&record), 0xFFFF)
+            kind, self.count = min(u32(&record), 0xFFFF), self.count + 1
             if kind >= FIRST_TOOL_RECORD:
                 return kind, record.data[:size]
             self.queue.push(owner, record, kind)

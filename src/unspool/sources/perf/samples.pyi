@@ -10,6 +10,8 @@ from unspool.walk.walker import Walker
 
 class _Listener(Protocol):
     waits: Waits
+    @property
+    def guest_space(self) -> AddressSpace: ...
     def take_record(self, kind: int, record: bytes, time: int, batch: list[Sample]) -> None:
         """Any record of the kernel's but a sample. It may add to the batch so far."""
     def space(self, pid: int, time: int, abi: int, register_mask: int) -> AddressSpace: ...

@@ -39,6 +39,13 @@ cdef enum:
     PROT_EXEC = 4
     MODE_MASK = 7
     MODE_USER = 2
+    MODE_GUEST_KERNEL = 4
+    MODE_GUEST_USER = 5
+    # perf_event_read_format
+    FORMAT_TIMES = 3
+    FORMAT_ID = 4
+    FORMAT_GROUP = 8
+    FORMAT_LOST = 16
     # In a call chain:
     CONTEXT_USER = -512
     CONTEXT_USER_DEFERRED = -640
@@ -48,21 +55,25 @@ cdef struct Fields:
     uint64_t ip, time, period, abi
     int32_t pid, tid
     uint32_t cpu
-    bint in_user_mode
-    Reader chain, raw, registers, stack
+    int mode
+    Reader counts, chain, raw, registers, stack
     bint stack_is_cut
 
 
-cdef void skip_counts(Reader *r, uint64_t format) noexcept:
-    cdef uint64_t count = u64(r) if format & 8 else 1  # a group
-    skip(r, popcount(format & 3), 8)  # times enabled and running
-    skip(r, count, 8 * (1 + popcount(format & (4 | 16))))  # the value, its id and its losses
+cdef Reader take_counts(Reader *r, uint64_t format) noexcept:
+    """For each event its value, id and losses. Times precede a group, but follow a lone value."""
+    cdef uint64_t words = 1 + popcount(format & (FORMAT_ID | FORMAT_LOST)), count
+    if not format & FORMAT_GROUP:
+        return part(r, 8 * (words + popcount(format & FORMAT_TIMES)))
+    count = u64(r)
+    skip(r, popcount(format & FORMAT_TIMES), 8)
+    return part(r, 8 * words * min(count, r.size))
 
 
 cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
     cdef uint64_t fields = layout.fields, count
     take(&r, 4)
-    out.in_user_mode = u16(&r) & MODE_MASK == MODE_USER
+    out.mode = u16(&r) & MODE_MASK
     take(&r, 10 if fields & HAS_IDENTIFIER else 2)
     out.ip = u64(&r) if fields & HAS_IP else 0
     out.pid = u32(&r) if fields & HAS_TID else -1
@@ -74,7 +85,7 @@ cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
         take(&r, 4)
     out.period = u64(&r) if fields & HAS_PERIOD else layout.period
     if fields & HAS_READ:
-        skip_counts(&r, layout.read_format)
+        out.counts = take_counts(&r, layout.read_format)
     count = u64(&r) if fields & HAS_CALLCHAIN else 0
     out.chain = part(&r, 8 * min(count, r.size))
     out.raw = part(&r, u32(&r) if fields & HAS_RAW else 0)
@@ -124,7 +135,7 @@ cdef class SampleReader:
     cdef Stitcher stitcher
     cdef StackTree stacks
     cdef object listener, processes
-    cdef dict comms, slot_tables, deferred
+    cdef dict comms, slot_tables, deferred, totals
     cdef readonly uint64_t damaged
     cdef public bytes stored_methods
     cdef public list spaces
@@ -133,7 +144,7 @@ cdef class SampleReader:
         self.walker, self.stacks, self.listener = walker, stacks, listener
         self.stitcher = Stitcher(walker)
         self.processes, self.comms = tasks.processes, tasks.comms
-        self.slot_tables, self.deferred = {}, {}
+        self.slot_tables, self.deferred, self.totals = {}, {}, {}
 
     def drain(self, RecordQueue queue not None, uint64_t until, uint64_t keep):
         cdef Py_ssize_t count = queue.ready(until, keep), n
@@ -151,7 +162,7 @@ cdef class SampleReader:
             if kind == RECORD_CALLCHAIN_DEFERRED:
                 take(&record, 4)
                 cookie, length = u64(&record), min(u64(&record), record.size)
-                self._resume(cookie, part(&record, 8 * length), samples)
+                self._resume(queue, cookie, part(&record, 8 * length), samples)
             elif kind == RECORD_MMAP2 and self._is_idle_mapping(record):
                 pass
             elif kind != RECORD_SAMPLE:
@@ -165,11 +176,11 @@ cdef class SampleReader:
             elif cookie := cookie_of(fields.chain):
                 self.deferred.setdefault(cookie, []).append((entry.data[:entry.size], layout))
             else:
-                samples.append(self._sample(layout, &fields, reader(NULL, 0, False)))
+                self._add(queue, layout, &fields, reader(NULL, 0, False), samples)
         queue.discard(count)
         if not keep:
             for cookie in list(self.deferred):
-                self._resume(cookie, reader(NULL, 0, queue.big), samples)
+                self._resume(queue, cookie, reader(NULL, 0, queue.big), samples)
         return samples
 
     cdef bint _is_idle_mapping(self, Reader record) except -1:
@@ -186,14 +197,39 @@ cdef class SampleReader:
         cdef Py_ssize_t before = bisect_left(mappings, (<object>start + <object>size,))
         return not before or mappings[before - 1][1] <= start
 
-    cdef int _resume(self, uint64_t cookie, Reader user_chain, list samples) except -1:
+    cdef int _resume(
+        self, RecordQueue queue, uint64_t cookie, Reader user_chain, list samples
+    ) except -1:
         cdef Fields fields
         cdef bytes record
         cdef Layout layout
         for record, layout in self.deferred.pop(cookie, ()):
             decode(reader(record, len(record), user_chain.big), layout, &fields)
             fields.chain.size -= 16
-            samples.append(self._sample(layout, &fields, user_chain))
+            self._add(queue, layout, &fields, user_chain, samples)
+        return 0
+
+    cdef int _add(
+        self, RecordQueue queue, Layout layout, Fields *fields, Reader user_chain, list samples
+    ) except -1:
+        """One with running totals is a sample of each event that has counted since the last."""
+        cdef Reader *counts = &fields.counts
+        cdef uint64_t format = layout.read_format
+        cdef Layout member = None
+        sample = self._sample(layout, fields, user_chain)
+        while layout.reads_counts and counts.at < counts.size:
+            total = u64(counts)
+            skip(counts, 0 if format & FORMAT_GROUP else popcount(format & FORMAT_TIMES), 8)
+            event_id = u64(counts)
+            skip(counts, popcount(format & FORMAT_LOST), 8)
+            if event_id in queue.by_id:
+                member = queue.by_id[event_id]
+                key = event_id, fields.tid if layout.counts_by_thread else None
+                period, self.totals[key] = total - self.totals.get(key, 0), total
+                if period > 0:
+                    samples.append(sample._replace(event=member.event.name, period=period))
+        if member is None:
+            samples.append(sample)
         return 0
 
     cdef object _sample(self, Layout layout, Fields *fields, Reader user_chain):
@@ -227,9 +263,12 @@ cdef class SampleReader:
             return self._read_back(layout, fields)
         if self._add_chain(None, &chain):
             user_chain = chain
-        if not walker.depth and not fields.in_user_mode and layout.fields & HAS_IP:
-            walker.add(None, fields.ip, True, CONTEXT)
-        if not (fields.abi or user_chain.size or fields.in_user_mode):
+        if not walker.depth and fields.mode != MODE_USER and layout.fields & HAS_IP:
+            if fields.mode in (MODE_GUEST_KERNEL, MODE_GUEST_USER):  # no name of the host's fits
+                walker.add(self.listener.guest_space, fields.ip, True, CONTEXT)
+            else:
+                walker.add(None, fields.ip, True, CONTEXT)
+        if not (fields.abi or user_chain.size or fields.mode == MODE_USER):
             return CHAIN_ENDED if chained else NO_STACK
 
         space, leaf = self._space(layout, fields), walker.depth

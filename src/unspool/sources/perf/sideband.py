@@ -1,6 +1,7 @@
 """The kernel's records other than samples: mappings, names, forks, switches and losses."""
 
 import struct
+from functools import cached_property
 
 from unspool.binary.elf import text
 from unspool.profile.model import Sample
@@ -8,6 +9,7 @@ from unspool.sources.perf.encoding import (
     COMM,
     EXIT,
     FORK,
+    GUEST_MODES,
     KERNEL_MODE,
     LOST,
     LOST_SAMPLES,
@@ -51,6 +53,11 @@ class Sideband:
     def space(self, pid: int, time: int, abi: int, register_mask: int) -> AddressSpace:
         arch = self._machine.arch_of(self._tasks.processes[pid].mappings, abi, register_mask)
         return self._tasks.space(pid, arch, time)
+
+    @cached_property
+    def guest_space(self) -> AddressSpace:
+        """For the code of a virtual machine, in which nothing is known to be mapped."""
+        return AddressSpace(self._machine.arch_of((), 0, 0), (), self._tasks.module)
 
     def take_record(self, kind: int, record: bytes, time: int, batch: list[Sample]) -> None:
         try:
@@ -102,7 +109,7 @@ class Sideband:
                 build_id = record[44:64][:length].hex() or None
         path = text(record, path_at).removesuffix(" (deleted)")
         mapping = Mapping(start, min(start + size, 2**64 - 1), offset, path, build_id)
-        if mapping.end <= start:
+        if mapping.end <= start or misc & _MODE_MASK in GUEST_MODES:
             return
         if misc & _MODE_MASK == KERNEL_MODE:
             self._machine.map_kernel(mapping)

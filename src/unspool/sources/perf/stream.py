@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import zstandard
 
+from unspool import limits
 from unspool.background import chunks
 from unspool.errors import FormatError
 from unspool.sources.perf.header import Header
@@ -16,6 +17,7 @@ _CHUNK = 1 << 20
 _ZSTD_SLICE = 1024  # inflates to 32 MB at most
 # Old recordings and those of --threads have no rounds. Past this much, the older half goes.
 _MOST_HELD = 96 << 20
+_FREE_BYTES, _FREE_RECORDS = 256 << 20, 1 << 20  # before the limits on compression apply
 
 Release = tuple[int, int]  # the records up to this time, and those beyond this many bytes
 EVERYTHING: Release = (2**64 - 1, 0)
@@ -29,6 +31,16 @@ class _Stream:
         self.ahead: Iterator[bytes] | None = None
         self.outer, self.inner = Splitter(queue), Splitter(queue)
         self.inflater = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
+        self._taken = self._given = 0  # by the inflater
+
+    def inflate(self, data: bytes) -> bytes:
+        inflated = self.inflater.decompress(data)
+        self._taken, self._given = self._taken + len(data), self._given + len(inflated)
+        limits.INFLATED_RATIO.check((self._given - _FREE_BYTES) // self._taken)
+        return inflated
+
+    def check_records(self) -> None:
+        limits.RECORD_RATIO.check((self.inner.count - _FREE_RECORDS) // (self._taken or 1))
 
     def read(self) -> bytes:
         if self.left is None:
@@ -72,6 +84,8 @@ class RecordStream:
                     continue
                 if stream.left or stream.outer.inside_record or stream.inner.inside_record:
                     self.damage = "it ends in the middle of a record"
+            except limits.PastLimit:
+                raise
             except FormatError as error:
                 self.damage = str(error)
             except (struct.error, zstandard.ZstdError):
@@ -97,7 +111,7 @@ class RecordStream:
                 if kind == _COMPRESSED2:
                     data = data[8 : 8 + struct.unpack_from(prefix + "Q", data)[0]]
                 for at in range(0, len(data), _ZSTD_SLICE):
-                    inflated = stream.inflater.decompress(data[at : at + _ZSTD_SLICE])
+                    inflated = stream.inflate(data[at : at + _ZSTD_SLICE])
                     yield from self._split(stream, stream.inner, inflated)
             elif kind in (_TRACING_DATA, _AUXTRACE):
                 size = "8xI" if kind == _TRACING_DATA else "8xQ"
@@ -105,5 +119,7 @@ class RecordStream:
             else:
                 self._header.take_record(kind, record)
                 self._add_events()
+            stream.check_records()
+        stream.check_records()
         if self.queue.held > _MOST_HELD:
             yield 0, _MOST_HELD // 2
