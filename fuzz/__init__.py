@@ -1,0 +1,1 @@
+"""Fuzzing and damage testing. See docs/limits.md."""

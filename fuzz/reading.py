@@ -1,0 +1,57 @@
+"""What the targets do with an input: all that leads to named frames."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+from unittest.mock import patch
+
+from unspool.binary.locate import Locator
+from unspool.sources.dump.opening import open_dump
+from unspool.sources.opening import recording_from
+from unspool.sources.recording import Input
+from unspool.sources.target import Target
+from unspool.sources.threads import Space, Unwinder
+from unspool.sources.unwinding import Unwinding
+
+
+@cache
+def locator(folder: Path) -> Locator:
+    """One for all inputs, so that each binary is looked for and read once."""
+    found = Locator([folder / "sysroot"])
+    search = found._candidates
+    found._candidates = lru_cache(64)(lambda *wanted: list(search(*wanted)))
+    return found
+
+
+@contextlib.contextmanager
+def source(data: bytes) -> Iterator[Input]:
+    with os.fdopen(os.memfd_create("input"), "rb") as file:
+        os.pwrite(file.fileno(), data, 0)
+        yield Input("input", file)
+
+
+def unwinding(folder: Path) -> Unwinding:
+    return Unwinding(locator(folder), lines=False)
+
+
+def read_recording(data: bytes, folder: Path) -> None:
+    with source(data) as given, recording_from(given, unwinding(folder)) as recording:
+        profile = recording.profile
+        for batch in profile.batches():
+            for stack in {sample.stack for sample in batch}:
+                for step in profile.stacks.steps(stack)[0]:
+                    profile.frames_of(step)
+
+
+def read_threads(target: Target, folder: Path) -> None:
+    with patch("unspool.sources.threads.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
+        unwinder = Unwinder(locator(folder), lines=False)
+    list(Space(unwinder, target).stacks())
+
+
+def read_dump(data: bytes, folder: Path) -> None:
+    with source(data) as given:
+        path = Path(f"/proc/self/fd/{given.file.fileno()}")
+        read_threads(open_dump(path, locator(folder)), folder)

@@ -1,0 +1,36 @@
+"""Each fuzz target, on seeded damage to its seeds: results or one error, and nothing else."""
+
+import logging
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from fuzz.targets import NAMES, target
+from tests.support.damage import damaged_copy
+from unspool.errors import UnspoolError
+
+_TRIALS = {"cache": 20, "code": 60, "gdb": 120}
+_CAN_REFUSE = "core", "gdb", "minidump", "perf", "sysprof"
+
+
+@pytest.mark.usefixtures("no_hang")
+@pytest.mark.parametrize("name", NAMES)
+def test_damaged_seeds(
+    name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    caplog.set_level(logging.ERROR)
+    run, seeds = target(name).run, list(target(name).seeds(tmp_path))
+    for seed in seeds:
+        run(seed, tmp_path)
+    trials, refused = _TRIALS.get(name, 300), 0
+    for trial in range(trials):
+        seed = seeds[trial % len(seeds)]
+        spans = [range(len(seed)), range(len(seed))[:400]]
+        try:
+            run(damaged_copy(seed, random.Random(trial), spans), tmp_path)
+        except UnspoolError:
+            refused += 1
+    assert refused < trials and bool(refused) == (name in _CAN_REFUSE)
