@@ -43,6 +43,7 @@ class LiveRecording(PerfRecording):
         return keep_in_cache(self.tasks)
 
     def remarks(self) -> Iterator[str]:
+        yield from self._remarks_on_copies()
         if not self._session.has_kernel_frames and not self._session.sampling.counter.modes:
             yield (
                 "time in the kernel was not sampled; for that, run as root or "

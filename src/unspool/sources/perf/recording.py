@@ -76,7 +76,15 @@ class PerfRecording(SampledRecording):
     def kallsyms(self) -> Path | None:
         return self.machine.kallsyms_used
 
+    def _remarks_on_copies(self) -> Iterator[str]:
+        if count := self._reader.stopped_early:
+            yield (
+                f"{count:,} copies stop at an untouched page, as in a large local array, and a "
+                "larger size will not mend them; build with -fstack-clash-protection"
+            )
+
     def remarks(self) -> Iterator[str]:
+        yield from self._remarks_on_copies()
         if self.machine.lacks_kernel_names:
             yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
 

@@ -25,5 +25,8 @@ class SampleReader:
     @property
     def damaged(self) -> int:
         """How many samples were too short for their fields."""
+    @property
+    def stopped_early(self) -> int:
+        """How many stacks are truncated though their copy had room for more."""
     def drain(self, queue: RecordQueue, until: int, keep: int) -> list[Sample]:
         """Takes the records up to the time `until`, and more until `keep` bytes are left."""

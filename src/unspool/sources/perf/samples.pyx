@@ -120,6 +120,11 @@ cdef uint64_t cookie_of(Reader chain) noexcept:
     return u64(&chain) if <int64_t>u64(&chain) == CONTEXT_USER_DEFERRED else 0
 
 
+cdef inline bint may_be_cut(const Fields *fields, uint64_t sp) noexcept:
+    """The kernel stops copying at the stack's top, but also at a page that is not in memory."""
+    return fields.stack_is_cut or (fields.stack.size and not (sp + fields.stack.size) % 4096)
+
+
 cdef bint has_notes(Reader *raw) noexcept:
     """Whether unspool wrote the sample. If so, `raw` is left after the signature."""
     cdef unsigned char letter
@@ -136,7 +141,7 @@ cdef class SampleReader:
     cdef StackTree stacks
     cdef object listener, processes
     cdef dict comms, slot_tables, deferred, totals
-    cdef readonly uint64_t damaged
+    cdef readonly uint64_t damaged, stopped_early
     cdef public bytes stored_methods
     cdef public list spaces
 
@@ -274,12 +279,12 @@ cdef class SampleReader:
         space, leaf = self._space(layout, fields), walker.depth
         if fields.stack.size or not user_chain.size:
             if fields.abi and self._registers(space, layout, fields.registers, &registers):
-                memory = Memory(
-                    fields.stack, registers.values[space.machine.sp], fields.stack_is_cut, NULL, 0
-                )
+                sp = registers.values[space.machine.sp]
+                memory = Memory(fields.stack, sp, may_be_cut(fields, sp), NULL, 0)
                 end = self.stitcher.mend(fields.tid, leaf, walker.walk(space, &registers, &memory))
                 if end == TRUNCATED:
                     end = self.stitcher.follow(space, &memory, leaf, user_chain)
+                self.stopped_early += end == TRUNCATED and not fields.stack_is_cut
                 return NO_STACK if end != OUTERMOST and not fields.stack.size else end
         self._add_chain(space, &user_chain)
         if walker.depth > leaf + 1:
