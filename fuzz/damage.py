@@ -10,6 +10,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -69,17 +70,18 @@ def main(inputs: tuple[Path, ...], count: int, first: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         damaged, command = _prepare(source, random.Random(trial), folder)
-        before = sum(os.times()[2:4])
+        before = time.monotonic()
         try:
             outcomes[f"damaged {damaged}, {('read', 'refused')[capped(*command).returncode]}"] += 1
             shutil.rmtree(folder)
         except (AssertionError, subprocess.TimeoutExpired) as error:
             outcomes["failed"] += 1
             click.echo(f"{source}: unspool {' '.join(map(str, command))}\n{error}")
-        longest = max(longest, sum(os.times()[2:4]) - before)
+        longest = max(longest, time.monotonic() - before)
     click.echo("; ".join(f"{outcome}: {n}" for outcome, n in sorted(outcomes.items())))
-    click.echo(f"{outcomes['failed']} of {count} failed; the longest took {longest:.1f} s of CPU")
+    click.echo(f"{outcomes['failed']} of {count} failed; the longest took {longest:.1f} s")
     sys.exit(outcomes["failed"] > 0)
 
 
-main()
+if __name__ == "__main__":
+    main()

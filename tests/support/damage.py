@@ -7,9 +7,9 @@ import subprocess
 
 from elftools.elf.elffile import ELFFile
 
-from .command import UNSPOOL
+from . import forking
 
-MEMORY_CAP, CPU_CAP = 2 << 30, 20  # bytes of address space, and seconds
+_CAPS = {resource.RLIMIT_AS: 2 << 30, resource.RLIMIT_CPU: 20, resource.RLIMIT_CORE: 0}
 _WALL_CAP = 120  # for a wait that takes no CPU
 _EXTREMES = (b"\0" * 8, b"\xff" * 8, b"\x7f\xff\xff\xff", b"\0\0\0\x80", b"\x01", b"\x08\0")
 
@@ -40,21 +40,11 @@ def damaged_copy(data: bytes, dice: random.Random, spans: list[range]) -> bytes:
     return bytes(damaged[: dice.randrange(len(data))] if dice.random() < 0.1 else damaged)
 
 
-def _cap() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-
 def capped(*arguments: object) -> subprocess.CompletedProcess[str]:
     """Runs the command, which must end with results or with one line."""
-    done = subprocess.run(
-        [*UNSPOOL, *map(str, arguments)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        preexec_fn=_cap,
-        timeout=_WALL_CAP,
+    done = forking.run(list(map(str, arguments)), b"", _WALL_CAP, _CAPS)
+    done.stdout, done.stderr = (
+        data.decode(errors="replace") for data in (done.stdout, done.stderr)
     )
     said = f"status {done.returncode}\n{done.stderr[-2000:]}"
     assert done.returncode in (0, 1) and "Traceback" not in done.stderr, said

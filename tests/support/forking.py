@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,14 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, *_SLOW_IMPORTS])
 
 
-def _child(arguments: list[str], environment: dict[str, str], streams: list[Connection]) -> None:
+def _child(
+    arguments: list[str],
+    environment: dict[str, str],
+    streams: list[Connection],
+    limits: dict[int, int],
+) -> None:
+    for kind, most in limits.items():
+        resource.setrlimit(kind, (most, most))
     os.environ.clear()
     os.environ.update(environment)
     for number, stream in enumerate(streams):
@@ -44,10 +52,14 @@ def _write(stream: Connection, data: bytes) -> None:
         file.write(data)
 
 
-def run(arguments: list[str], stdin: bytes, timeout: float) -> subprocess.CompletedProcess[bytes]:
+def run(
+    arguments: list[str], stdin: bytes, timeout: float, limits: dict[int, int] | None = None
+) -> subprocess.CompletedProcess[bytes]:
     (given, giving), (out, to_out), (err, to_err) = (_context.Pipe(duplex=False) for _ in range(3))
     streams = [given, to_out, to_err]
-    child = _context.Process(target=_child, args=(arguments, dict(os.environ), streams))
+    child = _context.Process(
+        target=_child, args=(arguments, dict(os.environ), streams, limits or {})
+    )
     child.start()
     for stream in streams:
         stream.close()
