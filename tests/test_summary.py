@@ -98,3 +98,11 @@ def test_a_long_run_shows_progress_on_a_terminal(monkeypatch: pytest.MonkeyPatch
 def test_there_is_no_progress_in_a_log() -> None:
     shown = _during_a_long_run(*os.pipe(), seconds=2)
     assert b"with a whole stack" in shown and b"Unwinding" not in shown
+
+
+def test_no_option_is_advised_that_was_given(tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    recording = in_leaf(program)
+    recording.sample(program["leaf_return"], b"", cut=True)
+    advice = _summary(recording, "--sysroot", program.sysroot).splitlines()[1]
+    assert advice.startswith("no-stack: ") and "--call-graph" not in advice

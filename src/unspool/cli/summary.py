@@ -115,7 +115,7 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
         option = recording.copy_size_option.format(larger)
         return f"{size} bytes of stack were copied; record with {option}"
     copying = recording.copy_option
-    if end is End.CALLCHAIN and recording.stack_size:
+    if end in (End.CALLCHAIN, End.NO_STACK) and recording.stack_size:
         return "these samples have no copy of a stack, as in a kernel thread or during exec or exit"
     if end is End.CALLCHAIN:
         return f"the kernel followed frame pointers; for whole stacks record with {copying}"
