@@ -1,20 +1,45 @@
 """Compiles the Cython modules and the QEMU plugin. Everything else is in pyproject.toml."""
 
 import os
+import shlex
+from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-modules = cythonize(
-    "src/unspool/**/*.pyx",
-    build_dir="build/cython",
-    include_path=["src"],
-    compiler_directives={"language_level": 3, "cdivision": True},
-)
+# Python's own -O3 -g takes twice as long.
+FLAGS = ["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))]
+# The last two leave out much code that we have no use for.
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "binding": False}
+
+
+class Build(build_ext):
+    """Runs Cython only when something is compiled, as pip runs this file several times."""
+
+    def build_extensions(self) -> None:
+        for module in self.extensions:
+            (in_c,) = cythonize(
+                module,
+                build_dir="build/cython",
+                include_path=["src"],
+                compiler_directives=DIRECTIVES,
+            )
+            module.sources, module.depends = in_c.sources, in_c.depends
+            module.include_dirs = in_c.include_dirs
+        super().build_extensions()
+
+
+modules = [
+    Extension(".".join(path.with_suffix("").parts[1:]), [str(path)], extra_compile_args=FLAGS)
+    for path in sorted(Path("src").rglob("*.pyx"))
+]
 # QEMU loads it, not Python.
 plugin = Extension(
     "unspool.trace.plugin", ["src/unspool/trace/plugin.c"], depends=["src/unspool/trace/shared.h"]
 )
-for module in modules:
-    module.extra_compile_args = ["-O2", "-g0"]  # Python's own -O3 -g takes twice as long
-setup(ext_modules=[*modules, plugin], options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=[*modules, plugin],
+    cmdclass={"build_ext": Build},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

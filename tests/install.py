@@ -7,14 +7,15 @@ import tempfile
 from pathlib import Path
 
 from tests.support.tools import (
-    NEWER_PYTHON,
     PROFILER_CLI,
     PROFILER_PACKAGE,
     PROFILER_PREFIX,
+    PYTHONS,
     SYSPROF_PACKAGE,
     UNPACKED,
+    find_python,
     missing_packages,
-    python_for_perf,
+    python_prefix,
 )
 
 
@@ -27,11 +28,12 @@ def _as_root() -> list[str] | None:
     return None
 
 
-def _install_python() -> None:
-    """Debian 12's is too old to name its functions to a profiler."""
-    if not python_for_perf() and shutil.which("micromamba"):
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", NEWER_PYTHON]
-        subprocess.run([*create, "--channel", "conda-forge", "python=3.12"])
+def _install_pythons() -> None:
+    """A distribution has only one."""
+    for version in PYTHONS:
+        if not find_python(version) and shutil.which("micromamba"):
+            create = "micromamba", "create", "--yes", "--quiet", "--prefix", python_prefix(version)
+            subprocess.run([*create, "--channel", "conda-forge", f"python={version}"])
 
 
 def _unpack_sysprof() -> None:
@@ -72,7 +74,7 @@ def _install_packages() -> None:
 
 
 def main() -> None:
-    _install_python()
+    _install_pythons()
     _install_packages()
     _unpack_sysprof()
     _install_profiler_cli()

@@ -13,11 +13,12 @@ from benchmarks.referee.recording.toolchain import TARGETS
 
 ROWS = tuple(referee.ARCHES)
 LIBC_ROWS = tuple(row for row in ROWS if row != "riscv32")  # those with shared libraries
-NEWER_PYTHON = Path(sys.prefix, "python3.12")  # where this machine has none
+PYTHONS = ("3.11", "3.14")  # the oldest and the newest that are supported
 
 _PACKAGE_OF = {
     "c++filt": "binutils",
     "callgrind_annotate": "valgrind",
+    "ccache": "ccache",
     "chromedriver": "chromium-driver",
     "chromium": "chromium",
     "clang": "clang",
@@ -25,6 +26,7 @@ _PACKAGE_OF = {
     "eu-addr2line": "elfutils",
     "gdb-multiarch": "gdb-multiarch",
     "gdbserver": "gdbserver",
+    "git": "git",
     "go": "golang-go",
     "gzip": "gzip",
     "ld.lld": "lld",
@@ -81,22 +83,29 @@ def require_row(row: str, *, clang: bool = False, cxx: bool = False) -> None:
     _leave_out_without(referee.missing_packages(row, clang=clang, cxx=cxx))
 
 
-def python_for_perf() -> str | None:
-    """One that has `-X perf`: this one, another on the PATH, or the one that tests.install got."""
-    others = (shutil.which(f"python3.{minor}") for minor in range(12, 16))
-    for python in filter(
-        None, (sys.executable, shutil.which(NEWER_PYTHON / "bin/python"), *others)
-    ):
-        trial = "import sysconfig; assert sysconfig.get_config_var('PY_HAVE_PERF_TRAMPOLINE')"
+def find_python(version: str) -> str | None:
+    """This one, one on the PATH, or the one that tests.install got."""
+    trial = f"import ensurepip, sys; assert sys.version.startswith('{version}.')"
+    others = map(shutil.which, (python_prefix(version) / "bin/python", f"python{version}"))
+    for python in filter(None, (sys.executable, *others)):
         if not subprocess.run([python, "-c", trial], capture_output=True).returncode:
             return python
     return None
 
 
-def require_python_for_perf() -> str:
-    python = python_for_perf()
-    _leave_out_without([] if python else ["python3 at 3.12 or later, or else micromamba"])
+def python_prefix(version: str) -> Path:
+    return Path(sys.prefix, f"python{version}")
+
+
+def require_python(version: str) -> str:
+    python = find_python(version)
+    _leave_out_without([] if python else [f"python{version}-venv, or else micromamba"])
     return str(python)
+
+
+def require_python_for_perf() -> str:
+    """One that has `-X perf`."""
+    return require_python(PYTHONS[-1])
 
 
 def require_perf() -> None:

@@ -1,0 +1,133 @@
+"""Each way of installing, with each Python, and used from outside the checkout."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.support import (
+    DEMO,
+    Stack,
+    build,
+    demo_program,
+    output,
+    require,
+    require_row,
+    script,
+    unspool,
+)
+from tests.support.browser import Page
+from tests.support.tools import PYTHONS, require_python
+
+_CHECKOUT = Path(__file__).resolve().parents[1]
+_USERS = dict(os.environ)  # before the fixtures change it
+_SOURCE = """
+void once(void) {}
+void _start(void) { once(), once(), once(); asm("li 0, 1; li 3, 0; sc"); }
+"""
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The checkout as it would be committed."""
+    require("git")
+    folder = tmp_path_factory.mktemp("repository")
+    git = "git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"
+    output(*git, "init")
+    output(*git, "--work-tree", _CHECKOUT, "add", "--all")
+    output(*git, "commit", "--message", "All")
+    output(*git, "checkout", ".")
+    return folder
+
+
+def _packaging(*command: object) -> None:
+    """With the user's settings for pip. Each file is compiled once for each Python, and quickly."""
+    require("ccache")
+    quick = {
+        "CC": "ccache gcc",
+        "CFLAGS": "-O0",
+        "CCACHE_DIR": _CHECKOUT / "build/ccache",
+    }
+    done = subprocess.run(command, env=_USERS | quick, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def source_archive(repository: Path) -> Path:
+    _packaging(sys.executable, "-m", "build", "--sdist", repository)
+    return next(repository.glob("dist/*.tar.gz"))
+
+
+def _run(folder: Path, *arguments: object, status: int = 0) -> subprocess.CompletedProcess[str]:
+    command = folder / "venv/bin/unspool", *arguments
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def _check_that_it_works(folder: Path, visit: Callable[..., Page]) -> None:
+    assert _run(folder, "script", "--json", *DEMO).stdout == unspool("script", "--json", *DEMO).out
+    _run(folder, "report", *DEMO, "-o", "profile.html")
+    assert "main" in visit(folder / "profile.html").column(0.5)
+
+    program = build("ppc32", folder, _SOURCE, "-O0 -static -nostdlib")
+    traced = _run(folder, "trace", "--format=folded", "--event=calls", program.file)
+    assert "_start;once 3\n" in traced.stdout and "warning" not in traced.stderr
+
+
+def _check_without_the_optional_packages(folder: Path) -> None:
+    _packaging(folder / "venv/bin/pip", "uninstall", "--yes", "symbolic", "pypcode")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", "")  # nor llvm-symbolizer
+        done = _run(folder, "script", "--json", *DEMO)
+    assert "pypcode is not installed" in done.stderr and "symbolic package is not" in done.stderr
+    for line, wanted in zip(done.stdout.splitlines(), script(*DEMO), strict=True):
+        real = [frame["function"] for frame in wanted["frames"] if frame["kind"] == "call"]
+        assert Stack(json.loads(line)).functions == real
+    for command in "check", "trace":
+        assert "pypcode" in _run(folder, command, demo_program().file, status=1).stderr
+
+
+def _check_that_it_is_whole(wheel: Path, repository: Path) -> None:
+    """Only what the compiler alone reads may be left out."""
+    files = output("git", "ls-files", cwd=repository / "src").split()
+    wanted = {name for name in files if not re.search(r"\.pxd$|/trace/\w+\.[ch]$", name)}
+    with zipfile.ZipFile(wheel) as held:
+        assert wanted - set(held.namelist()) == set()
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+def test_from_a_git_url_and_from_a_wheel(
+    version: str, repository: Path, source_archive: Path, tmp_path: Path, visit
+) -> None:
+    require_row("ppc32")
+    output(require_python(version), "-m", "venv", tmp_path / "venv")
+    pip = tmp_path / "venv/bin/pip"
+    _packaging(pip, "install", "--no-compile", f"git+{repository.as_uri()}")
+    _check_that_it_works(tmp_path, visit)
+
+    _packaging(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source_archive)
+    (wheel,) = tmp_path.glob("*.whl")
+    _check_that_it_is_whole(wheel, repository)
+    _packaging(pip, "install", "--no-compile", "--force-reinstall", "--no-deps", wheel)
+    _check_that_it_works(tmp_path, visit)
+    _check_without_the_optional_packages(tmp_path)
+
+
+@pytest.mark.parametrize("machine", ["armv7l", "i686", "ppc", "ppc64le", "riscv64"])
+def test_a_board_needs_neither_symbolic_nor_pypcode(machine: str) -> None:
+    project = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]
+    left_out = {
+        each.name
+        for each in map(Requirement, project["dependencies"])
+        if each.marker and not each.marker.evaluate({"platform_machine": machine})
+    }
+    assert left_out == {"pypcode", "symbolic"}
