@@ -1,6 +1,7 @@
 """programs/busy.c, recorded by this machine's perf in ways that have misled profilers."""
 
 import re
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -44,6 +45,25 @@ def _busy(folder: Path, flags: str = "", own: str = "") -> Program:
 def _recorded(folder: Path, *words: object) -> Path:
     output(*_RECORD, "-o", folder / "perf.data", *words)
     return folder / "perf.data"
+
+
+def _attached(folder: Path, pids: dict[int, str], *options: str) -> Path:
+    """A recording that lasts until each process has run for a moment."""
+    with running(*_RECORD, *options, "-o", folder / "perf.data", "cat") as perf:
+        perf.stdin.write(b"?")
+        assert perf.stdout.read(1) == b"?"
+        for pid in pids:
+            let_run(pid, 0.1)
+        perf.stdin.close()
+        assert perf.wait() == 0
+    return folder / "perf.data"
+
+
+def _assert_apart(stacks: list[Stack], spinners: dict[int, str]) -> None:
+    for pid, name in spinners.items():
+        own = [stack for stack in stacks if stack["pid"] == pid]
+        assert with_chain(own, f"{name} {_CALLERS}")
+        assert not any({*spinners.values()} - {name} & {*stack.functions} for stack in own)
 
 
 def _assert_by_tables(stacks: list[Stack]) -> None:
@@ -106,22 +126,11 @@ def test_a_parent_and_its_child_that_ran_before_perf(tmp_path: Path) -> None:
     require_sampling(0)
     parent = _busy(tmp_path / "parent", "", "-no-pie")
     child = _busy(tmp_path / "child", "-O0", "-no-pie -DSPIN=child_spin")
-    path = tmp_path / "perf.data"
     with running(parent.file, "serve", child.file) as server:
         assert server.stdout.readline() == b"ready\n"
         pids = {server.pid: "spin", children(server.pid)[0]: "child_spin"}
-        with running(*_RECORD, "-B", "-a", "-e", "cpu-clock:u", "-F99", "-o", path, "cat") as perf:
-            perf.stdin.write(b"?")
-            assert perf.stdout.read(1) == b"?"
-            for pid in pids:
-                let_run(pid, 0.1)
-            perf.stdin.close()
-            assert perf.wait() == 0
-    stacks = script(path, "--methods", "cfi")
-    for pid, name in pids.items():
-        own = [stack for stack in stacks if stack["pid"] == pid]
-        assert with_chain(own, f"{name} {_CALLERS}")
-        assert not any({*pids.values()} - {name} & {*stack.functions} for stack in own)
+        path = _attached(tmp_path, pids, "-B", "-a", "-e", "cpu-clock:u", "-F", "99")
+    _assert_apart(script(path, "--methods", "cfi"), pids)
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +151,26 @@ def test_a_container_s_file_by_its_build_id(namesakes, tmp_path: Path) -> None:
     path = _recorded(tmp_path, *_CLOCK, "--buildid-mmap", *command)
     assert not any("host_spin" in stack.functions for stack in script(path))
     with_chain(script(path, "--debug-dir", inner.sysroot), f"spin {_CALLERS}")
+
+
+@pytest.mark.pitfall("containers")
+def test_a_container_that_ended_before_perf_read_the_build_ids(namesakes, tmp_path: Path) -> None:
+    inner, outer, command = namesakes
+    path = _recorded(tmp_path, *_CLOCK, *command)
+    assert outer.build_id.hex() in output("perf", "buildid-list", "-i", path)
+    assert not any("host_spin" in stack.functions for stack in script(path))
+    assert f"{outer.file} (not this machine's) was not found" in unspool("report", path).err
+    for program in (inner, outer):  # the first path is that of its library
+        shutil.copytree(inner.sysroot, tmp_path / "root" / program.sysroot.relative_to("/"))
+    with_chain(script(path, "--sysroot", tmp_path / "root"), f"spin {_CALLERS}")
+
+
+@pytest.mark.pitfall("containers")
+def test_a_container_and_its_host_in_one_recording(namesakes, tmp_path: Path) -> None:
+    require_sampling(0)  # perf enters the container
+    inner, outer, command = namesakes
+    with running(*command, "serve") as guest, running(outer.file, "serve") as host:
+        assert guest.stdout.readline() == host.stdout.readline() == b"ready\n"
+        pids = {guest.pid: "spin", host.pid: "host_spin"}
+        path = _attached(tmp_path, pids, *_CLOCK, "-p", f"{guest.pid},{host.pid}")
+    _assert_apart(script(path, "--debug-dir", inner.sysroot), pids)

@@ -37,6 +37,7 @@ class Header:
         self.events: list[Event] = []
         self._id_count = 0
         self.build_ids: dict[str, str] = {}
+        self.every_build_id: dict[str, set[str]] = {}  # a path may have been several files
         self.machine = self.hostname = self.release = ""  # as uname gives them
         self.command_line: list[str] = []  # of the recorder
         self.data_size: int | None = None  # None: the records run to the end
@@ -139,7 +140,9 @@ class Header:
             misc, size, length = self._unpack("4xHH24xB", data, at)
             build_id = data[at + 12 : at + 32][: length if misc & HAS_BUILD_ID_SIZE else None]
             if any(build_id) and misc & 7 not in GUEST_MODES:
-                self.build_ids[text(data[at + 36 : at + size])] = build_id.hex()
+                path = text(data[at + 36 : at + size])
+                self.build_ids[path] = build_id.hex()
+                self.every_build_id.setdefault(path, set()).add(build_id.hex())
             at += max(size, 36)
 
     def _event_names(self, data: bytes) -> None:

@@ -22,6 +22,7 @@ from unspool.sources.perf.encoding import (
 )
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.machine import Machine
+from unspool.sources.perf.namesakes import Namesakes
 from unspool.sources.perf.waits import Waits
 from unspool.sources.tasks import Tasks
 from unspool.walk.mappings import Mapping
@@ -42,6 +43,7 @@ class Sideband:
         self._header, self._machine, self._tasks = header, machine, tasks
         self._lost_in_ring = self._lost_samples = self.damaged = 0
         self.waits = Waits(tasks)
+        self._namesakes = Namesakes(header, tasks.locator, tasks.origin.file)
         self.journal: Journal | None = None  # for whoever passes them on, and empties it
 
     @property
@@ -113,5 +115,7 @@ class Sideband:
             return
         if misc & _MODE_MASK == KERNEL_MODE:
             self._machine.map_kernel(mapping)
-        else:
-            self._tasks.map(pid, mapping, executable)
+            return
+        if kind == MMAP2 and executable and not misc & MMAP_BUILD_ID:
+            mapping = self._namesakes.told_apart(mapping, self._unpack("40xQ", record)[1])
+        self._tasks.map(pid, mapping, executable)

@@ -1,0 +1,55 @@
+"""Files with one path, as a container and its host have.
+
+Unless it is told --buildid-mmap, perf lists build-ids by path, and reads them when it ends: from
+the host's file if the container has gone. But each mapping has its file's inode.
+"""
+
+import logging
+import os
+import time
+from pathlib import Path
+
+from unspool.binary.locate import Locator, open_all
+from unspool.binary.module import is_file
+from unspool.memo import Memo
+from unspool.sources.perf.header import Header
+from unspool.walk.mappings import Mapping
+
+log = logging.getLogger(__name__)
+
+_INODE_BITS = 0xFFFFFFFF  # overlayfs shows others above these
+_FOREIGN = " (not this machine's)"
+
+
+class Namesakes:
+    def __init__(self, header: Header, locator: Locator, recording: Path | None) -> None:
+        self._header, self._locator = header, locator
+        self._ended = recording.stat().st_mtime if recording else time.time()
+        self._files = Memo[tuple[str, int], tuple[str, str | None]](self._file)
+
+    def told_apart(self, mapping: Mapping, inode: int) -> Mapping:
+        """With its own build-id, or with a path under which the table has no other file's."""
+        if mapping.build_id or not inode or self._header.command_line[:1] == ["unspool"]:
+            return mapping
+        path, build_id = self._files[mapping.path, inode]
+        return mapping._replace(path=path, build_id=build_id)
+
+    def _file(self, key: tuple[str, int]) -> tuple[str, str | None]:
+        (path, inode), host = key, os.uname()
+        listed = self._header.every_build_id.get(path, set())
+        is_here = (self._header.hostname, self._header.release) == (host.nodename, host.release)
+        ours = next(open_all([Path(path)] if is_here and is_file(path) else []), None)
+        if ours:
+            status, own = Path(path).stat(), (ours.build_id or "")[:40]
+            others = {each for each in listed if each.ljust(40, "0") != own.ljust(40, "0")}
+            if not (status.st_ino ^ inode) & _INODE_BITS:
+                return path, own if listed - others else None
+            if len(others) == 1:
+                return path, others.pop()
+            if status.st_ctime < self._ended:  # so it was there, and yet not the one
+                return (path + _FOREIGN if self._locator.assumes_host else f"/.{path}"), None
+        if len(listed) > 1:
+            log.warning(
+                "%s was several files; to tell them apart, record with --buildid-mmap", path
+            )
+        return path, None
