@@ -1,6 +1,7 @@
 """Damaged input gives results or one line from each command. test_fuzz.py has the readers alone."""
 
 import random
+import struct
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,13 @@ def test_a_damaged_binary(row: str, tmp_path: Path) -> None:
     recording.build_ids.clear()
     arguments = recording.write(tmp_path), "--sysroot", program.sysroot
     assert _statuses([program.file.read_bytes()], program.file, _FOR_RECORDINGS, *arguments) == {0}
+
+
+def test_code_that_runs_off_the_end_of_the_addresses(tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    recording, data = in_leaf(program), bytearray(program.file.read_bytes())
+    for n, segment in enumerate(program.elf.iter_segments()):
+        if segment["p_flags"] & 1:
+            struct.pack_into("<q", data, program.elf["e_phoff"] + 56 * n + 16, -1)
+    program.file.write_bytes(data)
+    assert recording.unwind("--sysroot", program.sysroot)[0]["end"] == "binary-mismatch"

@@ -173,7 +173,12 @@ class ElfFile:
 
     @cached_property
     def loads(self) -> list[Segment]:
-        return [segment for segment in self.segments if segment.type == PT_LOAD]
+        """Without any that runs off the end of the addresses, which no loader could map."""
+        return [
+            s
+            for s in self.segments
+            if s.type == PT_LOAD and s.address + max(s.memory_size, s.file_size) < 1 << 64
+        ]
 
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.type == kind), None)
