@@ -64,7 +64,7 @@ def _prepare(source: Path, dice: random.Random, folder: Path) -> tuple[str, list
 def main(inputs: tuple[Path, ...], count: int, first: int) -> None:
     os.environ["XDG_CACHE_HOME"] = str(_FOLDER / "cache")
     os.environ.pop("DEBUGINFOD_URLS", None)
-    outcomes, longest = Counter[str](), 0.0
+    outcomes, longest = Counter[str](), (0.0, first)
     for trial in range(first, first + count):
         source, folder = inputs[trial % len(inputs)], _FOLDER / str(trial)
         shutil.rmtree(folder, ignore_errors=True)
@@ -77,9 +77,10 @@ def main(inputs: tuple[Path, ...], count: int, first: int) -> None:
         except (AssertionError, subprocess.TimeoutExpired) as error:
             outcomes["failed"] += 1
             click.echo(f"{source}: unspool {' '.join(map(str, command))}\n{error}")
-        longest = max(longest, time.monotonic() - before)
+        longest = max(longest, (time.monotonic() - before, trial))
     click.echo("; ".join(f"{outcome}: {n}" for outcome, n in sorted(outcomes.items())))
-    click.echo(f"{outcomes['failed']} of {count} failed; the longest took {longest:.1f} s")
+    click.echo(f"{outcomes['failed']} of {count} failed")
+    click.echo("trial {1} took longest: {0:.1f} s".format(*longest))
     sys.exit(outcomes["failed"] > 0)
 
 
