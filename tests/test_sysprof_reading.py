@@ -64,6 +64,14 @@ def test_report_and_the_library(program: Program, tmp_path: Path) -> None:
     assert [frame.function for frame in stacks[0].frames] == _NAMES
 
 
+def test_a_copy_that_stops_at_an_untouched_page(tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    (capture := Capture("x86_64")).map(program)
+    capture.add_sample(PID, 1, {"pc": program["leaf_return"], "sp": 0x7000 - 16}, bytes(16))
+    (stack,) = api.open(_stored(capture, tmp_path), sysroot=program.sysroot)
+    assert stack.end == "stack-truncated"
+
+
 @pytest.mark.parametrize("name", ["/proc/kallsyms", "/proc/kallsyms.gz"])
 def test_kernel_names_come_from_the_capture(program: Program, name: str, tmp_path: Path) -> None:
     capture, listing = _of(program), f"{_TEXT:x} T sys_read\n".encode()

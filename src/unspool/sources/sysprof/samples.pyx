@@ -27,11 +27,6 @@ cdef enum:
     CONTEXT_LOWEST = -4095
 
 
-cdef bint is_cut(uint64_t sp, uint64_t size) noexcept:
-    """A frame does not say how much was asked for. But a stack ends where a page does."""
-    return size and ((sp + size) % 4096 or not size % 1024)
-
-
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
@@ -67,7 +62,8 @@ cdef class SampleReader:
         pc, sp = registers.values[space.machine.pc], registers.values[space.machine.sp]
         if self.processes.consult_proc(pid, pc, sp, None):
             return self.from_copy(frame)
-        cdef Memory memory = Memory(copy, sp, is_cut(sp, size), NULL, 0)
+        # Any copy may be cut: at the size that was asked for, or at a page that is not in memory.
+        cdef Memory memory = Memory(copy, sp, size != 0, NULL, 0)
         self.walker.depth = 0
         end = self.walker.walk(space, &registers, &memory)
         if self._doubtful(end):
