@@ -81,4 +81,5 @@ def main(targets: tuple[str, ...], minutes: float) -> None:
         sys.exit("\n".join([*map(str, found), "The log beside each folder has the reports."]))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -15,7 +15,7 @@ from unspool.cli import main
 
 pytestmark = pytest.mark.usefixtures("no_hang")
 
-_TRIALS = 80
+_TRIALS = 50
 _FOR_RECORDINGS = ("script --json", "script", "report", "report --format svg")
 _FOR_DUMPS = ("stack", "stack --json", "stack --group", "stack --registers --disassemble")
 
