@@ -50,7 +50,7 @@ def run(
 ) -> subprocess.CompletedProcess[bytes]:
     """In its own folder, with a small stack, and with pipes for its output."""
     require_row(row)
-    root = "-L", sysroot(row), "-E", f"LD_LIBRARY_PATH={sysroot(row) / 'lib'}"
+    root = "-L", sysroot(row), "-E", "LD_LIBRARY_PATH=/lib"
     qemu = [] if native else [TARGETS[row].qemu, "-s", "256K", *root]
     done = subprocess.run(
         [*qemu, program, *arguments],

@@ -66,8 +66,7 @@ class Toolchain:
         if self.qemu:
             command = self._command(self.qemu, "install Debian's qemu-user, or give --qemu")
             if self.sysroot:  # or this machine's ld.so.cache may lead its loader to our own libc
-                libraries = f"LD_LIBRARY_PATH={self.sysroot.absolute()}/lib"
-                command += ["-L", str(self.sysroot), "-E", libraries]
+                command += ["-L", str(self.sysroot), "-E", "LD_LIBRARY_PATH=/lib"]
         done = self._run([*command, str(program)], "check --qemu and --sysroot")
         return done.stdout, done.stderr
 
