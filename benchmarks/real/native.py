@@ -52,8 +52,8 @@ PROGRAMS = {
     "go-pie": Program(_GO.replace("build", "build -buildmode=pie", 1) + "strip named -o work"),
     "node": Program("true", _NODE.format("--perf-basic-prof"), _IN_JS, 3),
     "node-no-map": Program("true", _NODE.format(""), seconds=3),
-    "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), _IN_JAVA, 5),
-    "jvm-default": Program("javac Work.java", _JAVA.format(""), _IN_JAVA, 5),
+    "jvm": Program("javac Work.java", _JAVA.format("-XX:+PreserveFramePointer"), _IN_JAVA, 3),
+    "jvm-default": Program("javac Work.java", _JAVA.format(""), _IN_JAVA, 3),
     "cpython": Program(
         f"gcc -O2 -g -shared -fPIC -I{_HEADERS} extension.c -o extension.so",
         f"{sys.executable} work.py {{seconds}}",

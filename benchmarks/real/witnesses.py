@@ -80,6 +80,11 @@ def is_file(path: str | None) -> bool:
 
 
 @cache
+def _is_elf(path: str) -> bool:
+    return Path(path).is_file() and Path(path).read_bytes().startswith(b"\x7fELF")
+
+
+@cache
 def _elf(path: str) -> Elf:
     return Elf(Path(path).read_bytes())
 
@@ -91,7 +96,7 @@ def offset_of(path: str, address: int) -> int:
 
 
 def is_code(spot: Spot) -> bool:
-    loads = _elf(spot[0]).segments_of(PT_LOAD) if Path(spot[0]).is_file() else ()
+    loads = _elf(spot[0]).segments_of(PT_LOAD) if _is_elf(spot[0]) else ()
     return any(s.flags & PF_X and 0 <= spot[1] - s.offset <= s.file_size for s in loads)
 
 
@@ -109,7 +114,7 @@ def _go_functions(path: str, names: re.Pattern[str]) -> list[range]:
 def is_root(spot: Spot) -> bool:
     """Whether a thread starts here: at a file's entry point, after `clone`, or as Go's do."""
     path, at = spot
-    if not path or not Path(path).is_file():
+    if not is_code(spot):
         return False
     data = _elf(path).data
     entry = int.from_bytes(data[24 : 24 + 4 * data[4]], "little")

@@ -1,4 +1,5 @@
 // Each of HotSpot's tiers, its stubs and collector, exceptions, and zlib through JNI.
+import java.lang.management.ManagementFactory;
 import java.security.MessageDigest;
 import java.util.*;
 import java.util.stream.*;
@@ -30,8 +31,8 @@ public class Work {
     static long step2(int seed) throws Exception { return step3(seed) + step3(-seed); }
 
     static void step1(double seconds) throws Exception {
-        long began = System.nanoTime();
-        for (int seed = 0; System.nanoTime() - began < seconds * 1e9; seed++) sink += step2(seed);
+        var clock = ManagementFactory.getThreadMXBean();
+        for (int seed = 0; clock.getCurrentThreadCpuTime() < seconds * 1e9; seed++) sink += step2(seed);
     }
 
     public static void main(String[] arguments) throws Exception {
