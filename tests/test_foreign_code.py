@@ -1,4 +1,4 @@
-"""The habits of musl, OpenSSL and HotSpot, each in a few instructions with its stack laid out."""
+"""The habits of musl, OpenSSL, V8 and HotSpot, in a few instructions with its stack laid out."""
 
 import struct
 from pathlib import Path
@@ -55,7 +55,7 @@ _HASHING = """
     .cfi_escape 0x0f, 5, 0x77, 0x78, 0x06, 0x23, 8  /* the CFA is 8 above the word below rsp */
     .cfi_offset %rbp, -16
     nop; hashing: ud2; .cfi_endproc; endfunc hash
-    func earlier; .cfi_startproc; push %rax; .cfi_def_cfa_offset 16
+    func earlier; .cfi_startproc; push %rax; .cfi_def_cfa BASE, 16
     call *%rax; stale: pop %rax; ret; .cfi_endproc; endfunc earlier
     func update; .cfi_startproc; push %rbp; mov %rsp, %rbp; .cfi_def_cfa %rbp, 16
     sub %rdi, %rsp; call *%rax; in_update: leave; ret; .cfi_endproc; endfunc update
@@ -64,15 +64,28 @@ _HASHING = """
 """
 
 
-@pytest.mark.parametrize("junk", [0, 7])
-def test_a_scan_goes_on_past_a_word_that_leads_nowhere(junk: int, tmp_path: Path) -> None:
-    program = assemble("x86_64", tmp_path, _HASHING)
+@pytest.mark.parametrize(("base", "junk"), [("%rsp", 0), ("%rsp", 7), ("%rbp", 7)])
+def test_a_scan_goes_on_past_a_stale_word(base: str, junk: int, tmp_path: Path) -> None:
+    program = assemble("x86_64", tmp_path, _HASHING.replace("BASE", base))
     hashes = [1, program["stale"], 2, junk, 3, STACK + 8 * 9, program["in_update"]]
     recording = PerfData.of(program)
     recording.sample(program["hashing"], [*hashes, 4, 5, 0, program["in_root"]], {"bp": 6})
     (stack,) = recording.unwind("--sysroot", program.sysroot)
     assert (stack.functions, stack["end"]) == (["hash", "update", "root"], "outermost")
     assert stack.column("method") == ["context", "scan", "cfi"]
+
+
+def test_a_builtin_of_v8_s_in_the_frame_of_what_jumped_to_it(tmp_path: Path) -> None:
+    source = """
+        func Builtins_Leave; call earlier; leaving: leave; pop %rcx; lea (%rsp, %rax, 8), %rsp
+        push %rcx; ret; endfunc Builtins_Leave
+        func entry; .cfi_startproc; .cfi_undefined %rip
+        call *%rax; entered: hlt; .cfi_endproc; endfunc entry"""
+    program = assemble("x86_64", tmp_path, _HASHING.replace("BASE", "%rsp") + source)
+    recording, words = PerfData.of(program), [program["leaving"], 0, 1, 2, program["entered"]]
+    recording.sample(program["earlier"], words, {"bp": STACK + 24})
+    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    assert (stack.functions, stack["end"]) == (["earlier", "Builtins_Leave", "entry"], "outermost")
 
 
 _JAVA = """

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ WHOLE, TRUE_REASON, GUESSED = "whole", "true reason", "guessed"
 AS_GO_SEES_IT = "whole but for the C between two parts of a goroutine"
 _UNSTITCHED = "--methods", "cfi,exidx,code,frame-pointer,scan"
 _STEP = re.compile(r"(?<![a-z_])step(\d)(?!\w)")
+_ONLY_CALLERS = re.compile(r"sha(\d+)_block_data_order\w* SHA\1_(Update|Final)")  # in OpenSSL
 
 Stack = dict[str, Any]
 
@@ -93,6 +95,12 @@ def _lacks(program: Program, stack: Stack, is_warm: bool) -> int:
     return max(lacking - nameless * bool(program.inner), 0)
 
 
+def _is_unproven(pair: tuple[dict[str, Any], dict[str, Any]]) -> bool:
+    callee, caller = pair
+    names = f"{callee['function']} {caller['function']}"
+    return caller["method"] == "scan" and not _ONLY_CALLERS.fullmatch(names)
+
+
 def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verdict:
     ours, end, names = _spots(stack), stack["end"], _names(stack)
     peer_is_whole = bool(peer) and is_root(peer[-1])
@@ -105,7 +113,7 @@ def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verd
     }
     if peer_is_whole and not _holds(ours, peer):
         outcome = f"{end}, and lacks a frame of the peer's"
-    elif any(frame["method"] == "scan" for frame in stack["frames"]):
+    elif any(map(_is_unproven, pairwise(real_frames(stack)))):
         outcome = GUESSED
     elif end != "outermost":
         outcome = TRUE_REASON if explained.get(end) else end

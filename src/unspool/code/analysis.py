@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
 from unspool.code.plain_exits import plain_exits
 from unspool.code.plt import Plt
@@ -65,18 +66,20 @@ class Analysis:
         return self._exits[start]
 
     def interpreted_exits(self, start: int) -> list[Exit] | None:
-        found = self.find(Place(start, interrupted=True))
+        # Searching all the file for jumps into a function would add nothing to an exact table.
+        described = self._arch.tables_are_exact and self._binary.derived(CallFrames).span(start)
+        found = self.find(Place(start, interrupted=True), follow_jumps=not described)
         if not found or found[1].function != start:
             return None
         return [jump for jump in found[0].exits if jump.function == start]
 
-    def find(self, place: Place) -> tuple[Region, Point] | None:
+    def find(self, place: Place, follow_jumps: bool = True) -> tuple[Region, Point] | None:
         """The region that covers the instruction at `place`."""
         if not can_read_code():
             return None
         doubtful = None
         for span in islice(self._starts.spans_before(place.lookup), _DOUBTFUL_STARTS):
-            region = self.region(span)
+            region = self.region(span, follow_jumps)
             point = self._point(region, place)
             if span.evidence is not Evidence.CALLED or region.confirmed:
                 return (region, point) if point else doubtful

@@ -9,13 +9,17 @@ from unspool.binary.image import Binary
 from unspool.code.region import Exit
 from unspool.code.starts import Starts
 
+_WORTH_INTERPRETING = 4096  # bytes; in a longer function a doubtful jump is taken for a real one
+
 
 def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
     """None if only the interpreter can tell."""
     arch, frames, starts = binary.arch, binary.derived(CallFrames), binary.derived(Starts)
     if not arch.decoding.possible_jumps:
         return None
-    span = starts.stated(start)
+    span, unknown = starts.stated(start), Exit(start, None, None, frameless=True)
+    if starts.is_v8_builtin(start):  # nearly all dispatch
+        return [unknown]
     if not span or span.start != start or frames.span(start) != span[:2]:
         return None
 
@@ -41,5 +45,7 @@ def plain_exits(binary: Binary, start: int) -> list[Exit] | None:
         elif jump.start < passed:
             continue
         elif (target is None or starts.stated(target)) and is_frameless(jump.start):
-            return None
+            if span.end - start <= _WORTH_INTERPRETING:
+                return None
+            exits.append(unknown)
     return exits

@@ -114,6 +114,11 @@ class Starts:
             return pointer
         return pointer - prefix(self._arch, self._binary.read_before(pointer, 8))
 
+    def is_v8_builtin(self, address: int) -> bool:
+        """V8 has generated these, though they lie in its file."""
+        symbol = self._binary.symbols.at(address)
+        return symbol is not None and symbol.name.startswith("Builtins_")
+
     def is_called(self, pointer: int) -> bool:
         index = bisect_left(self._called, pointer)
         return self._called[index : index + 1] == [pointer]

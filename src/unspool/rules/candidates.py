@@ -7,12 +7,13 @@ from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
+from unspool.code.starts import Starts
 from unspool.frames import Method
 from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
 from unspool.rules.go import Go
-from unspool.rules.guesses import frame_pointer_rules, scan_for, scan_rules
+from unspool.rules.guesses import frame_pointer_rules, record_rule, scan_for, scan_rules
 
 Methods = tuple[Method, ...]
 DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "scan", "stitched")))
@@ -43,6 +44,9 @@ def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]
             if rule := binary.derived(Exidx).rule(place.lookup):
                 yield rule
         elif method is Method.CODE:
+            calling = not place.interrupted and Method.FRAME_POINTER in methods
+            if calling and binary.derived(Starts).is_v8_builtin(place.lookup):
+                yield record_rule(binary.arch)  # some run in the frame of code that jumped to them
             yield from binary.derived(Analysis).rules(place)
         else:
             yield from guesses(binary.arch, place.interrupted, (method,))

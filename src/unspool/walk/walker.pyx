@@ -275,8 +275,9 @@ cdef class Walker:
         if end in (BAD_FRAME, UNREADABLE) or (end == NO_MORE and here.guessed):
             if not here.interrupted and self._reconsider(walk, registers, callee):
                 return STEPPED
-        if end == BAD_FRAME and is_on_trial(&self.scan, self.depth):
-            if self._scan_on(walk, registers, callee):
+        if end in (BAD_FRAME, UNREADABLE) and is_on_trial(&self.scan, self.depth):
+            refuted = end == BAD_FRAME or registers.known >> walk.machine.frame_pointer & 1
+            if refuted and self._scan_on(walk, registers, callee):
                 return STEPPED
         if end not in (STEPPED, OUTERMOST, TRUNCATED):
             last = self._next_rule(walk, registers, SCANS_TOO, &step)
@@ -315,6 +316,8 @@ cdef class Walker:
                 return end  # to run off the copy is no fault of the Rule's
             if not rule.guess and failure == NO_MORE:
                 failure = end
+            elif not rule.guess and end == BAD_FRAME and is_on_trial(&self.scan, self.depth):
+                failure = end  # which says more than that a scan has lost a register
         return failure
 
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1:
