@@ -1,6 +1,7 @@
 """Go programs, against what their own runtime says of the stack."""
 
 import os
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -9,12 +10,15 @@ import pytest
 
 from benchmarks.referee.recording.toolchain import TARGETS
 from tests.support import PerfData, Program, output, require, require_row
+from tests.support.damage import damaged_copy
 from tests.support.faults import _dumping, require_native, stack
+from unspool.binary.elf import ElfFile
+from unspool.binary.go import GoTable
+from unspool.binary.image import Binary
 
 _SOURCES = Path(__file__).parent / "programs/go"
 _GOARCH = {
     "x86_64": "amd64",
-    "i386": "386",
     "arm": "arm",
     "aarch64": "arm64",
     "ppc64le": "ppc64le",
@@ -100,3 +104,17 @@ def test_a_sample_on_the_system_stack_ends_at_the_switch(program: Program) -> No
     stacks = recording.unwind("--sysroot", program.sysroot)
     expected = ["main.dies", "runtime.systemstack"], "unreadable-memory"
     assert expected in [(each.functions, each["end"]) for each in stacks]
+
+
+def test_a_damaged_table_raises_nothing(program: Program) -> None:
+    table, dice = program.elf.get_section_by_name(".gopclntab"), random.Random(1)
+    start, whole = table["sh_offset"], program.file.read_bytes()
+    parts = [range(start, start + 72), range(start, start + table["sh_size"])]
+    starts = [function for name, function in program.symbols.items() if name.startswith("main.")]
+    for _ in range(40):
+        elf = ElfFile.from_bytes("damaged", damaged_copy(whole, dice, parts))
+        go = GoTable(Binary(elf, elf.arch))
+        for function in filter(None, map(go.at, starts)):
+            size = go.frame_size(function, function.end - 1)
+            assert function.start < function.end and (size is None or size >= 0)
+            assert all(len(each) == 3 for each in go.sources(function, function.end - 1))

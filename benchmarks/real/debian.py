@@ -21,7 +21,7 @@ from .verdicts import WHOLE, Verdict, unspool
 from .witnesses import is_root, offset_of
 
 ROWS = {"armhf": "thumb", "arm64": "aarch64", "riscv64": "riscv64"}
-CORES = 100
+CORES = 30
 _SOURCE = (
     "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] "
     "http://deb.debian.org/debian trixie main\n"

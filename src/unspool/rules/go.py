@@ -22,7 +22,7 @@ _STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing
 _NEVER_BACK = "gogo", "runtime.switchToCrashStack0"
 _PLANTED = "runtime.goexit", "runtime.systemstack_switch"
 _INJECTED = "runtime.asyncPreempt", "runtime.sigpanic"
-_SAVES_FOR_C = "crosscall2"
+_CALLED_AS_C = "crosscall2", "runtime.sigtramp"
 _MOST_INSTRUCTIONS = 400
 
 
@@ -46,7 +46,7 @@ class Go:
         if function.name in _ROOTS:
             yield outermost(self._arch, Method.CFI)
             return
-        if function.name == _SAVES_FOR_C:  # the table does not say where
+        if function.name in _CALLED_AS_C:  # the table leaves out what they save
             yield from self._binary.derived(Analysis).sure_rules(place)
         if (size := self._table.frame_size(function, place.lookup)) is None:
             return
@@ -86,8 +86,8 @@ class Go:
         before = self._instructions(function, function.start, in_order=True) if readable else ()
         earlier = (at for at, each in before if self._is_switch(function, at, each))
         on_own_stack = readable and next(earlier, place.address) >= place.address
-        if on_own_stack or name == "runtime.sigtramp":
-            yield usual
+        if on_own_stack or name in _CALLED_AS_C:
+            yield usual._replace(switches=name == "runtime.clone")  # this may be the new thread
         elif name in _STARTS_AFRESH:
             yield outermost(self._arch, Method.CFI)
         elif name in _NEVER_BACK or not readable:
@@ -155,14 +155,21 @@ class Go:
         size = self._table.frame_size
         return size(function, at) == size(function, at + each.size)
 
+    def _writes(self, each: Instruction) -> tuple[tuple[int, Expression], ...]:
+        """A call changes nothing that is used again, but for ARM's to set the goroutine."""
+        if each.flow is Flow.NEXT:
+            return each.writes
+        callee = self._table.at(direct(each.target) or 0)
+        first = callee and callee.name == "setg" and self._binary.derived(Decoder).at(callee.start)
+        return first.writes if first else ()
+
     def _way_back(self, function: GoFunction, start: int) -> tuple[Expression, int] | None:
         """The stack pointer that the function will go back to, and the size of its frame there."""
         values: dict[int, Expression] = {}
         found = None
         for at, each in self._instructions(function, start):
-            if each.flow is Flow.NEXT:
-                # All that these functions load from thread-local storage is the goroutine.
-                values |= {s: substituted(v, values) or self._goroutine for s, v in each.writes}
+            # All that these functions load from thread-local storage is the goroutine.
+            values |= {s: substituted(v, values) or self._goroutine for s, v in self._writes(each)}
             if self._is_switch(function, at, each):
                 found = values[self._arch.sp], self._table.frame_size(function, at) or 0
         return found
