@@ -53,9 +53,12 @@ def _row(name: str, folder: Path, cores: bool) -> tuple[list[str], list[list[Ver
         return [*_cells(samples)[:2], *(f"{100 * share:.0f}" for share in shares)], [samples]
     program = native.PROGRAMS[name]
     native.prepare(program, folder)
-    groups = [list(verdicts.of_samples(program, folder))]
-    groups += [list(verdicts.of_cores(program, folder))] if cores else []
-    return [cell for group in groups for cell in _cells(group)], groups
+    samples = list(verdicts.of_samples(program, folder))
+    if not cores:
+        return _cells(samples), [samples]
+    threads = list(verdicts.of_cores(program, folder))
+    count, whole, _, peer = _cells(threads)  # a core holds every stack, so no reason is true
+    return [*_cells(samples), count, whole, peer], [samples, threads]
 
 
 def main() -> None:

@@ -27,7 +27,8 @@ WHOLE, TRUE_REASON, GUESSED = "whole", "true reason", "guessed"
 AS_GO_SEES_IT = "whole but for the C between two parts of a goroutine"
 _UNSTITCHED = "--methods", "cfi,exidx,code,frame-pointer,scan"
 _STEP = re.compile(r"(?<![a-z_])step(\d)(?!\w)")
-_ONLY_CALLERS = re.compile(r"sha(\d+)_block_data_order\w* SHA\1_(Update|Final)")  # in OpenSSL
+# A callee and its only callers in OpenSSL's source. A stripped library has no name for it.
+_ONLY_CALLERS = re.compile(r"(sha\d+_block_data_order\w*|None) SHA\d+_(Update|Final)")
 
 Stack = dict[str, Any]
 
@@ -98,7 +99,8 @@ def _lacks(program: Program, stack: Stack, is_warm: bool) -> int:
 def _is_unproven(pair: tuple[dict[str, Any], dict[str, Any]]) -> bool:
     callee, caller = pair
     names = f"{callee['function']} {caller['function']}"
-    return caller["method"] == "scan" and not _ONLY_CALLERS.fullmatch(names)
+    proven = callee["module"] == caller["module"] and _ONLY_CALLERS.fullmatch(names)
+    return caller["method"] == "scan" and not proven
 
 
 def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verdict:
