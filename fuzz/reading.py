@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from unspool.binary.locate import Locator
 from unspool.sources.dump.opening import open_dump
+from unspool.sources.libc import memory_file
 from unspool.sources.opening import recording_from
 from unspool.sources.recording import Input
 from unspool.sources.target import Target
@@ -27,7 +28,7 @@ def locator(folder: Path) -> Locator:
 
 @contextlib.contextmanager
 def source(data: bytes) -> Iterator[Input]:
-    with os.fdopen(os.memfd_create("input"), "rb") as file:
+    with os.fdopen(memory_file("input"), "rb") as file:
         os.pwrite(file.fileno(), data, 0)
         yield Input("input", file)
 
