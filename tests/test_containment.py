@@ -13,6 +13,8 @@ import unspool as library
 from tests.support import DEMO, PerfData, Program, output, require, unspool
 from tests.support.chain import chain, in_leaf
 from tests.support.placing import NAMES, by_build_id
+from unspool.binary.elf import ElfFile
+from unspool.symbolize.index import indexed_lines
 
 pytestmark = pytest.mark.usefixtures("no_hang")
 
@@ -108,3 +110,9 @@ def test_a_user_with_no_home(monkeypatch: pytest.MonkeyPatch) -> None:
     for sysroot, end in (None, "missing-binary"), (DEMO[-1], "outermost"):
         with library.open(DEMO[0], sysroot=sysroot) as samples:
             assert next(samples).end == end
+
+
+def test_a_file_that_is_deleted_once_open_keeps_its_lines(program: Program) -> None:
+    elf = ElfFile.open(program.file)
+    program.file.unlink()
+    assert indexed_lines(elf)(program.symbols["leaf"])[-1].file.endswith("program.S")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import DEMO, UNSPOOL, refusal, unspool
+from tests.support import DEMO, UNSPOOL, output, refusal, require, unspool
 from tests.support.faults import running, until
 
 _OUTPUTS = ("a.txt", "a.folded", "a.svg", "a.html", "a.pb.gz", "a.json", "a.callgrind", "a.data")
@@ -64,6 +64,14 @@ def test_a_signal_while_it_reads(number: int, status: int, tmp_path: Path) -> No
         run.send_signal(number)
         assert run.wait() == status and run.stderr.read().strip() in (b"", b"Aborted!")
     assert list(tmp_path.iterdir()) == [old] and old.read_text() == "earlier"
+
+
+def test_sigterm_ends_the_first_process_of_a_container(tmp_path: Path) -> None:
+    require("unshare", "pgrep")
+    with running("unshare", "-Urpf", *UNSPOOL, "stack", "-", "-o", tmp_path / "a.txt") as run:
+        until(lambda: any(tmp_path.iterdir()))
+        os.kill(int(output("pgrep", "-P", run.pid)), signal.SIGTERM)
+        assert run.wait(60) == 128 + signal.SIGTERM and not any(tmp_path.iterdir())
 
 
 def test_too_little_memory(tmp_path: Path) -> None:

@@ -165,6 +165,15 @@ def test_a_container_that_ended_before_perf_read_the_build_ids(namesakes, tmp_pa
     with_chain(script(path, "--sysroot", tmp_path / "root"), f"spin {_CALLERS}")
 
 
+def test_a_file_that_a_copy_has_replaced_is_no_namesake(namesakes, tmp_path: Path) -> None:
+    program = Path(shutil.copy(namesakes[1].file, tmp_path / "program"))
+    path = _recorded(tmp_path, *_CLOCK, program)
+    Path(shutil.copy(program, tmp_path / "again")).replace(program)
+    kept = shutil.copy(path, tmp_path / "before.data")
+    for stacks in script(path), script(kept):
+        assert any("host_spin" in stack.functions for stack in stacks)
+
+
 @pytest.mark.pitfall("containers")
 def test_a_container_and_its_host_in_one_recording(namesakes, tmp_path: Path) -> None:
     require_sampling(0)  # perf enters the container

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
+_WAITING = 10  # times the CPU time, by the clock
 
 _forking = threading.Lock()  # a child must not inherit the end that another writes to
 _children = set[int]()
@@ -71,6 +72,8 @@ def _serve(work: Callable[[], object], seconds: int, writing: int) -> NoReturn:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             with contextlib.suppress(ValueError):  # the user's own limit is lower
                 resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_WAITING * seconds)  # on a lock that another thread held at the fork
             try:
                 answer = work()
             except Exception as error:

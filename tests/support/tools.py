@@ -38,6 +38,7 @@ _PACKAGE_OF = {
     "node": "nodejs",
     "npm": "npm",
     "perf": "linux-perf",
+    "pgrep": "procps",
     "prlimit": "util-linux",
     "setpriv": "util-linux",
     "strace": "strace",

@@ -19,7 +19,7 @@ from unspool.errors import FormatError
 
 log = logging.getLogger(__name__)
 
-ET_EXEC = 2
+ET_EXEC, ET_CORE = 2, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
 SHT_NULL, SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 0, 2, 4, 7, 8, 9, 11
 _PF_X, _PF_W, _SHF_EXECINSTR, _SHF_COMPRESSED = 1, 2, 4, 0x800

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unspool.arch import Arch
 from unspool.binary.debuginfod import Debuginfod
-from unspool.binary.elf import ElfFile, text
+from unspool.binary.elf import ET_CORE, ElfFile, text
 from unspool.binary.host import host_vdso
 from unspool.binary.image import Binary
 from unspool.binary.sysroot import inside
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 VDSO = "[vdso]"
 _HOST = Path("/")
-_ET_CORE = 4
 
 
 class NotFound(Exception):
@@ -79,7 +78,7 @@ def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
 
 def _has_code(elf: ElfFile) -> bool:
     """False for a separate debug file, and for a core, as /proc/kcore is."""
-    if elf.type == _ET_CORE:
+    if elf.type == ET_CORE:
         return False
     if elf.section(".text"):
         return elf.has(".text")

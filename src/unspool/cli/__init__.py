@@ -76,6 +76,7 @@ def _clean_up_on(number: signal.Signals) -> None:
         signal.signal(number, signal.SIG_DFL)
         atexit._run_exitfuncs()
         signal.raise_signal(number)
+        os._exit(128 + number)  # the kernel spares the first process of a container
 
     if signal.getsignal(number) == signal.SIG_DFL:
         signal.signal(number, end)

@@ -10,10 +10,13 @@ import contextlib
 import os
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unspool.background import begun
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
+from unspool.binary.locate import open_all
 from unspool.errors import FormatError
 from unspool.files import cache_path, load_from_cache, store_in_cache
 from unspool.memo import Memo
@@ -29,6 +32,7 @@ _coming: dict[str, Callable[[], SymCache]] = {}  # by the file's identity
 
 def begin_index(elf: ElfFile) -> None:
     if elf.identity not in _coming and not os.access(cache_path(_FOLDER, elf.identity), os.R_OK):
+        import_module("symbolic")  # it fails if several threads import its parts at once
         _coming[elf.identity] = begun(partial(_index, elf))
 
 
@@ -83,20 +87,21 @@ def _index(elf: ElfFile) -> SymCache:
 def _made(elf: ElfFile) -> bytes:
     from symbolic.debuginfo import Archive
 
-    if elf.path and not (elf.arch and elf.arch.thumb_flag):
-        _check_unchanged(elf)
-        archive = Archive.open(bytes(elf.path))
+    if (path := _own_path(elf)) and not (elf.arch and elf.arch.thumb_flag):
+        archive = Archive.open(bytes(path))
     else:
         data = _without_symbols(elf)  # must outlive the archive, which does not copy it
         archive = Archive.from_bytes(data)
     index: bytes = next(archive.iter_objects()).make_symcache().open_stream().read()
-    _check_unchanged(elf)
+    if elf.has_changed():
+        raise FormatError("the file has changed since it was opened")
     return index
 
 
-def _check_unchanged(elf: ElfFile) -> None:
-    if elf.path and ElfFile.open(elf.path).modified_ns != elf.modified_ns:
-        raise FormatError("the file has changed since it was opened")
+def _own_path(elf: ElfFile) -> Path | None:
+    """None once it has been deleted or replaced."""
+    again = open_all([elf.path] if elf.path else [])
+    return next((now.path for now in again if now.modified_ns == elf.modified_ns), None)
 
 
 def _without_symbols(elf: ElfFile) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unspool import limits
 from unspool.arch import Arch
-from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
+from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError
 from unspool.sources.loader import AT_PHDR, Loader, tagged_words, vdso_mappings
@@ -17,14 +17,13 @@ from unspool.walk.mappings import Mapping
 
 log = logging.getLogger(__name__)
 
-_ET_CORE = 4
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
 _SIGSTOP = 19  # how gcore finds a process that has not crashed
 _CACHED_PAGES = 256
 
 
 def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> Target:
-    if elf.type != _ET_CORE:
+    if elf.type != ET_CORE:
         raise FormatError("it is an ELF file, but not a core")
     if not (arch := elf.arch):
         raise FormatError("its architecture is not one that unspool knows")

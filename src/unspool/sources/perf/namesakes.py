@@ -6,7 +6,6 @@ the host's file if the container has gone. But each mapping has its file's inode
 
 import logging
 import os
-import time
 from pathlib import Path
 
 from unspool.binary.locate import Locator, open_all
@@ -21,10 +20,18 @@ _INODE_BITS = 0xFFFFFFFF  # overlayfs shows others above these
 _FOREIGN = " (not this machine's)"
 
 
+def _time_of_end(header: Header, recording: Path | None) -> float:
+    """0 if it is not known: a copy has the time of copying, so the name must be perf's own."""
+    names = [word.removeprefix("--output=").removeprefix("-o") for word in header.command_line]
+    if recording and recording.name in ("perf.data", *(Path(name).name for name in names)):
+        return recording.stat().st_mtime
+    return 0
+
+
 class Namesakes:
     def __init__(self, header: Header, locator: Locator, recording: Path | None) -> None:
         self._header, self._locator = header, locator
-        self._ended = recording.stat().st_mtime if recording else time.time()
+        self._ended = _time_of_end(header, recording)
         self._files = Memo[tuple[str, int], tuple[str, str | None]](self._file)
 
     def told_apart(self, mapping: Mapping, inode: int) -> Mapping:
@@ -47,7 +54,13 @@ class Namesakes:
             if len(others) == 1:
                 return path, others.pop()
             if status.st_ctime < self._ended:  # so it was there, and yet not the one
+                if self._locator.assumes_host:
+                    advice = "if it was only replaced by a copy, give --sysroot /"
+                    log.warning("%s is not the file that ran, by its inode; %s", path, advice)
                 return (path + _FOREIGN if self._locator.assumes_host else f"/.{path}"), None
+            if not self._ended and listed - others and self._locator.assumes_host:
+                advice = "if that ran in a container, give its files with --sysroot"
+                log.warning("%s has another inode than the file that ran; %s", path, advice)
         if len(listed) > 1:
             log.warning(
                 "%s was several files; to tell them apart, record with --buildid-mmap", path
