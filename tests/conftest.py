@@ -19,6 +19,23 @@ pytest_plugins = ["tests.support.viewing"]
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pitfall(kind): a way in which unwinders often go wrong")
+    config.addinivalue_line("markers", "usual_rows(rows): the others run only with --all-rows")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--all-rows", action="store_true", help="Also the slow tests' other rows.")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Each row has tests of every feature. Further slow ones take turns, to keep a run short."""
+
+    def is_usual(item: pytest.Item) -> bool:
+        usual = item.get_closest_marker("usual_rows")
+        return not usual or item.callspec.params["row"] in usual.args[0].split()
+
+    if not config.getoption("--all-rows"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_usual(item)])
+        items[:] = filter(is_usual, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

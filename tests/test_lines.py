@@ -30,6 +30,7 @@ _SHARED = "/usr/lib/debug/.dwz/shared.debug"
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.usual_rows("x86_64 thumb ppc64 riscv32")
 def test_they_equal_llvm_symbolizers(row: str, tmp_path: Path) -> None:
     require_row(row)
     require("llvm-symbolizer")

@@ -53,6 +53,7 @@ def test_big_endian_aarch64(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("row", ["x86_64", "i386", "arm", "thumb", "aarch64"])
+@pytest.mark.usual_rows("x86_64 thumb")
 def test_as_exact_as_from_perf_data(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
     case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
     ours, perfs = (referee.score([case], "bare", UNSPOOL, kind=k) for k in ("sysprof", "perf"))

@@ -68,6 +68,7 @@ def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_
 
 
 @pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS[:1])
+@pytest.mark.usual_rows("i386 thumb ppc32 riscv64")
 def test_so_it_has_in_stripped_files(row, flags, counted, tmp_path):
     stripped, names = strip_counted(row, counted(row, flags))
     check(tmp_path, stripped, names=names)
