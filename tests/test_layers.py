@@ -49,10 +49,16 @@ def test_each_module_imports_only_what_it_builds_on() -> None:
 
 
 def test_only_arch_knows_an_architecture_by_name() -> None:
-    names = "|".join(referee.ARCHES)
-    asking = re.compile(
-        rf"""(==|!=|\bin) +\(?["']({names})["']|ARCHES\[["']|unspool\.arch\.({names})"""
+    """The others may print its name, but not decide by it."""
+    names = "|".join([*referee.ARCHES, "x86", "powerpc", "riscv"])
+    ways = (
+        rf"""(==|!=|\bin) +\(?["']({names})["']""",
+        r"""ARCHES\[["']""",
+        rf"unspool\.arch\.({names})",
+        r"(\[|\.get\()[\w.]*arch\.name\b",  # a table by architecture
+        r"arch\.name(\.startswith| in | not in | == | != )",
     )
+    asking = re.compile("|".join(ways))
     others = (path for path in _SOURCES if path.parent.name != "arch")
     assert [path.name for path in others if asking.search(path.read_text())] == []
 

@@ -17,6 +17,7 @@ from unspool.arch.model import (
     signed,
     words_where,
 )
+from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
 _NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
 
@@ -97,6 +98,18 @@ AARCH64 = Arch(
     slot_relocations=(1026, 1025, 1032),
     veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
     signs_return_addresses=True,
+    go=GoHabits("x28", injected=16, saved_pointer=-8),
+    jit=JitHabits(
+        # mov x29, sp
+        prologue=rb"((?:....){0,16}?\xfd)\x03\x00\x91",
+        # ldp x29, x30, [sp], #n; then as far as a ret
+        epilogue=rb"\xfd[\x7b\xfb][\xc0-\xdf]\xa8((?:....){0,12}?\xc0)\x03\x5f\xd6",
+        trampolines={  # plain, after a bti, and between paciasp and autiasp
+            20: PythonTrampoline(range(4, 16), saves_pointer=True),
+            24: PythonTrampoline(range(8, 20), saves_pointer=True),
+            28: PythonTrampoline(range(8, 20), saves_pointer=True),
+        },
+    ),
 )
 
 ARCHES = (AARCH64, replace(AARCH64, name="aarch64_be", order="big"))

@@ -15,6 +15,7 @@ from unspool.arch.model import (
     encoded,
     numbered,
 )
+from unspool.arch.runtimes import GoHabits
 
 _MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
 _FAR_JUMP = (
@@ -114,6 +115,7 @@ ARM = Arch(
     veneer=_VENEER,
     thumb_flag=("cpsr", 0x20),
     exception_index=0x70000001,
+    go=GoHabits("r10", injected=4),
 )
 
 ARCHES = (ARM, replace(ARM, name="armeb", order="big"))

@@ -8,6 +8,7 @@ from struct import unpack_from
 from typing import Literal, NamedTuple
 
 from unspool.arch.instruction import Instruction
+from unspool.arch.runtimes import GoHabits, JitHabits
 
 ByteOrder = Literal["little", "big"]
 
@@ -152,6 +153,8 @@ class Arch:
     descriptors: bool = False  # a function's symbol is the address of its descriptor
     perf_abi_is_fixed: bool = False  # samples of a 32-bit process may claim the 64-bit ABI
     sysprof_masks: tuple[int, ...] = ()  # of a stack copy in a Sysprof capture, by kernel
+    go: GoHabits = field(default_factory=GoHabits)
+    jit: JitHabits | None = None  # None where the habits of its JIT compilers are unknown
     elf_abi: Callable[[int], bool] = field(default=lambda flags: True)  # is e_flags this ABI?
 
     @cached_property

@@ -19,6 +19,7 @@ from unspool.arch.model import (
     signed,
     words_where,
 )
+from unspool.arch.runtimes import GoHabits
 from unspool.arch.switches import with_word_table
 
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
@@ -213,6 +214,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         glink_tag=0x70000000,
         saves_below_sp=True,
         descriptors=version == 1,
+        go=GoHabits("r30", injected=32),
         elf_abi=lambda flags: (flags & 3 or unmarked) == version,
     )
 

@@ -18,6 +18,7 @@ from unspool.arch.model import (
     numbered,
     signed,
 )
+from unspool.arch.runtimes import GoHabits
 
 _LINKS = (1, 5)  # ra, and t0 for the routines that save registers
 _JAL, _JALR, _AUIPC = 0x6F, 0x67, 0x17
@@ -161,6 +162,7 @@ RISCV64 = Arch(
     decode_stub=_decode_stub,
     stub_alignment=16,
     slot_relocations=(5, 2, 58),
+    go=GoHabits("x27", injected=8),
 )
 
 RISCV32 = replace(
@@ -175,6 +177,7 @@ RISCV32 = replace(
     trampolines=_trampolines(288),
     slot_relocations=(5, 1, 58),
     perf_abi_is_fixed=True,
+    go=GoHabits(),  # Go has no port to it
 )
 
 ARCHES = (RISCV64, RISCV32)

@@ -16,6 +16,7 @@ from unspool.arch.model import (
     names,
     numbered,
 )
+from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 from unspool.arch.x86_branches import branches
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
@@ -168,6 +169,20 @@ X86_64 = Arch(
     stub_alignment=8,
     slot_relocations=(7, 6, 37),
     tables_are_exact=True,
+    go=GoHabits("r14", saved_pointer=-16, from_cfa=True),
+    jit=JitHabits(
+        # push rbp; mov rbp, rsp
+        prologue=rb"(.{0,48}?\x55\x48(?=\x89\xe5|\x8b\xec).)",
+        # [mov rsp, rbp;] pop rbp, or leave; then as far as a ret
+        epilogue=rb"(?:\x48\x8b\xe5\x5d|\x48\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
+        opening=24,
+        trampolines={  # sub rsp, 8 or else push rbp; each also after an endbr64
+            11: PythonTrampoline(range(4, 10), saves_pointer=False),
+            15: PythonTrampoline(range(8, 14), saves_pointer=False),
+            8: PythonTrampoline(range(1, 7), saves_pointer=True),
+            12: PythonTrampoline(range(5, 11), saves_pointer=True),
+        },
+    ),
 )
 
 I386 = Arch(
@@ -204,6 +219,11 @@ I386 = Arch(
     slot_relocations=(7, 6, 42),
     got_pointer=((".got.plt", 0), (".got", 0)),
     got_shift=_got_shift,
+    jit=JitHabits(
+        prologue=rb"(.{0,48}?\x55(?=\x89\xe5|\x8b\xec).)",
+        epilogue=rb"(?:\x8b\xe5\x5d|\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
+        opening=16,
+    ),
 )
 
 ARCHES = (X86_64, I386)

@@ -6,7 +6,6 @@ from one to the other mostly comes back, so the code ahead of it shows where its
 
 from collections.abc import Iterator
 
-from unspool.arch.go import HABITS, Habits
 from unspool.arch.instruction import LOAD, Expression, Flow, Instruction, direct, register
 from unspool.binary.go import GoFunction, GoTable
 from unspool.binary.image import Binary
@@ -35,7 +34,7 @@ def planted_in(binary: Binary, address: int) -> int | None:
 class Go:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
-        self._habits = habits = HABITS.get(binary.arch.name, Habits())
+        self._habits = habits = binary.arch.go
         slot = binary.arch.slot_named(habits.goroutine or "")
         self._goroutine = None if slot is None else register(slot)
         self._lost = sum(1 << each for each in binary.arch.preserved if each != slot)

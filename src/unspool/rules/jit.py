@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from unspool.arch import Arch
-from unspool.arch.generated import HABITS, Habits
 from unspool.arch.instruction import LOAD, register
+from unspool.arch.runtimes import JitHabits
 from unspool.binary.frame_table import FrameTable
 from unspool.binary.jit import JitFunction
 from unspool.binary.module import Jit
@@ -24,7 +24,7 @@ _AROUND = 72  # bytes that hold any prologue or epilogue
 
 def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[Rule]:
     """Those to try before the usual guesses. `place` is at run time."""
-    habits = HABITS.get(arch.name, Habits())
+    habits = arch.jit or JitHabits()
     if not (function := jit.function_at(place.lookup)):
         if Method.FRAME_POINTER in methods and _looks_frameless(arch, habits, jit, place):
             yield from frameless_rules(arch)
@@ -68,7 +68,7 @@ def rules_from_memory(
 
     if rule := rule_ahead(arch, read, place):
         yield rule._replace(guess=True, proof=Proof.UNSEEN)
-    elif Method.FRAME_POINTER in methods and not place.interrupted and arch.name in HABITS:
+    elif Method.FRAME_POINTER in methods and not place.interrupted and arch.jit:
         yield _interpreted(arch)
 
 
@@ -98,26 +98,28 @@ def _two_words(arch: Arch, saves_pointer: bool) -> Rule:
     return Rule(Method.CODE, cfa, found, saved if saves_pointer else ())
 
 
-def _may_be_frameless(habits: Habits, code: Callable[[int, int], bytes], offset: int) -> bool:
+def _may_be_frameless(habits: JitHabits, code: Callable[[int, int], bytes], offset: int) -> bool:
     """Whether the frame pointer may be the caller's: it is not yet set, or has been restored."""
-    prologue = habits.prologue.match(code(0, _AROUND)) if habits.prologue else None
+    prologue = re.match(habits.prologue, code(0, _AROUND), re.DOTALL) if habits.prologue else None
     if offset < (prologue.end(1) if prologue else habits.opening):
         return True
     return _in_epilogue(habits, code, offset)
 
 
-def _looks_frameless(arch: Arch, habits: Habits, jit: Jit, place: Place) -> bool:
+def _looks_frameless(arch: Arch, habits: JitHabits, jit: Jit, place: Place) -> bool:
     """Likewise with no name, as while a jitdump is still in its writer's buffer.
 
     The prologue ahead may be the next function's, which only a return address on the stack refutes.
     """
     if not place.interrupted or arch.link is not None or not habits.prologue:
         return False
-    ahead = habits.prologue.match(jit.memory(place.address - 1, habits.opening))
+    ahead = re.match(habits.prologue, jit.memory(place.address - 1, habits.opening), re.DOTALL)
     return bool(ahead) or _in_epilogue(habits, jit.memory, place.address)
 
 
-def _in_epilogue(habits: Habits, code: Callable[[int, int], bytes], offset: int) -> bool:
+def _in_epilogue(habits: JitHabits, code: Callable[[int, int], bytes], offset: int) -> bool:
+    if not habits.epilogue:
+        return False
     start = max(offset - _AROUND, 0)
-    epilogues = habits.epilogue.finditer(code(start, 2 * _AROUND)) if habits.epilogue else ()
+    epilogues = re.finditer(habits.epilogue, code(start, 2 * _AROUND), re.DOTALL)
     return any(found.start(1) <= offset - start < found.end(1) for found in epilogues)
