@@ -18,13 +18,16 @@ class Build(build_ext):
     """Runs Cython only when something is compiled, as pip runs this file several times."""
 
     def build_extensions(self) -> None:
-        for module in self.extensions:
-            (in_c,) = cythonize(
-                module,
-                build_dir="build/cython",
-                include_path=["src"],
-                compiler_directives=DIRECTIVES,
-            )
+        self.parallel = os.cpu_count()  # as an option of setup(), an editable install drops it
+        translated = cythonize(
+            self.extensions,
+            build_dir="build/cython",
+            include_path=["src"],
+            compiler_directives=DIRECTIVES,
+            nthreads=self.parallel,
+            cache=os.environ.get("CYTHON_CACHE_DIR"),
+        )
+        for module, in_c in zip(self.extensions, translated, strict=True):
             module.sources, module.depends = in_c.sources, in_c.depends
             module.include_dirs = in_c.include_dirs
         super().build_extensions()
@@ -38,8 +41,4 @@ modules = [
 plugin = Extension(
     "unspool.trace.plugin", ["src/unspool/trace/plugin.c"], depends=["src/unspool/trace/shared.h"]
 )
-setup(
-    ext_modules=[*modules, plugin],
-    cmdclass={"build_ext": Build},
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+setup(ext_modules=[*modules, plugin], cmdclass={"build_ext": Build})
