@@ -15,7 +15,7 @@ from unspool.trace.feed import Feed
 from unspool.trace.lanes import Lanes
 from unspool.trace.qemu import Qemu
 from unspool.trace.tracker import Thread, Tracker
-from unspool.trace.translation import Translation
+from unspool.trace.translation import Ending, Translation, ending
 from unspool.walk.mappings import Mapping
 
 # QEMU can get no further ahead than this, so the files that it has just run are still mapped.
@@ -45,6 +45,7 @@ class Log(Feed):
         self.options = ["-d", items, "-D", f"/proc/{os.getpid()}/fd/{writing}"]
         self._translations = [Translation(0, b"", b"", None, 0)]
         self._numbers = Memo(self._new_number)
+        self._in_thumb: set[int] = set()  # the numbers of ARM's blocks in that instruction set
         self._latest: dict[int, int] = {}  # the block last translated at an address
         self._fresh: set[int] = set()  # addresses whose latest block has not run yet
         self._by_key: dict[bytes, int] = {}  # by its address in QEMU's buffer, and in the program
@@ -60,8 +61,14 @@ class Log(Feed):
         self._translations.append(translation)
         return len(self._translations) - 1
 
+    def _ending(self, number: int) -> Ending:
+        arch = self._qemu.arch
+        found = ending(arch, self._translations[number], number in self._in_thumb)
+        return found._replace(target=found.target & arch.code_mask)
+
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
-        self._lanes = Lanes(self._qemu.arch, tracker, first, self._translations)
+        endings = Memo(self._ending).__getitem__
+        self._lanes = Lanes(self._qemu.arch, tracker, first, self._translations, endings)
         self._pid = self._first_pid = command.pid
         text = b""
         for data in self._chunks(command):
@@ -131,6 +138,8 @@ class Log(Feed):
         block = Translation(address, sizes, b"".join(instructions), *self._origin(address))
         self._latest[address] = self._numbers[block]
         self._fresh.add(address)
+        if self._qemu.arch.thumb_flag and len(lines[0][1].split()[0]) == 4:  # listed by halfwords
+            self._in_thumb.add(self._latest[address])
 
     def _origin(self, address: int) -> tuple[str | None, int]:
         """The file and offset that an address is mapped from."""
