@@ -1,7 +1,6 @@
 """Debian's own programs for other architectures, stepped by the referee under qemu-user."""
 
 import shlex
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from benchmarks.referee import ARCHES, Case, score, write_inputs
 from benchmarks.referee.corpus import Corpus
 from benchmarks.referee.recording.affinity import on_one_core
+from benchmarks.referee.recording.debian import Archive
 from benchmarks.referee.recording.guest import launch
 from benchmarks.referee.recording.recorder import record_guest
 from benchmarks.referee.scoring.bench import tallies
@@ -22,10 +22,7 @@ from .witnesses import is_root, offset_of
 
 ROWS = {"armhf": "thumb", "arm64": "aarch64", "riscv64": "riscv64"}
 CORES = 30
-_SOURCE = (
-    "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] "
-    "http://deb.debian.org/debian trixie main\n"
-)
+_RELEASE = "trixie"
 _PACKAGES = "bash ninja-build openssl perl-base ripgrep sed sqlite3 xz-utils"
 _STEPS = 30_000
 _KEY = f"-K {'5a' * 32} -iv {'a5' * 16} -in text"
@@ -63,27 +60,8 @@ _RUNS = {
 
 
 def _unpack(name: str, sysroot: Path) -> None:
-    """apt keeps all its state in a folder of ours, so the machine's own is left alone."""
-    state = sysroot.with_name("apt")
-    for folder in ("lists/partial", "archives/partial", "none"):
-        (state / folder).mkdir(parents=True, exist_ok=True)
-    (state / "status").touch()
-    (state / "sources.list").write_text(_SOURCE)
-    settings = {
-        "Dir::State": state,
-        "Dir::State::status": state / "status",
-        "Dir::Cache": state,
-        "Dir::Etc::sourcelist": state / "sources.list",
-        "Dir::Etc::sourceparts": state / "none",
-        "APT::Architecture": name,
-        "APT::Architectures": name,
-    }
-    apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
-    subprocess.run([*apt, "update"], check=True)
-    download = "install", "--download-only", "--no-install-recommends"
-    subprocess.run([*apt, *download, *_PACKAGES.split()], check=True)
-    for package in sorted(state.glob("archives/*.deb")):
-        subprocess.run(["dpkg", "-x", package, sysroot], check=True)
+    archive = Archive(sysroot.with_name("apt"), _RELEASE, name)
+    archive.unpack(_PACKAGES.split(), sysroot, with_dependencies=True)
     for file, text in _FILES.items():
         (sysroot / file).write_text(text)
 

@@ -1,18 +1,17 @@
-"""The stored corpus: ARCH/CASE.json.xz for snapshots, files/HASH.xz for binaries."""
+"""The stored corpus: ARCH/CASE.json.xz for snapshots, files/HASH for binaries."""
 
 import hashlib
 import json
 import lzma
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from .arches import ARCHES, Arch
-from .elf import Elf
-from .symbols import Symbols
+from .symbols import Symbols, symbols_of
 
 PAGE = 4096
 
@@ -76,6 +75,7 @@ class Case:
     corpus: "Corpus"  # holds its binaries
     hops: list[Hop] | None = None  # None when the recording has no tail-call truth
     fingerprint: str | None = None  # of the source and recipe that it was recorded from
+    _by_page: dict[int, Module | None] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def program(self) -> str:
@@ -85,8 +85,12 @@ class Case:
         return next((m for m in self.mappings if m.start <= address < m.end), None)
 
     def module_at(self, address: int) -> Module | None:
-        mapping = self.mapping_at(address)
-        return next((m for m in self.modules if mapping and m.path == mapping.path), None)
+        page = address // PAGE
+        if page not in self._by_page:
+            mapping = self.mapping_at(address)
+            mapped = (m for m in self.modules if mapping and m.path == mapping.path)
+            self._by_page[page] = next(mapped, None)
+        return self._by_page[page]
 
     def symbols(self, module: Module) -> Symbols:
         """The module's functions as it was built, whatever the level."""
@@ -126,7 +130,7 @@ class Corpus:
         return self.folder / arch / f"{name}.json.xz"
 
     def _file_path(self, digest: str) -> Path:
-        return self.folder / "files" / f"{digest}.xz"
+        return self.folder / "files" / digest
 
     def holds(self, arch: str, name: str) -> bool:
         return self._case_path(arch, name).exists()
@@ -152,10 +156,14 @@ class Corpus:
     def save(self, case: Case) -> None:
         keys = ("modules", "mappings", "stack", "auxv", "records", "hops", "fingerprint")
         text = json.dumps({key: getattr(case, key) for key in keys}, separators=(",", ":"))
-        _write(self._case_path(case.arch.name, case.name), text.encode())
+        _write(self._case_path(case.arch.name, case.name), lzma.compress(text.encode(), preset=0))
 
     def file(self, digest: str) -> bytes:
-        return lzma.decompress(self._file_path(digest).read_bytes())
+        """A corpus that is handed on may have it as HASH.xz, which is slower to read."""
+        path = self._file_path(digest)
+        if path.exists():
+            return path.read_bytes()
+        return lzma.decompress(path.with_suffix(".xz").read_bytes())
 
     def add_file(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()[:16]
@@ -167,10 +175,10 @@ class Corpus:
 def _write(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(lzma.compress(data, preset=0))
+    partial.write_bytes(data)
     partial.replace(path)
 
 
 @lru_cache(maxsize=32)
 def _symbols(corpus: Corpus, digest: str) -> Symbols:
-    return Symbols(Elf(corpus.file(digest)).functions())
+    return symbols_of(corpus.file(digest))

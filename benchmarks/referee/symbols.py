@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 
-from .elf import Function
+from .elf import Elf, Function
 
 _COLD = re.compile(r"\.cold(\.\d+)?$")
 # Code that has a function's symbol but only passes control on: linker veneers and stubs, the lazy
@@ -37,3 +38,9 @@ class Symbols:
         if _COLD.search(function.name):
             function = self._by_name.get(_COLD.sub("", function.name), function)
         return function.address
+
+
+@lru_cache(maxsize=48)
+def symbols_of(data: bytes) -> Symbols:
+    """Of an ELF file. Most programs of a row run with the same libraries."""
+    return Symbols(Elf(data).functions())

@@ -1,6 +1,7 @@
 """Information levels: the same binaries with less and less for an unwinder to read."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,4 +70,5 @@ def write_sysroot(cases: list[Case], level: str, sysroot: Path) -> dict[str, Bin
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(binary.data)
         target.chmod(0o755)
+        os.utime(target, (0, 0))  # so that a cache knows the file again by its contents
     return binaries

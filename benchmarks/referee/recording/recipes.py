@@ -8,7 +8,8 @@ from pathlib import Path
 from ..arches import ARCHES
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
-SUITES = ("core", "unseen")
+BUILD = PROGRAMS.parents[2] / "build"
+SUITES = ("core", "unseen", "others")
 # Raise this when a change to the recorder or to a row's flags should discard old recordings.
 _RECORDER_VERSION = 1
 
@@ -21,9 +22,11 @@ class Recipe:
     name: str
     flags: str
     link: str = ""
-    clang: bool = False
+    clang: str = ""  # its command, as "clang-19"; gcc compiles if there is none
     static: bool = False
     cpu: str = ""  # qemu's CPU model, if not the row's usual one
+    library: str = ""  # one of libraries.py, which is linked statically
+    from_source: bool = False  # the library is compiled like the program, not taken from Debian
 
     @property
     def cxx(self) -> bool:
@@ -51,9 +54,11 @@ def recipes(suite: str, arch: str) -> list[Recipe]:
             f"{source.stem}-{entry['build']}",
             " ".join([entry["flags"], *extra]),
             entry.get("link", ""),
-            entry.get("clang", False),
+            entry.get("clang", ""),
             entry.get("static", False),
             next((entry["cpu"][key] for key in keys if key in entry.get("cpu", ())), ""),
+            entry.get("library", ""),
+            entry.get("from_source", False),
         )
         if not keys.keys() & entry.get("skip", ()) and not (recipe.cxx and arch == "riscv32"):
             found.append(recipe)

@@ -10,7 +10,7 @@ from .affinity import on_one_core
 from .guest import Guest, launch
 from .prune import unsolvable, without
 from .recipes import Recipe
-from .toolchain import build
+from .toolchain import build, fingerprint
 from .tracer import Tracer
 
 _VISITS = 2
@@ -79,7 +79,7 @@ def record(recipe: Recipe, arch: str, corpus: Corpus) -> Case:
         sysroot = Path(folder).resolve()
         program = build(recipe, arch, sysroot)
         with on_one_core(), launch(ARCHES[arch], sysroot, program, recipe.cpu) as guest:
-            return record_guest(guest, recipe.name, corpus, recipe.fingerprint(arch))
+            return record_guest(guest, recipe.name, corpus, fingerprint(recipe, arch))
 
 
 def record_guest(

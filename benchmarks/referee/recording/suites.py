@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ..arches import ARCHES
 from ..corpus import Case, Corpus
-from .recipes import PROGRAMS, SUITES, Recipe, recipes
+from .recipes import BUILD, SUITES, Recipe, recipes
 from .recorder import record
+from .toolchain import fingerprint
 
 
 def default_corpus(suite: str) -> Path:
-    return PROGRAMS.parents[2] / "build" / "corpus" / suite
+    return BUILD / "corpus" / suite
 
 
 def suite_in(folder: Path) -> str | None:
@@ -28,7 +29,7 @@ def _stored(recipe: Recipe, arch: str, corpus: Corpus) -> Case | None:
     if not corpus.holds(arch, recipe.name):
         return None
     case = corpus.load(arch, recipe.name)
-    return case if case.fingerprint in (None, recipe.fingerprint(arch)) else None
+    return case if not case.fingerprint or case.fingerprint == fingerprint(recipe, arch) else None
 
 
 def suite_cases(
@@ -62,6 +63,7 @@ def record_program(
     name: str | None = None,
 ) -> Case:
     """Builds and records one .c or .cpp file into folder, unless it is there already."""
-    recipe = Recipe(source.resolve(), name or source.stem, flags, link, clang, static, cpu)
+    compiler = "clang" if clang else ""
+    recipe = Recipe(source.resolve(), name or source.stem, flags, link, compiler, static, cpu)
     corpus = Corpus(folder)
     return _stored(recipe, arch, corpus) or record(recipe, arch, corpus)

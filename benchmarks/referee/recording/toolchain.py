@@ -1,13 +1,16 @@
 """Builds a workload into a sysroot with Debian's cross compilers."""
 
+import hashlib
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from ..elf import Elf
 from ..errors import RefereeError
-from .recipes import PROGRAMS, Recipe
+from .libraries import library
+from .recipes import BUILD, PROGRAMS, Recipe
 
 _PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf"
 _LIBRARIES = ("libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6")
@@ -50,7 +53,7 @@ def _library_folder(arch: str) -> Path:
     return native if arch == "x86_64" else Path("/usr", TARGETS[arch].triple, "lib")
 
 
-def missing_packages(arch: str, *, clang: bool = False, cxx: bool = False) -> list[str]:
+def missing_packages(arch: str, *, clang: str = "", cxx: bool = False) -> list[str]:
     """The Debian packages to install before this row can be built and run."""
     target = TARGETS[arch]
     suffix = "" if arch == "x86_64" else f"-{target.triple}"
@@ -61,31 +64,58 @@ def missing_packages(arch: str, *, clang: bool = False, cxx: bool = False) -> li
     if arch == "riscv32":
         found[f"picolibc{suffix}"] = Path(_PICOLIBC).is_dir()
     else:  # it also brings the C library's headers and the libraries of the sysroot
-        library = _library_folder(arch) / "libstdc++.so.6"
+        runtime = _library_folder(arch) / "libstdc++.so.6"
         driver = shutil.which(f"{target.triple}-g++")
-        found[f"g++{suffix}"] = library.exists() and (driver or not cxx)
+        found[f"g++{suffix}"] = runtime.exists() and (driver or not cxx)
     if clang:
-        found["clang"] = shutil.which("clang")
+        found[clang] = shutil.which(clang)
     return [package for package, present in found.items() if not present]
 
 
-def require(arch: str, *, clang: bool = False, cxx: bool = False) -> None:
+def require(arch: str, *, clang: str = "", cxx: bool = False) -> None:
     if lacking := missing_packages(arch, clang=clang, cxx=cxx):
         raise RefereeError(f"to record {arch}, install Debian's {' '.join(lacking)}")
 
 
 def _run(folder: Path, command: str, *arguments: str | Path) -> None:
-    maps = [f"-ffile-prefix-map={prefix}=/src" for prefix in (PROGRAMS, folder)]
+    maps = [f"-ffile-prefix-map={prefix}=/src" for prefix in (BUILD, PROGRAMS, folder)]
     line = [*command.split(), *map(str, arguments), *maps]
     done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise RefereeError(f"{' '.join(line)} failed:\n{done.stderr}")
 
 
-def _clang(arch: str, cxx: bool) -> str:
+def _driver(recipe: Recipe, arch: str) -> str:
+    """It links, whatever compiles."""
+    return f"{TARGETS[arch].triple}-{'g++' if recipe.cxx else 'gcc'}"
+
+
+@cache
+def _version(compiler: str) -> bytes:
+    return subprocess.run([compiler, "--version"], capture_output=True).stdout
+
+
+@cache
+def _runtime_digest(arch: str) -> bytes:
+    names = _LIBRARIES if arch != "riscv32" else ()
+    return hashlib.sha256(
+        b"".join((_library_folder(arch) / n).read_bytes() for n in names)
+    ).digest()
+
+
+def fingerprint(recipe: Recipe, arch: str) -> str:
+    """Changes with the recipe and its sources, the compiler, and the row's shared libraries."""
+    require(arch, clang=recipe.clang, cxx=recipe.cxx)
+    tools = _version(recipe.clang or _driver(recipe, arch)) + _runtime_digest(arch)
+    return hashlib.sha256(recipe.fingerprint(arch).encode() + tools).hexdigest()[:16]
+
+
+def _clang(recipe: Recipe, arch: str) -> str:
     target = TARGETS[arch]
-    command = f"clang --target={target.triple} -Wno-unused-command-line-argument"
-    if cxx and arch == "riscv64":  # clang would take the bare-metal gcc's headers for its own
+    command = f"{recipe.clang} --target={target.triple} -Wno-unused-command-line-argument"
+    if (
+        recipe.cxx and arch == "riscv64"
+    ):  # clang would take the bare-metal gcc's headers for its own
         for folder in sorted(Path("/usr", target.triple, "include/c++").glob("*"))[-1:]:
             command += f" -isystem {folder} -isystem {folder / target.triple}"
     return f"{command} {target.clang_flags}"
@@ -95,22 +125,27 @@ def build(recipe: Recipe, arch: str, sysroot: Path) -> str:
     """Puts the program and its libraries under sysroot; returns its guest path."""
     require(arch, clang=recipe.clang, cxx=recipe.cxx)
     target, folder = TARGETS[arch], recipe.source.parent
-    driver = f"{target.triple}-{'g++' if recipe.cxx else 'gcc'}"
+    driver = _driver(recipe, arch)
     static = recipe.static or arch == "riscv32"
     program, unit = sysroot / "bin" / recipe.name, sysroot / "unit.o"
     program.parent.mkdir(parents=True)
-    compiler = f"{_clang(arch, recipe.cxx) if recipe.clang else driver} {target.flags}"
+    compiler = f"{_clang(recipe, arch) if recipe.clang else driver} {target.flags}"
     flags = f"-g -Wall {'-fno-PIE' if static else '-fPIE'} {recipe.flags}"
-    _run(folder, f"{compiler} {flags} -c", recipe.source.name, "-I", PROGRAMS, "-o", unit)
+    includes, inputs = [f"-I{PROGRAMS}"], [unit]
+    if recipe.library:
+        linked = library(recipe, arch, target.triple, f"{compiler} {flags}")
+        includes += [f"-I{headers}" for headers in linked.includes]
+        inputs.append(linked.archive)
+    _run(folder, f"{compiler} {flags} -c", recipe.source.name, *includes, "-o", unit)
     if arch == "riscv32":
         link = f"{driver} {target.flags} -O2 -g -nostdlib -Wl,--gc-sections riscv32.c"
         libraries = f"{recipe.link} -L{_PICOLIBC}/lib/rv32imac/ilp32 -lc -lgcc"
-        _run(PROGRAMS, link, unit, *libraries.split(), "-o", program)
+        _run(PROGRAMS, link, *inputs, *libraries.split(), "-o", program)
     else:
         link = f"{driver} {target.flags} {'-static' if static else '-pie -Wl,-z,lazy'}"
-        _run(folder, link, unit, *recipe.link.split(), "-o", program)
+        _run(folder, link, *inputs, *recipe.link.split(), "-o", program)
     if interpreter := Elf(program.read_bytes()).interpreter:
         for path in (interpreter, *(f"/lib/{name}" for name in _LIBRARIES)):
             (sysroot / path[1:]).parent.mkdir(exist_ok=True)
-            shutil.copy(_library_folder(arch) / Path(path).name, sysroot / path[1:])
+            shutil.copy2(_library_folder(arch) / Path(path).name, sysroot / path[1:])
     return f"/bin/{recipe.name}"

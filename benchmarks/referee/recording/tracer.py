@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..elf import PF_R, PF_X
 from ..errors import RefereeError
-from ..symbols import Symbols
+from ..symbols import symbols_of
 from .gdbstub import SIGTRAP
 from .guest import Guest
 from .isa import Instruction, decode, reservation_exits
@@ -23,7 +23,7 @@ class Tracer:
         self._address_mask = self._arch.code_mask
         self._entries = set(guest.functions.values())
         self._decoded: dict[int, Instruction] = {}
-        self._symbols = {path: Symbols(elf.functions()) for path, (elf, _) in guest.modules.items()}
+        self._symbols = {path: symbols_of(elf.data) for path, (elf, _) in guest.modules.items()}
         self._owners: dict[int, int | None] = {}
         self.step = 0
         self.registers = guest.stub.registers()

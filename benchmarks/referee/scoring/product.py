@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from .tally import Tally
 from .verdict import Answer, Frame, TailCall
 
 DEFAULT_TIMEOUT = 1800.0
+# Runs unspool with these arguments and this standard input, for at most so many seconds.
+Runner = Callable[[list[str], bytes, float], subprocess.CompletedProcess[bytes]]
 
 
 def read_frames(objects: list[dict[str, Any]]) -> list[Frame]:
@@ -35,13 +37,13 @@ def read_frames(objects: list[dict[str, Any]]) -> list[Frame]:
 
 @dataclass
 class Product:
-    command: Sequence[str]
+    command: Sequence[str] | Runner
     arguments: Sequence[str] = ()  # go after the verb
     timeout: float = DEFAULT_TIMEOUT
     faults: list[str] = field(default_factory=list)  # one for each run that failed
 
     def __post_init__(self) -> None:
-        if not self.command or not shutil.which(self.command[0]):
+        if not callable(self.command) and not (self.command and shutil.which(self.command[0])):
             raise RefereeError(f"cannot run {' '.join(self.command)!r}")
 
     @property
@@ -53,12 +55,16 @@ class Product:
         self.faults.append(f"{path.parent.name}/{path.name}: {message}")
         return {}
 
+    def _run(self, arguments: list[str]) -> subprocess.CompletedProcess[bytes]:
+        if callable(self.command):
+            return self.command(arguments, b"", self.timeout)
+        command = [*self.command, *arguments]
+        return subprocess.run(command, capture_output=True, timeout=self.timeout)
+
     def _output(self, verb: str, sysroot: Path, path: Path, *before_path: str) -> bytes:
         arguments = [verb, *self.arguments, "--sysroot", str(sysroot), *before_path, str(path)]
         try:
-            done = subprocess.run(
-                [*self.command, *arguments], capture_output=True, timeout=self.timeout
-            )
+            done = self._run(arguments)
         except subprocess.TimeoutExpired:
             self._fault(path, f"no answer in {self.timeout:g} s")
             return b""
@@ -98,7 +104,7 @@ class Product:
 def score(
     cases: list[Case],
     level: str = "full",
-    command: Sequence[str] = ("unspool",),
+    command: Sequence[str] | Runner = ("unspool",),
     arguments: Sequence[str] = (),
     *,
     kind: InputKind = "perf",
