@@ -1,6 +1,8 @@
 import faulthandler
+import gc
 import os
 import re
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -11,35 +13,20 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import forking  # noqa: E402
 from tests.support.sharing import shared_folder  # noqa: E402
 from unspool.code.store import code_folder  # noqa: E402
+from unspool.symbolize import index  # noqa: E402
 
-pytest_plugins = ["tests.support.viewing"]
+pytest_plugins = ["tests.support.selection", "tests.support.viewing"]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pitfall(kind): a way in which unwinders often go wrong")
-    config.addinivalue_line("markers", "usual_rows(rows): the others run only with --all-rows")
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--all-rows", action="store_true", help="Also the slow tests' other rows.")
-
-
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Each row has tests of every feature. Further slow ones take turns, to keep a run short."""
-
-    def is_usual(item: pytest.Item) -> bool:
-        usual = item.get_closest_marker("usual_rows")
-        return not usual or item.callspec.params["row"] in usual.args[0].split()
-
-    if not config.getoption("--all-rows"):
-        config.hook.pytest_deselected(items=[item for item in items if not is_usual(item)])
-        items[:] = filter(is_usual, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+def _own_environment(tmp_path_factory: pytest.TempPathFactory, _interruptible) -> Iterator[None]:
     """Keeps the user's caches, debuginfod servers and proxies from every test and fixture."""
     with pytest.MonkeyPatch.context() as patch:
         _new_home(patch, tmp_path_factory)
@@ -47,6 +34,7 @@ def _own_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]
         debuginfod = [name for name in os.environ if name.startswith("DEBUGINFOD_")]
         for name in ("PYTHONDONTWRITEBYTECODE", *debuginfod, *proxies):
             patch.delenv(name, raising=False)
+        forking.start_server()  # before a test changes the environment
         yield
 
 
@@ -60,6 +48,12 @@ def _interruptible() -> None:
 def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
     """Each test has a new home, with the cache in its .cache."""
     return _new_home(monkeypatch, tmp_path_factory)
+
+
+@pytest.fixture
+def empty_cache(home: Path) -> None:
+    """For tests that look into the cache, or damage it."""
+    shutil.rmtree(home / ".cache")
 
 
 @pytest.fixture
@@ -79,10 +73,11 @@ def no_hang() -> Iterator[None]:
 
 
 def _new_home(patch: pytest.MonkeyPatch, factory: pytest.TempPathFactory) -> Path:
-    """All share the analysis of machine code, as most tests meet the same ten C libraries."""
-    folder, name = factory.mktemp("home"), code_folder()
+    """All share the analysis of code and the indexes of lines, as most meet the same libraries."""
+    folder = factory.mktemp("home")
     (folder / ".cache/unspool").mkdir(parents=True)
-    (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
+    for name in code_folder(), index.FOLDER:
+        (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
     patch.setenv("HOME", str(folder))
     patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
     patch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
@@ -98,3 +93,9 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("left out")
     for needs, files in sorted(left_out.items()):
         terminalreporter.line(f"{files.total()} tests need {needs}: {', '.join(sorted(files))}")
+
+
+def pytest_collection_finish() -> None:
+    """Recordings are millions of small lists with no cycles, which the collector would go over."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmarks import referee
-from tests.support import ROWS, UNSPOOL
+from tests.support import ROWS
+from tests.support.command import completed
 from tests.support.executed import Recorder
 
 LEAST_EXACT = {"full": 0.995, "notables": 0.99, "bare": 0.97}
@@ -15,7 +16,7 @@ def test_stacks_equal_those_that_ran(row: str, tmp_path_factory: pytest.TempPath
     case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
     assert any(record.truth.trampolines for record in case.records)
     for level, least in LEAST_EXACT.items():
-        tally = referee.score([case], level, UNSPOOL)
+        tally = referee.score([case], level, completed)
         failures = referee.as_text(tally, 5)
         assert tally.counts["samples"] > 100
         assert tally.share("exact") >= least, failures

@@ -40,7 +40,7 @@ def _cells(row: dict) -> tuple:
     ],
 )
 @pytest.mark.pitfall("remembered rows")
-@pytest.mark.usual_rows("x86_64 aarch64 ppc32")
+@pytest.mark.rows_take_turns(3)
 def test_rows_equal_those_of_pyelftools(row: str, name: str) -> None:
     with library(row, name).open("rb") as file:
         elf = ELFFile(file)

@@ -17,10 +17,7 @@ from unspool.binary.locate import Locator
 from unspool.code.answers import Answers
 from unspool.code.store import Store
 
-
-@pytest.fixture(autouse=True)
-def _nothing_shared(home: Path) -> None:
-    shutil.rmtree(home / ".cache")
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 @pytest.fixture(scope="module")

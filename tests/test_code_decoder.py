@@ -37,7 +37,7 @@ def _compare_orders(file: Path, other: Path, first: int, step: int) -> None:
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("arm thumb ppc32 ppc64le")
+@pytest.mark.rows_take_turns(4)
 def test_random_instructions(row: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     programs = []
     for name in ("one", "other"):

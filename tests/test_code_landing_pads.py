@@ -6,7 +6,7 @@ from tests.support.executed import Recorder, assert_exact, unwind
 
 
 @pytest.mark.parametrize("row", ["i386", "thumb"])
-@pytest.mark.usual_rows("thumb")
+@pytest.mark.rows_take_turns(1)
 def test_cleanups_and_handlers_run_in_their_function_s_frame(
     row: str, tmp_path_factory: pytest.TempPathFactory
 ) -> None:

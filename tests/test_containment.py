@@ -76,6 +76,7 @@ print(n + 1)
 
 
 @pytest.mark.parametrize("victim", ["binary", "index"])
+@pytest.mark.usefixtures("empty_cache")
 def test_a_file_that_shrinks_while_it_is_read(victim: str, tmp_path: Path, home: Path) -> None:
     sysroot = shutil.copytree(DEMO[-1], tmp_path / "sysroot")
     command = sys.executable, "-c", _SHRINKING, DEMO[0], sysroot

@@ -40,7 +40,7 @@ def gdb(row: str, program: Path, *commands: str) -> str:
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("thumb ppc32 riscv64")
+@pytest.mark.rows_take_turns(3)
 def test_foo_bar_main_from_the_core_and_from_the_printed_lines(row: str, tmp_path: Path) -> None:
     ways = ["-O2 -g -static", "-O2 -DNOINLINE -static", "-O3 -g", "-O3 -DNOINLINE"]
     logs = []
@@ -80,7 +80,7 @@ def test_a_crash_leaves_a_core_that_gdb_reads_too(row: str, tmp_path: Path) -> N
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("i386 aarch64 ppc64le")
+@pytest.mark.rows_take_turns(3)
 def test_a_stack_overflow_keeps_its_outer_frames(row: str, tmp_path: Path) -> None:
     program = link(row, tmp_path / "crashes", "-O1 -DOVERFLOW -static", CRASHES)
     stack = stack_in(run(row, program, status=-signal.SIGSEGV).stdout, tmp_path)
@@ -89,7 +89,7 @@ def test_a_stack_overflow_keeps_its_outer_frames(row: str, tmp_path: Path) -> No
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("x86_64 thumb riscv32")
+@pytest.mark.rows_take_turns(3)
 def test_clang_builds_it_as_cxx(row: str, tmp_path: Path) -> None:
     unit = tmp_path / "asks.o"
     flags = "-x c++ -std=c++20 -pedantic -O1 -fPIE -DNOINLINE -fno-exceptions -c"
@@ -131,7 +131,7 @@ def test_return_addresses_in_the_process_itself(row: str, flags: str, tmp_path: 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O3 -static"])
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("x86_64 arm ppc64")
+@pytest.mark.rows_take_turns(3)
 def test_main_leaves_by_a_tail_call(row: str, flags: str, tmp_path: Path) -> None:
     (tmp_path / "jumps.c").write_text("""
         #include <unspool.h>

@@ -29,6 +29,8 @@ from tests.support.tools import PYTHONS, require_python
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _USERS = dict(os.environ)  # before the fixtures change it
+_OURS = "{}.{}".format(*sys.version_info)  # for which all is compiled already
+_VERSIONS = [_OURS, *(pytest.param(v, marks=pytest.mark.test_all) for v in PYTHONS if v != _OURS)]
 _SOURCE = """
 void once(void) {}
 void _start(void) { once(), once(), once(); asm("li 0, 1; li 3, 0; sc"); }
@@ -49,21 +51,19 @@ def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def _packaging(*command: object) -> None:
-    """With the user's settings for pip. Each file is compiled once for each Python, and quickly."""
+    """With the user's settings for pip, and the caches that the Makefile's own build has filled."""
     require("ccache")
-    quick = {
-        "CC": "ccache gcc",
-        "CFLAGS": "-O0",
+    caches = {
+        "PATH": f"/usr/lib/ccache:{_USERS['PATH']}",
         "CCACHE_DIR": _CHECKOUT / "build/ccache",
+        "CYTHON_CACHE_DIR": _CHECKOUT / "build/cython-cache",
     }
-    done = subprocess.run(command, env=_USERS | quick, capture_output=True, text=True)
+    done = subprocess.run(command, env=_USERS | caches, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.fixture(scope="module")
-def source_archive(repository: Path) -> Path:
-    _packaging(sys.executable, "-m", "build", "--sdist", repository)
-    return next(repository.glob("dist/*.tar.gz"))
+def _pip(folder: Path, *arguments: object) -> None:
+    _packaging(sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", *arguments)
 
 
 def _run(folder: Path, *arguments: object, status: int = 0) -> subprocess.CompletedProcess[str]:
@@ -84,7 +84,7 @@ def _check_that_it_works(folder: Path, visit: Callable[..., Page]) -> None:
 
 
 def _check_without_the_optional_packages(folder: Path) -> None:
-    _packaging(folder / "venv/bin/pip", "uninstall", "--yes", "symbolic", "pypcode")
+    _pip(folder, "uninstall", "--yes", "symbolic", "pypcode")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", "")  # nor llvm-symbolizer
         done = _run(folder, "script", "--json", *DEMO)
@@ -104,22 +104,31 @@ def _check_that_it_is_whole(wheel: Path, repository: Path) -> None:
         assert wanted - set(held.namelist()) == set()
 
 
-@pytest.mark.parametrize("version", PYTHONS)
-def test_from_a_git_url_and_from_a_wheel(
-    version: str, repository: Path, source_archive: Path, tmp_path: Path, visit
-) -> None:
+def _empty_environment(version: str, folder: Path) -> None:
     require_row("ppc32")
-    output(require_python(version), "-m", "venv", tmp_path / "venv")
-    pip = tmp_path / "venv/bin/pip"
-    _packaging(pip, "install", "--no-compile", f"git+{repository.as_uri()}")
-    _check_that_it_works(tmp_path, visit)
+    output(require_python(version), "-m", "venv", "--without-pip", folder / "venv")
 
-    _packaging(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source_archive)
+
+@pytest.mark.parametrize("version", _VERSIONS)
+def test_from_a_wheel_of_the_source_archive(
+    version: str, repository: Path, tmp_path: Path, visit
+) -> None:
+    _empty_environment(version, tmp_path)
+    _packaging(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, repository)
+    _pip(tmp_path, "wheel", "--no-deps", "--wheel-dir", tmp_path, *tmp_path.glob("*.tar.gz"))
     (wheel,) = tmp_path.glob("*.whl")
     _check_that_it_is_whole(wheel, repository)
-    _packaging(pip, "install", "--no-compile", "--force-reinstall", "--no-deps", wheel)
+    _pip(tmp_path, "install", "--no-compile", wheel)
     _check_that_it_works(tmp_path, visit)
     _check_without_the_optional_packages(tmp_path)
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("version", PYTHONS)
+def test_from_a_git_url(version: str, repository: Path, tmp_path: Path, visit) -> None:
+    _empty_environment(version, tmp_path)
+    _pip(tmp_path, "install", "--no-compile", f"git+{repository.as_uri()}")
+    _check_that_it_works(tmp_path, visit)
 
 
 @pytest.mark.parametrize("machine", ["armv7l", "i686", "ppc", "ppc64le", "riscv64"])

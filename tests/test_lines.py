@@ -30,7 +30,7 @@ _SHARED = "/usr/lib/debug/.dwz/shared.debug"
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("x86_64 thumb ppc64 riscv32")
+@pytest.mark.rows_take_turns(4)
 def test_they_equal_llvm_symbolizers(row: str, tmp_path: Path) -> None:
     require_row(row)
     require("llvm-symbolizer")
@@ -80,6 +80,7 @@ def test_a_return_address_has_the_line_of_its_call(tmp_path: Path) -> None:
     assert (called.column("line")[1], interrupted.column("line")[0]) == (3, 4)
 
 
+@pytest.mark.usefixtures("empty_cache")
 def test_the_cache_may_be_warm_damaged_or_unwritable(tmp_path: Path, home: Path) -> None:
     program = _build(tmp_path)
     assert _at_outer(program) == _at_outer(program) == (INLINED, "")

@@ -19,7 +19,7 @@ def chains(out: str) -> list[str]:
 
 
 @pytest.mark.parametrize("row", ROWS)
-@pytest.mark.usual_rows("x86_64 thumb ppc32 riscv32")
+@pytest.mark.rows_take_turns(4)
 def test_it_passes(row: str, tmp_path: Path) -> None:
     require_row(row)
     out, err = unspool("selftest", "--arch", row, "--keep", tmp_path)

@@ -11,7 +11,8 @@ from benchmarks import referee
 from benchmarks.referee.corpus import Snapshot, Truth
 from benchmarks.referee.inputs.corefile import core
 from benchmarks.referee.inputs.levels import write_sysroot
-from tests.support import ROWS, UNSPOOL, Stack, output, refusal, require, unspool
+from tests.support import ROWS, Stack, output, refusal, require, unspool
+from tests.support.command import completed
 from tests.support.executed import Recorder
 from tests.support.faults import parsed, stack
 from tests.support.minidump import CRASHED, OTHER, PID, minidump
@@ -56,7 +57,7 @@ def test_cores(row: str, recorded: Recorded, tmp_path: Path) -> None:
     threads = stack("--sysroot", tmp_path / "root", *truths)
     assert len(threads) == len(truths) > 10 and any(t.trampolines for t in truths.values())
     assert [t["source"] for t in threads if not _agrees(t, truths[t["source"]])] == []
-    assert referee.score([case], "full", UNSPOOL, kind="core", count=2).share("exact") == 1
+    assert referee.score([case], "full", completed, kind="core", count=2).share("exact") == 1
 
 
 @pytest.mark.parametrize("row", ROWS)

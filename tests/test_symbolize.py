@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import UNSPOOL, binutil, output, refusal, unspool
+from tests.support.command import completed
 from tests.support.running import SOURCES, functions, line_of, link, run
 
 GLIBC = SOURCES / "glibc_backtrace.c"
@@ -28,8 +29,9 @@ def logs(tmp_path_factory: pytest.TempPathFactory) -> dict[str, bytes]:
 
 
 def symbolize(log: bytes, *options: object) -> bytes:
-    command = [*UNSPOOL, "symbolize", *map(str, options)]
-    return subprocess.run(command, input=log, capture_output=True, check=True).stdout
+    done = completed(["symbolize", *options], log)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def test_the_lines_are_ascii_with_the_build_id(logs: dict[str, bytes]) -> None:

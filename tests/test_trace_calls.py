@@ -68,7 +68,7 @@ def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_
 
 
 @pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS[:1])
-@pytest.mark.usual_rows("i386 thumb ppc32 riscv64")
+@pytest.mark.rows_take_turns(4)
 def test_so_it_has_in_stripped_files(row, flags, counted, tmp_path):
     stripped, names = strip_counted(row, counted(row, flags))
     check(tmp_path, stripped, names=names)
@@ -94,3 +94,31 @@ def test_mold_s_thunks_hand_their_calls_on(row, tmp_path):
 @pytest.mark.parametrize("row", ["thumb", "riscv32"])
 def test_so_it_has_by_qemu_s_log(row, counted, tmp_path):
     check(tmp_path, counted(row, "-static"), "--qemu", without_plugins(row, tmp_path))
+
+
+@pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc32"])
+def test_the_log_of_processes_that_wait_in_one_function(row, tmp_path):
+    """Whichever wakes, the next block is the same, and only its return tells whose it was."""
+    source = """
+        #include <sys/syscall.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #define APART __attribute__((noipa))
+        int there[2], back[2];
+        char ball;
+        APART long pass(long call, int file) { return syscall(call, file, &ball, 1) - 1; }
+        APART long serve(void) { return pass(SYS_write, there[1]) || pass(SYS_read, back[0]); }
+        APART long answer(void) { return pass(SYS_read, there[0]) || pass(SYS_write, back[1]); }
+        int main(void) {
+            int failed = pipe(there) || pipe(back), is_parent = fork();
+            for (int n = 0; n < 100; n++)
+                failed |= is_parent ? serve() : answer();
+            return failed || (is_parent && wait(0) < 0);
+        }
+    """
+    program = build(row, tmp_path, source, "-O1 -static").file
+    qemu = without_plugins(row, tmp_path)
+    calls, _, err = trace(tmp_path, "--event", "calls", "--qemu", qemu, "--", program)
+    found = {path[path.index("main") :]: n for path, n in calls.items() if path[-1] == "syscall"}
+    assert found == {("main", player, "pass", "syscall"): 200 for player in ("serve", "answer")}
+    assert "jumps" not in err

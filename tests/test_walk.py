@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import referee
-from tests.support import ROWS, STACK, UNSPOOL, PerfData, Program, Stack, require_row
+from tests.support import ROWS, STACK, PerfData, Program, Stack, require_row
 from tests.support.chain import (
     DIALECTS,
     FRAME,
@@ -18,6 +18,7 @@ from tests.support.chain import (
     just_called,
     returns,
 )
+from tests.support.command import completed
 
 _ANONYMOUS = 0x6000_0000
 
@@ -131,7 +132,7 @@ def test_a_program_that_signs_its_return_addresses(tmp_path: Path) -> None:
     flags = "-O2 -mbranch-protection=standard"
     case = referee.record_program(source, "aarch64", tmp_path, flags, static=True, cpu="max")
     assert any(snapshot.registers["x30"] >> 48 for snapshot in case.snapshots())
-    tally = referee.score([case], "full", UNSPOOL)
+    tally = referee.score([case], "full", completed)
     assert tally.share("exact") == 1, referee.as_text(tally, 3)
 
 

@@ -1,13 +1,12 @@
 """Sysprof captures made by hand, and the filter run on them."""
 
 import io
-import subprocess
 from typing import NamedTuple
 
 from benchmarks.referee import ARCHES, CaptureWriter, chains_in
 
 from .chain import frames
-from .command import UNSPOOL
+from .command import completed
 from .perfdata import PID, STACK
 from .programs import Program
 
@@ -44,7 +43,6 @@ class Filtered(NamedTuple):
 
 
 def filtered(capture: Capture | bytes, *arguments: object, status: int = 0) -> Filtered:
-    command = [*UNSPOOL, "sysprof", *map(str, arguments)]
-    done = subprocess.run(command, input=bytes(capture), capture_output=True, timeout=120)
+    done = completed(["sysprof", *arguments], bytes(capture))
     assert done.returncode == status and b"Traceback" not in done.stderr, done.stderr
     return Filtered(done.stdout, done.stderr.decode())

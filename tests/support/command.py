@@ -1,15 +1,14 @@
 """Running unspool as a user does."""
 
 import json
-import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import forking
 
-_PYTHONPATH = os.environ.get("PYTHONPATH")
 UNSPOOL = (sys.executable, "-m", "unspool")
 _DEMO = Path(__file__).resolve().parents[2] / "demo"
 DEMO = (_DEMO / "perf.data", "--sysroot", _DEMO / "sysroot")  # as arguments
@@ -36,12 +35,17 @@ class Stack(dict[str, Any]):
         return [int(address, 16) for address in self.column("address")]
 
 
-def unspool(*arguments: object, status: int = 0, stdin: bytes = b"") -> Result:
+def completed(
+    arguments: Sequence[object], stdin: bytes = b"", timeout: float = 120
+) -> subprocess.CompletedProcess[bytes]:
     words = list(map(str, arguments))
-    if words and words[0] in forking.COMMANDS and os.environ.get("PYTHONPATH") == _PYTHONPATH:
-        done = forking.run(words, stdin, timeout=120)
-    else:
-        done = subprocess.run([*UNSPOOL, *words], input=stdin, capture_output=True, timeout=120)
+    if forking.can_run(words):
+        return forking.run(words, stdin, timeout)
+    return subprocess.run([*UNSPOOL, *words], input=stdin, capture_output=True, timeout=timeout)
+
+
+def unspool(*arguments: object, status: int = 0, stdin: bytes = b"") -> Result:
+    done = completed(arguments, stdin)
     result = Result(done.stdout.decode(), done.stderr.decode())
     assert done.returncode == status and "Traceback" not in result.err, result.err
     return result

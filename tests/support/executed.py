@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,16 @@ from .tools import require_row
 _PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 
 
+@lru_cache(maxsize=20_000)  # the samples of one module's fixture, which each test looks through
+def _true_functions(sample: Sample) -> list[str | None]:
+    case, names = sample.case, []
+    for depth, address in enumerate(sample.truth.frames):
+        module = case.module_at(address)
+        function = module and case.symbols(module).at(address - module.bias - bool(depth))
+        names.append(function and function.name)
+    return names
+
+
 class Unwound(NamedTuple):
     sample: Sample
     stack: Stack
@@ -26,12 +37,7 @@ class Unwound(NamedTuple):
     @property
     def true_functions(self) -> list[str | None]:
         """Innermost first, as far as main, by the symbols that the files were built with."""
-        case, names = self.sample.case, []
-        for depth, address in enumerate(self.sample.truth.frames):
-            module = case.module_at(address)
-            function = module and case.symbols(module).at(address - module.bias - bool(depth))
-            names.append(function and function.name)
-        return names
+        return _true_functions(self.sample)
 
     @property
     def in_program(self) -> bool:

@@ -6,20 +6,41 @@ import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
+from unittest import mock
 
-COMMANDS = ("archive", "check", "diff", "report", "script", "selftest", "stack", "symbolize")
-_SLOW_IMPORTS = (
-    "unspool.code.lift",
-    "unspool.code.sweep",
-    "unspool.sources.perf.recording",
-    "symbolic",
-    "platformdirs",
-    *(f"unspool.cli.{command}" for command in COMMANDS),
+COMMANDS = (
+    *("archive", "check", "diff", "record", "report", "script"),
+    *("selftest", "stack", "symbolize", "sysprof", "trace"),
 )
+_OF_EACH_TEST = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "PYTEST_CURRENT_TEST")
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, *_SLOW_IMPORTS])
+_context.set_forkserver_preload([f"{__package__}.warm"])
+
+
+def _lasting_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _OF_EACH_TEST}
+
+
+@cache
+def start_server() -> dict[str, str]:
+    """Gives its environment. With its heap in huge pages, a fork of it takes 1 ms and not 20."""
+    with mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.hugetlb=1"):
+        forkserver.ensure_running()
+    return _lasting_environment()
+
+
+def can_run(arguments: list[str]) -> bool:
+    """A fork has the server's modules, and hands the server's environment on to a command."""
+    if not arguments or arguments[0] not in COMMANDS:
+        return False
+    servers, ours = start_server(), _lasting_environment()
+    if arguments[0] in ("record", "trace"):
+        return servers == ours
+    return servers.get("PYTHONPATH") == ours.get("PYTHONPATH")
 
 
 def _child(

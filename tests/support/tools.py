@@ -81,7 +81,7 @@ def require(*programs: str) -> None:
 
 def require_row(row: str, *, clang: bool = False, cxx: bool = False) -> None:
     """Likewise for the row's compiler, binutils, C library and qemu."""
-    _leave_out_without(referee.missing_packages(row, clang=clang, cxx=cxx))
+    _leave_out_without(referee.missing_packages(row, clang="clang" if clang else "", cxx=cxx))
 
 
 def find_python(version: str) -> str | None:

@@ -25,13 +25,13 @@ from unspool.symbolize.external import Lookup, Source, patience
 if TYPE_CHECKING:
     from symbolic.symcache import SymCache
 
-_FOLDER = "lines-3"
+FOLDER = "lines-3"
 
 _coming: dict[str, Callable[[], SymCache]] = {}  # by the file's identity
 
 
 def begin_index(elf: ElfFile) -> None:
-    if elf.identity not in _coming and not os.access(cache_path(_FOLDER, elf.identity), os.R_OK):
+    if elf.identity not in _coming and not os.access(cache_path(FOLDER, elf.identity), os.R_OK):
         import_module("symbolic")  # it fails if several threads import its parts at once
         _coming[elf.identity] = begun(partial(_index, elf))
 
@@ -66,7 +66,7 @@ def _index(elf: ElfFile) -> SymCache:
     from symbolic.exceptions import SymbolicError
     from symbolic.symcache import SymCache
 
-    path = cache_path(_FOLDER, elf.identity)
+    path = cache_path(FOLDER, elf.identity)
     index: SymCache
     if data := load_from_cache(path):
         with contextlib.suppress(SymbolicError):  # another release's format

@@ -1,0 +1,55 @@
+"""Which tests `make test` leaves to `make test-all`.
+
+Each row has tests of every feature. In further slow ones the rows take turns: a commit decides
+whose turn it is, so that one commit always runs the same tests, and a few commits run them all.
+"""
+
+import subprocess
+import zlib
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "test_all: runs only with --test-all")
+    config.addinivalue_line("markers", "rows_take_turns(count): so many run without --test-all")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--test-all", action="store_true", help="Leave no test out.")
+    parser.addoption("--turn", type=int, default=_turn_of_commit(), help="Decides which rows run.")
+
+
+def _turn_of_commit() -> int:
+    """From its hash, since a shallow clone cannot count commits. Outside a clone it is 0."""
+    here = Path(__file__).parent
+    head = subprocess.run("git rev-parse HEAD", shell=True, cwd=here, capture_output=True)
+    return zlib.crc32(head.stdout) % 1000
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    return "all rows" if config.option.test_all else f"rows: --turn {config.option.turn}"
+
+
+def on_turn(rows: list[str], count: int, turn: int) -> set[str]:
+    """`count` of the rows, evenly spaced, as neighbours in the list are of one family."""
+    return {rows[(turn + n * len(rows) // count) % len(rows)] for n in range(count)}
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.option.test_all:
+        return
+    left_out = {item for item in items if item.get_closest_marker("test_all")}
+    by_test = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("rows_take_turns"):
+            by_test[item.function].append(item)
+    for variants in by_test.values():
+        (count,) = variants[0].get_closest_marker("rows_take_turns").args
+        rows = list(dict.fromkeys(item.callspec.params["row"] for item in variants))
+        running = on_turn(rows, count, config.option.turn)
+        left_out |= {item for item in variants if item.callspec.params["row"] not in running}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
