@@ -98,7 +98,7 @@ def compare(row: str, sysroot: Path, path: str) -> list[Answers]:
 
 def _row(row: str) -> Iterator[Answers]:
     for recipe in (recipe for suite in SUITES for recipe in recipes(suite, row)):
-        if not recipe.static:
+        if not recipe.static and not recipe.library:
             with tempfile.TemporaryDirectory() as folder:
                 yield from compare(row, Path(folder), build(recipe, row, Path(folder)))
 

@@ -81,6 +81,10 @@ class Case:
     def program(self) -> str:
         return self.modules[0].path
 
+    def as_json(self) -> bytes:
+        keys = ("modules", "mappings", "stack", "auxv", "records", "hops", "fingerprint")
+        return json.dumps({key: getattr(self, key) for key in keys}, separators=(",", ":")).encode()
+
     def mapping_at(self, address: int) -> Mapping | None:
         return next((m for m in self.mappings if m.start <= address < m.end), None)
 
@@ -136,7 +140,10 @@ class Corpus:
         return self._case_path(arch, name).exists()
 
     def load(self, arch: str, name: str) -> Case:
-        stored = json.loads(lzma.decompress(self._case_path(arch, name).read_bytes()))
+        return self.from_json(arch, name, lzma.decompress(self._case_path(arch, name).read_bytes()))
+
+    def from_json(self, arch: str, name: str, text: bytes) -> Case:
+        stored = json.loads(text)
         return Case(
             ARCHES[arch],
             name,
@@ -154,9 +161,7 @@ class Corpus:
         )
 
     def save(self, case: Case) -> None:
-        keys = ("modules", "mappings", "stack", "auxv", "records", "hops", "fingerprint")
-        text = json.dumps({key: getattr(case, key) for key in keys}, separators=(",", ":"))
-        _write(self._case_path(case.arch.name, case.name), lzma.compress(text.encode(), preset=0))
+        _write(self._case_path(case.arch.name, case.name), lzma.compress(case.as_json(), preset=0))
 
     def file(self, digest: str) -> bytes:
         """A corpus that is handed on may have it as HASH.xz, which is slower to read."""

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from ..arches import Arch
 
 _X86_PREFIXES = bytes.fromhex("262e363e64656667f2f3")
+# A retpoline's inner call would return to this, "pause; lfence", but its return address is
+# replaced by the target of an indirect jump. So it is a jump, and no frame.
+_SPECULATION_TRAP = bytes.fromhex("f3900faee8")
 _JUMPS_TO_NEXT = {  # as they lie in memory on a little-endian machine
     "x86": (b"\xeb\x00", b"\xe9\x00\x00\x00\x00"),
     "arm": (b"\xff\xff\xff\xea", b"\x00\xf0\x00\xb8", b"\xff\xe7"),
@@ -67,7 +70,7 @@ def _x86(code: bytes, wide: bool) -> Instruction:
     prefixes = length - len(code)
     if code[0] >> 4 == 7 or code[0] in (0xE0, 0xE1, 0xE2, 0xE3, 0xEB):
         return Instruction(prefixes + 2)
-    if code[0] == 0xE9:
+    if code[0] == 0xE9 or (code[0] == 0xE8 and code[5:].startswith(_SPECULATION_TRAP)):
         return Instruction(prefixes + 5)
     if code[0] == 0x0F and code[1] >> 4 == 8:
         return Instruction(prefixes + 6)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..arches import ARCHES
 from ..corpus import Case, Corpus, Module, Record, Truth
+from ..elf import PF_R, PF_W, PF_X
 from .affinity import on_one_core
 from .guest import Guest, launch
 from .prune import unsolvable, without
@@ -37,15 +38,16 @@ class _Chooser:
         return not signal_frame
 
 
-def _changes(old: bytes, new: bytes, at: int = 0) -> Iterator[tuple[int, bytes]]:
+def differences(old: bytes, new: bytes, at: int = 0) -> Iterator[tuple[int, bytes]]:
+    """The pieces of new that differ from old, each with its offset."""
     if old == new:
         return
     if len(new) <= 16:
         yield at, new
         return
     half = len(new) // 32 * 16
-    yield from _changes(old[:half], new[:half], at)
-    yield from _changes(old[half:], new[half:], at + half)
+    yield from differences(old[:half], new[:half], at)
+    yield from differences(old[half:], new[half:], at + half)
 
 
 def _trace(guest: Guest, tracer: Tracer) -> tuple[list[Record], set[int]]:
@@ -60,10 +62,11 @@ def _trace(guest: Guest, tracer: Tracer) -> tuple[list[Record], set[int]]:
         frame = signal_frames.setdefault(signal.began, len(signal_frames) + 1) if signal else 0
         if not chooser.wants(tracer, pc, frame):
             continue
+        guest.cover(pc, PF_R | PF_W | PF_X)  # code that the program has written
         writes = []
         for start, end, *_ in guest.changing:
             now = guest.read(start, end - start)
-            changes = _changes(memory[start], now) if start in memory else [(0, now)]
+            changes = differences(memory[start], now) if start in memory else [(0, now)]
             writes += [(start, offset, data.hex()) for offset, data in changes]
             memory[start] = now
         changed = [(n, value) for n, value in enumerate(tracer.registers) if value != before[n]]
