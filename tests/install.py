@@ -1,5 +1,6 @@
 """Installs the Debian packages that the tests lack, where it may: python -m tests.install."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -58,8 +59,8 @@ def _install_profiler_cli() -> None:
         subprocess.run(["npm", "install", *options, PROFILER_PACKAGE])
 
 
-def _install_packages() -> None:
-    if not (lacking := missing_packages()):
+def _install_packages(test_all: bool) -> None:
+    if not (lacking := missing_packages(test_all=test_all)):
         return
     if not shutil.which("apt-get") or (root := _as_root()) is None:
         print(f"Without apt and root, these stay missing: {' '.join(lacking)}")
@@ -74,8 +75,11 @@ def _install_packages() -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.install")
+    parser.add_argument("--test-all", action="store_true", help="also what make test-all needs")
+    options = parser.parse_args()
     _install_pythons()
-    _install_packages()
+    _install_packages(options.test_all)
     _unpack_sysprof()
     _install_profiler_cli()
 

@@ -48,6 +48,9 @@ _PACKAGE_OF = {
     "zstd": "zstd",
 }
 
+# They build the libraries of the referee's `others` suite, which only `make test-all` scores.
+_PACKAGE_FOR_OTHERS_OF = {"clang-19": "clang-19", "dpkg-source": "dpkg-dev", "m4": "m4"}
+
 # Only its static library is needed, and to install it would bring a desktop's worth of others.
 SYSPROF_PACKAGE = "libsysprof-4-dev"
 UNPACKED = Path(__file__).resolve().parents[2] / "build" / SYSPROF_PACKAGE
@@ -57,14 +60,16 @@ PROFILER_PREFIX = UNPACKED.with_name("profiler-cli")
 PROFILER_CLI = PROFILER_PREFIX / "node_modules/.bin/profiler-cli"
 
 
-def missing_packages() -> list[str]:
-    """Of all that any test needs."""
+def missing_packages(*, test_all: bool = False) -> list[str]:
+    """Of all that `make test` needs, or `make test-all`."""
     for_rows = (package for row in ROWS for package in referee.missing_packages(row, cxx=True))
-    return sorted({*for_rows, *_missing_for(*_PACKAGE_OF)})
+    programs = [*_PACKAGE_OF, *(_PACKAGE_FOR_OTHERS_OF if test_all else ())]
+    return sorted({*for_rows, *_missing_for(*programs)})
 
 
 def _missing_for(*programs: str) -> list[str]:
-    return [_PACKAGE_OF[program] for program in programs if not shutil.which(program)]
+    package_of = _PACKAGE_OF | _PACKAGE_FOR_OTHERS_OF
+    return [package_of[program] for program in programs if not shutil.which(program)]
 
 
 def _leave_out_without(packages: list[str]) -> None:
