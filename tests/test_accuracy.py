@@ -1,24 +1,50 @@
-"""A real program on every row, stepped under qemu-user and unwound at each instruction."""
+"""The accuracy gate: every stack is the one that ran, but for the misses that are known by name."""
 
 import pytest
 
 from benchmarks import referee
+from benchmarks.referee.recording.recipes import SUITES
+from tests.accuracy import misses, scoring
 from tests.support import ROWS
-from tests.support.command import completed
 from tests.support.executed import Recorder
 
-LEAST_EXACT = {"full": 0.995, "notables": 0.99, "bare": 0.97}
-MOST_CONFIDENTLY_WRONG = 0.003
+
+def listed(some: misses.Misses) -> str:
+    return "\n".join(f"{stacks:5} {miss}" for miss, stacks in some.most_common(20))
+
+
+def assert_only_known_misses(suite: str, row: str) -> None:
+    """A mended miss must leave the list, or it could come back unnoticed."""
+    tallies = scoring.of_row(suite, row)
+    assert [tally.level for tally in tallies if tally.counts["samples"] > 1000] == [*referee.LEVELS]
+    found, known = misses.found_in(tallies), misses.known(suite, row)
+    if new := found - known:
+        examples = [referee.as_text(tally, 2) for tally in tallies]
+        pytest.fail("\n".join(["New misses:", listed(new), *examples]), pytrace=False)
+    if mended := known - found:
+        advice = f"run python -m tests.accuracy misses {suite} --arch {row}"
+        pytest.fail(f"These misses are gone; {advice}\n{listed(mended)}", pytrace=False)
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_stacks_equal_those_that_ran(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
+def test_the_fixed_sample(row: str) -> None:
+    assert_only_known_misses("sample", row)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_through_the_c_library_the_lazy_binder_and_a_signal(
+    row: str, tmp_path_factory: pytest.TempPathFactory
+) -> None:
+    """The fixed sample holds no library, so this program is stepped now."""
     case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
     assert any(record.truth.trampolines for record in case.records)
-    for level, least in LEAST_EXACT.items():
-        tally = referee.score([case], level, completed)
-        failures = referee.as_text(tally, 5)
+    for tally in scoring.at_every_level([case]):
         assert tally.counts["samples"] > 100
-        assert tally.share("exact") >= least, failures
-        assert tally.share("confidently_wrong") <= MOST_CONFIDENTLY_WRONG, failures
-        assert tally.counts["tail_invented"] == 0, failures
+        assert not misses.found_in([tally]), referee.as_text(tally, 5)
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("row", ROWS)
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_whole_suite(suite: str, row: str) -> None:
+    assert_only_known_misses(suite, row)

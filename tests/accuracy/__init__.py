@@ -1,0 +1,1 @@
+"""What the accuracy gate scores, and the misses that it knows. See docs/referee.md."""
