@@ -27,7 +27,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     remake = commands.add_parser("sample", help="cut the gate's sample from the suites again")
     remake.set_defaults(run=_remake_sample)
-    listing = commands.add_parser("misses", help="score a suite, and make its misses the known ones")
+    listing = commands.add_parser("misses", help="score a suite, and list its misses as known")
     listing.set_defaults(run=_list_misses)
     listing.add_argument("suite", choices=("sample", *SUITES))
     for command in remake, listing:

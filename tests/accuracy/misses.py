@@ -9,6 +9,7 @@ The place `1c*3` is 0x1c bytes into the function, and three stacks go astray the
 one stack. Code that has no symbol goes by its file's name.
 """
 
+import fcntl
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -89,5 +90,9 @@ def _lines(misses: Misses) -> Iterator[str]:
 
 
 def replace_known(suite: str, row: str, misses: Misses) -> None:
-    whole = _read(suite) - known(suite, row) + misses
-    (_FOLDER / f"{suite}.tsv").write_text("".join(sorted(_lines(whole))))
+    """Rows take minutes each, so several may be listed at once."""
+    path = _FOLDER / f"{suite}.tsv"
+    with path.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        whole = _read(suite) - known(suite, row) + misses
+        path.write_text("".join(sorted(_lines(whole))))
