@@ -6,7 +6,7 @@ from benchmarks import referee
 from benchmarks.referee.recording.recipes import SUITES
 from tests.accuracy import misses, scoring
 from tests.support import ROWS
-from tests.support.executed import Recorder
+from tests.support.executed import stepped
 
 
 def listed(some: misses.Misses) -> str:
@@ -32,11 +32,10 @@ def test_the_fixed_sample(row: str) -> None:
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_through_the_c_library_the_lazy_binder_and_a_signal(
-    row: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    """The fixed sample holds no library, so this program is stepped now."""
-    case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
+@pytest.mark.rows_take_turns(3)
+def test_through_the_c_library_the_lazy_binder_and_a_signal(row: str) -> None:
+    """The fixed sample holds no library, so this program is stepped on this machine."""
+    case = stepped("tour.c", row, lazy=True)
     assert any(record.truth.trampolines for record in case.records)
     for tally in scoring.at_every_level([case]):
         assert tally.counts["samples"] > 100

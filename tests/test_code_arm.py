@@ -2,14 +2,12 @@
 
 import pytest
 
-from tests.support.executed import Recorder, Unwound, assert_exact, under, unwind
+from tests.support.executed import Unwound, assert_exact, stepped, under, unwind
 
 
 @pytest.fixture(scope="module", params=["notables", "bare"])
-def unwound(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> list[Unwound]:
-    case = Recorder(tmp_path_factory)("arm.c", "thumb")
+def unwound(request: pytest.FixtureRequest) -> list[Unwound]:
+    case = stepped("arm.c", "thumb")
     return unwind([case], request.param, "--methods", "code")
 
 

@@ -11,7 +11,7 @@ from benchmarks import referee
 from benchmarks.referee.inputs.samples import replay
 from tests.support import Stack, script
 from tests.support.chain import chain
-from tests.support.executed import Recorder, Unwound, assert_exact
+from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.tools import output
 from unspool.binary.locate import Locator
 from unspool.code.answers import Answers
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory: pytest.TempPathFactory) -> referee.Inputs:
-    case = Recorder(tmp_path_factory)("frames.c", "thumb", clang=True)
+    case = stepped("frames.c", "thumb", clang=True)
     return referee.write_inputs([case], tmp_path_factory.mktemp("cache"), "bare")
 
 

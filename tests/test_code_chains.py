@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import referee
-from tests.support.executed import Recorder, assert_exact, unwind
+from tests.support.executed import assert_exact, stepped, unwind
 
 
 @pytest.mark.parametrize(
@@ -16,11 +16,9 @@ from tests.support.executed import Recorder, assert_exact, unwind
     ],
 )
 @pytest.mark.pitfall("stale link register")
-def test_stale_entries_are_dropped(
-    row: str, flags: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
+def test_stale_entries_are_dropped(row: str, flags: str) -> None:
     """A caller that the kernel has left out cannot be brought back."""
-    cases = [Recorder(tmp_path_factory)("chain.c", row, flags)]
+    cases = [stepped("chain.c", row, flags)]
     raw = {
         failure.sample.number: [frame.address for frame in failure.answer]
         for failure in referee.score_raw_chains(cases).failures

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import referee
 from tests.support import LIBC_ROWS, STACK, PerfData, script
 from tests.support.chain import JUNK, chain, marks
-from tests.support.executed import Recorder, Unwound, assert_exact, unwind
+from tests.support.executed import Unwound, assert_exact, stepped, unwind
 
 _KEPT = "-O2 -fno-omit-frame-pointer"
 # GCC's r7 in Thumb points below the locals, so that it makes no chain.
@@ -26,20 +26,18 @@ def _assert_crossed(unwound: list[Unwound]) -> None:
 
 @pytest.mark.parametrize(("row", "clang"), _LAYOUTS)
 @pytest.mark.pitfall("mixed methods")
-def test_through_a_missing_file(
-    row: str, clang: bool, tmp_path_factory: pytest.TempPathFactory, tmp_path: Path
-) -> None:
+def test_through_a_missing_file(row: str, clang: bool, tmp_path: Path) -> None:
     # Above a realigned frame, as i386's main has by default, the stack pointer is not known.
     flags = _KEPT + " -mpreferred-stack-boundary=2" * (row == "i386")
-    case = Recorder(tmp_path_factory)("chain.c", row, flags, clang=clang)
+    case = stepped("chain.c", row, flags, clang=clang)
     perf_data, sysroot, samples = referee.write_inputs([case], tmp_path)
     (sysroot / case.program[1:]).unlink()
     _assert_crossed(list(map(Unwound, samples, script(perf_data, "--sysroot", sysroot))))
 
 
 @pytest.mark.parametrize("row", ["x86_64", "aarch64"])
-def test_through_generated_code(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
-    case = Recorder(tmp_path_factory)("chain.c", row, _KEPT)
+def test_through_generated_code(row: str) -> None:
+    case = stepped("chain.c", row, _KEPT)
     mappings = [m._replace(path="") if m.path == case.program else m for m in case.mappings]
     _assert_crossed(unwind([replace(case, mappings=mappings)], "full"))
 

@@ -5,7 +5,9 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.elf import Elf
 from tests.support import ROWS
-from tests.support.executed import Recorder, Unwound, assert_exact, under, unwind
+from tests.support.executed import Unwound, assert_exact, stepped, under, unwind
+
+pytestmark = pytest.mark.rows_take_turns(3)
 
 KINDS = (
     "epilogues",
@@ -38,14 +40,16 @@ def _small(row: str) -> str:
 
 
 @pytest.fixture(scope="module", params=ROWS)
-def builds(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> list[referee.Case]:
-    row, record = request.param, Recorder(tmp_path_factory)
+def row(request: pytest.FixtureRequest) -> str:
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def builds(row: str) -> list[referee.Case]:
     return [
-        record("frames.c", row, _HARDENED),
-        record("frames.c", row, _small(row)),
-        record("frames.c", row, clang=True),
+        stepped("frames.c", row, _HARDENED),
+        stepped("frames.c", row, _small(row)),
+        stepped("frames.c", row, clang=True),
     ]
 
 
@@ -65,10 +69,8 @@ def test_main_is_exact_and_the_walk_reaches_the_entry_point(unwound: list[Unwoun
 
 
 @pytest.mark.parametrize(("row", "helper"), _HELPERS.items())
-def test_small_builds_run_through_helpers(
-    row: str, helper: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    case = Recorder(tmp_path_factory)("frames.c", row, _small(row))
+def test_small_builds_run_through_helpers(row: str, helper: str) -> None:
+    case = stepped("frames.c", row, _small(row))
     program = case.modules[0]
     functions = Elf(case.corpus.file(program.digest)).functions()
     entries = {program.bias + each.address for each in functions if each.name.startswith(helper)}

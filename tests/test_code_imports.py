@@ -3,14 +3,19 @@
 import pytest
 
 from tests.support import LIBC_ROWS
-from tests.support.executed import Recorder, Unwound, assert_exact, under, unwind
+from tests.support.executed import Unwound, assert_exact, stepped, under, unwind
+
+pytestmark = pytest.mark.rows_take_turns(3)
 
 
 @pytest.fixture(scope="module", params=LIBC_ROWS)
-def unwound(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> list[Unwound]:
-    return unwind([Recorder(tmp_path_factory)("imports.c", request.param, lazy=True)], "bare")
+def row(request: pytest.FixtureRequest) -> str:
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def unwound(row: str) -> list[Unwound]:
+    return unwind([stepped("imports.c", row, lazy=True)], "bare")
 
 
 def test_lazy_binding(unwound: list[Unwound]) -> None:

@@ -6,15 +6,15 @@ import pytest
 
 from tests.support import PerfData, unspool
 from tests.support.chain import chain, frames, is_whole, marks
-from tests.support.executed import Recorder, assert_exact, unwind
+from tests.support.executed import assert_exact, stepped, unwind
 
 _KEPT = "-O2 -fno-omit-frame-pointer"
 
 
 @pytest.mark.parametrize("row", ["x86_64", "arm", "aarch64", "ppc32", "riscv64"])
 @pytest.mark.pitfall("scanning past the root")
-def test_decoys_are_refused(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
-    case = Recorder(tmp_path_factory)("chain.c", row, _KEPT)
+def test_decoys_are_refused(row: str) -> None:
+    case = stepped("chain.c", row, _KEPT)
     unwound = unwind([case], "bare", "--methods", "scan")
     chosen = [each for each in unwound if each.true_functions[0] == "leaf"]
     assert_exact(chosen)
@@ -46,10 +46,8 @@ def test_nothing_is_scanned_above_the_root(row: str, tmp_path: Path) -> None:
         ("cfi,exidx", "notables", set()),
     ],
 )
-def test_methods_are_limited_and_ordered(
-    methods: str, level: str, used: set[str], tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    case = Recorder(tmp_path_factory)("chain.c", "x86_64", _KEPT)
+def test_methods_are_limited_and_ordered(methods: str, level: str, used: set[str]) -> None:
+    case = stepped("chain.c", "x86_64", _KEPT)
     unwound = unwind([case], level, "--methods", methods)
     stacks = [each.stack for each in unwound if each.true_functions[0] == "leaf"]
     assert stacks

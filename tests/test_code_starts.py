@@ -8,7 +8,7 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import Sample
 from tests.support import ROWS, unspool
-from tests.support.executed import Recorder, unwind
+from tests.support.executed import stepped, unwind
 
 
 def _true_start(sample: Sample, depth: int = 0) -> int | None:
@@ -19,11 +19,9 @@ def _true_start(sample: Sample, depth: int = 0) -> int | None:
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_frames_have_their_function_s_address(
-    row: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
+def test_frames_have_their_function_s_address(row: str) -> None:
     found, true = set(), set()
-    for sample, stack in unwind([Recorder(tmp_path_factory)("chain.c", row)], "bare"):
+    for sample, stack in unwind([stepped("chain.c", row)], "bare"):
         frames = [frame for frame in stack["frames"] if frame["kind"] == "call"]
         for depth, address in enumerate(sample.truth.frames):
             if start := _true_start(sample, depth):
@@ -32,10 +30,8 @@ def test_frames_have_their_function_s_address(
     assert found == true and true
 
 
-def test_report_has_one_line_a_function(
-    tmp_path_factory: pytest.TempPathFactory, tmp_path: Path
-) -> None:
-    case = Recorder(tmp_path_factory)("chain.c", "thumb")
+def test_report_has_one_line_a_function(tmp_path: Path) -> None:
+    case = stepped("chain.c", "thumb")
     perf_data, sysroot, samples = referee.write_inputs([case], tmp_path, "bare")
     table = unspool("report", perf_data, "--sysroot", sysroot, "--top", "0").out
     own = {fields[-1]: fields[0] for fields in map(str.split, table.splitlines()[2:])}

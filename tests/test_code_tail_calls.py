@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.executed import Recorder, Unwound, assert_exact, unwind
+from tests.support.executed import Unwound, assert_exact, stepped, unwind
 from tests.support.tools import output, require_row
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
@@ -16,10 +16,8 @@ _ROWS = ("x86_64", "thumb", "aarch64", "ppc64le", "riscv64")
 
 
 @pytest.fixture(scope="module", params=_ROWS)
-def unwound(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> list[Unwound]:
-    case = Recorder(tmp_path_factory)("tails.c", request.param)
+def unwound(request: pytest.FixtureRequest) -> list[Unwound]:
+    case = stepped("tails.c", request.param)
     return unwind([case], "notables")
 
 
@@ -63,10 +61,8 @@ def test_a_function_is_not_shown_above_its_cold_part(unwound: list[Unwound]) -> 
 
 
 @pytest.mark.parametrize("row", ["x86_64", "aarch64"])
-def test_none_is_invented_in_stripped_code(
-    row: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    unwound = unwind([Recorder(tmp_path_factory)("tails.c", row)], "bare")
+def test_none_is_invented_in_stripped_code(row: str) -> None:
+    unwound = unwind([stepped("tails.c", row)], "bare")
     assert_exact(unwound)
     assert any("tail-call" in each.stack.column("kind") for each in unwound)
 

@@ -8,16 +8,14 @@ import pytest
 
 from benchmarks import referee
 from tests.support import Stack, output
-from tests.support.executed import Recorder, Unwound, assert_exact
+from tests.support.executed import Unwound, assert_exact, stepped
 
 _WITHOUT = "import sys; sys.modules['pypcode'] = None; from unspool.cli import main; main()"
 
 
 @pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "frame-pointer")])
-def test_tables_and_frame_pointers_need_no_lifter(
-    level: str, method: str, tmp_path_factory: pytest.TempPathFactory, tmp_path: Path
-) -> None:
-    case = Recorder(tmp_path_factory)("chain.c", "x86_64", "-O2 -fno-omit-frame-pointer")
+def test_tables_and_frame_pointers_need_no_lifter(level: str, method: str, tmp_path: Path) -> None:
+    case = stepped("chain.c", "x86_64", "-O2 -fno-omit-frame-pointer")
     perf_data, sysroot, samples = referee.write_inputs([case], tmp_path, level)
     lines = output(
         sys.executable, "-c", _WITHOUT, "script", "--json", perf_data, "--sysroot", sysroot

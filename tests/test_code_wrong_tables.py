@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.executed import Recorder, assert_exact, tally, unwind
+from tests.support.executed import assert_exact, stepped, tally, unwind
 from tests.support.tools import output, require_row
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
@@ -13,17 +13,15 @@ from unspool.rules.candidates import DEFAULT_METHODS, candidates
 
 
 @pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64"])
-def test_assembly_that_describes_none_of_its_frame(
-    row: str, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    cases = [Recorder(tmp_path_factory)("wrong_cfi.c", row)]
+def test_assembly_that_describes_none_of_its_frame(row: str) -> None:
+    cases = [stepped("wrong_cfi.c", row)]
     assert tally(unwind(cases, "full", "--methods", "cfi")).failures
     assert_exact(unwind(cases, "full"))
 
 
 @pytest.mark.parametrize("row", ["thumb", "aarch64", "ppc64le", "riscv64"])
-def test_clang_s_tables_between_calls(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
-    cases = [Recorder(tmp_path_factory)("frames.c", row, clang=True)]
+def test_clang_s_tables_between_calls(row: str) -> None:
+    cases = [stepped("frames.c", row, clang=True)]
     assert tally(unwind(cases, "full", "--methods", "cfi,exidx")).failures
     assert_exact(unwind(cases, "full"))
 

@@ -6,15 +6,15 @@ import pytest
 
 from benchmarks import referee
 from tests.support import require_row
-from tests.support.executed import Recorder, assert_exact, under, unwind
+from tests.support.executed import assert_exact, stepped, under, unwind
 from tests.support.linkers import with_linker
 
 
 @pytest.mark.pitfall("frame base by expression")
 @pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64"])
-def test_with_the_tables(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
+def test_with_the_tables(row: str) -> None:
     """On x86 the PLT's table is an expression. AArch64's binder has a wrong one."""
-    case = Recorder(tmp_path_factory)("imports.c", row, lazy=True)
+    case = stepped("imports.c", row, lazy=True)
     unwound = under("lazy_binding", unwind([case], "full"))
     assert_exact(unwound)
     if case.arch.family == "x86":

@@ -1,8 +1,7 @@
 """Cores and minidumps of a program that was stepped under qemu-user, against the calls that ran."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -13,17 +12,14 @@ from benchmarks.referee.inputs.corefile import core
 from benchmarks.referee.inputs.levels import write_sysroot
 from tests.support import ROWS, Stack, output, refusal, require, unspool
 from tests.support.command import completed
-from tests.support.executed import Recorder
+from tests.support.executed import stepped
 from tests.support.faults import parsed, stack
 from tests.support.minidump import CRASHED, OTHER, PID, minidump
 from tests.support.placing import moved
 
-Recorded = Callable[[str], referee.Case]
 
-
-@pytest.fixture(scope="module")
-def recorded(tmp_path_factory: pytest.TempPathFactory) -> Recorded:
-    return partial(Recorder(tmp_path_factory), "tour.c", lazy=True)
+def recorded(row: str) -> referee.Case:
+    return stepped("tour.c", row, lazy=True)
 
 
 def _deepest(case: referee.Case) -> Snapshot:
@@ -46,7 +42,7 @@ def _agrees(thread: Stack, truth: Truth) -> bool:
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_cores(row: str, recorded: Recorded, tmp_path: Path) -> None:
+def test_cores(row: str, tmp_path: Path) -> None:
     case, truths = recorded(row), {}
     binaries = write_sysroot([case], "full", tmp_path / "root")
     for snapshot in _spread(case):
@@ -61,7 +57,7 @@ def test_cores(row: str, recorded: Recorded, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_minidumps(row: str, recorded: Recorded, tmp_path: Path) -> None:
+def test_minidumps(row: str, tmp_path: Path) -> None:
     case, root, truths = recorded(row), tmp_path / "root", {}
     write_sysroot([case], "full", root)
     for snapshot in _spread(case):
@@ -81,7 +77,7 @@ def test_minidumps(row: str, recorded: Recorded, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("row", ["arm", "thumb", "aarch64"])
-def test_lldb_reads_the_same_registers(row: str, recorded: Recorded, tmp_path: Path) -> None:
+def test_lldb_reads_the_same_registers(row: str, tmp_path: Path) -> None:
     require("lldb")
     case, path = recorded(row), tmp_path / "dump"
     write_sysroot([case], "full", tmp_path / "root")
@@ -94,7 +90,7 @@ def test_lldb_reads_the_same_registers(row: str, recorded: Recorded, tmp_path: P
     assert len(theirs) > 16
 
 
-def test_a_minidump_and_its_files(recorded: Recorded, tmp_path: Path) -> None:
+def test_a_minidump_and_its_files(tmp_path: Path) -> None:
     case, root, path = recorded("thumb"), tmp_path / "root", tmp_path / "dump"
     write_sysroot([case], "full", root)
     snapshot = _deepest(case)
@@ -106,7 +102,7 @@ def test_a_minidump_and_its_files(recorded: Recorded, tmp_path: Path) -> None:
     assert re.search(rf"{case.program} \(build-id \w+\) was not found in {root}", err)
 
 
-def test_a_minidump_that_is_cut_off_or_foreign(recorded: Recorded, tmp_path: Path) -> None:
+def test_a_minidump_that_is_cut_off_or_foreign(tmp_path: Path) -> None:
     case, root, path = recorded("thumb"), tmp_path / "root", tmp_path / "dump"
     write_sysroot([case], "full", root)
     data = minidump(case, snapshot := _deepest(case), root)

@@ -8,7 +8,7 @@ from benchmarks import referee, stitching
 from benchmarks.referee.inputs.callchain import kernel_chain
 from benchmarks.referee.inputs.samples import replay
 from tests.support import ROWS, PerfData, require, require_row
-from tests.support.executed import Recorder, Unwound, assert_exact, under
+from tests.support.executed import Unwound, assert_exact, stepped, under
 from tests.support.perfdata import IN_USER
 
 _POINTERS = "-O2 -fno-omit-frame-pointer"
@@ -48,28 +48,22 @@ def _stitched(unwound: list[Unwound]) -> list[Unwound]:
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_two_callers_with_frames_of_one_size(
-    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    unwound = _cut(Recorder(tmp_path_factory)("deep.c", row), tmp_path)
+def test_two_callers_with_frames_of_one_size(row: str, tmp_path: Path) -> None:
+    unwound = _cut(stepped("deep.c", row), tmp_path)
     assert_exact(_stitched(unwound))
     first = under("level_6", under("left", unwound))
     assert first == _stitched(first) and {each.stack["end"] for each in first} == {"outermost"}
 
 
 @pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc32"])
-def test_a_stack_that_could_be_either_callers_stays_cut(
-    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    unwound = _cut(Recorder(tmp_path_factory)("deep.c", row), tmp_path, then_again=True)
+def test_a_stack_that_could_be_either_callers_stays_cut(row: str, tmp_path: Path) -> None:
+    unwound = _cut(stepped("deep.c", row), tmp_path, then_again=True)
     deepest = under("level_6", under("left", unwound))
     assert [deepest[0].stack["end"], deepest[-1].stack["end"]] == ["outermost", "stack-truncated"]
 
 
-def test_it_can_be_turned_off_and_keeps_to_one_thread(
-    tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    case = Recorder(tmp_path_factory)("deep.c", "x86_64", _POINTERS)
+def test_it_can_be_turned_off_and_keeps_to_one_thread(tmp_path: Path) -> None:
+    case = stepped("deep.c", "x86_64", _POINTERS)
     for unwound in (
         _cut(case, tmp_path / "off", "--methods", "cfi,code", chains=True),
         _cut(case, tmp_path / "alone", alone=True),
@@ -79,21 +73,17 @@ def test_it_can_be_turned_off_and_keeps_to_one_thread(
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row not in ("arm", "thumb")])
-def test_the_kernels_chain_leads_on(
-    row: str, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
-) -> None:
+def test_the_kernels_chain_leads_on(row: str, tmp_path: Path) -> None:
     """ARM's kernel knows no frame that today's compilers make."""
-    case = Recorder(tmp_path_factory)("deep.c", row, _POINTERS)
+    case = stepped("deep.c", row, _POINTERS)
     unwound = _cut(case, tmp_path, chains=True, alone=True)
     assert_exact(_stitched(unwound))
     deep = [each for each in unwound if each.stack.column("function")[0] == "level_5"]
     assert len(_stitched(deep)) > 0.7 * len(deep)
 
 
-def test_a_chain_is_not_followed_through_code_that_keeps_no_frame_pointer(
-    tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
-) -> None:
-    unwound = _cut(Recorder(tmp_path_factory)("deep.c", "i386"), tmp_path, chains=True, alone=True)
+def test_a_chain_is_not_followed_through_code_that_keeps_no_frame_pointer(tmp_path: Path) -> None:
+    unwound = _cut(stepped("deep.c", "i386"), tmp_path, chains=True, alone=True)
     assert not _stitched(under("level_1", unwound))
 
 

@@ -12,7 +12,7 @@ from tests.support import PID, ROWS, Program, binutil, output
 from tests.support.captures import Capture, filtered
 from tests.support.chain import chain, frames, returns
 from tests.support.command import completed
-from tests.support.executed import Recorder
+from tests.support.executed import stepped
 from tests.support.running import SOURCES
 from tests.support.tools import sysprof_library
 
@@ -55,8 +55,8 @@ def test_big_endian_aarch64(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("row", ["x86_64", "i386", "arm", "thumb", "aarch64"])
 @pytest.mark.rows_take_turns(2)
-def test_as_exact_as_from_perf_data(row: str, tmp_path_factory: pytest.TempPathFactory) -> None:
-    case = Recorder(tmp_path_factory)("tour.c", row, lazy=True)
+def test_as_exact_as_from_perf_data(row: str) -> None:
+    case = stepped("tour.c", row, lazy=True)
     ours, perfs = (referee.score([case], "bare", completed, kind=k) for k in ("sysprof", "perf"))
     assert ours.counts["exact"] == perfs.counts["exact"] > 100, referee.as_text(ours, 5)
 

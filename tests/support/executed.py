@@ -7,14 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
-
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import Sample
+from benchmarks.referee.recording.suites import default_corpus
 from benchmarks.referee.scoring.product import read_frames
 
 from .command import Stack, script
-from .sharing import shared_folder
 from .tools import require_row
 
 _PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
@@ -45,21 +43,16 @@ class Unwound(NamedTuple):
         return case.module_at(self.sample.truth.frames[0]) == case.modules[0]
 
 
-class Recorder:
-    """Records each build of a file in tests/programs once, for all the tests that ask."""
-
-    def __init__(self, factory: pytest.TempPathFactory) -> None:
-        self._folder = shared_folder(factory, "recordings")
-
-    def __call__(
-        self, source: str, row: str, flags: str = "-O2", *, clang: bool = False, lazy: bool = False
-    ) -> referee.Case:
-        require_row(row, clang=clang, cxx=source.endswith(".cpp"))
-        name = re.sub(r"\W+", "-", f"{source} {'clang' if clang else 'gcc'} {flags}")
-        link = "" if lazy or row == "riscv32" else "-Wl,-z,now"
-        return referee.record_program(
-            _PROGRAMS / source, row, self._folder, flags, link=link, clang=clang, name=name
-        )
+def stepped(
+    source: str, row: str, flags: str = "-O2", *, clang: bool = False, lazy: bool = False
+) -> referee.Case:
+    """A file of tests/programs. Its recording is kept until it, or its toolchain, changes."""
+    require_row(row, clang=clang, cxx=source.endswith(".cpp"))
+    name = re.sub(r"\W+", "-", f"{source} {'clang' if clang else 'gcc'} {flags}{' lazy' * lazy}")
+    link = "" if lazy or row == "riscv32" else "-Wl,-z,now"
+    return referee.record_program(
+        _PROGRAMS / source, row, default_corpus("tests"), flags, link=link, clang=clang, name=name
+    )
 
 
 def unwind(

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from .tools import ROWS
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "test_all: runs only with --test-all")
@@ -33,9 +35,16 @@ def pytest_report_header(config: pytest.Config) -> str:
     return "all rows" if config.option.test_all else f"rows: --turn {config.option.turn}"
 
 
-def on_turn(rows: list[str], count: int, turn: int) -> set[str]:
-    """`count` of the rows, evenly spaced, as neighbours in the list are of one family."""
-    return {rows[(turn + n * len(rows) // count) % len(rows)] for n in range(count)}
+def on_turn(rows: set[str], count: int, turn: int) -> set[str]:
+    """The first `count` of the rows in this turn's queue.
+
+    All tests have the same queue, so they share recordings and the analysis of libraries. It takes
+    every third row of ROWS, in which neighbours are of one family.
+    """
+    start = turn % len(ROWS)
+    rotated = ROWS[start:] + ROWS[:start]
+    queue = rotated[0::3] + rotated[1::3] + rotated[2::3]
+    return set(sorted(rows, key=queue.index)[:count])
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -48,7 +57,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             by_test[item.function].append(item)
     for variants in by_test.values():
         (count,) = variants[0].get_closest_marker("rows_take_turns").args
-        rows = list(dict.fromkeys(item.callspec.params["row"] for item in variants))
+        rows = {item.callspec.params["row"] for item in variants}
         running = on_turn(rows, count, config.option.turn)
         left_out |= {item for item in variants if item.callspec.params["row"] not in running}
     config.hook.pytest_deselected(items=list(left_out))

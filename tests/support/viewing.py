@@ -15,7 +15,7 @@ def page_of(folder: Path, *arguments: object) -> Path:
     return folder / "profile.html"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def driver() -> Iterator[Chrome]:
     require("chromium", "chromedriver")
     with chromium() as started:
