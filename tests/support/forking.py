@@ -27,7 +27,7 @@ def _lasting_environment() -> dict[str, str]:
 
 @cache
 def start_server() -> dict[str, str]:
-    """Gives its environment. With its heap in huge pages, a fork of it takes 1 ms and not 20."""
+    """Gives its environment. With its heap in huge pages, a fork has few page tables to copy."""
     with mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.hugetlb=1"):
         forkserver.ensure_running()
     return _lasting_environment()
