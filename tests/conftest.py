@@ -25,6 +25,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pitfall(kind): a way in which unwinders often go wrong")
 
 
+def pytest_xdist_auto_num_workers() -> int:
+    """One more than there are cores, since many tests wait: for a sleeper, a stub or a browser."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory: pytest.TempPathFactory, _interruptible) -> Iterator[None]:
     """Keeps the user's caches, debuginfod servers and proxies from every test and fixture."""
