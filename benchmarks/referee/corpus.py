@@ -164,7 +164,7 @@ class Corpus:
         _write(self._case_path(case.arch.name, case.name), lzma.compress(case.as_json(), preset=0))
 
     def file(self, digest: str) -> bytes:
-        """A corpus that is handed on may have it as HASH.xz, which is slower to read."""
+        """We write it plain, which is quicker to read, but also read a corpus with HASH.xz."""
         path = self._file_path(digest)
         if path.exists():
             return path.read_bytes()

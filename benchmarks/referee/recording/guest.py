@@ -149,7 +149,8 @@ def launch(
 ) -> Iterator[Guest]:
     """Starts the program at this guest path; cpu replaces the row's usual CPU model."""
     qemu, cpu = TARGETS[arch.name].qemu, cpu or TARGETS[arch.name].cpu
-    options = ["-cpu", cpu] if cpu else []
+    # QEMU would size the stack by our own limit, and Lua seeds its hashes from a local's address.
+    options = ["-s", "8M", *(["-cpu", cpu] if cpu else [])]
     socket = sysroot / "gdb"
     command = [which(qemu) or qemu, *options, "-seed", "1", "-L", str(sysroot), "-g", str(socket)]
     command += ["-E", "LD_LIBRARY_PATH=/lib", "-E", "TZ=UTC0", "-0", program, f".{program}"]

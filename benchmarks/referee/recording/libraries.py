@@ -48,8 +48,12 @@ class Library(NamedTuple):
     archive: Path
 
 
-def library(recipe: Recipe, arch: str, triple: str, compiler: str) -> Library:
-    """The recipe's library. `compiler` is the command and flags that compile its program."""
+def library(recipe: Recipe, arch: str, triple: str, compiler: str, tools: str) -> Library:
+    """The recipe's library.
+
+    `compiler` is the command and flags that compile its program. `tools` is a digest of the
+    toolchain: what another one has built is not reused.
+    """
     name = recipe.library
     archive = f"lib{name.removeprefix('lib')}.a"
     if arch in _PORTS and not recipe.from_source:
@@ -59,11 +63,12 @@ def library(recipe: Recipe, arch: str, triple: str, compiler: str) -> Library:
         includes = [root / "include", root / "include" / multiarch, root / "include" / name]
         return Library(includes, root / "lib" / multiarch / archive)
     source = _once("source", _unpack_sources) / name
+    key = f"{arch}-{name}-{tools}"
     if name == "lua5.4":
-        key = f"{arch}-{name}-{hashlib.sha256(compiler.encode()).hexdigest()[:8]}"
+        key += f"-{hashlib.sha256(compiler.encode()).hexdigest()[:8]}"
         root = _once(key, lambda folder: _compile_lua(source, compiler, triple, folder))
     else:
-        root = _once(f"{arch}-{name}", lambda folder: _configure_and_make(source, triple, folder))
+        root = _once(key, lambda folder: _configure_and_make(source, triple, folder))
     return Library([root / "include"], root / "lib" / archive)
 
 

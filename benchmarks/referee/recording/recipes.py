@@ -10,7 +10,7 @@ from ..arches import ARCHES
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 BUILD = PROGRAMS.parents[2] / "build"
 SUITES = ("core", "unseen", "others")
-# Raise this when a change to the recorder or to a row's flags should discard old recordings.
+# Raise this when a change to the recorder should discard old recordings.
 _RECORDER_VERSION = 1
 
 

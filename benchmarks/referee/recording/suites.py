@@ -8,7 +8,7 @@ from ..arches import ARCHES
 from ..corpus import Case, Corpus
 from .recipes import BUILD, SUITES, Recipe, recipes
 from .recorder import record
-from .toolchain import fingerprint
+from .toolchain import fingerprint, missing_packages
 
 
 def default_corpus(suite: str) -> Path:
@@ -25,11 +25,16 @@ def suite_in(folder: Path) -> str | None:
 
 
 def _stored(recipe: Recipe, arch: str, corpus: Corpus) -> Case | None:
-    """The case, if it is up to date. One with no fingerprint is taken as it is."""
+    """The case, unless it is known to be out of date.
+
+    That cannot be told if it has no fingerprint, or if this machine lacks the tools to record it.
+    """
     if not corpus.holds(arch, recipe.name):
         return None
     case = corpus.load(arch, recipe.name)
-    return case if not case.fingerprint or case.fingerprint == fingerprint(recipe, arch) else None
+    if not case.fingerprint or missing_packages(arch, clang=recipe.clang, cxx=recipe.cxx):
+        return case
+    return case if case.fingerprint == fingerprint(recipe, arch) else None
 
 
 def suite_cases(

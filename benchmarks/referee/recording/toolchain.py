@@ -13,6 +13,7 @@ from .libraries import library
 from .recipes import BUILD, PROGRAMS, Recipe
 
 _PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf"
+_PICOLIBC_LIBRARIES = f"{_PICOLIBC}/lib/rv32imac/ilp32"
 _LIBRARIES = ("libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6")
 
 
@@ -97,25 +98,30 @@ def _version(compiler: str) -> bytes:
 
 @cache
 def _runtime_digest(arch: str) -> bytes:
-    names = _LIBRARIES if arch != "riscv32" else ()
-    return hashlib.sha256(
-        b"".join((_library_folder(arch) / n).read_bytes() for n in names)
-    ).digest()
+    paths = [_library_folder(arch) / name for name in _LIBRARIES]
+    if arch == "riscv32":
+        paths = [Path(_PICOLIBC_LIBRARIES, "libc.a")]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
+
+
+def _tools_digest(recipe: Recipe, arch: str) -> str:
+    """Changes with the row's flags, its C library, and the compilers that the recipe uses."""
+    versions = b"".join(map(_version, filter(None, (recipe.clang, _driver(recipe, arch)))))
+    tools = repr(TARGETS[arch]).encode() + _runtime_digest(arch) + versions
+    return hashlib.sha256(tools).hexdigest()[:8]
 
 
 def fingerprint(recipe: Recipe, arch: str) -> str:
-    """Changes with the recipe and its sources, the compiler, and the row's shared libraries."""
+    """A recording is out of date when this changes."""
     require(arch, clang=recipe.clang, cxx=recipe.cxx)
-    tools = _version(recipe.clang or _driver(recipe, arch)) + _runtime_digest(arch)
-    return hashlib.sha256(recipe.fingerprint(arch).encode() + tools).hexdigest()[:16]
+    return f"{recipe.fingerprint(arch)}-{_tools_digest(recipe, arch)}"
 
 
 def _clang(recipe: Recipe, arch: str) -> str:
     target = TARGETS[arch]
     command = f"{recipe.clang} --target={target.triple} -Wno-unused-command-line-argument"
-    if (
-        recipe.cxx and arch == "riscv64"
-    ):  # clang would take the bare-metal gcc's headers for its own
+    # clang would take the bare-metal gcc's headers for its own.
+    if recipe.cxx and arch == "riscv64":
         for folder in sorted(Path("/usr", target.triple, "include/c++").glob("*"))[-1:]:
             command += f" -isystem {folder} -isystem {folder / target.triple}"
     return f"{command} {target.clang_flags}"
@@ -133,13 +139,14 @@ def build(recipe: Recipe, arch: str, sysroot: Path) -> str:
     flags = f"-g -Wall {'-fno-PIE' if static else '-fPIE'} {recipe.flags}"
     includes, inputs = [f"-I{PROGRAMS}"], [unit]
     if recipe.library:
-        linked = library(recipe, arch, target.triple, f"{compiler} {flags}")
+        tools = _tools_digest(recipe, arch)
+        linked = library(recipe, arch, target.triple, f"{compiler} {flags}", tools)
         includes += [f"-I{headers}" for headers in linked.includes]
         inputs.append(linked.archive)
     _run(folder, f"{compiler} {flags} -c", recipe.source.name, *includes, "-o", unit)
     if arch == "riscv32":
         link = f"{driver} {target.flags} -O2 -g -nostdlib -Wl,--gc-sections riscv32.c"
-        libraries = f"{recipe.link} -L{_PICOLIBC}/lib/rv32imac/ilp32 -lc -lgcc"
+        libraries = f"{recipe.link} -L{_PICOLIBC_LIBRARIES} -lc -lgcc"
         _run(PROGRAMS, link, *inputs, *libraries.split(), "-o", program)
     else:
         link = f"{driver} {target.flags} {'-static' if static else '-pie -Wl,-z,lazy'}"
