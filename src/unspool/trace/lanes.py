@@ -88,8 +88,9 @@ class Lanes:
             self._start(lanes, address)
             self._plans[cpu].clear()
         elif len(lanes) > 1:
-            plan, rivals = self._plans[cpu], [lane for lane in lanes if self._expects(lane, number)]
-            if not plan and len(rivals) > 1:
+            plan = self._plans[cpu]
+            rivals = [] if plan else self._rivals(lanes, address)
+            if len(rivals) > 1:
                 lines = [number, *islice(self._ahead[cpu], LINES_AHEAD)]
                 writers = self._lookahead.writers([self._position(each) for each in lanes], lines)
                 plan.extend(lanes[writer] for writer in writers)
@@ -105,12 +106,16 @@ class Lanes:
         ends = (self._blocks[block].end for _, block, has_jumped in callers if not has_jumped)
         return Position(lane.latest, tuple(ends), lane.has_ended)
 
-    def _expects(self, lane: _Lane, number: int) -> int:
-        self._follow(lane, 0)
-        return self._tracker.expects(lane.thread, self._blocks[number].address)
+    def _rivals(self, lanes: list[_Lane], address: int) -> list[_Lane]:
+        """Those that can go to `address` next. All of them have been followed afterwards."""
+        for lane in lanes:
+            if lane.words:
+                self._follow(lane, 0)
+        expects = self._tracker.expects
+        return [lane for lane in lanes if expects(lane.thread, address)]
 
     def _odds(self, lane: _Lane, number: int) -> int:
-        expects = self._expects(lane, number)
+        expects = self._tracker.expects(lane.thread, self._blocks[number].address)
         if lane.has_ended:
             return expects - 1
         return 2 * expects + ((lane.latest, number) in self._seen and expects < _SURE)
