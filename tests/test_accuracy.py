@@ -1,12 +1,17 @@
 """The accuracy gate: every stack is the one that ran, but for the misses that are known by name."""
 
+import os
+
 import pytest
 
 from benchmarks import referee
 from benchmarks.referee.recording.recipes import SUITES
 from tests.accuracy import misses, scoring
-from tests.support import ROWS
+from tests.support import ROWS, require, require_row
 from tests.support.executed import stepped
+
+# Read before the fixtures remove them: apt may need them to fetch the libraries of `others`.
+_PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
 
 def listed(some: misses.Misses) -> str:
@@ -45,5 +50,10 @@ def test_through_the_c_library_the_lazy_binder_and_a_signal(row: str) -> None:
 @pytest.mark.test_all
 @pytest.mark.parametrize("row", ROWS)
 @pytest.mark.parametrize("suite", SUITES)
-def test_a_whole_suite(suite: str, row: str) -> None:
+def test_a_whole_suite(suite: str, row: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    require_row(row, clang=True, cxx=True)
+    if suite == "others":
+        require("clang-19", "dpkg-source", "m4")
+        for name, value in _PROXIES.items():
+            monkeypatch.setenv(name, value)
     assert_only_known_misses(suite, row)

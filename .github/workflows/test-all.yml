@@ -26,7 +26,7 @@ jobs:
         run: |
           apt-get update -qq
           apt-get install -qq --no-install-recommends \
-            bzip2 ca-certificates curl gcc git libc6-dev make python3-dev python3-venv
+            bzip2 ca-certificates ccache curl gcc git libc6-dev make python3-dev python3-venv
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       # It brings the Pythons that Debian lacks.

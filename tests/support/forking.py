@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import resource
+import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -34,7 +36,11 @@ def start_server() -> dict[str, str]:
 
 
 def can_run(arguments: list[str]) -> bool:
-    """A fork has the server's modules, and hands the server's environment on to a command."""
+    """A fork has the server's modules.
+
+    A program that it records or traces gets the server's environment, with the session's HOME and
+    the server's GLIBC_TUNABLES. So a test that changes the environment gets a real process.
+    """
     if not arguments or arguments[0] not in COMMANDS:
         return False
     servers, ours = start_server(), _lasting_environment()
@@ -49,6 +55,7 @@ def _child(
     streams: list[Connection],
     limits: dict[int, int],
 ) -> None:
+    os.setpgid(0, 0)  # so that what it starts can be killed with it
     for kind, most in limits.items():
         resource.setrlimit(kind, (most, most))
     os.environ.clear()
@@ -87,9 +94,15 @@ def run(
     with ThreadPoolExecutor(3) as threads:
         threads.submit(_write, giving, stdin)  # it need not read all
         outputs = [threads.submit(_read, stream) for stream in (out, err)]
-        child.join(timeout)
-        if (status := child.exitcode) is None:
-            child.kill()
-            raise subprocess.TimeoutExpired(arguments, timeout)
+        try:
+            # The outputs end when the command has, and all that it started.
+            is_late = bool(wait(outputs, timeout).not_done)
+            child.join(0 if is_late else timeout)
+            if is_late or (status := child.exitcode) is None:
+                raise subprocess.TimeoutExpired(arguments, timeout)
+        except BaseException:  # or Ctrl-C, which does not reach another process group
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            raise
     child.close()
     return subprocess.CompletedProcess(arguments, status, *(each.result() for each in outputs))

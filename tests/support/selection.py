@@ -1,7 +1,7 @@
 """Which tests `make test` leaves to `make test-all`.
 
 Each row has tests of every feature. In further slow ones the rows take turns: a commit decides
-whose turn it is, so that one commit always runs the same tests, and a few commits run them all.
+whose turn it is, so that one commit always runs the same tests, and later ones run the others.
 """
 
 import subprocess
