@@ -1,6 +1,7 @@
 """`record` finds the chains that the workload's source guarantees."""
 
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_hang")
 MAIN, THREAD = "main_spin main_work main", "thread_spin thread_work thread_main"
 CHILD, PLUGIN = "child_spin child_work main", "plugin_spin plugin_entry use_plugin main"
 MOMENT_NS = 60_000_000  # of CPU time, in each of them
+PERF_RECORD_COMPRESSED = 81
 
 
 @pytest.fixture(scope="module")
@@ -100,10 +102,12 @@ def test_no_stack_bytes_are_kept_unless_raw(programs, path):
 
     def contents():
         data = path.read_bytes()
-        at, inflater, pieces = 104, zstandard.ZstdDecompressor().decompressobj(), [data]
-        while data[at] in (68, 81):
-            size = int.from_bytes(data[at + 6 : at + 8], "little")
-            pieces.append(inflater.decompress(data[at + 8 : at + size]))
+        at, length = struct.unpack_from("<QQ", data, 40)  # of the records
+        end, inflater, pieces = at + length, zstandard.ZstdDecompressor().decompressobj(), [data]
+        while at < end:
+            kind, _, size = struct.unpack_from("<IHH", data, at)
+            if kind == PERF_RECORD_COMPRESSED:
+                pieces.append(inflater.decompress(data[at + 8 : at + size]))
             at += size
         return b"".join(pieces)
 
