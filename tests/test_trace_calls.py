@@ -122,3 +122,40 @@ def test_the_log_of_processes_that_wait_in_one_function(row, tmp_path):
     found = {path[path.index("main") :]: n for path, n in calls.items() if path[-1] == "syscall"}
     assert found == {("main", player, "pass", "syscall"): 200 for player in ("serve", "answer")}
     assert "jumps" not in err
+
+
+def test_the_log_gives_no_line_after_a_signal_to_a_child_that_has_ended(tmp_path):
+    """On ARM it has ended in the routine that makes the parent's system calls too."""
+    source = """
+        #include <signal.h>
+        #include <stdio.h>
+        #include <sys/time.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #define APART __attribute__((noipa))
+        volatile int ticks;
+        APART void leaf(void) {}
+        APART void on_tick(int number) { ticks++; }
+        void (*volatile pointer)(void) = leaf;
+        APART void jumper(void) { pointer(); }
+        int main(void) {
+            int calls = 0;
+            if (!fork())
+                _exit(0);
+            wait(0);
+            signal(SIGALRM, on_tick);
+            for (int n = 0; n < 1000; n++) {
+                setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 10 + n % 100}}, 0);
+                for (; ticks <= n; calls++)
+                    jumper();
+            }
+            printf("%d", calls);
+        }
+    """
+    program = build("thumb", tmp_path, source, "-O2 -static").file
+    qemu = without_plugins("thumb", tmp_path)
+    calls, out, _ = trace(tmp_path, "--event", "calls", "--qemu", qemu, "--", program)
+    assert not [path for path in calls if "_exit" in path and "on_tick" in path]
+    assert sum(n for path, n in calls.items() if path[-1] == "on_tick") == 1000
+    found = {path[path.index("main") :]: n for path, n in calls.items() if path[-1] == "leaf"}
+    assert found == {("main", "jumper", "leaf"): int(out)}

@@ -102,9 +102,11 @@ class Lanes:
             self._seen.add((lanes[0].latest, number))
 
     def _position(self, lane: _Lane) -> Position:
-        callers = self._tracker.stack(lane.thread)[:0:-1]
+        latest, callers = lane.latest, self._tracker.stack(lane.thread)[:0:-1]
+        if self._tracker.is_leaving_signal(lane.thread):
+            _, latest, _ = callers.pop()
         ends = (self._blocks[block].end for _, block, has_jumped in callers if not has_jumped)
-        return Position(lane.latest, tuple(ends), lane.has_ended)
+        return Position(latest, tuple(ends), lane.has_ended)
 
     def _rivals(self, lanes: list[_Lane], address: int) -> list[_Lane]:
         """Those that can go to `address` next. All of them have been followed afterwards."""

@@ -48,5 +48,7 @@ class Tracker:
         """Innermost first: the function, its latest block, and whether it left by a tail call."""
     def latest(self, thread: Thread) -> int:
         """The block that it ran last."""
+    def is_leaving_signal(self, thread: Thread) -> bool:
+        """Whether it stands in a trampoline, and so goes on from the block that was interrupted."""
     def expects(self, thread: Thread, address: int) -> int:
         """2 if it is about to branch there, 1 if it may be, and 0 if only a signal can do that."""

@@ -461,6 +461,10 @@ cdef class Tracker:
     def latest(self, Thread thread not None):
         return self._cells[thread.cell].block
 
+    def is_leaving_signal(self, Thread thread not None):
+        cdef Block *last = self._blocks + self._cells[thread.cell].block
+        return bool(last.traits & TRAMPOLINE) and thread.depth > 1
+
     def expects(self, Thread thread not None, uint64_t address):
         cdef Block *last = self._blocks + self._cells[thread.cell].block
         if last.exit == RETURN and self._returns_to(thread, address):
