@@ -6,14 +6,13 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.referee.recording.recipes import PROGRAMS
-from benchmarks.referee.recording.toolchain import TARGETS
+from benchmarks.referee.recording.toolchain import PICOLIBC_LIBRARIES, TARGETS
 
 from .programs import library
 from .tools import binutil, output, require, require_row
 
 SOURCES = Path(__file__).resolve().parents[1] / "programs"
 INCLUDE = Path(__file__).resolve().parents[2] / "src/unspool/include"
-_PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/lib/rv32imac/ilp32"
 
 
 def compiler(row: str, clang: bool = False) -> list[str]:
@@ -30,7 +29,7 @@ def compiler(row: str, clang: bool = False) -> list[str]:
 def link(row: str, program: Path, flags: str, *sources: Path) -> Path:
     runtime: list[object] = []
     if row == "riscv32":
-        runtime = ["-nostdlib", PROGRAMS / "riscv32.c", f"-L{_PICOLIBC}", "-lc", "-lgcc"]
+        runtime = ["-nostdlib", PROGRAMS / "riscv32.c", f"-L{PICOLIBC_LIBRARIES}", "-lc", "-lgcc"]
     output(*compiler(row), "-Wl,--build-id", *sources, *flags.split(), *runtime, "-o", program)
     return program
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.referee.recording.recipes import PROGRAMS
-from benchmarks.referee.recording.toolchain import TARGETS
+from benchmarks.referee.recording.toolchain import PICOLIBC_LIBRARIES, TARGETS
 
 from .command import unspool
 from .programs import Program
@@ -14,7 +14,6 @@ from .tools import binutil, output, require_row
 
 SOURCES = Path(__file__).parents[1] / "programs"
 _COUNTED = SOURCES / "counted"
-_PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf/lib/rv32imac/ilp32"
 _FILES = ("calls", "libcounted.so", "libmodule.so")
 
 Stacks = Counter[tuple[str, ...]]  # outermost first
@@ -24,7 +23,7 @@ def link(row: str, program: Path, *arguments: object) -> Path:
     """For RV32, with just enough of Linux under its C library."""
     require_row(row)
     if row == "riscv32":
-        runtime = PROGRAMS / "riscv32.c", "-nostdlib", f"-L{_PICOLIBC}", "-lc", "-lgcc"
+        runtime = PROGRAMS / "riscv32.c", "-nostdlib", f"-L{PICOLIBC_LIBRARIES}", "-lc", "-lgcc"
         arguments = *arguments, *runtime
     output(binutil(row, "gcc"), *TARGETS[row].flags.split(), "-O2", "-g", *arguments, "-o", program)
     return program

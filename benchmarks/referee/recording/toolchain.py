@@ -13,7 +13,7 @@ from .libraries import library
 from .recipes import BUILD, PROGRAMS, Recipe
 
 _PICOLIBC = "/usr/lib/picolibc/riscv64-unknown-elf"
-_PICOLIBC_LIBRARIES = f"{_PICOLIBC}/lib/rv32imac/ilp32"
+PICOLIBC_LIBRARIES = f"{_PICOLIBC}/lib/rv32imac/ilp32"
 _LIBRARIES = ("libc.so.6", "libm.so.6", "libgcc_s.so.1", "libstdc++.so.6")
 
 
@@ -100,7 +100,7 @@ def _version(compiler: str) -> bytes:
 def _runtime_digest(arch: str) -> bytes:
     paths = [_library_folder(arch) / name for name in _LIBRARIES]
     if arch == "riscv32":
-        paths = [Path(_PICOLIBC_LIBRARIES, "libc.a")]
+        paths = [Path(PICOLIBC_LIBRARIES, "libc.a")]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
 
 
@@ -146,7 +146,7 @@ def build(recipe: Recipe, arch: str, sysroot: Path) -> str:
     _run(folder, f"{compiler} {flags} -c", recipe.source.name, *includes, "-o", unit)
     if arch == "riscv32":
         link = f"{driver} {target.flags} -O2 -g -nostdlib -Wl,--gc-sections riscv32.c"
-        libraries = f"{recipe.link} -L{_PICOLIBC_LIBRARIES} -lc -lgcc"
+        libraries = f"{recipe.link} -L{PICOLIBC_LIBRARIES} -lc -lgcc"
         _run(PROGRAMS, link, *inputs, *libraries.split(), "-o", program)
     else:
         link = f"{driver} {target.flags} {'-static' if static else '-pie -Wl,-z,lazy'}"

@@ -383,9 +383,12 @@ cdef class Tracker:
             return 0
         return 3 if self._blocks[self._nodes[frame.node].entry].handler else 2 - links
 
+    cdef inline bint _is_leaving_signal(self, Thread thread) noexcept:
+        return self._blocks[self._cells[thread.cell].block].traits & TRAMPOLINE and thread.depth > 1
+
     cdef bint _leave_trampoline(self, Thread thread) noexcept:
         """Goes back to just after the block that the signal followed."""
-        if not self._blocks[self._cells[thread.cell].block].traits & TRAMPOLINE or thread.depth < 2:
+        if not self._is_leaving_signal(thread):
             return False
         thread.depth -= 1
         thread.cell = thread.frames[thread.depth].origin
@@ -462,8 +465,7 @@ cdef class Tracker:
         return self._cells[thread.cell].block
 
     def is_leaving_signal(self, Thread thread not None):
-        cdef Block *last = self._blocks + self._cells[thread.cell].block
-        return bool(last.traits & TRAMPOLINE) and thread.depth > 1
+        return self._is_leaving_signal(thread)
 
     def expects(self, Thread thread not None, uint64_t address):
         cdef Block *last = self._blocks + self._cells[thread.cell].block
