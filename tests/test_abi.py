@@ -54,7 +54,7 @@ def test_they_are_those_of_the_headers(row: str) -> None:
     perf_numbers = {name: n for n, name in sorted(arch.perf_numbers.items(), reverse=True)}
     facts = [
         f"SYS_perf_event_open == {arch.perf_event_open}",
-        f"SYS_clone == {arch.clone[1][0]} && SYS_clone3 == {arch.clone[1][1]}",
+        "SYS_clone == {} && SYS_clone3 == {}".format(*arch.system_calls.clones),
         f"PERF_EVENT_IOC_ENABLE == {arch.plain_ioctl | 0x2400}",
         f"{arch.trampolines[-1].number} == {'-ENOSYS' if prefix == 'X86' else 'SYS_rt_sigreturn'}",
         *(f"PERF_REG_{prefix}_{perf} == {perf_numbers[n]}" for n, (perf, _) in registers.items()),

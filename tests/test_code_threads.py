@@ -1,14 +1,21 @@
-"""The code after a clone system call is a root, though its function has a caller in the parent."""
+"""The code after a clone system call is a new thread's root; the parent has a caller there."""
 
+import re
+from collections import defaultdict
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
 
+from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
 from benchmarks.referee.recording.toolchain import TARGETS
-from tests.support import LIBC_ROWS, PerfData, build, output, require_row
+from tests.support import LIBC_ROWS, PerfData, assemble, build, output, require_row
 
 _SOURCE = Path(__file__).parent / "programs/clone.c"
+_NEW_THREAD = _SOURCE.with_name("new_thread.c")
+_RESULT = {"x86": "ax", "arm": "r0", "aarch64": "x0", "ppc": "r3", "riscv": "x10"}  # by the ABIs
+_TID = 4321
 
 
 @pytest.mark.parametrize("level", ["notables", "bare"])  # on ARM it lies outside clone's symbol
@@ -24,3 +31,72 @@ def test_a_thread_s_start_is_outermost(row: str, level: str, tmp_path: Path) -> 
     (stack,) = recording.unwind("--sysroot", program.sysroot)
     assert stack.addresses == [program["child"], resume & recording.arch.code_mask]
     assert stack["end"] == "outermost"
+
+
+def executed(program, log: Path) -> dict[str, list[int]]:
+    """Each instruction's address, by QEMU's number for the thread that ran it."""
+    options = "-singlestep", "-d", "exec,nochain", "-D", log
+    output(TARGETS[program.row].qemu, *options, program.file)
+    threads = defaultdict(list)
+    for thread, pc in re.findall(r"Trace (\d+): \S+ \[\w+/(\w+)/", log.read_text()):
+        threads[thread].append(int(pc, 16))
+    return threads
+
+
+def walks_from(program, pcs, result: int, caller: int):
+    """As a new thread may be, with its parent's return address wherever a Rule could look."""
+    recording = PerfData.of(program)
+    registers = {"link": caller, _RESULT[recording.arch.family]: result}
+    for pc in pcs:
+        recording.sample(pc, [caller] * 64, registers)
+    return recording.unwind("--sysroot", program.sysroot, "--no-inline")
+
+
+@pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "arm"])
+@pytest.mark.pitfall("no end mark")
+def test_a_new_thread_has_no_caller_from_its_first_instruction(row: str, tmp_path: Path) -> None:
+    require_row(row)
+    program = build(row, tmp_path, _NEW_THREAD.read_text(), "-O2 -static -Wl,--build-id=none")
+    threads, whole = executed(program, tmp_path / "log"), program.file.read_bytes()
+    parent, child = threads["0"], threads["1"]
+    # Leaves out the thread's function, and the routine by which i386 enters the kernel.
+    in_clone = [pc for pc in child if 0 <= pc - child[0] < 128]
+    shared = [pc for pc in in_clone if pc in parent]
+    own = [pc for pc in in_clone if pc not in parent]
+    assert len(shared) > 1 and len(own) > 3
+    in_main = next(pc for pc in parent[parent.index(child[0]) :] if abs(pc - child[0]) > 256)
+    caller = in_main | (row == "thumb")
+    # A forked child keeps its parent's number, so what follows the fork is in the log twice.
+    forking = list(dropwhile(lambda pc: not 0 <= pc - program["_Fork"] < 16, parent))
+    forked = next(pc for pc in forking if forking.count(pc) > 1)
+
+    for level in referee.LEVELS:
+        program.file.write_bytes(degrade(whole, level).data)
+        born = walks_from(program, shared, 0, caller) + walks_from(program, own, _TID, caller)
+        assert [(stack.addresses, stack["end"]) for stack in born] == [
+            ([pc], "outermost") for pc in shared + own
+        ]
+        kept = walks_from(program, shared, _TID, caller) + walks_from(program, [forked], 0, caller)
+        assert [stack.addresses[:2] for stack in kept] == [
+            [pc, in_main] for pc in [*shared, forked]
+        ]
+
+
+def test_a_parent_that_leaves_under_thumb_s_it(tmp_path: Path) -> None:
+    """As in uClibc, where no branch parts the two threads."""
+    source = """
+        func spawn
+            push {r4, r7}; movs r7, #120; svc 0
+        either: cmp r0, #0; itt ne; popne {r4, r7}; bxne lr
+        child: pop {r0, r1}; blx r1; movs r7, #1; svc 0
+        endfunc spawn
+        func main; push {r4, lr}; bl spawn
+        resume: pop {r4, pc}; endfunc main
+    """
+    program = assemble("thumb", tmp_path, source)
+    caller = program.pointer("resume")
+    (new,) = walks_from(program, [program["either"]], 0, caller)
+    old, started = walks_from(program, [program["either"], program["child"]], _TID, caller)
+    for stack in (new, started):
+        assert (stack.functions, stack["end"]) == (["spawn"], "outermost")
+    assert old.functions[:2] == ["spawn", "main"]

@@ -4,6 +4,7 @@ import os
 import random
 import re
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ _GOARCH = {
     "aarch64": "arm64",
     "ppc64le": "ppc64le",
 }
+_RESULT = {"x86_64": "ax", "arm": "r0", "aarch64": "x0", "ppc64le": "r3"}  # of a system call
 # Each other row takes seconds, to compile the runtime.
 _ROWS = os.environ.get("GO_ROWS", "x86_64 aarch64").split()
 
@@ -90,12 +92,34 @@ def test_a_stack_overflow_shows_the_recursion(program: Program) -> None:
     assert names[-3:] == ["main.main", "runtime.main", "runtime.goexit"]
 
 
+def _listing(program: Program, function: str) -> list[tuple[str, str]]:
+    """The address and text of each instruction of one of the runtime's functions."""
+    text = output("go", "tool", "objdump", "-s", rf"^runtime\.{function}(\.abi0)?$", program.file)
+    return re.findall(r"^ +\S+\s+(0x\w+)\s+\w+\s+(.*)", text, re.MULTILINE)
+
+
+def test_a_new_thread_has_no_caller(program: Program) -> None:
+    """By the source of runtime.clone, the parent returns first, and all the rest is the child's."""
+    lines = _listing(program, "clone")
+    pcs, words = [int(pc, 16) for pc, _ in lines], [text.split()[0] for _, text in lines]
+    call = next(n for n, word in enumerate(words) if word in ("SYSCALL", "SVC", "SWI", "SC"))
+    caller = next(
+        int(after, 16)
+        for (_, text), (after, _) in pairwise(_listing(program, r"newosproc(\.func1)?"))
+        if "runtime.clone" in text
+    )
+    recording, result = PerfData.of(program), _RESULT[program.row]
+    for pc, returned in (pcs[call + 1], 0), (pcs[call + 9], 4321), (pcs[call + 1], 4321):
+        recording.sample(pc, [caller] * 64, {"link": caller, result: returned})
+    *new, parent = recording.unwind("--sysroot", program.sysroot, "--no-inline")
+    for each in new:
+        assert (each.functions, each["end"]) == (["runtime.clone"], "outermost")
+    assert parent.addresses[1] == caller
+
+
 def test_a_sample_on_the_system_stack_ends_at_the_switch(program: Program) -> None:
     """The copy holds stale return addresses, but not the goroutine's stack."""
-    listing = subprocess.check_output(
-        ["go", "tool", "objdump", "-s", r"^runtime\.systemstack(\.abi0)?$", program.file], text=True
-    )
-    lines = re.findall(r"^ +\S+\s+(0x\w+)\s+\w+\s+(.*)", listing, re.MULTILINE)
+    lines = _listing(program, "systemstack")
     calls = [n for n, (_, text) in enumerate(lines) if re.match(r"CALL|BL|BCL", text)]
     resumes = [int(lines[n + 1][0], 16) for n in calls if "(SB)" not in lines[n][1]]
     recording = PerfData.of(program)

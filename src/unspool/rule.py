@@ -43,6 +43,7 @@ class Rule(NamedTuple):
     loose: bool = False  # the caller's stack pointer may be higher than the CFA
     slides: bool = False  # try it at each word up the stack, as if the stack pointer were there
     switches: bool = False  # the caller may be on another stack, at any address
+    if_zero: int | None = None  # a slot: the Rule holds only while that register is 0
 
 
 class Place(NamedTuple):

@@ -11,6 +11,7 @@ from unspool.arch.model import (
     FrameRecord,
     MinidumpContext,
     Stub,
+    SystemCalls,
     Trampoline,
     encoded,
     numbered,
@@ -96,7 +97,7 @@ ARM = Arch(
         FrameRecord("r11", 0, None, 4),
     ),
     return_slot=-4,
-    clone=("r7", (120, 435)),
+    system_calls=SystemCalls(rb"\x00\x00\x00\xef|\x00\xdf", "r7", "r0", (120, 435)),
     decoding=DECODING,
     dwarf_numbers=dict(enumerate(_GENERAL)),
     perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too

@@ -37,6 +37,15 @@ class Trampoline(NamedTuple):
     first_pops: int = 0  # what the first instruction adds to the stack pointer
 
 
+class SystemCalls(NamedTuple):
+    """How a program calls the kernel, and which calls make a thread."""
+
+    instruction: bytes  # a pattern that takes in all its bytes
+    number: str  # the register that says which call
+    result: str  # the register that the kernel answers in
+    clones: tuple[int, ...]  # the numbers of clone and clone3
+
+
 class FrameRecord(NamedTuple):
     """Where a function that keeps a frame pointer leaves its caller's, as offsets from its own."""
 
@@ -111,9 +120,7 @@ class Arch:
     frame_records: tuple[FrameRecord, ...]
     # Where a return address lies from the CFA, for scanning. None: anywhere in the frame.
     return_slot: int | None
-    clone: tuple[
-        str, tuple[int, ...]
-    ]  # the system call's register, and the numbers that make threads
+    system_calls: SystemCalls
     decoding: Decoding
     dwarf_numbers: Mapping[int, str]
     perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts

@@ -13,6 +13,7 @@ from unspool.arch.model import (
     FrameRecord,
     MinidumpContext,
     Stub,
+    SystemCalls,
     Trampoline,
     encoded,
     numbered,
@@ -131,6 +132,12 @@ def _global_entry(arch: Arch, code: bytes) -> int:
     return 8 if high >> 16 in (0x3C4C, 0x3C40) and low >> 16 == 0x3842 else 0
 
 
+def _system_calls(order: ByteOrder) -> SystemCalls:
+    """`sc` or `scv 0`."""
+    pattern = rb"\x44\x00\x00[\x01\x02]" if order == "big" else rb"[\x01\x02]\x00\x00\x44"
+    return SystemCalls(pattern, "r0", "r3", (120, 435))
+
+
 def _decoding(language: str) -> Decoding:
     return Decoding(
         (language,),
@@ -165,7 +172,7 @@ PPC32 = Arch(
     back_chain=True,
     chain_link="beside",
     return_slot=4,
-    clone=("r0", (120, 435)),
+    system_calls=_system_calls("big"),
     decoding=_decoding("PowerPC:BE:32:default"),
     dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
     perf_numbers=dict(enumerate(_PT_REGS)),
@@ -206,6 +213,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
             Trampoline(encoded(order, _RT_SIGRETURN, _SC), 172, 368, True),  # qemu-user's
         ),
         return_slot=16,
+        system_calls=_system_calls(order),
         minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),
         decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
         decode_stub=_decode_stub_64,

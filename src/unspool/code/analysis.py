@@ -1,5 +1,6 @@
 """The questions that the other layers ask of a binary's machine code."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _DOUBTFUL_STARTS = 4  # how many imagined calls we look past for a function's true start
 _FORWARD_REACH = 1 << 12  # bytes on either side of a pc that no sweep has reached
+_CLONE_REACH = 128  # bytes, from a clone system call to the last that the new thread runs there
 
 
 class Analysis:
@@ -49,6 +51,18 @@ class Analysis:
         """Only those that are no guess, and so can overrule a table."""
         found = self.find(place)
         return found[1].rules if found and found[1].sure else ()
+
+    def new_thread_rule(self, address: int) -> Rule | None:
+        """For a pc that a thread reaches straight from the clone system call that made it.
+
+        That call can lie in the function before, so it is looked for in the bytes.
+        """
+        before = self._binary.read_before(address, _CLONE_REACH)
+        for call in re.finditer(self._arch.system_calls.instruction, before):
+            found = self.find(Place(address - _CLONE_REACH + call.start(), interrupted=True))
+            if found and (rule := found[0].new_thread.get(address)):
+                return rule
+        return None
 
     def function_start(self, place: Place) -> int | None:
         if span := self._starts.stated(place.lookup):

@@ -85,6 +85,13 @@ class Decoder:
             return switch(arch, found, before, self.code(address), pointer)
         return found
 
+    def is_indirect(self, call: Instruction) -> bool:
+        """Before ARMv5 such a call was one to a `bx`, as it still is in musl."""
+        if (target := direct(call.target)) is None:
+            return True
+        first = self.at(target)
+        return bool(first and first.flow is Flow.JUMP and direct(first.target) is None)
+
     def text(self, pointer: int) -> str | None:
         """The disassembly, if the lifter may see the instruction."""
         arch, screened = self._arch, self._screen(pointer)

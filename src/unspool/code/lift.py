@@ -61,7 +61,7 @@ class Lifter:
             for slot, name in enumerate(arch.registers)
             if name not in ("pc", "cpsr")
         }
-        self.slots, self.system_call = tracked, arch.slots[arch.clone[0]]
+        self.slots, self.system_call = tracked, arch.slots[arch.system_calls.number]
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
         self._first_seen: dict[bytes, tuple[int, Instruction]] = {}
         self._anywhere: dict[bytes, Instruction] = {}  # those that do not depend on their address

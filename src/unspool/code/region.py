@@ -30,6 +30,8 @@ class Region:
     points: dict[int, Point] = field(default_factory=dict)  # before each instruction
     calls: dict[int, Point] = field(default_factory=dict)  # during each call, by return address
     exits: list[Exit] = field(default_factory=list)
+    # For a thread that a clone system call here has just made, by address: some lie past the end.
+    new_thread: dict[int, Rule] = field(default_factory=dict)
 
     def to_json(self) -> list[Any]:
         numbers: dict[Point, int] = {}
@@ -38,11 +40,12 @@ class Region:
             for table in (self.points, self.calls)
         ]
         points = [[at, list(map(_rule_to_json, rules)), sure] for at, rules, sure in numbers]
-        return [self.start, self.end, self.confirmed, points, tables, self.exits]
+        new_thread = [[at, _rule_to_json(rule)] for at, rule in self.new_thread.items()]
+        return [self.start, self.end, self.confirmed, points, tables, self.exits, new_thread]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Self:
-        start, end, confirmed, listed, tables, exits = stored
+        start, end, confirmed, listed, tables, exits, new_thread = stored
         distinct = [
             Point(at, tuple(map(_rule_from_json, rules)), sure) for at, rules, sure in listed
         ]
@@ -50,16 +53,19 @@ class Region:
             dict(zip(pointers, map(distinct.__getitem__, numbers), strict=True))
             for pointers, numbers in tables
         )
-        return cls(start, end, confirmed, points, calls, [Exit(*each) for each in exits])
+        exits = [Exit(*each) for each in exits]
+        new_thread = {at: _rule_from_json(rule) for at, rule in new_thread}
+        return cls(start, end, confirmed, points, calls, exits, new_thread)
 
 
 def _rule_to_json(rule: Rule) -> list[Any]:
     saved = [[slot, *location[:4]] for slot, location in rule.saved]
-    return [rule.cfa[:4], rule.return_address and rule.return_address[:4], saved, rule.lost]
+    return_address = rule.return_address and rule.return_address[:4]
+    return [rule.cfa[:4], return_address, saved, rule.lost, rule.if_zero]
 
 
 def _rule_from_json(stored: list[Any]) -> Rule:
-    cfa, return_address, saved, lost = stored
+    cfa, return_address, saved, lost, if_zero = stored
     locations = tuple((slot, Location(*location)) for slot, *location in saved)
     return_address = return_address and Location(*return_address)
-    return Rule(Method.CODE, Location(*cfa), return_address, locations, lost)
+    return Rule(Method.CODE, Location(*cfa), return_address, locations, lost, if_zero=if_zero)

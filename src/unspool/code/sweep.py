@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unspool.arch.instruction import Flow, Instruction, direct
+from unspool.arch.instruction import Flow, Instruction
 from unspool.binary.image import Binary
 from unspool.code.caller import Caller, RuleFinder, caller_by
 from unspool.code.decoder import Decoder
 from unspool.code.explore import Budget, Exploration
 from unspool.code.misjudged import CALL_ALIGNMENT
+from unspool.code.new_threads import new_thread_rules
 from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
@@ -272,11 +273,13 @@ class Sweep:
                 self._literals.add(literal[0])
             if call := found.calls.get(resume):
                 during = rules_in(call)
-                if self._is_new_thread(call, during) and self._is_indirect(instruction):
+                if self._is_new_thread(call, during) and self._decoder.is_indirect(instruction):
                     during = last
                 if built := found.built.get(resume):
                     during += rules_in(built)
                 region.calls[resume] = Point(function.start, during, sure)
+            if instruction.system_call and self._machine.asks_for_clone(state):
+                region.new_thread |= new_thread_rules(self._binary, resume)
             if rules and instruction.flow is not Flow.NEXT:
                 self._note_transfer(found, pointer, rules[0], sure)
             if self._observe and callers:
@@ -292,13 +295,6 @@ class Sweep:
         """
         link, alternate = self._arch.links
         return self._entry_rule._replace(return_address=Location(alternate), lost=1 << link)
-
-    def _is_indirect(self, call: Instruction) -> bool:
-        """Before ARMv5 such a call was one to a `bx`, as it still is in musl."""
-        if (target := direct(call.target)) is None:
-            return True
-        first = self._decoder.at(target)
-        return bool(first and first.flow is Flow.JUMP and direct(first.target) is None)
 
     def _is_new_thread(self, call: State, rules: tuple[Rule, ...]) -> bool:
         """After `clone`; or apart from it, with no frame and no way back."""

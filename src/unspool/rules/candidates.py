@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from unspool.arch import Arch
+from unspool.binary.call_frames import CallFrames
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
@@ -23,6 +24,8 @@ _BELOW_SP = re.compile(rb"\x77[\x40-\x7f]\x06")
 
 def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
     """Lazy: a method costs nothing until the walk has refused the Rules before it."""
+    if place.interrupted and Method.CODE in methods and (rule := _as_new_thread(binary, place)):
+        yield rule
     for method in methods:
         if method is Method.CFI and (function := binary.derived(GoTable).at(place.lookup)):
             rule = None
@@ -59,6 +62,18 @@ def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:
             yield from frame_pointer_rules(arch, interrupted)
         elif method is Method.SCAN:
             yield from scan_rules(arch, interrupted)
+
+
+def _as_new_thread(binary: Binary, place: Place) -> Rule | None:
+    """It comes before the tables, which on AArch64 and RISC-V describe the parent there.
+
+    Exact tables leave those instructions out, so the code need not be read where they have a row.
+    """
+    if binary.arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
+        return None
+    if binary.derived(GoTable).at(place.lookup):  # which has its own
+        return None
+    return binary.derived(Analysis).new_thread_rule(place.address)
 
 
 def _forgets_a_push(arch: Arch, rule: Rule) -> bool:

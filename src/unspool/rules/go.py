@@ -45,6 +45,8 @@ class Go:
         if function.name in _ROOTS:
             yield outermost(self._arch, Method.CFI)
             return
+        if function.name == "runtime.clone" and (rule := self._as_new_thread(function, place)):
+            yield rule
         if function.name in _CALLED_AS_C:  # the table leaves out what they save
             yield from self._binary.derived(Analysis).sure_rules(place)
         if (size := self._table.frame_size(function, place.lookup)) is None:
@@ -56,6 +58,19 @@ class Go:
             yield from self._across(function, place, usual)
         else:
             yield usual
+
+    def _as_new_thread(self, clone: GoFunction, place: Place) -> Rule | None:
+        """Both threads run from the system call to the first return, and the new one the rest."""
+        if not can_read_code():
+            return None
+        arch, root = self._arch, outermost(self._arch, Method.CFI)
+        code = self._instructions(clone, clone.start, in_order=True)
+        before = [each for at, each in code if at < place.address]
+        if any(each.flow is Flow.RETURN for each in before):
+            return root
+        if any(each.system_call for each in before):
+            return root._replace(if_zero=arch.slots[arch.system_calls.result])
+        return None
 
     def _frame(self, sp: Location, size: int, interrupted: bool) -> Rule:
         """Of a function whose stack pointer is `sp`. No register but g outlives a call."""
@@ -86,7 +101,7 @@ class Go:
         earlier = (at for at, each in before if self._is_switch(function, at, each))
         on_own_stack = readable and next(earlier, place.address) >= place.address
         if on_own_stack or name in _CALLED_AS_C:
-            yield usual._replace(switches=name == "runtime.clone")  # this may be the new thread
+            yield usual
         elif name in _STARTS_AFRESH:
             yield outermost(self._arch, Method.CFI)
         elif name in _NEVER_BACK or not readable:

@@ -29,7 +29,8 @@ def _rule(arch: Arch, trampoline: Trampoline, at_start: bool) -> Rule:
 def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
     """It holds only if the system call's register shows the call: else it divides by zero."""
     numbers = {name: number for number, name in arch.dwarf_numbers.items()}
-    sp, register = (bytes([_BREGX, numbers[n], 0]) for n in (arch.stack_pointer, arch.clone[0]))
+    names = arch.stack_pointer, arch.system_calls.number
+    sp, register = (bytes([_BREGX, numbers[name], 0]) for name in names)
     number = bytes([_CONST2S]) + trampoline.number.to_bytes(2, arch.order, signed=True)
     expression = sp + register + number + bytes([_EQ, _DIV])
     rule = _rule(arch, trampoline, at_start=False)

@@ -14,6 +14,7 @@ cdef class CompiledRule:
         self.signal, self.guess, self.switches = rule.signal, rule.guess, rule.switches
         self.proof, self.loose, self.slides = rule.proof, rule.loose, rule.slides
         self.outermost = rule.return_address is None
+        self.if_zero = -1 if rule.if_zero is None else rule.if_zero
         self.cfa = compile_location(rule.cfa)
         if not self.outermost:
             self.return_address = compile_location(rule.return_address)
@@ -25,6 +26,7 @@ cdef class CompiledRule:
         words = (rule.return_address, *[location for _, location in rule.saved])
         self.plain = (
             not (self.outermost or any(rule[5:]) or rule.cfa.load or rule.cfa.addend)
+            and self.if_zero < 0
             and rule.cfa.base >= 0
             and len(words) <= SLOTS
             and all([at.base == AT_CFA and at.load and not at.addend for at in words])

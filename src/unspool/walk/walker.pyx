@@ -381,6 +381,9 @@ cdef class Walker:
         cdef uint64_t pointer, pc, sp = registers.values[machine.sp]
         cdef Outcome outcome = OK
         cdef int mode = UNKNOWN_MODE
+        if rule.if_zero >= 0:
+            if not registers.known >> rule.if_zero & 1 or registers.values[rule.if_zero]:
+                return NO_MORE  # which is no failure: the Rule is for another thread
         if rule.outermost:
             return OUTERMOST
         frame.bias = here.address - self.table.entries[here.site].address
