@@ -98,7 +98,7 @@ def test_perf_reads_the_same_stacks(recorded):
 
 
 def test_no_stack_bytes_are_kept_unless_raw(programs, path):
-    """The environment lies at the top of the stack, which a shallow sample's copy reaches."""
+    """The word is in a local too: a copy can stop at an untouched page below the environment."""
 
     def contents():
         data = path.read_bytes()
@@ -111,7 +111,7 @@ def test_no_stack_bytes_are_kept_unless_raw(programs, path):
             at += size
         return b"".join(pieces)
 
-    (path.parent / "run").write_text(f"exec env -i WORD=swordfish {programs()} sleep")
+    (path.parent / "run").write_text(f"exec env -i WORD=swordfish {programs()} secret")
     command = "--stack-size", 32768, "-o", path, "sh", path.parent / "run"
     unspool("record", *command)
     assert b"workload\0" in contents() and b"swordfish" not in contents()

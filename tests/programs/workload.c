@@ -4,6 +4,7 @@
  *   workload serve        a busy thread and a blocked one, until its input ends
  *   workload sleep        two waits of known lengths
  *   workload deep         busy below more stack than a sample copies
+ *   workload secret       busy with $WORD in a local variable
  *
  * With -DPLUGIN it is the plugin.
  */
@@ -12,6 +13,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -71,6 +73,13 @@ FUNCTION descend(int levels) {
     sink += room[0];
 }
 
+FUNCTION hold_secret(const char *word) {
+    volatile char copy[32];
+    for (size_t i = 0; i < sizeof copy && word[i]; i++) copy[i] = word[i];
+    main_work();
+    sink += copy[0];
+}
+
 CALLER(short_wait, usleep(100000))
 CALLER(long_wait, usleep(300000))
 CALLER(wait_for_input, while (getchar() != EOF))
@@ -107,6 +116,8 @@ int main(int argc, char **argv) {
         long_wait();
     } else if (!strcmp(argv[1], "deep")) {
         descend(20);
+    } else if (!strcmp(argv[1], "secret")) {
+        hold_secret(getenv("WORD"));
     }
     return 0;
 }
