@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,23 @@ class _Command(click.Command):
             ctx.exit(_FATAL)
 
 
+def _exit_at_next_interrupt() -> None:
+    """Python puts off the handler of a signal that comes just before a read until the read ends.
+
+    If the input has stalled, that is never. But it writes to its wake-up descriptor at once.
+    """
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+
+    def wait() -> None:
+        while signal.SIGINT not in os.read(signals, 1):
+            pass
+        os._exit(_INTERRUPTED)
+
+    signal.set_wakeup_fd(wakeup)
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def _outlast_sysprof() -> None:
     """Ctrl-C reaches Sysprof too, which then writes the rest of its stream and closes it."""
     presses = itertools.count(1)
@@ -58,7 +76,9 @@ def _outlast_sysprof() -> None:
     def interrupted(number: int, frame: object) -> None:
         if (press := next(presses)) == 1:
             os.write(2, b"Waiting for input to finish. Press ^C twice more to end now.\n")
-        elif press >= 3:
+        elif press == 2:
+            _exit_at_next_interrupt()
+        else:
             os._exit(_INTERRUPTED)  # nothing is buffered, and a full pipe must not hold us
 
     signal.signal(signal.SIGINT, interrupted)
