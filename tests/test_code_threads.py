@@ -10,11 +10,13 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
 from benchmarks.referee.recording.toolchain import TARGETS
-from tests.support import LIBC_ROWS, PerfData, assemble, build, output, require_row
+from tests.support import LIBC_ROWS, PerfData, Program, assemble, build, output, require_row
+from tests.support.programs import library
 
 _SOURCE = Path(__file__).parent / "programs/clone.c"
 _NEW_THREAD = _SOURCE.with_name("new_thread.c")
 _RESULT = {"x86": "ax", "arm": "r0", "aarch64": "x0", "ppc": "r3", "riscv": "x10"}  # by the ABIs
+_X86_SYSTEM_CALLS = {"x86_64": b"\x0f\x05", "i386": b"\xcd\x80"}
 _TID = 4321
 
 
@@ -100,3 +102,45 @@ def test_a_parent_that_leaves_under_thumb_s_it(tmp_path: Path) -> None:
     for stack in (new, started):
         assert (stack.functions, stack["end"]) == (["spawn"], "outermost")
     assert old.functions[:2] == ["spawn", "main"]
+
+
+@pytest.mark.parametrize("row", ["x86_64", "i386"])
+def test_a_clone3_that_has_tables_but_no_symbol(row: str, tmp_path: Path) -> None:
+    """As in the shared C library, where pthread_create calls it."""
+    require_row(row)
+    path = tmp_path / "libc.so.6"
+    path.write_bytes(degrade(library(row, path.name).read_bytes(), "full").data)  # no debug file
+    number = path.read_bytes().index(b"\xb8\xb3\1\0\0" + _X86_SYSTEM_CALLS[row])  # mov $435
+    libc = Program(row, tmp_path, f"/{path.name}")
+    (stack,) = walks_from(libc, [libc.bias + number + 7], 0, libc.bias + number)
+    assert (len(stack["frames"]), stack["end"]) == (1, "outermost")
+
+
+_LIKE_A_THREAD = {
+    "a fork, with no new stack": "mov x1, 0; svc 0; cbnz x0, 1f; here: blr x2; mov x8, 93; svc 0",
+    "no exit follows": "svc 0; cbz x0, 1f; here: blr x2; bl main",
+    "another system call follows": "svc 0; cbz x0, 1f; here: blr x2; mov x8, 64; svc 0",
+    "the two never part": "svc 0; here: blr x2; mov x8, 93; svc 0",
+}
+
+
+@pytest.mark.parametrize("shape", _LIKE_A_THREAD)
+def test_other_code_after_a_clone_keeps_its_callers(shape: str, tmp_path: Path) -> None:
+    source = f"""
+        func spawn; stp x29, x30, [sp, -16]!; mov x8, 220; {_LIKE_A_THREAD[shape]}
+        1: ldp x29, x30, [sp], 16; ret; endfunc spawn
+        func main; stp x29, x30, [sp, -16]!; bl spawn
+        resume: ldp x29, x30, [sp], 16; ret; endfunc main
+    """
+    program = assemble("aarch64", tmp_path, source)
+    for result in 0, _TID:
+        (stack,) = walks_from(program, [program["here"]], result, program["resume"])
+        assert stack.functions[:2] == ["spawn", "main"]
+
+
+def test_no_system_call_is_seen_before_address_zero(tmp_path: Path) -> None:
+    """With a zero before it, this function's first byte would be Thumb's `svc 0`."""
+    source = ".arm; func first; mov r0, #0xdf; here: bx lr; endfunc first"
+    program = assemble("arm", tmp_path, source, "-Wl,-Ttext=0")
+    (stack,) = walks_from(program, [program["here"]], 0, 0)
+    assert stack.functions == ["first"]

@@ -79,7 +79,14 @@ AARCH64 = Arch(
     callee_saved=numbered("x", 19, 29),
     frame_records=(FrameRecord("x29", 0, 8, 16),),
     return_slot=None,
-    system_calls=SystemCalls(rb"\x01\x00\x00\xd4", "x8", "x0", (220, 435)),
+    system_calls=SystemCalls(
+        instruction=rb"\x01\x00\x00\xd4",
+        number="x8",
+        second_argument="x1",
+        result="x0",
+        clones=(220, 435),
+        exit=93,
+    ),
     decoding=Decoding(
         ("AARCH64:LE:64:v8A",), 4, _screen, lambda arch, code: Instruction(4), _branches
     ),

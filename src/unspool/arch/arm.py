@@ -97,7 +97,14 @@ ARM = Arch(
         FrameRecord("r11", 0, None, 4),
     ),
     return_slot=-4,
-    system_calls=SystemCalls(rb"\x00\x00\x00\xef|\x00\xdf", "r7", "r0", (120, 435)),
+    system_calls=SystemCalls(
+        instruction=rb"\x00\x00\x00\xef|\x00\xdf",
+        number="r7",
+        second_argument="r1",
+        result="r0",
+        clones=(120, 435),
+        exit=1,
+    ),
     decoding=DECODING,
     dwarf_numbers=dict(enumerate(_GENERAL)),
     perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too

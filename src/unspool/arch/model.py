@@ -38,12 +38,14 @@ class Trampoline(NamedTuple):
 
 
 class SystemCalls(NamedTuple):
-    """How a program calls the kernel, and which calls make a thread."""
+    """How a program calls the kernel, and which calls make and end a thread."""
 
-    instruction: bytes  # a pattern that takes in all its bytes
+    instruction: bytes  # a regular expression for its bytes
     number: str  # the register that says which call
+    second_argument: str  # which for clone is the new stack
     result: str  # the register that the kernel answers in
     clones: tuple[int, ...]  # the numbers of clone and clone3
+    exit: int
 
 
 class FrameRecord(NamedTuple):

@@ -135,7 +135,14 @@ def _global_entry(arch: Arch, code: bytes) -> int:
 def _system_calls(order: ByteOrder) -> SystemCalls:
     """`sc` or `scv 0`."""
     pattern = rb"\x44\x00\x00[\x01\x02]" if order == "big" else rb"[\x01\x02]\x00\x00\x44"
-    return SystemCalls(pattern, "r0", "r3", (120, 435))
+    return SystemCalls(
+        instruction=pattern,
+        number="r0",
+        second_argument="r4",
+        result="r3",
+        clones=(120, 435),
+        exit=1,
+    )
 
 
 def _decoding(language: str) -> Decoding:

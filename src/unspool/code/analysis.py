@@ -59,7 +59,8 @@ class Analysis:
         """
         before = self._binary.read_before(address, _CLONE_REACH)
         for call in re.finditer(self._arch.system_calls.instruction, before):
-            found = self.find(Place(address - _CLONE_REACH + call.start(), interrupted=True))
+            at = address - _CLONE_REACH + call.start()  # maybe in the zeros before a segment
+            found = self._binary.is_code(at) and self.find(Place(at, interrupted=True))
             if found and (rule := found[0].new_thread.get(address)):
                 return rule
         return None

@@ -10,7 +10,8 @@
         syscall
 
 The child's registers are a copy of its parent's, so the parent's Rule would find it a caller in the
-link register. A clone that acts as fork leads to no such call, and its child keeps its callers.
+link register. Code of any other shape gets no Rule here: it is some kind of fork, whose child keeps
+its callers.
 """
 
 from enum import Flag, auto
@@ -18,6 +19,7 @@ from enum import Flag, auto
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.binary.image import Binary
 from unspool.code.decoder import Decoder
+from unspool.code.state import Machine
 from unspool.frames import Method
 from unspool.rule import Rule, outermost
 
@@ -33,20 +35,25 @@ class _Leads(Flag):
 def new_thread_rules(binary: Binary, resume: int) -> dict[int, Rule]:
     """By address. `resume` points just past the system call."""
     search = _Search(binary)
-    search.follow(resume, _LONGEST_PATH, has_result=True, guarded=0)
-    return search.rules
+    leads = search.follow(resume, _LONGEST_PATH, has_result=True, guarded=0)
+    return search.rules if leads == _Leads.TO_THREAD | _Leads.ELSEWHERE else {}
 
 
 class _Search:
     def __init__(self, binary: Binary) -> None:
         arch, self._decoder = binary.arch, binary.derived(Decoder)
         self._mask, self._result = arch.code_mask, arch.slots[arch.system_calls.result]
+        self._machine, self._exit = binary.derived(Machine), arch.system_calls.exit
         self._root = outermost(arch, Method.CODE)
         self._known: dict[int, _Leads] = {}
         self.rules: dict[int, Rule] = {}
 
     def follow(self, pointer: int, steps: int, has_result: bool, guarded: int) -> _Leads:
-        """`guarded` counts the instructions that Thumb's IT has made conditional."""
+        """Notes the Rules from `pointer` on, and says where its paths end.
+
+        `has_result` is true until the result's register is overwritten. `guarded` counts the
+        instructions that Thumb's IT has made conditional.
+        """
         if pointer in self._known:
             return self._known[pointer]
         self._known[pointer] = _Leads.ELSEWHERE  # for a loop that comes back here
@@ -77,17 +84,19 @@ class _Search:
     def _exit_after(self, call: Instruction, pointer: int) -> list[int]:
         """If the call is through a pointer and the thread then ends, the addresses up to that end.
 
-        It ends with a system call, or with a call of `_exit` or of the vDSO.
+        It ends with the system call exit, which i386 makes by a call into the vDSO.
         """
         addresses: list[int] = []
         if not self._decoder.is_indirect(call):
             return []
+        machine, state = self._machine, self._machine.start
         while len(addresses) < _LONGEST_EXIT and (instruction := self._decoder.at(pointer)):
             addresses.append(pointer & self._mask)
             if instruction.system_call or instruction.flow is Flow.CALL:
-                return addresses
+                return addresses if machine.system_call_number(state) == self._exit else []
             if instruction.flow is not Flow.NEXT:
                 break
+            state = machine.execute(state, instruction, pointer)
             pointer += instruction.size
         return []
 

@@ -73,7 +73,6 @@ class Machine:
         kept = (*arch.preserved, arch.sp)
         self._volatile = [slot for slot in range(len(arch.registers)) if slot not in kept]
         self._worth_keeping = {slot + 1 for slot in (*arch.preserved, *arch.links)}
-        self._system_call_number = arch.slots[arch.system_calls.number]
         registers: list[Value] = [(slot + 1, 0) for slot in range(len(arch.registers))]
         if "zero" in arch.slots:
             registers[arch.slots["zero"]] = 0, 0
@@ -130,16 +129,20 @@ class Machine:
             return None if left[0] else self.plus(right, signed(left[1], self._bits))
         return (0, left[1] - right[1] & self._mask) if left[0] == right[0] else None
 
-    def asks_for_clone(self, state: State) -> bool:
-        """Whether a system call in this state is clone or clone3."""
-        number = constant_of(state.registers[self._system_call_number])
-        return number in self.arch.system_calls.clones
+    def system_call_number(self, state: State) -> int | None:
+        return constant_of(state.registers[self.arch.slots[self.arch.system_calls.number]])
+
+    def makes_thread(self, state: State) -> bool:
+        """Whether a system call in this state is a clone, and not one with no stack, as fork's."""
+        calls = self.arch.system_calls
+        stack = constant_of(state.registers[self.arch.slots[calls.second_argument]])
+        return self.system_call_number(state) in calls.clones and stack != 0
 
     def execute(self, state: State, instruction: Instruction, pointer: int) -> State:
         """The state once the instruction has done its work; a call has not yet returned."""
         registers, slots, restored, trail, resumed, compared, cloned = state
         if instruction.system_call:
-            cloned |= self.asks_for_clone(state)
+            cloned |= self.makes_thread(state)
         if instruction.writes:
             registers, compared = registers.copy(), None
             for slot, expression in instruction.writes:

@@ -278,7 +278,10 @@ class Sweep:
                 if built := found.built.get(resume):
                     during += rules_in(built)
                 region.calls[resume] = Point(function.start, during, sure)
-            if instruction.system_call and self._machine.asks_for_clone(state):
+            # glibc ends clone's FDE at the system call: a span that starts there lacks its number.
+            if instruction.system_call and (
+                pointer == found.seed or self._machine.makes_thread(state)
+            ):
                 region.new_thread |= new_thread_rules(self._binary, resume)
             if rules and instruction.flow is not Flow.NEXT:
                 self._note_transfer(found, pointer, rules[0], sure)

@@ -65,13 +65,13 @@ def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:
 
 
 def _as_new_thread(binary: Binary, place: Place) -> Rule | None:
-    """It comes before the tables, which on AArch64 and RISC-V describe the parent there.
+    """The Rule for a thread that clone has just made. A table can only describe its parent.
 
-    Exact tables leave those instructions out, so the code need not be read where they have a row.
+    On x86_64, where a walk otherwise reads no code, glibc's tables leave those instructions out.
     """
     if binary.arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
         return None
-    if binary.derived(GoTable).at(place.lookup):  # which has its own
+    if binary.derived(GoTable).at(place.lookup):  # go.py knows Go's clone
         return None
     return binary.derived(Analysis).new_thread_rule(place.address)
 
