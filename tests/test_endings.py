@@ -53,6 +53,11 @@ def test_a_full_standard_error_costs_no_output(tmp_path: Path) -> None:
     assert "read_sensor" in (tmp_path / "a.txt").read_text()
 
 
+def _until_it_reads(pid: int) -> None:
+    """Python does not handle a signal that comes just before a read until that read has ended."""
+    until(lambda: "State:\tS" in Path(f"/proc/{pid}/status").read_text())
+
+
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, -15), (signal.SIGHUP, -1)]
 )
@@ -61,6 +66,7 @@ def test_a_signal_while_it_reads(number: int, status: int, tmp_path: Path) -> No
     command = "env", "--default-signal", *UNSPOOL, "stack", "-", "-o", old
     with running(*command, stderr=subprocess.PIPE) as run:
         until(lambda: len(list(tmp_path.iterdir())) == 2)
+        _until_it_reads(run.pid)
         run.send_signal(number)
         assert run.wait() == status and run.stderr.read().strip() in (b"", b"Aborted!")
     assert list(tmp_path.iterdir()) == [old] and old.read_text() == "earlier"
@@ -70,7 +76,8 @@ def test_sigterm_ends_the_first_process_of_a_container(tmp_path: Path) -> None:
     require("unshare", "pgrep")
     with running("unshare", "-Urpf", *UNSPOOL, "stack", "-", "-o", tmp_path / "a.txt") as run:
         until(lambda: any(tmp_path.iterdir()))
-        os.kill(int(output("pgrep", "-P", run.pid)), signal.SIGTERM)
+        _until_it_reads(pid := int(output("pgrep", "-P", run.pid)))
+        os.kill(pid, signal.SIGTERM)
         assert run.wait(60) == 128 + signal.SIGTERM and not any(tmp_path.iterdir())
 
 
