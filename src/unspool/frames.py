@@ -45,6 +45,7 @@ class End(StrEnum):
     TOO_DEEP = "too-deep"
     CALLCHAIN = "callchain"
     NO_STACK = "no-stack"
+    GUESSED = "guessed"
 
 
 class Frame(NamedTuple):

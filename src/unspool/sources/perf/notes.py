@@ -14,7 +14,7 @@ METHOD_CODES = (
 )
 END_CODES = (
     *("outermost", "stack-truncated", "missing-binary", "binary-mismatch", "unreadable-memory"),
-    *("no-rule", "bad-frame", "too-deep", "callchain", "no-stack"),
+    *("no-rule", "bad-frame", "too-deep", "callchain", "no-stack", "guessed"),
 )
 INTERRUPTED, TRAMPOLINE, TAIL_CALLS, ARM_CODE, THUMB_CODE = 1, 2, 4, 8, 16
 RULED_OUT = 128

@@ -20,6 +20,7 @@ export const METHOD_WORDS = {
 
 export const END_WORDS = {
   outermost: "Followed all the way to where the thread began",
+  guessed: "Followed to where the thread began, but over a guess: frames may be missing",
   "stack-truncated": "The copy of the stack ends before the stack does",
   "missing-binary": "The last frame's file was not found",
   "binary-mismatch": "The file that was found is another build",
