@@ -24,6 +24,11 @@ def is_generated(path: str) -> bool:
     return bool(_ANONYMOUS.match(path))
 
 
+def is_memfd(path: str) -> bool:
+    """A file in memory holds either generated code or an ELF file: its name does not tell."""
+    return path.startswith("/memfd:")
+
+
 def is_jitdump(path: str) -> bool:
     """A process maps its jitdump, so that a profiler learns where it is."""
     return path.endswith(".dump") and bool(re.search(r"/jit-\d+\.dump$", path))
@@ -71,6 +76,10 @@ class Module:
             except NotFound as problem:
                 self.problem = problem.with_traceback(None)
         return None
+
+    @property
+    def is_generated(self) -> bool:
+        return is_generated(self.path)
 
     @property
     def build_id(self) -> str | None:

@@ -1,5 +1,6 @@
 """The text of /proc/PID/maps."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -8,6 +9,11 @@ from unspool.walk.mappings import Mapping
 _LINE = re.compile(
     r"^\s*([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..(.). ([0-9a-f]{1,16}) \S+ \d+ *(.*?)\r?$", re.M
 )
+
+
+def path_at(data: bytes, start: int = 0) -> str:
+    """The NUL-terminated path at `start`. Whatever its bytes, it opens the same file."""
+    return os.fsdecode(data[start:].partition(b"\0")[0])
 
 
 def parse_maps(text: str) -> Iterator[tuple[Mapping, bool]]:

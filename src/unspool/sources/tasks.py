@@ -1,5 +1,6 @@
 """The processes and threads of a recording, followed through fork, exec and mmap."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ class Process:
     space: AddressSpace | None = None  # made for the first sample after a change
     abi: int = 0  # of the sample that `space` was made for
     expires: int = NEVER  # the time from which `space` no longer holds
+
+    def has_code_in(self, start: int, end: int) -> bool:
+        before = bisect_left(self.mappings, (end,))
+        return bool(before) and self.mappings[before - 1].end > start
 
 
 class Tasks:

@@ -18,5 +18,7 @@ cdef class AddressSpace:
     cdef Range *latest  # where the last frame lay, as the next mostly does
     cdef Py_ssize_t count
     cdef uint32_t serial  # unlike its address, never another's
+    cdef uint64_t top  # where the highest mapping ends; 0 if there is none
 
     cdef Range *find(self, uint64_t address) noexcept
+    cdef object module_at(self, Range *mapped)

@@ -26,6 +26,7 @@ cdef class AddressSpace:
             offset = mapping.offset & 0xFFFFFFFFFFFFFFFF
             self.ranges[self.count] = Range(mapping.start, mapping.end, offset, 0)
             self.count += 1
+            self.top = mapping.end
 
     def __dealloc__(self):
         free(self.ranges)
@@ -41,3 +42,7 @@ cdef class AddressSpace:
             else:
                 return self.ranges + middle
         return NULL
+
+    cdef object module_at(self, Range *mapped):
+        """Asked when a walk first gets there, before the range's offset is used."""
+        return self.module_of(self.mappings[mapped - self.ranges], self.arch)
