@@ -1,4 +1,4 @@
-"""Compiles the Cython modules and the QEMU plugin. Everything else is in pyproject.toml."""
+"""Compiles the Cython modules and the QEMU plugins. Everything else is in pyproject.toml."""
 
 import os
 import shlex
@@ -37,8 +37,13 @@ modules = [
     Extension(".".join(path.with_suffix("").parts[1:]), [str(path)], extra_compile_args=FLAGS)
     for path in sorted(Path("src").rglob("*.pyx"))
 ]
-# QEMU loads it, not Python.
-plugin = Extension(
-    "unspool.trace.plugin", ["src/unspool/trace/plugin.c"], depends=["src/unspool/trace/shared.h"]
-)
-setup(ext_modules=[*modules, plugin], cmdclass={"build_ext": Build})
+# QEMU loads these, not Python.
+plugins = [
+    Extension(
+        f"unspool.trace.{name}",
+        [f"src/unspool/trace/{name}.c"],
+        depends=["src/unspool/trace/plugin.c", "src/unspool/trace/shared.h"],
+    )
+    for name in ("plugin", "plugin7")
+]
+setup(ext_modules=[*modules, *plugins], cmdclass={"build_ext": Build})

@@ -19,19 +19,27 @@
 
 #include "shared.h"
 
-/* Distributions ship no header. These are the same in versions 1 to 5 of QEMU's interface. */
+/* Distributions ship no header. These are the same in versions 1 to 7 of QEMU's interface. */
 struct block;
 struct instruction;
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t, void (*)(uint64_t, struct block *));
 void qemu_plugin_register_vcpu_tb_exec_cb(struct block *, void (*)(unsigned, void *), int, void *);
-void qemu_plugin_register_vcpu_exit_cb(uint64_t, void (*)(uint64_t, unsigned));
-void qemu_plugin_register_vcpu_syscall_ret_cb(uint64_t,
-                                              void (*)(uint64_t, unsigned, int64_t, int64_t));
 size_t qemu_plugin_tb_n_insns(const struct block *);
 uint64_t qemu_plugin_tb_vaddr(const struct block *);
 struct instruction *qemu_plugin_tb_get_insn(const struct block *, size_t);
 size_t qemu_plugin_insn_size(const struct instruction *);
 void *qemu_plugin_insn_haddr(const struct instruction *);
+
+/* Until version 7 a callback got the plugin's id first. From then on it gets, last, a pointer that
+   was registered with it. We use neither. */
+#ifdef INTERFACE_7
+#define CALLBACK(...) (__VA_ARGS__, void *user_data)
+#define AND_USER_DATA(data) , data
+
+int qemu_plugin_version = 7;
+#else
+#define CALLBACK(...) (uint64_t id, __VA_ARGS__)
+#define AND_USER_DATA(data)
+
 __attribute__((weak)) int qemu_plugin_num_vcpus(void); /* came with version 2 */
 
 /* QEMU before 9.0 refuses any version above 1, and later ones any below 2. */
@@ -41,6 +49,14 @@ __attribute__((constructor)) static void choose_version(void)
 {
     qemu_plugin_version = qemu_plugin_num_vcpus ? 2 : 1;
 }
+#endif
+
+typedef void on_translation CALLBACK(struct block *block);
+typedef void on_thread_end CALLBACK(unsigned cpu);
+typedef void on_return CALLBACK(unsigned cpu, int64_t call, int64_t result);
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t, on_translation * AND_USER_DATA(void *));
+void qemu_plugin_register_vcpu_exit_cb(uint64_t, on_thread_end * AND_USER_DATA(void *));
+void qemu_plugin_register_vcpu_syscall_ret_cb(uint64_t, on_return * AND_USER_DATA(void *));
 
 enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4 };
 
@@ -134,7 +150,7 @@ static void note(unsigned cpu, void *word)
 
 static void note_nothing_more(unsigned cpu, void *unused) { give_up(); }
 
-static void thread_ended(uint64_t id, unsigned cpu)
+static void thread_ended CALLBACK(unsigned cpu)
 {
     if (own.ring && own.cpu == cpu)
         release(&own.ring->state, RING_ENDED);
@@ -229,7 +245,7 @@ static struct mapping mapping_at(uintptr_t at)
 
 /* ---- QEMU's events ---- */
 
-static void translated(uint64_t id, struct block *block)
+static void translated CALLBACK(struct block *block)
 {
     size_t count = qemu_plugin_tb_n_insns(block), length = count;
     uint8_t bytes[count * (1 + 16)];
@@ -251,7 +267,7 @@ static void translated(uint64_t id, struct block *block)
                                          (void *)number);
 }
 
-static void returned(uint64_t id, unsigned cpu, int64_t call, int64_t result)
+static void returned CALLBACK(unsigned cpu, int64_t call, int64_t result)
 {
     bool makes_task = own.forking;
     for (int n = 0; n < clone_count; n++)
@@ -280,8 +296,8 @@ int qemu_plugin_install(uint64_t id, const void *information, int count, char **
     close(file);
     madvise(shared, sizeof *shared, MADV_DONTDUMP);
     pthread_atfork(before_fork, NULL, in_child);
-    qemu_plugin_register_vcpu_tb_trans_cb(id, translated);
-    qemu_plugin_register_vcpu_syscall_ret_cb(id, returned);
-    qemu_plugin_register_vcpu_exit_cb(id, thread_ended);
+    qemu_plugin_register_vcpu_tb_trans_cb(id, translated AND_USER_DATA(NULL));
+    qemu_plugin_register_vcpu_syscall_ret_cb(id, returned AND_USER_DATA(NULL));
+    qemu_plugin_register_vcpu_exit_cb(id, thread_ended AND_USER_DATA(NULL));
     return 0;
 }

@@ -15,10 +15,12 @@ from unspool.binary.image import Binary
 from unspool.binary.locate import Locator, open_all
 from unspool.binary.sysroot import inside
 from unspool.errors import UnspoolError
+from unspool.frames import printable
 from unspool.selftest.toolchains import TOOLCHAINS
 from unspool.sources.live.command import Command, first_environment
 
 _LOADED = 97  # the status with which the plugin answers a probe
+_PLUGINS = ("plugin", "plugin7")  # for QEMU up to 11.0, and from 11.1 on
 _PATIENCE_SECONDS = 30
 _LOADER_CACHE, _LIBRARY_PATH = "/etc/ld.so.cache", b"LD_LIBRARY_PATH"
 
@@ -70,6 +72,34 @@ def _sysroot(elf: ElfFile, arch: Arch, given: Sequence[Path]) -> Path | None:
 
 
 @dataclass(frozen=True)
+class Plugin:
+    path: str
+
+    def options(self, *arguments: str) -> list[str]:
+        return ["-plugin", ",".join((f"file={self.path.replace(',', ',,')}", *arguments))]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a QEMU loads none of our plugins."""
+
+    cause: str
+    advice: str
+
+    @classmethod
+    def of(cls, complaints: Sequence[str]) -> "Refusal":
+        """From what it said to each plugin. One for another version is the least telling."""
+        telling = [text for text in complaints if "API version" not in text]
+        lines = (telling or complaints)[-1].strip().splitlines() or ["it gives no reason"]
+        # As in "qemu-arm: Could not load plugin /x/plugin.so: plugin requires API version 7, …"
+        cause = printable(re.sub(r"^\S*qemu\S*: (Could not load plugin .*?: )?", "", lines[0]))
+        if "unknown option" in cause:
+            wanted = "one that is linked dynamically and built with --enable-plugins"
+            return cls(cause, f"give --qemu {wanted}, as Debian 12's is")
+        return cls(cause, "give --qemu another" if telling else "give --qemu one from 7.2 to 11.1")
+
+
+@dataclass(frozen=True)
 class Qemu:
     path: str
     program: Path
@@ -100,15 +130,17 @@ class Qemu:
     def arch(self) -> Arch:
         return self.binary.arch
 
-    @staticmethod
-    def plugin(*arguments: str) -> list[str]:
-        spec = find_spec("unspool.trace.plugin")
-        path = (spec and spec.origin) or ""
-        return ["-plugin", ",".join((f"file={path.replace(',', ',,')}", *arguments))]
-
-    def loads_plugin(self) -> bool:
-        """Either way, the trial does not get as far as running the program."""
-        return self._trial(*self.plugin(f"probe={_LOADED}"), self.program).returncode == _LOADED
+    def plugin(self) -> Plugin | Refusal:
+        """The one that it loads. Either way, a trial does not get as far as running the program."""
+        complaints = []
+        for name in _PLUGINS:
+            spec = find_spec(f"unspool.trace.{name}")
+            plugin = Plugin((spec and spec.origin) or "")
+            trial = self._trial(*plugin.options(f"probe={_LOADED}"), self.program)
+            if trial.returncode == _LOADED:
+                return plugin
+            complaints.append(os.fsdecode(trial.stderr))
+        return Refusal.of(complaints)
 
     def check(self) -> None:
         if b"QEMU_LD_PREFIX" not in self._trial("-h").stdout:

@@ -17,7 +17,7 @@ from unspool.sources.unwinding import Unwinding
 from unspool.trace.blocks import Code
 from unspool.trace.feed import Feed
 from unspool.trace.functions import Files, Functions
-from unspool.trace.qemu import Qemu
+from unspool.trace.qemu import Plugin, Qemu
 from unspool.trace.results import Results
 from unspool.trace.tracker import Thread, Tracker
 
@@ -34,17 +34,19 @@ class Tracing:
 
 
 def _feed(qemu: Qemu) -> Feed:
-    if qemu.loads_plugin():
+    plugin = qemu.plugin()
+    if isinstance(plugin, Plugin):
         from unspool.trace.rings import Rings
 
-        return Rings(qemu)
+        return Rings(qemu, plugin)
     from unspool.trace.log import Log
 
     qemu.check()
     log.warning(
-        "%s loads no plugin, so its log is read, which is hundreds of times slower; give --qemu "
-        "one that is linked dynamically and built with --enable-plugins, as Debian 12's is",
+        "%s loads no plugin (%s), so its log is read, which is hundreds of times slower; %s",
         qemu.path,
+        plugin.cause,
+        plugin.advice,
     )
     return Log(qemu)
 

@@ -12,7 +12,7 @@ from unspool.memo import Memo
 from unspool.sources import libc
 from unspool.sources.live.command import Command
 from unspool.trace.feed import Feed
-from unspool.trace.qemu import Qemu
+from unspool.trace.qemu import Plugin, Qemu
 from unspool.trace.shared import CAPACITY, SIZE, Shared
 from unspool.trace.tracker import Thread, Tracker
 from unspool.trace.translation import Translation
@@ -29,7 +29,7 @@ class _Task(NamedTuple):
 
 
 class Rings(Feed):
-    def __init__(self, qemu: Qemu) -> None:
+    def __init__(self, qemu: Qemu, plugin: Plugin) -> None:
         super().__init__()
         file = libc.memory_file("unspool trace")
         self.callback(os.close, file)
@@ -37,7 +37,7 @@ class Rings(Feed):
         self._shared = Shared(mmap.mmap(file, SIZE))
         self.callback(self._shared.close)
         clones = (f"clone={number}" for number in qemu.arch.system_calls.clones)
-        self.options = qemu.plugin(f"shared=/proc/{os.getpid()}/fd/{file}", *clones)
+        self.options = plugin.options(f"shared=/proc/{os.getpid()}/fd/{file}", *clones)
         self._paths = Memo[int, str](lambda n: os.fsdecode(self._shared.record(n)[4]))
         self._tasks: dict[int, _Task] = {}  # by ring
         self._waiting: dict[int, float] = {}  # since when a ring's thread has had no parent
