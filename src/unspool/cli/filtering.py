@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from unspool.cli.options import Command, with_options
-from unspool.profile.filters import Filters, Span
+from unspool.profile.filters import Filters
+from unspool.profile.times import Span
 
 _SECONDS = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)?s?\s*"
 _FOR_EVER = 2**64
@@ -25,7 +26,8 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
     start, end = (int(Decimal(number or 0) * 10**9) for number in match.group(2, 3))
     if match[3] and end <= start:
         raise click.BadParameter("it must end after it starts")
-    return Span(start, end or _FOR_EVER, "@" in text)
+    # A wait that ends late may have begun before the first sample.
+    return Span(start if match[2] else -_FOR_EVER, end or _FOR_EVER, "@" in text)
 
 
 def _numbers(

@@ -17,12 +17,13 @@ from unspool.cli.output import say, writing, writing_bytes
 from unspool.cli.request import Request, first_event
 from unspool.errors import UnspoolError
 from unspool.outputs.gmon import Hits, exact_hits, gmon_out, hits_by_binary, scale
-from unspool.profile.model import INSTRUCTIONS, Profile
+from unspool.profile.model import INSTRUCTIONS, OFF_CPU, Profile
 from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
 
 _KEY = attrgetter("event", "stack", "period")
+_TICK_NS = 10**6  # so much waiting counts as one sample
 _EXACT_WINDOW = 2  # bytes; a count of instructions fills a bucket many times over
 
 
@@ -32,12 +33,16 @@ def write_gmon(source: Recording, request: Request) -> None:
     counts, periods = defaultdict[str, Counter[int]](Counter), Counter[str]()
     for batch in recording.profile.batches():
         for (event, stack, period), n in Counter(map(_KEY, batch)).items():
-            counts[event][stack] += n
+            counts[event][stack] += period * n if event == OFF_CPU else n
             periods[event] += period * n
     written: list[Hits] = []
     if counts:
         event = first_event(list(counts), recording, request)
-        rate, unit = scale(event, periods[event] / counts[event].total())
+        period = periods[event] / (counts[event].total() or 1)
+        if event == OFF_CPU:
+            period = _TICK_NS
+            counts[event] = +Counter({s: round(ns / period) for s, ns in counts[event].items()})
+        rate, unit = scale(event, period)
         found = hits_by_binary(counts[event], recording.profile.stacks, recording.walker.step)
         for hits in (written := _with_build_ids(found)):
             _write(folder, hits, gmon_out(hits, rate, unit), recording.tasks.locator)

@@ -1,18 +1,19 @@
 """A profile with some of its samples and frames left out. Each stack and step is judged once."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from unspool.errors import UnspoolError
-from unspool.frames import Frame, Kind
+from unspool.frames import Frame, Kind, printable
 from unspool.memo import Memo, numbering
 from unspool.profile.model import CALLS, Profile, Sample
 from unspool.profile.patterns import Pattern, hint
+from unspool.profile.times import Span, Window
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,6 @@ T = TypeVar("T")
 _TASK = attrgetter("pid", "tid", "comm", "event")
 _STACK = attrgetter("stack")
 _LISTED = 8
-
-
-class Span(NamedTuple):
-    """In nanoseconds from the first sample or, if `absolute`, by the recording's clock."""
-
-    start: int
-    end: int
-    absolute: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,14 +124,25 @@ class Filtered(Profile):
         numbers = numbering()
         self._function = Memo[int, int](lambda step: numbers[_function(self._shown[step][-1])])
         self._reshaped = Memo(self._reshape)
-        self._first: int | None = None
-        self._latest = 0
+        self._window = filters.time and Window(filters.time)
+        if self._window:
+            whole.watchers.append(self._window.watch)
         # Of samples: "read", "in time" and "kept"; "rows" counts a sum once.
         self._counts = Counter[str]()
+        self._periods = defaultdict[str, Counter[str]](Counter)  # by the same stages, then event
 
     @property
     def whole(self) -> Profile:
         return self._whole
+
+    @property
+    def has_waits(self) -> bool:
+        """A source may learn this only as it is read, and tell either profile."""
+        return self._whole.has_waits
+
+    @has_waits.setter
+    def has_waits(self, value: bool) -> None:
+        self._whole.has_waits = value
 
     def _wants_task(self, task: tuple[int | None, int | None, str | None, str]) -> bool:
         (pid, tid, comm, event), filters = task, self._filters
@@ -192,28 +196,20 @@ class Filtered(Profile):
         steps = self.stacks.steps(sample.stack)[0] if sample.event == CALLS else []
         return bool(steps) and self._is_hidden(self._all_frames[steps[0]][-1])
 
-    def _in_time(self, samples: list[Sample], span: Span) -> list[Sample]:
-        times = [sample.time_ns for sample in samples if sample.time_ns is not None]
-        if not times:
-            return []
-        if self._first is None:
-            self._first = min(times)
-        self._latest = max(self._latest, *times)
-        origin = 0 if span.absolute else self._first
-        start, end = origin + span.start, origin + span.end
-        return [s for s in samples if s.time_ns is not None and start <= s.time_ns < end]
-
     def _count(self, stage: str, samples: list[Sample]) -> None:
+        if self.has_waits:
+            periods = self._periods[stage]
+            for sample in samples:
+                periods[sample.event] += sample.period
         if self.summed:
             self._counts[stage] += sum(s.period for s in samples if s.event != CALLS)
         else:
             self._counts[stage] += len(samples)
 
     def passed(self, samples: list[Sample]) -> list[Sample]:
-        self.has_waits = self._whole.has_waits
         self._count("read", samples)
-        if self._filters.time:
-            samples = self._in_time(samples, self._filters.time)
+        if self._window:
+            samples = self._window.within(samples)
         self._count("in time", samples)
         samples = list(compress(samples, map(self._tasks.__getitem__, map(_TASK, samples))))
         if self._focus or self._focus_module:
@@ -233,12 +229,12 @@ class Filtered(Profile):
 
     def _misses(self) -> Iterator[tuple[str, str]]:
         """Each filter that matches nothing, with advice. One is not blamed for an earlier one."""
-        filters, tasks = self._filters, self._tasks
-        if not self._counts["in time"] and filters.time:
-            if self._first is None:
+        filters, tasks, window = self._filters, self._tasks, self._window
+        if not self._counts["in time"] and window:
+            if window.first is None:
                 yield "--time", "its samples have no times"
             else:
-                length, first = (self._latest - self._first) / 1e9, self._first / 1e9
+                length, first = (window.latest - window.first) / 1e9, window.first / 1e9
                 yield "--time", f"its samples span {length:.3f} seconds, from @{first:.3f}"
             return
         for column, (option, wanted) in enumerate([("--pid", filters.pid), ("--tid", filters.tid)]):
@@ -270,6 +266,17 @@ class Filtered(Profile):
 
     def remarks(self) -> Iterator[str]:
         kept, read = self._counts["kept"], self._counts["read"]
-        if 0 < kept < read:
+        if self.has_waits:
+            yield from self._shares_of_periods()
+        elif 0 < kept < read:
             unit = "instructions" if self.exact else "samples"
             yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"
+        if kept and self._window and (count := self._window.timeless):
+            yield f"--time left out {count:,} samples that have no time"
+
+    def _shares_of_periods(self) -> Iterator[str]:
+        """How many waits passed says nothing of how long they were."""
+        for event, read in self._periods["read"].items():
+            if 0 < (kept := self._periods["kept"][event]) < read:
+                unit = f"{self.unit(event, by_period=True)} of {printable(event)}"
+                yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"

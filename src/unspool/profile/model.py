@@ -29,6 +29,13 @@ class Sample(NamedTuple):
     stack: int  # in the profile's StackTree
 
 
+def start_of(sample: Sample) -> int | None:
+    """A wait has the time of its end, so it began a period earlier. Other samples are instants."""
+    if sample.time_ns is None or sample.event != OFF_CPU:
+        return sample.time_ns
+    return sample.time_ns - sample.period
+
+
 class Profile:
     """A stream of samples, to be read once.
 

@@ -10,7 +10,7 @@ from math import gcd, inf
 from unspool.frames import printable
 from unspool.memo import Memo
 from unspool.profile import noise
-from unspool.profile.model import CALLS, INSTRUCTIONS, Profile
+from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
 from unspool.profile.totals import Path, Paths, Totals
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Samples:
             samples = inf
             if event == INSTRUCTIONS and CALLS in self.events:
                 (calls,) = self._sums(CALLS, 1)
-        elif profile.summed:
+        elif profile.summed and event != OFF_CPU:  # a nanosecond of waiting is no sample
             if (one := _one_sample(list(map(int, weights)))) > 1:
                 log.warning("%s: its counts look like periods of %d a sample", profile.source, one)
             samples = sum(weights) / one

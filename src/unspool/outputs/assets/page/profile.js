@@ -17,18 +17,22 @@ function giveKeys(functions) {
   return byKey;
 }
 
-// Seconds since the first sample, or NaN. A profile with no times lasts 0 seconds.
-function timesOf(nanoseconds) {
+// When each sample starts and ends, in seconds since the first starts, or NaN. Only a wait has a
+// length, which is its weight. A profile with no times lasts 0 seconds.
+function timesOf({ sampleTime, sampleTrack }, tracks, weights) {
+  const lengthOf = (n) => (tracks[sampleTrack[n]].waits ? weights[n] : 0);
   let [first, last] = [Infinity, 0];
-  for (let n = 0; n < nanoseconds.length; n++) {
-    if (nanoseconds[n]) first = Math.min(first, nanoseconds[n]);
-    last = Math.max(last, nanoseconds[n]);
+  for (let n = 0; n < sampleTime.length; n++) {
+    if (sampleTime[n]) first = Math.min(first, sampleTime[n] - lengthOf(n));
+    last = Math.max(last, sampleTime[n]);
   }
-  const times = new Float64Array(nanoseconds.length);
+  const times = new Float64Array(sampleTime.length);
+  const starts = tracks.some(({ waits }) => waits) ? times.slice() : times;
   for (let n = 0; n < times.length; n++) {
-    times[n] = nanoseconds[n] ? (nanoseconds[n] - first) / 1e9 : NaN;
+    times[n] = sampleTime[n] ? (sampleTime[n] - first) / 1e9 : NaN;
+    starts[n] = times[n] - lengthOf(n) / 1e9;
   }
-  return { times, duration: Math.max(0, last - first) / 1e9 };
+  return { starts, times, duration: Math.max(0, last - first) / 1e9 };
 }
 
 // Running and waiting are the only events that add up, and their sum is one more to choose.
@@ -54,10 +58,11 @@ export function profileOf(data) {
   }));
   const tree = buildTree(data, tracks, functions);
   const count = data.sampleTrack.length;
+  const weights = data.sampleWeight.length ? data.sampleWeight : new Uint32Array(count).fill(1);
   return {
     ...data,
-    ...timesOf(data.sampleTime),
-    weights: data.sampleWeight.length ? data.sampleWeight : new Uint32Array(count).fill(1),
+    ...timesOf(data, tracks, weights),
+    weights,
     events,
     byKey: giveKeys(functions),
     functions,

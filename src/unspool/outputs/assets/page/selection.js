@@ -15,17 +15,23 @@ export class Chosen {
   #costs;
 
   constructor(profile, view) {
-    const { tree, sampleTrack, sampleStack, times, weights } = profile;
+    const { tree, sampleTrack, sampleStack, starts, times, weights } = profile;
     const wanted = profile.tracks.map((track) => holdsTrack(view, track));
     const [from, to] = view.range ?? [NaN, NaN];
     const onlyWaits = view.event === profile.waiting; // which then need no box that says so
     const self = new Float64Array(tree.count);
     const byEnd = new Float64Array(profile.ends.length);
     for (let n = 0; n < sampleTrack.length; n++) {
-      if (!wanted[sampleTrack[n]] || times[n] < from || times[n] > to) continue;
+      if (view.range && Number.isNaN(times[n])) continue;
+      if (!wanted[sampleTrack[n]] || times[n] < from || starts[n] > to) continue;
+      let weight = weights[n];
+      if (starts[n] < from || times[n] > to) {
+        // A wait, of which only a part lies in the range.
+        weight = Math.round((Math.min(times[n], to) - Math.max(starts[n], from)) * 1e9);
+      }
       const node = tree.sampleNode[n];
-      self[onlyWaits ? tree.parent[node] : node] += weights[n];
-      byEnd[tree.stackEnd[sampleStack[n]]] += weights[n];
+      self[onlyWaits ? tree.parent[node] : node] += weight;
+      byEnd[tree.stackEnd[sampleStack[n]]] += weight;
     }
     const total = self.slice();
     for (let node = tree.count - 1; node > 0; node--) total[tree.parent[node]] += total[node];

@@ -8,6 +8,13 @@ const NAMES = 170;
 const MOST_LANES = 50;
 const KEY_STEPS = 20; // that cross the whole recording
 
+// Shares a wait's weight among the bins that it covers. `left` and `right` are measured in bins.
+function spread(histogram, left, right, weight) {
+  for (let bin = Math.max(0, Math.floor(left)); bin < Math.min(right, histogram.length); bin++) {
+    histogram[bin] += (weight * (Math.min(right, bin + 1) - Math.max(left, bin))) / (right - left);
+  }
+}
+
 export class Timeline {
   #pane = byId("lanes");
   #canvas = byId("activity");
@@ -86,7 +93,7 @@ export class Timeline {
   }
 
   #histograms(bins) {
-    const { tracks, sampleTrack, times, weights, duration } = this.profile;
+    const { tracks, sampleTrack, starts, times, weights, duration } = this.profile;
     const histograms = this.lanes.map(() => new Float64Array(bins));
     const byTrack = tracks.map(() => null);
     for (const [n, lane] of this.lanes.entries()) {
@@ -95,7 +102,9 @@ export class Timeline {
     for (let n = 0; n < times.length; n++) {
       const histogram = byTrack[sampleTrack[n]];
       if (!histogram || Number.isNaN(times[n])) continue;
-      histogram[Math.min(bins - 1, Math.floor((times[n] / duration) * bins))] += weights[n];
+      const [left, right] = [(starts[n] / duration) * bins, (times[n] / duration) * bins];
+      if (left === right) histogram[Math.min(bins - 1, Math.floor(right))] += weights[n];
+      else spread(histogram, left, right, weights[n]);
     }
     return histograms;
   }

@@ -1,0 +1,44 @@
+"""The samples of a range of time, with each wait cut to the part that lies in it."""
+
+from typing import NamedTuple
+
+from unspool.profile.model import OFF_CPU, Sample, start_of
+
+
+class Span(NamedTuple):
+    """In nanoseconds from the first sample or, if `absolute`, by the recording's clock."""
+
+    start: int
+    end: int
+    absolute: bool = False
+
+
+class Window:
+    def __init__(self, span: Span) -> None:
+        self._span = span
+        self.first: int | None = None  # the start of the first sample
+        self.latest = 0
+        self.timeless = 0  # how many samples have no time, and so lie in no range
+
+    def watch(self, batch: list[Sample]) -> None:
+        """Is shown each batch, whole, before any of its samples is asked about."""
+        times = [sample.time_ns for sample in batch if sample.time_ns is not None]
+        self.timeless += len(batch) - len(times)
+        if times and self.first is None:
+            self.first = min(start for start in map(start_of, batch) if start is not None)
+        self.latest = max([self.latest, *times])
+
+    def within(self, samples: list[Sample]) -> list[Sample]:
+        """Of a wait from 0 to 1 s, the range 0.3-0.7 holds one of 0.4 s that ends at 0.7."""
+        origin = 0 if self._span.absolute else self.first or 0
+        start, end = origin + self._span.start, origin + self._span.end
+        kept = []
+        for sample in samples:
+            if (time := sample.time_ns) is None:
+                continue
+            if sample.event != OFF_CPU:
+                if start <= time < end:
+                    kept.append(sample)
+            elif (length := min(time, end) - max(time - sample.period, start)) > 0:
+                kept.append(sample._replace(time_ns=min(time, end), period=length))
+        return kept
