@@ -7,7 +7,10 @@ import contextlib
 import re
 import struct
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from unspool.binary.elf import Section, text
@@ -16,6 +19,7 @@ from unspool.binary.image import Binary
 _TABLE_HOMES = ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"
 _MODULE_HOMES = ".go.module", ".noptrdata"
 _FUNCTIONS_WORD, _TEXT_WORD = 17, 22  # of the module's data: how many, and where they start
+_LAST_WORD, _WITNESSES = 96, 16  # see `_function_data`
 _SWITCHES, _INLINE_INDEX, _INLINE_TREE, _NONE = 2, 2, 3, 0xFFFFFFFF
 _DEEPEST_INLINING = 256
 _DAMAGED = struct.error, IndexError
@@ -24,12 +28,11 @@ _DAMAGED = struct.error, IndexError
 class _Layout(NamedTuple):
     function: str  # name, sp, file, line, number of pc tables, unit, flags, number of data
     inlined: str  # name, and the pc that has the caller's line
-    data_word: int  # of the module's data: what a function's data are counted from
 
 
 _LAYOUTS = {
-    0xFFFFFFF0: _Layout("4xI8xIIIIIxBxB", "12xII", 38),
-    0xFFFFFFF1: _Layout("4xI8xIIIII5xBxB", "4xII4x", 40),  # from Go 1.20
+    0xFFFFFFF0: _Layout("4xI8xIIIIIxBxB", "12xII"),
+    0xFFFFFFF1: _Layout("4xI8xIIIII5xBxB", "4xII4x"),  # from Go 1.20
 }
 
 
@@ -39,6 +42,11 @@ class GoFunction(NamedTuple):
     name: str
     switches: bool  # it sets the stack pointer in a way that `frame_size` does not follow
     record: int  # where it lies in the table
+
+
+class _Inlining(NamedTuple):
+    indexes: int  # the table that gives each pc's entry in the tree
+    tree: int  # from the module's `gofunc`
 
 
 class GoTable:
@@ -67,10 +75,8 @@ class GoTable:
             return False
         if (module := self._module(section.address + header.start(), count)) is None:
             return False
-        self._text, self._function_data = (
-            self._binary.read_pointer(module + arch.word * n) or 0
-            for n in (_TEXT_WORD, self._layout.data_word)
-        )
+        self._module_at = module
+        self._text = self._module_word(_TEXT_WORD)
         self._starts = self._unpack(f"{2 * count + 1}I", self._records)[::2]
         return True
 
@@ -85,6 +91,49 @@ class GoTable:
                     return module
         return None
 
+    def _module_word(self, number: int) -> int:
+        return self._binary.read_pointer(self._module_at + self._arch.word * number) or 0
+
+    @cached_property
+    def _function_data(self) -> int | None:
+        """The module's `gofunc`, which the trees of inlined calls are counted from.
+
+        Releases move it without a new magic: it is word 38 in Go 1.18, 40 in 1.20 and 43 in 1.27.
+        So each word is tried on a few functions, and the one that gives their trees is taken.
+        """
+        trees = ((function, self._inlining(function)) for function in self._all())
+        witnesses = list(islice(((f, tree) for f, tree in trees if tree), _WITNESSES))
+
+        def votes(base: int) -> int:
+            return sum(self._has_tree_at(base, *witness) for witness in witnesses)
+
+        best = max(map(self._module_word, range(_TEXT_WORD, _LAST_WORD)), key=votes)
+        return best if 2 * votes(best) > len(witnesses) else None
+
+    def _has_tree_at(self, base: int, function: GoFunction, inlining: _Inlining) -> bool:
+        """A tree's first entry has a name, and is called from the function's own code."""
+        with contextlib.suppress(*_DAMAGED):
+            name, offset = self._inlined_call(base + inlining.tree, 0)
+            is_name = name > 0 and self._data[self._names + name - 1] == 0
+            is_inside = offset < function.end - function.start
+            return is_name and is_inside and self._value(inlining.indexes, offset) < 0
+        return False
+
+    def _inlining(self, function: GoFunction) -> _Inlining | None:
+        with contextlib.suppress(*_DAMAGED):
+            *_, tables, _, _, data = self._unpack(self._layout.function, function.record)
+            after = function.record + struct.calcsize("=" + self._layout.function)
+            if tables > _INLINE_INDEX and data > _INLINE_TREE:
+                (indexes,) = self._unpack("I", after + 4 * _INLINE_INDEX)
+                (tree,) = self._unpack("I", after + 4 * (tables + _INLINE_TREE))
+                return None if tree == _NONE else _Inlining(indexes, tree)
+        return None
+
+    def _inlined_call(self, tree: int, index: int) -> tuple[int, ...]:
+        """Where its name lies, and the offset of a pc that has its caller's line."""
+        entry = struct.Struct(self._arch.prefix + self._layout.inlined)
+        return entry.unpack(self._binary.read(tree + index * entry.size, entry.size))
+
     def _unpack(self, fields: str, at: int) -> tuple[int, ...]:
         return struct.unpack_from(self._arch.prefix + fields, self._data, at)
 
@@ -94,9 +143,19 @@ class GoTable:
         index = bisect_right(self._starts, address - self._text) - 1
         return self._nth(index) if 0 <= index < len(self._starts) - 1 else None
 
-    def named(self, name: str) -> Iterator[GoFunction]:
-        found = map(self._nth, range(len(self._starts) - 1))
-        return (function for function in found if function and function.name == name)
+    def named(self, name: str) -> list[GoFunction]:
+        """There may be two: a function in assembly, and its wrapper for Go's own convention."""
+        return self._by_name.get(name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[GoFunction]]:
+        functions = defaultdict[str, list[GoFunction]](list)
+        for function in self._all():
+            functions[function.name].append(function)
+        return functions
+
+    def _all(self) -> Iterator[GoFunction]:
+        return filter(None, map(self._nth, range(len(self._starts) - 1)))
 
     def _nth(self, index: int) -> GoFunction | None:
         if index not in self._functions:
@@ -135,6 +194,10 @@ class GoTable:
             elif shift > 32:
                 return
 
+    def first_return(self, function: GoFunction) -> int:
+        """The made-up return address that lies just inside a function, as in `runtime.goexit`."""
+        return function.start + self._quantum
+
     def frame_size(self, function: GoFunction, address: int) -> int | None:
         """How far the stack pointer has fallen since the function's entry."""
         table = self._unpack(self._layout.function, function.record)[1]
@@ -148,24 +211,19 @@ class GoTable:
         return []
 
     def _sources(self, function: GoFunction, offset: int) -> Iterator[tuple[str, str, int]]:
-        layout = self._layout
-        _, _, files, lines, tables, unit, _, data = self._unpack(layout.function, function.record)
-        after = function.record + struct.calcsize("=" + layout.function)
-        indexes, tree = 0, _NONE
-        if tables > _INLINE_INDEX and data > _INLINE_TREE:
-            (indexes,) = self._unpack("I", after + 4 * _INLINE_INDEX)
-            (tree,) = self._unpack("I", after + 4 * (tables + _INLINE_TREE))
-        entry = struct.Struct(self._arch.prefix + layout.inlined)
+        _, _, files, lines, _, unit, _, _ = self._unpack(self._layout.function, function.record)
+        inlining = self._inlining(function)
         for _ in range(_DEEPEST_INLINING):
             if (number := self._value(files, offset)) < 0:
                 return
             (path,) = self._unpack("I", self._units + 4 * (unit + number))
             place = text(self._data, self._files + path), self._value(lines, offset)
-            if tree == _NONE or (index := self._value(indexes, offset)) < 0:
+            if not inlining or (index := self._value(inlining.indexes, offset)) < 0:
                 yield function.name, *place
                 return
-            at = self._function_data + tree + index * entry.size
-            name, offset = entry.unpack(self._binary.read(at, entry.size))
+            if self._function_data is None:
+                break
+            name, offset = self._inlined_call(self._function_data + inlining.tree, index)
             if offset >= function.end - function.start:
                 break
             yield self._name(name), *place

@@ -6,7 +6,16 @@ from one to the other mostly comes back, so the code ahead of it shows where its
 
 from collections.abc import Iterator
 
-from unspool.arch.instruction import LOAD, Expression, Flow, Instruction, direct, register
+from unspool.arch.instruction import (
+    LOAD,
+    REGISTER,
+    SUM,
+    Expression,
+    Flow,
+    Instruction,
+    direct,
+    register,
+)
 from unspool.binary.go import GoFunction, GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
@@ -20,7 +29,7 @@ _ROOTS = "runtime.goexit", "runtime.rt0_go"
 _STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing to return to
 _NEVER_BACK = "gogo", "runtime.switchToCrashStack0"
 _PLANTED = "runtime.goexit", "runtime.systemstack_switch"
-_INJECTED = "runtime.asyncPreempt", "runtime.sigpanic"
+INJECTED = "runtime.asyncPreempt", "runtime.sigpanic"
 _CALLED_AS_C = "crosscall2", "runtime.sigtramp"
 _MOST_INSTRUCTIONS = 400
 
@@ -29,6 +38,18 @@ def planted_in(binary: Binary, address: int) -> int | None:
     """The start of the function, if the runtime makes up return addresses that lie in it."""
     function = binary.derived(GoTable).at(address)
     return function.start if function and function.name in _PLANTED else None
+
+
+def comes_back(function: GoFunction) -> bool:
+    """Whether it calls on another stack, while its own caller waits for it to return."""
+    others = (
+        *_STARTS_AFRESH,
+        *_NEVER_BACK,
+        *_CALLED_AS_C,
+        "runtime.morestack",
+        "runtime.cgocallback",
+    )
+    return function.switches and function.name not in others
 
 
 class Go:
@@ -52,12 +73,24 @@ class Go:
         if (size := self._table.frame_size(function, place.lookup)) is None:
             return
         usual = self._frame(Location(self._arch.sp), size, place.interrupted)
-        if function.name in _INJECTED:
+        if function.name in INJECTED:
             yield self._injected(usual)
         elif function.switches:
             yield from self._across(function, place, usual)
         else:
             yield usual
+
+    def saved_depth(self, function: GoFunction, place: Place) -> int | None:
+        """Where above its stack pointer `asmcgocall` has noted the depth of the goroutine's stack.
+
+        A callback may move that stack, so the way back is its top minus this depth.
+        """
+        back = self._way_back(function, place.address) if can_read_code() else None
+        if back and (sp := back[0]) and sp[0] == SUM:
+            _, depth, sign = sp[1]
+            if sign < 0 and depth[0] == LOAD and depth[1][:2] == (REGISTER, self._arch.sp):
+                return int(depth[1][2])
+        return None
 
     def _as_new_thread(self, clone: GoFunction, place: Place) -> Rule | None:
         """Both threads run from the system call to the first return, and the new one the rest."""

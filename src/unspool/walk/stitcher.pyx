@@ -1,23 +1,27 @@
 """Continues a stack beyond the end of its copy. docs/output.md says what is taken as evidence."""
 
 cimport cython
-from libc.stdint cimport uint32_t
 from libc.stdlib cimport free
+from libc.string cimport memmove
 
 from unspool.native.pairs cimport PairSet, resized
-from unspool.native.reader cimport seek, u64
+from unspool.native.reader cimport seek, u64, unsigned_of
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport Machine
-from unspool.walk.sites cimport ARM_MODE, THUMB_MODE, UNKNOWN_MODE, SiteTable
+from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
 from unspool.walk.walker cimport Found
 
 from unspool.frames import End, Method
 from unspool.rule import Proof
+from unspool.walk import crossing
 
 cdef int STITCHED = tuple(Method).index(Method.STITCHED), SCAN = tuple(Method).index(Method.SCAN)
 cdef int OUTERMOST = tuple(End).index(End.OUTERMOST), CHAIN_ENDED = tuple(End).index(End.CALLCHAIN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int TOO_DEEP = tuple(End).index(End.TOO_DEEP), UNSEEN = Proof.UNSEEN
+cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
+cdef int GUESSED = tuple(End).index(End.GUESSED)
+cdef int FROM_CHAIN = tuple(Method).index(Method.CALLCHAIN), CODE = tuple(Method).index(Method.CODE)
 
 cdef enum:
     MOST_THREADS = 1024  # past these limits, the oldest knowledge goes
@@ -36,6 +40,28 @@ cdef struct Spot:
 
 cdef inline uint64_t key_of(const Found *found) noexcept:
     return found.address ^ <uint64_t>found.site << 36
+
+
+cdef bint reach_other_stack(
+    Reader *chain, const Found *last, uint64_t pointer, const Memory *memory, int word
+) noexcept:
+    """Retraces the kernel's walk from the frame `pointer`, for as long as it lies under `last`.
+
+    True if it went by the record that `last` points at. The rest of the chain is then read from
+    the stack that `last` came from. C may keep anything in that register, so it need not be.
+    """
+    cdef Reader copy = memory.copy
+    cdef uint64_t saved
+    cdef bint passed = pointer == last.record
+    u64(chain)  # the pc
+    while memory.start <= pointer < last.sp:
+        seek(&copy, pointer - memory.start)
+        saved = unsigned_of(&copy, word)
+        if unsigned_of(&copy, word) != u64(chain) or copy.failed or chain.failed:
+            return False
+        pointer = saved
+        passed |= pointer == last.record
+    return passed
 
 
 @cython.final
@@ -125,6 +151,7 @@ cdef class Stitcher:
 
     def __cinit__(self, Walker walker not None):
         self.walker, self.threads = walker, {}
+        self.switches, self.links, self.deduced = {}, {}, {}
 
     cdef int mend(self, int64_t thread_id, int first, int end) except -1:
         """Learns from a whole stack, and completes a cut one from those. Returns the new End."""
@@ -193,3 +220,110 @@ cdef class Stitcher:
             if rule.signal or not (rule.saves | 1ULL << machine.sp) >> machine.record & 1:
                 break
         return end
+
+    cdef int cross(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1:
+        """Continues a stack that ends as unreadable, if that is where Go has changed stacks."""
+        cdef Walker walker = self.walker
+        cdef int depth = walker.depth, end = UNREADABLE
+        cdef Found *last = walker.found + depth - 1
+        if depth <= first or (switch := self._switch(last.site)) is None:
+            return end
+        if switch.needs_below and not any([
+            crossing.is_in(walker.table.site(walker.found[index].site), switch.needs_below)
+            for index in range(first, depth)
+        ]):
+            return end
+        if reach_other_stack(&chain, last, walker.found[first].record, memory, space.machine.word):
+            end = self._by_chain(space, first, chain)
+        if walker.depth > depth:
+            return end
+        if switch.saved_depth is not None and depth > first + 1:
+            return self._by_depth(space, memory, last.sp + <int64_t>switch.saved_depth)
+        return UNREADABLE
+
+    cdef int complete_chain(self, AddressSpace space, int first) except -1:
+        """Mends a sample that has only the kernel's chain, at each of Go's changes of stack."""
+        cdef Walker walker = self.walker
+        cdef int index = first + 1, outer
+        while index < walker.depth - 1:
+            if self._switch(walker.found[index].site) is not None:
+                link = self._link(index, first, walker.found[index + 1].site)
+                if link is None:  # the frame pointer is left over from a goroutine that has gone
+                    walker.depth = index + 1
+                elif link.skipped and walker.depth < walker.max_depth:
+                    index += 1
+                    outer, walker.depth = walker.depth - index, index
+                    memmove(walker.found + index + 1, walker.found + index, outer * sizeof(Found))
+                    self._add_in_file(space, link.skipped)
+                    walker.depth += outer
+            index += 1
+        return 0
+
+    cdef object _switch(self, uint32_t site):
+        if site not in self.switches:
+            self.switches[site] = crossing.switch_at(self.walker.table.site(site))
+        return self.switches[site]
+
+    cdef object _link(self, int index, int first, uint32_t caller):
+        """Of the chain's entry that follows `found[index]`."""
+        cdef SiteTable table = self.walker.table
+        cdef uint32_t callee = self.walker.found[index].site, below = NO_SITE
+        if index > first and self._switch(callee) is not None:
+            below = self.walker.found[index - 1].site
+        key = below, callee, caller
+        if key not in self.links:
+            self.links[key] = crossing.link(
+                None if below == NO_SITE else table.site(below),
+                table.site(callee),
+                table.site(caller),
+            )
+        return self.links[key]
+
+    cdef int _by_chain(self, AddressSpace space, int first, Reader chain) except -1:
+        cdef Walker walker = self.walker
+        cdef bint has_gap = False
+        cdef uint64_t address
+        while address := u64(&chain):
+            if walker.depth + 2 > walker.max_depth:
+                return TOO_DEEP
+            site = walker.table.number(space, address, False, UNKNOWN_MODE)
+            if (link := self._link(walker.depth - 1, first, site)) is None:
+                break
+            has_gap |= <bint>link.has_gap
+            if link.is_in_c:
+                continue
+            if link.skipped:
+                self._add_in_file(space, link.skipped)
+            walker.add(space, address, False, FROM_CHAIN)
+            walker.found[walker.depth - 1].guessed = link.has_gap
+            if link.is_root:
+                return GUESSED if has_gap else OUTERMOST
+        return CHAIN_ENDED
+
+    cdef int _by_depth(self, AddressSpace space, Memory *memory, uint64_t place) except -1:
+        """`place` is where the last frame has noted how deep the goroutine's stack is."""
+        cdef Walker walker = self.walker
+        cdef Found *last = walker.found + walker.depth - 1
+        cdef Reader copy = memory.copy
+        seek(&copy, place - memory.start)
+        key = last[-1].site, last.site, unsigned_of(&copy, space.machine.word)
+        if copy.failed or Method.CODE not in walker.table.methods:
+            return UNREADABLE
+        if key not in self.deduced:
+            below, switch = walker.table.site(last[-1].site), walker.table.site(last.site)
+            self.deduced[key] = crossing.callers_of_c(below, switch, key[2])
+        callers = self.deduced[key]
+        if walker.depth + len(callers.returns) > walker.max_depth:
+            return TOO_DEEP
+        for address in callers.returns:
+            self._add_in_file(space, address)
+        return OUTERMOST if callers.is_whole else UNREADABLE
+
+    cdef int _add_in_file(self, AddressSpace space, uint64_t address) except -1:
+        """Adds a return address that was read off the code, in the file of the last frame."""
+        cdef Walker walker = self.walker
+        cdef Found *last = walker.found + walker.depth - 1
+        cdef uint64_t bias = last.address - walker.table.entries[last.site].address
+        walker.add(space, address + bias, False, CODE)
+        last[1].guessed = False
+        return 0

@@ -1,0 +1,157 @@
+"""Who can have called a function of a Go program, going by its code alone.
+
+Go's frames have fixed sizes, and a function whose address is never taken is entered only by direct
+calls. So if the depth of a goroutine's stack is known, there is often just one way to have got there.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from unspool.arch.instruction import LOAD, Expression, Flow, direct
+from unspool.binary.go import GoFunction, GoTable
+from unspool.binary.image import Binary
+from unspool.code.decoder import Decoder
+from unspool.code.formulas import substituted
+from unspool.memo import Memo
+
+# Not a method, closure, wrapper or instance of a generic: those are reached in ways that leave no
+# pointer in the data. A package's path may hold dots before its last slash.
+_PLAIN_NAME = re.compile(r"([^\[]*/)?[^./]+\.\w+")
+_CLOSURE = re.compile(r"\.func\d+$")
+_SPARE_WORDS = 4  # that the runtime leaves at the top of a new goroutine's stack
+_MOST_INSTRUCTIONS = 20_000  # of one function
+_MOST_STEPS = 2000  # of one search
+
+
+class GoCall(NamedTuple):
+    caller: GoFunction
+    returns_to: int
+    target: int | None  # of a direct call
+    pointers: frozenset[int]  # loaded since the call before it, as for its arguments
+
+
+class Callers(NamedTuple):
+    returns: tuple[int, ...] = ()  # innermost first
+    is_whole: bool = False  # the last is the goroutine's root
+
+
+class GoCallers:
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
+        self._calls_in = Memo(lambda function: list(self._read_calls(function)))
+        self._has_unseen_callers = Memo(self._may_be_entered_otherwise)
+        self._top = _SPARE_WORDS * self._arch.word + self._arch.go.injected
+
+    def calls(self, caller: GoFunction, callee: GoFunction) -> list[GoCall]:
+        return [call for call in self._calls_in[caller] if call.target == callee.start]
+
+    def calls_with_closure(self, callee: GoFunction, closure: GoFunction) -> list[GoCall]:
+        """The calls that pass a closure, from the function in whose source it is written."""
+        outer = self._table.named(_CLOSURE.sub("", closure.name))
+        calls = (call for caller in outer for call in self.calls(caller, callee))
+        return [call for call in calls if closure.start in call.pointers]
+
+    def calls_of(self, callee: GoFunction) -> list[GoCall]:
+        """Every direct one, and the runtime's of `main.main`."""
+        callers = dict.fromkeys(filter(None, map(self._table.at, self._sources[callee.start])))
+        calls = [call for caller in callers for call in self.calls(caller, callee)]
+        if callee.name == "main.main":
+            for start in self._table.named("runtime.main"):
+                indirect = (call for call in self._calls_in[start] if call.target is None)
+                calls += [call for call in indirect if callee.start in call.pointers]
+        return calls
+
+    def at_depth(self, calls: list[GoCall], depth: int) -> Callers:
+        """The one of these calls that was made, and its callers for as long as they are certain.
+
+        `depth` is the distance from the stack's top to the stack pointer of the function that calls.
+        """
+        returns: list[int] = []
+        while len(fitting := [call for call in calls if self._fits(call, depth)]) == 1:
+            (call,) = fitting
+            returns.append(call.returns_to)
+            depth -= self.frame_bytes(call.caller, call.returns_to - 1)
+            if depth == self._top and (roots := self._table.named("runtime.goexit")):
+                return Callers((*returns, self._table.first_return(roots[0])), is_whole=True)
+            if self._has_unseen_callers[call.caller]:
+                break
+            calls = self.calls_of(call.caller)
+        return Callers(tuple(returns))
+
+    def frame_bytes(self, function: GoFunction, address: int) -> int:
+        """With the return address, where a call pushes it."""
+        pushed = self._arch.word if self._arch.link is None else 0
+        return (self._table.frame_size(function, address) or 0) + pushed
+
+    def _fits(self, call: GoCall, depth: int) -> bool:
+        """False only if no chain of calls that ends in this one has that depth."""
+        pending, seen = [(call, depth)], set[tuple[GoFunction, int]]()
+        while pending and len(seen) < _MOST_STEPS:
+            call, depth = pending.pop()
+            depth -= self.frame_bytes(call.caller, call.returns_to - 1)
+            if depth < self._top or (call.caller, depth) in seen:
+                continue
+            if self._has_unseen_callers[call.caller]:  # as a goroutine's first function has
+                return True
+            seen.add((call.caller, depth))
+            pending += ((each, depth) for each in self.calls_of(call.caller))
+        return bool(pending)
+
+    def _may_be_entered_otherwise(self, function: GoFunction) -> bool:
+        """Than by one of `calls_of` it: through a pointer, or by a wrapper's jump."""
+        if function.name == "main.main":
+            return False
+        if not _PLAIN_NAME.fullmatch(function.name) or function.name.startswith("runtime."):
+            return True
+        jumps = self._jump_sources[function.start]
+        if any(not function.start <= source < function.end for source in jumps):
+            return True
+        pointer = function.start.to_bytes(self._arch.word, self._arch.order)
+        return function.start in self._relocated or any(pointer in data for data in self._data)
+
+    @cached_property
+    def _data(self) -> list[bytes]:
+        elf = self._binary.elf
+        loaded = (section for section in elf.sections if section.address and not section.executable)
+        return [elf.contents(section) for section in loaded if section.name != ".dynsym"]
+
+    @cached_property
+    def _relocated(self) -> set[int]:
+        return {relocation.addend for relocation in self._binary.relocations.values()}
+
+    @cached_property
+    def _sources(self) -> defaultdict[int, list[int]]:
+        return self._branches_by_target(calls=True)
+
+    @cached_property
+    def _jump_sources(self) -> defaultdict[int, list[int]]:
+        return self._branches_by_target(calls=False)
+
+    def _branches_by_target(self, calls: bool) -> defaultdict[int, list[int]]:
+        sources, arch = defaultdict[int, list[int]](list), self._arch
+        for segment in self._binary.code_segments:
+            code = self._binary.read(segment.address, segment.file_size)
+            for source, target in arch.decoding.branches(arch, code, segment.address, calls):
+                sources[target].append(source)
+        return sources
+
+    def _read_calls(self, function: GoFunction) -> Iterator[GoCall]:
+        decoder, at = self._binary.derived(Decoder), function.start
+        values: dict[int, Expression] = {}
+        pointers = set[int]()
+        for _ in range(_MOST_INSTRUCTIONS):
+            if at >= function.end or not (each := decoder.at(at)):
+                return
+            at += each.size
+            if each.flow is Flow.CALL:
+                yield GoCall(function, at, direct(each.target), frozenset(pointers))
+                values, pointers = {}, set()
+                continue
+            written = {slot: substituted(value, values) for slot, value in each.writes}
+            values |= written
+            for value in filter(None, written.values()):
+                if address := direct(value[1] if value[0] == LOAD else value):
+                    pointers |= {address, self._binary.read_pointer(address) or address}
