@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import LIBC_ROWS, PerfData, binutil, build, output, with_lld
+from tests.support import LIBC_ROWS, PerfData, binutil, build, output
+from tests.support.linkers import with_linker
+from tests.support.placing import sstrip
 
 CALLEES = ("getpid", "getuid", "getgid", "rand")
 _SOURCE = "".join(
@@ -29,6 +31,7 @@ BUILDS = [
     ("ppc64le", "gnu", "-pie -mcpu=power10 -Wl,--power10-stubs", True),
     *((row, "lld", _LIBRARY, True) for row in ("x86_64", "i386", "arm", "thumb", "aarch64")),
     ("x86_64", "lld", f"{_LIBRARY} -fcf-protection", True),
+    *((row, "mold", _LIBRARY, True) for row in ("x86_64", "i386", "aarch64")),
     ("ppc32", "lld", _LIBRARY, False),
     ("ppc64le", "lld", _LIBRARY, True),
     ("riscv64", "lld", f"{_LIBRARY} -mno-relax", True),
@@ -39,7 +42,7 @@ BUILDS = [
 def test_a_stub_has_the_name_of_its_function(
     row: str, linker: str, flags: str, stripped: bool, tmp_path: Path
 ) -> None:
-    flags += f" {with_lld(tmp_path)}" if linker == "lld" else ""
+    flags += f" {with_linker(linker, tmp_path)}" if linker != "gnu" else ""
     source = _SOURCE + "int main(void) { return 0; }"
     program = build(row, tmp_path, source, f"-O1 {flags}")
     recording, listing = PerfData.of(program), output(binutil(row, "objdump"), "-d", program.file)
@@ -53,3 +56,7 @@ def test_a_stub_has_the_name_of_its_function(
         recording.build_ids.clear()
     found = [stack.functions[0] for stack in recording.unwind("--sysroot", program.sysroot)]
     assert found == [f"{name}@plt" for name in CALLEES for _ in range(2)]
+    if stripped:
+        sstrip(program.file)
+        stacks = recording.unwind("--sysroot", program.sysroot)
+        assert [stack.functions[0] for stack in stacks] == found

@@ -1,6 +1,9 @@
 """Putting binaries and their debug files where a user might have them."""
 
+import io
 from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
 
 from .programs import Program
 from .tools import binutil, output
@@ -24,3 +27,14 @@ def split_debug(program: Program, to: Path) -> Path:
 def by_build_id(program: Program) -> str:
     build_id = program.build_id.hex()
     return f".build-id/{build_id[:2]}/{build_id[2:]}"
+
+
+def sstrip(file: Path) -> None:
+    """Leaves only what the loader reads, as the program of that name does."""
+    data = bytearray(file.read_bytes())
+    elf = ELFFile(io.BytesIO(data))
+    end = max(segment["p_offset"] + segment["p_filesz"] for segment in elf.iter_segments())
+    word = elf.elfclass // 8
+    table, counts = 24 + 2 * word, 34 + 3 * word  # e_shoff; e_shentsize, e_shnum and e_shstrndx
+    data[table : table + word], data[counts : counts + 6] = bytes(word), bytes(6)
+    file.write_bytes(data[:end])

@@ -132,6 +132,11 @@ class Archive:
             for entry in manifest.get("binaries", ())
         ]
 
+    @property
+    def paths(self) -> list[str]:
+        """Of its binaries, as they were recorded."""
+        return [entry.path for entry in self._entries]
+
     def extent(self, member: str) -> tuple[int, int]:
         """Its offset and size."""
         return self._members[member][:2]

@@ -4,9 +4,6 @@ The file is read with `pread`, not mapped, so that one which shrinks under us on
 """
 
 import logging
-import os
-import stat
-import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -15,17 +12,22 @@ from struct import Struct
 from typing import NamedTuple, Self
 
 from unspool import arch, limits
+from unspool.binary.descriptors import OpenFile
 from unspool.errors import FormatError
 
 log = logging.getLogger(__name__)
 
 ET_EXEC, ET_CORE = 2, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
-SHT_NULL, SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 0, 2, 4, 7, 8, 9, 11
-_PF_X, _PF_W, _SHF_EXECINSTR, _SHF_COMPRESSED = 1, 2, 4, 0x800
+SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA = 0, 1, 2, 3, 4
+SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 7, 8, 9, 11
+SHF_ALLOC, SHF_EXECINSTR, _SHF_COMPRESSED = 2, 4, 0x800
+_PF_X, _PF_W = 1, 2
+_WITHOUT_BYTES = SHT_NULL, SHT_NOBITS
 _NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, _ELFCOMPRESS_ZSTD = 3, 1, 2
 _LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
 _CHUNK = 1 << 24
+_SECTION_HEADER = "IILLLLIILL"
 
 
 class Segment(NamedTuple):
@@ -57,7 +59,7 @@ class Section(NamedTuple):
 
     @property
     def executable(self) -> bool:
-        return bool(self.flags & _SHF_EXECINSTR)
+        return bool(self.flags & SHF_EXECINSTR)
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.address < self.size
@@ -106,24 +108,9 @@ class ElfFile:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        # Opening a FIFO or a device can block, or do something.
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise FormatError("it is not a regular file")
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-
-        def read(offset: int, size: int) -> bytes:
-            return os.pread(descriptor, size, offset)
-
-        weakref.finalize(read, os.close, descriptor)
-        status = os.fstat(descriptor)
-        file = cls(str(path), status.st_size, read)
-        file.path, file.modified_ns = path, status.st_mtime_ns
-
-        def has_changed(_keeps_open: object = read) -> bool:
-            now = os.fstat(descriptor)
-            return (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns)
-
-        file.has_changed = has_changed
+        opened = OpenFile(path)
+        file = cls(str(path), opened.size, opened.read)
+        file.path, file.modified_ns, file.has_changed = path, opened.modified_ns, opened.has_changed
         return file
 
     @classmethod
@@ -185,7 +172,16 @@ class ElfFile:
 
     @cached_property
     def sections(self) -> list[Section]:
-        fields, at = "IILLLLIILL", self._sections_at
+        """Those of its section table, or with none those that the loader needs to know of."""
+        if self.listed_sections:
+            return self.listed_sections
+        from unspool.binary.dynamic import dynamic_sections
+
+        return dynamic_sections(self)
+
+    @cached_property
+    def listed_sections(self) -> list[Section]:
+        fields, at = _SECTION_HEADER, self._sections_at
         first = self._table(fields, at, 1) if at else []
         if not first:
             return []
@@ -193,7 +189,8 @@ class ElfFile:
         count = self._section_count or first[0][5]
         if not self.within(limits.SECTIONS, count, "its section table"):
             return []
-        rows = self._table(fields, at, count)
+        if len(rows := self._table(fields, at, count)) < count:
+            return []  # the names are lost, as their section is listed last
         index = first[0][6] if self._names_index == 0xFFFF else self._names_index
         strings = self.read(*rows[index][4:6]) if index < len(rows) else b""
         size = self.layout(fields).size
@@ -205,6 +202,19 @@ class ElfFile:
             Section(name_at(name), kind, flags, address, offset, length, link, at + n * size)
             for n, (name, kind, flags, address, offset, length, link, *_) in enumerate(rows)
         ]
+
+    @cached_property
+    def stated_size(self) -> int:
+        """How long its headers say that it is. More than `size` if it has been cut short."""
+        ends = [s.offset + s.size for s in self.listed_sections if s.type not in _WITHOUT_BYTES]
+        if not self.listed_sections:  # a debug file's segments are those of its binary
+            ends = [s.offset + s.file_size for s in self.loads if s.file_size]
+        table = self._section_count * self.layout(_SECTION_HEADER).size
+        return max([*ends, self._sections_at and self._sections_at + table])
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.stated_size > self.size
 
     @cached_property
     def _by_name(self) -> dict[str, Section]:
@@ -220,7 +230,7 @@ class ElfFile:
 
     def contents(self, section: Section | None) -> bytes:
         """The section's bytes, decompressed."""
-        if section is None or section.type in (SHT_NULL, SHT_NOBITS):
+        if section is None or section.type in _WITHOUT_BYTES:
             return b""
         data = self.read(section.offset, section.size)
         if section.flags & _SHF_COMPRESSED:
@@ -244,7 +254,7 @@ class ElfFile:
 
     @cached_property
     def build_id(self) -> str | None:
-        places = [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
+        places = [(s.offset, s.size) for s in self.listed_sections if s.type == SHT_NOTE]
         places += [(s.offset, s.file_size) for s in self.segments if s.type == PT_NOTE]
         found = (
             build_id_in(self.read(offset, min(size, _NOTE_BYTES_SEARCHED)), self.prefix)

@@ -1,5 +1,7 @@
 """Finding the file that a process mapped, and its debug file, on this machine."""
 
+import errno
+import logging
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from unspool.arch import Arch
 from unspool.binary.debuginfod import Debuginfod
-from unspool.binary.elf import ET_CORE, ElfFile, text
+from unspool.binary.elf import ET_CORE, ElfFile
 from unspool.binary.host import host_vdso
 from unspool.binary.image import Binary
 from unspool.binary.sysroot import inside
@@ -18,6 +20,8 @@ from unspool.errors import FormatError, UnspoolError
 
 if TYPE_CHECKING:
     from unspool.binary.archive import Archive
+
+log = logging.getLogger(__name__)
 
 VDSO = "[vdso]"
 _HOST = Path("/")
@@ -36,12 +40,20 @@ def perf_cache() -> Path:
     return Path(os.path.expanduser("~/.debug"))  # noqa: PTH111
 
 
-def open_all(paths: Iterable[Path]) -> Iterator[ElfFile]:
-    """Those of the paths that are ELF files."""
+def open_all(paths: Iterable[Path], unusable: list[str] | None = None) -> Iterator[ElfFile]:
+    """Those of the paths that are ELF files. `unusable` is told of others that are there."""
     for path in paths:
         try:
             yield ElfFile.open(path)
-        except (OSError, ValueError):  # a FormatError, or a name that no file can have
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            if unusable is not None and error.errno != errno.ENAMETOOLONG:
+                unusable.append(f"{path} cannot be read ({error.strerror})")
+        except FormatError as error:
+            if unusable is not None and not path.is_dir():
+                unusable.append(f"{path} cannot be used ({error})")
+        except ValueError:  # a name that no file can have
             continue
 
 
@@ -89,6 +101,26 @@ def _code(elf: ElfFile) -> list[tuple[int, bytes]]:
     return [(s.address, elf.contents(s)) for s in elf.sections if s.executable]
 
 
+def _cut_short(elf: ElfFile) -> str:
+    return f"{elf.name} is cut short ({elf.size:,} of {elf.stated_size:,} bytes)"
+
+
+def _first_whole(files: Iterable[ElfFile]) -> ElfFile | None:
+    """One that is cut short serves only if there is no other."""
+    partial = None
+    for elf in files:
+        if not elf.is_cut_short:
+            return elf
+        partial = partial or elf
+    return partial
+
+
+def _distinct(files: Iterable[ElfFile]) -> list[ElfFile]:
+    """The largest of each build, which is the one that has not been stripped."""
+    by_size = sorted(files, key=lambda elf: elf.size)
+    return list({e.build_id or tuple(_code(e)) or e.identity: e for e in by_size}.values())
+
+
 def _by_build_id(build_id: str, suffix: str = "") -> str:
     return f".build-id/{build_id[:2]}/{build_id[2:]}{suffix}"
 
@@ -115,6 +147,7 @@ class Locator:
         self._debuginfod = Debuginfod()
         # (path, build-id): the very file that a live process mapped
         self.held_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
+        self._warned = set[str]()
         self._binaries: dict[Path, Binary] = {}
         self.found: dict[tuple[str, str | None, str], Binary] = {}  # by what `find` was asked
 
@@ -125,27 +158,77 @@ class Locator:
         return Locator(self.sysroots, self._debug_dirs, self._vdso, archive)
 
     def find(
-        self, path: str, build_id: str | None, arch: Arch, first: Iterable[Path] = ()
+        self,
+        path: str,
+        build_id: str | None,
+        arch: Arch,
+        first: Iterable[Path] = (),
+        differs: Callable[[ElfFile], str | None] = lambda elf: None,
     ) -> Binary:
-        """Raises NotFound rather than give a file of another build or architecture."""
-        rejected = None
-        for elf in chain(open_all(first), self._candidates(path, build_id)):
-            if difference := _difference(elf, build_id, arch):
-                rejected = rejected or f"{elf.name} {difference}"
-            elif _has_code(elf):
-                binary = self._binary(elf, elf.arch or arch, path)
-                self.found[path, build_id, arch.name] = binary
-                return binary
+        """Raises NotFound rather than give a file of another build or architecture.
+
+        `differs` says how a file differs from whatever else is known of the one that was mapped.
+        """
+        unusable, rejected = list[str](), list[str]()
+
+        def fits(elf: ElfFile) -> bool:
+            difference = _difference(elf, build_id, arch) or (_has_code(elf) and differs(elf))
+            if elf.is_cut_short and (difference or not _has_code(elf)):
+                unusable.append(_cut_short(elf))
+            elif difference:
+                rejected.append(f"{elf.name} {difference}")
+            return not difference and _has_code(elf)
+
+        candidates = chain(open_all(first, unusable), self._candidates(path, build_id, unusable))
+        elf = _first_whole(filter(fits, candidates))
+        namesakes = [] if elf or build_id else _distinct(filter(fits, self._namesakes(path)))
+        if len(namesakes) == 1:
+            elf = namesakes[0]
+            self._warn(f"{path} has no recorded build-id, so {elf.name} is taken for it by name")
+        if elf:
+            binary = self._binary(elf, elf.arch or arch, path)
+            self.found[path, build_id, arch.name] = binary
+            return binary
+        if namesakes:
+            raise NotFound(
+                f"{path} has no recorded build-id, and could be {namesakes[0].name} or "
+                f"{namesakes[1].name}; let --debug-dir name a folder with only the one that ran",
+                mismatch=False,
+            )
+        raise self._not_found(path, build_id, unusable, rejected)
+
+    def _not_found(
+        self, path: str, build_id: str | None, unusable: list[str], rejected: list[str]
+    ) -> NotFound:
         wanted = f"{path} (build-id {build_id})" if build_id else path
         if path == VDSO:
             advice = "give the target's with --vdso, or put perf's .debug folder in the sysroot"
+        elif self._debug_dirs and not build_id:
+            advice = "with no build-id it needs its own name, or its own path under a --sysroot"
         else:
             advice = "give the target's files with --sysroot, or its build tree with --debug-dir"
+        if unusable:
+            advice = "mend that, or give a good copy with --sysroot"
+            return NotFound(f"{wanted}: {unusable[0]}; {advice}", mismatch=False)
         if rejected:
-            raise NotFound(f"{wanted} does not match: {rejected}; {advice}", mismatch=True)
+            return NotFound(f"{wanted} does not match: {rejected[0]}; {advice}", mismatch=True)
         held = [self.archive.name] if self.archive else []
         places = ", ".join(map(str, (*held, *self._roots, *self._debug_dirs)))
-        raise NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
+        return NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def _warn_of_cut(self, elf: ElfFile) -> None:
+        self._warn(f"{_cut_short(elf)}, so names and frames may be lost; copy it again")
+
+    def places(self, path: str) -> Iterator[Path]:
+        """Where there may be a file that need not be ELF, such as an APK."""
+        yield from self.held_files(path, None)
+        yield from (inside(root, path) for root in self._roots)
+        yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
 
     def open(self, path: Path) -> Binary:
         """A file that the user named."""
@@ -173,20 +256,24 @@ class Locator:
 
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
         """The architectures of the files that could be this one."""
-        for elf in self._candidates(path, build_id):
+        for elf in chain(self._candidates(path, build_id, []), self._namesakes(path)):
             if elf.arch and (not build_id or _same_build(build_id, elf)):
                 yield elf.arch
 
     def _binary(self, elf: ElfFile, arch: Arch, path: str) -> Binary:
+        if elf.is_cut_short:
+            self._warn_of_cut(elf)
         binary = Binary(elf, arch, lambda: self._find_debug(elf, arch, path))
         return self._binaries.setdefault(elf.path, binary) if elf.path else binary
 
-    def _candidates(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
+    def _candidates(
+        self, path: str, build_id: str | None, unusable: list[str]
+    ) -> Iterator[ElfFile]:
         yield from open_all(self.held_files(path, build_id))
         if self.archive:
             yield from open_all(self.archive.binaries(path, build_id))
         if path != VDSO:
-            yield from open_all(inside(root, path) for root in self._roots)
+            yield from open_all((inside(root, path) for root in self._roots), unusable)
         elif self._vdso:
             yield from open_all([self._vdso])
         if build_id:
@@ -195,6 +282,10 @@ class Locator:
             for root in self.sysroots:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
                     yield from open_all(kept)
+
+    def _namesakes(self, path: str) -> Iterator[ElfFile]:
+        """The files of that name in the debug directories."""
+        yield from open_all(self._build_trees.get(f"/{PurePosixPath(path).name}", ()))
 
     def _with_build_id(self, path: str, build_id: str) -> Iterator[ElfFile]:
         yield from open_all(self._perf_cache(build_id, "elf", "vdso", ""))
@@ -214,6 +305,8 @@ class Locator:
         symbols_only = None
         for found in self._debug_candidates(elf, PurePosixPath(path)):
             if not _difference(found, elf.build_id, arch):
+                if found.is_cut_short and found.path != elf.path:
+                    self._warn_of_cut(found)
                 if found.has(".debug_info"):
                     return found
                 if not symbols_only and found.has(".symtab") and not elf.has(".symtab"):
@@ -234,12 +327,12 @@ class Locator:
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
-            namesakes = open_all(self._build_trees.get(f"/{path.name}", ()))
+            namesakes = self._namesakes(path.name)
             yield from (found for found in namesakes if _code(found) == _code(elf) != [])
 
     def _debug_links(self, elf: ElfFile, folder: PurePosixPath) -> Iterator[ElfFile]:
         link = elf.contents(elf.section(".gnu_debuglink"))
-        if not (name := text(link)):
+        if not (name := os.fsdecode(link.partition(b"\0")[0])):
             return
         places = (f"{folder}/{name}", f"{folder}/.debug/{name}", f"usr/lib/debug/{folder}/{name}")
         paths = [inside(root, place) for root in self._roots for place in places]

@@ -3,10 +3,9 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from unspool.binary.elf import SHT_REL, SHT_RELA, ElfFile, text
+from unspool.binary.elf import SHF_ALLOC, SHT_REL, SHT_RELA, ElfFile, text
 from unspool.binary.symbols import symbol_rows
 
-_SHF_ALLOC = 2
 _MOST_TABLES = 16  # linkers make two or three
 
 
@@ -23,7 +22,7 @@ def relocations(
     """Each relocation, or those of some types, with the address that it changes."""
     shift = 32 if elf.word == 8 else 8
     mask = (1 << shift) - 1
-    loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & _SHF_ALLOC]
+    loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & SHF_ALLOC]
     for section in loaded[:_MOST_TABLES]:
         table = elf.linked(section)
         symbols = list(symbol_rows(elf, table)) if table else []

@@ -9,6 +9,7 @@ from unspool.arch import Arch
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile, Section, text
 
 _NOTYPE, _FUNC, _IFUNC = 0, 2, 10
+_SHN_LORESERVE = 0xFF00  # from here on, a section index names no section
 _BINDING_RANK = {1: 0, 2: 1}  # global, weak, then local
 
 
@@ -27,6 +28,14 @@ def symbol_rows(elf: ElfFile, table: Section) -> Iterator[tuple[int, ...]]:
     if elf.word == 4:
         return elf.rows("IIIBxH", data)
     return ((n, value, size, info, i) for n, info, i, value, size in elf.rows("IBxHQQ", data))
+
+
+def _end_of_code(elf: ElfFile, address: int, is_label: bool) -> int:
+    """Of the executable segment around an address, or 0. A label in a writable one marks data."""
+    for segment in elf.loads:
+        if segment.executable and 0 <= address - segment.address < segment.file_size:
+            return 0 if is_label and segment.writable else segment.address + segment.file_size
+    return 0
 
 
 class _Entry(NamedTuple):
@@ -60,6 +69,7 @@ class SymbolTable:
         ends = {n: s.address + s.size for n, s in enumerate(elf.sections) if s.executable}
         descriptors = elf.section(".opd") if arch.descriptors else None
         last = max(ends.values(), default=0)
+        is_listed = bool(elf.listed_sections)
         for name, value, size, info, index in symbol_rows(elf, table):
             kind = info & 15
             if kind not in (_FUNC, _NOTYPE, _IFUNC) or not name:
@@ -68,6 +78,9 @@ class SymbolTable:
                 end = ends[index]
             elif kind and descriptors and descriptors.holds(value) and (code := read_word(value)):
                 value, end = code, last
+            elif not is_listed and 0 < index < _SHN_LORESERVE:
+                value = read_word(value) or 0 if arch.descriptors else value
+                end = _end_of_code(elf, value, is_label=not kind)
             else:
                 continue
             if not kind and strings.startswith((b"$", b".L"), name):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from unspool.binary.elf import SHT_NOBITS, Section
 from unspool.binary.image import Binary
 from unspool.binary.relocations import Relocation, relocations
+from unspool.code.plt_bounds import LONGEST_STUB, got_pointer, plt_sections, plt_start
 
 _SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
-_LONGEST_STUB = 48
 # How GNU ld and lld label PowerPC's stubs, and the linkers their branch veneers.
 _LABEL = re.compile(
     r"(?:[0-9a-f]{8}(?:\.got2)?\.plt_(?:call|call32|pic32)\.|__plt_)(?P<name>[^@+]+)"
@@ -27,19 +27,23 @@ class Entry(NamedTuple):
 class Plt:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch = binary, binary.arch
-        found = filter(None, map(binary.elf.section, _SECTIONS))
-        self._sections = [section for section in found if section.executable]
         self._stubs: dict[int, Entry | None] = {}
-        plt = binary.elf.section(".plt")
-        shift = self._arch.got_shift(binary.read(plt.address, 16)) if plt else 0
-        self._got = next(
-            (
-                section.address + offset + shift
-                for name, offset in self._arch.got_pointer
-                if (section := binary.elf.section(name))
-            ),
-            None,
-        )
+        elf = binary.elf
+        if elf.listed_sections:
+            found = filter(None, map(elf.section, _SECTIONS))
+            self._sections = [section for section in found if section.executable]
+            homes = ((elf.section(name), offset) for name, offset in self._arch.got_pointer)
+            got = next((section.address + offset for section, offset in homes if section), None)
+            plt = elf.section(".plt")
+            self._got = self._shifted(got, plt.address if plt else None)
+        else:
+            self._got = self._shifted(got_pointer(binary), plt_start(binary, self._slots))
+            self._sections = plt_sections(binary, self._slots, self._got)
+
+    def _shifted(self, got: int | None, header: int | None) -> int | None:
+        if got is None or header is None:
+            return got
+        return got + self._arch.got_shift(self._binary.read(header, 16))
 
     @cached_property
     def _slots(self) -> dict[int, Relocation]:
@@ -87,10 +91,10 @@ class Plt:
     def _decode_around(self, address: int, lowest: int) -> Entry | None:
         arch, step = self._arch, self._arch.stub_alignment
         last = address - (address - lowest) % step
-        first = max(last - _LONGEST_STUB + step, lowest)
-        code = self._binary.read_before(last, last - first) + self._binary.read(last, _LONGEST_STUB)
+        first = max(last - LONGEST_STUB + step, lowest)
+        code = self._binary.read_before(last, last - first) + self._binary.read(last, LONGEST_STUB)
         for start in range(first, last + 1, step):
-            window = code[start - first :][:_LONGEST_STUB].ljust(_LONGEST_STUB, b"\0")
+            window = code[start - first :][:LONGEST_STUB].ljust(LONGEST_STUB, b"\0")
             stub = arch.decode_stub(arch, window, start, self._got)
             if stub and address < start + stub.size:
                 if stub.slot is None:

@@ -52,7 +52,7 @@ class Line(NamedTuple):
 
 
 def _place(offset: str, build_id: str, path: str) -> tuple[int, str, str | None]:
-    name = "" if path == "-" else unquote(path, errors="backslashreplace")
+    name = "" if path == "-" else unquote(path, errors="surrogateescape")
     return int(offset, 16), name.removesuffix(" (deleted)"), None if build_id == "-" else build_id
 
 
