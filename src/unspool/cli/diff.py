@@ -25,7 +25,7 @@ from unspool.errors import UnspoolError
 from unspool.outputs.difference import difference_graph, difference_table, figures
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
-from unspool.profile.model import CALLS, FOLDED
+from unspool.profile.model import CALLS, FOLDED, short_names
 from unspool.profile.runs import Run, Samples
 
 log = logging.getLogger(__name__)
@@ -58,12 +58,17 @@ def _unwinding_of(side: str, shared: Unwinding, given: dict[str, Any]) -> Unwind
     return replace(shared, locator=locator, kallsyms=kallsyms)
 
 
+def _stem(event: str) -> str:
+    return min([event.partition(":")[0], *short_names(event)], key=len)
+
+
 def _runs(sides: list[tuple[Samples, list[str]]]) -> list[Run]:
     """Of the first event that both have, with its modifiers or without, or else of each's first."""
     (_, before), (_, after) = sides
     pairs = [(a, b) for a in before for b in after]
-    alike = [(a, b) for a, b in pairs if a.partition(":")[0] == b.partition(":")[0]]
-    pair = ([(a, b) for a, b in alike if a == b] or alike or pairs)[0]
+    alike = [(a, b) for a, b in pairs if _stem(a) == _stem(b)]
+    equal = [(a, b) for a, b in alike if a == b and _stem(a) == _stem(alike[0][0])]
+    pair = (equal or alike or pairs)[0]
     if not alike and FOLDED not in pair:
         log.warning("the profiles have no event in common; comparing %s with %s", *pair)
     elif len(pairs) > 1:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unspool.errors import UnspoolError
+from unspool.profile.model import short_names
 from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class Request:
 def _chosen_events(names: list[str], name: str, source: str) -> list[str]:
     """An event's name may be given without its modifiers."""
     found = [event for event in names if name == event]
-    found = found or [event for event in names if name == event.rpartition(":")[0]]
+    found = found or [event for event in names if name in short_names(event)]
     if not found:
         advice = f"give --event one of {', '.join(names)}"
         raise UnspoolError(source, f"it has no samples of {name}", advice)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from unspool.errors import UnspoolError
 from unspool.frames import Frame, Kind, printable
 from unspool.memo import Memo, numbering
-from unspool.profile.model import CALLS, Profile, Sample
+from unspool.profile.model import CALLS, Profile, Sample, short_names
 from unspool.profile.patterns import Pattern, hint
 from unspool.profile.times import Span, Window
 
@@ -158,7 +158,7 @@ class Filtered(Profile):
         name = self._filters.event
         if not name or name == event:
             return True
-        return name == event.rpartition(":")[0] and name not in self._events()
+        return name in short_names(event) and name not in self._events()
 
     def _has_focus(self, step: int) -> bool:
         frames = self._all_frames[step]

@@ -1,5 +1,6 @@
 """What every source gives and every output takes."""
 
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -15,7 +16,15 @@ FOLDED = "folded"  # the event of folded stacks, which do not say what was sampl
 
 def is_time(event: str) -> bool:
     """Whether its periods are nanoseconds."""
-    return event.partition(":")[0] in ("cpu-clock", "task-clock", OFF_CPU)
+    return re.split("[:/]", event)[0] in ("cpu-clock", "task-clock", OFF_CPU)
+
+
+def short_names(event: str) -> set[str]:
+    """What else the user may call it: `cycles` for `cycles:u`, `cpu-clock` for `cpu-clock/…/`.
+
+    Only a clock does without its terms, since those of `cpu/cycles/` say what is counted.
+    """
+    return {event.rpartition(":")[0], re.split("[:/]", event)[0] if is_time(event) else ""} - {""}
 
 
 class Sample(NamedTuple):
