@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from unspool.arch import Arch
 from unspool.arch.model import Call
 from unspool.binary.locate import VDSO
-from unspool.binary.module import Module, is_generated
+from unspool.binary.module import Module
 from unspool.code.analysis import Analysis
 from unspool.code.answers import Answers
 from unspool.code.calls import call_before
@@ -100,7 +100,7 @@ class Site:
         return bool(rule and rule.signal)
 
     def _is_generated(self) -> bool:
-        return self.module is not None and self.is_mapped and is_generated(self.module.path)
+        return self.module is not None and self.is_mapped and self.module.is_generated
 
     def first_rule(self) -> tuple[Any, ...] | None:
         return next(map(as_plain, self.rules()), None)

@@ -49,7 +49,7 @@ cdef class SiteTable:
         if not module:
             found = None
             if mapped != NULL:
-                found = space.module_of(space.mappings[mapped - space.ranges], space.arch)
+                found = space.module_at(mapped)
             if (module := self.module_numbers.get(found or space.arch, 0)) == 0:
                 self.homes.append(Home(found, space.arch, self.methods))
                 module = self.module_numbers[found or space.arch] = len(self.homes)

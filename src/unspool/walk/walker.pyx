@@ -181,9 +181,9 @@ cdef class Walker:
         if machine.status >= 0:
             walk.pointer_mask = ~1ULL
         cdef uint64_t pc = registers.values[machine.pc] & walk.pointer_mask
-        if machine.signs and space.count:
+        if machine.signs and space.top:
             # A signature lies above the address size, which the highest address gives away.
-            walk.pointer_mask = registers.values[machine.sp] | space.ranges[space.count - 1].end - 1
+            walk.pointer_mask = registers.values[machine.sp] | space.top - 1
             for shift in range(6):
                 walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
         registers.loose, self.scan.depth = False, 0
