@@ -1,7 +1,7 @@
 """Who can have called a function of a Go program, going by its code alone.
 
 Go's frames have fixed sizes, and a function whose address is never taken is entered only by direct
-calls. So if the depth of a goroutine's stack is known, there is often just one way to have got there.
+calls. So if the depth of a goroutine's stack is known, often just one chain of calls can have it.
 """
 
 import re
@@ -41,7 +41,7 @@ class Callers(NamedTuple):
 class GoCallers:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
-        self._calls_in = Memo(lambda function: list(self._read_calls(function)))
+        self._calls_in = Memo[GoFunction, list[GoCall]](lambda each: list(self._read_calls(each)))
         self._has_unseen_callers = Memo(self._may_be_entered_otherwise)
         self._top = _SPARE_WORDS * self._arch.word + self._arch.go.injected
 
@@ -67,7 +67,7 @@ class GoCallers:
     def at_depth(self, calls: list[GoCall], depth: int) -> Callers:
         """The one of these calls that was made, and its callers for as long as they are certain.
 
-        `depth` is the distance from the stack's top to the stack pointer of the function that calls.
+        `depth` runs from the stack's top to the stack pointer of the function that calls.
         """
         returns: list[int] = []
         while len(fitting := [call for call in calls if self._fits(call, depth)]) == 1:
@@ -119,7 +119,7 @@ class GoCallers:
         return [elf.contents(section) for section in loaded if section.name != ".dynsym"]
 
     @cached_property
-    def _relocated(self) -> set[int]:
+    def _relocated(self) -> set[int | None]:
         return {relocation.addend for relocation in self._binary.relocations.values()}
 
     @cached_property

@@ -1,8 +1,8 @@
 """What may be believed beyond a change of stack in Go, where a sample's copy does not reach.
 
 The runtime calls C, the vDSO and much of itself on the thread's own stack, but leaves the frame
-pointer alone. So the kernel's chain runs on into the goroutine's stack. stitcher.pyx follows it, and
-asks here about each pair of neighbours that it has not seen.
+pointer alone. So the kernel's chain runs on into the goroutine's stack. stitcher.pyx follows it,
+and asks here about each pair of neighbours that it has not seen.
 """
 
 from typing import NamedTuple
@@ -87,7 +87,7 @@ def _skipped_calls(
 ) -> list[GoCall]:
     """Those that can have entered a function with no record, as `systemstack` is before Go 1.21.
 
-    The chain lacks its caller: the next entry is the return from that caller, which called `target`.
+    The chain lacks its caller: the next entry follows the call of that caller, to `target`.
     """
     callers = binary.derived(GoCallers)
     if target is None:
