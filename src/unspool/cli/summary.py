@@ -3,9 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from unspool.arch.instruction import Flow
 from unspool.code.store import can_read_code
 from unspool.frames import End, Method
-from unspool.sources.recording import LARGEST_COPY, Recording, SampledRecording
+from unspool.sources.perf.instructions import frame_change
+from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
+from unspool.walk.site import Site
 
 _FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page
 
@@ -106,21 +109,27 @@ def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
     return [(step, count) for step, count in steps.most_common() if step is not None]
 
 
+def _is_at_return(site: Site) -> bool:
+    instruction = frame_change(site.arch, site.module, site.offset) if site.interrupted else None
+    return bool(instruction and instruction.flow is Flow.RETURN)
+
+
 def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
     if end is End.STACK_TRUNCATED:
+        if recording.stopped_early >= steps.total():
+            return None  # the recording's own remark says why
         size = recording.stack_size
         if size >= LARGEST_COPY:
             return f"these stacks are deeper than the {size} bytes that perf can copy"
         larger = min(max(4 * size, 8192), LARGEST_COPY)
         option = recording.copy_size_option.format(larger)
         return f"{size} bytes of stack were copied; record with {option}"
-    copying = recording.copy_option
-    if end in (End.CALLCHAIN, End.NO_STACK) and recording.stack_size:
-        return "these samples have no copy of a stack, as in a kernel thread or during exec or exit"
     if end is End.CALLCHAIN:
-        return f"the kernel followed frame pointers; for whole stacks record with {copying}"
+        return recording.advice_on_chains()
+    if end is End.NO_STACK and recording.stack_size:
+        return NO_COPY
     if end is End.NO_STACK:
-        return f"these samples hold no stack; record with {copying}"
+        return f"these samples hold no stack; record with {recording.copy_option}"
     if end is End.TOO_DEEP:
         return "these stacks are cut at their innermost 16,384 frames"
     if not (commonest := _commonest(steps)):
@@ -136,6 +145,11 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
         return f"{where}, which is in no file; have the JIT keep frame pointers"
     if end is End.NO_RULE:
         return f"{where}; build it with -fasynchronous-unwind-tables, or give its debug file"
+    if end is End.UNREADABLE_MEMORY and site and _is_at_return(site):
+        return (
+            f"{where}; a precise sample of a return is taken once its address has left the stack; "
+            "for whole stacks record a less precise event, such as -e cycles:p"
+        )
     if end is End.UNREADABLE_MEMORY:
         return f"{where}, whose caller lies outside the stack copy, as on another stack"
     return f"{where}; check that this is the file that ran"

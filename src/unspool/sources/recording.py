@@ -16,6 +16,7 @@ from unspool.walk.mappings import Mappings
 from unspool.walk.walker import Walker
 
 LARGEST_COPY = 65528  # of a stack, by the kernel
+NO_COPY = "these samples have no copy of a stack, as in a kernel thread or during exec or exit"
 _MAX_DEPTH = 1 << 14  # a stack copy holds no more words
 
 
@@ -108,6 +109,25 @@ class SampledRecording(Recording):
     def stack_size(self) -> int:
         """How many bytes of each stack were copied, at most."""
         return 0
+
+    @property
+    def stopped_early(self) -> int:
+        """How many stacks are truncated though their copy had room for more."""
+        return 0
+
+    def _remarks_on_copies(self) -> Iterator[str]:
+        if count := self.stopped_early:
+            yield (
+                f"{count:,} copies stop at an untouched page, as in a large local array, and a "
+                "larger size will not mend them; build with -fstack-clash-protection"
+            )
+
+    def advice_on_chains(self) -> str:
+        """Why the stacks that end as `callchain` do, and what would make them whole."""
+        if self.stack_size:
+            return NO_COPY
+        advice = f"for whole stacks record with {self.copy_option}"
+        return f"the kernel followed frame pointers; {advice}"
 
     @property
     def lost(self) -> int:

@@ -20,6 +20,9 @@ COUNTERS = {
 }
 FORMAT_ID, FORMAT_LOST = 4, 16
 SMALLEST_ATTR = 64
+_PERFS_WAITS = "offcpu-time"  # the event of `perf record --off-cpu`
+_HAS_BRANCHES = 1 << 11  # in sample_type
+_USER_CALL_STACK = 1 | 1 << 11  # in branch_sample_type
 
 
 @dataclass(eq=False)
@@ -34,6 +37,19 @@ class Event:
     flags: set[Flag]
     attr: bytes
     ids: list[int] = field(default_factory=list)
+    is_bpf_output: bool = False
+    is_perfs_wait: bool = False
+
+    def take_name(self, name: str) -> None:
+        """The one that the recorder gave it. perf's waits go by the name of ours."""
+        self.is_perfs_wait = self.is_bpf_output and name.partition(":")[0] == _PERFS_WAITS
+        self.name = OFF_CPU if self.is_perfs_wait else name or self.name
+
+    @property
+    def has_call_stack(self) -> bool:
+        """Whether its branch records are the calls in progress, as with `--call-graph lbr`."""
+        is_stack = self.branch_sample_type & _USER_CALL_STACK == _USER_CALL_STACK
+        return is_stack and bool(self.sample_type & _HAS_BRANCHES)
 
     @property
     def sample_id_all(self) -> bool:
@@ -45,7 +61,7 @@ class Event:
 
     @property
     def begins_waits(self) -> bool:
-        return self.name == OFF_CPU and Flag.CONTEXT_SWITCH in self.flags
+        return self.name == OFF_CPU and Flag.CONTEXT_SWITCH in self.flags and not self.is_bpf_output
 
     @property
     def reads_counts(self) -> bool:
@@ -88,4 +104,5 @@ def parse_event(attr: bytes, ids: bytes, prefix: str) -> Event:
         flags,
         attr,
         list(Struct(f"{prefix}{len(ids) // 8}Q").unpack_from(ids)),
+        is_bpf_output=(kind, config) == COUNTERS["bpf-output"],
     )

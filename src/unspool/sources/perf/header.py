@@ -9,6 +9,7 @@ from typing import BinaryIO
 from unspool import limits
 from unspool.binary.elf import text
 from unspool.errors import FormatError
+from unspool.sources.maps import path_at
 from unspool.sources.perf.encoding import GUEST_MODES
 from unspool.sources.perf.events import SMALLEST_ATTR, Event, attr_size, parse_event
 
@@ -108,7 +109,7 @@ class Header:
             what, event_id = self._unpack("8xQQ", record)
             for event in self.events:
                 if what == _UPDATES_NAME and event_id in event.ids:
-                    event.name = text(record, 24)
+                    event.take_name(text(record, 24))
 
     def _feature(self, feature: int, data: bytes) -> None:
         with contextlib.suppress(struct.error):  # the samples are of use without it
@@ -140,7 +141,7 @@ class Header:
             misc, size, length = self._unpack("4xHH24xB", data, at)
             build_id = data[at + 12 : at + 32][: length if misc & HAS_BUILD_ID_SIZE else None]
             if any(build_id) and misc & 7 not in GUEST_MODES:
-                path = text(data[at + 36 : at + size])
+                path = path_at(data[at + 36 : at + size])
                 self.build_ids[path] = build_id.hex()
                 self.every_build_id.setdefault(path, set()).add(build_id.hex())
             at += max(size, 36)
@@ -150,5 +151,5 @@ class Header:
         for event in self.events[:count]:
             id_count, length = self._unpack("II", data, at + size)
             at += size + 8
-            event.name = text(data[at : at + length]) or event.name
+            event.take_name(text(data[at : at + length]))
             at += length + 8 * id_count

@@ -85,8 +85,7 @@ class Machine:
     def _is_this_machine(self) -> bool:
         """Whether it runs the kernel that was recorded."""
         header, host = self._header, os.uname()
-        image = next((m.build_id for m in self._kernel_mappings if m.path == KERNEL), None)
-        if build_id := image or header.build_ids.get(KERNEL):
+        if build_id := header.build_ids.get(KERNEL):
             return build_id == host_kernel_build_id()
         recorded = header.hostname, header.release, header.machine
         return recorded == (host.nodename, host.release, host.machine)
@@ -96,6 +95,8 @@ class Machine:
             if (symbol := mapping.path.removeprefix(KERNEL)) and mapping.offset:
                 self._anchor = symbol, mapping.offset
             mapping = mapping._replace(path=KERNEL)
+        if mapping.build_id:  # with --buildid-mmap, perf writes no table of them
+            self._header.build_ids.setdefault(mapping.path, mapping.build_id)
         self._kernel_mappings = remapped(self._kernel_mappings, mapping, executable=True)
         if mapping.path == KERNEL and self.reads_ahead and self._kallsyms:
             self._kallsyms.read_ahead()

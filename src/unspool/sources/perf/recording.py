@@ -13,6 +13,7 @@ from typing import BinaryIO
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
+from unspool.sources.holes import describe_holes
 from unspool.sources.jit.finding import Origin
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
@@ -76,12 +77,24 @@ class PerfRecording(SampledRecording):
     def kallsyms(self) -> Path | None:
         return self.machine.kallsyms_used
 
-    def _remarks_on_copies(self) -> Iterator[str]:
-        if count := self._reader.stopped_early:
-            yield (
-                f"{count:,} copies stop at an untouched page, as in a large local array, and a "
-                "larger size will not mend them; build with -fstack-clash-protection"
+    @property
+    def stopped_early(self) -> int:
+        return self._reader.stopped_early
+
+    def advice_on_chains(self) -> str:
+        events = self.header.events
+        if any(event.has_call_stack for event in events):
+            return (
+                "the processor's branch records hold only the last 16 or 32 calls, none from "
+                "before the recording, and lose count at an exception or a signal; "
+                f"for whole stacks record with {self.copy_option}"
             )
+        if any(event.is_perfs_wait for event in events):
+            return (
+                "the kernel followed frame pointers, as it always does for perf's waits; "
+                "for whole stacks use `unspool record --off-cpu`"
+            )
+        return super().advice_on_chains()
 
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()
@@ -137,11 +150,17 @@ class PerfRecording(SampledRecording):
         damage = self._stream.damage or (
             "perf did not finish it" if self.header.unfinished else None
         )
+        holes = self._stream.holes and describe_holes(self._stream.holes)
+        if self._stream.lost_compressed:
+            holes = f"{holes}, as compressed records cannot be read past a hole"
         if not count:
-            advice = _ADVICE if damage else "record for longer, or at a higher frequency"
+            cause = holes or damage
+            advice = _ADVICE if cause else "record for longer, or at a higher frequency"
             raise UnspoolError(
-                self.name, f"it holds no samples{f', and {damage}' if damage else ''}", advice
+                self.name, f"it holds no samples{f', and {cause}' if cause else ''}", advice
             )
+        if holes:
+            log.warning("%s is damaged (%s); using its other %d samples", self.name, holes, count)
         if damage:
             log.warning("%s is cut short (%s); using its %d samples", self.name, damage, count)
         if skipped:

@@ -1,4 +1,8 @@
+from unspool.errors import FormatError
 from unspool.sources.perf.events import Event
+
+class NoRecord(FormatError):
+    """What lies where a record should begin is none."""
 
 class RecordQueue:
     """The kernel's records, held until they can be taken in time order."""
@@ -27,5 +31,11 @@ class Splitter:
     def feed(self, chunk: bytes) -> None: ...
     def skip(self, count: int) -> None:
         """Leaves out the payload that follows the last record."""
+    def take_rest(self) -> bytes:
+        """After NoRecord: what was fed, from that place on.
+
+        A sample just before it that ends in zeros may lie partly in the same hole. It is taken
+        out of the queue, and comes first.
+        """
     def next_tool_record(self) -> tuple[int, bytes] | None:
         """Queues the kernel's records up to one of perf's own. None when the chunk is used up."""

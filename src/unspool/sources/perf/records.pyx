@@ -12,8 +12,13 @@ from unspool.errors import FormatError
 
 cdef enum:
     FIRST_TOOL_RECORD = 64  # from here on, perf made the record and not the kernel
+    MOST_KINDS = 256
     HEADER_SIZE = 8
     LEAST_HELD = 48  # what a smaller record costs in memory
+
+
+class NoRecord(FormatError):
+    pass
 
 
 @cython.final
@@ -23,6 +28,7 @@ cdef class Layout:
         self.branch_format, self.register_mask = event.branch_sample_type, event.register_mask
         self.period, self.sample_id_all = event.period, event.sample_id_all
         self.begins_waits = event.begins_waits
+        self.has_call_stack, self.is_bpf_output = event.has_call_stack, event.is_bpf_output
         self.reads_counts, self.counts_by_thread = event.reads_counts, event.counts_by_thread
 
 
@@ -127,10 +133,11 @@ cdef class Splitter:
     cdef bytes partial  # the start of a record that the last chunk cut
     cdef Reader rest  # of the chunk
     cdef uint64_t to_skip
+    cdef uint64_t just_pushed  # the last record's serial number, if it is a sample
     cdef readonly uint64_t latest, count
 
     def __cinit__(self, RecordQueue queue not None):
-        self.queue, self.partial = queue, b""
+        self.queue, self.partial, self.just_pushed = queue, b"", ~0ULL
 
     @property
     def inside_record(self):
@@ -141,6 +148,18 @@ cdef class Splitter:
 
     def skip(self, uint64_t count):
         self.to_skip = count
+
+    def take_rest(self):
+        cdef RecordQueue queue = self.queue
+        cdef Entry *last = queue.entries + queue.count - 1
+        rest, self.partial = self.partial + self._some(self.rest.size), b""
+        spoilt = b""
+        if queue.count and last.serial == self.just_pushed:
+            if not any(last.data[last.size - 8 : last.size]):
+                spoilt, queue.count = last.data[:last.size], queue.count - 1
+                queue.held -= max(last.size, LEAST_HELD)
+                Py_XDECREF(last.owner)
+        return spoilt + rest
 
     def next_tool_record(self):
         cdef Reader record
@@ -160,7 +179,8 @@ cdef class Splitter:
                     break
                 owner, self.partial = self.partial, b""
                 record = reader(owner, size, self.queue.big)
-            kind, self.count = min(u32(&record), 0xFFFF), self.count + 1
+            kind, self.count = u32(&record), self.count + 1
+            self.just_pushed = self.queue.serial if kind == RECORD_SAMPLE else ~0ULL
             if kind >= FIRST_TOOL_RECORD:
                 return kind, record.data[:size]
             self.queue.push(owner, record, kind)
@@ -173,8 +193,9 @@ cdef class Splitter:
 
     cdef int _size(self, Reader r) except -1:
         """Of the record at `r`; 0 if its header is not all there."""
-        take(&r, 6)
+        cdef uint64_t kind = u32(&r)
+        take(&r, 2)
         cdef int size = u16(&r)
-        if size < HEADER_SIZE and not r.failed:
-            raise FormatError("a record has an impossible size")
+        if (size < HEADER_SIZE or not 0 < kind < MOST_KINDS) and not r.failed:
+            raise NoRecord("a record is damaged")
         return size

@@ -1,4 +1,4 @@
-# The registers of a sample, as the kernel packs them.
+# The registers and the stack of a sample, as the kernel copies them.
 
 from libc.stdint cimport uint64_t
 
@@ -19,3 +19,11 @@ cdef inline bint take_registers(
             registers.values[slot] = value & machine.mask
             registers.known |= 1ULL << slot
     return registers.known >> machine.pc & registers.known >> machine.sp & 1
+
+
+cdef inline bint ends_at_page(uint64_t sp, uint64_t size) noexcept:
+    """Whether a copy of the stack may have been stopped by a page that could not be read.
+
+    A kernel that loads ahead of what it stores, as AArch64's does, stops up to 64 bytes short.
+    """
+    return size and (0 - sp - size) % 4096 <= 64

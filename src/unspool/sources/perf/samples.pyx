@@ -5,19 +5,19 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from unspool.native.reader cimport Reader, part, reader, skip, take, u8, u16, u32, u64
 from unspool.profile.stacks cimport StackTree
+from unspool.sources.perf.aligner cimport Aligner
 from unspool.sources.perf.records cimport (
     HAS_ADDR, HAS_BRANCH_STACK, HAS_CALLCHAIN, HAS_CPU, HAS_ID, HAS_IDENTIFIER, HAS_IP,
     HAS_PERIOD, HAS_RAW, HAS_READ, HAS_REGS_USER, HAS_STACK_USER, HAS_STREAM_ID, HAS_TID,
     HAS_TIME, RECORD_SAMPLE, Entry, Layout, RecordQueue, popcount,
 )
-from unspool.sources.perf.registers cimport take_registers
+from unspool.sources.perf.registers cimport ends_at_page, take_registers
+from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport Memory, Registers
-from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE
+from unspool.walk.sites cimport ARM_MODE, FUNCTION, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Found, Walker
-
-from bisect import bisect_left
 
 from unspool.frames import End, Method
 from unspool.profile.model import Sample
@@ -32,6 +32,8 @@ cdef int INTERRUPTED = notes.INTERRUPTED, TRAMPOLINE = notes.TRAMPOLINE
 cdef int TAIL_CALLS = notes.TAIL_CALLS, ARM_CODE = notes.ARM_CODE, THUMB_CODE = notes.THUMB_CODE
 cdef int RULED_OUT = notes.RULED_OUT
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
+# From here on a time is made up. perf gives such to the waits that it has summed.
+cdef uint64_t NO_TIME = 0xFFFFFFFF00000000ULL
 
 cdef enum:
     RECORD_MMAP2 = 10
@@ -41,6 +43,7 @@ cdef enum:
     MODE_USER = 2
     MODE_GUEST_KERNEL = 4
     MODE_GUEST_USER = 5
+    EXACT_IP = 1 << 14
     # perf_event_read_format
     FORMAT_TIMES = 3
     FORMAT_ID = 4
@@ -54,10 +57,11 @@ cdef enum:
 cdef struct Fields:
     uint64_t ip, time, period, abi
     int32_t pid, tid
-    uint32_t cpu
+    int32_t cpu  # -1 if it is not known
     int mode
-    Reader counts, chain, raw, registers, stack
+    Reader counts, chain, raw, branches, registers, stack
     bint stack_is_cut
+    bint is_precise  # `ip` is the instruction that caused the event, which has run
 
 
 cdef Reader take_counts(Reader *r, uint64_t format) noexcept:
@@ -73,7 +77,8 @@ cdef Reader take_counts(Reader *r, uint64_t format) noexcept:
 cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
     cdef uint64_t fields = layout.fields, count
     take(&r, 4)
-    out.mode = u16(&r) & MODE_MASK
+    cdef int misc = u16(&r)
+    out.mode, out.is_precise, out.cpu = misc & MODE_MASK, misc & EXACT_IP != 0, -1
     take(&r, 10 if fields & HAS_IDENTIFIER else 2)
     out.ip = u64(&r) if fields & HAS_IP else 0
     out.pid = u32(&r) if fields & HAS_TID else -1
@@ -90,9 +95,10 @@ cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
     out.chain = part(&r, 8 * min(count, r.size))
     out.raw = part(&r, u32(&r) if fields & HAS_RAW else 0)
     if fields & HAS_BRANCH_STACK:
-        count = u64(&r)
+        count = min(u64(&r), r.size)
         skip(&r, layout.branch_format >> 17 & 1, 8)  # the hardware's index
-        skip(&r, count, 32 if layout.branch_format >> 19 & 1 else 24)  # with counters or not
+        out.branches = part(&r, 24 * count)
+        skip(&r, count, 8 * (layout.branch_format >> 19 & 1))  # their counters
     out.abi = u64(&r) if fields & HAS_REGS_USER else 0
     out.registers = part(&r, 8 * popcount(layout.register_mask) if out.abi else 0)
     out.stack = part(&r, u64(&r) if fields & HAS_STACK_USER else 0)
@@ -122,7 +128,7 @@ cdef uint64_t cookie_of(Reader chain) noexcept:
 
 cdef inline bint may_be_cut(const Fields *fields, uint64_t sp) noexcept:
     """The kernel stops copying at the stack's top, but also at a page that is not in memory."""
-    return fields.stack_is_cut or (fields.stack.size and not (sp + fields.stack.size) % 4096)
+    return fields.stack_is_cut or ends_at_page(sp, fields.stack.size)
 
 
 cdef bint has_notes(Reader *raw) noexcept:
@@ -137,6 +143,7 @@ cdef bint has_notes(Reader *raw) noexcept:
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
+    cdef Aligner aligner
     cdef Stitcher stitcher
     cdef StackTree stacks
     cdef object listener, processes
@@ -147,7 +154,7 @@ cdef class SampleReader:
 
     def __cinit__(self, Walker walker not None, StackTree stacks not None, tasks, listener):
         self.walker, self.stacks, self.listener = walker, stacks, listener
-        self.stitcher = Stitcher(walker)
+        self.aligner, self.stitcher = Aligner(walker), Stitcher(walker)
         self.processes, self.comms = tasks.processes, tasks.comms
         self.slot_tables, self.deferred, self.totals = {}, {}, {}
 
@@ -168,11 +175,13 @@ cdef class SampleReader:
                 take(&record, 4)
                 cookie, length = u64(&record), min(u64(&record), record.size)
                 self._resume(queue, cookie, part(&record, 8 * length), samples)
-            elif kind == RECORD_MMAP2 and self._is_idle_mapping(record):
+            elif kind == RECORD_MMAP2 and entry.time and self._is_idle_mapping(record):
                 pass
             elif kind != RECORD_SAMPLE:
                 self.listener.take_record(kind, entry.data[:entry.size], entry.time, samples)
             elif not decode(reader(entry.data, entry.size, queue.big), layout, &fields):
+                self.damaged += 1
+            elif layout.is_bpf_output and not self._unpack_wait(layout, &fields):
                 self.damaged += 1
             elif self.spaces is not None:
                 self.spaces.append(self._space(layout, &fields))
@@ -198,9 +207,32 @@ cdef class SampleReader:
             return False
         if self.listener.journal is not None or (process := self.processes.get(pid)) is None:
             return False
-        cdef tuple mappings = process.mappings
-        cdef Py_ssize_t before = bisect_left(mappings, (<object>start + <object>size,))
-        return not before or mappings[before - 1][1] <= start
+        return not process.has_code_in(start, <object>start + <object>size)
+
+    cdef bint _unpack_wait(self, Layout layout, Fields *fields) except -1:
+        """Puts a wait of `perf record --off-cpu` in the usual fields. False if it is damaged.
+
+        Newer releases keep the thread, the length and the chain in RAW. The usual fields are
+        then those of whatever ran when the wait ended, which is often the idle task.
+        """
+        cdef Reader raw = fields.raw
+        if not layout.event.is_perfs_wait or has_notes(&raw):
+            return True
+        if fields.time >= NO_TIME:
+            fields.cpu = -1
+        if not layout.fields & HAS_RAW:
+            return True
+        raw = fields.raw
+        fields.pid, fields.tid = u32(&raw), u32(&raw)
+        if self._has_code(fields.tid) and not self._has_code(fields.pid):
+            fields.pid, fields.tid = fields.tid, fields.pid  # perf's two writers differ in this
+        fields.period = u64(&raw)
+        fields.chain = part(&raw, 8 * min(u64(&raw), raw.size))
+        fields.mode, fields.ip, fields.abi, fields.stack.size = MODE_USER, 0, 0, 0
+        return not raw.failed
+
+    cdef bint _has_code(self, int32_t pid) except -1:
+        return pid in self.processes and len(self.processes[pid].mappings) > 0
 
     cdef int _resume(
         self, RecordQueue queue, uint64_t cookie, Reader user_chain, list samples
@@ -247,8 +279,8 @@ cdef class SampleReader:
             pid,
             tid,
             self.comms.get(tid) or self.comms.get(pid),
-            fields.time if layout.fields & HAS_TIME else None,
-            fields.cpu if layout.fields & HAS_CPU else None,
+            fields.time if layout.fields & HAS_TIME and fields.time < NO_TIME else None,
+            fields.cpu if fields.cpu >= 0 else None,
             layout.event.name,
             fields.period,
             stack,
@@ -277,11 +309,19 @@ cdef class SampleReader:
             return CHAIN_ENDED if chained else NO_STACK
 
         space, leaf = self._space(layout, fields), walker.depth
+        if layout.has_call_stack and not fields.stack.size:
+            return self._add_call_stack(space, fields, user_chain)
         if fields.stack.size or not user_chain.size:
             if fields.abi and self._registers(space, layout, fields.registers, &registers):
                 sp = registers.values[space.machine.sp]
                 memory = Memory(fields.stack, sp, may_be_cut(fields, sp), NULL, 0)
-                end = self.stitcher.mend(fields.tid, leaf, walker.walk(space, &registers, &memory))
+                if fields.mode != MODE_USER:
+                    end = self.aligner.walk_in_trap(space, &registers, &memory)
+                elif fields.is_precise:
+                    end = self.aligner.walk_after(space, &registers, &memory)
+                else:
+                    end = walker.walk(space, &registers, &memory)
+                end = self.stitcher.mend(fields.tid, leaf, end)
                 if end == TRUNCATED:
                     end = self.stitcher.follow(space, &memory, leaf, user_chain)
                 self.stopped_early += end == TRUNCATED and not fields.stack_is_cut
@@ -291,9 +331,55 @@ cdef class SampleReader:
             walker.repair_chain(leaf)
         if walker.depth:
             return CHAIN_ENDED
-        if layout.fields & HAS_IP:
+        if layout.fields & HAS_IP and (fields.ip or not layout.is_bpf_output):
             walker.add(space, fields.ip, True, CONTEXT)
         return NO_STACK
+
+    cdef int _add_call_stack(self, AddressSpace space, Fields *fields, Reader chain) except -1:
+        """As `_walk`, for `--call-graph lbr`: the processor's list of calls yet to return.
+
+        The list loses count at a longjmp, an exception or a signal. So it is believed only up to
+        a call that cannot lead to the frame below it.
+        """
+        cdef Walker walker = self.walker
+        cdef SiteTable table = walker.table
+        cdef Reader branches = fields.branches, innermost = fields.branches
+        cdef uint64_t pc = u64(&chain), call, after
+        cdef Found *last
+        skip(&innermost, 1, 8)
+        cdef uint64_t target = u64(&innermost)
+        # A precise sample's address is from a little before the chain's, and so may be the list.
+        if fields.mode == MODE_USER and fields.ip != pc:
+            if not pc or self._function_start(space, fields.ip) == target:
+                pc = fields.ip
+        if not (pc := pc or target):
+            return CHAIN_ENDED if walker.depth else NO_STACK
+        walker.add(space, pc, True, CONTEXT)
+        while branches.at < branches.size and walker.depth < walker.max_depth:
+            call = u64(&branches)
+            skip(&branches, 2, 8)  # its target and flags
+            if <int64_t>call <= 0:  # the kernel's own, which its chain has given
+                continue
+            # Without the call's bytes we lack its size. As a pc, its address is looked up rightly.
+            after = self.aligner.after_call(space, call)
+            walker.add(space, after or call, not after, FROM_CHAIN)
+            last = walker.found + walker.depth - 1
+            if after and table.other_function(last.site, last[-1].site) != NO_SITE:
+                if not table.proof(last.site, last[-1].site):
+                    walker.depth -= 1
+                    return CHAIN_ENDED
+        site = walker.found[walker.depth - 1].site
+        if table.entries[site].count or table.fetch_rule(site):
+            if (<CompiledRule>table.entries[site].rules[0]).outermost:
+                return OUTERMOST
+        return CHAIN_ENDED
+
+    cdef uint64_t _function_start(self, AddressSpace space, uint64_t pc) except? 0:
+        """At run time; 0 if it is not known."""
+        cdef SiteTable table = self.walker.table
+        cdef uint32_t site = table.number(space, pc, True, UNKNOWN_MODE)
+        cdef uint64_t in_file = table.ask(site, FUNCTION) or 0
+        return pc - table.entries[site].address + in_file if in_file else 0
 
     cdef int _read_back(self, Layout layout, Fields *fields) except -1:
         """As `_walk`, for a chain that unspool wrote: its notes give each frame as it was found."""

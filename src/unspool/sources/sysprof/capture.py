@@ -49,10 +49,15 @@ class Capture(SampledRecording):
     def stack_size(self) -> int:
         return self.reader.largest_copy
 
+    @property
+    def stopped_early(self) -> int:
+        return self.reader.stopped_early
+
     def mappings_of(self, pid: int) -> Mappings:
         return self.sideband.mappings(pid)
 
     def remarks(self) -> Iterator[str]:
+        yield from self._remarks_on_copies()
         if self._kernel.lacks_names:
             yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
 

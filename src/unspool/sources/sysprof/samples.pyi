@@ -9,6 +9,9 @@ class SampleReader:
     ) -> None: ...
     @property
     def largest_copy(self) -> int: ...
+    @property
+    def stopped_early(self) -> int:
+        """How many stacks are truncated though other copies are larger than theirs."""
     def from_copy(self, frame: bytes) -> Sample | None:
         """Unwinds a STACK_USER frame. None if it is damaged or lacks registers."""
     def from_chain(self, frame: bytes) -> Sample | None:

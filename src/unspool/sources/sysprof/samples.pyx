@@ -5,7 +5,8 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
 from unspool.native.reader cimport Reader, part, reader, seek, u16, u32, u64
 from unspool.profile.stacks cimport StackTree
-from unspool.sources.perf.registers cimport take_registers
+from unspool.sources.perf.aligner cimport Aligner
+from unspool.sources.perf.registers cimport ends_at_page, take_registers
 from unspool.walk.machine cimport Memory, Registers
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
@@ -30,17 +31,24 @@ cdef enum:
 @cython.final
 cdef class SampleReader:
     cdef Walker walker
+    cdef Aligner aligner
     cdef Stitcher stitcher
     cdef StackTree stacks
     cdef object processes
     cdef dict comms, leaders
     cdef bint big
     cdef readonly uint64_t largest_copy
+    cdef dict cut_at_page  # how many truncated stacks had a copy of each size that ends at a page
 
     def __cinit__(self, Walker walker not None, StackTree stacks not None, processes, bint big):
         self.walker, self.stacks, self.processes, self.big = walker, stacks, processes, big
-        self.stitcher = Stitcher(walker)
+        self.aligner, self.stitcher = Aligner(walker), Stitcher(walker)
         self.comms, self.leaders = processes.tasks.comms, processes.leaders
+        self.cut_at_page = {}
+
+    @property
+    def stopped_early(self):
+        return sum([n for size, n in self.cut_at_page.items() if size < self.largest_copy])
 
     def from_copy(self, bytes frame not None):
         cdef Reader r = reader(frame, len(frame), self.big), copy, values
@@ -65,11 +73,13 @@ cdef class SampleReader:
         # Any copy may be cut: at the size that was asked for, or at a page that is not in memory.
         cdef Memory memory = Memory(copy, sp, size != 0, NULL, 0)
         self.walker.depth = 0
-        end = self.walker.walk(space, &registers, &memory)
+        end = self.aligner.walk_in_trap(space, &registers, &memory)  # it may be of the kernel
         if self._doubtful(end):
             if self.processes.consult_proc(pid, pc, sp, self.walker.found[self._trusted()].address):
                 return self.from_copy(frame)
         end = self.stitcher.mend(tid, 0, end)
+        if end == TRUNCATED and ends_at_page(sp, size):
+            self.cut_at_page[size] = self.cut_at_page.get(size, 0) + 1
         return self._sample(r, tid, end if size or end == OUTERMOST else NO_STACK)
 
     cdef int _trusted(self) noexcept:
