@@ -115,6 +115,11 @@ def _is_at_return(site: Site) -> bool:
 
 
 def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
+    if end in (End.UNREADABLE_MEMORY, End.CALLCHAIN, End.GUESSED) and (last := _commonest(steps)):
+        from unspool.cli.go_advice import go_advice
+
+        if advice := go_advice(recording, end, recording.walker.step(last[0][0]).site):
+            return advice
     if end is End.STACK_TRUNCATED:
         if recording.stopped_early >= steps.total():
             return None  # the recording's own remark says why

@@ -21,6 +21,7 @@ from unspool.cli.output import say
 from unspool.cli.processes import ProcessTable
 from unspool.errors import UnspoolError
 from unspool.rules.candidates import Methods
+from unspool.sources.holes import describe_holes
 from unspool.sources.recording import Input
 from unspool.sources.sysprof.capture import Capture
 from unspool.sources.sysprof.filter import LONGEST_CHAIN, Filter, Passed
@@ -203,6 +204,9 @@ def sysprof(
         else:
             for frames in capture.frames():
                 write(b"".join(frames) if mode == "passthru" else b"")
+    if stream.holes:
+        cause = f"it is damaged ({describe_holes(stream.holes)})"
+        raise UnspoolError(opened.name, cause, "the output has the other frames")
     if stream.damage:
         raise UnspoolError(opened.name, stream.damage, "the output has the frames before that")
 

@@ -32,6 +32,7 @@ cdef int INTERRUPTED = notes.INTERRUPTED, TRAMPOLINE = notes.TRAMPOLINE
 cdef int TAIL_CALLS = notes.TAIL_CALLS, ARM_CODE = notes.ARM_CODE, THUMB_CODE = notes.THUMB_CODE
 cdef int RULED_OUT = notes.RULED_OUT
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
+cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
 # From here on a time is made up. perf gives such to the waits that it has summed.
 cdef uint64_t NO_TIME = 0xFFFFFFFF00000000ULL
 
@@ -324,11 +325,14 @@ cdef class SampleReader:
                 end = self.stitcher.mend(fields.tid, leaf, end)
                 if end == TRUNCATED:
                     end = self.stitcher.follow(space, &memory, leaf, user_chain)
+                elif end == UNREADABLE:
+                    end = self.stitcher.cross(space, &memory, leaf, user_chain)
                 self.stopped_early += end == TRUNCATED and not fields.stack_is_cut
                 return NO_STACK if end != OUTERMOST and not fields.stack.size else end
         self._add_chain(space, &user_chain)
         if walker.depth > leaf + 1:
             walker.repair_chain(leaf)
+            self.stitcher.complete_chain(space, leaf)
         if walker.depth:
             return CHAIN_ENDED
         if layout.fields & HAS_IP and (fields.ip or not layout.is_bpf_output):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import Profile, Sample
 from unspool.profile.stacks import StackTree
+from unspool.sources.holes import describe_holes
 from unspool.sources.jit.finding import Origin
 from unspool.sources.recording import Input, SampledRecording
 from unspool.sources.sysprof.kernel import Kernel
@@ -96,10 +97,14 @@ class Capture(SampledRecording):
             if batch:
                 yield batch
         damage = self.stream.damage
+        holes = self.stream.holes and describe_holes(self.stream.holes)
         if not count:
+            damage = holes or damage
             cause = "none of its samples is usable" if unusable else "it holds no samples"
             advice = _ADVICE if damage or unusable else "record for longer, with CPU sampling on"
             raise UnspoolError(self.name, f"{cause}, and {damage}" if damage else cause, advice)
+        if holes:
+            log.warning("%s is damaged (%s); using its other %d samples", self.name, holes, count)
         if damage:
             log.warning("%s is cut short (%s); using its %d samples", self.name, damage, count)
         if unusable:
