@@ -1,5 +1,6 @@
 """What functions are called."""
 
+import string
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,41 @@ def test_suffixes_go_and_rust_is_demangled(tmp_path: Path) -> None:
     source = "".join(f'"{s}": nop; .type "{s}", %function; .size "{s}", 1\n' for s in SYMBOLS)
     program = assemble("x86_64", tmp_path, source, name="program.s")
     assert _names(program, [program[symbol] for symbol in SYMBOLS]) == list(SYMBOLS.values())
+
+
+def _base_36(number: int) -> str:
+    digit = (string.digits + string.ascii_uppercase)[number % 36]
+    return _base_36(number // 36) + digit if number >= 36 else digit
+
+
+def _cxx_tower(levels: int) -> str:
+    """fall(Pair<int, int>, and then a Pair of two of the parameter before, and so on)."""
+    pairs = (f"S_IS{_base_36(n)}_S{_base_36(n)}_E" for n in range(levels))
+    return "_Z4fall4PairIiiE" + "".join(pairs)
+
+
+def _rust_tower(levels: int) -> str:
+    """a::f::<(u8, u8), and then a tuple of two of the argument before, and so on>."""
+    digits, name, last = string.digits + string.ascii_letters, "INvC1a1fThhE", len("INvC1a1f")
+    for _ in range(levels):
+        back = f"B{digits[(last - 1) // 62].strip('0')}{digits[(last - 1) % 62]}_"
+        name, last = f"{name}T{back}{back}E", len(name)
+    return f"_R{name}E"
+
+
+def test_a_name_that_would_explode_stays_mangled(tmp_path: Path) -> None:
+    pair, two = "Pair<int, int>", "(u8, u8)"
+    letters = string.ascii_lowercase  # as many references as would explode, but side by side
+    many = "_Z4many1z" + "".join(f"1{c}S{_base_36(n)}_" for n, c in enumerate(letters))
+    names = {
+        _cxx_tower(1): f"fall({pair}, Pair<{pair}, {pair}>)",
+        _rust_tower(1): f"a::f::<{two}, ({two}, {two})>",
+        many: f"many(z, {', '.join(f'{c}, {c}' for c in letters)})",
+    }
+    huge = _cxx_tower(14), _cxx_tower(60), _rust_tower(14), _rust_tower(60), f"_Z1f{'PK' * 32765}i"
+    names |= {symbol: symbol for symbol in huge}
+    program = assemble("x86_64", tmp_path, "".join(f"func {s}; nop; endfunc {s}\n" for s in names))
+    assert _names(program, [program[symbol] for symbol in names]) == list(names.values())
 
 
 def test_cxx_names_are_those_of_cxxfilt(tmp_path: Path) -> None:

@@ -10,6 +10,7 @@ import resource
 import signal
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -31,15 +32,15 @@ def _end_children() -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def isolated(work: Callable[[], T], seconds: int) -> T:
-    """The result of `work`, which gets that much CPU time. Raises Failed."""
+def isolated(work: Callable[[], T], seconds: int, memory: int | None = None) -> T:
+    """The result of `work`, which gets that much CPU time and more memory. Raises Failed."""
     try:
         with _forking:
             reading, writing = os.pipe()
             try:
                 if not (pid := os.fork()):
                     os.close(reading)
-                    _serve(work, seconds, writing)
+                    _serve(work, seconds, memory, writing)
             except OSError:
                 os.close(reading)
                 raise
@@ -63,7 +64,14 @@ def isolated(work: Callable[[], T], seconds: int) -> T:
     return answer
 
 
-def _serve(work: Callable[[], object], seconds: int, writing: int) -> NoReturn:
+def _limit_growth(memory: int) -> None:
+    with contextlib.suppress(OSError, ValueError):  # no /proc, or the user's own limit is lower
+        pages = int(Path("/proc/self/statm").read_bytes().split()[0])
+        most = pages * resource.getpagesize() + memory
+        resource.setrlimit(resource.RLIMIT_AS, (most, most))
+
+
+def _serve(work: Callable[[], object], seconds: int, memory: int | None, writing: int) -> NoReturn:
     try:
         gc.disable()  # the finalizers are the parent's
         faulthandler.disable()
@@ -72,6 +80,8 @@ def _serve(work: Callable[[], object], seconds: int, writing: int) -> NoReturn:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             with contextlib.suppress(ValueError):  # the user's own limit is lower
                 resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+            if memory:
+                _limit_growth(memory)
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_WAITING * seconds)  # on a lock that another thread held at the fork
             try:

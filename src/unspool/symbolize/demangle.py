@@ -1,15 +1,25 @@
 """From a symbol to the name that people know a function by, the same in every build."""
 
 import re
-from functools import cache
+from collections import Counter
+from functools import cache, partial
+from math import prod
 
 import pycxxfilt
 
+from unspool import limits
+
 # What compilers append to the parts and clones of a function, and the linker its version.
 _SUFFIX = re.compile(
-    r"(?:\.(?:cold|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|specialized|\d+)"
+    r"(?P<part>\.(?:cold|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|specialized|\d+)"
     r"(?:\.\w+)*)?(?:@.*)?$"
 )
+# A mangled name refers to its own earlier parts: C++'s substitutions and template parameters,
+# and Rust's back-references. C++ also repeats a pattern for each type in a pack.
+_REFERENCE = {"_Z": re.compile(r"[ST][0-9A-Z]*_"), "_R": re.compile(r"B[0-9A-Za-z]*_")}
+_PACK_EXPANSION, _USUAL_PACK = re.compile("Dp|sp"), 16
+_SAFE_SYMBOL, _SAFE_RESULT = 2048, 1 << 22  # in characters
+_SECONDS, _MEMORY = 2, 1 << 24  # for any other name
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"(?:(?<![^:])_)?\$(?:u([0-9a-f]{2,4})|([A-Z]{1,2}))\$|\.\.")
 _RUST_SIGNS = {
@@ -26,17 +36,47 @@ _RUST_SIGNS = {
 
 @cache
 def function_name(symbol: str) -> str:
+    """One that would be absurdly long stays mangled."""
+    symbol = symbol[: limits.DEMANGLED_NAME.most]
     name = _SUFFIX.sub("", symbol, count=1) or symbol
     if not name.startswith(("_Z", "_R")):
         return name
-    demangle = pycxxfilt.itanium_demangle if name[1] == "Z" else pycxxfilt.rust_demangle
-    try:
-        name = demangle(name) or name
-    except ValueError:
-        return name
+    name = _demangled_apart(name) if _may_explode(name) else _demangled(name)
     if legacy_rust := _RUST_HASH.search(name):
         return _RUST_ESCAPE.sub(_unescape, name[: legacy_rust.start()])
     return name
+
+
+def _may_explode(symbol: str) -> bool:
+    """`Pair<T, T>` nested 30 deep takes 200 bytes mangled, and gigabytes written out.
+
+    A part that is referred to n times can be written out n + 1 times, with all that it refers to
+    in turn. The product is far above the true length, yet few real names reach the threshold.
+    """
+    if len(symbol) > _SAFE_SYMBOL:  # it may also nest deeper than the demangler's stack
+        return True
+    copies = prod(n + 1 for n in Counter(_REFERENCE[symbol[:2]].findall(symbol)).values())
+    copies *= prod(_USUAL_PACK for _ in _PACK_EXPANSION.findall(symbol))
+    return len(symbol) * copies > _SAFE_RESULT
+
+
+def _demangled(symbol: str) -> str:
+    demangle = pycxxfilt.itanium_demangle if symbol[1] == "Z" else pycxxfilt.rust_demangle
+    try:
+        name = demangle(symbol)
+    except ValueError:
+        return symbol
+    return name if name and len(name) <= limits.DEMANGLED_NAME.most else symbol
+
+
+def _demangled_apart(symbol: str) -> str:
+    """The demangler cannot be told to stop, but a process can be."""
+    from unspool.isolation import Failed, isolated
+
+    try:
+        return isolated(partial(_demangled, symbol), _SECONDS, _MEMORY)
+    except Failed:
+        return symbol
 
 
 def _unescape(match: re.Match[str]) -> str:
