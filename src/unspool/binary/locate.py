@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,15 @@ log = logging.getLogger(__name__)
 
 VDSO = "[vdso]"
 _HOST = Path("/")
+_USUAL_FOLDERS = (
+    "lib/*-linux-*",
+    "usr/lib/*-linux-*",
+    "lib*",
+    "usr/lib*",
+    "usr/local/*",
+    "*bin",
+    "usr/*bin",
+)
 
 
 class NotFound(Exception):
@@ -253,6 +262,15 @@ class Locator:
         """Where the user may have put a JIT's file."""
         yield from (inside(root, path) for root in self.sysroots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
+
+    def installed(self, name: str, build_id: str | None, arch: Arch | None) -> Iterator[str]:
+        """The target's paths of the files of this name in the usual folders."""
+        for root, pattern in product(self._roots, _USUAL_FOLDERS):
+            for folder in sorted(root.glob(pattern)):
+                path = f"/{folder.relative_to(root)}/{name}"
+                for elf in open_all([inside(root, path)]):
+                    if elf.arch and not _difference(elf, build_id, arch or elf.arch):
+                        yield path
 
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
         """The architectures of the files that could be this one."""

@@ -10,7 +10,7 @@ from unspool.frames import End, Frame, Method
 from unspool.outputs.script import frame_as_text
 from unspool.outputs.threads import frame_lines
 from unspool.sources.log import printed
-from unspool.sources.log.foreign import mentions
+from unspool.sources.log.foreign import ReportedFrame, mentions
 from unspool.sources.log.places import Places
 from unspool.sources.target import Target
 from unspool.sources.threads import Space, Unwinder
@@ -81,9 +81,16 @@ class Annotator:
         found = [m for m in mentions(text) if m.path or self._places.takes_bare_addresses]
         frames: list[Frame] = []
         for mention in found:
-            site = self._places.of_mention(mention, self._after_signal)
+            address = mention.address
+            if isinstance(mention, ReportedFrame):
+                if not mention.is_caller:
+                    self._callee = None
+                if (site := self._places.of_reported(mention, self._after_signal)) and site.place:
+                    address += site.place.address - mention.module_address
+            else:
+                site = self._places.of_mention(mention, self._after_signal)
             if site:
-                frames += self._frames(site, mention.address & site.arch.code_mask, self._callee)
+                frames += self._frames(site, address & site.arch.code_mask, self._callee)
             self._callee = site
             self._after_signal = not site or bool(site.trampoline)
         if not found:

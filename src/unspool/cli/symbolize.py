@@ -60,8 +60,8 @@ def _pieces(path: Path, name: str) -> Iterator[bytes]:
 def symbolize(file: Path, exe: Path | None, maps: Path | None, locator: Locator) -> None:
     """Name the addresses in a log, and pass the rest through.
 
-    FILE, or else standard input, may hold the lines of unspool.h and of glibc's
-    backtrace_symbols, and with --exe or --maps bare addresses.
+    FILE, or else standard input, may hold the lines of unspool.h, of glibc's
+    backtrace_symbols and of the sanitizers, and with --exe or --maps bare addresses.
     """
     name = "standard input" if str(file) == "-" else str(file)
     moves = exe and locator.open(exe).elf.type != ET_EXEC

@@ -14,6 +14,8 @@ _UNREMARKABLE = (Kind.CALL, Method.CONTEXT, Method.CFI, Method.EXIDX, Method.CAL
 def frame_as_json(frame: Frame) -> str:
     fields = frame._asdict()
     fields.update({key: hex(fields[key]) for key in _ADDRESSES if fields[key] is not None})
+    if not fields.get("function_suffix"):
+        fields.pop("function_suffix", None)
     return json.dumps(fields)
 
 

@@ -50,7 +50,7 @@ cdef class KnownFrames:
         return tuple([
             tuple.__new__(Frame, (
                 address, KINDS[row[0]], method, row[1], row[2], row[3], row[4], paths[row[5]],
-                row[6], row[7], row[8],
+                *row[6:],
             ))
             for row in rows
         ])

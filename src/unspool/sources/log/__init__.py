@@ -1,1 +1,1 @@
-"""Logs with addresses in them: unspool.h's lines, glibc's, and bare numbers."""
+"""Logs with addresses in them: unspool.h's lines, glibc's, the sanitizers', and bare numbers."""

@@ -1,6 +1,8 @@
 """Finding addresses in lines that other programs print."""
 
 import re
+from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 # PATH(SYMBOL+0x1a) [0x7f00], in which all but the address may be missing or empty.
@@ -9,9 +11,35 @@ _GLIBC = re.compile(
     r"(?:\((?:(?P<symbol>[^\s()+-]*)(?P<offset>[+-](?:0x[0-9a-f]{1,16}|0)))?\)\s*)?"
     r"\[(?P<address>0x[0-9a-f]{1,16})\]"
 )
+# A sanitizer's "#1 0x55d0 in f (PATH+0x11a9)". ThreadSanitizer gives no address and no folder,
+# and a summary has the part in parentheses alone.
+_SANITIZER = re.compile(r"(?<!\S)\((?P<path>[^()\s][^()]*)\+0x(?P<offset>[0-9a-f]{1,16})\)")
+_SANITIZER_FRAME = re.compile(r"#(?P<number>\d{1,9}) +(?P<address>0x[0-9a-f]{1,16}\b)?")
+# Android's "#01 pc 000011a9  PATH (f+12)".
+_TOMBSTONE = re.compile(r"#(?P<number>\d{1,9}) +pc +(?P<offset>[0-9a-f]{1,16}) +(?P<path>[/\[]\S+)")
+_BUILD_ID = re.compile(r"\(BuildId: ([0-9a-f]{2,128})\)")
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BARE = re.compile(r"(?<![\w+])(?:0x[0-9a-f]{1,16}|[0-9a-f]{8,16})\b", re.IGNORECASE)
 _ALONE = re.compile(r"\s*([0-9a-f]{3,16})\s*", re.IGNORECASE)
+_LIBRARY = re.compile(r"(?<![\w.+-])[\w.+-]+\.so\b(?:\.\d+)*")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|#")
+_CODE_WORDS = re.compile(
+    r"#|[erns]?(?:pc|ip)|lr|ra|at|in|from|addr(?:ess)?|ret(?:urn)?|caller|frames?|fn|func(?:tion)?"
+    r"|bt|(?:back|stack|call)?trace|stack|handler|callback"
+)
+_DATA_WORDS = re.compile(
+    r"crc|(?:check|c)?sum|hash|magic|size|len(?:gth)?|count|bytes|flags?|mask|status|id|seq|serial"
+    r"|err(?:or|no)?|val(?:ue)?|data|key|version|port|time"
+)
+
+
+class Label(Enum):
+    """What the last word before a bare number says of it, as "pc" or "crc" do."""
+
+    CODE = auto()
+    DATA = auto()
+    NEITHER = auto()
 
 
 class Mention(NamedTuple):
@@ -21,18 +49,76 @@ class Mention(NamedTuple):
     path: str | None = None  # as the program was started, or as the loader found the library
     symbol: str | None = None
     offset: int | None = None  # from the symbol, or with none in the file's own addresses
+    label: Label = Label.CODE
+    library: str | None = None  # the name of one that the line of a bare number speaks of
 
     @property
     def names_a_file(self) -> bool:
         return self.path is not None and not self.path.startswith(("linux-vdso", "linux-gate"))
 
 
-def mentions(line: bytes) -> list[Mention]:
-    """One from a line of glibc's `backtrace_symbols`, or else every number that may be one."""
-    text = _COLOUR.sub(" ", line.decode("utf-8-sig", errors="replace"))
+class ReportedFrame(NamedTuple):
+    """Of a sanitizer or of Android. Both print an address inside the call, not the one after it."""
+
+    path: str  # or only the file's name
+    build_id: str | None
+    module_address: int
+    address: int  # at run time if the line has that, and otherwise the same
+    is_caller: bool  # of the frame on the line before
+
+
+def mentions(line: bytes) -> list[Mention] | list[ReportedFrame]:
+    """One from a line of a known form, or else every number that may be an address."""
+    text = _COLOUR.sub(" ", line.decode(errors="surrogateescape").removeprefix("\ufeff"))
     if "[0x" in text and (found := _GLIBC.search(text)):
         path, symbol, offset, address = found.groups()
         if "/" in path or "(" in found[0]:
             return [Mention(int(address, 16), path, symbol, int(offset, 16) if offset else None)]
-    alone = _ALONE.fullmatch(text)
-    return [Mention(int(number, 16)) for number in ([alone[1]] if alone else _BARE.findall(text))]
+    if frame := _reported_frame(text):
+        return [frame]
+    if alone := _ALONE.fullmatch(text):
+        return [Mention(int(alone[1], 16))]
+    return list(_bare_numbers(text))
+
+
+def _reported_frame(text: str) -> ReportedFrame | None:
+    if place := _TOMBSTONE.search(text):
+        number, address = place["number"], None
+    elif "+0x" in text and (place := _SANITIZER.search(text)):
+        frame = _SANITIZER_FRAME.search(text, 0, place.start())
+        if not (frame or "/" in place["path"] or "Sanitizer: " in text):
+            return None  # gdb and others write (function+0x1a)
+        number, address = frame.group("number", "address") if frame else ("0", None)
+    else:
+        return None
+    build_id = _BUILD_ID.search(text, place.end())
+    offset = int(place["offset"], 16)
+    return ReportedFrame(
+        place["path"],
+        build_id[1] if build_id else None,
+        offset,
+        int(address, 16) if address else offset,
+        is_caller=int(number) > 0,
+    )
+
+
+def _bare_numbers(text: str) -> Iterator[Mention]:
+    """A label holds for a list of numbers. A line that begins with them is such a list."""
+    named = _LIBRARY.search(text) if ".so" in text else None
+    label, after = Label.CODE, 0
+    for number in _BARE.finditer(text):
+        before = text[after : number.start()]
+        if before.endswith(("[", "[<")):
+            label = Label.CODE
+        elif words := _WORD.findall(before):
+            label = _label(words[-1].lower())
+        elif not after and _WORD.search(_BARE.sub("", text)):
+            label = Label.NEITHER  # as in "0x1169 bytes were read"
+        after = number.end()
+        yield Mention(int(number[0], 16), label=label, library=named[0] if named else None)
+
+
+def _label(word: str) -> Label:
+    if _CODE_WORDS.fullmatch(word):
+        return Label.CODE
+    return Label.DATA if _DATA_WORDS.fullmatch(word) else Label.NEITHER

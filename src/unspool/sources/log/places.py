@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from unspool.arch import ARCHES
@@ -14,7 +15,7 @@ from unspool.binary.locate import Locator, open_all
 from unspool.binary.module import Module, is_file
 from unspool.binary.symbols import symbol_rows
 from unspool.rules.candidates import DEFAULT_METHODS
-from unspool.sources.log.foreign import Mention
+from unspool.sources.log.foreign import Label, Mention, ReportedFrame
 from unspool.sources.log.printed import Address
 from unspool.sources.memory import PAGE
 from unspool.walk.mappings import Mapping
@@ -74,6 +75,7 @@ class Places:
         self._locator, self._exe, self._maps = locator, exe, maps
         self._program = next(open_all([exe]), None) if exe else None
         self._modules: dict[tuple[str, str | None], Module] = {}
+        self._paths: dict[str, str] = {}  # by the name of the file
         self._site, self._warned = cache(_site), set[str]()
         self._fit = Counter[Module]()  # the addresses that fit a file, less those that do not
         self.takes_bare_addresses = bool(exe or maps)
@@ -140,7 +142,61 @@ class Places:
         site = self._site(module, offset, interrupted=False)
         if not site.can_be_returned_to():
             site = self._site(module, offset, interrupted=True)
-        return site if site.place else None
+        if not site.place or not self._is_meant_as_code(mention, site):
+            return None
+        return site
+
+    def _is_meant_as_code(self, mention: Mention, site: Site) -> bool:
+        """Any number can fall in a program's code. "crc 0x1169" is no address, "pc 0x1169" is."""
+        if mention.label is Label.DATA:
+            return False
+        if self._maps:  # which leave little to chance
+            return True
+        if mention.library and self._exe and mention.library != self._exe.name:
+            return False
+        if mention.label is Label.CODE or not site.interrupted:
+            return True
+        symbol = site.binary and site.place and site.binary.symbols.at(site.place.address)
+        return bool(symbol and symbol.start == site.address())  # a pointer to a function
+
+    def of_reported(self, frame: ReportedFrame, after_signal: bool) -> Site | None:
+        """The return address just after the frame's address, or else that as an interrupted pc."""
+        module = self._module(self._whole_path(frame), frame.build_id)
+        if not (binary := module.binary):
+            return None
+        offset = _offset_of(binary, frame.module_address & module.arch.code_mask)
+        if offset is not None:
+            step = binary.arch.decoding.alignment
+            for ahead in (1,) if step == 1 else (2, 4):
+                site = self._site(module, offset + ahead, interrupted=False)
+                if not (offset + ahead) % step and site.can_be_returned_to():
+                    self._fit[module] += 1
+                    return site if frame.build_id or self._fit[module] > 0 else None
+        if frame.is_caller and not (frame.build_id or after_signal):
+            self._misfit(module, binary)
+            return None
+        if offset is None or (self._fit[module] < 0 and not frame.build_id):
+            return None
+        # Nothing can check a pc, and the log may be of another program than --exe.
+        ours, theirs = Path(binary.elf.name).name, Path(frame.path).name
+        if frame.build_id or self._fit[module] or theirs in ours or self._exe != binary.elf.path:
+            return self._site(module, offset, interrupted=True)
+        self.warn(f"{frame.path}: a pc is left unnamed; if that is {ours}, give it the same name")
+        return None
+
+    def _whole_path(self, frame: ReportedFrame) -> str:
+        """ThreadSanitizer prints a file's name alone."""
+        name = frame.path
+        if "/" in name or name.startswith("["):
+            return name
+        if name not in self._paths:
+            known = chain((m.path for m in self._maps), (path for path, _ in self._modules))
+            binaries = (module.binary for module in self._modules.values())
+            others = chain([self._program], (binary.elf for binary in binaries if binary))
+            arch = next((elf.arch for elf in others if elf), None)
+            found = chain(known, self._locator.installed(name, frame.build_id, arch))
+            self._paths[name] = next((path for path in found if path.endswith(f"/{name}")), name)
+        return self._paths[name]
 
     def _in_named_file(self, mention: Mention, module: Module, after_signal: bool) -> Site | None:
         """With no build-id, only the lack of a call tells that the file is of another build."""
@@ -154,9 +210,12 @@ class Places:
                 return site if self._fit[module] > 0 else None
             if after_signal and self._fit[module] >= 0:
                 return self._site(module, offset, interrupted=True)
+        self._misfit(module, binary)
+        return None
+
+    def _misfit(self, module: Module, binary: Binary) -> None:
         self._fit[module] -= 1
         self.warn(
             f"{module.path} does not match: {binary.elf.name} has no call where the log has a "
             "return address; give the target's files with --sysroot, or the program with --exe"
         )
-        return None
