@@ -62,6 +62,7 @@ class Frame(NamedTuple):
     build_id: str | None = None
     module_address: int | None = None  # `address` in the file's own addresses
     function_address: int | None = None  # where the function starts, likewise
+    function_suffix: str | None = None  # ".cold" if that start is of such a part or clone of it
 
     @property
     def module_name(self) -> str:
