@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from unspool.binary.elf import Section, text
+from unspool.binary.elf import ElfFile, Section, text
 from unspool.binary.image import Binary
 
 _TABLE_HOMES = ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"
@@ -49,6 +49,10 @@ class _Inlining(NamedTuple):
     tree: int  # from the module's `gofunc`
 
 
+def is_go(elf: ElfFile) -> bool:
+    return bool(elf.section(".go.buildinfo") or elf.section(".gopclntab"))
+
+
 class GoTable:
     """Empty for a file that has none. A damaged entry is as good as absent."""
 
@@ -56,7 +60,7 @@ class GoTable:
         self._binary, self._arch = binary, binary.arch
         self._starts: tuple[int, ...] = ()
         self._functions: dict[int, GoFunction | None] = {}
-        if binary.elf.section(".go.buildinfo") or binary.elf.section(".gopclntab"):
+        if is_go(binary.elf):
             for section in filter(None, map(binary.elf.section, _TABLE_HOMES)):
                 with contextlib.suppress(*_DAMAGED):
                     if self._read(section):

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import click
 
 from unspool.errors import UnspoolError
-from unspool.files import replacing
+from unspool.files import growing, replacing
 from unspool.frames import printable
 
 
@@ -31,19 +31,22 @@ def _is_standard(path: Path | None) -> bool:
     return path is None or str(path) == "-"
 
 
-def _opened(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+def _opened(path: Path | None, live: bool) -> contextlib.AbstractContextManager[BinaryIO]:
     if not path or _is_standard(path):
         return contextlib.nullcontext(sys.stdout.buffer)
     if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
         return path.open("wb")
-    return replacing(path.resolve())
+    return growing(path.resolve()) if live else replacing(path.resolve())
 
 
 @contextlib.contextmanager
-def writing_bytes(path: Path | None) -> Iterator[BinaryIO]:
-    """Opens the output before the work, so that a bad path is known at once."""
+def writing_bytes(path: Path | None, live: bool = False) -> Iterator[BinaryIO]:
+    """Opens the output before the work, so that a bad path is known at once.
+
+    If the work is `live`, and so cannot be done again, a regular file is a GrowingFile.
+    """
     try:
-        with _opened(path) as file:
+        with _opened(path, live) as file:
             yield file
             file.flush()
     except BrokenPipeError:
@@ -55,11 +58,13 @@ def writing_bytes(path: Path | None) -> Iterator[BinaryIO]:
         raise UnspoolError(path, cause, "name another with -o") from error
 
 
-def writing_binary(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+def writing_binary(
+    path: Path | None, live: bool = False
+) -> contextlib.AbstractContextManager[BinaryIO]:
     """Likewise for bytes that would garble a terminal."""
     if _is_standard(path) and sys.stdout.isatty():
         raise UnspoolError("standard output", "it is a terminal", "name a file with -o")
-    return writing_bytes(path)
+    return writing_bytes(path, live)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,12 @@
+import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from unspool.binary.go import is_go
+from unspool.binary.locate import open_all
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, format_options
 from unspool.cli.options import WORD, Seconds, Unwinding, completing, unwinding_options
@@ -21,20 +25,32 @@ _DEFAULT_OUTPUT = Path("unspool.data")
 _EVENTS = [name for name in COUNTERS if name not in ("dummy", "bpf-output")]
 
 
-def _counter(context: click.Context, option: click.Parameter, name: str) -> Counter:
+def _counter(name: str) -> Counter:
     try:
         return Counter.named(name)
     except ValueError:
         raise click.BadParameter(f"{name!r} is not one of {', '.join(_EVENTS)}, or rHEX") from None
 
 
+def _counters(
+    context: click.Context, option: click.Parameter, lists: tuple[str, ...]
+) -> tuple[Counter, ...]:
+    return tuple(map(_counter, dict.fromkeys(",".join(lists).split(","))))
+
+
+def _runs_go(command: tuple[str, ...], pid: int | None) -> bool:
+    program = shutil.which(command[0]) if command else pid and f"/proc/{pid}/exe"
+    return any(map(is_go, open_all([Path(program)] if program else [])))
+
+
 def _record_raw(recording: LiveRecording, request: Request) -> None:
     with (
         recording,
-        writing_binary(request.output) as file,
+        writing_binary(request.output, live=True) as file,
         container(file, recording.header) as records,
     ):
-        count = recording.copy(records.write)
+        records.cpus = os.cpu_count() or 1
+        count = recording.copy(records)
     say(f"{count:,} samples, with their stack copies")
     if recording.lost:
         say(f"{recording.lost:,} samples were lost; {recording.loss_advice}")
@@ -57,11 +73,14 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
 @click.option(
     "-e",
     "--event",
-    default="cpu-clock",
-    callback=_counter,
+    "counters",
+    multiple=True,
+    default=["cpu-clock"],
+    callback=_counters,
     shell_complete=completing(_EVENTS),
     metavar="NAME",
-    help="What to sample: cpu-clock by default, or cycles, page-faults and so on.",
+    help="What to sample: cpu-clock by default, or cycles, page-faults and so on. "
+    "Repeat it, or use commas, for several.",
 )
 @click.option(
     "--stack-size",
@@ -89,7 +108,7 @@ def record(
     pid: int | None,
     everything: bool,
     frequency: int,
-    event: Counter,
+    counters: tuple[Counter, ...],
     stack_size: int,
     duration: float | None,
     off_cpu: bool,
@@ -112,7 +131,11 @@ def record(
         raise click.UsageError("--raw keeps every sample; give the filters to `unspool report`")
     if kind == "perf" and not request.output:
         request = replace(request, output=_DEFAULT_OUTPUT)
-    sampling = Sampling(event, frequency, -(-stack_size // 8) * 8, off_cpu, duration, raw)
+    # In a raw recording, perf shows the kernel's chain and then the one that it unwinds itself.
+    # That is worth bearing only for Go, whose changes of stack nothing else leads across.
+    user_chains = not raw or _runs_go(command, pid)
+    stack_size = -(-stack_size // 8) * 8
+    sampling = Sampling(counters, frequency, stack_size, off_cpu, duration, raw, user_chains)
     with Session(command or pid, sampling, context.meta.get("open files")) as session:
         recording = LiveRecording(session, unwinding)
         if raw:

@@ -95,8 +95,8 @@ def write_html(recording: Recording, request: Request) -> None:
 
 
 def write_perf(recording: Recording, request: Request) -> None:
-    from unspool.sources.perf.chains import write_chains
+    from unspool.sources.perf.chains import is_live, write_chains
 
     sampled = recording.sampled("the perf format")
-    with writing_binary(request.output) as file:
+    with writing_binary(request.output, is_live(sampled)) as file:
         write_chains(sampled, file)

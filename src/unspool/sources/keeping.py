@@ -1,12 +1,14 @@
 """Keeps what a recording needs in perf's build-id cache, so that it outlives its files."""
 
+import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from unspool.binary.elf import ElfFile
+from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, open_all, perf_cache
 from unspool.binary.sysroot import inside
 from unspool.files import replacing
@@ -16,9 +18,14 @@ from unspool.walk.snapshot import Read
 log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 22
+_NO_FILES_ID = "ff" * 20  # in the table, it keeps a reader from taking what is at the path
 
 
-def keep_in_cache(tasks: Tasks) -> dict[str, str]:
+class _Changed(Exception):
+    """What was read is not the file that the build-id or digest stands for."""
+
+
+def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> dict[str, str]:
     """Copies the files that samples were in, their debug files, and the JITs' files.
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.
@@ -29,17 +36,14 @@ def keep_in_cache(tasks: Tasks) -> dict[str, str]:
             if jit.finder.first_seen is not None:
                 jit.finder.files()
         for file in tasks.jit_files():
-            digests[file.name] = _by_digest(cache, file.name, file.read, file.status.st_size)
-        for (path, _, _), binary in tasks.locator.found.items():
-            elf = binary.elf
-            if not elf.build_id:
-                digests[path + BY_DIGEST] = _by_digest(cache, path, elf.read, elf.size)
-                continue
-            entry = _entry(cache, path, elf.build_id[:40])
-            _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
-            # To look for one only now could mean a download for every file that is mapped.
-            if (debug := vars(binary).get("debug", elf)) is not elf:
-                _copy(debug, entry / "debug")
+            with contextlib.suppress(_Changed):
+                digests[file.name] = _by_digest(cache, file.name, file.read, file.status.st_size)
+        for (path, *_), binary in tasks.locator.found.items():
+            try:
+                digests |= _keep_binary(cache, path, binary, is_overwritten)
+            except _Changed:
+                if not binary.elf.build_id:
+                    digests[path] = _NO_FILES_ID
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)
@@ -50,13 +54,38 @@ def _chunks(read: Read, size: int) -> Iterator[bytes]:
     return (read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
 
 
-def _by_digest(cache: Path, path: str, read: Read, size: int) -> str:
+def _keep_binary(
+    cache: Path, path: str, binary: Binary, is_overwritten: Callable[[ElfFile], bool]
+) -> dict[str, str]:
+    elf = binary.elf
+    if is_overwritten(elf):
+        raise _Changed
+    if not elf.build_id:
+        digest = _by_digest(cache, path, elf.read, elf.size)
+        if elf.has_changed():
+            raise _Changed
+        return {path + BY_DIGEST: digest}
+    entry = _entry(cache, path, elf.build_id[:40])
+    _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
+    # To look for one only now could mean a download for every file that is mapped.
+    if (debug := vars(binary).get("debug", elf)) is not elf:
+        _copy(debug, entry / "debug")
+    return {}
+
+
+def _digest(chunks: Iterable[bytes]) -> str:
     hashed = hashlib.sha256()
-    for chunk in _chunks(read, size):
+    for chunk in chunks:
         hashed.update(chunk)
-    digest = hashed.hexdigest()[:40]
+    return hashed.hexdigest()[:40]
+
+
+def _by_digest(cache: Path, path: str, read: Read, size: int) -> str:
+    digest = _digest(_chunks(read, size))
     if not (target := _entry(cache, path, digest) / "elf").exists():
-        _write(target, read, size)
+        with _writing(target, read, size) as copy, copy.open("rb") as file:
+            if _digest(iter(lambda: file.read(_CHUNK), b"")) != digest:
+                raise _Changed
     return digest
 
 
@@ -77,10 +106,16 @@ def _copy(elf: ElfFile, target: Path) -> None:
     for kept in open_all([target]):
         if kept.build_id == elf.build_id and kept.size >= elf.size and target.stat().st_nlink == 1:
             return
-    _write(target, elf.read, elf.size)
+    with _writing(target, elf.read, elf.size) as copy:
+        if elf.has_changed() or [each.build_id for each in open_all([copy])] != [elf.build_id]:
+            raise _Changed
 
 
-def _write(target: Path, read: Read, size: int) -> None:
+@contextlib.contextmanager
+def _writing(target: Path, read: Read, size: int) -> Iterator[Path]:
+    """Gives the copy to be checked, before it takes the target's name."""
     with replacing(target) as file:
         os.fchmod(file.fileno(), 0o600)  # the original may have been private
         file.writelines(_chunks(read, size))
+        file.flush()
+        yield Path(file.name)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unspool.sources.live import running
-from unspool.sources.live.held import Holder
+from unspool.sources.live.holder import Holder
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.ring import Ring
 from unspool.sources.live.running import ENCODER
@@ -91,6 +91,7 @@ class Drainer:
     def __init__(self, sampler: Sampler, holder: Holder, outlet: Outlet) -> None:
         self._sampler, self._holder, self._outlet = sampler, holder, outlet
         self._dropped = 0
+        self._had_records = False  # in the last round
 
     def _track(self, records: list[tuple[int, bytes]]) -> None:
         for kind, record in records:
@@ -127,8 +128,9 @@ class Drainer:
                 for piece in pieces:
                     outlet.send(piece)
             ring.release(sum(map(len, pieces)))
-        if any_records:
+        if any_records or self._had_records:  # a round's records are taken when the next one ends
             outlet.send(_ROUND)
+        self._had_records = any_records
 
     def describe(self, records: Iterable[bytes]) -> None:
         self._track(list(_records(b"".join(records))))
@@ -138,12 +140,14 @@ class Drainer:
         sampler = self._sampler
         sampler.switch(sampler.trackers, on=True)
         for process in running.processes(pid):
-            self.describe(running.process_records(process, with_data=sampling.raw))
+            self.describe(running.process_records(process, with_all_data=sampling.raw))
             self._drain_tracking()
         began = time.monotonic_ns()
         sampler.switch(sampler.samplers, on=True)
         if sampling.off_cpu and pid != EVERY_PROCESS:
-            self.describe(running.blocked_samples(pid, sampler.events[1], began))
+            self.describe(
+                running.blocked_samples(pid, sampler.events[len(sampling.counters)], began)
+            )
 
     def run(self, pid: int, seconds: float | None, stop: int) -> bool:
         """Until the process ends, `stop` can be read, or the time is up; True for the last."""

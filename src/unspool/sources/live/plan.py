@@ -48,12 +48,13 @@ class Counter(NamedTuple):
 class Sampling:
     """What the user wants sampled."""
 
-    counter: Counter
+    counters: tuple[Counter, ...]
     frequency: int
     stack_size: int
     off_cpu: bool
     seconds: float | None
     raw: bool = False
+    user_chains: bool = True  # the kernel's, by frame pointers
 
 
 class Abilities(NamedTuple):
@@ -77,9 +78,8 @@ def attributes(
     sampling: Sampling, granted: Abilities, flags: set[Flag], watermark: int = 0
 ) -> dict[str, bytes]:
     """By event. The last, which has rings of its own, only follows mappings and tasks."""
-    counter = sampling.counter
     flags = flags | {Flag.DISABLED, Flag.SAMPLE_ID_ALL, Flag.USE_CLOCKID, Flag.WATERMARK}
-    if sampling.raw:  # perf would show the frame pointers' chain, and then the one that it unwinds
+    if not sampling.user_chains:
         flags.add(Flag.EXCLUDE_CALLCHAIN_USER)
 
     def attr(code: tuple[int, int], rate: int, more: set[Flag], copies: bool = True) -> bytes:
@@ -100,10 +100,12 @@ def attributes(
     # Newer kernels refuse an ordinary user the kernel's chain, even where it would be empty.
     user_only = {Flag.EXCLUDE_KERNEL, Flag.EXCLUDE_HV, Flag.EXCLUDE_CALLCHAIN_KERNEL}
     modes = {"u": user_only, "k": {Flag.EXCLUDE_USER}, "": set() if granted.kernel else user_only}
-    chosen = {Flag.FREQUENCY, *modes.get(counter.modes, ())}
-    if counter.code[0] == SOFTWARE:  # many a processor's counters cannot leave it out
-        chosen.add(Flag.EXCLUDE_IDLE)
-    events = {counter.name: attr(counter.code, sampling.frequency, chosen)}
+    events = {}
+    for counter in sampling.counters:
+        chosen = {Flag.FREQUENCY, *modes.get(counter.modes, ())}
+        if counter.code[0] == SOFTWARE:  # many a processor's counters cannot leave it out
+            chosen.add(Flag.EXCLUDE_IDLE)
+        events[counter.name] = attr(counter.code, sampling.frequency, chosen)
     if sampling.off_cpu:
         events[OFF_CPU] = attr(COUNTERS["context-switches"], 1, {Flag.CONTEXT_SWITCH})
     tracking = {Flag.MMAP, Flag.MMAP2, Flag.COMM, Flag.COMM_EXEC, Flag.TASK, *user_only}

@@ -1,12 +1,12 @@
 """A live session, as a recording to unwind or as a perf.data with its stack copies."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from unspool.profile.model import Sample
 from unspool.sources.keeping import keep_in_cache
 from unspool.sources.live.session import Session
-from unspool.sources.perf.container import list_build_ids
+from unspool.sources.perf.container import Container, list_build_ids
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.perf.stream import RecordStream
@@ -38,27 +38,38 @@ class LiveRecording(PerfRecording):
             log.warning("the recording ended early: the process that reads the kernel was killed")
         elif not count:
             log.warning("no samples were taken; record for longer, or at a higher --frequency")
+        for (path, *_), binary in self.tasks.locator.found.items():
+            if self._session.held_files.is_overwritten(binary.elf):
+                log.warning(
+                    "%s was overwritten during the recording, so its frames may be wrong; "
+                    "record again, and replace it by renaming",
+                    path,
+                )
 
     def keep_files(self) -> dict[str, str]:
-        return keep_in_cache(self.tasks)
+        return keep_in_cache(self.tasks, self._session.held_files.is_overwritten)
 
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()
-        if not self._session.has_kernel_frames and not self._session.sampling.counter.modes:
+        asked_for_all = any(not counter.modes for counter in self._session.sampling.counters)
+        if asked_for_all and not self._session.has_kernel_frames:
             yield (
                 "time in the kernel was not sampled; for that, run as root or "
                 "`sudo sysctl kernel.perf_event_paranoid=1`"
             )
 
-    def copy(self, write: Callable[[bytes], None]) -> int:
+    def copy(self, out: Container) -> int:
         """In place of reading the profile: passes the records on, and counts the samples."""
         spaces: list[AddressSpace] = []
-        self._stream.on_chunk, self._reader.spaces = write, spaces
+        self._stream.on_chunk, self._reader.spaces = out.write, spaces
+        out.begin()
         self._session.start()
         count = 0
         for until, keep in self._stream.releases():
             self._reader.drain(self._stream.queue, until, keep)
             count += len(spaces)
+            if count:
+                out.save()
             for space in set(spaces):  # any of these files may be in a stack
                 for mapping in space.mappings:
                     self.tasks.module(mapping, space.arch)

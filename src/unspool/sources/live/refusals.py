@@ -38,7 +38,7 @@ def _denied(number: int, sampling: Sampling, pid: int) -> tuple[str, str]:
     level, needed, what = setting("paranoid"), 2, "sampling"
     if pid < 0:
         needed, what = 0, "--all"
-    elif sampling.off_cpu or "k" in sampling.counter.modes:
+    elif sampling.off_cpu or any("k" in counter.modes for counter in sampling.counters):
         needed, what = 1, "--off-cpu" if sampling.off_cpu else "sampling the kernel"
     filtered = _status("Seccomp") != "0"
     too_high = level is not None and level > needed and not _is_privileged()
@@ -61,8 +61,9 @@ def _denied(number: int, sampling: Sampling, pid: int) -> tuple[str, str]:
 
 
 def refusal(error: OSError, subject: str, sampling: Sampling, pid: int) -> UnspoolError:
-    """For an error of perf_event_open. `pid` is -1 for the whole system."""
-    number, counter, most = error.errno, sampling.counter, setting("max_sample_rate")
+    """For an error of perf_event_open. Its `filename` may be an event's. `pid` -1 is all."""
+    number, most = error.errno, setting("max_sample_rate")
+    counter = next((c for c in sampling.counters if c.name == error.filename), sampling.counters[0])
     if number in (errno.EACCES, errno.EPERM, errno.ENOSYS):
         return UnspoolError(subject, *_denied(number, sampling, pid))
     if number == errno.ESRCH:

@@ -1,6 +1,7 @@
 """Records for what was there before the recording began: the kernel, and running processes."""
 
 import contextlib
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ _UNKNOWN = 2**64 - 1
 def _text(path: str) -> str:
     """Nothing, if it has gone or may not be read."""
     try:
-        return Path(path).read_bytes().decode(errors="surrogateescape")
+        return os.fsdecode(Path(path).read_bytes())
     except OSError:
         return ""
 
@@ -59,16 +60,17 @@ def processes(pid: int) -> list[int]:
     return [int(folder.name) for folder in Path("/proc").glob("[0-9]*")]
 
 
-def process_records(pid: int, with_data: bool) -> Iterator[bytes]:
+def process_records(pid: int, with_all_data: bool) -> Iterator[bytes]:
+    """The data of files always comes too: it tells whose code was moved to anonymous memory."""
     maps = ""
     for tid in threads_of(pid):
         if name := _text(f"/proc/{pid}/task/{tid}/comm").removesuffix("\n"):
-            yield ENCODER.comm(pid, tid, name)
+            yield ENCODER.comm(pid, tid, os.fsencode(name))
         maps = maps or _text(f"/proc/{pid}/task/{tid}/maps")  # the first may have ended
     for start, end, execute, offset, inode, path in _MAPPING.findall(maps):
         mapping = Mapping(int(start, 16), int(end, 16), int(offset, 16), path or "//anon")
         # [vsyscall] is the kernel's, and would make a process seem 64-bit.
-        if path != "[vsyscall]" and (execute == "x" or with_data):
+        if path != "[vsyscall]" and (execute == "x" or with_all_data or inode != "0"):
             yield ENCODER.mapping(pid, mapping, inode=int(inode), code=execute == "x")
 
 

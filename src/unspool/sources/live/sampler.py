@@ -94,17 +94,19 @@ class Sampler:
             errors.clear()
             for mask, news in product(masks, ((True, True), (False, True), (False, False))):
                 granted = Abilities(mask, kernel, *news)
-                try:
-                    for attr in attributes(self._sampling, granted, self._flags).values():
+                for name, attr in attributes(self._sampling, granted, self._flags).items():
+                    try:
                         os.close(_open_event(attr, whom, self._cpus[0]))
+                    except OSError as error:
+                        errors.append(OSError(error.errno, error.strerror, name))
+                        break
+                else:
                     return granted
-                except OSError as error:
-                    errors.append(error)
         raise min(errors, key=lambda error: error.errno == errno.EINVAL)
 
     def _ring_sizes(self) -> Iterator[int]:
         sampling = self._sampling
-        rate = sampling.frequency + _SWITCHES_A_SECOND * sampling.off_cpu
+        rate = sampling.frequency * len(sampling.counters) + _SWITCHES_A_SECOND * sampling.off_cpu
         wanted = max(int(rate * (sampling.stack_size + 512) * _RING_SECONDS), 1 << 20)
         size = 1 << min(2 * wanted, _LARGEST_RING, _ALL_RINGS // len(self._cpus)).bit_length() - 1
         while size >= _SMALLEST_RING:

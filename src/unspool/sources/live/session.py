@@ -20,7 +20,8 @@ from unspool.sources import libc
 from unspool.sources.live import running
 from unspool.sources.live.command import Command
 from unspool.sources.live.drainer import Drainer, Outlet
-from unspool.sources.live.held import HeldFiles, Holder
+from unspool.sources.live.held import HeldFiles
+from unspool.sources.live.holder import Holder
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.container import empty_header
@@ -84,7 +85,8 @@ class Session(contextlib.ExitStack):
         self.callback(os.waitpid, pid, 0)
         self.callback(os.close, listing)
         self.enter_context(self._control)
-        self.records = self.enter_context(os.fdopen(reading, "rb"))
+        # Unbuffered, so that a read gives what has come and does not wait for a whole chunk.
+        self.records = self.enter_context(os.fdopen(reading, "rb", buffering=0))
         self.held_files = HeldFiles(listing, pid)
         with self._control.makefile("rb") as answers:
             answer = pickle.load(answers)

@@ -1,5 +1,6 @@
 """The `perf` output format: a perf.data with call chains in place of stack copies."""
 
+import os
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,7 +17,7 @@ from unspool.sources.perf.container import (
     list_build_ids,
 )
 from unspool.sources.perf.encoding import Encoder, Field, Flag, event_attr, padded
-from unspool.sources.perf.events import Event, parse_event
+from unspool.sources.perf.events import parse_event
 from unspool.sources.perf.packing import Packer
 from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.perf.sideband import Journal
@@ -40,9 +41,14 @@ _PASSED_ON = {
 _STACK_SIZE_AT = 88  # in an event's attributes
 
 
+def is_live(recording: SampledRecording) -> bool:
+    """Whether it is `record`'s own, which is kept even if it is not finished."""
+    return isinstance(recording, PerfRecording) and recording.tasks.origin.live
+
+
 class _Writer:
     def __init__(self, recording: SampledRecording, out: Container) -> None:
-        self._recording, self._header = recording, out.header
+        self._recording, self._out, self._header = recording, out, out.header
         self._source = recording.header if isinstance(recording, PerfRecording) else None
         self._layouts: dict[str, tuple[int, int]] = {}
         stacks, step_of = recording.profile.stacks, recording.walker.step
@@ -51,7 +57,7 @@ class _Writer:
         self._mappings: dict[int, Mappings] = {}
         self._time = 0
 
-    def _add_event(self, name: str, fields: int) -> Event:
+    def _add_event(self, name: str, fields: int) -> None:
         prefix, events = self._header.prefix, self._header.events
         counter, rate, flags, clock = (encoding.SOFTWARE, 0), 1, set[Flag](), 0
         if old := next((e for e in (self._source or self._header).events if e.name == name), None):
@@ -59,18 +65,24 @@ class _Writer:
             # perf refuses a tracepoint that comes without the kernel's description of its data.
             counter = encoding.RAW_EVENT if kind == encoding.TRACEPOINT else kind, config
             flags = old.flags & _KEPT_FLAGS
-        attr = event_attr(prefix, counter, rate, fields, flags | _ADDED_FLAGS, clock=clock)
+        attr = self._sized(
+            event_attr(prefix, counter, rate, fields, flags | _ADDED_FLAGS, clock=clock)
+        )
         events.append(parse_event(attr, pack(prefix + "Q", len(events) + 1), prefix))
         events[-1].name = name
-        return events[-1]
+        self._layouts[name] = events[-1].sample_type, events[-1].ids[0]
+
+    def _sized(self, attr: bytes) -> bytes:
+        """With the size of the copies, which tells a reader why a stack was cut."""
+        size = pack(self._header.prefix + "I", self._recording.stack_size)
+        return attr[:_STACK_SIZE_AT] + size + attr[_STACK_SIZE_AT + 4 :]
 
     def _layout(self, sample: Sample) -> tuple[int, int]:
         """An event's first sample decides its fields."""
         if sample.event not in self._layouts:
             values = {Field.TID: sample.tid, Field.TIME: sample.time_ns, Field.CPU: sample.cpu}
             known = sum(field for field, value in values.items() if value is not None)
-            event = self._add_event(sample.event, _ALWAYS + known)
-            self._layouts[sample.event] = event.sample_type, event.ids[0]
+            self._add_event(sample.event, _ALWAYS + known)
         return self._layouts[sample.event]
 
     @cached_property
@@ -124,6 +136,9 @@ class _Writer:
                 done = position
             self._samples(batch[done:])
             journal.clear()
+            if self._out.grows:
+                self._packer.flush()
+                self._out.save()
         recording.profile.finish()
         if recording.lost:
             self._packer.add_record(self._encoder.lost(min(recording.lost, 2**64 - 1), self._time))
@@ -136,25 +151,34 @@ class _Writer:
         elif module := next(iter(self._recording.tasks.modules.values()), None):
             self._header.prefix = module.arch.prefix
         self._packer.big = self._header.prefix == ">"
-        if batch:
+        if is_live(self._recording):  # its events are known, and have every field
+            for name in self._recording.events:
+                self._add_event(name, _ALWAYS | Field.TID | Field.TIME | Field.CPU)
+            self._describe_machine()
+            self._out.begin()
+        elif batch:
             self._layout(batch[0])
         else:
             self._add_event(self._recording.events[0], _ALWAYS | Field.TID | Field.TIME)
 
-    def _describe(self) -> None:
-        header, source = self._header, self._source
-        modules = list(self._recording.tasks.modules.values())
-        if source:
+    def _describe_machine(self) -> None:
+        header = self._header
+        if source := self._source:
             header.hostname, header.release = source.hostname, source.release
             header.machine, header.build_ids = source.machine, dict(source.build_ids)
             header.command_line = source.command_line
+
+    def _describe(self) -> None:
+        header, modules = self._header, list(self._recording.tasks.modules.values())
+        self._describe_machine()
+        here = os.cpu_count() if is_live(self._recording) else None
+        self._out.cpus = max(self._packer.cpus, here or 1)
         if modules and not header.machine:
             header.machine = max((m.arch for m in modules), key=lambda arch: arch.word).name
         list_build_ids(header, modules)
         header.build_ids |= self._recording.keep_files()
-        for event in header.events:  # which tells a reader why a stack was cut
-            size = pack(header.prefix + "I", self._recording.stack_size)
-            event.attr = event.attr[:_STACK_SIZE_AT] + size + event.attr[_STACK_SIZE_AT + 4 :]
+        for event in header.events:
+            event.attr = self._sized(event.attr)
         order = {name: n for n, name in enumerate(self._recording.events)}
         header.events.sort(key=lambda event: order.get(event.name, 0))
 

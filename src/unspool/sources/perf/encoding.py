@@ -1,5 +1,6 @@
 """The bytes of perf's records and of an event's attributes."""
 
+import os
 from enum import IntEnum, IntFlag
 from struct import Struct, pack
 
@@ -125,11 +126,12 @@ class Encoder:
     ) -> bytes:
         """The kernel's own has the pid -1."""
         start, end, offset, path, build_id = mapping[:5]
+        name = os.fsencode(path[:4096])
         body = pack(self.prefix + "iiQQQ", pid, max(pid, 0), start, end - start, offset % 2**64)
         if pid < 0:
-            return self.record(MMAP, body + padded(path), KERNEL_MODE, time=time)
+            return self.record(MMAP, body + padded(name), KERNEL_MODE, time=time)
         body += build_id_field(build_id) if build_id else pack(self.prefix + "8xQ8x", inode)
-        body += pack(self.prefix + "II", _READ | _EXECUTE * code, _PRIVATE) + padded(path[:4096])
+        body += pack(self.prefix + "II", _READ | _EXECUTE * code, _PRIVATE) + padded(name)
         misc = USER_MODE | (MMAP_BUILD_ID if build_id else 0) | (0 if code else MMAP_DATA)
         return self.record(MMAP2, body, misc, (pid, pid), time)
 

@@ -8,6 +8,7 @@ class Packer:
     """Gathers whole records into pieces that each fit one compressed record."""
 
     big: bool
+    cpus: int
     def __init__(
         self,
         stacks: StackTree,

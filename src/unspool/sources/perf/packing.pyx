@@ -25,6 +25,7 @@ cdef enum:
     MOST_ENTRIES = 6000
     LARGEST_RECORD = 10 * MOST_ENTRIES + 128
     ROOM = 64000
+    MOST_CPUS = 8192  # in Linux
 
 cdef struct Step:
     uint64_t address
@@ -40,6 +41,7 @@ cdef class Packer:
     cdef Step *steps
     cdef uint64_t step_room
     cdef public bint big
+    cdef readonly uint32_t cpus  # one more than the highest that a sample was taken on
     cdef uint8_t pending[ROOM]
     cdef uint8_t record[LARGEST_RECORD]
     cdef uint8_t frame_notes[2 * MOST_ENTRIES + 2]
@@ -111,7 +113,7 @@ cdef class Packer:
         return step
 
     cdef int _sample(self, sample, uint64_t fields, uint64_t event_id) except -1:
-        cdef uint32_t stack, entries = 0, frames = 0
+        cdef uint32_t stack, processor, entries = 0, frames = 0
         cdef uint8_t[3] head = [0, 0, 0]  # the end, the ABI, and a byte to spare
         cdef uint64_t ip = 0
         cdef int64_t context
@@ -126,8 +128,11 @@ cdef class Packer:
         if fields & HAS_TIME:
             self._u64(max(time or 0, 0))
         if fields & HAS_CPU:
-            self._u32(-1 if cpu is None else <int64_t>cpu)
+            processor = -1 if cpu is None else <int64_t>cpu
+            self._u32(processor)
             self._u32(0)
+            if processor < MOST_CPUS:
+                self.cpus = max(self.cpus, processor + 1)
         self._u64(period)
 
         cdef Py_ssize_t chain_at = self.at
