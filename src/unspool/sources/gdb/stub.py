@@ -9,11 +9,14 @@ from pathlib import Path
 from unspool import limits
 from unspool.arch import Arch
 from unspool.binary.elf import text
+from unspool.binary.image import Binary
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
+from unspool.sources.gdb.bare_metal import add_program
 from unspool.sources.gdb.connection import Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
 from unspool.sources.loader import Loader, tagged_words
+from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
 from unspool.sources.target import Target, Thread
 from unspool.stacks import SIGNAL_NAMES, Signal
@@ -38,7 +41,10 @@ _BLOCK = 1024  # of memory, which fits any stub's packets
 
 
 class Stub(contextlib.ExitStack):
-    """Leaves without a word, as a broken connection would: gdbserver then waits for the next."""
+    """Leaves without a word, as a broken connection would: gdbserver then waits for the next.
+
+    Only a machine that our connecting has stopped is told to run on.
+    """
 
     def __init__(self, host: str, port: int, timeout: float | None) -> None:
         super().__init__()
@@ -64,18 +70,18 @@ class Stub(contextlib.ExitStack):
     def target(self, locator: Locator, exe: Path | None, resume: bool) -> Target:
         with self._reporting_errors():
             connection = self._connection
-            connection.ask("qSupported:multiprocess+;xmlRegisters=i386")
+            self._greet()
             stop = self._stop(resume)
             ids = self._thread_ids(stop)
             self._select(*ids[0])
             registers = described_registers(lambda name: connection.transfer("features", name))
-            if not (auxv := connection.transfer("auxv")):
-                raise FormatError(
-                    "it gives no auxiliary vector, as a stub for a Linux process does"
-                )
-            arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
+            if auxv := connection.transfer("auxv"):
+                arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
+            else:
+                program = self._bare_program(locator, exe, registers)
+                arch = program.arch
             signal, names = self._signal(arch, stop, resume), self._thread_names()
-            name = text(connection.transfer("exec-file", f"{ids[0][0]:x}" if ids[0][0] else ""))
+            name = path_at(connection.transfer("exec-file", f"{ids[0][0]:x}" if ids[0][0] else ""))
             threads = [
                 Thread(
                     tid,
@@ -86,9 +92,12 @@ class Stub(contextlib.ExitStack):
                 for n, (pid, tid) in enumerate(ids)
             ]
         pid = ids[0][0]
-        if pid == 1 and (1, 1) not in ids:  # as QEMU calls any process
+        if not auxv or (pid == 1 and (1, 1) not in ids):  # as QEMU calls any process
             pid = None
         target = Target(self._source, arch, threads, paged(self._read, size=_BLOCK), [], pid)
+        if not auxv:
+            add_program(target, program.elf)
+            return target
         Loader(target, tagged_words(auxv, arch), locator).add_files(exe, name)
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
@@ -97,6 +106,32 @@ class Stub(contextlib.ExitStack):
         top = (1 << max(known).bit_length()) - 1
         target.mappings.insert(0, Mapping(0, top, 0, "//anon"))
         return target
+
+    def _greet(self) -> None:
+        """qemu-system stops a running machine for us, and says so before it answers."""
+        if _STOPPED.match(self._connection.ask("qSupported:multiprocess+;xmlRegisters=i386")):
+            self._connection.reply(self._timeout or DEFAULT_TIMEOUT)
+            self.callback(self._let_go)
+
+    def _let_go(self) -> None:
+        """QEMU's first process is number 1. If the machine ran, it first tells of a stop."""
+        with contextlib.suppress(OSError, FormatError):
+            if _STOPPED.match(self._connection.ask("D;1")):
+                self._connection.reply(self._timeout or DEFAULT_TIMEOUT)
+
+    def _bare_program(
+        self, locator: Locator, exe: Path | None, described: list[Register]
+    ) -> Binary:
+        """With no auxiliary vector, only the user can say what runs."""
+        if not exe:
+            cause = "it gives no auxiliary vector, so it serves a bare machine and not a process"
+            raise UnspoolError(self._source, cause, "name the firmware's ELF file with --exe")
+        program = locator.open(exe)
+        arch = arch_of(described, program.arch.order)
+        if (arch.registers, arch.word) != (program.arch.registers, program.arch.word):
+            cause = f"it has the registers of {arch.name}, and {exe} is for {program.arch.name}"
+            raise UnspoolError(self._source, cause, "check --exe, and which core the stub serves")
+        return program
 
     def _stop(self, resume: bool) -> str:
         reply = self._connection.ask("?")
