@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from unspool.arch import Arch
 from unspool.frames import End, Frame, printable
 from unspool.memo import Memo
 from unspool.outputs.script import frame_as_json, frame_as_text
-from unspool.profile.recursion import runs
+from unspool.profile.recursion import repeats, runs
 from unspool.profile.signature import Bucket
 from unspool.stacks import Signal, Stack
 
@@ -21,6 +21,7 @@ Fault = tuple[Frame, list["Line"]]  # a frame, and the code around it
 _REGISTERS_PER_LINE = 4
 _DUMPS_NAMED = 5  # for each signature, in text
 _ENDS_SHOWN = 200  # runs at either end of a stack whose recursion has no cycle
+_DEEP, _INNERMOST = 1000, 32  # frames: a group's stack is folded above so many, but for so many
 
 
 def signal_as_json(signal: Signal | None) -> dict[str, Any] | None:
@@ -35,6 +36,13 @@ def thread_as_json(stack: Stack, caller_first: bool, extra: Mapping[str, Any]) -
     fields |= {"signal": signal_as_json(stack.signal), "end": stack.end, **extra}
     frames = map(Memo(frame_as_json).__getitem__, stack.frames[:: -1 if caller_first else 1])
     return f'{json.dumps(fields)[:-1]}, "frames": [{", ".join(frames)}]}}\n'
+
+
+def _without(stack: Stack, gaps: Sequence[range]) -> Stack:
+    frames = list(stack.frames)
+    for gap in reversed(gaps):
+        del frames[gap.start : gap.stop]
+    return replace(stack, frames=tuple(frames))
 
 
 def alike(stacks: Iterable[Stack]) -> list[list[Stack]]:
@@ -56,7 +64,9 @@ def heading(group: Sequence[Stack]) -> str:
     return printable(line)
 
 
-def frame_lines(frames: Sequence[Frame], end: End, caller_first: bool) -> list[str]:
+def frame_lines(
+    frames: Sequence[Frame], end: End, caller_first: bool, all_in: str = "--json"
+) -> list[str]:
     """Numbered from the innermost, with recursion folded."""
     lines, found = [], list(runs(frames))
     hidden = range(_ENDS_SHOWN, len(found) - _ENDS_SHOWN if len(found) > 3 * _ENDS_SHOWN else 0)
@@ -64,7 +74,7 @@ def frame_lines(frames: Sequence[Frame], end: End, caller_first: bool) -> list[s
         if index in hidden:
             if index == hidden.start:
                 count = found[hidden.stop].start - start
-                lines.append(f"  ... {count:,} frames are left out; --json has them all")
+                lines.append(f"  ... {count:,} frames are left out; {all_in} has them all")
             continue
         lines += [f"  #{n:<3}{frame_as_text(frames[n])}" for n in range(start, start + length)]
         if times > 1:
@@ -131,8 +141,12 @@ class View:
         first, sources = bucket.first, bucket.sources
         if self.as_json:
             fields = {"signature": str(bucket.signature), "count": len(sources), "sources": sources}
-            return thread_as_json(first, self.caller_first, fields)
+            gaps = list(repeats(first.frames, _INNERMOST)) if len(first.frames) > _DEEP else []
+            fields["depth"] = len(first.frames)
+            fields["left_out"] = [{"from": gap.start, "count": len(gap)} for gap in gaps]
+            return thread_as_json(_without(first, gaps), self.caller_first, fields)
         others = len(sources) - _DUMPS_NAMED
         named = ", ".join(sources[:_DUMPS_NAMED]) + f" and {others} more" * (others > 0)
         lines = [f"{len(sources)} x {bucket.signature}", f"  {printable(named)}"]
-        return "\n".join(lines + frame_lines(first.frames, first.end, self.caller_first)) + "\n\n"
+        lines += frame_lines(first.frames, first.end, self.caller_first, "--json without --group")
+        return "\n".join(lines) + "\n\n"

@@ -1,6 +1,6 @@
 """Finds the repeats in a stack, so that an overflow can be shown and compared."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 _LONGEST_CYCLE = 64
@@ -11,6 +11,20 @@ class Run(NamedTuple):
     start: int
     length: int
     times: int
+
+
+def repeats(items: Sequence[Hashable], start: int) -> Iterator[range]:
+    """What to leave out so that no item from `start` on comes twice.
+
+    Each gap runs from an item's first occurrence to its last, so neighbours in what remains were
+    neighbours before: `a b c b d b e` becomes `a b e`.
+    """
+    last = {item: n for n, item in enumerate(items)}
+    while start < len(items):
+        end = last[items[start]] + 1
+        if end > start + 1:
+            yield range(start + 1, end)
+        start = end
 
 
 def runs(items: Sequence[object]) -> Iterator[Run]:
