@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import os
+import re
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _PERF = "unspool.sources.perf.recording:PerfRecording"
+_GZIP = b"\x1f\x8b\x08"
 _FOLDED = "unspool.sources.folded:folded_recording"
 _CALLGRIND = (b"# callgrind format", b"version: 1\n", b"events: ", b"desc: ")
 # (offset, magic, what makes a Recording of an Input and an Unwinding). Of the rest, text is taken
@@ -24,11 +26,12 @@ _CALLGRIND = (b"# callgrind format", b"version: 1\n", b"events: ", b"desc: ")
 _READERS = [
     (0, b"PERFILE2", _PERF),
     (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
-    (0, b"\x1f\x8b\x08", "unspool.sources.folded:gzipped_recording"),
+    (0, _GZIP, "unspool.sources.folded:gzipped_recording"),
     *((0, start, "unspool.sources.callgrind:callgrind_recording") for start in _CALLGRIND),
     (257, b"ustar", "unspool.sources.archive:archived_recording"),
 ]
-_COMPRESSED = b"\x28\xb5\x2f\xfd", b"\xfd7zX"
+_COMPRESSIONS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"\x04\x22\x4d\x18": "lz4"}
+_ELF, _CORE_TYPES = b"\x7fELF", (b"\4\0", b"\0\4")  # ET_CORE, in either byte order
 _START = 512
 
 
@@ -46,17 +49,42 @@ class _Rewound(io.RawIOBase):
         return self._start.readinto(buffer) or self._rest.readinto1(buffer)
 
 
-def recording_from(source: Input, unwinding: Unwinding) -> Recording:
-    """The caller closes the file, after the recording. Raises OSError if it cannot be read."""
-    start = source.file.read(_START)
-    if start.startswith(_COMPRESSED):
+def is_recording(start: bytes) -> bool:
+    """By its first bytes, for a command that wanted a dump. Folded stacks end in a count."""
+    known = (magic for at, magic, _ in _READERS if not at and magic != _GZIP)
+    return start.startswith((*known, b"2ELIFREP")) or bool(
+        re.match(rb"[^\0\n]+;.* \d+\r?\n", start)
+    )
+
+
+def _refuse_dump(name: str, start: bytes) -> None:
+    advice = "read it with `unspool stack`"
+    if start.startswith((b"MDMP", b"PMDM")) and b"\0" in start:
+        raise UnspoolError(name, "it is a minidump, not a recording", advice)
+    if start.startswith(_ELF) and start[16:18] in _CORE_TYPES:
+        raise UnspoolError(name, "it is a core, not a recording", advice)
+
+
+def _refuse_others(source: Input, start: bytes) -> None:
+    """What no reader takes, with the command that does."""
+    _refuse_dump(source.name, start)
+    if start.startswith(_ELF):
+        cause = "it is a program or library, not a perf.data recording"
+        raise UnspoolError(source.name, cause, "make one with `unspool record` or `unspool trace`")
+    if start[:4] in _COMPRESSIONS:
         raise UnspoolError(source.name, "it is compressed", "decompress it first")
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UnspoolError(source.name, "it is text in UTF-16", "save it as UTF-8")
+
+
+def recording_from(source: Input, unwinding: Unwinding) -> Recording:
+    """The caller closes the file, after the recording. Raises OSError if it cannot be read."""
+    start = source.file.read(_START)
     if source.file.seekable():
         source.file.seek(-len(start), os.SEEK_CUR)
     else:
         source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
+    _refuse_others(source, start)
     found = (reader for at, magic, reader in _READERS if start.startswith(magic, at))
     is_text = start and b"\0" not in start
     recording: Recording = resolve_name(next(found, _FOLDED if is_text else _PERF))(
