@@ -16,7 +16,7 @@ from unspool.profile.weights import Weights, stacks_of
 
 HEADING, VERSION = "# unspool stacks, version ", 1
 _WIDTH = 1000
-_TEXTS = ("function", "file", "module", "build_id")
+_TEXTS = ("function", "file", "module", "build_id", "function_suffix")
 
 
 def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
