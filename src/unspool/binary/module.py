@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.arch import Arch
+from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _ANONYMOUS = re.compile(
     r"//anon|/anon_hugepage|/dev/zero|/memfd:|/SYSV|/tmp/perf-\d+\.map$|\[(anon|heap|stack)|$"
 )
+_INNER = re.compile(r"(.+)!0x([0-9a-f]{1,13}000)", re.S)
 
 
 def is_generated(path: str) -> bool:
@@ -39,6 +41,29 @@ def is_file(path: str) -> bool:
     return path == VDSO or (path.startswith("/") and not (is_generated(path) or is_jitdump(path)))
 
 
+class Inner(NamedTuple):
+    """An ELF image that lies inside another file, as a library does in an APK."""
+
+    container: str
+    offset: int
+
+    @property
+    def path(self) -> str:
+        """What its module is called, such as /data/base.apk!0x5000."""
+        return f"{self.container}!{self.offset:#x}" if self.offset else self.container
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        """A plain file is its own container."""
+        found = _INNER.fullmatch(path)
+        return cls(found[1], int(found[2], 16)) if found else cls(path, 0)
+
+
+def loads_from(elf: ElfFile, offset: int, size: int) -> bool:
+    """Whether any of these bytes of the file are in one of its segments."""
+    return any(s.offset < offset + size and offset < s.offset + s.file_size for s in elf.loads)
+
+
 class Jit(NamedTuple):
     """What is known of one process's generated code, by address."""
 
@@ -57,9 +82,11 @@ class Module:
         locator: Locator,
         files: Sequence[Path] = (),  # to try before any other
         memory: Callable[[int, int], bytes] | None = None,  # for code in no file, by address
+        differs: Callable[[ElfFile], str | None] = lambda elf: None,  # from the file that ran
     ) -> None:
         self.path, self.recorded_build_id, self.arch, self.memory = path, build_id, arch, memory
-        self._locator, self._files = locator, files
+        self._locator, self._files, self._differs = locator, files, differs
+        self._image_offset = Inner.of(path).offset
         self.problem: NotFound | None = None
         self.jit: Jit | None = None
 
@@ -70,16 +97,27 @@ class Module:
 
     @cached_property
     def binary(self) -> Binary | None:
-        if is_file(self.path):
+        if is_file(self.path) or (is_memfd(self.path) and not self.is_generated):
+            wanted = self.path, self.recorded_build_id, self.arch
             try:
-                return self._locator.find(self.path, self.recorded_build_id, self.arch, self._files)
+                return self._locator.find(*wanted, self._files, self._differs)
             except NotFound as problem:
                 self.problem = problem.with_traceback(None)
         return None
 
     @property
     def is_generated(self) -> bool:
-        return is_generated(self.path)
+        """A source gives a memfd memory or a JIT, unless it knows that it holds an ELF file."""
+        return bool(self.memory or self.jit) and is_generated(self.path)
+
+    def offset_of(self, start: int, offset: int) -> int:
+        """Where in the module a mapping begins. Code in no file is known by its address."""
+        return start if self.memory or self.jit else offset - self._image_offset
+
+    def holds(self, offset: int, size: int) -> bool:
+        """Whether we have its file, and a mapping of these bytes can be one of its segments."""
+        binary = self.binary
+        return bool(binary and loads_from(binary.elf, offset - self._image_offset, size))
 
     @property
     def build_id(self) -> str | None:

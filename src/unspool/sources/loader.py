@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from unspool.arch import Arch
-from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile, text
+from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
+from unspool.sources.builds import difference
+from unspool.sources.images import segment_mapping
+from unspool.sources.maps import path_at
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Target, image_at
 from unspool.walk.mappings import Mapping
 
 AT_PHDR, AT_PHNUM, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 7, 9, 31, 33
 _DT_DEBUG = 21
-_DT_UNMOVED = 10, 12, 13  # STRSZ, INIT and FINI, which no loader rewrites
 _LONGEST_PATH, _MOST_FILES, _LARGEST_VDSO = 4096, 10_000, 1 << 17
 
 
@@ -24,18 +26,15 @@ def tagged_words(data: bytes, arch: Arch) -> dict[int, int]:
 
 
 def code_mappings(elf: ElfFile, bias: int, path: str, build_id: str | None) -> list[Mapping]:
-    return [
-        Mapping(bias + s.address, bias + s.address + s.memory_size, s.offset, path, build_id)
-        for s in elf.loads
-        if s.executable
-    ]
+    return [segment_mapping(s, bias, path, build_id) for s in elf.loads if s.executable]
 
 
 def vdso_mappings(target: Target, auxv: dict[int, int]) -> list[Mapping]:
+    """QEMU leaves the vDSO's bytes out of a core, but not its segment."""
     start = auxv.get(AT_SYSINFO_EHDR)
     image = image_at(target.memory, start, _LARGEST_VDSO) if start else None
     if not start or not image or not image.loads:
-        return []
+        return [Mapping(m.start, m.end, 0, VDSO) for m in target.mappings if m.start == start][:1]
     size = min(image.loads[0].file_size, _LARGEST_VDSO)
     return [Mapping(start, start + (size + PAGE - 1 & -PAGE), 0, VDSO)]
 
@@ -46,6 +45,7 @@ class Loader:
     def __init__(self, target: Target, auxv: dict[int, int], locator: Locator) -> None:
         self._target, self._auxv, self._locator = target, auxv, locator
         self._arch, self._read = target.arch, target.memory
+        target.shows_builds = True
 
     def add_files(self, exe: Path | None, name: str | None = None) -> None:
         """`name` is the program's path on the target, if something better than its stack says."""
@@ -63,7 +63,7 @@ class Loader:
         if (segment := program.elf.segment(PT_INTERP)) and (base := self._auxv.get(AT_BASE)):
             # Its name lies in the program's text, and early on it is in no list.
             dynamic = libraries.get(base, ("", None))[1]
-            libraries[base] = text(program.read(segment.address, segment.file_size)), dynamic
+            libraries[base] = path_at(program.read(segment.address, segment.file_size)), dynamic
         for base, (library, dynamic) in libraries.items():
             if "/" in library:
                 self._add(str(PurePosixPath("/", library)), base, base, dynamic)
@@ -74,11 +74,16 @@ class Loader:
     def _add(self, path: str, bias: int | None, header: int, dynamic: int | None) -> Binary | None:
         target, image = self._target, image_at(self._read, header, PAGE)
         build_id = image.build_id if image else None
+        files = target.files.get(path, ())
+
+        def differs(elf: ElfFile) -> str | None:
+            if not self._is_laid_out_alike(elf, bias, dynamic):
+                return "is laid out otherwise"
+            loaded_at = self._program_bias(elf) if bias is None else bias
+            return None if build_id else difference(elf, loaded_at, self._read, elf.path in files)
+
         try:
-            binary = self._locator.find(path, build_id, self._arch, target.files.get(path, ()))
-            if not self._is_laid_out_alike(binary, bias, dynamic):
-                cause = f"{path} does not match: {binary.elf.name} is laid out otherwise"
-                raise NotFound(f"{cause}; give the target's files with --sysroot", mismatch=True)
+            binary = self._locator.find(path, build_id, self._arch, files, differs)
         except NotFound as problem:
             advice = "; or name the program with --exe" if bias is None else ""
             target.problems[path] = NotFound(f"{problem}{advice}", problem.mismatch)
@@ -91,21 +96,13 @@ class Loader:
         target.mappings += code_mappings(binary.elf, bias, path, build_id)
         return binary
 
-    def _is_laid_out_alike(self, binary: Binary, bias: int | None, dynamic: int | None) -> bool:
-        """All that tells one build from another where the target has kept no build-id."""
-        elf = binary.elf
+    def _is_laid_out_alike(self, elf: ElfFile, bias: int | None, dynamic: int | None) -> bool:
+        """By what the auxiliary vector says of the program, and the loader's list of a library."""
         if bias is None:
-            bias = self._program_bias(elf)
-            if bias % PAGE or self._auxv.get(AT_PHNUM) not in (None, len(elf.segments)):
-                return False
-        if not (segment := elf.segment(PT_DYNAMIC)):
-            return True
-        if dynamic and bias + segment.address != dynamic:
-            return False
-        own = binary.read(segment.address, min(segment.file_size, PAGE))
-        loaded = self._read(bias + segment.address, len(own))
-        ours, theirs = tagged_words(own, self._arch), tagged_words(loaded, self._arch)
-        return len(loaded) < len(own) or all(ours.get(t) == theirs.get(t) for t in _DT_UNMOVED)
+            counts = None, len(elf.segments)
+            return not self._program_bias(elf) % PAGE and self._auxv.get(AT_PHNUM) in counts
+        segment = elf.segment(PT_DYNAMIC)
+        return not segment or not dynamic or bias + segment.address == dynamic
 
     def _words(self, address: int, count: int) -> tuple[int, ...]:
         size = count * self._arch.word
@@ -117,7 +114,7 @@ class Loader:
             if not (more := self._read(address + len(data), 64)):
                 break
             data += more
-        return text(data)
+        return path_at(data)
 
     def _libraries(
         self, program: Binary, bias: int

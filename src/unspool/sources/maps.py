@@ -19,5 +19,5 @@ def path_at(data: bytes, start: int = 0) -> str:
 def parse_maps(text: str) -> Iterator[tuple[Mapping, bool]]:
     """Each mapping, and whether it is executable."""
     for start, end, access, offset, path in _LINE.findall(text):
-        name = path.removesuffix(" (deleted)") or "//anon"
+        name = path.removesuffix(" (deleted)").replace("\\012", "\n") or "//anon"
         yield Mapping(int(start, 16), int(end, 16), int(offset, 16), name), access == "x"

@@ -17,12 +17,16 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile, text
+from unspool.binary.locate import VDSO
+from unspool.binary.module import Inner, is_file, is_memfd
 from unspool.errors import FormatError, UnspoolError
+from unspool.memo import Memo
 from unspool.sources import libc
+from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE
-from unspool.sources.target import Target, Thread, with_build_ids
+from unspool.sources.target import Target, Thread
 from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
 
@@ -32,6 +36,7 @@ _DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x420
 _NT_PRSTATUS, _EVENT_STOP = 1, 128
 _PATIENCE_SECONDS = 1.0  # for a thread to stop
 _SLEEPER_SECONDS = 0.1  # for one in uninterruptible sleep, which may never
+_PF_EXITING, _PF_SIGNALED, _SIGKILL_PENDING = 0x4, 0x400, 1 << 8
 _RED_ZONE = 512
 _COPIED = 1 << 20  # of each stack. Frames further out than this are read as the thread runs.
 
@@ -54,7 +59,7 @@ def process_memory(folder: Path) -> Read:
 
 
 def _maps(folder: Path) -> Iterator[tuple[Mapping, bool]]:
-    return parse_maps(text((folder / "maps").read_bytes()))
+    return parse_maps(os.fsdecode((folder / "maps").read_bytes()))
 
 
 def _state(task: Path) -> str:
@@ -80,15 +85,36 @@ def describe_process(folder: Path, source: str, pid: int, exe: Path | None = Non
     """Everything but its threads."""
     if not (arch := ElfFile.open(folder / "exe").arch):
         raise FormatError("its architecture is not one that unspool knows")
-    memory = process_memory(folder)
-    mappings = with_build_ids(memory, _maps(folder))
-    target = Target(source, arch, [], memory, mappings, pid, origin=Origin(live=True))
+    target = Target(source, arch, [], process_memory(folder), [], pid, origin=Origin(live=True))
+    add_code(target, _maps(folder))
     # These links lead to the very files that are mapped, though deleted or in a container.
     program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
-    for start, end, _, path, _ in mappings:
-        own = [*filter(None, [exe]), folder / "exe"] if path == program else []
-        target.files[path] = [*own, folder / "map_files" / f"{start:x}-{end:x}"]
+    memfds = Memo[Path, dict[str, list[Path]]](_open_memfds)
+    for mapping in target.mappings:
+        path, image = mapping.path, target.images.get(mapping.start)
+        if not (image or is_file(path)):
+            continue
+        backing = image.backing if image else mapping
+        links = [folder / "map_files" / f"{backing.start:x}-{backing.end:x}"]  # only for root
+        if path == program:
+            links.insert(0, folder / "exe")
+        named = [exe] if exe and path == program else []
+        target.files[path] = [*named, *links]
+        if is_memfd(path):
+            target.files[path] = [*links, *memfds[folder].get(Inner.of(path).container, ())]
+        if image and not named:
+            image.links = links
     return target
+
+
+def _open_memfds(folder: Path) -> dict[str, list[Path]]:
+    """Those that the process has not closed, by name."""
+    found: dict[str, list[Path]] = {}
+    for link in folder.glob("fd/*"):
+        with contextlib.suppress(OSError):
+            if is_memfd(name := str(link.readlink())):
+                found.setdefault(name.removesuffix(" (deleted)"), []).append(link)
+    return found
 
 
 def _stopped_registers(task: Path, arch: Arch) -> dict[str, int] | None:
@@ -153,8 +179,22 @@ def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Copy:
     return _with_stack(blocked_registers(task, target.arch), target, ends)
 
 
+def _is_ending(tasks: list[Path]) -> bool:
+    """Whether their process is. When one thread exits it, the kernel kills the others."""
+    lives = False
+    for task in tasks:
+        with contextlib.suppress(OSError, IndexError):
+            fields = (task / "stat").read_bytes().rpartition(b")")[2].split()
+            flags, pending = int(fields[6]), int(fields[28])
+            if flags & _PF_SIGNALED or pending & _SIGKILL_PENDING:
+                return True
+            lives |= not flags & _PF_EXITING
+    return not lives
+
+
 def _copy_threads(folder: Path, target: Target) -> None:
-    copies, live = [], target.memory
+    live, vdsos = target.memory, (m for m in target.mappings if m.path == VDSO)
+    copies = [(vdso.start, live(vdso.start, vdso.end - vdso.start)) for vdso in vdsos]
     tasks = sorted((folder / "task").iterdir(), key=lambda task: int(task.name))
     ends = [mapping.end for mapping, _ in _maps(folder)]
     for task in tasks:
@@ -171,6 +211,11 @@ def _copy_threads(folder: Path, target: Target) -> None:
     if not target.threads:
         raise ProcessLookupError
     copies.sort(key=itemgetter(0))
+    # After an exec the process lives on, but the memory that we opened has gone.
+    has_memory = any(live(start, 1) for start, _ in copies)
+    if len(target.threads) < len(tasks) and (not has_memory or _is_ending(tasks)):
+        counts = len(target.threads), len(tasks)
+        log.warning("%s ended as it was read; showing %d of its %d threads", target.source, *counts)
 
     def read(address: int, size: int) -> bytes:
         index = bisect_right(copies, address, key=itemgetter(0))

@@ -1,6 +1,6 @@
 """A stopped program: what cores, minidumps, processes and gdb stubs all come down to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,16 @@ class Thread(NamedTuple):
 
 
 @dataclass
+class Loaded:
+    """An ELF image whose header the target's memory holds."""
+
+    header: ElfFile
+    bias: int
+    backing: Mapping  # one of the mappings of its file
+    links: Sequence[Path] = ()  # to that very file, in /proc
+
+
+@dataclass
 class Target:
     source: str
     arch: Arch
@@ -35,6 +45,8 @@ class Target:
     problems: dict[str, NotFound] = field(default_factory=dict)  # with the files, by path
     origin: Origin | None = None  # for finding a JIT's names
     locator: Locator | None = None  # its own, if it came in an archive
+    images: dict[int, Loaded] = field(default_factory=dict)  # by the start of a mapping of code
+    shows_builds: bool = False  # what `memory` has of a mapped file is that file's
 
 
 def image_at(memory: Read, start: int, size: int) -> ElfFile | None:
@@ -43,18 +55,3 @@ def image_at(memory: Read, start: int, size: int) -> ElfFile | None:
         return ElfFile("memory", size, lambda offset, count: memory(start + offset, count))
     except FormatError:
         return None
-
-
-def with_build_ids(memory: Read, listed: Iterable[tuple[Mapping, bool]]) -> list[Mapping]:
-    """The executable ones of a process's mappings, each with the build-id in its file's header."""
-    build_ids: dict[str, str | None] = {}
-    found, listed = [], list(listed)
-    # Only these are read: to read a device's registers can change them.
-    programs = {m.path for m, executable in listed if executable and m.path.startswith("/")}
-    for mapping, executable in listed:
-        start, end, offset, path, _ = mapping
-        if not offset and path in programs and (image := image_at(memory, start, end - start)):
-            build_ids[path] = image.build_id
-        if executable:
-            found.append(mapping._replace(build_id=build_ids.get(path)))
-    return found

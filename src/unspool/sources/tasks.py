@@ -1,17 +1,22 @@
 """The processes and threads of a recording, followed through fork, exec and mmap."""
 
-from bisect import bisect_left
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from unspool.arch import Arch
+from unspool.binary.embedded import Copies
+from unspool.binary.image import Binary
 from unspool.binary.jit import JitFile
-from unspool.binary.locate import Locator
-from unspool.binary.module import Module, is_generated, is_jitdump
+from unspool.binary.locate import VDSO, Locator, NotFound, open_all
+from unspool.binary.module import Module, is_file, is_generated, is_jitdump, is_memfd
+from unspool.memo import Memo
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
-from unspool.walk.mappings import Mapping, Mappings, remapped
+from unspool.sources.moved import can_hold_moved_code, code_beside, code_under
+from unspool.walk.mappings import Mapping, Mappings, MappingTable
 from unspool.walk.space import AddressSpace
 
 # After the path of a file with no build-id, in a recording's table. perf would refuse the file
@@ -19,18 +24,21 @@ from unspool.walk.space import AddressSpace
 BY_DIGEST = " (digest)"
 
 ModuleOf = Callable[[Mapping, Arch], Module]
+_NO_MAPPINGS = MappingTable()
 
 
 @dataclass(slots=True)
 class Process:
-    mappings: Mappings = ()
+    mappings: MappingTable = _NO_MAPPINGS
+    program: Mapping | None = None  # the first file that it mapped as code
+    displaced: MappingTable = _NO_MAPPINGS  # files' code that anonymous data has been mapped over
+    listed_last: Mapping | None = None  # of what it had mapped when the recording began
     space: AddressSpace | None = None  # made for the first sample after a change
     abi: int = 0  # of the sample that `space` was made for
     expires: int = NEVER  # the time from which `space` no longer holds
 
     def has_code_in(self, start: int, end: int) -> bool:
-        before = bisect_left(self.mappings, (end,))
-        return bool(before) and self.mappings[before - 1].end > start
+        return self.mappings.any_between(start, end)
 
 
 class Tasks:
@@ -40,17 +48,67 @@ class Tasks:
         self.comms: dict[int, str] = {0: "swapper"}  # by tid
         self.modules: dict[tuple[str, str | None, Arch], Module] = {}
         self.origin = Origin()  # for the source to replace, before its first record
+        self.listed: Callable[[], Iterable[str]] = tuple  # the paths in its table of build-ids
         self.on_module: Callable[[Module], None] = lambda module: None  # when first needed
         self.jits: list[JitCode] = []  # of every process that has had generated code
         self._jit_of: dict[int, JitCode] = {}
         self._new = set[int]()  # the processes that began in the recording
+        self._copies = Copies()
+        self._binaries = Memo[tuple[str, str | None], Binary | None](self._find_binary)
+        self._module_at: dict[tuple[str, str | None, Arch, int], Module] = {}  # with an offset
+        self._examined: dict[int, MappingTable] = {}  # by pid: what `space_of` was last given
+        self._prepared = _NO_MAPPINGS
 
     def map(self, pid: int, mapping: Mapping, executable: bool) -> None:
-        before = self.processes[pid].mappings
-        if (after := remapped(before, mapping, executable)) is not before:
-            self.processes[pid] = Process(after)
+        process, moved = self.processes[pid], list[Mapping]()
+        if not can_hold_moved_code(mapping.path):
+            process.displaced = process.displaced.remapped(mapping, executable=False)
+            if executable and not process.program and is_file(mapping.path):
+                process.program = mapping
+        elif executable:
+            moved = list(self._moved_code(process, mapping))
+        else:  # it may be filled with the code, and be made executable then
+            for file in process.mappings.between(mapping.start, mapping.end):
+                if is_file(file.path):
+                    process.displaced = process.displaced.remapped(file, executable=True)
+        self._remap(process, mapping, executable)
+        for piece in moved:
+            self._remap(process, piece, executable=True)
         if executable:
             self._look_for_jit(pid, mapping)
+
+    def map_earlier(self, pid: int, mapping: Mapping, executable: bool) -> None:
+        """For what a process had mapped when the recording began, in the order of addresses."""
+        self.map(pid, mapping, executable)
+        process = self.processes[pid]
+        before, process.listed_last = process.listed_last, mapping
+        for anonymous, file in ((before, mapping), (mapping, before)) if before else ():
+            is_code = process.has_code_in(anonymous.start, anonymous.end)
+            if is_code and can_hold_moved_code(anonymous.path) and is_file(file.path):
+                for piece in code_beside(anonymous, file, self._binary_of):
+                    self.map(pid, piece, executable=True)
+
+    def _remap(self, process: Process, mapping: Mapping, executable: bool) -> None:
+        if (after := process.mappings.remapped(mapping, executable)) is not process.mappings:
+            process.mappings, process.space = after, None
+
+    def _moved_code(self, process: Process, new: Mapping) -> Iterator[Mapping]:
+        for table in process.displaced, process.mappings:
+            for file in table.between(new.start, new.end):
+                if process.program and is_file(file.path):
+                    yield from code_under(new, file, process.program, self._binary_of)
+
+    def _binary_of(self, mapping: Mapping) -> Binary | None:
+        """Before any sample has shown the process's architecture."""
+        return self._binaries[mapping.path, mapping.build_id]
+
+    def _find_binary(self, file: tuple[str, str | None]) -> Binary | None:
+        path, build_id = file
+        for arch in self.locator.arches_of(path, build_id or self.origin.kept(path)):
+            with contextlib.suppress(NotFound):
+                return self.locator.find(path, build_id or self._build_id_of(path, arch), arch)
+        kept = self._kept(path)
+        return next((Binary(elf, elf.arch) for elf in open_all(kept) if elf.arch), None)
 
     def _look_for_jit(self, pid: int, mapping: Mapping) -> None:
         if is_jitdump(mapping.path):
@@ -69,15 +127,17 @@ class Tasks:
         if parent_tid in self.comms and (inherit or tid not in self.comms):
             self.comms[tid] = self.comms[parent_tid]
         if inherit and pid != parent_pid:
-            self._begin(pid, self.processes[parent_pid].mappings)
+            inherited = self.processes[parent_pid]
+            self._begin(pid, Process(inherited.mappings, inherited.program))
             if parent := self._jit_of.get(parent_pid):
                 self._jit(pid, parent)
 
     def exec(self, pid: int) -> None:
-        self._begin(pid, ())
+        self._begin(pid, Process())
 
-    def _begin(self, pid: int, mappings: Mappings) -> None:
-        self.processes[pid] = Process(mappings)
+    def _begin(self, pid: int, process: Process) -> None:
+        self.processes[pid] = process
+        self._examined.pop(pid, None)
         self._jit_of.pop(pid, None)
         self._new.add(pid)
 
@@ -98,9 +158,11 @@ class Tasks:
 
     def space_of(self, pid: int, arch: Arch, mappings: Mappings, files: ModuleOf) -> AddressSpace:
         """For a source with mappings of its own, and samples that are not in the order of time."""
-        for mapping in mappings:
+        table = MappingTable.of(mappings)
+        for mapping in table.added_since(self._examined.get(pid, _NO_MAPPINGS)):
             self._look_for_jit(pid, mapping)
-        return self._space(pid, arch, NEVER, mappings, files)[0]
+        self._examined[pid] = table
+        return self._space(pid, arch, NEVER, table, files)[0]
 
     def _space(
         self, pid: int, arch: Arch, time: int, mappings: Mappings, files: ModuleOf
@@ -110,17 +172,59 @@ class Tasks:
         mappings, expires = jit.divided(mappings, time)
 
         def module(mapping: Mapping, arch: Arch) -> Module:
-            if is_generated(mapping.path):
+            if not self._has_image(mapping) and is_generated(mapping.path):
                 return jit.module(mapping, arch, time)
             return files(mapping, arch)
 
         return AddressSpace(arch, mappings, module), expires
 
+    def _has_image(self, mapping: Mapping) -> bool:
+        """A memfd has one if the recording has a build-id or a copy for it."""
+        if not is_memfd(path := mapping.path):
+            return is_file(path)
+        if mapping.build_id or self.origin.kept(path) or self.origin.kept(path + BY_DIGEST):
+            return True
+        archived = self.locator.archive.paths if self.locator.archive else ()
+        return path in archived or any(open_all(self.locator.held_files(path, None)))
+
+    def prepare(self, space: AddressSpace) -> None:
+        """Makes the module of each of its files, as any of them may be in a stack."""
+        table = MappingTable.of(space.mappings)
+        for mapping in table.added_since(self._prepared):
+            if self._has_image(mapping):
+                self.module(mapping, space.arch)
+        self._prepared = table
+
     def module(self, mapping: Mapping, arch: Arch) -> Module:
-        key = mapping.path, mapping.build_id or self._build_id_of(mapping.path, arch), arch
-        if key not in self.modules:
-            digest = None if key[1] else self.origin.kept(mapping.path + BY_DIGEST)
-            kept = list(self.locator.kept(mapping.path, digest))
-            self.modules[key] = Module(*key, self.locator, kept)
-            self.on_module(self.modules[key])
-        return self.modules[key]
+        build_id = mapping.build_id or self._build_id_of(mapping.path, arch)
+        key = mapping.path, build_id, arch, mapping.offset
+        if key not in self._module_at:
+            found = self._module_at[key] = self._find_module(mapping, build_id, arch)
+            if (file := (found.path, found.recorded_build_id, arch)) not in self.modules:
+                self.modules[file] = found
+                self.on_module(found)
+        return self._module_at[key]
+
+    def _kept(self, path: str) -> list[Path]:
+        return list(self.locator.kept(path, self.origin.kept(path + BY_DIGEST)))
+
+    def _find_module(self, mapping: Mapping, build_id: str | None, arch: Arch) -> Module:
+        """Of the mapped file, or of an image inside it."""
+        path, locator, size = mapping.path, self.locator, mapping.end - mapping.start
+
+        def module(name: str, files: list[Path]) -> Module:
+            own_id = build_id if name == path else self.origin.kept(name)
+            known = self.modules.get((name, own_id, arch))
+            if known and (known.binary or not files):
+                return known
+            return Module(
+                name, own_id, arch, locator, [*([] if own_id else self._kept(name)), *files]
+            )
+
+        whole = module(path, [])
+        if path == VDSO or not is_file(path) or whole.holds(mapping.offset, size):
+            return whole
+        known = [name.removesuffix(BY_DIGEST) for name in self.listed()]
+        known += locator.archive.paths if locator.archive else ()
+        mapped = range(mapping.offset, mapping.offset + size)
+        return self._copies.inner_module(path, mapped, locator.places(path), known, module) or whole

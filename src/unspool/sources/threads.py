@@ -5,15 +5,20 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from unspool.binary.elf import ElfFile
+from unspool.binary.embedded import Copies
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
-from unspool.binary.module import Jit, Module, is_file, is_generated, is_jitdump
+from unspool.binary.module import Inner, Jit, Module, is_file, is_generated, is_jitdump, is_memfd
 from unspool.code.store import can_read_code
 from unspool.frames import End, Frame
 from unspool.memo import Memo
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
+from unspool.sources.builds import difference
+from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
 from unspool.sources.target import Target, image_at
@@ -49,6 +54,7 @@ class Unwinder:
         self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported: set[str] = set()
+        self._copies = Copies()
 
     def warn_once(self, problem: str) -> None:
         if problem not in self._reported:
@@ -63,17 +69,63 @@ class Unwinder:
         locator = target.locator or self.locator
         if problem := target.problems.get(path):
             return Module(path, build_id, arch, locator).given(None, problem)
-        if not is_file(path):
+        if not _has_image(target, mapping):
             module = Module(path, None, arch, locator, memory=_while_it_lives(target))
             if jit and is_generated(path):
                 module.jit = Jit(partial(jit.function_at, NEVER), _while_it_lives(target))
             return module
         if path == VDSO and (vdso := _vdso(target, mapping)):
-            key = path, vdso.elf.identity
-            return self._modules.setdefault(key, Module(path, None, arch, locator).given(vdso))
-        files = tuple(target.files.get(path, ()))
-        module = Module(path, build_id, arch, locator, files)
-        return self._modules.setdefault((path, build_id, arch, files, locator), module)
+            module = Module(path, None, arch, locator).given(vdso)
+            return self._modules.setdefault((path, vdso.elf.identity), module)
+        found = self._find(target, locator, mapping)
+        key = found.path, found.build_id, arch, found.binary, str(found.problem), locator
+        if key not in self._modules:  # a new one, since the first would keep its dump open
+            module = Module(found.path, found.build_id, arch, locator)
+            self._modules[key] = module.given(found.binary, found.problem)
+        return self._modules[key]
+
+    def _find(self, target: Target, locator: Locator, mapping: mappings.Mapping) -> Module:
+        """In the mapped file, in an image inside that, or else in the target's memory."""
+        image, size = target.images.get(mapping.start), mapping.end - mapping.start
+        given = [*(image.links if image else ()), *target.files.get(mapping.path, ())]
+
+        def module(path: str, files: list[Path]) -> Module:
+            is_as_mapped = path == mapping.path  # else the build-id and header are its container's
+            build_id = mapping.build_id if is_as_mapped else None
+
+            def differs(elf: ElfFile) -> str | None:
+                if build_id or not target.shows_builds or (image and elf.path in image.links):
+                    return None
+                bias = bias_of(elf, mapping.start, mapping.offset - Inner.of(path).offset, size)
+                bias = image.bias if image and is_as_mapped else bias
+                if bias is None:
+                    return None
+                return difference(elf, bias, target.memory, named=elf.path in given)
+
+            return Module(path, build_id, target.arch, locator, files, differs=differs)
+
+        container, start = Inner.of(mapping.path)
+        found = module(mapping.path, [] if start else given)
+        if not found.holds(mapping.offset, size) and mapping.path != VDSO:
+            mapped = range(mapping.offset, mapping.offset + size)
+            places = chain(given, locator.places(container))
+            known = locator.archive.paths if locator.archive else ()
+            found = self._copies.inner_module(container, mapped, places, known, module) or found
+        if found.problem and image and (data := rebuilt(image, target.memory)):
+            import hashlib
+
+            copy = self._copies.write(hashlib.sha256(data).digest(), found.path, [data], 0)
+            held = Module(
+                found.path, mapping.build_id, target.arch, locator, [copy] if copy else []
+            )
+            found.given(held.binary, found.problem)
+        return found
+
+
+def _has_image(target: Target, mapping: mappings.Mapping) -> bool:
+    if is_memfd(mapping.path):
+        return bool(mapping.build_id or mapping.start in target.images)
+    return is_file(mapping.path)
 
 
 def _while_it_lives(target: Target) -> Read:
@@ -107,11 +159,10 @@ class Space:
         self.jit = _jit(target, target.locator or unwinder.locator)
         module_of = partial(unwinder.module, target, self.jit)
         self._modules = modules = Memo[mappings.Mapping, Module](module_of)
+        self._lacked = set[Module]()  # those that a frame needed
         ordered: list[mappings.Mapping] = []
         for mapping in target.mappings:
             if 0 <= mapping.start < mapping.end <= _ALL_ONES:
-                if not is_file(mapping.path):  # its bytes are read by address
-                    mapping = mapping._replace(offset=mapping.start)
                 under, pieces = mappings.overlaid(ordered, mapping, executable=True)
                 ordered[under] = pieces
         self.addresses = AddressSpace(target.arch, tuple(ordered), lambda each, _: modules[each])
@@ -123,9 +174,10 @@ class Space:
             self.unwinder.warn_once(str(problem))
         for tid, registers, comm, signal in target.threads[:count]:
             steps, end, _ = self.walk(registers)
-            for site in map(self.unwinder.site, dict.fromkeys(steps)):
-                if site and site.module and site.module.problem:
-                    self.unwinder.warn_once(str(site.module.problem))
+            for step in map(self.unwinder.walker.step, dict.fromkeys(steps)):
+                # A signal's frame is whole without the bytes of its trampoline.
+                if (module := step.site and step.site.module) and not step.trampoline:
+                    self._warn_of(module)
             state = target.arch.name, registers, target.memory, self.addresses.mappings
             yield Stack(
                 pid=target.pid,
@@ -138,10 +190,15 @@ class Space:
                 snapshot=Snapshot(*state, _space=self),
             )
 
+    def _warn_of(self, module: Module) -> None:
+        if module.problem:
+            self._lacked.add(module)
+            self.unwinder.warn_once(str(module.problem))
+
     @property
     def problems(self) -> Sequence[NotFound]:
         """With every file that a walk has looked at, and with those that the source lacked."""
-        found = (module.problem for module in self._modules.values())
+        found = (m.problem for m in self._modules.values() if m.path != VDSO or m in self._lacked)
         return [*self.target.problems.values(), *filter(None, found)]
 
     def walk(

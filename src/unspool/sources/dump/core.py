@@ -9,9 +9,11 @@ from unspool.arch import Arch
 from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError
-from unspool.sources.loader import AT_PHDR, Loader, tagged_words, vdso_mappings
+from unspool.sources.images import add_code
+from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, tagged_words, vdso_mappings
+from unspool.sources.maps import path_at
 from unspool.sources.memory import Piece, paged, pieced
-from unspool.sources.target import Target, Thread, with_build_ids
+from unspool.sources.target import Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
 
@@ -40,24 +42,35 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     memory = pieced(
         (Piece(s.address, s.file_size, s.offset) for s in elf.loads), paged(elf.read, _CACHED_PAGES)
     )
-    anonymous = [
-        Mapping(s.address, s.address + s.memory_size, s.address, "//anon")
+    segments = {
+        s.address: (
+            Mapping(s.address, s.address + s.memory_size, s.address, "//anon"),
+            s.executable,
+        )
         for s in elf.loads
-        if s.executable
-    ]
-    target = Target(source, arch, threads, memory, anonymous, pid or threads[0].tid, partial=True)
+    }
+    target = Target(source, arch, threads, memory, [], pid or threads[0].tid, partial=True)
     auxv = tagged_words(first.get(_AUXV, b""), arch)
     if files := list(_files(elf, first.get(_FILE, b""))):
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}
-        target.mappings += with_build_ids(memory, ((m, m.start not in data) for m in files))
+        add_code(target, (segments | {m.start: (m, m.start not in data) for m in files}).values())
         target.mappings += vdso_mappings(target, auxv)
         if exe:
-            program = (m for m in files if m.start <= auxv.get(AT_PHDR, 0) < m.end)
-            target.files[next(program, files[0]).path] = [exe]
+            target.files[_program(target, files, auxv)] = [exe]
     else:
+        target.mappings += [mapping for mapping, runs in segments.values() if runs]
         Loader(target, auxv, locator).add_files(exe)
     return target
+
+
+def _program(target: Target, files: list[Mapping], auxv: dict[int, int]) -> str:
+    """Its path, by its entry point, or else by its header."""
+    for mappings, tag in (reversed(target.mappings), AT_ENTRY), (files, AT_PHDR):
+        for mapping in mappings:
+            if mapping.start <= auxv.get(tag, 0) < mapping.end and mapping.path != "//anon":
+                return mapping.path
+    return min(files).path
 
 
 def _notes(elf: ElfFile) -> Iterator[tuple[int, bytes]]:
@@ -81,14 +94,17 @@ def _process(elf: ElfFile, prpsinfo: bytes) -> tuple[int | None, str | None]:
 def _threads(
     elf: ElfFile, arch: Arch, listed: list[tuple[int, bytes]], comm: str | None
 ) -> Iterator[Thread]:
-    """The first is the one that took the signal, which the kernel repeats in the others."""
+    """The one that took the signal comes first.
+
+    The kernel writes it first and repeats the signal in the others; QEMU 11 does neither.
+    """
     status = elf.layout(f"12xh2xLLi12x8L{len(arch.core_registers)}L")
     info = elf.layout("i4xiL" if arch.word == 4 else "i4xi4xL")
     siginfo = next(
         (body for kind, body in listed if kind == _SIGINFO and len(body) >= info.size), None
     )
     bodies = (body for kind, body in listed if kind == _PRSTATUS and len(body) >= status.size)
-    for index, body in enumerate(bodies):
+    for index, body in enumerate(sorted(bodies, key=lambda body: not status.unpack_from(body)[0])):
         number, _, _, tid, *words = status.unpack_from(body)
         signal = Signal.of(number) if not index and number > 0 and number != _SIGSTOP else None
         if signal and siginfo and info.unpack_from(siginfo)[0] == number:
@@ -106,4 +122,4 @@ def _files(elf: ElfFile, note: bytes) -> Iterator[Mapping]:
     places = elf.rows("LLL", note[2 * elf.word : names_at])
     names = note[names_at:].split(b"\0", count)
     for (start, end, pages), name in zip(places, names, strict=False):
-        yield Mapping(start, end, pages * page, text(name).removesuffix(" (deleted)"))
+        yield Mapping(start, end, pages * page, path_at(name).removesuffix(" (deleted)"))

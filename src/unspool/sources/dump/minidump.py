@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -12,13 +13,14 @@ from unspool import limits
 from unspool.arch import ARCHES, Arch
 from unspool.binary.elf import text
 from unspool.binary.locate import VDSO, Locator, NotFound
+from unspool.binary.module import Inner, is_generated, is_memfd
 from unspool.errors import FormatError
 from unspool.sources.loader import code_mappings
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE, Piece, pieced
 from unspool.sources.target import Target, Thread
 from unspool.stacks import Signal
-from unspool.walk.mappings import Mapping
+from unspool.walk.mappings import Mapping, overlapping
 from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
@@ -160,22 +162,31 @@ class Minidump:
 
     def _add_modules(self, target: Target, locator: Locator, exe: Path | None) -> str | None:
         """Returns the name of the first, which is the program."""
-        maps = [mapping for mapping, runs in parse_maps(text(self._stream(_PROC_MAPS))) if runs]
-        target.mappings += maps
+        runs = dict(sorted(parse_maps(os.fsdecode(self._stream(_PROC_MAPS)))))
+        listed = list(runs)
+        target.mappings += filter(runs.get, listed)
         program = None
         modules = self._list(_MODULES, "QI8xI52xII24x", limits.MODULES)
         for base, size, name, id_size, id_at in modules:
             path, build_id = self._string(name), self._build_id(id_at, id_size)
             path = VDSO if path.startswith(_VDSO_NAMES) else path.removesuffix(" (deleted)")
-            mapped = [mapping for mapping in maps if base <= mapping.start < base + size]
-            if mapped:
-                path = mapped[0].path
+            within = listed[overlapping(listed, base, base + size)]
+            files = [m for m in within if is_memfd(m.path) or not is_generated(m.path)]
+            code = [m for m in within if runs[m] and m.start >= base]
+            # Code that was moved to anonymous memory is placed by the file's own segments.
+            mapped = [m for m in code if m in files]
+            if files:
+                first = (mapped or files)[0]
+                # A module that does not begin where its file does lies inside that, as in an APK.
+                is_inner = files[0].start == base and files[0].path == first.path
+                path = Inner(first.path, files[0].offset if is_inner else 0).path
             elif path != VDSO:
                 path = _full_path(path, build_id, target.arch, locator)
             if not program:
                 program, target.files[path] = path, [exe] if exe else []
-            if mapped:
-                target.mappings += [m._replace(build_id=build_id) for m in mapped if m.path == path]
+            own = [m for m in mapped if m.path == mapped[0].path]
+            target.mappings += [m._replace(path=path, build_id=build_id) for m in own]
+            if mapped and mapped == code:
                 continue
             try:
                 elf = locator.find(path, build_id, target.arch, target.files.get(path, ())).elf

@@ -13,7 +13,7 @@ from unspool.binary.jit import JitDump, JitFile, JitFunction
 from unspool.binary.locate import Locator
 from unspool.binary.module import Jit, Module, is_generated
 from unspool.sources.jit.finding import Finder
-from unspool.walk.mappings import Mapping, Mappings
+from unspool.walk.mappings import Block, Mapping, Mappings, MappingTable
 
 log = logging.getLogger(__name__)
 
@@ -109,8 +109,10 @@ class JitCode:
             if index := bisect_right(changes, time):
                 edges |= {block << _BLOCK_BITS, block + 1 << _BLOCK_BITS}
             until = min([until, *changes[index : index + 1]])
-        cuts = sorted(edges)
-        return tuple(piece for each in mappings for piece in _pieces(each, cuts)), until
+        if not (cuts := sorted(edges)):
+            return mappings, until
+        blocks = MappingTable.of(mappings).blocks
+        return MappingTable(tuple(_cut(block, cuts) for block in blocks)), until
 
     def module(self, mapping: Mapping, arch: Arch, time: int) -> Module:
         """For one of the mappings that `divided` gave."""
@@ -121,11 +123,17 @@ class JitCode:
         return self._modules[key]
 
 
+def _within(cuts: list[int], start: int, end: int) -> list[int]:
+    return cuts[bisect_right(cuts, start) : bisect_right(cuts, end - 1)]
+
+
+def _cut(block: Block, cuts: list[int]) -> Block:
+    if not _within(cuts, block[0].start, block[-1].end):
+        return block
+    return tuple(piece for mapping in block for piece in _pieces(mapping, cuts))
+
+
 def _pieces(mapping: Mapping, cuts: list[int]) -> Iterator[Mapping]:
-    """Generated code is known by its address, which stands in for an offset."""
-    if not is_generated(mapping.path):
-        yield mapping
-        return
-    inner = cuts[bisect_right(cuts, mapping.start) : bisect_right(cuts, mapping.end - 1)]
+    inner = _within(cuts, mapping.start, mapping.end) if is_generated(mapping.path) else ()
     for start, end in pairwise((mapping.start, *inner, mapping.end)):
-        yield Mapping(start, end, start, mapping.path)
+        yield Mapping(start, end, mapping.offset + start - mapping.start, *mapping[3:])

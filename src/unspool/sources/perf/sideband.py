@@ -5,6 +5,7 @@ from functools import cached_property
 
 from unspool.binary.elf import text
 from unspool.profile.model import Sample
+from unspool.sources.maps import path_at
 from unspool.sources.perf.encoding import (
     COMM,
     EXIT,
@@ -42,6 +43,7 @@ class Sideband:
     def __init__(self, header: Header, machine: Machine, tasks: Tasks) -> None:
         self._header, self._machine, self._tasks = header, machine, tasks
         self._lost_in_ring = self._lost_samples = self.damaged = 0
+        tasks.listed = lambda: header.build_ids
         self.waits = Waits(tasks)
         self._namesakes = Namesakes(header, tasks.locator, tasks.origin.file)
         self.journal: Journal | None = None  # for whoever passes them on, and empties it
@@ -67,7 +69,7 @@ class Sideband:
                 misc, tid = self._unpack("4xi" if kind == SWITCH else "12xi", record)
                 batch += self.waits.switch(tid, misc, time)
                 return
-            self._take(kind, record)
+            self._take(kind, record, time)
             if self.journal is not None:
                 self.journal.append((len(batch), time, kind, record))
         except struct.error:
@@ -77,9 +79,9 @@ class Sideband:
         """The record's `misc`, then the fields after its header."""
         return struct.unpack_from(f"{self._header.prefix}4xH2x{fields}", record)
 
-    def _take(self, kind: int, record: bytes) -> None:
+    def _take(self, kind: int, record: bytes, time: int) -> None:
         if kind in (MMAP, MMAP2):
-            self._map(kind, record)
+            self._map(kind, record, time)
         elif kind == COMM:
             misc, pid, tid = self._unpack("ii", record)
             self._tasks.comms[tid] = text(record, 16)
@@ -100,16 +102,16 @@ class Sideband:
             misc, count = self._unpack("Q", record)
             self._lost_samples += 0 if misc & _DROPPED_BY_FILTER else count
 
-    def _map(self, kind: int, record: bytes) -> None:
+    def _map(self, kind: int, record: bytes, time: int) -> None:
         misc, pid, start, size, offset = self._unpack("i4xQQQ", record)
-        executable, build_id, path_at = not misc & MMAP_DATA, None, 40
+        executable, build_id, name_at = not misc & MMAP_DATA, None, 40
         if kind == MMAP2:
             _, length, protection = self._unpack("32xB23xI", record)
             # Before Linux 3.16 the protection was not recorded.
-            executable, path_at = bool(protection & _PROT_EXEC) if protection else executable, 72
+            executable, name_at = bool(protection & _PROT_EXEC) if protection else executable, 72
             if misc & MMAP_BUILD_ID:
                 build_id = record[44:64][:length].hex() or None
-        path = text(record, path_at).removesuffix(" (deleted)")
+        path = path_at(record, name_at).removesuffix(" (deleted)")
         mapping = Mapping(start, min(start + size, 2**64 - 1), offset, path, build_id)
         if mapping.end <= start or misc & _MODE_MASK in GUEST_MODES:
             return
@@ -118,4 +120,5 @@ class Sideband:
             return
         if kind == MMAP2 and executable and not misc & MMAP_BUILD_ID:
             mapping = self._namesakes.told_apart(mapping, self._unpack("40xQ", record)[1])
-        self._tasks.map(pid, mapping, executable)
+        # The records that perf makes up from /proc have no time.
+        (self._tasks.map if time else self._tasks.map_earlier)(pid, mapping, executable)

@@ -1,13 +1,14 @@
 """The mappings and files of a sampled process that is running on this machine."""
 
 import contextlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from unspool.binary.elf import ElfFile, text
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, open_all
-from unspool.binary.module import Module, is_file
+from unspool.binary.module import Module, is_file, is_memfd
 from unspool.errors import FormatError
 from unspool.sources.maps import parse_maps
 from unspool.sources.process import process_memory
@@ -57,7 +58,7 @@ class Proc:
         """
         folder = Path(f"/proc/{pid}")
         try:
-            listed = list(parse_maps(text((folder / "maps").read_bytes())))
+            listed = list(parse_maps(os.fsdecode((folder / "maps").read_bytes())))
             comm = text((folder / "comm").read_bytes()).removesuffix("\n")
         except OSError:
             return None
@@ -70,7 +71,8 @@ class Proc:
         mappings, modules = before.mappings, dict(before.modules)
         for mapping in set(code).difference(mappings):
             mappings = remapped(mappings, mapping, executable=True)
-            if is_file(mapping.path) and (module := self._module(folder, mapping)):
+            is_named = is_file(mapping.path) or is_memfd(mapping.path)
+            if is_named and (module := self._module(folder, mapping)):
                 modules[mapping.path] = module
         return Seen(comm, mappings, modules)
 

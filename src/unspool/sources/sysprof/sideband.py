@@ -1,5 +1,6 @@
 """A capture's processes, from its MAP, PROCESS, FORK and EXIT frames and from /proc."""
 
+import os
 import struct
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from unspool.sources.sysprof.layouts import arch_of_chain, layout_of
 from unspool.sources.sysprof.live import NOTHING, Proc, Seen
 from unspool.sources.sysprof.stream import FRAME_HEADER_SIZE, TYPE_AT, Type
 from unspool.sources.tasks import Tasks
-from unspool.walk.mappings import Mapping, Mappings, remapped
+from unspool.walk.mappings import Mapping, MappingTable
 from unspool.walk.space import AddressSpace
 
 _PATH_AT, _FORK_SIZE = 56, 28
@@ -55,7 +56,7 @@ class Sideband:
         )
         self._proc, self._seen = Proc(locator), defaultdict[int, Seen](lambda: NOTHING)
         self._consulted = defaultdict[int, set[int | None]](set)
-        self._merged: dict[int, Mappings] = {}
+        self._merged: dict[int, MappingTable] = {}
         self._ended: set[int] = set()
         self._to_come = defaultdict[int, deque[Mapping]](deque)
         self._parents: dict[int, int] = {}  # of the processes whose FORK frame is to come
@@ -78,7 +79,7 @@ class Sideband:
             return None
         start, end, offset = struct.unpack_from(self._prefix + "24xQQQ", frame)
         name, _, rest = frame[_PATH_AT:].partition(b"\0")
-        path = text(name).removesuffix(" (deleted)")
+        path = os.fsdecode(name).removesuffix(" (deleted)")
         if end <= start or not path or path.startswith(_DATA):
             return None
         build_id = text(rest, 1).lower() if rest.startswith(b"@") else ""
@@ -92,6 +93,12 @@ class Sideband:
             tasks.map(pid, mapping, True)
             if self._to_come[pid]:
                 self._to_come[pid].popleft()
+            if merged := self._merged.get(pid):  # to merge them all again would take long
+                for piece in tasks.processes[pid].mappings.between(mapping.start, mapping.end):
+                    merged = merged.remapped(piece, executable=True)
+                self._changed(pid)
+                self._merged[pid] = merged
+                return
         elif kind == Type.PROCESS:
             tasks.comms[pid] = _comm(text(frame, FRAME_HEADER_SIZE))
         elif kind == Type.FORK and len(frame) >= _FORK_SIZE:
@@ -123,11 +130,11 @@ class Sideband:
             yield from reversed(self._to_come[each])
             yield from self.tasks.processes[each].mappings
 
-    def mappings(self, pid: int) -> Mappings:
+    def mappings(self, pid: int) -> MappingTable:
         if pid not in self._merged:
-            mappings = self._seen[pid].mappings
+            mappings = MappingTable.of(self._seen[pid].mappings)
             for mapping in self._recorded(pid):
-                mappings = remapped(mappings, mapping, executable=True)
+                mappings = mappings.remapped(mapping, executable=True)
             self._merged[pid] = mappings
         return self._merged[pid]
 
@@ -165,7 +172,7 @@ class Sideband:
         """For a call chain."""
         if not (view := self._views[pid].get(_CHAIN)):
             seen, mappings = self._seen[pid], self.mappings(pid)
-            of_files = self._arches_of(seen, chain(_at(mappings, pc), mappings))
+            of_files = self._arches_of(seen, chain(mappings.between(pc, pc + 1), mappings))
             arch = arch_of_chain(self._prefix, pc, of_files)
             space = self.tasks.space_of(pid, arch, mappings, partial(self._module, seen))
             view = self._views[pid][_CHAIN] = space, b""
