@@ -1,10 +1,12 @@
-"""A frame that is larger than the copy of the stack, recorded by perf."""
+"""A frame that is larger than the copy of the stack."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.support import build, output, script, unspool
+from tests.support import PID, STACK, PerfData, build, output, script, unspool
+from tests.support.captures import Capture
+from tests.support.chain import chain, frames
 from tests.support.faults import require_native
 from tests.support.tools import require_perf
 
@@ -32,3 +34,20 @@ def test_the_inner_frames_are_kept_and_counted_as_truncated(touched: bool, tmp_p
     out, err = unspool("report", path, "--no-inline", "--format", "folded")
     assert f"program;[stack-truncated];large;spin {len(stacks)}\n" in out
     assert "end in stack-truncated" in err and ("untouched page" in err) != touched
+
+
+@pytest.mark.parametrize("source", ["perf", "sysprof"])
+@pytest.mark.parametrize("short_by", [0, 16, 64])
+def test_a_copy_that_stops_just_before_a_page(source: str, short_by: int, tmp_path: Path) -> None:
+    """AArch64's kernel loads 64 bytes ahead of what it has stored."""
+    program = chain("aarch64", tmp_path)
+    recording, capture = PerfData.of(program), Capture("aarch64")
+    capture.map(program)
+    cut, whole = frames(program, "middle"), frames(program, "middle", "root")
+    for stack, sp in (cut, STACK - short_by - len(cut)), (whole, STACK):
+        recording.sample(program["leaf_return"], stack, {"sp": sp})
+        capture.add_sample(PID, 1, {"pc": program["leaf_return"], "sp": sp}, stack)
+    data = recording.as_file() if source == "perf" else bytes(capture)
+    err = unspool("report", "-", "--sysroot", program.sysroot, stdin=data).err
+    assert "end in stack-truncated (1)" in err and "1 copies stop at an untouched page" in err
+    assert "another stack" not in err and "record with" not in err

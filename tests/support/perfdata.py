@@ -22,7 +22,7 @@ RAW, BRANCH_STACK, REGS_USER, STACK_USER, WEIGHT, DATA_SRC, IDENTIFIER = (
 BASIC = IP | TID | TIME | PERIOD
 DWARF = BASIC | CALLCHAIN | REGS_USER | STACK_USER
 IN_KERNEL, IN_USER, DEFERRED = 2**64 - 128, 2**64 - 512, 2**64 - 640  # marks in a call chain
-KERNEL_MODE, USER_MODE = 1, 2
+KERNEL_MODE, USER_MODE, EXACT_IP = 1, 2, 1 << 14  # in a record's `misc`
 
 _MMAP, _COMM, _EXIT, _FORK, _SAMPLE, _MMAP2, _ROUND = 1, 3, 4, 7, 9, 10, 68
 BUILD_IDS, HOSTNAME, RELEASE, MACHINE, EVENT_NAMES, DIRECTORY = 2, 3, 4, 6, 12, 24  # features
@@ -184,6 +184,17 @@ class PerfData:
             fields[STACK_USER] = bytes(8)
         body = _chosen(fields | dict(parts or {}), described.fields)
         self.records.append(self.framed(_SAMPLE, body, mode))
+
+    def call_stack(self, *calls: tuple[int, int]) -> dict[int, bytes]:
+        """The `parts` of a sample with these branch records: from and to, innermost first."""
+        entries = b"".join(self.pack("QQ8x", *call) for call in calls)
+        return {BRANCH_STACK: self.pack("Q", len(calls)) + entries}
+
+    def raw_wait(self, ids: tuple[int, int], length: int, chain: Sequence[int]) -> dict[int, bytes]:
+        """The `parts` of a sample of `perf record --off-cpu`, from perf 6.16 on."""
+        words = length, len(chain) + 1, IN_USER, *chain, 0  # the last is the cgroup
+        body = self.pack(f"ii{len(words)}Q4x", *ids, *words)
+        return {RAW: self.pack("I", len(body)) + body}
 
     def compress(self, kind: int = 81, piece: int = 1000) -> None:
         """Cuts the records so far into pieces of one zstd frame, which is never ended."""

@@ -11,7 +11,9 @@ from unspool.binary.locate import VDSO, Locator
 from unspool.binary.module import is_file
 from unspool.errors import FormatError
 from unspool.frames import Frame, Kind, Method
+from unspool.memo import Memo
 from unspool.sources.perf.header import Header
+from unspool.sources.perf.vdso import cached_vdso
 from unspool.symbolize.demangle import function_name
 from unspool.symbolize.kernel import Kallsyms
 from unspool.walk.mappings import Mapping, Mappings, remapped
@@ -26,6 +28,9 @@ class Machine:
         self._kernel_mappings: Mappings = ()
         self._anchor: tuple[str, int] | None = None
         self._choices: dict[tuple[str, str | None, tuple[Arch, ...]], Arch | None] = {}
+        self._cached_vdsos = Memo[Arch, str | None](
+            lambda arch: cached_vdso(locator.sysroots, arch, header.release)
+        )
         self.reads_ahead = self.lacks_kernel_names = False
         self.kallsyms_used: Path | None = None
 
@@ -79,7 +84,7 @@ class Machine:
             return build_ids.get("[vdso32]")  # under [vdso], perf lists the 64-bit one
         if VDSO not in build_ids and self._is_this_machine and (vdso := host_vdso()):
             return vdso.build_id
-        return build_ids.get(VDSO)
+        return build_ids.get(VDSO) or self._cached_vdsos[arch]
 
     @cached_property
     def _is_this_machine(self) -> bool:

@@ -17,7 +17,7 @@ from unspool.walk.mappings import Mapping
 log = logging.getLogger(__name__)
 
 _INODE_BITS = 0xFFFFFFFF  # overlayfs shows others above these
-_FOREIGN = " (not this machine's)"
+_FOREIGN, _OLDER = " (not this machine's)", " (as it was then)"
 
 
 def _time_of_end(header: Header, recording: Path | None) -> float:
@@ -49,6 +49,10 @@ class Namesakes:
         if ours:
             status, own = Path(path).stat(), (ours.build_id or "")[:40]
             others = {each for each in listed if each.ljust(40, "0") != own.ljust(40, "0")}
+            if not own and 0 < self._ended < status.st_mtime and self._locator.assumes_host:
+                advice = "give the one that ran with --sysroot, or --sysroot / if it is the same"
+                log.warning("%s has no build-id, and is newer than the recording; %s", path, advice)
+                return path + _OLDER, None  # a file that is built again often gets its inode back
             if not (status.st_ino ^ inode) & _INODE_BITS:
                 return path, own if listed - others else None
             if len(others) == 1:
