@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from unspool.arch.instruction import Flow
+from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
 from unspool.code.store import can_read_code
 from unspool.frames import End, Method
 from unspool.sources.perf.instructions import frame_change
@@ -79,9 +80,13 @@ def _problems(recording: SampledRecording) -> list[str]:
 
 def _files_to_blame(recording: SampledRecording, end: End, steps: Counter[int | None]) -> list[str]:
     """Their problems, with the file that ends most stacks first."""
-    if end not in (End.MISSING_BINARY, End.BINARY_MISMATCH):
+    if end is End.GUESSED:
+        blamed = causes_of_guesses(recording).in_lacking_files.most_common()
+    elif end in (End.MISSING_BINARY, End.BINARY_MISMATCH):
+        blamed = _commonest(steps)
+    else:
         return []
-    sites = (recording.walker.step(step)[0] for step, _ in _commonest(steps))
+    sites = (recording.walker.step(step)[0] for step, _ in blamed)
     modules = (site.module for site in sites if site and site.module)
     return [str(module.problem) for module in modules if module.problem]
 
@@ -120,6 +125,8 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
 
         if advice := go_advice(recording, end, recording.walker.step(last[0][0]).site):
             return advice
+    if end is End.GUESSED:
+        return advice_on_guesses(recording)
     if end is End.STACK_TRUNCATED:
         if recording.stopped_early >= steps.total():
             return None  # the recording's own remark says why

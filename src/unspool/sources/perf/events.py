@@ -60,8 +60,12 @@ class Event:
         return self.name.partition(":")[0] == "dummy"
 
     @property
+    def records_switches(self) -> bool:
+        return Flag.CONTEXT_SWITCH in self.flags
+
+    @property
     def begins_waits(self) -> bool:
-        return self.name == OFF_CPU and Flag.CONTEXT_SWITCH in self.flags and not self.is_bpf_output
+        return self.name == OFF_CPU and self.records_switches and not self.is_bpf_output
 
     @property
     def reads_counts(self) -> bool:

@@ -148,7 +148,7 @@ class PerfRecording(SampledRecording):
     def _check(self, count: int, skipped: int) -> None:
         """Once it has been read."""
         damage = self._stream.damage or (
-            "perf did not finish it" if self.header.unfinished else None
+            "its recorder did not finish it" if self.header.unfinished else None
         )
         holes = self._stream.holes and describe_holes(self._stream.holes)
         if self._stream.lost_compressed:

@@ -30,7 +30,7 @@ cdef extern from *:
 cdef class Layout:
     cdef object event
     cdef uint64_t fields, read_format, branch_format, register_mask, period
-    cdef bint sample_id_all, begins_waits, reads_counts, counts_by_thread
+    cdef bint sample_id_all, records_switches, reads_counts, counts_by_thread
     cdef bint has_call_stack, is_bpf_output
 
 

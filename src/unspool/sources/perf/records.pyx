@@ -27,7 +27,7 @@ cdef class Layout:
         self.event, self.fields, self.read_format = event, event.sample_type, event.read_format
         self.branch_format, self.register_mask = event.branch_sample_type, event.register_mask
         self.period, self.sample_id_all = event.period, event.sample_id_all
-        self.begins_waits = event.begins_waits
+        self.records_switches = event.records_switches
         self.has_call_stack, self.is_bpf_output = event.has_call_stack, event.is_bpf_output
         self.reads_counts, self.counts_by_thread = event.reads_counts, event.counts_by_thread
 

@@ -186,7 +186,7 @@ cdef class SampleReader:
                 self.damaged += 1
             elif self.spaces is not None:
                 self.spaces.append(self._space(layout, &fields))
-            elif layout.begins_waits:
+            elif layout.records_switches and layout.event.begins_waits:  # a pipe names it late
                 self.listener.waits.begin(self._sample(layout, &fields, reader(NULL, 0, False)))
             elif cookie := cookie_of(fields.chain):
                 self.deferred.setdefault(cookie, []).append((entry.data[:entry.size], layout))
