@@ -42,6 +42,7 @@ def _precise_samples(program: Program) -> tuple[PerfData, list[Ran]]:
     return recording, ran
 
 
+@pytest.mark.rows_take_turns(1)
 @pytest.mark.parametrize("row", ["x86_64", "i386"])
 @pytest.mark.parametrize("flags", ["-O2", "-O0", "-Os -fno-asynchronous-unwind-tables"])
 def test_a_precise_sample_of_each_instruction(row: str, flags: str, tmp_path: Path) -> None:

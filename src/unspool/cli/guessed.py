@@ -10,7 +10,7 @@ from unspool.sources.recording import SampledRecording
 
 
 class Causes(NamedTuple):
-    """How many samples each step is to blame for."""
+    """How many samples each step is to blame for. Of a sample's, the innermost is."""
 
     in_lacking_files: Counter[int]  # in a file that is missing or does not match
     others: Counter[int]  # of the samples with no such frame: where a guess began
@@ -31,12 +31,12 @@ def causes_of_guesses(recording: SampledRecording) -> Causes:
             continue
         steps = profile.stacks.steps(stack)[0]
         if blamed := [step for step in steps if lacking[step]]:
-            causes.in_lacking_files.update(dict.fromkeys(blamed, count))
+            causes.in_lacking_files[blamed[0]] += count
             continue
         # Beside a scan, steps by frame pointer are seldom the doubtful ones: a JIT's are sound.
         for method in Method.SCAN, Method.FRAME_POINTER:
             if blamed := [below for below, step in pairwise(steps) if methods[step] is method]:
-                causes.others.update(dict.fromkeys(blamed, count))
+                causes.others[blamed[0]] += count
                 break
     return causes
 

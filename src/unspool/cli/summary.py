@@ -86,9 +86,12 @@ def _files_to_blame(recording: SampledRecording, end: End, steps: Counter[int | 
         blamed = _commonest(steps)
     else:
         return []
-    sites = (recording.walker.step(step)[0] for step, _ in blamed)
-    modules = (site.module for site in sites if site and site.module)
-    return [str(module.problem) for module in modules if module.problem]
+    problems = Counter[str]()
+    for step, count in blamed:
+        site = recording.walker.step(step).site
+        if site and site.module and site.module.problem:
+            problems[str(site.module.problem)] += count
+    return [problem for problem, _ in problems.most_common()]
 
 
 def _abridged(problems: list[str], most: int) -> Iterator[str]:
