@@ -90,11 +90,14 @@ def _target(source: str, read: Read, size: int, locator: Locator, exe: Path | No
         from unspool.sources.dump.minidump import Minidump
 
         return Minidump(source, read, size).target(locator, exe)
-    if read(0, 8) in (b"PERFILE2", b"2ELIFREP"):
-        raise UnspoolError(source, "it is a recording", "read it with `unspool script`")
     if is_archive(read(0, 512)):
         raise UnspoolError(source, "it is a compressed archive", "give the plain tar file")
     if read(0, 4) != b"\x7fELF":
+        from unspool.sources.opening import is_recording
+
+        if is_recording(read(0, 512)):
+            advice = "read it with `unspool report` or `unspool script`"
+            raise UnspoolError(source, "it is a recording", advice)
         raise FormatError("it is not a core or a minidump" if size else "it is empty")
     return read_core(source, ElfFile(source, size, read), locator, exe)
 

@@ -1,5 +1,6 @@
 """Makes a compressed or piped dump one that can be read at random."""
 
+import contextlib
 import gzip
 import io
 import logging
@@ -30,6 +31,13 @@ def _decompressing(file: IO[bytes], compression: str | None) -> io.BufferedIOBas
     elif compression:
         stream = {"xz": lzma, "lz4": lz4.frame, "gzip": gzip}[compression].open(file)
     return cast("io.BufferedIOBase", stream)
+
+
+def first_bytes(file: IO[bytes], compression: str) -> bytes:
+    """Enough to tell what a compressed file holds, or none if it is damaged."""
+    with contextlib.suppress(EOFError, *_DAMAGE):
+        return _decompressing(file, compression).read1(_TELLING)
+    return b""
 
 
 def unpacked(
