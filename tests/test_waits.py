@@ -13,6 +13,12 @@ from tests.support.perfdata import DWARF, IDENTIFIER, Event
 from tests.support.tools import output
 from tests.support.viewers import pprof_costs
 from tests.support.viewing import page_of
+from unspool.frames import End, Frame, Kind, Method
+from unspool.outputs.firefox import firefox_json, tracks_by_event
+from unspool.profile.filters import Filtered, Filters
+from unspool.profile.model import OFF_CPU, Profile, Sample
+from unspool.profile.stacks import StackTree
+from unspool.profile.times import Span
 
 MS, START = 10**6, 5000  # the recording begins at 5 s by its clock
 
@@ -104,6 +110,27 @@ def test_a_range_between_the_samples_says_how_long_the_recording_is(program, tmp
     assert "span 2.000 seconds, from @5.000" in refusal(
         "report", *recorded(program, tmp_path), "--time=3-"
     )
+
+
+def partly_timed():
+    """As from perf, which sums the short waits and gives the sum no time."""
+    stacks, frame = StackTree(), Frame(0, Kind.CALL, Method.CFI, "sleep")
+    stack = stacks.add([0], End.OUTERMOST)
+    waits = {None: 7, 5010 * MS: 10, 5040 * MS: 20}
+    samples = [Sample(1, 1, "app", end, None, OFF_CPU, n * MS, stack) for end, n in waits.items()]
+    profile = Profile("made", [samples], stacks, lambda step: (frame,))
+    profile.has_waits = True
+    return profile
+
+
+def test_waits_with_no_time_lie_in_no_range_and_come_last_in_firefox():
+    chosen = Filtered(partly_timed(), Filters(time=Span(5 * MS, 25 * MS)), list, strict=True)
+    assert [sample.period for batch in chosen.batches() for sample in batch] == [5 * MS, 5 * MS]
+    assert "--time left out 1 sample with no time" in chosen.remarks()
+    profile = partly_timed()
+    (thread,) = json.loads(firefox_json(profile, tracks_by_event(profile), False))["threads"]
+    pairs = zip(thread["samples"]["time"], thread["samples"]["weight"], strict=True)
+    assert sorted(pairs) == [(0, 10), (30, 7), (30, 20)]
 
 
 def test_diff_compares_lengths(program, tmp_path):

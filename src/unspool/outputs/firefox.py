@@ -5,7 +5,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from operator import attrgetter
 from typing import Any
 
 from unspool.frames import End, Frame, Kind, Method, printable
@@ -131,12 +130,15 @@ class _Tables:
         }
 
 
-def _times(samples: list[Sample], start: int) -> list[float]:
-    """In milliseconds, having sorted the samples. Those with no time are a millisecond apart."""
-    if not samples or samples[0].time_ns is None:
+def _times(samples: list[Sample], start: int, end: int) -> list[float]:
+    """In milliseconds, having sorted the samples.
+
+    Those with no time come at the recording's `end`. If none has a time, they are 1 ms apart.
+    """
+    if not end:
         return list(range(len(samples)))
-    samples.sort(key=attrgetter("time_ns"))
-    return [(time - start) // 1000 / 1000 for time in map(attrgetter("time_ns"), samples)]
+    samples.sort(key=lambda sample: sample.time_ns or end)
+    return [((sample.time_ns or end) - start) // 1000 / 1000 for sample in samples]
 
 
 def _interval(times: list[float]) -> float:
@@ -160,8 +162,9 @@ def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -
         for event, by_thread in events.items()
         for (pid, tid, _), samples in (by_thread or {(None, None, None): []}).items()
     ]
-    start = min((sample.time_ns or 0 for *_, samples in tracks for sample in samples), default=0)
-    times = [_times(samples, start) for *_, samples in tracks]
+    known = [sample.time_ns for *_, samples in tracks for sample in samples if sample.time_ns]
+    start, end = min(known, default=0), max(known, default=0)
+    times = [_times(samples, start, end) for *_, samples in tracks]
     stacks = array("I", [sample.stack for *_, samples in tracks for sample in samples])
     tables = _Tables(profile.frames_in(stacks))
     back, frames, leaves = expanded(profile.stacks, stacks, tables.pieces, tables.roots)

@@ -272,7 +272,7 @@ class Filtered(Profile):
             unit = "instructions" if self.exact else "samples"
             yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"
         if kept and self._window and (count := self._window.timeless):
-            yield f"--time left out {count:,} samples that have no time"
+            yield f"--time left out {count:,} sample{'s' * (count > 1)} with no time"
 
     def _shares_of_periods(self) -> Iterator[str]:
         """How many waits passed says nothing of how long they were."""

@@ -43,7 +43,7 @@ _BLOCK = 1024  # of memory, which fits any stub's packets
 class Stub(contextlib.ExitStack):
     """Leaves without a word, as a broken connection would: gdbserver then waits for the next.
 
-    Only a machine that our connecting has stopped is told to run on.
+    Only qemu-system is told to run on, as qemu-user does by itself.
     """
 
     def __init__(self, host: str, port: int, timeout: float | None) -> None:
@@ -70,7 +70,7 @@ class Stub(contextlib.ExitStack):
     def target(self, locator: Locator, exe: Path | None, resume: bool) -> Target:
         with self._reporting_errors():
             connection = self._connection
-            self._greet()
+            self._ask_running("qSupported:multiprocess+;xmlRegisters=i386")
             stop = self._stop(resume)
             ids = self._thread_ids(stop)
             self._select(*ids[0])
@@ -78,6 +78,8 @@ class Stub(contextlib.ExitStack):
             if auxv := connection.transfer("auxv"):
                 arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
             else:
+                if connection.ask("qqemu.sstepbits").startswith(b"ENABLE="):
+                    self.callback(self._let_machine_go)
                 program = self._bare_program(locator, exe, registers)
                 arch = program.arch
             signal, names = self._signal(arch, stop, resume), self._thread_names()
@@ -107,17 +109,15 @@ class Stub(contextlib.ExitStack):
         target.mappings.insert(0, Mapping(0, top, 0, "//anon"))
         return target
 
-    def _greet(self) -> None:
-        """qemu-system stops a running machine for us, and says so before it answers."""
-        if _STOPPED.match(self._connection.ask("qSupported:multiprocess+;xmlRegisters=i386")):
+    def _ask_running(self, request: str) -> None:
+        """qemu-system stops a running machine for us, and 7.2 says so before it answers."""
+        if _STOPPED.match(self._connection.ask(request)):
             self._connection.reply(self._timeout or DEFAULT_TIMEOUT)
-            self.callback(self._let_go)
 
-    def _let_go(self) -> None:
-        """QEMU's first process is number 1. If the machine ran, it first tells of a stop."""
+    def _let_machine_go(self) -> None:
+        """Detaches from qemu-system's first process. A probe's target is left halted."""
         with contextlib.suppress(OSError, FormatError):
-            if _STOPPED.match(self._connection.ask("D;1")):
-                self._connection.reply(self._timeout or DEFAULT_TIMEOUT)
+            self._ask_running("D;1")
 
     def _bare_program(
         self, locator: Locator, exe: Path | None, described: list[Register]
