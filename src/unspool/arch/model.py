@@ -91,6 +91,9 @@ class Decoding:
     switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
+    # (the 8 bytes before and after the end of a call to the very next instruction): whether a
+    # function seems to start there. If not, the call only reads the pc.
+    calls_next: Callable[["Arch", bytes, bytes], bool] = lambda arch, before, after: True
     # (code, its address): whatever may be a jump, wherever instructions start. Only where the
     # tables are exact, as they tell which of those can be tail calls.
     possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None

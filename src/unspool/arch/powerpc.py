@@ -122,8 +122,14 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
 
 def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
     for address, word in words_where(arch, code, rb"[\x48-\x4b]", start):
-        if word & 3 == calls and word != 0x48000005:
+        if word & 3 == calls:
             yield address, address + signed(word & ~3, 26)
+
+
+def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
+    """A prologue opens with `mflr r0`, `stwu r1` or `stdu r1`; a read of the pc, with `mflr rN`."""
+    first, _ = arch.instruction_words(after)
+    return first == 0x7C0802A6 or first >> 16 in (0x9421, 0xF821)
 
 
 def _global_entry(arch: Arch, code: bytes) -> int:
@@ -154,6 +160,7 @@ def _decoding(language: str) -> Decoding:
         _branches,
         {"lr": "LR", "ctr": "CTR"},
         switch=with_word_table,
+        calls_next=_calls_next,
         entry_prefix=_global_entry,
         helper_length=28,  # _savegpr0_14 and its kin
     )

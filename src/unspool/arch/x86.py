@@ -32,6 +32,10 @@ _ANY_JUMP = re.compile(
     rb"|\xff([\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]))",
     re.S,
 )
+# endbr; a push of a register; or sub $n from the stack pointer.
+_PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
+# The first bytes of `movl $0,-0x18(%reg)`, whose last five are those of a call to the next byte.
+_STORES_ZERO = re.compile(rb"\xc7([\x40-\x47]|\x44.)\xe8\0{4}\Z", re.S)
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
@@ -52,7 +56,7 @@ def _size_with_operand(modrm: int, sib: int) -> int:
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if code[3] == 0xE8 and any(code[4:]):  # a call to the next instruction only reads the pc
+    if code[3] == 0xE8:
         yield Call(address + _displacement(code[4:]) & arch.address_mask)
     if code[2:4] == b"\xff\x15":
         yield Call(slot=_displacement(code[4:]) + (address if arch.word == 8 else 0))
@@ -61,6 +65,10 @@ def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
             modrm, sib = code[1 - size], code[2 - size]
             if modrm >> 3 & 7 == 2 and _size_with_operand(modrm, sib) == size:
                 yield Call()
+
+
+def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
+    return bool(_PROLOGUE.match(after)) and not _STORES_ZERO.search(before)
 
 
 def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
@@ -117,6 +125,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         _unlifted,
         branches,
         {name: name.upper() for name in registers},
+        calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,
         helper_length=2 if word == 4 else 0,  # the thunks that read the pc
         callees_pop=word == 4,

@@ -23,6 +23,6 @@ def branches(arch, bytes code not None, start, bint calls):
         distance = data[end - 4] | data[end - 3] << 8 | data[end - 2] << 16 | (
             <uint32_t>data[end - 1] << 24
         )
-        if distance and -REACH <= distance < REACH:
+        if (distance or calls) and -REACH <= distance < REACH:
             found.append((start + at, start + (<int64_t>end + distance)))
     return iter(found)

@@ -2,6 +2,7 @@
 
 from unspool.arch.model import Call
 from unspool.binary.image import Binary
+from unspool.code.starts import Starts
 
 
 def call_before(binary: Binary, pointer: int) -> Call | None:
@@ -12,6 +13,8 @@ def call_before(binary: Binary, pointer: int) -> Call | None:
     """
     arch = binary.arch
     for call in arch.calls_before(arch, binary.read_before(pointer & arch.code_mask, 8), pointer):
+        if call.target == pointer and not binary.derived(Starts).follows_its_call(pointer):
+            continue
         if call.target is None or binary.is_code(call.target):
             return call
     return None

@@ -4,8 +4,10 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unspool.arch import Arch
-from unspool.arch.instruction import Flow, Instruction, direct
+from unspool.arch.instruction import Flow, Instruction, constant, direct
+from unspool.arch.model import Call
 from unspool.binary.image import Binary
+from unspool.code.calls import call_before
 
 if TYPE_CHECKING:
     from unspool.code.lift import Lifter
@@ -78,12 +80,22 @@ class Decoder:
     def _decode(self, pointer: int) -> Instruction | None:
         arch = self._arch
         found = _lifted(arch, self._screen(pointer), pointer)
+        if found and found.flow is Flow.NEXT and self._enters_next_function(found, pointer):
+            return found._replace(flow=Flow.CALL, target=constant(pointer + found.size))
         switch = arch.decoding.switch
         if switch and found and found.flow is Flow.JUMP and direct(found.target) is None:
             address = pointer & arch.code_mask
             before = self._binary.read_before(address, _RANGE_CHECK)
             return switch(arch, found, before, self.code(address), pointer)
         return found
+
+    def _enters_next_function(self, instruction: Instruction, pointer: int) -> bool:
+        """SLEIGH takes any call to the very next instruction for a read of the pc."""
+        resume = pointer + instruction.size
+        for _, value in instruction.stores or instruction.writes:
+            if direct(value) == resume:
+                return call_before(self._binary, resume) == Call(resume)
+        return False
 
     def is_indirect(self, call: Instruction) -> bool:
         """Before ARMv5 such a call was one to a `bx`, as it still is in musl."""

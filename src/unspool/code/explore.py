@@ -191,7 +191,7 @@ class Exploration:
         value = self._machine.value(self._states[node], instruction.target)
         target = constant_of(value)
         linked = link is not None and done.registers[link] == (0, resume)
-        if target == resume and not self._starts.is_entry(resume):  # it only reads the pc
+        if target == resume and not self._enters(instruction, resume):  # it only reads the pc
             self._arrive(following, node, done)
         elif instruction.flow is Flow.CALL or (linked and target is None):
             self._call(node, following, value, done)
@@ -206,6 +206,12 @@ class Exploration:
                 self._arrive(target << _SHIFT, node, done)
             else:
                 self._leave(caller_by(self._machine, self._entry, done), done)
+
+    def _enters(self, instruction: Instruction, resume: int) -> bool:
+        """Whether a call or a jump to the very next instruction enters a function."""
+        if instruction.flow is Flow.CALL:
+            return self._starts.follows_its_call(resume)
+        return self._starts.is_entry(resume)
 
     def _is_tail_call(self, target: int) -> bool:
         return self._starts.is_entry(target) and not self._callees.helper(target)
@@ -246,7 +252,7 @@ class Exploration:
         trail = Trail(resume, state.registers[self._arch.sp], outcome.popped is None, state.trail)
         self._misjudged.at_call(trail, self.caller or self._presumed)
         self.calls[resume] = machine.after_call(state, trail, 0)
-        if outcome.returns and not self._callees.runs_off_end(resume):
+        if outcome.returns and callee != (0, resume) and not self._callees.runs_off_end(resume):
             returned = machine.after_call(state, trail, outcome.popped or 0)
             self._resumptions[following] = node, returned
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple
 
 from unspool.binary.call_frames import CallFrames
@@ -17,6 +16,7 @@ from unspool.code.store import Store
 from unspool.memo import Memo
 
 _CHUNK = 1 << 20
+_LONGEST_CALL = 5  # bytes
 
 
 class Evidence(IntEnum):
@@ -114,6 +114,18 @@ class Starts:
             return pointer
         return pointer - prefix(self._arch, self._binary.read_before(pointer, 8))
 
+    def follows_its_call(self, pointer: int) -> bool:
+        """Whether the call just before `pointer`, which goes to it, enters a function.
+
+        A function that ends by calling one that never returns can lie just before it. But code
+        also reads its own address in that way, as with `call 1f; 1: pop %ebx`.
+        """
+        address, binary = pointer & self._mask, self._binary
+        if span := self.stated(address):
+            return span.start == address
+        before, after = binary.read_before(address, 8), binary.read(address, 8).ljust(8, b"\0")
+        return self._arch.decoding.calls_next(self._arch, before, after)
+
     def is_v8_builtin(self, address: int) -> bool:
         """V8 has generated these, though they lie in its file."""
         symbol = self._binary.symbols.at(address)
@@ -172,7 +184,11 @@ class Starts:
     @cached_property
     def _called(self) -> list[int]:
         def find() -> list[int]:
-            targets = set(map(itemgetter(1), self._branches(calls=True)))
+            targets = {
+                target
+                for source, target in self._branches(calls=True)
+                if not 0 < target - source <= _LONGEST_CALL or self.follows_its_call(target)
+            }
             starts = {self.function_start(target) for target in targets if self._is_near(target)}
             if self._thumb:  # one address cannot hold both; a call to ARM is more often imagined
                 starts -= {pointer - 1 for pointer in starts if pointer & 1}
