@@ -21,6 +21,10 @@ from unspool.arch.model import (
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
 _NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
+# mov sp, xN, other than x29; add sp, sp, xN
+_REPLACES_SP = (
+    rb"(?!\xbf\x03)[\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff][\0-\3]\0\x91|\xff\x63[\x20-\x3f]\x8b"
+)
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -85,10 +89,15 @@ AARCH64 = Arch(
         second_argument="x1",
         result="x0",
         clones=(220, 435),
-        exit=93,
+        exits=(93, 94),
     ),
     decoding=Decoding(
-        ("AARCH64:LE:64:v8A",), 4, _screen, lambda arch, code: Instruction(4), _branches
+        ("AARCH64:LE:64:v8A",),
+        4,
+        _screen,
+        lambda arch, code: Instruction(4),
+        _branches,
+        _REPLACES_SP,
     ),
     dwarf_numbers=dict(enumerate(_REGISTERS)),
     perf_numbers=dict(enumerate(_REGISTERS)),

@@ -103,7 +103,7 @@ ARM = Arch(
         second_argument="r1",
         result="r0",
         clones=(120, 435),
-        exit=1,
+        exits=(1, 248),
     ),
     decoding=DECODING,
     dwarf_numbers=dict(enumerate(_GENERAL)),

@@ -179,6 +179,7 @@ DECODING = Decoding(
     _screen,
     _unlifted,
     _branches,
+    b"",  # few files have call frame tables, so the code is read anyway
     modes=_modes,
     switch=_switch,
 )

@@ -1,5 +1,6 @@
 """One instruction, reduced to what it does to the general registers, the stack and the pc."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -48,6 +49,20 @@ def register(slot: int, addend: int = 0) -> Expression:
 
 def direct(target: Expression) -> int | None:
     return target[2] if target and target[0] == CONSTANT else None
+
+
+def registers_in(value: Expression) -> Iterator[int]:
+    """The slots that it is computed from."""
+    if value is None:
+        return
+    kind, operand, _ = value
+    if kind == REGISTER:
+        yield operand
+    elif kind == LOAD:
+        yield from registers_in(operand)
+    elif kind in (SUM, ARITHMETIC):
+        for side in operand[:2] if kind == SUM else operand[1:]:
+            yield from registers_in(side)
 
 
 def call_through(link: int, size: int, resume: int, target: Expression) -> Instruction:

@@ -45,7 +45,7 @@ class SystemCalls(NamedTuple):
     second_argument: str  # which for clone is the new stack
     result: str  # the register that the kernel answers in
     clones: tuple[int, ...]  # the numbers of clone and clone3
-    exit: int
+    exits: tuple[int, ...]  # of exit and exit_group
 
 
 class FrameRecord(NamedTuple):
@@ -84,6 +84,9 @@ class Decoding:
     # (code, its address, calls or else far jumps): each (source, target), as code pointers.
     # The code is not decoded from a known start, so a few are imagined.
     branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
+    # A pattern that is found in any code which takes its stack pointer from memory or from another
+    # register than the frame pointer, or adds a register to it. It spares reading all other code.
+    replaces_sp: bytes
     sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)

@@ -147,17 +147,29 @@ def _system_calls(order: ByteOrder) -> SystemCalls:
         second_argument="r4",
         result="r3",
         clones=(120, 435),
-        exit=1,
+        exits=(1, 234),
     )
 
 
-def _decoding(language: str) -> Decoding:
+def _replaces_sp(order: ByteOrder) -> bytes:
+    """`lwz r1` or `ld r1`, but not from the back chain; `add r1,r1,rN`; `mr r1` or `xor r1`."""
+    into_r1 = rb"[\x01\x21\x41\x61\x81\xa1\xc1\xe1]"
+    forms = (
+        (rb"[\x80\xe8]", rb"[\x22-\x3f]", b".", b"."),
+        (rb"\x7c", rb"\x21", b".", rb"\x14"),
+        (rb"[\x7c-\x7f]", into_r1, b".", rb"\x78"),
+    )
+    return b"|".join(b"".join(form if order == "big" else form[::-1]) for form in forms)
+
+
+def _decoding(language: str, order: ByteOrder) -> Decoding:
     return Decoding(
         (language,),
         4,
         _screen,
         lambda arch, code: Instruction(4),
         _branches,
+        _replaces_sp(order),
         {"lr": "LR", "ctr": "CTR"},
         switch=with_word_table,
         calls_next=_calls_next,
@@ -187,7 +199,7 @@ PPC32 = Arch(
     chain_link="beside",
     return_slot=4,
     system_calls=_system_calls("big"),
-    decoding=_decoding("PowerPC:BE:32:default"),
+    decoding=_decoding("PowerPC:BE:32:default", "big"),
     dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
     perf_numbers=dict(enumerate(_PT_REGS)),
     core_registers=(*_PT_REGS, "xer", "cr"),
@@ -229,7 +241,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         return_slot=16,
         system_calls=_system_calls(order),
         minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),
-        decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT"),
+        decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT", order),
         decode_stub=_decode_stub_64,
         got_pointer=((".got", 0x8000),),
         veneer=None,

@@ -26,6 +26,10 @@ _JAL, _JALR, _AUIPC = 0x6F, 0x67, 0x17
 _ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
 _INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
 _BRANCH_BYTE = re.compile(rb"[\x6f\xef\x17\x97]")  # the first of a jal or an auipc
+# lw or ld sp; mv sp; c.mv sp and c.add sp, but not from s0, the frame pointer.
+_REPLACES_SP = rb"\x03[\x21\x31\xa1\xb1]|\x13[\x01\x81][\0-\x0f]\0|(?![\x02\x22])[%b][\x81\x91]" % (
+    re.escape(bytes(range(2, 128, 4)))
+)
 # Whole instructions up to RV32's next c.jal. Too many halves of others look like one to search for.
 _LONG, _QUADRANT_1 = (re.escape(bytes(range(low, 256, 4))) for low in (3, 1))
 _TO_COMPRESSED_CALL = re.compile(
@@ -111,7 +115,13 @@ def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tupl
 
 def _decoding(bits: int) -> Decoding:
     return Decoding(
-        (f"RISCV:LE:{bits}:default",), 2, _screen, _unlifted, _branches, helper_length=24
+        (f"RISCV:LE:{bits}:default",),
+        2,
+        _screen,
+        _unlifted,
+        _branches,
+        _REPLACES_SP,
+        helper_length=24,
     )
 
 
@@ -154,7 +164,7 @@ RISCV64 = Arch(
         second_argument="a1",
         result="a0",
         clones=(220, 435),
-        exit=93,
+        exits=(93, 94),
     ),
     decoding=_decoding(64),
     dwarf_numbers=dict(enumerate(_GENERAL)),

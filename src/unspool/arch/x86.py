@@ -36,6 +36,8 @@ _ANY_JUMP = re.compile(
 _PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
 # The first bytes of `movl $0,-0x18(%reg)`, whose last five are those of a call to the next byte.
 _STORES_ZERO = re.compile(rb"\xc7([\x40-\x47]|\x44.)\xe8\0{4}\Z", re.S)
+# mov to the stack pointer: from memory, or from a register other than the frame pointer.
+_REPLACES_SP = rb"(\x8b[\x20-\x27\x60-\x67\xa0-\xa7]|\x89[\xc4\xcc\xd4\xdc\xf4\xfc])"
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
@@ -124,6 +126,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         _screen,
         _unlifted,
         branches,
+        (rb"[\x48\x49\x4c]" if word == 8 else b"") + _REPLACES_SP,
         {name: name.upper() for name in registers},
         calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,
@@ -163,7 +166,7 @@ X86_64 = Arch(
         second_argument="rsi",
         result="rax",
         clones=(56, 435),
-        exit=60,
+        exits=(60, 231),
     ),
     decoding=_decoding("x86:LE:64:default", _REGISTERS_64, 8),
     dwarf_numbers=dict(enumerate(_REGISTERS_64)),
@@ -221,7 +224,7 @@ I386 = Arch(
         second_argument="ecx",
         result="eax",
         clones=(120, 435),
-        exit=1,
+        exits=(1, 252),
     ),
     decoding=_decoding("x86:LE:32:default", _REGISTERS_32, 4),
     dwarf_numbers=dict(enumerate(_REGISTERS_32)),

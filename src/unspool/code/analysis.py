@@ -52,6 +52,14 @@ class Analysis:
         found = self.find(place)
         return found[1].rules if found and found[1].sure else ()
 
+    def switching_rules(self, place: Place) -> tuple[Rule, ...] | None:
+        """In code that trades one stack for another, all that can be believed: maybe none."""
+        found = self.find(place)
+        if not found or not found[0].switching:
+            return None
+        pointers = {place.address, place.address | bool(self._arch.thumb_flag)}
+        return found[1].rules if pointers & found[0].switching else None
+
     def new_thread_rule(self, address: int) -> Rule | None:
         """For a pc that a thread reaches straight from the clone system call that made it.
 

@@ -21,6 +21,10 @@ _SEARCH_LIMIT = 400  # instructions, in looking for a callee's return
 _DEPTH = 3  # of calls through which we follow the failure to return
 
 
+def never_returns(name: str | None) -> bool:
+    return bool(_NEVER_RETURNS.fullmatch(name or ""))
+
+
 class Outcome(NamedTuple):
     returns: bool
     popped: int | None = None  # bytes of arguments; None if we did not see the return
@@ -62,7 +66,7 @@ class Callees:
 
     def through_slot(self, slot: int) -> Outcome:
         name = (self._plt.through(slot) or (None,))[0]
-        return _NEVER if name and _NEVER_RETURNS.fullmatch(name) else _UNSEEN
+        return _NEVER if never_returns(name) else _UNSEEN
 
     def outcome(self, pointer: int, look_inside: bool) -> Outcome:
         """By the callee's name, and if need be by its code."""
@@ -76,9 +80,9 @@ class Callees:
     def _by_name(self, pointer: int) -> Outcome | None:
         address = pointer & self._arch.code_mask
         if entry := self._plt.entry_at(address):
-            return _NEVER if _NEVER_RETURNS.fullmatch(entry.name or "") else _UNSEEN
+            return _NEVER if never_returns(entry.name) else _UNSEEN
         symbol = self._binary.symbols.at(address)
-        named = symbol and symbol.start == address and _NEVER_RETURNS.fullmatch(symbol.name)
+        named = symbol and symbol.start == address and never_returns(symbol.name)
         return _NEVER if named else None
 
     def _search(self, start: int, depth: int) -> Outcome:

@@ -65,6 +65,12 @@ def if_just_above(value: bytes) -> bytes:
     return value + over + _MINUS + _DUP + eleven + shift_right + _ZERO + _EQUAL + times + _PLUS
 
 
+def only_if_cfa_is_at(arch: Arch, offset: int) -> bytes:
+    """The CFA, if the word at that offset from it holds it. If not, it divides by zero."""
+    divide = b"\x1b"
+    return _DUP + _DUP + _add(arch, offset) + _DEREF + _EQUAL + divide
+
+
 def _unless(arch: Arch, operations: bytes) -> bytes:
     return _BRANCH + len(operations).to_bytes(2, arch.order) + operations
 

@@ -43,7 +43,7 @@ class _Search:
     def __init__(self, binary: Binary) -> None:
         arch, self._decoder = binary.arch, binary.derived(Decoder)
         self._mask, self._result = arch.code_mask, arch.slots[arch.system_calls.result]
-        self._machine, self._exit = binary.derived(Machine), arch.system_calls.exit
+        self._machine = binary.derived(Machine)
         self._root = outermost(arch, Method.CODE)
         self._known: dict[int, _Leads] = {}
         self.rules: dict[int, Rule] = {}
@@ -93,7 +93,7 @@ class _Search:
         while len(addresses) < _LONGEST_EXIT and (instruction := self._decoder.at(pointer)):
             addresses.append(pointer & self._mask)
             if instruction.system_call or instruction.flow is Flow.CALL:
-                return addresses if machine.system_call_number(state) == self._exit else []
+                return addresses if machine.exits(state) else []
             if instruction.flow is not Flow.NEXT:
                 break
             state = machine.execute(state, instruction, pointer)

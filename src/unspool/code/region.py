@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from unspool.frames import Method
-from unspool.rule import Location, Rule
+from unspool.rule import Location, Proof, Rule
 
 
 class Point(NamedTuple):
@@ -32,6 +32,10 @@ class Region:
     exits: list[Exit] = field(default_factory=list)
     # For a thread that a clone system call here has just made, by address: some lie past the end.
     new_thread: dict[int, Rule] = field(default_factory=dict)
+    # Where the sweep had to start afresh; and whether no frame is known that it could run in.
+    seeds: dict[int, bool] = field(default_factory=dict)
+    # Instructions and return addresses at which one stack is being traded for another.
+    switching: set[int] = field(default_factory=set)
 
     def to_json(self) -> list[Any]:
         numbers: dict[Point, int] = {}
@@ -41,11 +45,12 @@ class Region:
         ]
         points = [[at, list(map(_rule_to_json, rules)), sure] for at, rules, sure in numbers]
         new_thread = [[at, _rule_to_json(rule)] for at, rule in self.new_thread.items()]
-        return [self.start, self.end, self.confirmed, points, tables, self.exits, new_thread]
+        rest = self.exits, new_thread, list(self.seeds.items()), sorted(self.switching)
+        return [self.start, self.end, self.confirmed, points, tables, *rest]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Self:
-        start, end, confirmed, listed, tables, exits, new_thread = stored
+        start, end, confirmed, listed, tables, exits, new_thread, seeds, switching = stored
         distinct = [
             Point(at, tuple(map(_rule_from_json, rules)), sure) for at, rules, sure in listed
         ]
@@ -55,17 +60,22 @@ class Region:
         )
         exits = [Exit(*each) for each in exits]
         new_thread = {at: _rule_from_json(rule) for at, rule in new_thread}
-        return cls(start, end, confirmed, points, calls, exits, new_thread)
+        return cls(
+            start, end, confirmed, points, calls, exits, new_thread, dict(seeds), set(switching)
+        )
 
 
 def _rule_to_json(rule: Rule) -> list[Any]:
     saved = [[slot, *location[:4]] for slot, location in rule.saved]
     return_address = rule.return_address and rule.return_address[:4]
-    return [rule.cfa[:4], return_address, saved, rule.lost, rule.if_zero]
+    return [rule.cfa[:4], return_address, saved, rule.lost, rule.proof, rule.if_zero]
 
 
 def _rule_from_json(stored: list[Any]) -> Rule:
-    cfa, return_address, saved, lost, if_zero = stored
+    cfa, return_address, saved, lost, proof, if_zero = stored
     locations = tuple((slot, Location(*location)) for slot, *location in saved)
     return_address = return_address and Location(*return_address)
-    return Rule(Method.CODE, Location(*cfa), return_address, locations, lost, if_zero=if_zero)
+    rule = Rule(Method.CODE, Location(*cfa), return_address, locations, lost)
+    return (
+        rule._replace(proof=Proof(proof), if_zero=if_zero) if proof or if_zero is not None else rule
+    )

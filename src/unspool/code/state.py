@@ -132,6 +132,10 @@ class Machine:
     def system_call_number(self, state: State) -> int | None:
         return constant_of(state.registers[self.arch.slots[self.arch.system_calls.number]])
 
+    def exits(self, state: State) -> bool:
+        """Whether a system call in this state ends the thread."""
+        return self.system_call_number(state) in self.arch.system_calls.exits
+
     def makes_thread(self, state: State) -> bool:
         """Whether a system call in this state is a clone, and not one with no stack, as fork's."""
         calls = self.arch.system_calls

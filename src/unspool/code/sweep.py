@@ -20,8 +20,9 @@ from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
 from unspool.code.state import Machine, State
+from unspool.code.switching import Switching
 from unspool.frames import Method
-from unspool.rule import Location, Rule, at_entry, outermost
+from unspool.rule import Location, Proof, Rule, at_entry, outermost
 
 STEPS_PER_SPAN = 250_000
 _LONGEST_SPAN = 1 << 20
@@ -62,7 +63,7 @@ class Sweep:
     ) -> None:
         self._binary, self._arch, self._span = binary, binary.arch, span
         self._machine, self._decoder = binary.derived(Machine), binary.derived(Decoder)
-        self._starts = binary.derived(Starts)
+        self._starts, self._switching = binary.derived(Starts), binary.derived(Switching)
         self._rule_at_jump, self._observe = rule_at_jump, observe
         self._entry_rule = at_entry(binary.arch)
         self._entry = self._at_start(self._entry_rule)
@@ -165,7 +166,36 @@ class Sweep:
         if apart and (is_entry or not region.points or self._far_jumps_to(pointer)):
             self._function = _Function(address, address)
         self._thumb = pointer != address
+        latest = self._function
+        region.seeds[pointer] = not (latest.dispatches or latest.body)
+        if self._switching.leaves_its_stack(found.nodes):
+            self._record_switch(found, callers, sure, presumed)
+        else:
+            self._record(found, callers, sure)
+
+    def _record_switch(
+        self, found: Exploration, callers: list[Caller], sure: bool, presumed: Caller | None
+    ) -> None:
+        """For code that may leave on another stack than it was entered on."""
+        region = self._region
+        overwritten = self._switching.overwritten(found.nodes)
+        is_function = presumed or not self._is_within(found.seed)
+        is_function = is_function and (not found.caller or found.caller.agrees(self._entry))
+        switched = self._switching.rules_after_switch(found.nodes) if is_function else {}
+        if switched and callers and not overwritten:
+            self._record(found, [self._entry], sure=True)
+            for pointer in {pointer for pointer, _, _ in found.nodes}:
+                point = region.points[pointer]
+                # A fiber's trampoline jumps here with whatever is left in the link register.
+                before = tuple(rule._replace(proof=Proof.UNSEEN) for rule in point.rules)
+                region.points[pointer] = point._replace(rules=switched.get(pointer, before))
+                region.switching.add(pointer)
+            return
         self._record(found, callers, sure)
+        region.switching |= overwritten
+        for table in region.points, region.calls:
+            for pointer in overwritten & table.keys():
+                table[pointer] = table[pointer]._replace(rules=())
 
     def _far_jumps_to(self, pointer: int) -> list[int]:
         bounds = range(self._region.start, self._region.end)
@@ -266,6 +296,8 @@ class Sweep:
             if earlier := region.points.get(pointer):  # reached under the opposite condition
                 rules = tuple(dict.fromkeys(earlier.rules + rules))
             region.points[pointer] = Point(function.start, rules, sure)
+            if sure and callers and self._switching.is_put_away(callers[0], state, rules):
+                region.switching |= {pointer, resume}
             function.end = max(function.end, resume & mask)
             self._cover(pointer & mask, instruction.size)
             for literal in instruction.literals:

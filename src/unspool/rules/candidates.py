@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from unspool.arch import Arch
-from unspool.binary.call_frames import CallFrames
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
@@ -15,6 +14,8 @@ from unspool.rules.cfi import Cfi, Row
 from unspool.rules.exidx import Exidx
 from unspool.rules.go import Go
 from unspool.rules.guesses import frame_pointer_rules, record_rule, scan_for, scan_rules
+from unspool.rules.in_flight import MaySwitch, is_register_block, register_block_rules
+from unspool.rules.roots import root_before_tables, root_by_code
 
 Methods = tuple[Method, ...]
 DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "scan", "stitched")))
@@ -24,8 +25,17 @@ _BELOW_SP = re.compile(rb"\x77[\x40-\x7f]\x06")
 
 def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
     """Lazy: a method costs nothing until the walk has refused the Rules before it."""
-    if place.interrupted and Method.CODE in methods and (rule := _as_new_thread(binary, place)):
+    arch = binary.arch
+    if Method.CODE in methods and (rule := root_before_tables(binary, place)):
         yield rule
+    for rule in _by_each_method(binary, place, methods):
+        if not place.interrupted and is_register_block(arch, rule):
+            yield from register_block_rules(arch, rule)
+            return
+        yield rule
+
+
+def _by_each_method(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]:
     for method in methods:
         if method is Method.CFI and (function := binary.derived(GoTable).at(place.lookup)):
             rule = None
@@ -34,6 +44,10 @@ def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]
             if rule and rule.switches:  # all else would find what earlier calls left on this stack
                 return
         elif method is Method.CFI and (row := binary.derived(Cfi).row(place.lookup)):
+            asks = Method.CODE in methods and binary.derived(MaySwitch).at(place)
+            if asks and (only := binary.derived(Analysis).switching_rules(place)) is not None:
+                yield from only
+                return
             if Method.CODE in methods and (
                 is_doubtful(binary.arch, row, place.interrupted)
                 or _leads_to_forgotten_push(binary, place, row.rule)
@@ -50,6 +64,11 @@ def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]
             calling = not place.interrupted and Method.FRAME_POINTER in methods
             if calling and binary.derived(Starts).is_v8_builtin(place.lookup):
                 yield record_rule(binary.arch)  # some run in the frame of code that jumped to them
+            if rule := root_by_code(binary, place):
+                yield rule
+            if (only := binary.derived(Analysis).switching_rules(place)) is not None:
+                yield from only
+                return
             yield from binary.derived(Analysis).rules(place)
         else:
             yield from guesses(binary.arch, place.interrupted, (method,))
@@ -62,18 +81,6 @@ def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:
             yield from frame_pointer_rules(arch, interrupted)
         elif method is Method.SCAN:
             yield from scan_rules(arch, interrupted)
-
-
-def _as_new_thread(binary: Binary, place: Place) -> Rule | None:
-    """The Rule for a thread that clone has just made. A table can only describe its parent.
-
-    On x86_64, where a walk otherwise reads no code, glibc's tables leave those instructions out.
-    """
-    if binary.arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
-        return None
-    if binary.derived(GoTable).at(place.lookup):  # go.py knows Go's clone
-        return None
-    return binary.derived(Analysis).new_thread_rule(place.address)
 
 
 def _forgets_a_push(arch: Arch, rule: Rule) -> bool:
@@ -112,6 +119,8 @@ def is_doubtful(arch: Arch, row: Row, interrupted: bool) -> bool:
 
 
 def _corrections(binary: Binary, place: Place, stated: Rule) -> Iterator[Rule]:
+    if root := root_by_code(binary, place):
+        yield root
     rules = binary.derived(Analysis).sure_rules(place)
     if all(rule[1:4] != stated[1:4] for rule in rules):
         yield from rules

@@ -1,0 +1,89 @@
+"""The code that a program runs from its entry point with no caller, whatever its tables say.
+
+    _start:     xor  %ebp,%ebp          all of it,
+                jmp  start_in_c         and of any function that only such a jump leads to
+    _start:     call _dl_start
+    _dl_start_user:                     and of what it runs on into, as a loader's does
+
+Where a return address should be, it has argc, or one that the loader has left behind.
+"""
+
+from functools import cached_property
+
+from unspool.arch.instruction import Flow, direct
+from unspool.binary.elf import PT_INTERP
+from unspool.binary.image import Binary
+from unspool.code.callees import Callees
+from unspool.code.decoder import Decoder
+from unspool.code.plt import Plt
+from unspool.code.starts import Starts
+from unspool.code.store import Store, can_read_code
+from unspool.rule import Place
+
+_MOST_INSTRUCTIONS = 300
+_ET_EXEC = 2
+
+
+class EntryCode:
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._mask = binary, binary.arch.code_mask
+        self._starts = binary.derived(Starts)
+
+    def holds(self, place: Place) -> bool:
+        return any(start <= place.lookup < end for start, end in self._ranges)
+
+    @cached_property
+    def _ranges(self) -> list[list[int]]:
+        if not self._can_be_started() or not can_read_code():
+            return []
+        found: list[list[int]] = self._binary.derived(Store).get("entry", self._search)
+        return found
+
+    def _can_be_started(self) -> bool:
+        """Old linkers give every library an entry point: whatever comes first in its code."""
+        binary = self._binary
+        if not binary.entry_point:
+            return False
+        if binary.elf.type == _ET_EXEC or binary.elf.segment(PT_INTERP):
+            return True
+        # What is left is a library, a loader or a static PIE.
+        address, text = binary.entry_point & self._mask, binary.elf.section(".text")
+        if (symbol := binary.symbols.at(address)) and symbol.name.endswith("start"):
+            return True
+        if text and text.address != address:
+            return True
+        return not any(map(binary.elf.section, (".plt", ".init", ".init_array")))
+
+    def _search(self) -> list[tuple[int, int]]:
+        decoder, callees = self._binary.derived(Decoder), self._binary.derived(Callees)
+        pending, seen = [self._binary.entry_point or 0], set[int]()
+        ranges = set[tuple[int, int]]()
+        while pending and len(seen) < _MOST_INSTRUCTIONS:
+            if (pointer := pending.pop()) in seen or not (instruction := decoder.at(pointer)):
+                continue
+            seen.add(pointer)
+            address, after = pointer & self._mask, pointer + instruction.size
+            span = self._starts.stated(address)
+            ranges.add((span.start, span.end) if span else (address, address + instruction.size))
+            flow, target = instruction.flow, direct(instruction.target)
+            if flow is Flow.JUMP and target is not None and not self._has_callers(target):
+                pending.append(target)
+            goes_on = flow is Flow.NEXT or instruction.conditional or instruction.predicate
+            if flow is Flow.CALL and not callees.runs_off_end(after):
+                goes_on = target is None or callees.outcome(target, look_inside=True).returns
+            if goes_on and not self._begins_function(after):
+                pending.append(after)
+        return sorted(ranges)
+
+    def _has_callers(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        if self._binary.derived(Plt).entry_at(address):
+            return True
+        span = self._starts.stated(address)
+        may_be_entry = not span or span.start == self._starts.function_start(pointer) & self._mask
+        return may_be_entry and self._starts.is_called(self._starts.function_start(pointer))
+
+    def _begins_function(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        span = self._starts.stated(address)
+        return span.start == address if span else self._starts.is_called(pointer)

@@ -1,0 +1,62 @@
+"""Code that is replacing the registers which its own frame is found by. See code/switching.py."""
+
+import re
+from collections.abc import Iterator
+
+from unspool.arch import Arch
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.image import Binary
+from unspool.code.formulas import only_if_cfa_is_at
+from unspool.memo import Memo
+from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule
+
+_LONGEST_SWITCH = 2048  # bytes, of a function that trades one stack for another
+_REGISTERS, _WORD = 16, 4  # of ARM
+
+
+class MaySwitch:
+    """Which FDEs hold an instruction that may put the stack pointer on another stack."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary, self._frames = binary, binary.derived(CallFrames)
+        self._pattern = re.compile(binary.arch.decoding.replaces_sp, re.S)
+        self._known = Memo(self._search)
+
+    def at(self, place: Place) -> bool:
+        span = self._frames.span(place.lookup)
+        return span is not None and self._known[span]
+
+    def _search(self, span: tuple[int, int]) -> bool:
+        start, end = span
+        code = self._binary.read(start, end - start) if end - start <= _LONGEST_SWITCH else b""
+        step = self._binary.arch.decoding.alignment
+        at = 0
+        while (match := self._pattern.search(code, at)) and match.start() % step:
+            at = match.start() + 1
+        return bool(code and match)
+
+
+def _in_block(slot: int) -> Location:
+    return Location(CFA, _WORD * (slot - _REGISTERS), load=True)
+
+
+def is_register_block(arch: Arch, rule: Rule) -> bool:
+    """Whether this is the frame of ARM's `_Unwind_RaiseException`, or of one of its kin.
+
+    They push r0 to r15 as one block. In its second phase the unwinder steps that very block from
+    frame to frame, so that it comes to hold the return address of some caller far above.
+    """
+    return (
+        arch.exception_index is not None
+        and all((slot, _in_block(slot)) in rule.saved for slot in arch.preserved)
+        and rule.return_address in (_in_block(arch.pc), _in_block(arch.links[0]))
+    )
+
+
+def register_block_rules(arch: Arch, rule: Rule) -> Iterator[Rule]:
+    """One holds while the call fits; the other while the block has its first stack pointer."""
+    link = _in_block(arch.links[0])
+    untouched = only_if_cfa_is_at(arch, _in_block(arch.sp).offset)
+    unless_moved = link._replace(base=EXPRESSION, expression=untouched)
+    yield rule._replace(return_address=_in_block(arch.pc), proof=Proof.CERTAIN)
+    yield rule._replace(return_address=unless_moved, proof=Proof.POSSIBLE)
