@@ -71,8 +71,13 @@ def _refuse_others(source: Input, start: bytes) -> None:
     if start.startswith(_ELF):
         cause = "it is a program or library, not a perf.data recording"
         raise UnspoolError(source.name, cause, "make one with `unspool record` or `unspool trace`")
-    if start[:4] in _COMPRESSIONS:
-        raise UnspoolError(source.name, "it is compressed", "decompress it first")
+    if start.startswith((_GZIP, *_COMPRESSIONS)):
+        from unspool.sources.dump.unpacking import first_bytes
+
+        if compression := _COMPRESSIONS.get(start[:4]):
+            _refuse_dump(source.name, first_bytes(source.file, compression))
+            raise UnspoolError(source.name, "it is compressed", "decompress it first")
+        _refuse_dump(source.name, first_bytes(io.BytesIO(start), "gzip"))  # it may be folded stacks
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UnspoolError(source.name, "it is text in UTF-16", "save it as UTF-8")
 
