@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.cli.request import Request, first_event, wanted_events
 from unspool.errors import UnspoolError
-from unspool.profile.model import OFF_CPU
+from unspool.profile.model import OFF_CPU, is_time
 from unspool.profile.patterns import Pattern, hint
 from unspool.profile.totals import Totals, totals_by_event, wall_time
 from unspool.sources.recording import Recording
@@ -31,6 +32,9 @@ def _totals(recording: Recording, request: Request) -> list[Totals]:
 def _one_event(recording: Recording, request: Request) -> Totals:
     events = _by_event(recording, request)
     times = [totals for name, totals in events.items() if totals.unit == "ns" and name != OFF_CPU]
+    clocks = [name for name in recording.events if is_time(name) and name != OFF_CPU]
+    if OFF_CPU in events and clocks and not times:  # a filter has left only waits
+        times = [replace(events[OFF_CPU], event=clocks[0], paths=Counter())]
     if OFF_CPU in events and times and not request.event:
         return wall_time(times[0], events[OFF_CPU])
     return events[first_event(list(events), recording, request)]

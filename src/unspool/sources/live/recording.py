@@ -71,8 +71,7 @@ class LiveRecording(PerfRecording):
             if count:
                 out.save()
             for space in set(spaces):  # any of these files may be in a stack
-                for mapping in space.mappings:
-                    self.tasks.module(mapping, space.arch)
+                self.tasks.prepare(space)
             spaces.clear()
         self._advise_as_recorded()
         self._check(count, 0)

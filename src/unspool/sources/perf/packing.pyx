@@ -14,6 +14,7 @@ from unspool.frames import End, Method
 from unspool.sources.perf import notes
 
 cdef bytes SIGNATURE = notes.SIGNATURE, END_CODES = bytes(map(notes.END_CODES.index, End))
+cdef uint64_t NO_TIME = 0xFFFFFFFF00000000ULL  # as perf marks a sample that has none
 cdef uint8_t TOO_DEEP = notes.END_CODES.index(End.TOO_DEEP)
 
 cdef enum:
@@ -126,7 +127,7 @@ cdef class Packer:
             self._u32(-1 if pid is None else <int64_t>pid)
             self._u32(-1 if tid is None else <int64_t>tid)
         if fields & HAS_TIME:
-            self._u64(max(time or 0, 0))
+            self._u64(NO_TIME if time is None else max(time, 0))
         if fields & HAS_CPU:
             processor = -1 if cpu is None else <int64_t>cpu
             self._u32(processor)
