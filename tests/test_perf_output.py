@@ -14,7 +14,7 @@ from tests.support.recording import perfs_stacks
 _METHODS = "context cfi exidx signal code frame-pointer callchain scan stitched"
 _ENDS = (
     "outermost stack-truncated missing-binary binary-mismatch unreadable-memory no-rule bad-frame "
-    "too-deep callchain no-stack"
+    "too-deep callchain no-stack guessed"
 )
 
 
@@ -61,7 +61,7 @@ def test_a_stack_that_no_record_can_hold_is_cut(tmp_path):
 
 
 def test_every_code_and_those_of_a_later_release():
-    data, methods, ends = PerfData("x86_64", Event(fields=BASIC | CALLCHAIN | RAW)), 10, 11
+    data, methods, ends = PerfData("x86_64", Event(fields=BASIC | CALLCHAIN | RAW)), 10, 12
     for end in range(ends):
         notes = b"UNSP\1" + bytes([end, 2, 0]) + b"".join(bytes([n, 0]) for n in range(methods))
         chain = [IN_USER, *range(0x1000, 0x1000 + methods)]

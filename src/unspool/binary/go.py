@@ -13,11 +13,12 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from unspool.binary.elf import ElfFile, Section, text
+from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
 from unspool.binary.image import Binary
 
 _TABLE_HOMES = ".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"
 _MODULE_HOMES = ".go.module", ".noptrdata"
+_BUILD_INFO, _START, _SEGMENTS = b"\xff Go buildinf:", 1 << 16, 32  # it lies at a segment's start
 _FUNCTIONS_WORD, _TEXT_WORD = 17, 22  # of the module's data: how many, and where they start
 _LAST_WORD, _WITNESSES = 96, 16  # see `_function_data`
 _SWITCHES, _INLINE_INDEX, _INLINE_TREE, _NONE = 2, 2, 3, 0xFFFFFFFF
@@ -50,7 +51,22 @@ class _Inlining(NamedTuple):
 
 
 def is_go(elf: ElfFile) -> bool:
-    return bool(elf.section(".go.buildinfo") or elf.section(".gopclntab"))
+    if elf.listed_sections:
+        return bool(elf.section(".go.buildinfo") or elf.section(".gopclntab"))
+    starts = {s: elf.read(s.offset, min(s.file_size, _START)) for s in elf.segments[:_SEGMENTS]}
+    return any(
+        any(owner == "Go" for owner, _, _ in notes(data, elf.prefix))
+        if segment.type == PT_NOTE
+        else segment.writable and _BUILD_INFO in data
+        for segment, data in starts.items()
+    )
+
+
+def _homes(elf: ElfFile, names: tuple[str, ...]) -> Iterator[tuple[int, bytes]]:
+    """The address and bytes of these sections; or of each segment, if no section is listed."""
+    if elf.listed_sections:
+        return ((s.address, elf.contents(s)) for s in filter(None, map(elf.section, names)))
+    return ((s.address, elf.read(s.offset, s.file_size)) for s in elf.loads[:_SEGMENTS])
 
 
 class GoTable:
@@ -61,13 +77,13 @@ class GoTable:
         self._starts: tuple[int, ...] = ()
         self._functions: dict[int, GoFunction | None] = {}
         if is_go(binary.elf):
-            for section in filter(None, map(binary.elf.section, _TABLE_HOMES)):
+            for home in _homes(binary.elf, _TABLE_HOMES):
                 with contextlib.suppress(*_DAMAGED):
-                    if self._read(section):
+                    if self._read(*home):
                         break
 
-    def _read(self, section: Section) -> bool:
-        arch, data = self._arch, self._binary.elf.contents(section)
+    def _read(self, address: int, data: bytes) -> bool:
+        arch = self._arch
         magics = b"|".join(magic.to_bytes(4, arch.order) for magic in _LAYOUTS)
         if not (header := re.search(b"(%s)\0\0([\1\2\4])%c" % (magics, arch.word), data)):
             return False
@@ -77,7 +93,7 @@ class GoTable:
         count, _, _, self._names, self._units, self._files, self._values, self._records = words
         if count > len(data) // 8 or max(words[3:]) > len(data):
             return False
-        if (module := self._module(section.address + header.start(), count)) is None:
+        if (module := self._module(address + header.start(), count)) is None:
             return False
         self._module_at = module
         self._text = self._module_word(_TEXT_WORD)
@@ -88,9 +104,9 @@ class GoTable:
         """Found by a slice's length and capacity, which unlike pointers need no relocation."""
         elf, word = self._binary.elf, self._arch.word
         sizes = re.escape((count + 1).to_bytes(word, self._arch.order) * 2)
-        for section in filter(None, map(elf.section, _MODULE_HOMES)):
-            for found in re.finditer(sizes, elf.contents(section)):
-                module = section.address + found.start() - _FUNCTIONS_WORD * word
+        for address, data in _homes(elf, _MODULE_HOMES):
+            for found in re.finditer(sizes, data):
+                module = address + found.start() - _FUNCTIONS_WORD * word
                 if self._binary.read_pointer(module) == header:
                     return module
         return None

@@ -115,8 +115,7 @@ class GoCallers:
     @cached_property
     def _data(self) -> list[bytes]:
         elf = self._binary.elf
-        loaded = (section for section in elf.sections if section.address and not section.executable)
-        return [elf.contents(section) for section in loaded if section.name != ".dynsym"]
+        return [elf.read(segment.offset, segment.file_size) for segment in elf.loads]
 
     @cached_property
     def _relocated(self) -> set[int | None]:
