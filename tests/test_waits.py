@@ -166,3 +166,8 @@ def test_the_page_clips_waits_and_draws_them_where_they_lie(visit, program, tmp_
         return arguments[0].map((share) => pixels[Math.floor(share * row.width)]);"""
     early, late, after = page.driver.execute_script(top_of_lane, [0.05, 0.45, 0.72])
     assert early == late != after
+
+
+def test_waits_that_a_filter_leaves_alone_are_still_marked(program, tmp_path):
+    costs = reported(*recorded(program, tmp_path), "--time=0.3-0.7")
+    assert own(costs) == {"[off-cpu]": 400}
