@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -89,15 +90,16 @@ def test_the_system_stack_leads_back_to_the_function_that_holds_the_closure(
     stacks: list[Stack],
 ) -> None:
     """In the runtime's source, F calls `systemstack(func() {...})`, whose name is F.funcN."""
-    checked = 0
+    ends = Counter[str]()
     for stack in _under(stacks, "runtime.systemstack"):
         names = stack.functions
         at = names.index("runtime.systemstack")
         if at and (closure := re.fullmatch(r"(runtime\..*)\.func\d+", names[at - 1] or "")):
-            assert closure[1].rpartition(".")[2] in names[at + 1], names
-            assert (names[-1], stack["end"]) == ("runtime.goexit", "outermost")
-            checked += 1
-    assert checked > 10
+            ends[stack["end"]] += 1
+            if stack["end"] == "outermost":
+                assert closure[1].rpartition(".")[2] in names[at + 1], names
+                assert names[-1] == "runtime.goexit"
+    assert ends["outermost"] > max(10, 0.9 * ends.total())  # the collector may move a stack
 
 
 def test_no_call_is_shown_that_the_source_does_not_make(stacks: list[Stack]) -> None:

@@ -103,6 +103,13 @@ def _is_unproven(pair: tuple[dict[str, Any], dict[str, Any]]) -> bool:
     return caller["method"] == "scan" and not proven
 
 
+def _ends_at_a_switch(stack: Stack) -> bool:
+    """Or among the callers beyond it that were read off the code, as the copy cannot hold them."""
+    frames = zip(real_frames(stack), _spots(stack), strict=True)
+    copied = [spot for frame, spot in frames if frame["method"] != "code"]
+    return switches_stacks(copied[-1])
+
+
 def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verdict:
     ours, end, names = _spots(stack), stack["end"], _names(stack)
     peer_is_whole = bool(peer) and is_root(peer[-1])
@@ -111,7 +118,7 @@ def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verd
     rooted = is_root(ours[-1]) or (names[-1] == "runtime.morestack" and "runtime.schedule" in names)
     explained = {
         "stack-truncated": seen.is_cut,
-        "unreadable-memory": seen.is_sample and switches_stacks(ours[-1]),
+        "unreadable-memory": seen.is_sample and _ends_at_a_switch(stack),
     }
     if peer_is_whole and not _holds(ours, peer):
         outcome = f"{end}, and lacks a frame of the peer's"

@@ -27,9 +27,12 @@ def go_advice(recording: SampledRecording, end: End, site: Site | None) -> str |
             "the kernel's frame-pointer chain ends in the goroutine's stack; "
             "for deep ones, raise kernel.perf_event_max_stack"
         )
-    if end is not End.UNREADABLE_MEMORY or not function.switches:
+    if end is not End.UNREADABLE_MEMORY or (site.interrupted and not function.switches):
         return None
-    where = f"most often in {function.name}, where Go changes stacks"
+    # Any other function is the last that could be read off the code, from a sample in C.
+    is_in_c = function.name == "runtime.asmcgocall" or not function.switches
+    place = "where" if function.switches else "above a call of C, for which"
+    where = f"most often in {function.name}, {place} Go changes stacks"
     if site.arch.go.saved_pointer is None:
         return f"{where}; on {site.arch.name} it keeps no frame pointer that leads across"
     if not _has_user_chains(recording):
@@ -37,6 +40,6 @@ def go_advice(recording: SampledRecording, end: End, site: Site | None) -> str |
             f"{where}; the kernel's frame-pointer chain leads across, so record with "
             "`unspool record`, or with `perf record --call-graph fp`"
         )
-    if function.name == "runtime.asmcgocall":
-        return f"{where}; build the C with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer'"
+    if is_in_c:
+        return f"{where}; build the C and its libraries with -fno-omit-frame-pointer"
     return f"{where} and no frame pointer leads back to the goroutine"

@@ -72,8 +72,11 @@ def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
     if running.switches and not comes_back(running):
         return None
     if callee.binary.derived(GoTable).frame_size(running, callee.place.lookup):
-        is_accounted_for = target in (None, running.start) or caller.proof_of_calling(callee)
-        return found if is_accounted_for else None
+        if target == running.start or (target is None and not running.switches):
+            return found
+        # A change of stack is never called through a pointer, and is where a chain may go astray.
+        needed = Proof.CERTAIN if running.switches else Proof.POSSIBLE
+        return found if caller.proof_of_calling(callee) >= needed else None
     if not can_read_code():
         return found._replace(has_gap=True)
     calls = _skipped_calls(callee.binary, running, go_function(below), target)

@@ -1,3 +1,3 @@
-module work
+module goroutines
 
 go 1.19

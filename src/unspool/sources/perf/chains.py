@@ -81,7 +81,7 @@ class _Writer:
         """An event's first sample decides its fields."""
         if sample.event not in self._layouts:
             values = {Field.TID: sample.tid, Field.TIME: sample.time_ns, Field.CPU: sample.cpu}
-            known = sum(field for field, value in values.items() if value is not None)
+            known = sum(int(field) for field, value in values.items() if value is not None)
             if self._header.events:  # records are put in order only if every event has times
                 known |= self._header.events[0].sample_type & Field.TIME
             self._add_event(sample.event, _ALWAYS + known)
