@@ -10,8 +10,19 @@ import pytest
 from benchmarks import lines
 from benchmarks.referee.recording import toolchain
 from benchmarks.referee.recording.recipes import PROGRAMS, Recipe
-from tests.support import ROWS, PerfData, Program, build, output, require, require_row, unspool
+from tests.support import (
+    ROWS,
+    PerfData,
+    Program,
+    build,
+    output,
+    require,
+    require_row,
+    script,
+    unspool,
+)
 from tests.support.placing import by_build_id, moved, split_debug
+from unspool.symbolize import external
 from unspool.symbolize.external import LlvmSymbolizer
 
 _HEADER = """\
@@ -120,9 +131,46 @@ def test_dwarf_that_dwz_has_shared(link: str, tmp_path: Path) -> None:
     assert frames == INLINED[-1:] and f"{link}, which dwz made, was not found" in warnings
 
 
-def test_dwz_in_the_form_that_nothing_reads(tmp_path: Path) -> None:
-    frames, warnings = _at_outer(_with_dwz(tmp_path, "-5", "-M", _SHARED))
-    assert frames == INLINED[-1:] and "without -5" in warnings
+def test_dwz_in_the_form_of_dwarf_5(tmp_path: Path) -> None:
+    program = _with_dwz(tmp_path, "-5", "-M", _SHARED)
+    assert _at_outer(program) == (INLINED, "")
+    (program.sysroot / _SHARED[1:]).unlink()
+    frames, warnings = _at_outer(program)
+    assert frames == INLINED[-1:] and "which dwz made, was not found" in warnings
+
+
+@pytest.mark.parametrize(
+    ("form", "place"),
+    [
+        ("-4", "tree/deep/shared.debug"),
+        ("-4", "tree/renamed"),
+        ("-4", "sysroot/usr/lib/debug/.dwz/shared.debug"),
+        ("-5", "tree/shared.debug"),
+        ("-5", "tree/deep/shared.debug"),
+    ],
+)
+def test_dwzs_file_when_the_debug_file_is_elsewhere(form: str, place: str, tmp_path: Path) -> None:
+    require("eu-addr2line")
+    program = _with_dwz(tmp_path, *["-5"] * (form == "-5"), "-M", _SHARED)
+    moved(next(program.sysroot.rglob(".build-id/*/*")), tmp_path / "tree/program.debug")
+    moved(program.sysroot / _SHARED[1:], tmp_path / place)
+    assert _at_outer(program, "--debug-dir", tmp_path / "tree") == (INLINED, "")
+
+
+def test_many_programs_share_a_few_processes(
+    monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> None:
+    require("llvm-symbolizer")
+    monkeypatch.setattr(external, "_MOST_RUNNING", 1)
+    program = _build(tmp_path)
+    readers = [LlvmSymbolizer(program.file, seconds=60) for _ in range(2)]
+    for reader in readers * 2:
+        assert [at.symbol for at in reader(program.symbols["outer"])] == [
+            "inner",
+            "middle",
+            "outer",
+        ]
+        assert list(external._running) == [reader]
 
 
 @pytest.mark.parametrize("version", [4, 5])
@@ -146,6 +194,88 @@ def test_split_dwarf_in_a_package(tmp_path: Path) -> None:
     output("llvm-dwp", unit, "-o", f"{program.file}.dwp")
     unit.unlink()
     assert _at_outer(program) == (INLINED, "")
+
+
+@pytest.mark.parametrize(
+    ("version", "place"),
+    [
+        (4, "tree/program.dwp"),
+        (4, "sysroot/bin/program.dwp"),
+        (4, "tree/program.dwo"),
+        (5, "tree/objects/program.dwo"),
+        (5, "sysroot/bin/program.dwo"),
+    ],
+)
+def test_split_dwarf_of_a_separate_debug_file(version: int, place: str, tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    flags, options = f"-gsplit-dwarf -gdwarf-{version}", ("--debug-dir", tmp_path / "tree")
+    program = _build(tmp_path, flags)
+    split_debug(program, tmp_path / "tree/program.debug")
+    unit = moved(next(tmp_path.rglob("*.dwo")), tmp_path / "unit")
+    if place.endswith(".dwp"):
+        output("llvm-dwp", unit, "-o", unit := tmp_path / "package")
+    if place.startswith("sysroot") and place.endswith(".dwo"):  # that is where it was built
+        program.sysroot = moved(program.sysroot, tmp_path / "moved")
+        place = place.replace("sysroot", "moved")
+    moved(unit, tmp_path / place)
+    assert _at_outer(program, *options) == (INLINED, "")
+
+
+def test_the_dwo_file_of_another_build_is_not_read(tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    program = _build(tmp_path, "-gsplit-dwarf")
+    (tmp_path / "other").mkdir()
+    _build(tmp_path / "other", "-gsplit-dwarf -Dinner=wrong")
+    (unit,) = program.sysroot.rglob("*.dwo")
+    moved(next((tmp_path / "other").rglob("*.dwo")), unit)
+    frames, warnings = _at_outer(program)
+    assert [name for name, _, _ in frames] == ["outer"] and unit.name in warnings
+
+
+def test_an_archive_takes_the_package_and_dwzs_file(tmp_path: Path) -> None:
+    require("llvm-symbolizer")
+    for folder in "split", "dwz":
+        (tmp_path / folder).mkdir()
+    split = _build(tmp_path / "split", "-gsplit-dwarf -gdwarf-4")
+    split_debug(split, split.sysroot / f"usr/lib/debug/{by_build_id(split)}.debug")
+    (unit,) = split.sysroot.rglob("*.dwo")
+    output("llvm-dwp", unit, "-o", f"{split.file}.dwp")
+    for program in split, _with_dwz(tmp_path / "dwz", "-5", "-M", _SHARED):
+        recording = PerfData.of(program)
+        recording.sample(program["outer"])
+        (path := tmp_path / "perf.data").write_bytes(recording.as_file())
+        unspool("archive", path, "--sysroot", program.sysroot, "-o", tmp_path / "all.tar")
+        shutil.rmtree(program.sysroot)
+        assert script(tmp_path / "all.tar")[0].functions == ["inner", "middle", "outer"]
+
+
+@pytest.mark.parametrize("link", [True, False])
+def test_a_debug_file_beside_the_program_that_was_named(link: bool, tmp_path: Path) -> None:
+    program = _build(tmp_path)
+    debug = split_debug(program, program.file.with_name("symbols" if link else "program.debug"))
+    if link:
+        output("objcopy", f"--add-gnu-debuglink={debug}", program.file)
+    log = f"#0 0x1000 (/usr/bin/program+{program.symbols['outer']:#x})"
+    assert "inlined.h:2" in unspool("symbolize", "--exe", program.file, stdin=log.encode()).out
+
+
+@pytest.mark.parametrize(
+    ("built_in", "name", "path"),
+    [
+        ("./nptl", "program.c", "nptl/program.c"),
+        ("./a/b", "program.c", "a/b/program.c"),
+        (".", "twice/twice/program.c", "twice/twice/program.c"),
+    ],
+)
+def test_a_relative_folder_of_compilation_counts_once(
+    built_in: str, name: str, path: str, tmp_path: Path
+) -> None:
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    flags = f"-g -gdwarf-5 -fdebug-prefix-map={tmp_path}={built_in}"
+    program = build("x86_64", tmp_path, "int main(void) { return 0; }", flags, name=name)
+    recording = PerfData.of(program)
+    recording.sample(program["main"])
+    assert recording.unwind("--sysroot", program.sysroot)[0].column("file") == [path]
 
 
 @pytest.mark.parametrize("tool", ["eu-addr2line", "llvm-symbolizer"])

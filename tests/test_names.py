@@ -1,11 +1,22 @@
 """What functions are called."""
 
+import re
 import string
 from pathlib import Path
 
 import pytest
 
-from tests.support import LIBC_ROWS, PerfData, Program, assemble, binutil, build, output, require
+from tests.support import (
+    LIBC_ROWS,
+    PerfData,
+    Program,
+    assemble,
+    binutil,
+    build,
+    output,
+    require,
+    unspool,
+)
 
 _CXX = """
 #include <map>
@@ -58,6 +69,24 @@ def test_suffixes_go_and_rust_is_demangled(tmp_path: Path) -> None:
     source = "".join(f'"{s}": nop; .type "{s}", %function; .size "{s}", 1\n' for s in SYMBOLS)
     program = assemble("x86_64", tmp_path, source, name="program.s")
     assert _names(program, [program[symbol] for symbol in SYMBOLS]) == list(SYMBOLS.values())
+
+
+def test_an_offset_in_a_cold_part_is_shown_with_that_part(tmp_path: Path) -> None:
+    source = "func main.cold; nop; nop; endfunc main.cold; func main; nop; nop; endfunc main"
+    program = assemble("x86_64", tmp_path, source)
+    recording = PerfData.of(program)
+    for name in "main.cold", "main":
+        recording.sample(program[name] + 1)
+    for _ in "cold cache", "warm cache":
+        out = unspool("script", "-", "--sysroot", program.sysroot, stdin=recording.as_file()).out
+        assert re.findall(r"main\S*", out) == ["main.cold+0x1", "main+0x1"]
+    cold, hot = (stack["frames"][0] for stack in recording.unwind("--sysroot", program.sysroot))
+    assert (cold["function"], cold["function_suffix"], cold["function_offset"]) == (
+        "main",
+        ".cold",
+        1,
+    )
+    assert "function_suffix" not in hot
 
 
 def _base_36(number: int) -> str:

@@ -61,6 +61,10 @@ class Section(NamedTuple):
     def executable(self) -> bool:
         return bool(self.flags & SHF_EXECINSTR)
 
+    @property
+    def is_compressed(self) -> bool:
+        return bool(self.flags & _SHF_COMPRESSED) or self.name.startswith(".zdebug_")
+
     def holds(self, address: int) -> bool:
         return 0 <= address - self.address < self.size
 

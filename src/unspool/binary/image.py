@@ -1,7 +1,7 @@
 """A binary: the ELF file that a process mapped, seen by the file's own addresses."""
 
 import lzma
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -17,10 +17,18 @@ _PEEK, _BLOCK, _BLOCKS_KEPT = 64, 2048, 512  # each new address has a few bytes 
 
 
 class Binary:
+    """`find_related` is given the path and any build-id of a file that its DWARF refers to."""
+
     def __init__(
-        self, elf: ElfFile, arch: Arch, find_debug: Callable[[], ElfFile | None] = lambda: None
+        self,
+        elf: ElfFile,
+        arch: Arch,
+        find_debug: Callable[[], ElfFile | None] = lambda: None,
+        find_related: Callable[[str, str | None], Iterable[ElfFile]] = lambda path, build_id: (),
+        path: str = "",  # on the target
     ) -> None:
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
+        self.find_related, self.path = find_related, path
         self.code_segments = [segment for segment in elf.loads if segment.executable]
         self._block = lru_cache(_BLOCKS_KEPT)(elf.read)
         self._derived: dict[Callable[[Binary], Any], Any] = {}

@@ -281,7 +281,7 @@ class Locator:
     def _binary(self, elf: ElfFile, arch: Arch, path: str) -> Binary:
         if elf.is_cut_short:
             self._warn_of_cut(elf)
-        binary = Binary(elf, arch, lambda: self._find_debug(elf, arch, path))
+        binary = Binary(elf, arch, lambda: self._find_debug(elf, arch, path), self._related, path)
         return self._binaries.setdefault(elf.path, binary) if elf.path else binary
 
     def _candidates(
@@ -335,18 +335,33 @@ class Locator:
         if self.archive:
             yield from open_all(self.archive.debug_files(elf.path))
         if build_id := elf.build_id:
-            entry = _by_build_id(build_id, ".debug")
-            yield from open_all(folder / entry for folder in self._debug_dirs)
-            roots = (*self.sysroots, _HOST)
-            yield from open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
-            yield from open_all(self._perf_cache(build_id, "debug", "elf"))
+            yield from self._debug_by_build_id(build_id)
         yield from self._debug_links(elf, path.parent)
         if build_id:
+            if elf.path:  # as `objcopy --only-keep-debug` is mostly used, if no link was added
+                yield from open_all(Path(f"{elf.path}{suffix}") for suffix in (".debug", ".dbg"))
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
             namesakes = self._namesakes(path.name)
             yield from (found for found in namesakes if _code(found) == _code(elf) != [])
+
+    def _debug_by_build_id(self, build_id: str) -> Iterator[ElfFile]:
+        entry = _by_build_id(build_id, ".debug")
+        yield from open_all(folder / entry for folder in self._debug_dirs)
+        roots = (*self.sysroots, _HOST)
+        yield from open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
+        yield from open_all(self._perf_cache(build_id, "debug", "elf"))
+
+    def _related(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
+        """What may be a file that DWARF refers to. The caller has the means to tell."""
+        places = path, f"usr/lib/debug/{path}"
+        yield from open_all(inside(root, at) for root in (*self.sysroots, _HOST) for at in places)
+        yield from self._namesakes(path)
+        if build_id:
+            yield from self._debug_by_build_id(build_id)
+            yield from open_all(self._build_trees.get(build_id, ()))
+            yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
 
     def _debug_links(self, elf: ElfFile, folder: PurePosixPath) -> Iterator[ElfFile]:
         link = elf.contents(elf.section(".gnu_debuglink"))
@@ -354,6 +369,9 @@ class Locator:
             return
         places = (f"{folder}/{name}", f"{folder}/.debug/{name}", f"usr/lib/debug/{folder}/{name}")
         paths = [inside(root, place) for root in self._roots for place in places]
+        if elf.path:  # it may have been given with --exe, or be the target of a symbolic link
+            here = elf.path.resolve().parent
+            paths += [inside(here, name), inside(here, f".debug/{name}")]
         checksum = int.from_bytes(link[-4:], elf.order)
         for found in open_all([*paths, *self._build_trees.get(f"/{name}", ())]):
             if elf.build_id or zlib.crc32(found.read(0, found.size)) == checksum:
@@ -361,13 +379,13 @@ class Locator:
 
     @cached_property
     def _build_trees(self) -> dict[str, list[Path]]:
-        """The linked ELF files in the debug directories, by build-id and by "/" and name."""
+        """The ELF files in the debug directories, bar objects, by build-id and by "/" and name."""
         index: dict[str, list[Path]] = {}
         for top in self._debug_dirs:
             for folder, _, names in sorted(os.walk(top)):
                 paths = (Path(folder, name) for name in sorted(names))
                 for elf in open_all(paths):
-                    if elf.path and elf.loads:
+                    if elf.path and (elf.loads or not elf.section(".text")):
                         for key in filter(None, (elf.build_id, f"/{elf.path.name}")):
                             index.setdefault(key, []).append(elf.path)
         return index

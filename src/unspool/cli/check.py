@@ -40,9 +40,9 @@ def _show_place(binary: Binary, address: int, as_json: bool) -> str:
     code = [
         (line, rules_at(binary, line.address)) for line in listing(binary, place, _AROUND, _AROUND)
     ]
-    view = shown.PlaceView(
-        binary.arch, address, *function_at(binary, place), rules_at(binary, address), code
-    )
+    name, start, suffix = function_at(binary, place)
+    rules = rules_at(binary, address)
+    view = shown.PlaceView(binary.arch, address, name, start, rules, code, suffix or "")
     return json.dumps(view.as_json()) + "\n" if as_json else view.as_text()
 
 
@@ -53,7 +53,7 @@ def _show_functions(
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue
-        name = function_at(binary, Place(finding.start, interrupted=True))[0]
+        name = function_at(binary, Place(finding.start, interrupted=True)).name
         if as_json:
             yield json.dumps(shown.finding_as_json(binary.arch, name, finding)) + "\n"
         else:

@@ -13,8 +13,7 @@ from unspool.binary.archive import MANIFEST, VERSION, Entry
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.jit import JitFile
-from unspool.binary.locate import open_all
-from unspool.symbolize.lines import companions
+from unspool.symbolize.readers import companions
 from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
@@ -60,22 +59,21 @@ class ArchiveWriter:
     def _add_elf(self, folder: str, path: str, elf: ElfFile) -> str:
         return self._add(folder, path, Contents(elf.size, elf.read, elf.modified_ns // 10**9))
 
-    def _add_with_dwarf(self, elf: ElfFile, path: str) -> str:
+    def _add_with_dwarf(self, binary: Binary, elf: ElfFile, path: str) -> str:
         """Each has a folder, for the other parts of its DWARF."""
         if elf not in self._by_file:
             folder = f"files/{len(self._by_file)}"
             member = self._by_file[elf] = self._add_elf(folder, path, elf)
-            for other in open_all(companions(elf)):
-                name = f"{member}.dwp" if other.name.endswith(".dwp") else other.name
-                self._add_elf(folder, name, other)
+            for name, other in companions(binary).items() if elf is binary.debug else ():
+                self._add_elf(folder, member + name if name == ".dwp" else name, other)
         return self._by_file[elf]
 
     def add_binaries(self, found: Mapping[tuple[str, str | None, str], Binary]) -> None:
         """`found` is a Locator's."""
         for (path, build_id, _), binary in found.items():
-            file, debug = self._add_with_dwarf(binary.elf, path), None
+            file, debug = self._add_with_dwarf(binary, binary.elf, path), None
             if binary.debug is not binary.elf:
-                debug = self._add_with_dwarf(binary.debug, f"{path}.debug")
+                debug = self._add_with_dwarf(binary, binary.debug, f"{path}.debug")
             self.entries.append(Entry(path, build_id, file, debug))
 
     def add_jit_files(self, files: Iterable[JitFile]) -> None:

@@ -55,6 +55,7 @@ class PlaceView(NamedTuple):
     start: int | None
     rules: dict[Method, Rule | None]
     code: list[tuple[Line, dict[Method, Rule | None]]]
+    suffix: str = ""  # of a part or clone of the function, such as ".cold"
 
     def _texts(self, rules: dict[Method, Rule | None], registers: bool) -> dict[Method, str]:
         return {
@@ -81,9 +82,8 @@ class PlaceView(NamedTuple):
     def as_text(self) -> str:
         lines = [f"{self.address:#x}"]
         if self.start is not None:
-            lines[0] += (
-                f" in {printable(self.function or hex(self.start))}+{self.address - self.start:#x}"
-            )
+            name = self.function + self.suffix if self.function else hex(self.start)
+            lines[0] += f" in {printable(name)}+{self.address - self.start:#x}"
         stated = dict.fromkeys((Method.CFI, Method.CODE), "no Rule") | self._texts(self.rules, True)
         for method, text in stated.items():
             lines.append(

@@ -14,15 +14,15 @@ _UNREMARKABLE = (Kind.CALL, Method.CONTEXT, Method.CFI, Method.EXIDX, Method.CAL
 def frame_as_json(frame: Frame) -> str:
     fields = frame._asdict()
     fields.update({key: hex(fields[key]) for key in _ADDRESSES if fields[key] is not None})
-    if not fields.get("function_suffix"):
-        fields.pop("function_suffix", None)
+    if not frame.function_suffix:
+        del fields["function_suffix"]
     return json.dumps(fields)
 
 
 def frame_as_text(frame: Frame) -> str:
     words = [f"{frame.address:16x}", frame.label]
     if frame.function_offset is not None:
-        words[1] += f"+{frame.function_offset:#x}"
+        words[1] += f"{printable(frame.function_suffix or '')}+{frame.function_offset:#x}"
     words.append(f"({printable(frame.module or '[unknown]')})")
     if frame.file:
         words.append(printable(f"{frame.file}:{frame.line}" if frame.line else frame.file))

@@ -47,6 +47,12 @@ def function_name(symbol: str) -> str:
     return name
 
 
+def function_suffix(symbol: str) -> str | None:
+    """What `function_name` leaves out of the symbol of a part or a clone, such as ".cold"."""
+    found = _SUFFIX.search(symbol[: limits.DEMANGLED_NAME.most], 1)
+    return found["part"] if found else None
+
+
 def _may_explode(symbol: str) -> bool:
     """`Pair<T, T>` nested 30 deep takes 200 bytes mangled, and gigabytes written out.
 

@@ -14,6 +14,7 @@ from unspool.binary.elf import ElfFile
 
 log = logging.getLogger(__name__)
 
+_MOST_RUNNING = 24
 _PLACE = re.compile(r"(.*?):([1-9]\d*)(?::\d+)?")  # file, line and column
 
 
@@ -31,39 +32,58 @@ def patience(elf: ElfFile) -> int:
     return 10 + (elf.size >> 20)
 
 
-class _Symbolizer(ABC):
-    """A process that answers each address as it is written to it."""
+class _Process:
+    """It ends with its last reference."""
 
-    def __init__(self, path: Path, seconds: int, program: str, *options: str) -> None:
+    def __init__(self, command: list[str], seconds: int) -> None:
         import socket
         import subprocess
 
-        self._path, self._program = path, program
-        self._socket, theirs = socket.socketpair()  # unlike a pipe, it can time out
-        self._socket.settimeout(seconds)
-        self._answers = self._socket.makefile("rb")
+        self.socket, theirs = socket.socketpair()  # unlike a pipe, it can time out
+        self.socket.settimeout(seconds)
+        self.answers = self.socket.makefile("rb")
+        ending = contextlib.ExitStack()
+        weakref.finalize(self, ending.close)
+        ending.callback(self.socket.close)
+        ending.callback(self.answers.close)
         with theirs:
             both, quiet = theirs.fileno(), subprocess.DEVNULL
-            process = subprocess.Popen([program, *options], stdin=both, stdout=both, stderr=quiet)
-        ending = contextlib.ExitStack()
-        for step in (self._socket.close, self._answers.close, process.wait, process.kill):
-            ending.callback(step)
-        self._stop = weakref.finalize(self, ending.close)
+            process = subprocess.Popen(command, stdin=both, stdout=both, stderr=quiet)
+        ending.callback(process.wait)
+        ending.callback(process.kill)
+
+
+# The one that was asked last is last. The first makes room, and starts again when it is next asked.
+_running = weakref.WeakKeyDictionary["_Symbolizer", _Process]()
+
+
+class _Symbolizer(ABC):
+    """A program that answers each address as it is written to it."""
+
+    def __init__(self, path: Path, seconds: int, *command: str) -> None:
+        self._path, self._seconds, self._command = path, seconds, list(command)
+        self._has_failed = False
 
     def __call__(self, address: int) -> list[Source]:
-        if self._stop.alive:
+        if not self._has_failed:
             try:
+                process = _running.pop(self, None)
+                _running[self] = process or _Process(self._command, self._seconds)
+                if len(_running) > _MOST_RUNNING:
+                    del _running[next(iter(_running))]
                 return self._look_up(address)
             except (OSError, EOFError, ValueError):
-                log.warning("%s: no more lines, as %s has failed on it", self._path, self._program)
-                self._stop()
+                program = self._command[0]
+                log.warning("%s: no more lines, as %s has failed on it", self._path, program)
+                self._has_failed = True
+                _running.pop(self, None)
         return []
 
     def _ask(self, *addresses: int) -> None:
-        self._socket.sendall(b"".join(b"%#x\n" % address for address in addresses))
+        _running[self].socket.sendall(b"".join(b"%#x\n" % address for address in addresses))
 
     def _line(self) -> str:
-        if not (line := self._answers.readline()):
+        if not (line := _running[self].answers.readline()):
             raise EOFError
         return line.decode(errors="replace").rstrip("\n")
 
@@ -95,7 +115,8 @@ class Elfutils(_Symbolizer):
     _NOWHERE = 2**64 - 1  # asked for after each address, since nothing else ends an answer
 
     def __init__(self, path: Path, seconds: int, shared: Path) -> None:
-        options = f"--executable={path.absolute()}", f"--debuginfo-path={shared.absolute().parent}"
+        """`shared` is a folder in which that file has the name that the link gives it."""
+        options = f"--executable={path.absolute()}", f"--debuginfo-path={shared.absolute()}"
         shown = "--addresses", "--functions", "--inlines"
         super().__init__(path, seconds, self.PROGRAM, *options, *shown)
 

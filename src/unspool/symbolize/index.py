@@ -56,8 +56,7 @@ def indexed_lines(elf: ElfFile) -> Lookup:
             path = names[ffi.unpack(path.data, path.len)] if path.len else None
             found.append(Source(symbol, path, at.line or None))
         lib.symbolic_lookup_result_free(ffi.addressof(result))
-        # An inlined function whose name is in another file would only be noise.
-        return found if len(found) < 2 else [*(at for at in found[:-1] if at.symbol), found[-1]]
+        return found
 
     return lookup
 

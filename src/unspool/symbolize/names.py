@@ -1,34 +1,46 @@
 """What a place in a binary is called."""
 
+from typing import NamedTuple
+
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
+from unspool.binary.symbols import Symbol
 from unspool.code.analysis import Analysis
 from unspool.code.plt import Plt
 from unspool.rule import Place
-from unspool.symbolize.demangle import function_name
+from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.lines import Source, lines_of
 
 # The function, file and line of each inlined function, innermost first, and then the real one's.
 Sources = tuple[tuple[str | None, str | None, int | None], ...]
 
 
-def function_at(binary: Binary, place: Place) -> tuple[str | None, int | None]:
-    """Its name and its start."""
+class Function(NamedTuple):
+    name: str | None
+    start: int | None
+    suffix: str | None = None  # of its symbol, if `start` is that of a part or a clone
+
+
+def _named(symbol: Symbol) -> Function:
+    return Function(function_name(symbol.name), symbol.start, function_suffix(symbol.name))
+
+
+def function_at(binary: Binary, place: Place) -> Function:
     plt, address = binary.derived(Plt), place.lookup
     if entry := plt.entry_at(address):
-        return f"{function_name(entry.name)}@plt" if entry.name else None, entry.start
+        return Function(f"{function_name(entry.name)}@plt" if entry.name else None, entry.start)
     if section := plt.section_at(address):
-        return section.name, section.address
+        return Function(section.name, section.address)
     if function := binary.derived(GoTable).at(address):
-        return function.name, function.start
+        return Function(function.name, function.start)
     symbol = binary.symbols.at(address)
     if symbol and (symbol.sized or binary.debug.section(".symtab")):
-        return function_name(symbol.name), symbol.start
+        return _named(symbol)
     # An exported name with no size would reach over the nameless functions after it.
     start = binary.derived(Analysis).function_start(place)
     if symbol and (start is None or start <= symbol.start):
-        return function_name(symbol.name), symbol.start
-    return None, start
+        return _named(symbol)
+    return Function(None, start)
 
 
 def sources_at(binary: Binary, address: int) -> Sources:

@@ -43,7 +43,7 @@ class Namer:
             kind = Kind.CALL  # a handler has only made the interrupted code call it
         if kind is Kind.SIGNAL:  # no call precedes it, but the pc may be just past its end
             place = place._replace(interrupted=not (step.trampoline and site.sigreturn))
-        name, start = function_at(binary, place)
+        name, start, suffix = function_at(binary, place)
         home = module.path, binary.elf.build_id, place.address
         frames = list(self._tail_calls(step, site, step.callee)) if step.callee else []
         file = line = None
@@ -53,7 +53,10 @@ class Namer:
                 Frame(address, Kind.INLINE, method, s, None, f, n, *home) for s, f, n in inlined
             ]
         offset = None if start is None else place.address - start
-        return (*frames, Frame(address, kind, method, name, offset, file, line, *home, start))
+        return (
+            *frames,
+            Frame(address, kind, method, name, offset, file, line, *home, start, suffix),
+        )
 
     def _tail_calls(self, step: Step, site: Site, callee: Site) -> Iterator[Frame]:
         for binary, start in reversed(site.left_by_tail_calls(callee)):
@@ -62,7 +65,7 @@ class Namer:
                 step.address,
                 Kind.TAIL_CALL,
                 step.method,
-                function_at(binary, Place(start, interrupted=True))[0],
+                function_at(binary, Place(start, interrupted=True)).name,
                 module=module.path if module else None,
                 build_id=binary.elf.build_id,
                 function_address=start,

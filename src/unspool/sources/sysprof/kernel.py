@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unspool.binary.elf import text
 from unspool.frames import Frame, Kind, Method
-from unspool.symbolize.demangle import function_name
+from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.kernel import Kallsyms
 
 _PATH_AT, _DATA_AT = 28, 284  # in a FILE_CHUNK frame
@@ -49,5 +49,9 @@ class Kernel:
         frame = Frame(address, Kind.KERNEL, method, module="[kernel.kallsyms]")
         if found := self._kallsyms and self._kallsyms.at(address - (not interrupted), moves=False):
             name, start = found
-            return frame._replace(function=function_name(name), function_offset=address - start)
+            return frame._replace(
+                function=function_name(name),
+                function_offset=address - start,
+                function_suffix=function_suffix(name),
+            )
         return frame
