@@ -32,6 +32,7 @@ _PACKAGE_OF = {
     "ld.lld": "lld",
     "lldb": "lldb",
     "llvm-symbolizer": "llvm",
+    "localedef": "locales",
     "lz4": "lz4",
     "mold": "mold",
     "musl-gcc": "musl-tools",
