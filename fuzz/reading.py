@@ -22,7 +22,8 @@ def locator(folder: Path) -> Locator:
     """One for all inputs, so that each binary is looked for and read once."""
     found = Locator([folder / "sysroot"])
     search = found._candidates
-    found._candidates = lru_cache(64)(lambda *wanted: list(search(*wanted)))
+    known = lru_cache(64)(lambda path, build_id: list(search(path, build_id, [])))
+    found._candidates = lambda path, build_id, unusable: known(path, build_id)
     return found
 
 
