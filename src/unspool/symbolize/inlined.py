@@ -114,7 +114,7 @@ class Inlined:
 
     def _lacks_name(self, inlined: Source) -> bool:
         name = inlined.symbol
-        return not name or (not name.startswith(("_Z", "_R")) and self._may_be_cxx)
+        return not name or (not name.startswith("_Z") and self._may_be_cxx)
 
     @cached_property
     def _may_be_cxx(self) -> bool:
