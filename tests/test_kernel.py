@@ -90,3 +90,11 @@ def test_kallsyms_with_addresses_in_capitals(tmp_path: Path) -> None:
     (tmp_path / "kallsyms").write_text(f"{TEXT:X} T _text\n{TEXT + 0x1A0:X} T schedule\n")
     (stack,) = _sampled_kernel().unwind("--kallsyms", tmp_path / "kallsyms")
     assert stack.functions[0] == "schedule"
+
+
+def test_a_cold_part_of_a_kernel_function(tmp_path: Path) -> None:
+    (tmp_path / "kallsyms").write_text("ffffffff81000000 t schedule.cold\n")
+    recording = PerfData()
+    recording.sample(0xFFFF_FFFF_8100_0011, mode=perf.KERNEL_MODE, abi=0)
+    out = unspool("script", recording.write(tmp_path), "--kallsyms", tmp_path / "kallsyms").out
+    assert "schedule.cold+0x11" in out

@@ -40,7 +40,9 @@ def test_summed_waits_have_a_length_and_no_time(row: str, in_raw: bool, tmp_path
         _recording(program, in_raw),
         ("--sysroot", program.sysroot, "--methods=cfi"),
     )
-    for data in recording.as_file(), recording.as_pipe():
+    path, small = recording.write(tmp_path), tmp_path / "small.data"
+    unspool("report", path, *sysroot, "-o", small)
+    for data in recording.as_file(), recording.as_pipe(), small.read_bytes():
         _, wait = script("-", *sysroot, stdin=data)
         keys = "event", "comm", "pid", "tid", "period", "time_ns", "cpu"
         assert [wait[key] for key in keys] == [

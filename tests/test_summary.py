@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import UNSPOOL, Event, PerfData, unspool
 from tests.support import perfdata as perf
-from tests.support.chain import chain, frames, in_leaf
+from tests.support.chain import chain, frames, in_leaf, returns
 
 
 def _summary(recording: PerfData, *options: object) -> str:
@@ -45,6 +45,34 @@ def test_the_missing_file_that_ends_most_stacks_comes_first() -> None:
     _, first, *_, last = _summary(recording).splitlines()
     assert first.startswith(f"/lib/4.so (build-id {'ab' * 20}) was not found")
     assert "--sysroot" in first and last.startswith("2 more files")
+
+
+def _add_guessed(recording: PerfData, addresses: list[int], methods: list[str]) -> None:
+    """A stack that ended as `guessed`, as docs/record.md says that it is stored."""
+    codes, guessed = {"context": 0, "cfi": 1, "frame-pointer": 5, "scan": 7}, 10
+    notes = b"UNSP\1" + bytes([guessed, 2, 0]) + b"".join(bytes([codes[m], 0]) for m in methods)
+    notes = notes.ljust(20, b"\0")
+    parts = {perf.RAW: recording.pack("I", len(notes)) + notes}
+    recording.sample(addresses[0], chain=[perf.IN_USER, *addresses], parts=parts)
+
+
+def test_a_guessed_stack_is_not_whole_and_its_cause_is_named(tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    recording = PerfData.of(program, Event(fields=perf.BASIC | perf.CALLCHAIN | perf.RAW))
+    stack, sysroot = returns(program, "leaf", "middle", "root"), ("--sysroot", program.sysroot)
+    _add_guessed(recording, stack, ["context", "frame-pointer", "cfi"])
+    for _ in range(2):
+        _add_guessed(recording, stack, ["context", "cfi", "scan"])
+    counts, *_, advice = _summary(recording, *sysroot).splitlines()
+    assert counts == "3 samples, 0 with a whole stack (0.0%); the others end in guessed (3)"
+    assert advice.startswith("guessed: frames may be missing; most guesses began in middle (/bin/")
+
+    for n in (1, 2, 2, 2):
+        recording.mmap(f"/lib/{n}.so", n << 12, 0x1000)
+        _add_guessed(recording, [(n << 12) + 8, *stack[1:]], ["context", "scan", "cfi"])
+    *_, advice, first, second = _summary(recording, *sysroot).splitlines()
+    assert advice.startswith("guessed: frames may be missing") and "middle" not in advice
+    assert first.startswith("/lib/2.so was not found") and second.startswith("/lib/1.so")
 
 
 @pytest.mark.parametrize("fields", [perf.BASIC, perf.BASIC | perf.CALLCHAIN])

@@ -14,7 +14,7 @@ from unspool.frames import Frame, Kind, Method
 from unspool.memo import Memo
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.vdso import cached_vdso
-from unspool.symbolize.demangle import function_name
+from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.kernel import Kallsyms
 from unspool.walk.mappings import Mapping, Mappings, remapped
 
@@ -116,8 +116,10 @@ class Machine:
         mapped = (m.path for m in self._kernel_mappings if m.start <= lookup < m.end)
         module = next(mapped, None if self._kernel_mappings else KERNEL)
         build_id = self._header.build_ids.get(module or "")
-        names, name, offset = self._kallsyms, None, None
+        names, name, offset, suffix = self._kallsyms, None, None, None
         self.lacks_kernel_names, self.kallsyms_used = not names, names.path if names else None
         if found := names and names.at(lookup, moves=module in (KERNEL, None)):
             name, offset = function_name(found[0]), address - found[1]
-        return Frame(address, Kind.KERNEL, method, name, offset, None, None, module, build_id)
+            suffix = function_suffix(found[0])
+        frame = Frame(address, Kind.KERNEL, method, name, offset, None, None, module, build_id)
+        return frame._replace(function_suffix=suffix)
