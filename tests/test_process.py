@@ -14,6 +14,7 @@ import pytest
 import unspool as api
 from tests.support import Program, build, faults, refusal, require, stubs, unspool
 from tests.support.faults import chain, running, stack, until
+from unspool.sources import process as reading
 from unspool.sources.process import open_process
 
 Process = subprocess.Popen[bytes]
@@ -138,12 +139,12 @@ def test_a_process_whose_first_thread_has_ended(program: Program) -> None:
 
 
 @pytest.mark.parametrize("mode", ["pester", "churn"])
-def test_amid_signals_and_threads_that_come_and_go(mode: str, program: Program) -> None:
+def test_amid_signals_and_threads_that_come_and_go(mode: str, program: Program, caplog) -> None:
     """The program exits if it loses a signal."""
     with _waiting(program.file, mode) as (process, idlers):
         for _ in range(40):
             assert {thread.tid for thread in api.attach(process.pid)} > {process.pid, *idlers}
-        assert _answers(process)
+        assert _answers(process) and "ended as it was read" not in caplog.text
 
 
 def test_a_process_that_execs_as_it_is_read(tmp_path: Path, no_hang: None) -> None:
@@ -155,6 +156,24 @@ def test_a_process_that_execs_as_it_is_read(tmp_path: Path, no_hang: None) -> No
             with contextlib.suppress(api.UnspoolError):
                 read += bool(open_process(process.pid).threads)
         assert read and process.poll() is None
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_process_that_ends_as_it_is_read(
+    ending: signal.Signals, program: Program, monkeypatch: pytest.MonkeyPatch, caplog
+) -> None:
+    copy_thread = reading._copy_thread
+
+    def then_ends(*arguments):
+        copy = copy_thread(*arguments)
+        process.send_signal(ending)
+        until(lambda: len(list(Path(f"/proc/{process.pid}/task").iterdir())) == 1)
+        return copy
+
+    monkeypatch.setattr(reading, "_copy_thread", then_ends)
+    with _waiting(program.file, "wait") as (process, _):
+        assert [thread.tid for thread in open_process(process.pid).threads] == [process.pid]
+    assert "ended as it was read; showing 1 of its 3 threads" in caplog.text
 
 
 def test_a_thread_in_uninterruptible_sleep(tmp_path: Path) -> None:

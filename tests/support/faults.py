@@ -77,10 +77,10 @@ def native(folder: Path, flags: str = "-O2 -g", row: str = "x86_64") -> Program:
     return build(row, folder, SOURCE.read_text(), flags, name=SOURCE.name)
 
 
-def emulated(row: str, folder: Path, flags: str = "-O2") -> Program:
+def emulated(row: str, folder: Path, flags: str = "-O2", link: str = "") -> Program:
     """With its libraries in its sysroot."""
     require_row(row)
-    path = toolchain.build(Recipe(SOURCE, "faults", flags), row, folder / "sysroot")
+    path = toolchain.build(Recipe(SOURCE, "faults", flags, link=link), row, folder / "sysroot")
     return Program(row, folder / "sysroot", path)
 
 
@@ -113,10 +113,14 @@ def _crash(command: list[str], folder: Path, pattern: str, to: Path) -> Crash:
     return Crash(core.rename(to), [int(tid) for tid in done.stdout.split()])
 
 
-def kernel_core(program: Program, mode: str, to: Path) -> Crash:
+def core_of(command: list[str], folder: Path, to: Path) -> Crash:
     if not re.fullmatch(r"core[^/]*", Path("/proc/sys/kernel/core_pattern").read_text()):
         pytest.skip("needs a kernel.core_pattern that writes core files in place")
-    return _crash([str(program.file), mode], program.sysroot, "core*", to)
+    return _crash(command, folder, "core*", to)
+
+
+def kernel_core(program: Program, mode: str, to: Path) -> Crash:
+    return core_of([str(program.file), mode], program.sysroot, to)
 
 
 def qemu_core(program: Program, mode: str, to: Path) -> Crash:

@@ -1,9 +1,10 @@
 """Writes a recorded snapshot as a minidump, by the structures of Breakpad's minidump_format.h."""
 
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.referee.corpus import Case, Snapshot
+from benchmarks.referee.corpus import Case, Mapping, Snapshot
 from benchmarks.referee.elf import PF_X, Elf
 
 PID, CRASHED, OTHER = 40, 42, 41
@@ -58,12 +59,19 @@ class _File:
 
 
 def minidump(
-    case: Case, snapshot: Snapshot, sysroot: Path, *, crashpad: bool = False, old: bool = False
+    case: Case,
+    snapshot: Snapshot,
+    sysroot: Path,
+    *,
+    crashpad: bool = False,
+    old: bool = False,
+    maps: Sequence[Mapping] = (),
 ) -> bytes:
     """The snapshot's thread has crashed. Like the other, it has no registers in the thread list.
 
     Breakpad adds /proc/PID/maps; Crashpad names threads, and libraries by their sonames. An `old`
     Breakpad pads its lists, keeps 16 bytes of a build-id, and has its own AArch64 context.
+    `maps` stand in for the case's mappings in /proc/PID/maps.
     """
     arch, file = case.arch, _File(case.arch.prefix)
     kind = f"{arch.name}-old" if old and f"{arch.name}-old" in _CONTEXTS else arch.name
@@ -99,7 +107,7 @@ def minidump(
     else:
         lines = (
             f"{start:x}-{end:x} r-{'-x'[access & PF_X]}p {offset:08x} 00:00 0 {path}\n"
-            for start, end, access, path, offset in case.mappings
+            for start, end, access, path, offset in maps or case.mappings
         )
         file.stream(0x47670009, "".join(lines).encode())
     return file.finish()

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from unspool.binary.elf import ElfFile
+from unspool.binary.locate import NotFound
 from unspool.binary.module import Inner, Module, loads_from
 from unspool.errors import FormatError
 
@@ -65,12 +66,14 @@ class Copies:
         places: Iterable[Path],
         known: Iterable[str],
         module: Callable[[str, list[Path]], Module],
+        ended_ns: int | None,
     ) -> Module | None:
         """The image that the `mapped` bytes of the file `path` belong to, if there is one.
 
         `places` are where that file may be. `known` are the paths for which the input itself has a
         binary or a build-id: an image among them needs no container. `module` makes a Module from
-        its path and the files to try first.
+        its path and the files to try first. Most inputs have no build-id for an inner image, so
+        a container that was written after `ended_ns` is refused.
         """
         container, size = Inner.of(path).container, mapped.stop - mapped.start
         inner = (Inner.of(name) for name in known if name.startswith(f"{container}!"))
@@ -81,7 +84,13 @@ class Copies:
         for place in places:
             with contextlib.suppress(OSError, ValueError):
                 if place.is_file() and (copied := self._copy_out(container, place, mapped)):
-                    return module(*copied)
+                    found = module(*copied)
+                    is_later = ended_ns and place.stat().st_mtime_ns > ended_ns
+                    if is_later and not found.recorded_build_id:
+                        cause = f"{found.path} does not match: {place} was written after it ran"
+                        advice = "give the one that ran with --sysroot, which may be /"
+                        found.given(None, NotFound(f"{cause}; {advice}", mismatch=True))
+                    return found
         return None
 
     def _copy_out(self, path: str, place: Path, mapped: range) -> tuple[str, list[Path]] | None:

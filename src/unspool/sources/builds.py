@@ -28,7 +28,7 @@ class _Header(NamedTuple):
         return cls(*elf.layout(f"{24 + elf.word}xLL6xHH2xH").unpack_from(elf.read(0, 64)))
 
 
-def dynamic_entries(elf: ElfFile, data: bytes) -> dict[int, int]:
+def _entries(elf: ElfFile, data: bytes) -> dict[int, int]:
     return {row[0]: row[1] for row in elf.rows("LL", data)}
 
 
@@ -48,8 +48,8 @@ def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> st
     dynamic: dict[int, int] = {}
     if segment := elf.segment(PT_DYNAMIC):
         own = elf.read(segment.offset, min(segment.file_size, PAGE))
-        held, dynamic = memory(bias + segment.address, len(own)), dynamic_entries(elf, own)
-        entries = dynamic_entries(elf, held)
+        held, dynamic = memory(bias + segment.address, len(own)), _entries(elf, own)
+        entries = _entries(elf, held)
         if len(held) == len(own) and any(dynamic.get(t) != entries.get(t) for t in _DT_UNMOVED):
             return "is laid out otherwise"
     if _DT_TEXTREL in dynamic or dynamic.get(_DT_FLAGS, 0) & _DF_TEXTREL:

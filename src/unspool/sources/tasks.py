@@ -227,4 +227,5 @@ class Tasks:
         known = [name.removesuffix(BY_DIGEST) for name in self.listed()]
         known += locator.archive.paths if locator.archive else ()
         mapped = range(mapping.offset, mapping.offset + size)
-        return self._copies.inner_module(path, mapped, locator.places(path), known, module) or whole
+        places, ended = locator.places(path), self.origin.ended_ns(locator)
+        return self._copies.inner_module(path, mapped, places, known, module, ended) or whole

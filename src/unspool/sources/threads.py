@@ -21,7 +21,7 @@ from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
-from unspool.sources.target import Target, image_at
+from unspool.sources.target import Loaded, Target, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
 from unspool.walk.naming import Namer
@@ -110,16 +110,26 @@ class Unwinder:
             mapped = range(mapping.offset, mapping.offset + size)
             places = chain(given, locator.places(container))
             known = locator.archive.paths if locator.archive else ()
-            found = self._copies.inner_module(container, mapped, places, known, module) or found
-        if found.problem and image and (data := rebuilt(image, target.memory)):
-            import hashlib
-
-            copy = self._copies.write(hashlib.sha256(data).digest(), found.path, [data], 0)
-            held = Module(
-                found.path, mapping.build_id, target.arch, locator, [copy] if copy else []
-            )
-            found.given(held.binary, found.problem)
+            ended = target.origin.ended_ns(locator) if target.origin else None
+            inner = self._copies.inner_module(container, mapped, places, known, module, ended)
+            found = inner or found
+        if found.problem and image:
+            return self._from_memory(target, locator, image, found) or found
         return found
+
+    def _from_memory(
+        self, target: Target, locator: Locator, image: Loaded, lacked: Module
+    ) -> Module | None:
+        """It has the unwind tables and the exported names, and the build-id for a debug file."""
+        import hashlib
+
+        data, problem = rebuilt(image, target.memory), lacked.problem
+        copy = data and self._copies.write(hashlib.sha256(data).digest(), lacked.path, [data], 0)
+        if not copy or not problem:
+            return None
+        held = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [copy])
+        note = "it is read from memory, where only its exported functions have names"
+        return held.given(held.binary, NotFound(f"{problem}; {note}", problem.mismatch))
 
 
 def _has_image(target: Target, mapping: mappings.Mapping) -> bool:

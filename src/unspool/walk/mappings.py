@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 _BLOCK = 64  # mappings. A block is split when it has twice as many.
+_START, _END = attrgetter("start"), attrgetter("end")
 
 
 class Mapping(NamedTuple):
@@ -22,8 +23,8 @@ Block = tuple[Mapping, ...]
 
 
 def overlapping(mappings: Mappings, start: int, end: int) -> slice:
-    first = bisect_right(mappings, start, key=attrgetter("end"))
-    return slice(first, bisect_left(mappings, end, key=attrgetter("start")))
+    first = bisect_right(mappings, start, key=_END)
+    return slice(first, bisect_left(mappings, end, key=_START))
 
 
 def clipped(mapping: Mapping, start: int, end: int) -> Mapping:
@@ -45,12 +46,13 @@ def overlaid(mappings: Mappings, new: Mapping, executable: bool) -> tuple[slice,
 
 
 def _blocks(mappings: Mappings) -> tuple[Block, ...]:
-    size = _BLOCK * (1 if len(mappings) >= 2 * _BLOCK else 2)
-    return tuple(tuple(mappings[at : at + size]) for at in range(0, len(mappings), size))
+    if 0 < len(mappings) < 2 * _BLOCK:
+        return (tuple(mappings),)
+    return tuple(tuple(mappings[at : at + _BLOCK]) for at in range(0, len(mappings), _BLOCK))
 
 
 def _ends(blocks: Iterable[Block]) -> tuple[int, ...]:
-    return tuple(block[-1].end for block in blocks)
+    return tuple([block[-1].end for block in blocks])
 
 
 class MappingTable(Sequence[Mapping]):
@@ -96,7 +98,7 @@ class MappingTable(Sequence[Mapping]):
         if (index := bisect_right(self.ends, start)) == len(self.ends):
             return False
         block = self.blocks[index]
-        return block[bisect_right(block, start, key=attrgetter("end"))].start < end
+        return block[bisect_right(block, start, key=_END)].start < end
 
     def remapped(self, new: Mapping, executable: bool) -> Self:
         if not executable and not self.any_between(new.start, new.end):

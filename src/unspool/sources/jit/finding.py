@@ -47,6 +47,13 @@ class Origin(NamedTuple):
     kept: Callable[[str], str | None] = lambda name: None  # the digest that it lists for a file
     live: bool = False  # they are running now
 
+    def ended_ns(self, locator: Locator) -> int | None:
+        """When the input was finished, if its binaries are taken from where they ran."""
+        with contextlib.suppress(OSError):
+            if self.file and not self.live and locator.assumes_host:
+                return self.file.stat().st_mtime_ns
+        return None
+
 
 class _Running(NamedTuple):
     folder: Path

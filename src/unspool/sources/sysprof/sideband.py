@@ -11,9 +11,9 @@ from unspool.arch import Arch
 from unspool.binary.elf import text
 from unspool.binary.host import host_vdso
 from unspool.binary.locate import VDSO, Locator
-from unspool.binary.module import Module, is_file
+from unspool.binary.module import Module, is_file, is_generated
 from unspool.memo import Memo
-from unspool.sources.sysprof.layouts import arch_of_chain, layout_of
+from unspool.sources.sysprof.layouts import Layout, arch_of_chain, layout_of
 from unspool.sources.sysprof.live import NOTHING, Proc, Seen
 from unspool.sources.sysprof.stream import FRAME_HEADER_SIZE, TYPE_AT, Type
 from unspool.sources.tasks import Tasks
@@ -24,6 +24,7 @@ _PATH_AT, _FORK_SIZE = 56, 28
 _LONGEST_COMM = 15
 _DATA = ("[heap]", "[stack", "[vvar")  # a MAP frame does not say whether it is of code
 _CHAIN = (-1, -1)
+_IN_GENERATED_CODE = -1  # stands for all the failures there, since a JIT has no end of new pcs
 
 View = tuple[AddressSpace, bytes]  # and the slot of each register in a frame
 
@@ -51,6 +52,7 @@ class Sideband:
         self.tasks = Tasks(locator, self._build_id_of)
         self.leaders: dict[int, int] = {}  # by tid; a FORK frame names a thread as the parent
         self._views = defaultdict[int, dict[tuple[int, int], View | None]](dict)
+        self._layouts = defaultdict[int, dict[tuple[int, int], Layout | None]](dict)
         self._arches = Memo[tuple[str, str | None], list[Arch]](
             lambda file: list(locator.arches_of(*file))
         )
@@ -93,11 +95,8 @@ class Sideband:
             tasks.map(pid, mapping, True)
             if self._to_come[pid]:
                 self._to_come[pid].popleft()
-            if merged := self._merged.get(pid):  # to merge them all again would take long
-                for piece in tasks.processes[pid].mappings.between(mapping.start, mapping.end):
-                    merged = merged.remapped(piece, executable=True)
-                self._changed(pid)
-                self._merged[pid] = merged
+            if is_generated(mapping.path) and pid in self._merged:
+                self._add_generated(pid, mapping)
                 return
         elif kind == Type.PROCESS:
             tasks.comms[pid] = _comm(text(frame, FRAME_HEADER_SIZE))
@@ -109,6 +108,12 @@ class Sideband:
         else:
             return
         self._changed(pid)
+
+    def _add_generated(self, pid: int, mapping: Mapping) -> None:
+        """A JIT makes many of these, and they change nothing else that is known of the process."""
+        for piece in self.tasks.processes[pid].mappings.between(mapping.start, mapping.end):
+            self._merged[pid] = self._merged[pid].remapped(piece, executable=True)
+        self._views.pop(pid, None)
 
     def _fork(self, pid: int, parent: int) -> None:
         """What the child has done may be known already, unless its number was another's."""
@@ -139,7 +144,7 @@ class Sideband:
         return self._merged[pid]
 
     def _changed(self, pid: int) -> None:
-        for made in (self._merged, self._views, self._consulted):
+        for made in (self._merged, self._views, self._layouts, self._consulted):
             made.pop(pid, None)
 
     def _arches_of(self, seen: Seen, mappings: Iterable[Mapping]) -> Iterator[Arch]:
@@ -161,7 +166,10 @@ class Sideband:
         views = self._views[pid]
         if (count, abi) not in views:
             seen, mappings = self._seen[pid], self.mappings(pid)
-            layout = layout_of(self._prefix, count, abi, self._arches_of(seen, mappings))
+            if (count, abi) not in (layouts := self._layouts[pid]):
+                of_files = self._arches_of(seen, mappings)
+                layouts[count, abi] = layout_of(self._prefix, count, abi, of_files)
+            layout = layouts[count, abi]
             views[count, abi] = layout and (
                 self.tasks.space_of(pid, layout.arch, mappings, partial(self._module, seen)),
                 layout.slots,
@@ -172,9 +180,11 @@ class Sideband:
         """For a call chain."""
         if not (view := self._views[pid].get(_CHAIN)):
             seen, mappings = self._seen[pid], self.mappings(pid)
-            of_files = self._arches_of(seen, chain(mappings.between(pc, pc + 1), mappings))
-            arch = arch_of_chain(self._prefix, pc, of_files)
-            space = self.tasks.space_of(pid, arch, mappings, partial(self._module, seen))
+            if not (layout := self._layouts[pid].get(_CHAIN)):
+                of_files = self._arches_of(seen, chain(mappings.between(pc, pc + 1), mappings))
+                arch = arch_of_chain(self._prefix, pc, of_files)
+                layout = self._layouts[pid][_CHAIN] = Layout(arch, b"")
+            space = self.tasks.space_of(pid, layout.arch, mappings, partial(self._module, seen))
             view = self._views[pid][_CHAIN] = space, b""
         return view[0]
 
@@ -184,10 +194,14 @@ class Sideband:
         It looks once after each change to the process, and once for each `failure`: a pc from
         which a walk could not go on, as happens in a library that was loaded since.
         """
+        own = self.tasks.processes[pid].mappings
+        if failure and any(is_generated(m.path) for m in own.between(failure, failure + 1)):
+            failure = _IN_GENERATED_CODE
         if failure in self._consulted[pid]:
             return False
         self._consulted[pid].add(failure)
-        path = next((m.path for m in reversed(_at(self._recorded(pid), pc))), None)
+        recorded = own.between(pc, pc + 1) or _at(self._recorded(pid), pc)
+        path = recorded[-1].path if recorded else None
         before = self._seen[pid]
         if not (seen := self._proc.look(pid, pc, sp, path, before)):
             return False
