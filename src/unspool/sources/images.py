@@ -11,6 +11,7 @@ from unspool.walk.mappings import Mapping, clipped, overlapping
 from unspool.walk.snapshot import Read
 
 _LARGEST_GAP = 1 << 22  # between two segments of a file: linkers align them to 2 MB at most
+_LARGEST_REBUILT = 1 << 30
 
 
 def _has_file(mapping: Mapping) -> bool:
@@ -140,9 +141,9 @@ def rebuilt(image: Loaded, memory: Read) -> bytes | None:
         start, size = image.bias + segment.address, segment.file_size
         if not size:
             continue
-        if segment.offset > len(data) + _LARGEST_GAP or not memory(start + size - 1, 1):
+        if segment.offset > len(data) + _LARGEST_GAP or segment.offset + size > _LARGEST_REBUILT:
             return None
-        if len(held := memory(start, size)) < size:
+        if not memory(start + size - 1, 1) or len(held := memory(start, size)) < size:
             return None
         data = data.ljust(segment.offset + size, b"\0")
         data[segment.offset : segment.offset + size] = (
