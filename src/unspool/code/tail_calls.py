@@ -31,11 +31,12 @@ class Jumps:
         self._open: set[Function] = set()  # these also jump to we know not where
         self._holders = {running}  # the running function, or those that it is a part of
         self._first = self._resolve(binary, call.target, call.slot)
+        self._call_leaves_the_file = binary is running.binary and _is_import(binary, call, running)
 
     def proof(self) -> Proof:
         """That the call is the one which led to the running function."""
         if self._first is None:
-            return Proof.POSSIBLE
+            return Proof.NONE if self._call_leaves_the_file else Proof.POSSIBLE
         if self._holders & self._reachable:
             return Proof.CERTAIN
         return Proof.POSSIBLE if self._open else Proof.NONE
@@ -129,6 +130,16 @@ class Jumps:
             return {Function(binary, target & mask)}
         # On its first call, any import leads to the lazy binder.
         return None if home.symbols.definitions("_dl_debug_state") or home is binary else set()
+
+
+def _is_import(binary: Binary, call: Call, running: Function) -> bool:
+    """Whether a call enters another file, whence a tail call hardly ever comes back."""
+    plt = binary.derived(Plt)
+    if call.target is None:
+        name = (call.slot and plt.through(call.slot) or (None,))[0]
+    else:
+        name = (entry := plt.entry_at(call.target & binary.arch.code_mask)) and entry.name
+    return bool(name) and not (plt.section_at(running.start) or binary.symbols.definitions(name))
 
 
 def calls_main(binary: Binary, place: Place) -> bool:

@@ -1,6 +1,7 @@
 """What the compiled loop asks Python, once for each distinct place in a module."""
 
 from collections.abc import Iterator
+from enum import IntFlag, auto
 from typing import Any, NamedTuple
 
 from unspool.arch import Arch
@@ -29,6 +30,15 @@ from unspool.rules.signal import (
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _MAIN = 1  # stands for its address, which is in another file
 _FIRST_PAGES = 1 << 16  # where nothing is mapped
+
+
+class Trait(IntFlag):
+    """What a guess needs to know of a site."""
+
+    FOLLOWS_CALL = auto()  # one that we can see, or it is a signal's trampoline
+    GENERATED = auto()  # by a JIT compiler
+    HAS_BOUNDS = auto()  # the JIT has said where its function starts, so a prologue is known
+    UNMAPPED = auto()  # a call or a return has gone astray
 
 
 def known_of(module: Module | None) -> Answers | None:
@@ -99,6 +109,26 @@ class Site:
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
         return bool(rule and rule.signal)
 
+    def may_be_root(self) -> bool:
+        """Whether a null return address can be true here: not if the function has a caller."""
+        binary, start = self.binary, self.function()
+        if not binary or not self.place or start is None:
+            return True
+        symbol = binary.symbols.at(start)
+        if symbol and symbol.name == "main":
+            return False
+        return not binary.derived(Starts).is_called(start | bool(self.thumb))
+
+    def traits(self) -> Trait:
+        jit = self.module and self.module.jit
+        held = {
+            Trait.FOLLOWS_CALL: self.trampoline or (self.binary and self.call),
+            Trait.GENERATED: self._is_generated(),
+            Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
+            Trait.UNMAPPED: not self.is_mapped,
+        }
+        return Trait(sum(trait for trait, holds in held.items() if holds))
+
     def _is_generated(self) -> bool:
         return self.module is not None and self.is_mapped and self.module.is_generated
 
@@ -124,8 +154,7 @@ class Site:
                 yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
-                proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE
-                yield at_entry(self.arch)._replace(guess=True, proof=proof)
+                yield at_entry(self.arch)._replace(guess=True, proof=Proof.UNSEEN)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
             yield from guesses(self.arch, self.interrupted, self.methods)
@@ -156,16 +185,16 @@ class Site:
 
     def left_by_tail_calls(self, callee: "Site") -> list[Function]:
         """The functions between this call and its callee, outermost first."""
-        if self._calls_main() and callee.binary and (start := callee.function()):
-            jumps = jumps_from_main(Function(callee.binary, start))
-        else:
-            jumps = self.jumps_to(callee)
+        jumps = self._jumps_to(callee)
         return jumps.path() if jumps else []
 
-    def jumps_to(self, callee: "Site") -> Jumps | None:
-        if self.binary and self.call and callee.binary and (start := callee.function()):
-            return Jumps(self.binary, self.call, Function(callee.binary, start))
-        return None
+    def _jumps_to(self, callee: "Site") -> Jumps | None:
+        if not (self.binary and self.call and callee.binary and (start := callee.function())):
+            return None
+        running = Function(callee.binary, start)
+        if self._calls_main():
+            return jumps_from_main(running)
+        return Jumps(self.binary, self.call, running)
 
     def proof_of_calling(self, callee: "Site") -> Proof:
         if not self.binary:  # an interpreter that was generated pushes return addresses itself
@@ -173,10 +202,11 @@ class Site:
             return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
         if not self.call:
             return Proof.POSSIBLE  # a signal's handler can be any function
-        if jumps := self.jumps_to(callee):
+        if jumps := self._jumps_to(callee):
             proof = jumps.proof()
             own = self.binary is callee.binary and self.function() == callee.function()
-            return Proof.NONE if own and proof is Proof.POSSIBLE else proof  # left by its callee
+            # A function's own return addresses are mostly those that its callees have left.
+            return Proof.UNSEEN if own and proof is Proof.POSSIBLE else proof
         if self.call.target is None or self.binary is callee.binary:
             return Proof.POSSIBLE
         # We lack the callee's bytes. A call gets there through a stub, or by a tail call.

@@ -18,11 +18,12 @@ cdef enum Question:  # whose answer is kept from one run to the next
     FIRST_RULE
     CALLED
     FUNCTION
+    MAY_BE_ROOT
 
 cdef struct Entry:
     # What Python has said of a site so far. An `int` is -1 until it has been asked.
     uint64_t address  # in the file
-    int returnable, dead_end, stale
+    int returnable, may_be_root, dead_end, stale, traits
     bint knows_target, knows_function
     uint64_t target  # of the call before it; 0 if it states none
     uint64_t function  # where its own starts
@@ -57,7 +58,10 @@ cdef class SiteTable:
     cdef object site(self, uint32_t site)
     cdef object ask(self, uint32_t site, Question question)
     cdef bint fetch_rule(self, uint32_t site) except -1
+    cdef bint has_rule(self, uint32_t site, int number) except -1
     cdef bint returnable(self, uint32_t site) except -1
+    cdef bint may_be_root(self, uint32_t site) except -1
+    cdef int traits(self, uint32_t site) except -1
     cdef int dead_end(self, uint32_t site) except -1
     cdef int stale(self, uint32_t site) except -1
     cdef int proof(self, uint32_t site, uint32_t callee) except -1

@@ -16,7 +16,9 @@ from unspool.frames import End
 from unspool.rule import as_plain, from_plain
 from unspool.walk.site import Site, known_of
 
-cdef tuple QUESTIONS = ("address", "can_be_returned_to", "first_rule", "called", "function")
+cdef tuple QUESTIONS = (
+    "address", "can_be_returned_to", "first_rule", "called", "function", "may_be_root"
+)
 cdef object UNASKED = object()
 
 
@@ -66,7 +68,7 @@ cdef class SiteTable:
             self.room = 2 * number + 1024
         number = self.numbers.number(key, offset)
         cdef Entry *entry = self.entries + number
-        entry.returnable = entry.dead_end = entry.stale = -1
+        entry.returnable = entry.may_be_root = entry.dead_end = entry.stale = entry.traits = -1
         entry.step.second = ~0ULL
         entry.address = (self.ask(number, ADDRESS) or 0) & 0xFFFFFFFFFFFFFFFF
         return number
@@ -123,6 +125,20 @@ cdef class SiteTable:
         entry.rules[entry.count] = <PyObject *>compiled
         entry.count += 1
         return True
+
+    cdef bint has_rule(self, uint32_t site, int number) except -1:
+        """For one who goes through them in order."""
+        return number < self.entries[site].count or self.fetch_rule(site)
+
+    cdef bint may_be_root(self, uint32_t site) except -1:
+        if self.entries[site].may_be_root < 0:
+            self.entries[site].may_be_root = self.ask(site, MAY_BE_ROOT)
+        return self.entries[site].may_be_root
+
+    cdef int traits(self, uint32_t site) except -1:
+        if self.entries[site].traits < 0:
+            self.entries[site].traits = self.site(site).traits()
+        return self.entries[site].traits
 
     cdef bint returnable(self, uint32_t site) except -1:
         if self.entries[site].returnable < 0:

@@ -1,30 +1,27 @@
 """The one loop that applies Rules. It calls Python only for a site that it has not seen."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdlib cimport free
 
 from unspool.native.pairs cimport Pair, resized
 from unspool.native.reader cimport Reader, reader, seek, unsigned_of
-from unspool.walk.compiled cimport copy, restore, tighten, value_of
-from unspool.walk.machine cimport BAD, NO_MEMORY, OK, SLOTS, Frame, Outcome, Source, evaluate
-from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
+from unspool.walk.compiled cimport CompiledRule, copy
+from unspool.walk.guessing cimport guess
+from unspool.walk.machine cimport SLOTS, Machine, Source
+from unspool.walk.sites cimport NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
+from unspool.walk.stepping cimport NO_MORE, STEPPED, apply, mode_of, mode_of_pointer
 
 from unspool.frames import End, Method
-from unspool.rule import Proof
 from unspool.walk.site import Step as Step_
 
 cdef tuple METHODS = tuple(Method), ENDS = tuple(End)
 cdef int CONTEXT = METHODS.index(Method.CONTEXT)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = ENDS.index(End.UNREADABLE_MEMORY), BAD_FRAME = ENDS.index(End.BAD_FRAME)
-cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP), UNSEEN = Proof.UNSEEN
-cdef int STEPPED = len(ENDS)  # no end: the walk goes on
-cdef int NO_MORE = STEPPED + 1  # no Rule was left to try
+cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP), GUESSED = ENDS.index(End.GUESSED)
 
-# An address further than this above a stack copy is a wrong Rule's, not a deep stack's.
-cdef uint64_t LARGEST_FRAME = 1 << 26
-cdef uint64_t SCAN_REACH = 1 << 16  # bytes
-cdef int ON_TRIAL = 3  # frames: a scanned one and the next, which must lead on for it to stand
+cdef int EFFORT = 200_000  # Rules that one walk's trials may apply: a few milliseconds' worth
 
 cdef extern from *:
     int lowest_bit "__builtin_ctzll" (unsigned long long) noexcept nogil
@@ -52,24 +49,6 @@ cdef inline void note(Found *found, const Registers *registers, const Machine *m
         left &= left - 1
     found.sp, found.record = registers.values[machine.sp], registers.values[machine.record]
     found.mark = mark
-
-
-cdef inline bint is_on_trial(const Scan *scan, int depth) noexcept:
-    return scan.depth and 0 < depth - scan.depth <= ON_TRIAL
-
-
-cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
-    if machine.status < 0 or not registers.known >> machine.status & 1:
-        return UNKNOWN_MODE
-    return THUMB_MODE if registers.values[machine.status] & machine.thumb_flag else ARM_MODE
-
-
-cdef inline int unreadable(Outcome outcome, const Memory *memory) noexcept:
-    if outcome == BAD:
-        return BAD_FRAME
-    if outcome == NO_MEMORY and memory.cut and memory.missed - memory.start < LARGEST_FRAME:
-        return TRUNCATED
-    return UNREADABLE
 
 
 @cython.final
@@ -173,9 +152,12 @@ cdef class Walker:
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1:
         """Adds the frames from `registers` outward. Returns the End's number."""
         cdef const Machine *machine = &space.machine
-        cdef Walk walk = Walk(<PyObject *>space, machine, memory, ~0ULL)
+        cdef Walk walk = Walk(
+            <PyObject *>space, <PyObject *>self.table, machine, memory, ~0ULL, EFFORT
+        )
         cdef Registers callee
         cdef int end = STEPPED, shift
+        self.first_doubt = 0
         if self.depth == self.max_depth:
             return TOO_DEEP
         if machine.status >= 0:
@@ -186,7 +168,7 @@ cdef class Walker:
             walk.pointer_mask = registers.values[machine.sp] | space.top - 1
             for shift in range(6):
                 walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
-        registers.loose, self.scan.depth = False, 0
+        registers.loose = False
         site = self.table.number(space, pc, True, mode_of(machine, registers))
         self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0, 0, 0, 0)
         self.depth += 1
@@ -197,7 +179,7 @@ cdef class Walker:
             else:
                 self._glide(&walk, registers, &callee)
             end = self._step(&walk, registers, &callee)
-        return end
+        return GUESSED if end == OUTERMOST and self.first_doubt else end
 
     cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """`_step`, in place, for as long as each frame's first Rule is plain and passes."""
@@ -254,12 +236,10 @@ cdef class Walker:
         """NO_SITE if no call can have left this return address."""
         cdef Return *known = self.returns + (pointer * 0x9E3779B97F4A7C15ULL >> 64 - RETURN_BITS)
         cdef uint64_t pc = pointer & walk.pointer_mask
-        cdef int mode = UNKNOWN_MODE
         if known.pointer != pointer or known.space != (<AddressSpace>walk.space).serial:
             if mapping_of(<AddressSpace>walk.space, pc, False) == NULL:
                 return NO_SITE
-            if walk.machine.status >= 0:
-                mode = THUMB_MODE if pointer & 1 else ARM_MODE
+            mode = mode_of_pointer(walk.machine, pointer)
             site = self.table.number(<AddressSpace>walk.space, pc, False, mode)
             if not self.table.returnable(site):
                 return NO_SITE
@@ -270,17 +250,14 @@ cdef class Walker:
         """Moves `registers` to the caller, and `callee` to what they were; or gives an End."""
         cdef Found *here = self.found + self.depth - 1
         cdef Step step
+        cdef uint64_t lost_at = 0
         cdef int among = GUESSES_TOO if here.guessed else FOUNDED
-        cdef int end = self._next_rule(walk, registers, among, &step)
+        cdef int end = self._next_rule(walk, registers, among, &step, &lost_at)
         if end in (BAD_FRAME, UNREADABLE) or (end == NO_MORE and here.guessed):
             if not here.interrupted and self._reconsider(walk, registers, callee):
                 return STEPPED
-        if end in (BAD_FRAME, UNREADABLE) and is_on_trial(&self.scan, self.depth):
-            refuted = end == BAD_FRAME or registers.known >> walk.machine.frame_pointer & 1
-            if refuted and self._scan_on(walk, registers, callee):
-                return STEPPED
         if end not in (STEPPED, OUTERMOST, TRUNCATED):
-            last = self._next_rule(walk, registers, SCANS_TOO, &step)
+            last = self._next_rule(walk, registers, SCANS_TOO, &step, &lost_at)
             if end == NO_MORE or last in (STEPPED, OUTERMOST):
                 end = last
         if end == NO_MORE:
@@ -291,33 +268,38 @@ cdef class Walker:
             here.trampoline = step.found.interrupted
             copy(callee, registers, walk.machine)
             copy(registers, &step.registers, walk.machine)
+            if step.doubtful and not self.first_doubt:
+                self.first_doubt = self.depth
             self.found[self.depth] = step.found
             self.depth += 1
         return end
 
-    cdef int _next_rule(self, Walk *walk, Registers *registers, int among, Step *step) except -1:
-        """Goes on through the last frame's Rules. Gives STEPPED, or why the first one failed."""
+    cdef int _next_rule(
+        self, Walk *walk, Registers *registers, int among, Step *step, uint64_t *lost_at
+    ) except -1:
+        """Goes on through the last frame's Rules. Gives STEPPED, or why the first one failed.
+
+        If that one found the frame's end but no return address, `lost_at` becomes that end.
+        """
         cdef Found *here = self.found + self.depth - 1
         cdef CompiledRule rule
         cdef int end, failure = NO_MORE
-        while True:
-            if here.tried == self.table.entries[here.site].count:
-                if not self.table.fetch_rule(here.site):
-                    break
+        while self.table.has_rule(here.site, here.tried):
             rule = <CompiledRule>self.table.entries[here.site].rules[here.tried]
             if rule.guess + rule.slides > among:
                 break
             here.tried += 1
-            if rule.slides:
-                end = self._slide(walk, rule, registers, 0, step)
-            else:
-                end = self._try(walk, rule, registers, step)
-            if end == STEPPED or (not rule.guess and end in (OUTERMOST, TRUNCATED)):
+            if rule.guess:
+                if guess(walk, rule, here, registers, lost_at[0], step):
+                    return STEPPED
+                continue
+            end = apply(walk, rule, here, registers, step)
+            if end in (STEPPED, OUTERMOST, TRUNCATED):
                 return end  # to run off the copy is no fault of the Rule's
-            if not rule.guess and failure == NO_MORE:
+            if failure == NO_MORE:
                 failure = end
-            elif not rule.guess and end == BAD_FRAME and is_on_trial(&self.scan, self.depth):
-                failure = end  # which says more than that a scan has lost a register
+            if end == BAD_FRAME and step.cfa and not lost_at[0]:
+                lost_at[0] = max(step.cfa, registers.values[walk.machine.sp])
         return failure
 
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1:
@@ -330,101 +312,18 @@ cdef class Walker:
         cdef Found first = last[0]
         cdef int among = GUESSES_TOO if first.guessed else FOUNDED
         cdef Step other, beyond
+        cdef uint64_t lost_at
         while True:
-            self.depth -= 1
-            end = self._next_rule(walk, callee, among, &other)
-            self.depth += 1
+            self.depth, lost_at = self.depth - 1, 0
+            end = self._next_rule(walk, callee, among, &other, &lost_at)
+            self.depth, lost_at = self.depth + 1, 0
             if end != STEPPED:
                 last[0] = first
                 return False
             last[0] = other.found
-            if self._next_rule(walk, &other.registers, among, &beyond) in (STEPPED, OUTERMOST):
+            end = self._next_rule(walk, &other.registers, among, &beyond, &lost_at)
+            if end in (STEPPED, OUTERMOST):
                 last[0], registers[0] = other.found, other.registers
+                if other.doubtful and not self.first_doubt:
+                    self.first_doubt = self.depth - 1
                 return True
-
-    cdef bint _scan_on(self, Walk *walk, Registers *registers, Registers *callee) except -1:
-        """The word that a scan took was stale. Takes the next that fits, if there is one."""
-        cdef Scan scan = self.scan
-        cdef Step step
-        cdef int depth = self.depth
-        self.depth, self.scan.depth = scan.depth, 0
-        scan.distance += walk.machine.word
-        if self._slide(walk, <CompiledRule>scan.rule, &scan.start, scan.distance, &step) != STEPPED:
-            self.depth = depth
-            return False
-        callee[0], registers[0], self.found[self.depth] = scan.start, step.registers, step.found
-        self.depth += 1
-        return True
-
-    cdef int _slide(
-        self, Walk *walk, CompiledRule rule, Registers *start, uint64_t distance, Step *step
-    ) except -1:
-        cdef Registers moved = start[0]
-        cdef int sp = walk.machine.sp
-        while distance < SCAN_REACH:
-            moved.values[sp] = start.values[sp] + distance
-            end = self._try(walk, rule, &moved, step)
-            if end == STEPPED:
-                self.scan = Scan(self.depth, <PyObject *>rule, distance, start[0])
-            if end in (STEPPED, TRUNCATED, UNREADABLE):
-                return end
-            distance += walk.machine.word
-        return BAD_FRAME
-
-    cdef int _try(self, Walk *walk, CompiledRule rule, Registers *registers, Step *step) except -1:
-        """Applies a Rule and checks what it gives."""
-        cdef const Machine *machine = walk.machine
-        cdef AddressSpace space = <AddressSpace>walk.space
-        cdef Found *here = self.found + self.depth - 1
-        cdef Registers *caller = &step.registers
-        cdef Frame frame = Frame(machine, registers, walk.memory, 0, False, 0)
-        cdef uint64_t pointer, pc, sp = registers.values[machine.sp]
-        cdef Outcome outcome = OK
-        cdef int mode = UNKNOWN_MODE
-        if rule.if_zero >= 0:
-            if not registers.known >> rule.if_zero & 1 or registers.values[rule.if_zero]:
-                return NO_MORE  # which is no failure: the Rule is for another thread
-        if rule.outermost:
-            return OUTERMOST
-        frame.bias = here.address - self.table.entries[here.site].address
-        if not registers.loose or rule.guess or rule.signal or rule.cfa.base != machine.sp:
-            outcome = evaluate(&frame, &rule.cfa, &frame.cfa)
-        elif not tighten(rule, &frame):
-            return BAD_FRAME
-        if outcome == OK:
-            frame.has_cfa = True
-            outcome = value_of(&frame, &rule.return_address, &pointer)
-        if outcome != OK:
-            return UNREADABLE if rule.switches else unreadable(outcome, walk.memory)
-        pc = pointer & walk.pointer_mask
-        if not rule.signal:
-            if not pointer and not here.interrupted:
-                return BAD_FRAME if is_on_trial(&self.scan, self.depth) else OUTERMOST
-            if mapping_of(space, pc, False) == NULL:
-                return BAD_FRAME
-        restore(rule, &frame, caller)
-        caller.values[machine.pc] = pc
-        if not caller.known >> machine.sp & 1:
-            return unreadable(NO_MEMORY, walk.memory)
-        if rule.signal:  # any pc can be interrupted, and the handler may have another stack
-            mode = mode_of(machine, caller)
-            if rule.guess and (space.find(pc) == NULL or not caller.values[machine.sp]):
-                return BAD_FRAME
-        else:
-            if caller.values[machine.sp] < sp and not rule.switches:
-                return BAD_FRAME
-            if rule.guess and frame.cfa % machine.word:
-                return BAD_FRAME
-            if caller.values[machine.sp] == sp and not here.interrupted:
-                if pc == here.address or rule.guess:
-                    return BAD_FRAME
-            if machine.status >= 0:
-                mode = THUMB_MODE if pointer & 1 else ARM_MODE
-        site = self.table.number(space, pc, rule.signal, mode)
-        if not rule.signal and not self.table.returnable(site):
-            if rule.slides or self.table.proof(site, here.site) != UNSEEN:
-                return BAD_FRAME
-        if rule.proof and self.table.proof(site, here.site) < rule.proof:
-            return BAD_FRAME
-        step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0, 0, 0, 0)
-        return STEPPED

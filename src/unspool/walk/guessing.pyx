@@ -1,0 +1,250 @@
+"""Steps by frame pointer and by scanning: which to believe, and whether it may skip a function.
+
+docs/architecture.md explains the policy.
+"""
+
+from libc.stdint cimport int64_t
+
+from unspool.walk.machine cimport OK, Frame, Machine, load
+from unspool.walk.sites cimport SiteTable, mapping_of
+from unspool.walk.space cimport AddressSpace
+from unspool.walk.stepping cimport STEPPED, apply, mode_of_pointer
+from unspool.walk.trial cimport FITTED, REFUTED, UNTESTED, UPHELD, Trial, put_on_trial
+
+from unspool.frames import End, Method
+from unspool.rule import Proof
+from unspool.walk.site import Trait
+
+cdef int BY_RECORD = tuple(Method).index(Method.FRAME_POINTER)
+cdef int BY_SCAN = tuple(Method).index(Method.SCAN)
+cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
+cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
+cdef int UNSEEN = Proof.UNSEEN, CERTAIN = Proof.CERTAIN
+cdef int FOLLOWS_CALL = Trait.FOLLOWS_CALL, GENERATED = Trait.GENERATED
+cdef int HAS_BOUNDS = Trait.HAS_BOUNDS, UNMAPPED = Trait.UNMAPPED
+
+cdef uint64_t SCAN_REACH = 1 << 16  # bytes
+cdef uint64_t NO_LIMIT = ~0ULL
+
+cdef struct Search:
+    # For the caller of one frame.
+    Step below  # that frame
+    uint64_t lost_at  # where it ends, if its own return address is destroyed; else 0
+    int traits  # of its site
+
+
+cdef bint guess(
+    Walk *walk,
+    CompiledRule rule,
+    const Found *here,
+    const Registers *registers,
+    uint64_t lost_at,
+    Step *step,
+) except -1:
+    """Whether a Rule that is a guess leads to a frame that can be believed, left in `step`."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef Search search
+    cdef Trial trial
+    if not rule.slides and not is_plausible(walk, rule, here, registers, step):
+        return False
+    search.below.found, search.below.registers = here[0], registers[0]
+    search.lost_at, search.traits, trial.through = lost_at, table.traits(here.site), 0
+    if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
+        search.lost_at = registers.values[walk.machine.sp]
+    if rule.slides:
+        if not scan(walk, &search, rule, NO_LIMIT, step, &trial):
+            return False
+    elif rule.signal or search.traits & GENERATED:
+        trial.standing = UPHELD  # a JIT's calls and frames are not as a trial expects
+    else:
+        put_on_trial(walk, &search.below, step, &trial)
+        if trial.standing == REFUTED:
+            return False
+    if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):
+        look_nearer(walk, &search, step, &trial)
+    if step.found.method in (BY_RECORD, BY_SCAN):
+        step.doubtful = is_doubtful(walk, &search, step, &trial)
+    return True
+
+
+cdef inline bint is_plausible(
+    Walk *walk, CompiledRule rule, const Found *here, const Registers *registers, Step *step
+) except -1:
+    if apply(walk, rule, here, registers, step) != STEPPED:
+        return False
+    return not rule.proof or (<SiteTable>walk.table).proof(step.found.site, here.site) >= rule.proof
+
+
+cdef bint scan(
+    Walk *walk, const Search *search, CompiledRule rule, uint64_t limit, Step *best, Trial *trial
+) except -1:
+    """Finds the nearest word below `limit` that stands its trial.
+
+    One that is not upheld can lose to a better one inside the frame that it claims. Past that
+    frame it wins, as the other would skip it.
+    """
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef const Machine *machine = walk.machine
+    cdef Registers moved = search.below.registers
+    cdef uint64_t *sp = &moved.values[machine.sp]
+    cdef Step candidate
+    cdef Trial tried = trial[0]
+    cdef int end, proof
+    trial.standing = REFUTED
+    if search.lost_at > sp[0] + SCAN_REACH:
+        sp[0] = search.lost_at
+    cdef uint64_t last = max(sp[0], search.lost_at) + SCAN_REACH
+    while sp[0] < last and walk.effort > 0 and trial.standing != UPHELD:
+        end = apply(walk, rule, &search.below.found, &moved, &candidate)
+        if end in (TRUNCATED, UNREADABLE) or candidate.cfa >= limit:
+            break
+        if trial.standing != REFUTED and candidate.cfa >= trial.reach:
+            break
+        if end == STEPPED and is_candidate(table, search, rule, sp[0], candidate.found.site):
+            put_on_trial(walk, &search.below, &candidate, &tried)
+            if tried.standing > trial.standing or tried.standing == FITTED:
+                best[0], trial[0] = candidate, tried
+        sp[0] += machine.word
+    return trial.standing != REFUTED
+
+
+cdef inline bint is_candidate(
+    SiteTable table, const Search *search, CompiledRule rule, uint64_t at, int64_t site
+) except -1:
+    """Above a destroyed return address, the next one is from a call of the frame that is lost."""
+    if search.lost_at and at >= search.lost_at:
+        return table.traits(site) & FOLLOWS_CALL != 0
+    return table.proof(site, search.below.found.site) >= (CERTAIN if search.lost_at else rule.proof)
+
+
+cdef int look_nearer(Walk *walk, const Search *search, Step *step, Trial *trial) except -1:
+    """The frame record that `step` used can be that of a function further out, or none at all.
+
+    A scanned frame takes its place if tables lead from that one to it, or if it leads nowhere.
+    """
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef const Found *here = &search.below.found
+    cdef bint generated = search.traits & GENERATED
+    cdef CompiledRule rule
+    cdef Step nearer
+    cdef Trial tried
+    cdef int number = 0
+    if generated and table.traits(step.found.site) & GENERATED:
+        return 0
+    cdef bint weak = not generated and trial.standing == UNTESTED and is_dead_end(walk, here, step)
+    cdef uint64_t limit = NO_LIMIT if weak else step.cfa
+    tried.through = step.found.address
+    while table.has_rule(here.site, number):
+        rule, number = <CompiledRule>table.entries[here.site].rules[number], number + 1
+        if rule.method != BY_SCAN:
+            continue
+        if rule.slides:
+            scan(walk, search, rule, limit, &nearer, &tried)
+        elif is_plausible(walk, rule, here, &search.below.registers, &nearer):
+            put_on_trial(walk, &search.below, &nearer, &tried)
+        else:
+            continue
+        if tried.standing == REFUTED:
+            continue
+        if nearer.found.address == step.found.address:
+            break
+        if weak or (tried.passed_through and (tried.proved or not generated)):
+            step[0], trial[0] = nearer, tried
+            break
+    return 0
+
+
+cdef bint is_dead_end(Walk *walk, const Found *here, const Step *step) except -1:
+    """Whether a frame in code that we lack has no record of its own to lead on by."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef CompiledRule rule
+    cdef Step beyond
+    cdef int number = 0
+    if table.proof(step.found.site, here.site) > UNSEEN:
+        return False
+    while table.has_rule(step.found.site, number):
+        rule, number = <CompiledRule>table.entries[step.found.site].rules[number], number + 1
+        if not rule.slides:
+            if apply(walk, rule, &step.found, &step.registers, &beyond) in (STEPPED, TRUNCATED):
+                return False
+    return True
+
+
+cdef inline bint is_accounted_for(Walk *walk, const Search *search, const Step *step) except -1:
+    """Whether the step's call names the function below, or the ABI leaves no room for another."""
+    cdef const Found *here = &search.below.found
+    cdef bint back_chain = walk.machine.record == walk.machine.sp
+    if back_chain and step.found.method == BY_RECORD and not here.interrupted:
+        return True  # every function that calls has a link in it
+    return (<SiteTable>walk.table).proof(step.found.site, here.site) == CERTAIN
+
+
+cdef bint is_doubtful(
+    Walk *walk, const Search *search, const Step *step, const Trial *trial
+) except -1:
+    """A function that was skipped has left its return address in what the step passed over."""
+    if search.lost_at:
+        return True
+    if is_accounted_for(walk, search, step):
+        return False
+    if search.traits & GENERATED and step.found.method == BY_RECORD:
+        return skips_generated_code(walk, search, step)
+    if trial.standing != UPHELD or may_return_by_link(walk, search, step):
+        return True
+    cdef uint64_t at = search.below.registers.values[walk.machine.sp]
+    if step.cfa - at > SCAN_REACH:
+        return True
+    while at < step.cfa:
+        if returns_elsewhere(walk, word_at(walk, at), step):
+            return True
+        at += walk.machine.word
+    return False
+
+
+cdef bint skips_generated_code(Walk *walk, const Search *search, const Step *step) except -1:
+    """A JIT's frames hold many stale pointers to its code, so only two signs count.
+
+    A function that keeps no record still saves the frame pointer beside its return address, as
+    HotSpot's do. And one that has not yet built its frame has its return address on top.
+    """
+    cdef const Machine *machine = walk.machine
+    cdef const Registers *registers = &search.below.registers
+    cdef uint64_t at = registers.values[machine.sp], record = registers.values[machine.record]
+    if search.below.found.interrupted and not search.traits & HAS_BOUNDS:
+        if may_return_by_link(walk, search, step):
+            return True
+        if machine.link < 0 and returns_elsewhere(walk, word_at(walk, at), step):
+            return True
+    if step.cfa - at > SCAN_REACH:
+        return True
+    while at < min(record, step.cfa):
+        if word_at(walk, at) == record:
+            if returns_elsewhere(walk, word_at(walk, at + machine.word), step):
+                return True
+        at += machine.word
+    return False
+
+
+cdef inline bint may_return_by_link(Walk *walk, const Search *search, const Step *step) except -1:
+    cdef const Registers *registers = &search.below.registers
+    cdef int link = walk.machine.link
+    if link < 0 or not search.below.found.interrupted:
+        return False
+    return not registers.known >> link & 1 or returns_elsewhere(walk, registers.values[link], step)
+
+
+cdef bint returns_elsewhere(Walk *walk, uint64_t pointer, const Step *step) except -1:
+    """Whether a word can be a return address, and another than the step's."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef AddressSpace space = <AddressSpace>walk.space
+    cdef uint64_t pc = pointer & walk.pointer_mask
+    if pc == step.found.address or mapping_of(space, pc, False) == NULL:
+        return False
+    return table.returnable(table.number(space, pc, False, mode_of_pointer(walk.machine, pointer)))
+
+
+cdef inline uint64_t word_at(Walk *walk, uint64_t address) noexcept:
+    """0 if it cannot be read."""
+    cdef Frame frame = Frame(walk.machine, NULL, walk.memory, 0, False, 0)
+    cdef uint64_t value
+    return value if load(&frame, address, walk.machine.word, &value) == OK else 0

@@ -1,0 +1,20 @@
+from libc.stdint cimport uint64_t
+
+from unspool.walk.stepping cimport Step, Walk
+
+# How the walk from a guessed frame turned out. The later, the better.
+cdef enum Standing:
+    REFUTED  # a table leads to no return address, or to a call of some other function
+    UNTESTED  # it met nothing that could tell, as when the caller's file is missing
+    FITTED  # it holds once the frame is moved to where a call of its function lies above
+    UPHELD  # it holds as it is, and has met the root or a call that names its callee
+
+cdef struct Trial:
+    uint64_t through  # a return address to look out for, or 0
+    Standing standing
+    int proved  # how many calls named their callee, as far as `through`
+    bint passed_through
+    uint64_t reach  # where the guessed frame ends, or else the one that was fitted
+
+
+cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) except -1

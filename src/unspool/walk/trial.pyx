@@ -1,0 +1,159 @@
+"""Weighs a guessed frame by the whole walk that would follow from it.
+
+A stack is full of return addresses from calls that have returned. Tables lead on from those too,
+but only as far as the live frames. There, the call before the next return address names the
+function that runs now, not the stale one.
+"""
+
+from unspool.walk.compiled cimport CompiledRule
+from unspool.walk.machine cimport BY_EXPRESSION, OK, Frame, Machine, Registers, load
+from unspool.walk.sites cimport SiteTable
+from unspool.walk.stepping cimport NO_MORE, STEPPED, apply
+
+from unspool.frames import End
+from unspool.rule import Proof
+
+cdef tuple ENDS = tuple(End)
+cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
+cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN
+
+cdef enum:
+    LONGEST_TRIAL = 128  # frames
+    SPILLED_ARGUMENTS = 8  # words that a variadic function can push before its return address
+    LARGEST_FIT = 4096  # bytes by which a frame of unknown extent is moved
+    NO_FRAME = -1
+
+cdef struct Hitch:
+    # Where a walk failed.
+    int frame  # counted from the guessed one
+    uint64_t sp
+    int register  # the slot of one that its Rule needs and the guess has lost, or -1
+
+
+cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) except -1:
+    """`guess` is a step from the frame `below`. It gains the registers that the trial finds."""
+    cdef const Machine *machine = walk.machine
+    cdef Hitch hitch
+    cdef Trial first
+    cdef bint loose = guess.registers.loose
+    follow(walk, guess, NO_FRAME, trial, &hitch)
+    if trial.standing == UPHELD:
+        return 0
+    first = trial[0]
+    if hitch.register >= 0:
+        if find_saved(walk, below, guess, hitch.register, trial):
+            return 0
+        if fit(walk, guess, hitch.register, &hitch, LARGEST_FIT, trial):
+            return 0
+    elif machine.link >= 0 and (loose or hitch.frame == 0):
+        hitch.frame, hitch.sp = 0, guess.registers.values[machine.sp]
+        room = LARGEST_FIT if loose else (SPILLED_ARGUMENTS + 1) * machine.word
+        if fit(walk, guess, machine.sp, &hitch, room, trial):
+            return 0
+    trial[0] = first
+    return 0
+
+
+cdef bint find_saved(Walk *walk, const Step *below, Step *guess, int slot, Trial *trial) except -1:
+    """A frame pointer was saved by a function that the guess passed over, or else is unchanged.
+
+    The outermost of those functions saved the value that we want, so the search runs downward.
+    """
+    cdef const Machine *machine = walk.machine
+    cdef Frame frame = Frame(machine, NULL, walk.memory, 0, False, 0)
+    cdef uint64_t top = guess.registers.values[machine.sp], at = top, value
+    while at > below.registers.values[machine.sp] and walk.effort > 0:
+        at, walk.effort = at - machine.word, walk.effort - 1
+        if load(&frame, at, machine.word, &value) == OK and value - top < 1 << 26:
+            if holds_with(walk, guess, slot, value, NO_FRAME, trial):
+                return True
+    if not below.registers.known >> slot & 1:
+        return False
+    return holds_with(walk, guess, slot, below.registers.values[slot], NO_FRAME, trial)
+
+
+cdef bint fit(
+    Walk *walk, Step *guess, int slot, const Hitch *hitch, uint64_t room, Trial *trial
+) except -1:
+    """Moves a register up the stack until the frame that depends on it has a proved caller."""
+    cdef uint64_t value = hitch.sp
+    while value < hitch.sp + room and walk.effort > 0:
+        if holds_with(walk, guess, slot, value, hitch.frame, trial):
+            trial.standing = FITTED
+            return True
+        value += walk.machine.word
+    return False
+
+
+cdef bint holds_with(
+    Walk *walk, Step *guess, int slot, uint64_t value, int strict, Trial *trial
+) except -1:
+    """Whether the guess stands with `value` in a register. If so, it keeps it."""
+    cdef Step completed = guess[0]
+    cdef Hitch hitch
+    completed.registers.values[slot] = value
+    completed.registers.known |= 1ULL << slot
+    completed.registers.loose &= slot != walk.machine.sp
+    follow(walk, &completed, strict, trial, &hitch)
+    if trial.standing == REFUTED or 0 <= hitch.frame <= max(strict, 0):
+        return False
+    guess[0] = completed
+    return True
+
+
+cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *hitch) except -1:
+    """Walks on by founded Rules. The call to frame number `strict` must name its function."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef Step steps[2]
+    cdef const Step *at = start
+    cdef Step *caller
+    cdef int number, end = STEPPED, proof, proved = 0
+    trial.standing, trial.proved, trial.passed_through = REFUTED, 0, False
+    trial.reach = start.registers.values[walk.machine.sp]
+    for number in range(LONGEST_TRIAL):
+        caller = steps + number % 2
+        hitch[0] = Hitch(number, at.registers.values[walk.machine.sp], -1)
+        end = step_by_table(walk, at, caller, &hitch.register)
+        if number == max(strict, 0) and caller.cfa:
+            trial.reach = caller.cfa
+        if end != STEPPED:
+            break
+        if not caller.found.interrupted:
+            proof = table.proof(caller.found.site, at.found.site)
+            if proof == NO_PROOF or (number == strict and proof != CERTAIN):
+                return 0
+            proved += proof == CERTAIN
+        if not trial.passed_through:
+            trial.proved, trial.passed_through = proved, caller.found.address == trial.through
+        at = caller
+    if end == OUTERMOST and caller.cfa and not proved:
+        return 0  # it has only found a zero
+    if end in (STEPPED, OUTERMOST, TRUNCATED, NO_MORE):
+        trial.standing = UPHELD if proved or end == OUTERMOST else UNTESTED
+        hitch.register = -1
+    return 0
+
+
+cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) except -1:
+    """As the walk would step, but with no guess. NO_MORE if no founded Rule can tell."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef CompiledRule rule
+    cdef int number = 0, end, base, failure = NO_MORE
+    caller.cfa = 0
+    while table.has_rule(at.found.site, number):
+        rule, number = <CompiledRule>table.entries[at.found.site].rules[number], number + 1
+        if rule.guess:
+            continue
+        walk.effort -= 1
+        end = apply(walk, rule, &at.found, &at.registers, caller)
+        if end in (STEPPED, OUTERMOST, TRUNCATED):
+            lacking[0] = -1
+            return end
+        if rule.switches:  # to a stack that was not kept
+            return NO_MORE
+        if failure == NO_MORE:
+            failure = end
+            base = walk.machine.frame_pointer if rule.cfa.base == BY_EXPRESSION else rule.cfa.base
+            if base >= 0 and not at.registers.known >> base & 1:
+                lacking[0] = base
+    return failure
