@@ -1,6 +1,7 @@
-"""The command line: python -m benchmarks.referee {record,score,peers}."""
+"""The command line: python -m benchmarks.referee {record,score,damaged,peers}."""
 
 import argparse
+import json
 import shlex
 import sys
 from collections.abc import Iterator
@@ -9,10 +10,12 @@ from pathlib import Path
 from .arches import ARCHES
 from .corpus import Case
 from .errors import RefereeError
+from .inputs.damage import DAMAGES
 from .inputs.levels import LEVELS
 from .inputs.samples import INPUT_KINDS, InputKind
 from .recording.recipes import SUITES
 from .recording.suites import suite_cases, suite_in
+from .scoring import damaged
 from .scoring.bench import DEFAULT_CORES, Unwinder, score_raw_chains, tallies
 from .scoring.peers import PEERS, peer
 from .scoring.product import DEFAULT_TIMEOUT, Product
@@ -53,15 +56,34 @@ def _record(options: argparse.Namespace) -> int:
     return 0
 
 
-def _score(options: argparse.Namespace) -> int:
+def _product(options: argparse.Namespace) -> Product:
     arguments = ["--methods", options.methods] if options.methods else []
-    product = Product(shlex.split(options.command), arguments, options.timeout)
-    status = 0
+    return Product(shlex.split(options.command), arguments, options.timeout)
+
+
+def _score(options: argparse.Namespace) -> int:
+    product, status = _product(options), 0
     for _ in _table(options, product.unwinder, options.input):
         while product.faults:
             print(product.faults.pop(0), file=sys.stderr)
             status = 1
     return status
+
+
+def _damaged(options: argparse.Namespace) -> int:
+    product, levels = _product(options), options.level or LEVELS
+    chosen = options.damage or DAMAGES, options.sample, options.seed
+    if not options.json:
+        print(damaged.HEADING)
+    for cases in _rows(options):
+        for tally in damaged.damage_tallies(cases, product, levels, *chosen):
+            row = {"arch": tally.arch, "level": tally.level, "damage": tally.damage}
+            row |= {key: tally.counts[key] for key in ("samples", *damaged.KEYS)}
+            text = damaged.as_text(tally, options.show_failures)
+            print(json.dumps(row) if options.json else text, flush=True)
+    for fault in product.faults:
+        print(fault, file=sys.stderr)
+    return bool(product.faults)
 
 
 def _peers(options: argparse.Namespace) -> int:
@@ -92,8 +114,18 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     add("--sample", type=_positive, metavar="N", help=f"samples an architecture ({default})")
     add("--seed", type=int, default=0, help="decides which samples --sample takes")
     add("--show-failures", type=int, default=0, metavar="N", help="print N failures a row")
-    add("--keep", type=Path, metavar="DIR", help="write the inputs to DIR and leave them")
     add("--json", action="store_true", help="print one JSON object a row")
+
+
+def _add_keeping(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the inputs in DIR")
+
+
+def _add_product(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--methods", metavar="LIST", help="passed on to unspool")
+    add("--command", default=f"{shlex.quote(sys.executable)} -m unspool", metavar="CMD")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, help="seconds a run of CMD")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -108,15 +140,20 @@ def _parser() -> argparse.ArgumentParser:
     score = commands.add_parser("score", help="score unspool, recording first if need be")
     score.set_defaults(run=_score)
     _add_scoring(score)
-    add = score.add_argument
-    add("--input", choices=INPUT_KINDS, default="perf")
-    add("--methods", metavar="LIST", help="passed on to unspool")
-    add("--command", default=f"{shlex.quote(sys.executable)} -m unspool", metavar="CMD")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, help="seconds a run of CMD")
+    _add_keeping(score)
+    _add_product(score)
+    score.add_argument("--input", choices=INPUT_KINDS, default="perf")
+
+    harmed = commands.add_parser("damaged", help="score it on smashed stacks and with no libc")
+    harmed.set_defaults(run=_damaged)
+    _add_scoring(harmed)
+    _add_product(harmed)
+    harmed.add_argument("--damage", nargs="+", action="extend", choices=DAMAGES)
 
     peers = commands.add_parser("peers", help="score another unwinder")
     peers.set_defaults(run=_peers)
     _add_scoring(peers)
+    _add_keeping(peers)
     peers.add_argument("--peer", required=True, choices=PEERS)
     peers.add_argument("--program", help="the peer's executable, if it is not on PATH")
     return parser

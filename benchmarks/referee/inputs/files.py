@@ -19,7 +19,7 @@ class Inputs(NamedTuple):
     samples: list[Sample]  # in the file's order
 
 
-def _stack(case: Case, snapshot: Snapshot) -> bytes:
+def stack_of(case: Case, snapshot: Snapshot) -> bytes:
     return bytes(snapshot.memory[case.stack][snapshot.registers[case.arch.sp] - case.stack :])
 
 
@@ -36,7 +36,7 @@ def write_perf_data(samples: list[Sample], path: Path, *, chains: bool = False) 
             if chains:
                 writer.add_chain(pid, sample.time_ns, kernel_chain(arch, snapshot))
             else:
-                writer.add_sample(pid, sample.time_ns, snapshot.registers, _stack(case, snapshot))
+                writer.add_sample(pid, sample.time_ns, snapshot.registers, stack_of(case, snapshot))
         writer.finish()
 
 
@@ -52,7 +52,7 @@ def write_capture(samples: list[Sample], path: Path) -> None:
                 for start, end, _, name, offset in case.mappings:
                     if name:
                         writer.add_map(pid, start, end, offset, name)
-            writer.add_sample(pid, sample.time_ns, snapshot.registers, _stack(case, snapshot))
+            writer.add_sample(pid, sample.time_ns, snapshot.registers, stack_of(case, snapshot))
 
 
 def write_cores(

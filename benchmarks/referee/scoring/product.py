@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..corpus import Case
 from ..errors import RefereeError
@@ -19,6 +19,11 @@ from .verdict import Answer, Frame, TailCall
 DEFAULT_TIMEOUT = 1800.0
 # Runs unspool with these arguments and this standard input, for at most so many seconds.
 Runner = Callable[[list[str], bytes, float], subprocess.CompletedProcess[bytes]]
+
+
+class Ended(NamedTuple):
+    frames: list[Frame]
+    end: str
 
 
 def read_frames(objects: list[dict[str, Any]]) -> list[Frame]:
@@ -85,6 +90,11 @@ class Product:
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 return self._fault(path, f"{error!r} in the line {line[:200]!r}")
         return answers
+
+    def ended(self, sysroot: Path, path: Path) -> dict[int, Ended]:
+        """The stacks of a perf.data with their end reasons, by time."""
+        stacks = map(json.loads, self._output("script", sysroot, path, "--json").splitlines())
+        return {each["time_ns"]: Ended(read_frames(each["frames"]), each["end"]) for each in stacks}
 
     def _perf(self, sysroot: Path, path: Path, samples: list[Sample]) -> list[Answer]:
         answers = self._ask("script", sysroot, path, "time_ns")

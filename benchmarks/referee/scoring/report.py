@@ -14,13 +14,13 @@ _HEADING = "arch      level     samples   exact%   short%   wrong% missing%  con
 _TAIL_HEADING = "  tail calls shown  invented  restored%"
 
 
-def _spread(items: list[_T], count: int) -> list[_T]:
+def spread(items: list[_T], count: int) -> list[_T]:
     """Up to count items, evenly spaced, since neighbours tend to share a cause."""
     count = min(count, len(items))
     return [items[n * len(items) // count] for n in range(count)]
 
 
-def _describe(case: Case, address: int, is_return: bool = False) -> str:
+def describe(case: Case, address: int, is_return: bool = False) -> str:
     module = case.module_at(address - is_return)
     if module is None:
         return f"{address:#x}"
@@ -33,9 +33,9 @@ def _describe(case: Case, address: int, is_return: bool = False) -> str:
 def _stacks(failure: Failure) -> tuple[list[str], list[str]]:
     """The true stack and the answer."""
     case, truth = failure.sample.case, failure.sample.truth
-    expected = [_describe(case, address, n > 0) for n, address in enumerate(truth.frames)]
+    expected = [describe(case, address, n > 0) for n, address in enumerate(truth.frames)]
     got = [
-        f"{_describe(case, frame.address, n > 0)} [{frame.method}]".removesuffix(" []")
+        f"{describe(case, frame.address, n > 0)} [{frame.method}]".removesuffix(" []")
         for n, frame in enumerate(failure.answer[: len(expected)])
     ]
     for position in truth.trampolines:
@@ -65,8 +65,8 @@ def _invention_object(invention: Invention) -> dict[str, object]:
         "sample": sample.label,
         "time_ns": sample.time_ns,
         "shown": f"{call.module}+{start} {call.name or ''}".rstrip(),
-        "above": _describe(case, frame.address, position > 0),
-        "entered": " > ".join(_describe(case, address) for address in trail),
+        "above": describe(case, frame.address, position > 0),
+        "entered": " > ".join(describe(case, address) for address in trail),
     }
 
 
@@ -80,10 +80,10 @@ def as_json(tally: Tally, failures: int = 0) -> str:
         "level": tally.level,
         **numbers(tally.counts),
         "cases": {name: numbers(counts) for name, counts in tally.cases.items()},
-        "failures": [_failure_object(failure) for failure in _spread(tally.failures, failures)],
+        "failures": [_failure_object(failure) for failure in spread(tally.failures, failures)],
     }
     if tally.judges_tail_calls:
-        row["inventions"] = [_invention_object(i) for i in _spread(tally.inventions, failures)]
+        row["inventions"] = [_invention_object(i) for i in spread(tally.inventions, failures)]
     return json.dumps(row)
 
 
@@ -118,8 +118,8 @@ def as_text(tally: Tally, failures: int = 0) -> str:
         restored = 100 * tally.share("tail_restored", of="tail_executed")
         row += f"{counts['tail_shown']:18}{counts['tail_invented']:10}{restored:11.1f}"
     lines = [row]
-    for failure in _spread(tally.failures, failures):
+    for failure in spread(tally.failures, failures):
         lines += _failure_lines(failure)
-    for invention in _spread(tally.inventions, failures):
+    for invention in spread(tally.inventions, failures):
         lines += _invention_lines(invention)
     return "\n".join(lines)

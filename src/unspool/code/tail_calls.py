@@ -26,7 +26,7 @@ class Jumps:
     """The functions that one call can reach without another, in search of the one that runs."""
 
     def __init__(self, binary: Binary, call: Call, running: Function) -> None:
-        self._running = running
+        self.running = running
         self._edges: dict[Function, set[Function]] = {}
         self._open: set[Function] = set()  # these also jump to we know not where
         self._holders = {running}  # the running function, or those that it is a part of
@@ -37,13 +37,17 @@ class Jumps:
         """That the call is the one which led to the running function."""
         if self._first is None:
             return Proof.NONE if self._call_leaves_the_file else Proof.POSSIBLE
-        if self._holders & self._reachable:
+        if self._holders & self.reachable:
             return Proof.CERTAIN
         return Proof.POSSIBLE if self._open else Proof.NONE
 
+    def is_known(self) -> bool:
+        """Whether `reachable` has every function that the call can lead to."""
+        return bool(self.reachable) and not self._open
+
     def path(self) -> list[Function]:
         """The functions that were left by tail calls, outermost first, if there is one way."""
-        if not self._first or len(self._first) != 1 or self._running in self._first:
+        if not self._first or len(self._first) != 1 or self.running in self._first:
             return []
         path, leading = [], self._leading_to_holder()
         (at,) = self._first
@@ -59,7 +63,7 @@ class Jumps:
         return path
 
     def _leading_to_holder(self) -> set[Function]:
-        return {at for at in self._reachable if self._holders & self._closure({at})}
+        return {at for at in self.reachable if self._holders & self._closure({at})}
 
     def _closure(self, start: set[Function], avoiding: Function | None = None) -> set[Function]:
         found, pending = set(), list(start)
@@ -70,7 +74,7 @@ class Jumps:
         return found
 
     @cached_property
-    def _reachable(self) -> set[Function]:
+    def reachable(self) -> set[Function]:
         found, pending = set[Function](), list(self._first or ())
         while pending:
             if (at := pending.pop(0)) in found:
@@ -78,7 +82,7 @@ class Jumps:
             found.add(at)
             if len(found) > _MOST_FUNCTIONS:
                 self._open.add(at)
-            elif at != self._running:
+            elif at != self.running:
                 pending += self._follow(at)
         return found
 
@@ -91,8 +95,8 @@ class Jumps:
             if jump.target is not None and not self._is_tail_call(binary, jump):
                 part = Place(jump.target & binary.arch.code_mask, interrupted=True)
                 if (
-                    binary is self._running.binary
-                    and binary.derived(Analysis).function_start(part) == self._running.start
+                    binary is self.running.binary
+                    and binary.derived(Analysis).function_start(part) == self.running.start
                 ):
                     self._holders.add(function)
                 elif jump.frameless:
@@ -115,13 +119,13 @@ class Jumps:
         if target is not None:
             if not (entry := plt.entry_at(target & mask)):
                 return {Function(binary, binary.derived(Starts).function_start(target) & mask)}
-            if Function(binary, entry.start) == self._running:
-                return {self._running}
+            if Function(binary, entry.start) == self.running:
+                return {self.running}
             name, target = entry.name, entry.target
         else:
             name, target = (slot and plt.through(slot)) or (None, None)
-        home = self._running.binary
-        if not name or home.derived(Plt).section_at(self._running.start):
+        home = self.running.binary
+        if not name or home.derived(Plt).section_at(self.running.start):
             return None
         if definitions := home.symbols.definitions(name):
             known = len(definitions) == 1 and None not in definitions

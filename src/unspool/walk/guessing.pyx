@@ -3,13 +3,11 @@
 docs/architecture.md explains the policy.
 """
 
-from libc.stdint cimport int64_t
-
 from unspool.walk.machine cimport OK, Frame, Machine, load
 from unspool.walk.sites cimport SiteTable, mapping_of
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport STEPPED, apply, mode_of_pointer
-from unspool.walk.trial cimport FITTED, REFUTED, UNTESTED, UPHELD, Trial, put_on_trial
+from unspool.walk.trial cimport FITTED, REFUTED, ROOTED, UNTESTED, UPHELD, Trial, put_on_trial
 
 from unspool.frames import End, Method
 from unspool.rule import Proof
@@ -19,9 +17,8 @@ cdef int BY_RECORD = tuple(Method).index(Method.FRAME_POINTER)
 cdef int BY_SCAN = tuple(Method).index(Method.SCAN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
-cdef int UNSEEN = Proof.UNSEEN, CERTAIN = Proof.CERTAIN
-cdef int FOLLOWS_CALL = Trait.FOLLOWS_CALL, GENERATED = Trait.GENERATED
-cdef int HAS_BOUNDS = Trait.HAS_BOUNDS, UNMAPPED = Trait.UNMAPPED
+cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN, CERTAIN = Proof.CERTAIN
+cdef int GENERATED = Trait.GENERATED, HAS_BOUNDS = Trait.HAS_BOUNDS, UNMAPPED = Trait.UNMAPPED
 
 cdef uint64_t SCAN_REACH = 1 << 16  # bytes
 cdef uint64_t NO_LIMIT = ~0ULL
@@ -80,41 +77,64 @@ cdef bint scan(
 ) except -1:
     """Finds the nearest word below `limit` that stands its trial.
 
-    One that is not upheld can lose to a better one inside the frame that it claims. Past that
-    frame it wins, as the other would skip it.
+    It can still lose to a better one that contradicts it. Past its reach it wins, as any other
+    would skip it.
     """
     cdef SiteTable table = <SiteTable>walk.table
-    cdef const Machine *machine = walk.machine
+    cdef const Found *here = &search.below.found
     cdef Registers moved = search.below.registers
-    cdef uint64_t *sp = &moved.values[machine.sp]
+    cdef uint64_t *sp = &moved.values[walk.machine.sp]
     cdef Step candidate
     cdef Trial tried = trial[0]
-    cdef int end, proof
+    cdef int end
+    cdef bint past_lost
     trial.standing = REFUTED
     if search.lost_at > sp[0] + SCAN_REACH:
         sp[0] = search.lost_at
     cdef uint64_t last = max(sp[0], search.lost_at) + SCAN_REACH
-    while sp[0] < last and walk.effort > 0 and trial.standing != UPHELD:
-        end = apply(walk, rule, &search.below.found, &moved, &candidate)
-        if end in (TRUNCATED, UNREADABLE) or candidate.cfa >= limit:
+    while sp[0] < last and walk.effort > 0:
+        end = apply(walk, rule, here, &moved, &candidate)
+        past_lost = 0 < search.lost_at <= sp[0]
+        sp[0] += walk.machine.word
+        if end in (TRUNCATED, UNREADABLE) or candidate.slot >= limit:
             break
-        if trial.standing != REFUTED and candidate.cfa >= trial.reach:
+        if trial.standing != REFUTED and candidate.slot > trial.reach:
             break
-        if end == STEPPED and is_candidate(table, search, rule, sp[0], candidate.found.site):
-            put_on_trial(walk, &search.below, &candidate, &tried)
-            if tried.standing > trial.standing or tried.standing == FITTED:
+        if end != STEPPED or not (past_lost or can_have_called(table, search, rule, &candidate)):
+            continue
+        put_on_trial(walk, &search.below, &candidate, &tried)
+        if tried.standing == REFUTED:
+            continue
+        if past_lost:
+            distance = candidate.slot - search.lost_at
+            proof = table.proof_past_lost(candidate.found.site, here.site, distance)
+            if proof == CERTAIN:
                 best[0], trial[0] = candidate, tried
-        sp[0] += machine.word
+                break
+            if proof == NO_PROOF:
+                continue
+        if is_better(&tried, candidate.slot, trial):
+            best[0], trial[0] = candidate, tried
+            if tried.standing == ROOTED and not past_lost:
+                break
     return trial.standing != REFUTED
 
 
-cdef inline bint is_candidate(
-    SiteTable table, const Search *search, CompiledRule rule, uint64_t at, int64_t site
+cdef inline bint can_have_called(
+    SiteTable table, const Search *search, CompiledRule rule, const Step *candidate
 ) except -1:
-    """Above a destroyed return address, the next one is from a call of the frame that is lost."""
-    if search.lost_at and at >= search.lost_at:
-        return table.traits(site) & FOLLOWS_CALL != 0
-    return table.proof(site, search.below.found.site) >= (CERTAIN if search.lost_at else rule.proof)
+    """In a frame that has lost its return address, a word must prove that the table was wrong."""
+    cdef int needed = CERTAIN if search.lost_at else rule.proof
+    return table.proof(candidate.found.site, search.below.found.site) >= needed
+
+
+cdef inline bint is_better(const Trial *farther, uint64_t slot, const Trial *nearer) noexcept:
+    if nearer.standing == REFUTED:
+        return True
+    if slot >= nearer.reach:
+        return False
+    # Of two that were fitted, the farther has been moved less.
+    return farther.standing > nearer.standing or farther.standing == nearer.standing == FITTED
 
 
 cdef int look_nearer(Walk *walk, const Search *search, Step *step, Trial *trial) except -1:
@@ -132,7 +152,7 @@ cdef int look_nearer(Walk *walk, const Search *search, Step *step, Trial *trial)
     if generated and table.traits(step.found.site) & GENERATED:
         return 0
     cdef bint weak = not generated and trial.standing == UNTESTED and is_dead_end(walk, here, step)
-    cdef uint64_t limit = NO_LIMIT if weak else step.cfa
+    cdef uint64_t limit = NO_LIMIT if weak else step.slot
     tried.through = step.found.address
     while table.has_rule(here.site, number):
         rule, number = <CompiledRule>table.entries[here.site].rules[number], number + 1
@@ -189,12 +209,12 @@ cdef bint is_doubtful(
         return False
     if search.traits & GENERATED and step.found.method == BY_RECORD:
         return skips_generated_code(walk, search, step)
-    if trial.standing != UPHELD or may_return_by_link(walk, search, step):
+    if trial.standing < UPHELD or may_return_by_link(walk, search, step):
         return True
     cdef uint64_t at = search.below.registers.values[walk.machine.sp]
-    if step.cfa - at > SCAN_REACH:
+    if step.slot - at > SCAN_REACH:
         return True
-    while at < step.cfa:
+    while at < step.slot:
         if returns_elsewhere(walk, word_at(walk, at), step):
             return True
         at += walk.machine.word
@@ -215,9 +235,9 @@ cdef bint skips_generated_code(Walk *walk, const Search *search, const Step *ste
             return True
         if machine.link < 0 and returns_elsewhere(walk, word_at(walk, at), step):
             return True
-    if step.cfa - at > SCAN_REACH:
+    if step.slot - at > SCAN_REACH:
         return True
-    while at < min(record, step.cfa):
+    while at < min(record, step.slot):
         if word_at(walk, at) == record:
             if returns_elsewhere(walk, word_at(walk, at + machine.word), step):
                 return True

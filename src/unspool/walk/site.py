@@ -11,6 +11,7 @@ from unspool.binary.module import Module
 from unspool.code.analysis import Analysis
 from unspool.code.answers import Answers
 from unspool.code.calls import call_before
+from unspool.code.lost_frames import LostFrame
 from unspool.code.plt import Plt
 from unspool.code.starts import Starts
 from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
@@ -35,7 +36,6 @@ _FIRST_PAGES = 1 << 16  # where nothing is mapped
 class Trait(IntFlag):
     """What a guess needs to know of a site."""
 
-    FOLLOWS_CALL = auto()  # one that we can see, or it is a signal's trampoline
     GENERATED = auto()  # by a JIT compiler
     HAS_BOUNDS = auto()  # the JIT has said where its function starts, so a prologue is known
     UNMAPPED = auto()  # a call or a return has gone astray
@@ -122,7 +122,6 @@ class Site:
     def traits(self) -> Trait:
         jit = self.module and self.module.jit
         held = {
-            Trait.FOLLOWS_CALL: self.trampoline or (self.binary and self.call),
             Trait.GENERATED: self._is_generated(),
             Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
             Trait.UNMAPPED: not self.is_mapped,
@@ -217,6 +216,17 @@ class Site:
             return possible
         exits = self.binary.derived(Analysis).exits(self.called() or 0)
         return possible if exits is None or any(e.frameless for e in exits) else Proof.NONE
+
+    def proof_of_calling_lost(self, callee: "Site", distance: int) -> Proof:
+        """That this call entered the caller of `callee`, whose own return address is destroyed.
+
+        This one lies `distance` bytes above the frame of `callee`.
+        """
+        if not (self.trampoline or (self.binary and self.call)):
+            return Proof.NONE
+        if not (jumps := self._jumps_to(callee)):
+            return Proof.POSSIBLE
+        return LostFrame(jumps).proof(distance)
 
     def stale_chain_entries(self) -> list[int]:
         """Which entries after this pc, in a chain from the kernel, are no return addresses.

@@ -48,7 +48,7 @@ cdef class SiteTable:
     cdef list homes
     cdef dict module_numbers, sites, pending, compiled, functions
     cdef PairSet numbers, calls
-    cdef bytearray proofs
+    cdef bytearray proofs  # by number in `calls`
 
     cdef int64_t number(
         self, AddressSpace space, uint64_t at, bint interrupted, int mode
@@ -65,6 +65,7 @@ cdef class SiteTable:
     cdef int dead_end(self, uint32_t site) except -1
     cdef int stale(self, uint32_t site) except -1
     cdef int proof(self, uint32_t site, uint32_t callee) except -1
+    cdef int proof_past_lost(self, uint32_t site, uint32_t callee, uint64_t distance) except -1
     cdef int64_t other_function(self, uint32_t site, uint32_t callee) except -1
 
 

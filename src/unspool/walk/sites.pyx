@@ -161,6 +161,12 @@ cdef class SiteTable:
             self.proofs.append(self.site(site).proof_of_calling(self.site(callee)))
         return self.proofs[self.calls.number(site, callee)]
 
+    cdef int proof_past_lost(self, uint32_t site, uint32_t callee, uint64_t distance) except -1:
+        cdef uint64_t key = distance + 1 << 32 | callee
+        if self.calls.find(site, key) < 0:
+            self.proofs.append(self.site(site).proof_of_calling_lost(self.site(callee), distance))
+        return self.proofs[self.calls.number(site, key)]
+
     cdef int64_t other_function(self, uint32_t site, uint32_t callee) except -1:
         """A site in the callee's function, if the call at `site` names another; else NO_SITE."""
         cdef Entry *caller = self.entries + site

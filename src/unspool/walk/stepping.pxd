@@ -23,6 +23,7 @@ cdef struct Found:
 cdef struct Step:
     Found found
     uint64_t cfa  # of the frame that it left, even if it failed; 0 if that was not worked out
+    uint64_t slot  # where it looked for the return address; `cfa` if that is not in memory
     bint doubtful  # a function may be missing between that frame and `found`
     Registers registers
 

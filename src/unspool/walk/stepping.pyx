@@ -1,7 +1,9 @@
 """One step: applies a Rule to a frame, and checks what it gives."""
 
 from unspool.walk.compiled cimport restore, tighten, value_of
-from unspool.walk.machine cimport BAD, NO_MEMORY, OK, Frame, Outcome, evaluate
+from unspool.walk.machine cimport (
+    AT_CFA, BAD, BY_EXPRESSION, NO_MEMORY, OK, Frame, Outcome, Where, evaluate,
+)
 from unspool.walk.sites cimport SiteTable, mapping_of
 from unspool.walk.space cimport AddressSpace
 
@@ -25,6 +27,13 @@ cdef inline int unreadable(Outcome outcome, const Memory *memory) noexcept:
     return UNREADABLE
 
 
+cdef inline uint64_t slot_of(const Frame *frame, const Where *where) noexcept:
+    if not where.load or where.base == BY_EXPRESSION:
+        return frame.cfa
+    cdef uint64_t base = frame.cfa if where.base == AT_CFA else frame.registers.values[where.base]
+    return base + where.offset & frame.machine.mask
+
+
 cdef int apply(
     Walk *walk, CompiledRule rule, const Found *here, const Registers *registers, Step *step
 ) except -1:
@@ -37,7 +46,7 @@ cdef int apply(
     cdef uint64_t pointer, pc, sp = registers.values[machine.sp]
     cdef Outcome outcome = OK
     cdef int mode
-    step.cfa, step.doubtful = 0, False
+    step.cfa, step.slot, step.doubtful = 0, 0, False
     if rule.if_zero >= 0:
         if not registers.known >> rule.if_zero & 1 or registers.values[rule.if_zero]:
             return NO_MORE  # which is no failure: the Rule is for another thread
@@ -49,7 +58,7 @@ cdef int apply(
     elif not tighten(rule, &frame):
         return BAD_FRAME
     if outcome == OK:
-        frame.has_cfa, step.cfa = True, frame.cfa
+        frame.has_cfa, step.cfa, step.slot = True, frame.cfa, slot_of(&frame, &rule.return_address)
         outcome = value_of(&frame, &rule.return_address, &pointer)
     if outcome != OK:
         return UNREADABLE if rule.switches else unreadable(outcome, walk.memory)

@@ -7,14 +7,17 @@ cdef enum Standing:
     REFUTED  # a table leads to no return address, or to a call of some other function
     UNTESTED  # it met nothing that could tell, as when the caller's file is missing
     FITTED  # it holds once the frame is moved to where a call of its function lies above
-    UPHELD  # it holds as it is, and has met the root or a call that names its callee
+    UPHELD  # it holds as it is, and has met a call that names its callee
+    ROOTED  # it holds as it is, all the way to the root
 
 cdef struct Trial:
     uint64_t through  # a return address to look out for, or 0
     Standing standing
     int proved  # how many calls named their callee, as far as `through`
     bint passed_through
-    uint64_t reach  # where the guessed frame ends, or else the one that was fitted
+    # A slot, below which a better guess would contradict this one: that of the last return address
+    # if the walk was left open, and otherwise that of the guessed or fitted frame's own.
+    uint64_t reach
 
 
 cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) except -1

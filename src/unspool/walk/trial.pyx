@@ -37,7 +37,7 @@ cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) 
     cdef Trial first
     cdef bint loose = guess.registers.loose
     follow(walk, guess, NO_FRAME, trial, &hitch)
-    if trial.standing == UPHELD:
+    if trial.standing >= UPHELD:
         return 0
     first = trial[0]
     if hitch.register >= 0:
@@ -79,7 +79,6 @@ cdef bint fit(
     cdef uint64_t value = hitch.sp
     while value < hitch.sp + room and walk.effort > 0:
         if holds_with(walk, guess, slot, value, hitch.frame, trial):
-            trial.standing = FITTED
             return True
         value += walk.machine.word
     return False
@@ -114,8 +113,8 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
         caller = steps + number % 2
         hitch[0] = Hitch(number, at.registers.values[walk.machine.sp], -1)
         end = step_by_table(walk, at, caller, &hitch.register)
-        if number == max(strict, 0) and caller.cfa:
-            trial.reach = caller.cfa
+        if number == max(strict, 0):
+            trial.reach = max(trial.reach, caller.slot)
         if end != STEPPED:
             break
         if not caller.found.interrupted:
@@ -128,9 +127,16 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
         at = caller
     if end == OUTERMOST and caller.cfa and not proved:
         return 0  # it has only found a zero
-    if end in (STEPPED, OUTERMOST, TRUNCATED, NO_MORE):
-        trial.standing = UPHELD if proved or end == OUTERMOST else UNTESTED
-        hitch.register = -1
+    if end not in (STEPPED, OUTERMOST, TRUNCATED, NO_MORE):
+        return 0
+    hitch.register = -1
+    if strict != NO_FRAME:
+        trial.standing = FITTED
+    elif end in (STEPPED, OUTERMOST):
+        trial.standing = ROOTED
+    else:
+        trial.standing = UPHELD if proved else UNTESTED
+        trial.reach = max(trial.reach, at.slot, caller.slot)
     return 0
 
 
@@ -139,13 +145,15 @@ cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) e
     cdef SiteTable table = <SiteTable>walk.table
     cdef CompiledRule rule
     cdef int number = 0, end, base, failure = NO_MORE
-    caller.cfa = 0
+    caller.cfa = caller.slot = 0
     while table.has_rule(at.found.site, number):
         rule, number = <CompiledRule>table.entries[at.found.site].rules[number], number + 1
         if rule.guess:
             continue
         walk.effort -= 1
         end = apply(walk, rule, &at.found, &at.registers, caller)
+        if end == OUTERMOST and caller.cfa and failure != NO_MORE:
+            continue
         if end in (STEPPED, OUTERMOST, TRUNCATED):
             lacking[0] = -1
             return end

@@ -294,6 +294,8 @@ cdef class Walker:
                     return STEPPED
                 continue
             end = apply(walk, rule, here, registers, step)
+            if end == OUTERMOST and step.cfa and lost_at[0]:
+                continue  # a zero, where a Rule that we trust less has looked
             if end in (STEPPED, OUTERMOST, TRUNCATED):
                 return end  # to run off the copy is no fault of the Rule's
             if failure == NO_MORE:
