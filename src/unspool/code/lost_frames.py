@@ -34,7 +34,9 @@ class LostFrame:
     def proof(self, distance: int) -> Proof:
         """That the call's return address is a live one, if it lies so far above `running`."""
         callings = self._callings
-        if any(each.distance in (distance, None) and self._is_its_caller(each) for each in callings):
+        if any(
+            each.distance in (distance, None) and self._is_its_caller(each) for each in callings
+        ):
             return Proof.CERTAIN
         # A smaller frame leaves room for more that were lost with it.
         fits = any(each.distance is None or each.distance < distance for each in callings)

@@ -63,10 +63,14 @@ def frame_pointer_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
         return tuple(_guess(rule, Proof.UNSEEN) for rule in records)
     # The record may still be the caller's, so what proves to fit goes before what merely can.
     early = list(_without_record(arch))
+    proved = [_guess(rule, Proof.CERTAIN) for rule in records + early]
+    by_record = [_guess(rule, Proof.UNSEEN) for rule in records]
+    before_record = [_guess(rule, Proof.POSSIBLE) for rule in early]
+    # A link register that points to another function is seldom stale; the top of the stack often is.
     return (
-        *(_guess(rule, Proof.CERTAIN) for rule in records + early),
-        *(_guess(rule, Proof.UNSEEN) for rule in records),
-        *(_guess(rule, Proof.POSSIBLE) for rule in early),
+        (*proved, *before_record, *by_record)
+        if arch.links
+        else (*proved, *by_record, *before_record)
     )
 
 

@@ -13,3 +13,7 @@ cdef bint guess(
     uint64_t lost_at,
     Step *step,
 ) except -1
+
+cdef bint step_past_null(
+    Walk *walk, const Found *here, const Registers *registers, Step *step
+) except -1

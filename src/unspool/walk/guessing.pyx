@@ -18,7 +18,8 @@ cdef int BY_SCAN = tuple(Method).index(Method.SCAN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
 cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN, CERTAIN = Proof.CERTAIN
-cdef int GENERATED = Trait.GENERATED, HAS_BOUNDS = Trait.HAS_BOUNDS, UNMAPPED = Trait.UNMAPPED
+cdef int GENERATED = Trait.GENERATED, HAS_BOUNDS = Trait.HAS_BOUNDS
+cdef int UNMAPPED = Trait.UNMAPPED, IN_LOADER = Trait.IN_LOADER
 
 cdef uint64_t SCAN_REACH = 1 << 16  # bytes
 cdef uint64_t NO_LIMIT = ~0ULL
@@ -27,6 +28,7 @@ cdef struct Search:
     # For the caller of one frame.
     Step below  # that frame
     uint64_t lost_at  # where it ends, if its own return address is destroyed; else 0
+    bint past_null  # that address is 0, as a root's can be, so nothing short of proof will do
     int traits  # of its site
 
 
@@ -39,15 +41,12 @@ cdef bint guess(
     Step *step,
 ) except -1:
     """Whether a Rule that is a guess leads to a frame that can be believed, left in `step`."""
-    cdef SiteTable table = <SiteTable>walk.table
     cdef Search search
     cdef Trial trial
     if not rule.slides and not is_plausible(walk, rule, here, registers, step):
         return False
-    search.below.found, search.below.registers = here[0], registers[0]
-    search.lost_at, search.traits, trial.through = lost_at, table.traits(here.site), 0
-    if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
-        search.lost_at = registers.values[walk.machine.sp]
+    begin(walk, &search, here, registers, lost_at)
+    trial.through = 0
     if rule.slides:
         if not scan(walk, &search, rule, NO_LIMIT, step, &trial):
             return False
@@ -62,6 +61,36 @@ cdef bint guess(
     if step.found.method in (BY_RECORD, BY_SCAN):
         step.doubtful = is_doubtful(walk, &search, step, &trial)
     return True
+
+
+cdef bint step_past_null(
+    Walk *walk, const Found *here, const Registers *registers, Step *step
+) except -1:
+    """`step` has found a null return address. Whether one was overwritten; if so, steps on."""
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef CompiledRule rule
+    cdef Search search
+    cdef Trial trial
+    cdef int number = 0
+    begin(walk, &search, here, registers, step.cfa)
+    search.past_null, trial.through = True, 0
+    while table.has_rule(here.site, number):
+        rule, number = <CompiledRule>table.entries[here.site].rules[number], number + 1
+        if rule.slides and scan(walk, &search, rule, NO_LIMIT, step, &trial):
+            step.doubtful = True
+            return True
+    return False
+
+
+cdef inline int begin(
+    Walk *walk, Search *search, const Found *here, const Registers *registers, uint64_t lost_at
+) except -1:
+    search.below.found, search.below.registers = here[0], registers[0]
+    search.lost_at, search.past_null = lost_at, False
+    search.traits = (<SiteTable>walk.table).traits(here.site)
+    if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
+        search.lost_at = registers.values[walk.machine.sp]
+    return 0
 
 
 cdef inline bint is_plausible(
@@ -89,7 +118,7 @@ cdef bint scan(
     cdef int end
     cdef bint past_lost
     trial.standing = REFUTED
-    if search.lost_at > sp[0] + SCAN_REACH:
+    if search.past_null or search.lost_at > sp[0] + SCAN_REACH:
         sp[0] = search.lost_at
     cdef uint64_t last = max(sp[0], search.lost_at) + SCAN_REACH
     while sp[0] < last and walk.effort > 0:
@@ -105,14 +134,18 @@ cdef bint scan(
         put_on_trial(walk, &search.below, &candidate, &tried)
         if tried.standing == REFUTED:
             continue
+        if tried.standing != ROOTED and not past_lost and is_left_by_loader(table, here, &candidate):
+            continue
         if past_lost:
             distance = candidate.slot - search.lost_at
             proof = table.proof_past_lost(candidate.found.site, here.site, distance)
             if proof == CERTAIN:
                 best[0], trial[0] = candidate, tried
                 break
-            if proof == NO_PROOF:
+            if proof == NO_PROOF or search.past_null:
                 continue
+            if not tried.has_rule:  # as for a pointer to data that lies among the code
+                tried.reach = NO_LIMIT
         if is_better(&tried, candidate.slot, trial):
             best[0], trial[0] = candidate, tried
             if tried.standing == ROOTED and not past_lost:
@@ -126,6 +159,13 @@ cdef inline bint can_have_called(
     """In a frame that has lost its return address, a word must prove that the table was wrong."""
     cdef int needed = CERTAIN if search.lost_at else rule.proof
     return table.proof(candidate.found.site, search.below.found.site) >= needed
+
+
+cdef inline bint is_left_by_loader(
+    SiteTable table, const Found *here, const Step *candidate
+) except -1:
+    """Each lazy binding leaves a run of the loader's frames, which hold together and soon end."""
+    return table.traits(candidate.found.site) & ~table.traits(here.site) & IN_LOADER != 0
 
 
 cdef inline bint is_better(const Trial *farther, uint64_t slot, const Trial *nearer) noexcept:

@@ -14,7 +14,7 @@ from unspool.code.calls import call_before
 from unspool.code.lost_frames import LostFrame
 from unspool.code.plt import Plt
 from unspool.code.starts import Starts
-from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
+from unspool.code.tail_calls import Function, Jumps, calls_main, is_loader, jumps_from_main
 from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
 from unspool.rules.candidates import Methods, candidates, guesses
@@ -39,6 +39,7 @@ class Trait(IntFlag):
     GENERATED = auto()  # by a JIT compiler
     HAS_BOUNDS = auto()  # the JIT has said where its function starts, so a prologue is known
     UNMAPPED = auto()  # a call or a return has gone astray
+    IN_LOADER = auto()
 
 
 def known_of(module: Module | None) -> Answers | None:
@@ -125,6 +126,7 @@ class Site:
             Trait.GENERATED: self._is_generated(),
             Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
             Trait.UNMAPPED: not self.is_mapped,
+            Trait.IN_LOADER: self.binary and is_loader(self.binary),
         }
         return Trait(sum(trait for trait, holds in held.items() if holds))
 

@@ -108,6 +108,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     cdef Step *caller
     cdef int number, end = STEPPED, proof, proved = 0
     trial.standing, trial.proved, trial.passed_through = REFUTED, 0, False
+    trial.has_rule = True
     trial.reach = start.registers.values[walk.machine.sp]
     for number in range(LONGEST_TRIAL):
         caller = steps + number % 2
@@ -137,6 +138,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     else:
         trial.standing = UPHELD if proved else UNTESTED
         trial.reach = max(trial.reach, at.slot, caller.slot)
+        trial.has_rule = at != start or end != NO_MORE
     return 0
 
 

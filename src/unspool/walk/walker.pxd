@@ -36,4 +36,5 @@ cdef class Walker:
     cdef int _next_rule(
         self, Walk *walk, Registers *registers, int among, Step *step, uint64_t *lost_at
     ) except -1
+    cdef bint _is_second_opinion(self, int end, const Found *here, const Step *step) except -1
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1

@@ -7,12 +7,13 @@ from libc.stdlib cimport free
 from unspool.native.pairs cimport Pair, resized
 from unspool.native.reader cimport Reader, reader, seek, unsigned_of
 from unspool.walk.compiled cimport CompiledRule, copy
-from unspool.walk.guessing cimport guess
+from unspool.walk.guessing cimport guess, step_past_null
 from unspool.walk.machine cimport SLOTS, Machine, Source
 from unspool.walk.sites cimport NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply, mode_of, mode_of_pointer
 
 from unspool.frames import End, Method
+from unspool.rule import Proof
 from unspool.walk.site import Step as Step_
 
 cdef tuple METHODS = tuple(Method), ENDS = tuple(End)
@@ -20,6 +21,7 @@ cdef int CONTEXT = METHODS.index(Method.CONTEXT)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = ENDS.index(End.UNREADABLE_MEMORY), BAD_FRAME = ENDS.index(End.BAD_FRAME)
 cdef int TOO_DEEP = ENDS.index(End.TOO_DEEP), GUESSED = ENDS.index(End.GUESSED)
+cdef int NO_PROOF = Proof.NONE
 
 cdef int EFFORT = 200_000  # Rules that one walk's trials may apply: a few milliseconds' worth
 
@@ -253,6 +255,8 @@ cdef class Walker:
         cdef uint64_t lost_at = 0
         cdef int among = GUESSES_TOO if here.guessed else FOUNDED
         cdef int end = self._next_rule(walk, registers, among, &step, &lost_at)
+        if end == OUTERMOST and step.cfa and step_past_null(walk, here, registers, &step):
+            end = STEPPED
         if end in (BAD_FRAME, UNREADABLE) or (end == NO_MORE and here.guessed):
             if not here.interrupted and self._reconsider(walk, registers, callee):
                 return STEPPED
@@ -294,8 +298,8 @@ cdef class Walker:
                     return STEPPED
                 continue
             end = apply(walk, rule, here, registers, step)
-            if end == OUTERMOST and step.cfa and lost_at[0]:
-                continue  # a zero, where a Rule that we trust less has looked
+            if lost_at[0] and not self._is_second_opinion(end, here, step):
+                continue
             if end in (STEPPED, OUTERMOST, TRUNCATED):
                 return end  # to run off the copy is no fault of the Rule's
             if failure == NO_MORE:
@@ -303,6 +307,15 @@ cdef class Walker:
             if end == BAD_FRAME and step.cfa and not lost_at[0]:
                 lost_at[0] = max(step.cfa, registers.values[walk.machine.sp])
         return failure
+
+    cdef bint _is_second_opinion(self, int end, const Found *here, const Step *step) except -1:
+        """Whether to heed a Rule after a better one has found no return address.
+
+        That address may be destroyed, and this Rule have hit on a zero or on another frame's.
+        """
+        if end == STEPPED and not step.found.interrupted:
+            return self.table.proof(step.found.site, here.site) != NO_PROOF
+        return end != OUTERMOST or not step.cfa
 
     cdef bint _reconsider(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """No Rule leads on from the last frame. Takes another in its place, if one leads on.
@@ -322,9 +335,13 @@ cdef class Walker:
             if end != STEPPED:
                 last[0] = first
                 return False
+            if not first.guessed and other.found.site != first.site:
+                proof = self.table.proof(other.found.site, last[-1].site)
+                if proof < self.table.proof(first.site, last[-1].site):
+                    continue
             last[0] = other.found
             end = self._next_rule(walk, &other.registers, among, &beyond, &lost_at)
-            if end in (STEPPED, OUTERMOST):
+            if end in (STEPPED, OUTERMOST) and self._is_second_opinion(end, last, &beyond):
                 last[0], registers[0] = other.found, other.registers
                 if other.doubtful and not self.first_doubt:
                     self.first_doubt = self.depth - 1
