@@ -8,6 +8,8 @@ _UNPRINTABLE = {
     code: f"\\x{code:02x}"
     for code in (*range(32), *range(127, 160), 0x2028, 0x2029, 0xFFFE, 0xFFFF)
 }
+# A byte of a path that is not UTF-8, as os.fsdecode gives it.
+_UNPRINTABLE |= {0xDC00 + byte: f"\\x{byte:02x}" for byte in range(128, 256)}
 
 
 class Kind(StrEnum):

@@ -3,6 +3,8 @@
 docs/architecture.md explains the policy.
 """
 
+from libc.stdlib cimport llabs
+
 from unspool.walk.machine cimport OK, Frame, Machine, load
 from unspool.walk.sites cimport SiteTable, mapping_of
 from unspool.walk.space cimport AddressSpace
@@ -43,7 +45,7 @@ cdef bint guess(
     """Whether a Rule that is a guess leads to a frame that can be believed, left in `step`."""
     cdef Search search
     cdef Trial trial
-    if not rule.slides and not is_plausible(walk, rule, here, registers, step):
+    if not rule.slides and apply(walk, rule, here, registers, step) != STEPPED:
         return False
     begin(walk, &search, here, registers, lost_at)
     trial.through = 0
@@ -58,6 +60,8 @@ cdef bint guess(
             return False
     if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):
         look_nearer(walk, &search, step, &trial)
+        if has_back_chain(walk) and registers.known >> walk.machine.link & 1:
+            prefer_live_link(walk, &search, step)
     if step.found.method in (BY_RECORD, BY_SCAN):
         step.doubtful = is_doubtful(walk, &search, step, &trial)
     return True
@@ -91,14 +95,6 @@ cdef inline int begin(
     if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
         search.lost_at = registers.values[walk.machine.sp]
     return 0
-
-
-cdef inline bint is_plausible(
-    Walk *walk, CompiledRule rule, const Found *here, const Registers *registers, Step *step
-) except -1:
-    if apply(walk, rule, here, registers, step) != STEPPED:
-        return False
-    return not rule.proof or (<SiteTable>walk.table).proof(step.found.site, here.site) >= rule.proof
 
 
 cdef bint scan(
@@ -196,11 +192,11 @@ cdef int look_nearer(Walk *walk, const Search *search, Step *step, Trial *trial)
     tried.through = step.found.address
     while table.has_rule(here.site, number):
         rule, number = <CompiledRule>table.entries[here.site].rules[number], number + 1
-        if rule.method != BY_SCAN:
+        if rule.method != BY_SCAN or (rule.slides and has_back_chain(walk) and not weak):
             continue
         if rule.slides:
             scan(walk, search, rule, limit, &nearer, &tried)
-        elif is_plausible(walk, rule, here, &search.below.registers, &nearer):
+        elif apply(walk, rule, here, &search.below.registers, &nearer) == STEPPED:
             put_on_trial(walk, &search.below, &nearer, &tried)
         else:
             continue
@@ -230,11 +226,34 @@ cdef bint is_dead_end(Walk *walk, const Found *here, const Step *step) except -1
     return True
 
 
+cdef inline bint has_back_chain(const Walk *walk) noexcept:
+    return walk.machine.record == walk.machine.sp
+
+
+cdef int prefer_live_link(Walk *walk, const Search *search, Step *step) except -1:
+    """In code that we lack, PowerPC's slot for the return address may not be written yet.
+
+    It then holds that of the caller's last call, which lies near the one in the link register.
+    Otherwise the link register is left from the function's own last call, near the pc.
+    """
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef AddressSpace space = <AddressSpace>walk.space
+    cdef const Found *here = &search.below.found
+    cdef uint64_t link = search.below.registers.values[walk.machine.link]
+    if llabs(link - step.found.address) >= llabs(link - here.address):
+        return 0
+    if may_return_by_link(walk, search, step) and table.proof(step.found.site, here.site) == UNSEEN:
+        site = table.number(space, link, False, mode_of_pointer(walk.machine, link))
+        if table.proof(site, here.site) == UNSEEN:
+            step.found.address, step.found.site = link, site
+            step.registers.values[walk.machine.pc] = link
+    return 0
+
+
 cdef inline bint is_accounted_for(Walk *walk, const Search *search, const Step *step) except -1:
     """Whether the step's call names the function below, or the ABI leaves no room for another."""
     cdef const Found *here = &search.below.found
-    cdef bint back_chain = walk.machine.record == walk.machine.sp
-    if back_chain and step.found.method == BY_RECORD and not here.interrupted:
+    if has_back_chain(walk) and step.found.method == BY_RECORD and not here.interrupted:
         return True  # every function that calls has a link in it
     return (<SiteTable>walk.table).proof(step.found.site, here.site) == CERTAIN
 

@@ -16,11 +16,12 @@ from unspool.code.plt import Plt
 from unspool.code.starts import Starts
 from unspool.code.tail_calls import Function, Jumps, calls_main, is_loader, jumps_from_main
 from unspool.frames import End, Method
-from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry
+from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, outermost
 from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
 from unspool.rules.go import planted_in
 from unspool.rules.jit import jit_rules, rules_from_memory
+from unspool.rules.roots import is_planted
 from unspool.rules.signal import (
     sigreturn_rule,
     trampoline_rule,
@@ -60,6 +61,7 @@ class Site:
         "module",
         "offset",
         "place",
+        "planted",
         "sigreturn",
         "thumb",
         "trampoline",
@@ -81,6 +83,7 @@ class Site:
         self.trampoline: Rule | None = None
         self.sigreturn: Rule | None = None  # of a trampoline that ends here
         self.call: Call | None = None  # the one that returns here
+        self.planted = False  # as a fiber's first return address, by the library that made it
         if binary and (address := binary.code_address(offset - (not interrupted))) is not None:
             self.place = Place(address + (not interrupted), interrupted, thumb)
             self.trampoline = trampoline_rule(binary.arch, binary.read, self.place)
@@ -89,6 +92,8 @@ class Site:
                 self.call = call_before(binary, self.place.address | bool(thumb))
                 if planted_in(binary, self.place.address) == self.place.address:
                     self.place, self.call = self.place._replace(interrupted=True), None
+                elif not self.call and is_planted(binary, self.place.address | bool(thumb)):
+                    self.place, self.planted = self.place._replace(interrupted=True), True
         elif module and module.memory:
             self.is_mapped = bool(module.memory(offset, 1)) or offset >= _FIRST_PAGES
             self.trampoline = trampoline_rule(arch, module.memory, Place(offset, interrupted))
@@ -101,7 +106,7 @@ class Site:
 
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
-        if self.trampoline or self.call:
+        if self.trampoline or self.call or self.planted:
             return True
         if not self.binary:
             return self.module is not None and not self.module.memory
@@ -141,6 +146,8 @@ class Site:
             yield self.sigreturn
         if self.trampoline:
             yield self.trampoline
+        elif self.planted:
+            yield outermost(self.arch, Method.CODE)
         elif self.binary and self.place:
             yield from candidates(self.binary, self.place, self.methods)
         else:
@@ -201,6 +208,8 @@ class Site:
         if not self.binary:  # an interpreter that was generated pushes return addresses itself
             pushed = self._is_generated() and callee._is_generated()
             return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
+        if self.planted:
+            return Proof.UNSEEN  # too little for a scan: any saved context can hold such a word
         if not self.call:
             return Proof.POSSIBLE  # a signal's handler can be any function
         if jumps := self._jumps_to(callee):

@@ -64,7 +64,7 @@ cdef int apply(
         return UNREADABLE if rule.switches else unreadable(outcome, walk.memory)
     pc = pointer & walk.pointer_mask
     if not rule.signal:
-        if not pointer and not here.interrupted:  # a thread's start leaves one, as does an overflow
+        if not pointer:  # a thread's start leaves one, as does an overflow
             return OUTERMOST if not rule.guess and table.may_be_root(here.site) else BAD_FRAME
         if mapping_of(space, pc, False) == NULL:
             return BAD_FRAME
@@ -89,5 +89,7 @@ cdef int apply(
     if not rule.signal and not table.returnable(site):
         if rule.slides or table.proof(site, here.site) != UNSEEN:
             return BAD_FRAME
+    if rule.proof and not rule.slides and table.proof(site, here.site) < rule.proof:
+        return BAD_FRAME
     step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0, 0, 0, 0)
     return STEPPED

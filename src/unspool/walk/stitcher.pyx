@@ -14,7 +14,9 @@ from unspool.walk.walker cimport Found
 from unspool.frames import End, Method
 from unspool.rule import Proof
 from unspool.walk import crossing
+from unspool.walk.site import Trait
 
+cdef int GENERATED = Trait.GENERATED
 cdef int STITCHED = tuple(Method).index(Method.STITCHED), SCAN = tuple(Method).index(Method.SCAN)
 cdef int OUTERMOST = tuple(End).index(End.OUTERMOST), CHAIN_ENDED = tuple(End).index(End.CALLCHAIN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
@@ -36,6 +38,7 @@ cdef struct Spot:
     int varied  # how often it has come back with other registers
     bint forked  # it has been seen under other callers
     bint twin  # even with these very registers
+    bint doubtful  # a function may be missing among its callers
 
 
 cdef inline uint64_t key_of(const Found *found) noexcept:
@@ -78,8 +81,8 @@ cdef class Thread:
         free(self.spots)
         free(self.live)
 
-    cdef int learn(self, const Found *frames, int count) except -1:
-        """`frames` are innermost first, and end in the outermost."""
+    cdef int learn(self, const Found *frames, int count, int last_doubt) except -1:
+        """`frames` are innermost first and end in the outermost. `last_doubt` counts in them."""
         cdef uint32_t kept = 0
         cdef const Found *found = frames + count - 1
         cdef const Found *known
@@ -94,11 +97,11 @@ cdef class Thread:
             kept, found = kept + 1, found - 1
         self.depth = kept
         while found >= frames and found.method != SCAN:  # a guess is not to be passed on
-            self._push(found)
+            self._push(found, found - frames < last_doubt)
             found -= 1
         return 0
 
-    cdef int _push(self, const Found *found) except -1:
+    cdef int _push(self, const Found *found, bint doubtful) except -1:
         cdef uint32_t count = self.numbers.count, number, caller
         cdef uint64_t callers = 0
         caller = number = self.numbers.number(key_of(found), found.sp)
@@ -117,6 +120,7 @@ cdef class Thread:
         elif spot.found.mark != found.mark:
             spot.varied, spot.twin = min(spot.varied + 1, VARIED_ENOUGH), False
         spot.found, spot.callers, spot.caller, spot.depth = found[0], callers, caller, self.depth
+        spot.doubtful = doubtful
         self.live[self.depth] = number
         self.depth += 1
         return 0
@@ -156,7 +160,9 @@ cdef class Stitcher:
     cdef int mend(self, int64_t thread_id, int first, int end) except -1:
         """Learns from a whole stack, and completes a cut one from those. Returns the new End."""
         cdef Walker walker = self.walker
-        if not walker.stitches or end not in (OUTERMOST, TRUNCATED) or walker.depth < first + 2:
+        if not walker.stitches or walker.depth < first + 2:
+            return end
+        if end not in (OUTERMOST, GUESSED, TRUNCATED):
             return end
         if self.thread is None or thread_id != self.thread_id:
             self.thread, self.thread_id = self.threads.pop(thread_id, None) or Thread(), thread_id
@@ -175,12 +181,15 @@ cdef class Stitcher:
                 return TOO_DEEP
             last.trampoline = spot.found.trampoline
             while spot.depth:
+                if spot.doubtful:
+                    walker.last_doubt = walker.depth
                 spot = thread.spots + spot.caller
                 walker.found[walker.depth] = spot.found
                 walker.found[walker.depth].method = STITCHED
                 walker.depth += 1
-        thread.learn(walker.found + first + 1, walker.depth - first - 1)
-        return OUTERMOST
+        first += 1  # a pc is no place to return to
+        thread.learn(walker.found + first, walker.depth - first, walker.last_doubt - first)
+        return walker.qualified(OUTERMOST)
 
     cdef int follow(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1:
         """Continues a cut stack from the kernel's chain, for as long as functions keep records."""
@@ -216,7 +225,9 @@ cdef class Stitcher:
                 break
             rule = <CompiledRule>table.entries[site].rules[0]
             if rule.outermost:
-                return OUTERMOST
+                return walker.qualified(OUTERMOST)
+            if rule.guess and not table.traits(site) & GENERATED:
+                walker.last_doubt = walker.depth  # nothing says that this function keeps a record
             if rule.signal or not (rule.saves | 1ULL << machine.sp) >> machine.record & 1:
                 break
         return end
@@ -297,7 +308,7 @@ cdef class Stitcher:
             walker.add(space, address, False, FROM_CHAIN)
             walker.found[walker.depth - 1].guessed = link.has_gap
             if link.is_root:
-                return GUESSED if has_gap else OUTERMOST
+                return GUESSED if has_gap else walker.qualified(OUTERMOST)
         return CHAIN_ENDED
 
     cdef int _by_depth(self, AddressSpace space, Memory *memory, uint64_t place) except -1:
@@ -317,7 +328,7 @@ cdef class Stitcher:
             return TOO_DEEP
         for address in callers.returns:
             self._add_in_file(space, address)
-        return OUTERMOST if callers.is_whole else UNREADABLE
+        return walker.qualified(OUTERMOST) if callers.is_whole else UNREADABLE
 
     cdef int _add_in_file(self, AddressSpace space, uint64_t address) except -1:
         """Adds a return address that was read off the code, in the file of the last frame."""

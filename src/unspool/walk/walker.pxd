@@ -19,7 +19,7 @@ cdef class Walker:
     cdef Found *found
     cdef Registers *history  # of each frame in `found`, or NULL
     cdef int depth, max_depth
-    cdef int first_doubt  # the first frame of the last walk that may have skipped one; else 0
+    cdef int last_doubt  # in `found`: the outermost frame that may have skipped one; else 0
     cdef SiteTable table
     cdef PairSet steps
     cdef Return returns[1 << RETURN_BITS]
@@ -29,6 +29,7 @@ cdef class Walker:
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1
     cdef int repair_chain(self, int leaf) except -1
     cdef int walk(self, AddressSpace space, Registers *registers, Memory *memory) except -1
+    cdef int qualified(self, int end) noexcept
     cdef int64_t step_number(self, int index) except -1
     cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1
     cdef int64_t _return_site(self, Walk *walk, uint64_t pointer) except -1

@@ -159,7 +159,7 @@ cdef class Walker:
         )
         cdef Registers callee
         cdef int end = STEPPED, shift
-        self.first_doubt = 0
+        self.last_doubt = 0
         if self.depth == self.max_depth:
             return TOO_DEEP
         if machine.status >= 0:
@@ -181,7 +181,11 @@ cdef class Walker:
             else:
                 self._glide(&walk, registers, &callee)
             end = self._step(&walk, registers, &callee)
-        return GUESSED if end == OUTERMOST and self.first_doubt else end
+        return self.qualified(end)
+
+    cdef int qualified(self, int end) noexcept:
+        """The End of the last walk, once it has been taken as far as `end`."""
+        return GUESSED if end == OUTERMOST and self.last_doubt else end
 
     cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """`_step`, in place, for as long as each frame's first Rule is plain and passes."""
@@ -272,8 +276,8 @@ cdef class Walker:
             here.trampoline = step.found.interrupted
             copy(callee, registers, walk.machine)
             copy(registers, &step.registers, walk.machine)
-            if step.doubtful and not self.first_doubt:
-                self.first_doubt = self.depth
+            if step.doubtful:
+                self.last_doubt = self.depth
             self.found[self.depth] = step.found
             self.depth += 1
         return end
@@ -288,6 +292,7 @@ cdef class Walker:
         cdef Found *here = self.found + self.depth - 1
         cdef CompiledRule rule
         cdef int end, failure = NO_MORE
+        cdef uint64_t null_at = 0
         while self.table.has_rule(here.site, here.tried):
             rule = <CompiledRule>self.table.entries[here.site].rules[here.tried]
             if rule.guess + rule.slides > among:
@@ -300,12 +305,16 @@ cdef class Walker:
             end = apply(walk, rule, here, registers, step)
             if lost_at[0] and not self._is_second_opinion(end, here, step):
                 continue
-            if end in (STEPPED, OUTERMOST, TRUNCATED):
+            if end == OUTERMOST and step.cfa and here.interrupted:
+                null_at = step.cfa  # a table is less sure at a pc, so the others have their say
+            elif end in (STEPPED, OUTERMOST, TRUNCATED):
                 return end  # to run off the copy is no fault of the Rule's
             if failure == NO_MORE:
                 failure = end
             if end == BAD_FRAME and step.cfa and not lost_at[0]:
                 lost_at[0] = max(step.cfa, registers.values[walk.machine.sp])
+        if failure == OUTERMOST:
+            step.cfa = null_at
         return failure
 
     cdef bint _is_second_opinion(self, int end, const Found *here, const Step *step) except -1:
@@ -343,6 +352,6 @@ cdef class Walker:
             end = self._next_rule(walk, &other.registers, among, &beyond, &lost_at)
             if end in (STEPPED, OUTERMOST) and self._is_second_opinion(end, last, &beyond):
                 last[0], registers[0] = other.found, other.registers
-                if other.doubtful and not self.first_doubt:
-                    self.first_doubt = self.depth - 1
+                if other.doubtful:
+                    self.last_doubt = self.depth - 1
                 return True
