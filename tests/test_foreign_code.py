@@ -71,7 +71,8 @@ def test_a_scan_goes_on_past_a_stale_word(base: str, junk: int, tmp_path: Path) 
     recording = PerfData.of(program)
     recording.sample(program["hashing"], [*hashes, 4, 5, 0, program["in_root"]], {"bp": 6})
     (stack,) = recording.unwind("--sysroot", program.sysroot)
-    assert (stack.functions, stack["end"]) == (["hash", "update", "root"], "outermost")
+    # The call is through a pointer, so nothing rules out a function between the two.
+    assert (stack.functions, stack["end"]) == (["hash", "update", "root"], "guessed")
     assert stack.column("method") == ["context", "scan", "cfi"]
 
 

@@ -67,7 +67,8 @@ def stacks(program: Program) -> dict[str, Stack]:
     add("stale link", whole, registers={"link": program.pointer("leaf_return")})
     add("frameless", pushed + frames(program, "root"), program["bare"], link)
     add("null", pushed + frames(program, "root"), 0, link)
-    add("zero", frames(program, "middle") + returning_to(0))
+    add("zero", frames(program, "doomed") + returning_to(0))
+    add("zeroed", frames(program, "middle") + returning_to(0))
     add("cut", frames(program, "middle"), cut=True)
     add("top", frames(program, "middle"))
     add("empty", b"")
@@ -88,7 +89,8 @@ def stacks(program: Program) -> dict[str, Stack]:
         ("stale link", ["leaf", "middle", "root"], "outermost"),
         ("frameless", ["bare", "middle", "root"], "outermost"),
         ("null", [None, "middle", "root"], "outermost"),
-        ("zero", ["leaf", "middle"], "outermost"),
+        ("zero", ["leaf", "doomed"], "outermost"),  # which nothing calls
+        ("zeroed", ["leaf", "middle"], "bad-frame"),
         ("cut", ["leaf", "middle"], "stack-truncated"),
         ("top", ["leaf", "middle"], "unreadable-memory"),
         ("empty", ["leaf"], "no-stack"),

@@ -58,6 +58,8 @@ cdef bint guess(
         put_on_trial(walk, &search.below, step, &trial)
         if trial.standing == REFUTED:
             return False
+        if search.traits & UNMAPPED and is_stale_link(walk, here, step, &trial):
+            return False
     if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):
         look_nearer(walk, &search, step, &trial)
         if has_back_chain(walk) and registers.known >> walk.machine.link & 1:
@@ -95,6 +97,16 @@ cdef inline int begin(
     if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
         search.lost_at = registers.values[walk.machine.sp]
     return 0
+
+
+cdef bint is_stale_link(Walk *walk, const Found *here, const Step *step, const Trial *trial) except -1:
+    """At a pc where nothing is mapped: whether the step's call has long returned.
+
+    If it cannot have led here, a return has, and the frame must prove that it is still there.
+    """
+    if (<SiteTable>walk.table).proof(step.found.site, here.site) != NO_PROOF:
+        return False
+    return trial.standing < UPHELD or not trial.is_called
 
 
 cdef bint scan(

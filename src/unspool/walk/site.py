@@ -162,7 +162,8 @@ class Site:
                 yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
-                yield at_entry(self.arch)._replace(guess=True, proof=Proof.UNSEEN)
+                proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE
+                yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
             yield from guesses(self.arch, self.interrupted, self.methods)

@@ -15,6 +15,7 @@ cdef struct Trial:
     Standing standing
     int proved  # how many calls named their callee, as far as `through`
     bint passed_through
+    bint is_called  # the first of those calls names the guessed frame's function
     bint has_rule  # a founded one, for the guessed frame itself
     # A slot, below which a better guess would contradict this one: that of the last return address
     # if the walk was left open, and otherwise that of the guessed or fitted frame's own.

@@ -108,7 +108,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     cdef Step *caller
     cdef int number, end = STEPPED, proof, proved = 0
     trial.standing, trial.proved, trial.passed_through = REFUTED, 0, False
-    trial.has_rule = True
+    trial.has_rule, trial.is_called = True, False
     trial.reach = start.registers.values[walk.machine.sp]
     for number in range(LONGEST_TRIAL):
         caller = steps + number % 2
@@ -123,6 +123,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
             if proof == NO_PROOF or (number == strict and proof != CERTAIN):
                 return 0
             proved += proof == CERTAIN
+            trial.is_called |= number == 0 and proof == CERTAIN
         if not trial.passed_through:
             trial.proved, trial.passed_through = proved, caller.found.address == trial.through
         at = caller
