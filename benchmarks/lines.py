@@ -55,6 +55,24 @@ def _llvm(file: Path, addresses: list[int]) -> Iterator[Frames]:
         yield _frames([(_plain(at["FunctionName"]), at["FileName"], at["Line"]) for at in found])
 
 
+def _unmangled(file: Path, addresses: list[int]) -> set[str]:
+    """The functions that have no mangled name, which LLVM gives without their scope."""
+    command = ["llvm-symbolizer", f"--obj={file}", "--output-style=JSON", "--no-demangle"]
+    answers = (json.loads(line) for line in _output(command, "\n".join(map(hex, addresses))))
+    names = {at["FunctionName"] for answer in answers for at in answer["Symbol"]}
+    return {_plain(name) for name in names if not name.startswith("_Z")}
+
+
+def _without_scopes(ours: Frames, theirs: Frames, unmangled: set[str]) -> Frames:
+    """Our `Parser::run(int)` counts as LLVM's `run`, if that is all that LLVM can know."""
+    found = list(ours)
+    for n, ((name, *place), (bare, *_)) in enumerate(zip(ours, theirs, strict=False)):
+        own = bare in unmangled and rf"(^|::| ){re.escape(str(bare).partition('<')[0])}[(<]"
+        if own and re.search(own, name or ""):
+            found[n] = (bare, *place)
+    return found
+
+
 def _plain(name: str) -> str:
     """Releases of LLVM's demangler differ in the space between two closing brackets."""
     return re.sub(r"(?<=>) (?=>)", "", name)
@@ -92,7 +110,11 @@ def compare(row: str, sysroot: Path, path: str) -> list[Answers]:
     spans = (range(f.address, f.address + f.size, step) for f in elf.functions())
     addresses = sorted({address for span in spans for address in span})
     ours, theirs = _unspool(row, sysroot, path, elf, addresses), _llvm(file, addresses)
-    answers = (Answers(path, *found) for found in zip(addresses, ours, theirs, strict=True))
+    unmangled = _unmangled(file, addresses)
+    answers = (
+        Answers(path, address, _without_scopes(own, other, unmangled), other)
+        for address, own, other in zip(addresses, ours, theirs, strict=True)
+    )
     return [a for a in answers if any(line for _, _, line in a.ours + a.theirs)]
 
 
