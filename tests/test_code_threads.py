@@ -144,3 +144,43 @@ def test_no_system_call_is_seen_before_address_zero(tmp_path: Path) -> None:
     program = assemble("arm", tmp_path, source, "-Wl,-Ttext=0")
     (stack,) = walks_from(program, [program["here"]], 0, 0)
     assert stack.functions == ["first"]
+
+
+def test_a_clone_whose_table_covers_the_new_thread_too(tmp_path: Path) -> None:
+    """As the sanitizers' does, which is inline assembly."""
+    source = """
+        func spawn; .cfi_startproc; sub $8, %rsp; .cfi_def_cfa_offset 16
+            mov $56, %eax; syscall
+        either: test %rax, %rax; jne 1f
+        child: pop %rax; pop %rdi; call *%rax
+        ended: mov %rax, %rdi; mov $60, %rax; syscall
+        1:  add $8, %rsp; .cfi_def_cfa_offset 8; ret; .cfi_endproc; endfunc spawn
+        func main; .cfi_startproc; push %rax; .cfi_def_cfa_offset 16; call spawn
+        resume: pop %rax; ret; .cfi_endproc; endfunc main
+        func work; .cfi_startproc; ret; .cfi_endproc; endfunc work
+    """
+    program = assemble("x86_64", tmp_path, source)
+    pcs, caller = [program[name] for name in ("either", "child", "ended")], program["resume"]
+    assert [(s.addresses, s["end"]) for s in walks_from(program, pcs, 0, caller)] == [
+        ([pc], "outermost") for pc in pcs
+    ]
+    assert walks_from(program, pcs[:1], _TID, caller)[0].functions[:2] == ["spawn", "main"]
+    recording = PerfData.of(program)
+    recording.sample(program["work"], [program["ended"], *[caller] * 8])
+    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    assert (stack.functions, stack["end"]) == (["work", "spawn"], "outermost")
+
+
+@pytest.mark.parametrize("leaves", ["bl", "b"])
+def test_a_thread_that_ends_by_way_of_exit(leaves: str, tmp_path: Path) -> None:
+    """As in old C libraries."""
+    source = f"""
+        func spawn; mov x8, 220; svc 0; cbz x0, child; ret
+        child: mov x0, x12; blr x10; {leaves} _exit; endfunc spawn
+        func _exit; mov x8, 94; svc 0; b _exit; endfunc _exit
+        func main; stp x29, x30, [sp, -16]!; bl spawn
+        resume: ldp x29, x30, [sp], 16; ret; endfunc main
+    """
+    program = assemble("aarch64", tmp_path, source)
+    (stack,) = walks_from(program, [program["child"]], 0, program["resume"])
+    assert (stack.functions, stack["end"]) == (["spawn"], "outermost")

@@ -26,7 +26,6 @@ _CLONES = """
         for (;;) pause();
     }
 """
-_UNKNOWN_CALLER = "bad-frame", "unreadable-memory", "no-rule"
 _FRAMES = [*["recurse"] * 4, "body"]
 _TABLES = "-O2 -g -fasynchronous-unwind-tables"
 
@@ -60,7 +59,7 @@ def test_an_entry_that_does_not_say_so(row: str, entry: str, tmp_path: Path) -> 
     flags = f"{_TABLES} -static -nostdlib -Wl,-e,{entry} root.s"
     thread = _crashed(build(row, tmp_path, _RECURSES, flags))
     assert thread.functions == [*_FRAMES, "root"]
-    assert thread["end"] in (["outermost"] if entry == "root" else _UNKNOWN_CALLER)
+    assert thread["end"] == "outermost"
 
 
 @pytest.mark.pitfall("scanning past the root")

@@ -47,7 +47,7 @@ def _displacement(code: bytes) -> int:
     return int.from_bytes(code, "little", signed=True)
 
 
-def _size_with_operand(modrm: int, sib: int) -> int:
+def size_with_operand(modrm: int, sib: int) -> int:
     """Of an opcode byte and its ModRM operand."""
     mode, base = modrm >> 6, modrm & 7
     if mode == 3:
@@ -55,6 +55,9 @@ def _size_with_operand(modrm: int, sib: int) -> int:
     has_sib = base == 4
     absolute = mode == 0 and (sib & 7 if has_sib else base) == 5
     return 2 + has_sib + (4 if absolute or mode == 2 else mode)
+
+
+_size_with_operand = size_with_operand  # sampling.py's name for it
 
 
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
@@ -65,7 +68,7 @@ def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
     for size in (2, 3, 4, 6, 7):
         if code[-size] == 0xFF:
             modrm, sib = code[1 - size], code[2 - size]
-            if modrm >> 3 & 7 == 2 and _size_with_operand(modrm, sib) == size:
+            if modrm >> 3 & 7 == 2 and size_with_operand(modrm, sib) == size:
                 yield Call()
 
 
@@ -98,7 +101,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
         return Instruction(2, writes=((0, None),), system_call=True)
     if padding := _NOP_WITH_OPERAND.match(code):
         at = padding.end()
-        return Instruction(at - 1 + _size_with_operand(code[at], code[at + 1]), idle=True)
+        return Instruction(at - 1 + size_with_operand(code[at], code[at + 1]), idle=True)
     return code, None
 
 
@@ -108,7 +111,7 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
         return None
     table, opcode = 1 if prefix == 2 else code[1] & 7, code[prefix]
     immediate = table == 3 or (table == 1 and opcode in _TAKES_IMMEDIATE)
-    return Instruction(prefix + _size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate)
+    return Instruction(prefix + size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate)
 
 
 def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:

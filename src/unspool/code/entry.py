@@ -11,6 +11,7 @@ Where a return address should be, it has argc, or one that the loader has left b
 from functools import cached_property
 
 from unspool.arch.instruction import Flow, direct
+from unspool.binary.dynamic import dynamic_tags
 from unspool.binary.elf import PT_INTERP
 from unspool.binary.image import Binary
 from unspool.code.callees import Callees
@@ -21,7 +22,7 @@ from unspool.code.store import Store, can_read_code
 from unspool.rule import Place
 
 _MOST_INSTRUCTIONS = 300
-_ET_EXEC = 2
+_ET_EXEC, _DT_FLAGS_1, _DF_1_PIE = 2, 0x6FFFFFFB, 1 << 27
 
 
 class EntryCode:
@@ -40,19 +41,14 @@ class EntryCode:
         return found
 
     def _can_be_started(self) -> bool:
-        """Old linkers give every library an entry point: whatever comes first in its code."""
-        binary = self._binary
+        """A library's entry point may be any function: old linkers name whatever comes first."""
+        binary, elf = self._binary, self._binary.elf
         if not binary.entry_point:
             return False
-        if binary.elf.type == _ET_EXEC or binary.elf.segment(PT_INTERP):
+        if elf.type == _ET_EXEC or elf.segment(PT_INTERP):
             return True
-        # What is left is a library, a loader or a static PIE.
-        address, text = binary.entry_point & self._mask, binary.elf.section(".text")
-        if (symbol := binary.symbols.at(address)) and symbol.name.endswith("start"):
-            return True
-        if text and text.address != address:
-            return True
-        return not any(map(binary.elf.section, (".plt", ".init", ".init_array")))
+        is_static_pie = dynamic_tags(elf).get(_DT_FLAGS_1, 0) & _DF_1_PIE
+        return bool(is_static_pie or binary.symbols.definitions("_dl_debug_state"))  # or a loader
 
     def _search(self) -> list[tuple[int, int]]:
         decoder, callees = self._binary.derived(Decoder), self._binary.derived(Callees)

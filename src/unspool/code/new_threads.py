@@ -18,6 +18,7 @@ from enum import Flag, auto
 
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.binary.image import Binary
+from unspool.code.callees import Callees
 from unspool.code.decoder import Decoder
 from unspool.code.state import Machine
 from unspool.frames import Method
@@ -43,7 +44,7 @@ class _Search:
     def __init__(self, binary: Binary) -> None:
         arch, self._decoder = binary.arch, binary.derived(Decoder)
         self._mask, self._result = arch.code_mask, arch.slots[arch.system_calls.result]
-        self._machine = binary.derived(Machine)
+        self._machine, self._callees = binary.derived(Machine), binary.derived(Callees)
         self._root = outermost(arch, Method.CODE)
         self._known: dict[int, _Leads] = {}
         self.rules: dict[int, Rule] = {}
@@ -84,7 +85,8 @@ class _Search:
     def _exit_after(self, call: Instruction, pointer: int) -> list[int]:
         """If the call is through a pointer and the thread then ends, the addresses up to that end.
 
-        It ends with the system call exit, which i386 makes by a call into the vDSO.
+        It ends with the system call exit, which i386 makes by a call into the vDSO; or, in old C
+        libraries, by way of `_exit`.
         """
         addresses: list[int] = []
         if not self._decoder.is_indirect(call):
@@ -92,6 +94,8 @@ class _Search:
         machine, state = self._machine, self._machine.start
         while len(addresses) < _LONGEST_EXIT and (instruction := self._decoder.at(pointer)):
             addresses.append(pointer & self._mask)
+            if (target := direct(instruction.target)) is not None and not machine.exits(state):
+                return [] if self._callees.outcome(target, look_inside=True).returns else addresses
             if instruction.system_call or instruction.flow is Flow.CALL:
                 return addresses if machine.exits(state) else []
             if instruction.flow is not Flow.NEXT:

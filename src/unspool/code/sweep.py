@@ -19,7 +19,7 @@ from unspool.code.new_threads import new_thread_rules
 from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
 from unspool.code.starts import Evidence, Span, Starts
-from unspool.code.state import Machine, State
+from unspool.code.state import Machine, State, is_loaded
 from unspool.code.switching import Switching
 from unspool.frames import Method
 from unspool.rule import Location, Proof, Rule, at_entry, outermost
@@ -103,7 +103,7 @@ class Sweep:
             if instruction and instruction.idle and not presumed:
                 address += instruction.size
                 continue
-            if instruction and (presumed or not self._is_data(address)):
+            if instruction and (presumed or not self._is_data(pointer, instruction)):
                 self._cover_from(pointer, presumed)
             address += self._arch.decoding.alignment
 
@@ -126,8 +126,11 @@ class Sweep:
             return self._at_start(self._entry_rule._replace(cfa=cfa))
         return None if self._span.evidence is Evidence.NONE else self._entry
 
-    def _is_data(self, address: int) -> bool:
+    def _is_data(self, pointer: int, instruction: Instruction) -> bool:
+        address = pointer & self._arch.code_mask
         zeros = bool(self._arch.thumb_flag) and self._decoder.code(address, 2) == b"\0\0"
+        if pointer == address and instruction.predicate is None:  # as ARM's `mov r0, #0` begins
+            zeros = False
         return zeros or self._binary.symbols.mark_at(address) == "d"
 
     def _pointer_to(self, address: int) -> int:
@@ -179,8 +182,10 @@ class Sweep:
         """For code that may leave on another stack than it was entered on."""
         region = self._region
         overwritten = self._switching.overwritten(found.nodes)
-        is_function = presumed or not self._is_within(found.seed)
-        is_function = is_function and (not found.caller or found.caller.agrees(self._entry))
+        # A part of a function may set the stack pointer too: for an alloca, or in an epilogue.
+        is_epilogue = found.caller and is_loaded(found.caller.sp)
+        may_be_part = self._is_within(found.seed) or self._function.dispatches or is_epilogue
+        is_function = presumed or not may_be_part
         switched = self._switching.rules_after_switch(found.nodes) if is_function else {}
         if switched and callers and not overwritten:
             self._record(found, [self._entry], sure=True)

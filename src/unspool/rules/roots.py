@@ -1,5 +1,6 @@
 """Where a stack begins though no table says so: a program's entry, a new thread, a fiber."""
 
+import re
 from typing import TYPE_CHECKING
 
 from unspool.binary.call_frames import CallFrames
@@ -15,6 +16,8 @@ from unspool.rules.exidx import Exidx
 if TYPE_CHECKING:
     from unspool.code.fibers import Fibers
 
+_NUMBER_REACH, _EXIT_REACH = 64, 24  # bytes: back to where clone is chosen, and on to the exit
+
 
 def root_before_tables(binary: Binary, place: Place) -> Rule | None:
     """For where a table would find a caller in whatever happens to lie there."""
@@ -22,7 +25,7 @@ def root_before_tables(binary: Binary, place: Place) -> Rule | None:
         return None
     if binary.derived(_entry_needs_reading) and _is_entry_code(binary, place):
         return outermost(binary.arch, Method.CODE)
-    return _as_new_thread(binary, place) if place.interrupted else None
+    return _as_new_thread(binary, place)
 
 
 def root_by_code(binary: Binary, place: Place) -> Rule | None:
@@ -71,10 +74,18 @@ def _may_be_trampoline(binary: Binary, address: int) -> bool:
 
 
 def _as_new_thread(binary: Binary, place: Place) -> Rule | None:
-    """The Rule for a thread that clone has just made. A table can only describe its parent.
+    """The Rule for a thread that clone has made. A table can only describe its parent.
 
-    On x86_64, where a walk otherwise reads no code, glibc's tables leave those instructions out.
+    The bytes nearby spare most places a reading of the code, which x86_64 otherwise never needs.
     """
-    if binary.arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
+    arch, calls = binary.arch, binary.arch.system_calls
+    # The thread's function would return to its exit.
+    if not (
+        place.interrupted or re.search(calls.instruction, binary.read(place.address, _EXIT_REACH))
+    ):
         return None
+    if arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
+        before = binary.read_before(place.address, _NUMBER_REACH)
+        if not any(number.to_bytes(4, arch.code_order) in before for number in calls.clones):
+            return None
     return binary.derived(Analysis).new_thread_rule(place.address)
