@@ -1,13 +1,15 @@
 """The accuracy gate: every stack is the one that ran, but for the misses that are known by name."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from benchmarks import referee
 from benchmarks.referee.recording.recipes import SUITES
-from tests.accuracy import misses, scoring
-from tests.support import ROWS, require, require_row
+from benchmarks.referee.scoring import damaged
+from tests.accuracy import misses, sample, scoring
+from tests.support import LIBC_ROWS, ROWS, require, require_row
 from tests.support.executed import stepped
 
 # Read before the fixtures remove them: apt may need them to fetch the libraries of `others`.
@@ -31,6 +33,19 @@ def assert_only_known_misses(suite: str, row: str) -> None:
         pytest.fail(f"These misses are gone; {advice}\n{listed(mended)}", pytrace=False)
 
 
+def assert_honest_when_damaged(cases: list[referee.Case], damages: list[str], count: int) -> None:
+    tallies = scoring.when_damaged(cases, damages, count)
+    assert len(tallies) == 2 * len(damages)
+    for tally in tallies:
+        report = f"{damaged.HEADING}\n{damaged.as_text(tally, 4)}"
+        assert tally.counts["samples"] > 50, report
+        assert tally.share("falsely_whole") <= 0.005, report
+        assert tally.share("invented") <= 0.05, report
+        # Where frames keep no records, nothing tells which of a missing library's are live.
+        kept = "program_recovered" if tally.damage == "missing" else "recovered"
+        assert tally.share(kept) >= 0.9, report
+
+
 @pytest.mark.parametrize("row", ROWS)
 def test_the_fixed_sample(row: str) -> None:
     assert_only_known_misses("sample", row)
@@ -45,6 +60,25 @@ def test_through_the_c_library_the_lazy_binder_and_a_signal(row: str) -> None:
     for tally in scoring.at_every_level([case]):
         assert tally.counts["samples"] > 100
         assert not misses.found_in([tally]), referee.as_text(tally, 5)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_the_fixed_sample_smashed(row: str, tmp_path: Path) -> None:
+    assert_honest_when_damaged(sample.cases(row, tmp_path), ["smashed", "overrun"], 600)
+
+
+@pytest.mark.parametrize("row", LIBC_ROWS)
+@pytest.mark.rows_take_turns(3)
+def test_without_the_c_library(row: str) -> None:
+    assert_honest_when_damaged([stepped("tour.c", row, lazy=True)], ["missing"], 2000)
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("row", ROWS)
+def test_the_core_suite_damaged(row: str) -> None:
+    require_row(row, clang=True, cxx=True)
+    damages = ["smashed", "overrun", *["missing"] * (row in LIBC_ROWS)]
+    assert_honest_when_damaged(referee.suite_cases("core", row), damages, 1500)
 
 
 @pytest.mark.test_all

@@ -143,11 +143,14 @@ def is_loader(binary: Binary) -> bool:
 def _is_import(binary: Binary, call: Call, running: Function) -> bool:
     """Whether a call enters another file, whence a tail call hardly ever comes back."""
     plt = binary.derived(Plt)
-    if call.target is None:
-        name = (call.slot and plt.through(call.slot) or (None,))[0]
+    if call.target is not None:
+        entry = plt.entry_at(call.target & binary.arch.code_mask)
+        name = entry.name if entry else None
     else:
-        name = (entry := plt.entry_at(call.target & binary.arch.code_mask)) and entry.name
-    return bool(name) and not (plt.section_at(running.start) or binary.symbols.definitions(name))
+        name, _ = plt.through(call.slot or 0) or (None, None)
+    if not name or plt.section_at(running.start):
+        return False
+    return not binary.symbols.definitions(name)
 
 
 def calls_main(binary: Binary, place: Place) -> bool:

@@ -66,7 +66,7 @@ def frame_pointer_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
     proved = [_guess(rule, Proof.CERTAIN) for rule in records + early]
     by_record = [_guess(rule, Proof.UNSEEN) for rule in records]
     before_record = [_guess(rule, Proof.POSSIBLE) for rule in early]
-    # A link register that points to another function is seldom stale; the top of the stack often is.
+    # A link register that points to another function is seldom stale. A word on the stack often is.
     return (
         (*proved, *before_record, *by_record)
         if arch.links

@@ -52,7 +52,11 @@ cdef bint guess(
     if rule.slides:
         if not scan(walk, &search, rule, NO_LIMIT, step, &trial):
             return False
-    elif rule.signal or search.traits & GENERATED:
+    elif rule.signal:
+        if rule.proof:
+            put_on_trial(walk, &search.below, step, &trial)
+        return not rule.proof or trial.standing >= UPHELD
+    elif search.traits & GENERATED:
         trial.standing = UPHELD  # a JIT's calls and frames are not as a trial expects
     else:
         put_on_trial(walk, &search.below, step, &trial)
@@ -116,16 +120,19 @@ cdef bint scan(
 
     It can still lose to a better one that contradicts it. Past its reach it wins, as any other
     would skip it.
+
+    A word can lead to the root though its call cannot have led to this frame, as under a signal.
+    That one is taken only in place of a leap to the root, which would skip all its callers.
     """
     cdef SiteTable table = <SiteTable>walk.table
     cdef const Found *here = &search.below.found
     cdef Registers moved = search.below.registers
     cdef uint64_t *sp = &moved.values[walk.machine.sp]
-    cdef Step candidate
-    cdef Trial tried = trial[0]
+    cdef Step candidate, unconnected
+    cdef Trial tried = trial[0], of_unconnected
     cdef int end
     cdef bint past_lost
-    trial.standing = REFUTED
+    trial.standing = of_unconnected.standing = REFUTED
     if search.past_null or search.lost_at > sp[0] + SCAN_REACH:
         sp[0] = search.lost_at
     cdef uint64_t last = max(sp[0], search.lost_at) + SCAN_REACH
@@ -137,7 +144,13 @@ cdef bint scan(
             break
         if trial.standing != REFUTED and candidate.slot > trial.reach:
             break
-        if end != STEPPED or not (past_lost or can_have_called(table, search, rule, &candidate)):
+        if end != STEPPED:
+            continue
+        if not (past_lost or can_have_called(table, search, rule, &candidate)):
+            if of_unconnected.standing == REFUTED and limit == NO_LIMIT and not search.lost_at:
+                put_on_trial(walk, &search.below, &candidate, &tried)
+                if tried.standing == ROOTED and tried.is_called:
+                    unconnected, of_unconnected = candidate, tried
             continue
         put_on_trial(walk, &search.below, &candidate, &tried)
         if tried.standing == REFUTED:
@@ -158,6 +171,9 @@ cdef bint scan(
             best[0], trial[0] = candidate, tried
             if tried.standing == ROOTED and not past_lost:
                 break
+    if of_unconnected.standing == ROOTED and (trial.standing == REFUTED or not trial.proved):
+        best[0], trial[0] = unconnected, of_unconnected
+        trial.standing = UNTESTED  # as what lies between the two frames is not known
     return trial.standing != REFUTED
 
 

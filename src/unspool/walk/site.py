@@ -41,6 +41,7 @@ class Trait(IntFlag):
     HAS_BOUNDS = auto()  # the JIT has said where its function starts, so a prologue is known
     UNMAPPED = auto()  # a call or a return has gone astray
     IN_LOADER = auto()
+    IN_MAIN = auto()
 
 
 def known_of(module: Module | None) -> Answers | None:
@@ -120,10 +121,12 @@ class Site:
         binary, start = self.binary, self.function()
         if not binary or not self.place or start is None:
             return True
-        symbol = binary.symbols.at(start)
-        if symbol and symbol.name == "main":
-            return False
-        return not binary.derived(Starts).is_called(start | bool(self.thumb))
+        is_called = binary.derived(Starts).is_called
+        return not (self._is_in_main() or is_called(start | bool(self.thumb)))
+
+    def _is_in_main(self) -> bool:
+        symbol = self.binary and self.place and self.binary.symbols.at(self.place.lookup)
+        return bool(symbol and symbol.name == "main")
 
     def traits(self) -> Trait:
         jit = self.module and self.module.jit
@@ -132,6 +135,7 @@ class Site:
             Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
             Trait.UNMAPPED: not self.is_mapped,
             Trait.IN_LOADER: self.binary and is_loader(self.binary),
+            Trait.IN_MAIN: self._is_in_main(),
         }
         return Trait(sum(trait for trait, holds in held.items() if holds))
 
@@ -166,6 +170,10 @@ class Site:
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
+            elif module and module.problem and not self.interrupted:
+                # A C library has trampolines of its own, but here that is only one possibility.
+                for rule in unseen_trampoline_rules(self.arch):
+                    yield rule._replace(proof=Proof.CERTAIN)
             yield from guesses(self.arch, self.interrupted, self.methods)
 
     def dead_end(self) -> End:

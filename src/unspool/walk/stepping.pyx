@@ -89,7 +89,8 @@ cdef int apply(
     if not rule.signal and not table.returnable(site):
         if rule.slides or table.proof(site, here.site) != UNSEEN:
             return BAD_FRAME
-    if rule.proof and not rule.slides and table.proof(site, here.site) < rule.proof:
-        return BAD_FRAME
+    if rule.proof and not (rule.slides or rule.signal):
+        if table.proof(site, here.site) < rule.proof:
+            return BAD_FRAME
     step.found = Found(pc, site, rule.method, rule.signal, False, rule.guess, 0, 0, 0, 0)
     return STEPPED

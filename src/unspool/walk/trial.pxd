@@ -8,7 +8,7 @@ cdef enum Standing:
     UNTESTED  # it met nothing that could tell, as when the caller's file is missing
     FITTED  # it holds once the frame is moved to where a call of its function lies above
     UPHELD  # it holds as it is, and has met a call that names its callee
-    ROOTED  # it holds as it is, all the way to the root
+    ROOTED  # it holds as it is, all the way to the root, or to the caller of main
 
 cdef struct Trial:
     uint64_t through  # a return address to look out for, or 0

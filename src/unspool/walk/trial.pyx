@@ -5,6 +5,8 @@ but only as far as the live frames. There, the call before the next return addre
 function that runs now, not the stale one.
 """
 
+from libc.stdint cimport uint32_t
+
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport BY_EXPRESSION, OK, Frame, Machine, Registers, load
 from unspool.walk.sites cimport SiteTable
@@ -12,10 +14,11 @@ from unspool.walk.stepping cimport NO_MORE, STEPPED, apply
 
 from unspool.frames import End
 from unspool.rule import Proof
+from unspool.walk.site import Trait
 
 cdef tuple ENDS = tuple(End)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
-cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN
+cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN, IN_MAIN = Trait.IN_MAIN
 
 cdef enum:
     LONGEST_TRIAL = 128  # frames
@@ -106,6 +109,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     cdef Step steps[2]
     cdef const Step *at = start
     cdef Step *caller
+    cdef uint32_t callee = 0  # the site below `at`
     cdef int number, end = STEPPED, proof, proved = 0
     trial.standing, trial.proved, trial.passed_through = REFUTED, 0, False
     trial.has_rule, trial.is_called = True, False
@@ -126,7 +130,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
             trial.is_called |= number == 0 and proof == CERTAIN
         if not trial.passed_through:
             trial.proved, trial.passed_through = proved, caller.found.address == trial.through
-        at = caller
+        callee, at = at.found.site, caller
     if end == OUTERMOST and caller.cfa and not proved:
         return 0  # it has only found a zero
     if end not in (STEPPED, OUTERMOST, TRUNCATED, NO_MORE):
@@ -134,7 +138,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     hitch.register = -1
     if strict != NO_FRAME:
         trial.standing = FITTED
-    elif end in (STEPPED, OUTERMOST):
+    elif end in (STEPPED, OUTERMOST) or (at != start and table.traits(callee) & IN_MAIN):
         trial.standing = ROOTED
     else:
         trial.standing = UPHELD if proved else UNTESTED
