@@ -30,6 +30,7 @@ from unspool.rule import Place
 
 _MOST_INSTRUCTIONS = 48
 _LONGEST = 256  # bytes, from a trampoline's start to any of its instructions
+_OPENING = 24  # bytes, in which it takes up what it was handed
 _LANDING = 4  # bytes of a `bti` or `endbr64` at its start, which pass for padding in stripped code
 _SWITCHES = re.compile(r"_*(set|swap)context|jump_fcontext")
 
@@ -42,6 +43,7 @@ class _Trampoline:
     calls_and_traps: bool = False  # with no frame of its own
     resets_sp: bool = False
     switches: bool = False  # it leaves for another fiber
+    saves_link: bool = False  # as only a function has reason to
 
 
 class Fibers:
@@ -77,7 +79,7 @@ class Fibers:
         if seed is None or place.lookup - seed > _LONGEST:
             return False
         trampoline = self._trampolines[seed]
-        if not trampoline or place.lookup not in trampoline.addresses:
+        if not trampoline or trampoline.saves_link or place.lookup not in trampoline.addresses:
             return False
         if trampoline.resets_sp and trampoline.switches:
             return True
@@ -147,7 +149,8 @@ class _Search:
         if flow is Flow.RETURN or (flow is Flow.STOP and pointer == start):
             return False
         done = machine.execute(state, instruction, pointer)
-        if state.trail is None:
+        found.saves_link |= any(_is_saved(done, link) for link in self._arch.links)
+        if state.trail is None and pointer - start < _OPENING:
             found.inherited |= self._inherited_by(instruction, state)
             sp = done.registers[self._arch.sp]
             found.resets_sp |= pointer == start and sp is not None and sp[0] != machine.stack

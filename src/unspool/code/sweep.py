@@ -315,9 +315,9 @@ class Sweep:
                 if built := found.built.get(resume):
                     during += rules_in(built)
                 region.calls[resume] = Point(function.start, during, sure)
-            # glibc ends clone's FDE at the system call: a span that starts there lacks its number.
+            # The number may not show: glibc starts a span at clone's system call, for one.
             if instruction.system_call and (
-                pointer == found.seed or self._machine.makes_thread(state)
+                self._machine.system_call_number(state) is None or self._machine.makes_thread(state)
             ):
                 region.new_thread |= new_thread_rules(self._binary, resume)
             if rules and instruction.flow is not Flow.NEXT:
