@@ -57,9 +57,6 @@ def size_with_operand(modrm: int, sib: int) -> int:
     return 2 + has_sib + (4 if absolute or mode == 2 else mode)
 
 
-_size_with_operand = size_with_operand  # sampling.py's name for it
-
-
 def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
     if code[3] == 0xE8:
         yield Call(address + _displacement(code[4:]) & arch.address_mask)

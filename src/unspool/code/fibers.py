@@ -43,7 +43,9 @@ class _Trampoline:
     calls_and_traps: bool = False  # with no frame of its own
     resets_sp: bool = False
     switches: bool = False  # it leaves for another fiber
-    saves_link: bool = False  # as only a function has reason to
+    # Signs that it is a function all the same:
+    saves_link: bool = False
+    calls_from_frame: bool = False
 
 
 class Fibers:
@@ -62,6 +64,11 @@ class Fibers:
             if found and start in found[0].seeds:
                 return True
         return False
+
+    def may_be_function(self, pointer: int) -> bool:
+        """Of what `is_planted`. libco plants one that aborts, but so may a stray write."""
+        trampoline = self._trampolines[pointer]
+        return bool(trampoline and trampoline.calls_from_frame)
 
     def _is_idle(self, pointer: int) -> bool:
         instruction = self._binary.derived(Decoder).at(pointer)
@@ -181,8 +188,10 @@ class _Search:
 
     def _call(self, resume: int, call: Instruction, state: State) -> None:
         machine, following = self._machine, self._decoder.at(resume)
-        if state.trail is None and following and following.flow is Flow.STOP:
-            self._found.calls_and_traps = not following.idle and not self._has_frame(state)
+        if state.trail is None and self._has_frame(state):
+            self._found.calls_from_frame = True
+        elif state.trail is None and following and following.flow is Flow.STOP:
+            self._found.calls_and_traps = not following.idle
         target, slot = direct(call.target), slot_of(machine.value(state, call.target))
         if target is not None and self._ends(target):
             return

@@ -43,6 +43,11 @@ def is_planted(binary: Binary, pointer: int) -> bool:
     return _may_be_trampoline(binary, address) and _fibers(binary).is_planted(pointer)
 
 
+def may_be_stray(binary: Binary, pointer: int) -> bool:
+    """Whether what `is_planted` could as well be a function pointer, written there by mistake."""
+    return _fibers(binary).may_be_function(pointer)
+
+
 def _entry_needs_reading(binary: Binary) -> bool:
     """Not if its table says that it has no caller, as that of a C library's `_start` does."""
     if not binary.entry_point:
