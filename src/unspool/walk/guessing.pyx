@@ -144,7 +144,7 @@ cdef bint scan(
             break
         if trial.standing != REFUTED and candidate.slot > trial.reach:
             break
-        if end != STEPPED:
+        if end != STEPPED or (not past_lost and is_left_by_loader(table, here, &candidate)):
             continue
         if not (past_lost or can_have_called(table, search, rule, &candidate)):
             if of_unconnected.standing == REFUTED and limit == NO_LIMIT and not search.lost_at:
@@ -154,8 +154,6 @@ cdef bint scan(
             continue
         put_on_trial(walk, &search.below, &candidate, &tried)
         if tried.standing == REFUTED:
-            continue
-        if tried.standing != ROOTED and not past_lost and is_left_by_loader(table, here, &candidate):
             continue
         if past_lost:
             distance = candidate.slot - search.lost_at
@@ -188,7 +186,7 @@ cdef inline bint can_have_called(
 cdef inline bint is_left_by_loader(
     SiteTable table, const Found *here, const Step *candidate
 ) except -1:
-    """Each lazy binding leaves a run of the loader's frames, which hold together and soon end."""
+    """Each lazy binding leaves a run of the loader's frames, which leads on to a live call."""
     return table.traits(candidate.found.site) & ~table.traits(here.site) & IN_LOADER != 0
 
 

@@ -53,6 +53,9 @@ cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) 
         room = LARGEST_FIT if loose else (SPILLED_ARGUMENTS + 1) * machine.word
         if fit(walk, guess, machine.sp, &hitch, room, trial):
             return 0
+        if loose and first.standing == REFUTED:  # it may be exact, though no call proves it
+            if holds_with(walk, guess, machine.sp, hitch.sp, NO_FRAME, trial):
+                return 0
     trial[0] = first
     return 0
 
