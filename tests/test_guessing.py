@@ -94,7 +94,7 @@ def test_stitching_does_not_make_a_guess_whole(program: Program) -> None:
     recording.sample(_ELSEWHERE + 16, [5, program["in_outer"], 0, program["in_start"]])
     recording.sample(_ELSEWHERE + 16, [_ELSEWHERE + 99, program["in_outer"]], cut=True)
     whole, guessed = recording.unwind("--sysroot", program.sysroot)
-    assert guessed.column("method") == ["context", "scan", "stitched"]
+    assert (guessed.functions, guessed.column("method")[-1]) == (whole.functions, "stitched")
     assert (whole["end"], guessed["end"]) == ("outermost", "guessed")
 
 
@@ -116,12 +116,12 @@ _HANDLES = """
 def test_a_signal_s_trampoline_in_a_missing_c_library(row: str, tmp_path: Path) -> None:
     require_row(row)
     program = build(row, tmp_path, _HANDLES, "-O2")
-    shutil.copytree(program.sysroot, tmp_path / "without")
     (program.sysroot / "lib").mkdir()
-    for name in "libc.so.6", "ld-linux-armhf.so.3":
+    for name in "libc.so.6", "libgcc_s.so.1", "ld-linux-armhf.so.3":
         shutil.copy(library(row, name), program.sysroot / "lib")
     core = qemu_core(program, "", tmp_path / "core").core
-    thread = stack(core, "--sysroot", tmp_path / "without", "--no-inline")[0]
+    (program.sysroot / "lib/libc.so.6").unlink()
+    thread = stack(core, "--sysroot", program.sysroot, "--no-inline")[0]
     assert _as_far_as_main(thread) == ["on_fault", None, "faults", "upper", "main"]
     assert thread.column("kind")[1] == "signal"
     assert thread["end"] == "guessed"

@@ -131,13 +131,19 @@ class Site:
     def traits(self) -> Trait:
         jit = self.module and self.module.jit
         held = {
-            Trait.GENERATED: self._is_generated(),
+            Trait.GENERATED: self._is_generated() and not self._is_stray(),
             Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
-            Trait.UNMAPPED: not self.is_mapped,
+            Trait.UNMAPPED: self._is_stray(),
             Trait.IN_LOADER: self.binary and is_loader(self.binary),
             Trait.IN_MAIN: self._is_in_main(),
         }
         return Trait(sum(trait for trait, holds in held.items() if holds))
+
+    def _is_stray(self) -> bool:
+        """A gdb stub tells of no mappings, so there the sign is that the pc cannot be read."""
+        if self.interrupted and self._is_generated() and self.module and self.module.memory:
+            return not self.module.memory(self.offset, 1)
+        return not self.is_mapped
 
     def _is_generated(self) -> bool:
         return self.module is not None and self.is_mapped and self.module.is_generated
@@ -166,7 +172,7 @@ class Site:
                 yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
-                proof = Proof.UNSEEN if module and self.is_mapped else Proof.NONE
+                proof = Proof.NONE if self._is_stray() else Proof.UNSEEN
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
