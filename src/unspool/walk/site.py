@@ -221,7 +221,7 @@ class Site:
 
     def proof_of_calling(self, callee: "Site") -> Proof:
         if not self.binary:  # an interpreter that was generated pushes return addresses itself
-            pushed = self._is_generated() and callee._is_generated()
+            pushed = self._is_generated() and callee._is_generated() and not callee._is_stray()
             return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
         if self.planted:
             return Proof.UNSEEN  # too little for a scan: any saved context can hold such a word
