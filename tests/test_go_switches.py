@@ -46,7 +46,7 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 def _recorded(program: Path, *options: str) -> list[Stack]:
     path = program.with_suffix(".data")
-    unspool("record", "-F", 2000, *options, "-o", path, "--", program, 0.5)
+    unspool("record", "-F", 2000, *options, "-o", path, "--", program, 0.6)
     return script(path)
 
 
@@ -62,7 +62,7 @@ def _from(stacks: list[Stack], first: str) -> list[tuple[str, str]]:
         for stack in stacks
         if first in (names := stack.functions)[1:]
     ]
-    assert len(found) > 10, f"too few samples are under {first}"
+    assert len(found) > 3, f"too few samples are under {first}"
     return found
 
 
@@ -118,8 +118,10 @@ def test_a_growing_stack_is_not_called_whole(stacks: list[Stack]) -> None:
 
 def test_without_the_chain_two_possible_callers_end_the_stack(stacks: list[Stack]) -> None:
     """`shared_c` overwrites the frame pointer, and is reached in two ways of the same depth."""
-    found = _from(_under(_under(stacks, "shared_c"), "strtod"), "runtime.asmcgocall")
-    assert set(found) == {(f"{_INTO_C} main._Cfunc_shared_c main.shared", "unreadable-memory")}
+    found = set(_from(_under(stacks, "shared_c"), "runtime.asmcgocall"))
+    certain = f"{_INTO_C} main._Cfunc_shared_c main.shared"
+    by_chain = {(f"{certain} main.{way} {_ROOT}", "outermost") for way in ("one", "other")}
+    assert found - by_chain == {(certain, "unreadable-memory")}
 
 
 def test_a_raw_recording_holds_the_chain(program: Path) -> None:

@@ -65,5 +65,5 @@ def test_a_running_process(folder: Path) -> None:
         assert process.stdout.readline() == b"ready\n"
         recorded = _in_latin_1(folder, "record", "-p", process.pid, "-d", 0.2, "--format=folded")
         assert "считать" in recorded and "считать" in _in_latin_1(
-            folder, "stack", "-p", process.pid
+            folder, "stack", "--pid", process.pid
         )
