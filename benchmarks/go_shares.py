@@ -46,12 +46,16 @@ def main() -> None:
     # Go takes 100 samples a second. In 40 s, a share of 50% has a standard error of 0.8 points.
     parser.add_argument("--seconds", type=float, default=40, help="of CPU time")
     parser.add_argument("--ldflags", default="", help="as '-s -w', to strip the program")
+    # Go's profiler reads a thread's clock on the scheduler's tick. If other programs compete for
+    # the CPUs, it misplaces the time of the collector's threads, which run in short turns.
+    parser.add_argument("--procs", type=int, default=1, help="the program's GOMAXPROCS")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         program, profile, recording = (Path(name, each) for each in ("app", "app.pprof", "r.data"))
         flags = "-buildvcs=false", f"-ldflags={options.ldflags}"
         _output("go", "build", *flags, "-o", program, cwd=PROGRAM)
-        _output(*_UNSPOOL, "record", "-o", recording, "--", program, options.seconds, profile)
+        run = "env", f"GOMAXPROCS={options.procs}", program, options.seconds, profile
+        _output(*_UNSPOOL, "record", "-o", recording, "--", *run)
         theirs, ours = pprof_shares(profile), unspool_shares(recording)
     # pprof shows no C, and hides wrappers and the runtime's assembly. All else is compared.
     names = [name for name in theirs if max(theirs[name], ours.get(name, 0)) > _LEAST_SHARE]

@@ -21,7 +21,9 @@ def go_advice(recording: SampledRecording, end: End, site: Site | None) -> str |
     if not site or not (function := go_function(site)):
         return None
     if end is End.GUESSED and function.name == "runtime.goexit":
-        return "these lack the frames next to a change of stack in Go, which keep no frame record"
+        return (
+            "these may lack frames just beyond a change of stack in Go, which no frame record shows"
+        )
     if end is End.CALLCHAIN and recording.stack_size:
         return (
             "the kernel's frame-pointer chain ends in the goroutine's stack; "

@@ -7,7 +7,7 @@ calls. So if the depth of a goroutine's stack is known, often just one chain of 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from unspool.arch.instruction import LOAD, Expression, Flow, direct
@@ -23,7 +23,8 @@ _PLAIN_NAME = re.compile(r"([^\[]*/)?[^./]+\.\w+")
 _CLOSURE = re.compile(r"\.func\d+$")
 _SPARE_WORDS = 4  # that the runtime leaves at the top of a new goroutine's stack
 _MOST_INSTRUCTIONS = 20_000  # of one function
-_MOST_STEPS = 2000  # of one search
+_MOST_FRAMES = 512  # that are looked at for one stack
+_LOOK_AHEAD = 64  # frames, to rule out a call
 
 
 class GoCall(NamedTuple):
@@ -36,12 +37,20 @@ class GoCall(NamedTuple):
 class Callers(NamedTuple):
     returns: tuple[int, ...] = ()  # innermost first
     is_whole: bool = False  # the last is the goroutine's root
+    has_gap: bool = False  # a frame was left out, or stands at its function's entry
+
+
+class _Frame(NamedTuple):
+    call: GoCall
+    depth: int  # of its stack pointer
 
 
 class GoCallers:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
         self._calls_in = Memo[GoFunction, list[GoCall]](lambda each: list(self._read_calls(each)))
+        self.calls_of, self.frame_bytes = cache(self._calls_of), cache(self._frame_bytes)
+        self._fits = cache(self._can_fit)
         self._has_unseen_callers = Memo(self._may_be_entered_otherwise)
         self._top = _SPARE_WORDS * self._arch.word + self._arch.go.injected
 
@@ -54,7 +63,7 @@ class GoCallers:
         calls = (call for caller in outer for call in self.calls(caller, callee))
         return [call for call in calls if closure.start in call.pointers]
 
-    def calls_of(self, callee: GoFunction) -> list[GoCall]:
+    def _calls_of(self, callee: GoFunction) -> list[GoCall]:
         """Every direct one, and the runtime's of `main.main`."""
         callers = dict.fromkeys(filter(None, map(self._table.at, self._sources[callee.start])))
         calls = [call for caller in callers for call in self.calls(caller, callee)]
@@ -65,31 +74,51 @@ class GoCallers:
         return calls
 
     def at_depth(self, calls: list[GoCall], depth: int) -> Callers:
-        """The one of these calls that was made, and its callers for as long as they are certain.
+        """The frames that the stack has, whichever of these calls was made and by whatever way.
 
         `depth` runs from the stack's top to the stack pointer of the function that calls.
+        If `main` calls `one` or `other`, and either calls `shared`, they are `shared` and `main`.
         """
         returns: list[int] = []
-        while len(fitting := [call for call in calls if self._fits(call, depth)]) == 1:
-            (call,) = fitting
-            returns.append(call.returns_to)
-            depth -= self.frame_bytes(call.caller, call.returns_to - 1)
-            if depth == self._top and (roots := self._table.named("runtime.goexit")):
-                return Callers((*returns, self._table.first_return(roots[0])), is_whole=True)
-            if self._has_unseen_callers[call.caller]:
+        sure = Callers()  # up to the first gap: all that a stack with no root gets
+        possible, has_gap, reaches_root = self._fitting(calls, depth), False, False
+        for _ in range(_MOST_FRAMES):
+            if not possible:
                 break
-            calls = self.calls_of(call.caller)
-        return Callers(tuple(returns))
+            innermost = max(frame.depth for frame in possible)
+            frames = {frame for frame in possible if frame.depth == innermost}
+            first = next(iter(frames)).call
+            has_gap |= len(possible) > 1 or reaches_root
+            if len({(f.call.caller, f.depth) for f in possible}) == 1 and not reaches_root:
+                # Of several calls in one function, only the function is known.
+                entry = self._table.first_return(first.caller)
+                returns.append(first.returns_to if len(frames) == 1 else entry)
+            sure = sure if has_gap else Callers(tuple(returns))
+            possible -= frames
+            for call, depth in frames:
+                above = depth - self.frame_bytes(call.caller, call.returns_to - 1)
+                if above == self._top:
+                    reaches_root = True
+                elif self._has_unseen_callers[call.caller]:
+                    return sure
+                else:
+                    possible |= self._fitting(self.calls_of(call.caller), above)
+        if possible or not reaches_root or not (roots := self._table.named("runtime.goexit")):
+            return sure
+        return Callers((*returns, self._table.first_return(roots[0])), True, has_gap)
 
-    def frame_bytes(self, function: GoFunction, address: int) -> int:
+    def _fitting(self, calls: list[GoCall], depth: int) -> set[_Frame]:
+        return {_Frame(call, depth) for call in calls if self._fits(call, depth)}
+
+    def _frame_bytes(self, function: GoFunction, address: int) -> int:
         """With the return address, where a call pushes it."""
         pushed = self._arch.word if self._arch.link is None else 0
         return (self._table.frame_size(function, address) or 0) + pushed
 
-    def _fits(self, call: GoCall, depth: int) -> bool:
+    def _can_fit(self, call: GoCall, depth: int) -> bool:
         """False only if no chain of calls that ends in this one has that depth."""
         pending, seen = [(call, depth)], set[tuple[GoFunction, int]]()
-        while pending and len(seen) < _MOST_STEPS:
+        while pending and len(seen) < _LOOK_AHEAD:
             call, depth = pending.pop()
             depth -= self.frame_bytes(call.caller, call.returns_to - 1)
             if depth < self._top or (call.caller, depth) in seen:
@@ -110,12 +139,14 @@ class GoCallers:
         if any(not function.start <= source < function.end for source in jumps):
             return True
         pointer = function.start.to_bytes(self._arch.word, self._arch.order)
-        return function.start in self._relocated or any(pointer in data for data in self._data)
+        found = (at.start() for data in self._data for at in re.finditer(re.escape(pointer), data))
+        return function.start in self._relocated or any(at % len(pointer) == 0 for at in found)
 
     @cached_property
     def _data(self) -> list[bytes]:
-        elf = self._binary.elf
-        return [elf.read(segment.offset, segment.file_size) for segment in elf.loads]
+        """Each segment, from the start of a word."""
+        elf, word = self._binary.elf, self._arch.word
+        return [bytes(s.address % word) + elf.read(s.offset, s.file_size) for s in elf.loads]
 
     @cached_property
     def _relocated(self) -> set[int | None]:

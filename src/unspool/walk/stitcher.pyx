@@ -328,7 +328,9 @@ cdef class Stitcher:
             return TOO_DEEP
         for address in callers.returns:
             self._add_in_file(space, address)
-        return walker.qualified(OUTERMOST) if callers.is_whole else UNREADABLE
+        if not callers.is_whole:
+            return UNREADABLE
+        return GUESSED if callers.has_gap else walker.qualified(OUTERMOST)
 
     cdef int _add_in_file(self, AddressSpace space, uint64_t address) except -1:
         """Adds a return address that was read off the code, in the file of the last frame."""

@@ -73,19 +73,32 @@ func recurse(depth int) int {
 //go:noinline
 func grow(done chan int) { done <- recurse(60) }
 
-// Each part lasts some ticks of the scheduler, by which Go's profiler samples.
+// Go's profiler looks at a thread's clock only on the scheduler's tick, and on a busy machine charges
+// time to what runs some ticks later. To compare with it, each part must be repeated for long.
 //
 //go:noinline
-func round() {
-	left()
-	allocate()
-	plain()
-	right()
-	library()
-	one()
-	other()
+func round(repeats int) {
+	for n := 0; n < repeats; n++ {
+		left()
+	}
+	for n := 0; n < repeats; n++ {
+		allocate()
+	}
+	for n := 0; n < repeats; n++ {
+		plain()
+	}
+	for n := 0; n < repeats; n++ {
+		right()
+	}
+	for n := 0; n < repeats; n++ {
+		library()
+	}
+	for n := 0; n < repeats; n++ {
+		one()
+		other()
+	}
 	done := make(chan int)
-	for n := 0; n < 150; n++ {
+	for n := 0; n < 150*repeats; n++ {
 		go grow(done)
 		<-done
 	}
@@ -99,12 +112,14 @@ func cpuSeconds() float64 {
 
 func main() {
 	seconds, _ := strconv.ParseFloat(os.Args[1], 64)
+	repeats := 1
 	if len(os.Args) > 2 {
+		repeats = 100
 		file, _ := os.Create(os.Args[2])
 		pprof.StartCPUProfile(file)
 		defer pprof.StopCPUProfile()
 	}
 	for cpuSeconds() < seconds {
-		round()
+		round(repeats)
 	}
 }
