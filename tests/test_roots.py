@@ -6,9 +6,11 @@ import pytest
 
 from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
-from tests.support import ROWS, PerfData, Program, Stack
+from benchmarks.referee.recording.recipes import Recipe
+from tests.support import LIBC_ROWS, ROWS, PerfData, Program, Stack
 from tests.support.chain import DIALECTS, chain, frames
 from tests.support.programs import assemble
+from tests.support.stepping import PROGRAMS, Stepped
 
 pytestmark = pytest.mark.pitfall("no end mark")
 
@@ -98,3 +100,13 @@ def test_a_library_s_entry_is_an_ordinary_function(tmp_path: Path) -> None:
     recording.sample(program["callback"], [program["resume"]])
     (stack,) = recording.unwind("--sysroot", program.sysroot)
     assert stack.functions[:2] == ["callback", "caller"]
+
+
+@pytest.mark.rows_take_turns(2)
+@pytest.mark.parametrize("row", LIBC_ROWS)
+def test_from_the_loader_to_main(row: str, tmp_path: Path) -> None:
+    recipe = Recipe(PROGRAMS / "early.c", "early", "-O2", "-Wl,-z,now")
+    stepped = Stepped(recipe, row, tmp_path, ("first", "last"), start="early")
+    walks = stepped.unwind("full")
+    assert len(walks) > 500 and any("main" in walk.functions for walk in walks)
+    assert [w for w in walks if w.end != "outermost" or "scan" in w.methods] == []
