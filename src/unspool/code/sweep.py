@@ -189,7 +189,11 @@ class Sweep:
         switched = self._switching.rules_after_switch(found.nodes) if is_function else {}
         if switched and callers and not overwritten:
             self._record(found, [self._entry], sure=True)
-            for pointer in {pointer for pointer, _, _ in found.nodes}:
+            for pointer, instruction, _ in found.nodes:
+                resume = pointer + instruction.size
+                if pointer in switched and (call := region.calls.get(resume)):
+                    region.calls[resume] = call._replace(rules=switched[pointer])
+                    region.switching.add(resume)
                 point = region.points[pointer]
                 # A fiber's trampoline jumps here with whatever is left in the link register.
                 before = tuple(rule._replace(proof=Proof.UNSEEN) for rule in point.rules)

@@ -12,16 +12,16 @@ those that it has saved in its own frame, then runs an epilogue that adds a vari
 pointer. From the first of those writes on, it has no true callers.
 """
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from unspool.arch.instruction import NEW_SP, Flow, Instruction, direct, registers_in
+from unspool.arch.instruction import LOAD, NEW_SP, Flow, Instruction, direct, registers_in
 from unspool.binary.image import Binary
 from unspool.code.caller import Caller, RuleFinder
 from unspool.code.decoder import Decoder
 from unspool.code.state import Machine, State
-from unspool.rule import CFA, Rule
+from unspool.frames import Method
+from unspool.rule import CFA, Rule, outermost
 
 Node = tuple[int, Instruction, State]  # a code pointer, and the state before its instruction
 
@@ -37,12 +37,16 @@ class Switching:
 
     def leaves_its_stack(self, nodes: list[Node]) -> bool:
         """Cheap, and true of all that the other methods look for."""
-        return any(True for _ in self._exits_elsewhere(nodes))
+        return any(
+            instruction.flow is not Flow.NEXT
+            and (instruction.flow is Flow.CALL or _is_exit(instruction))
+            and not self._is_on_stack(state, self._arch.sp)
+            for _, instruction, state in nodes
+        )
 
-    def _exits_elsewhere(self, nodes: list[Node]) -> Iterator[State]:
-        for _, instruction, state in nodes:
-            if _is_exit(instruction) and not self._is_on_stack(state, self._arch.sp):
-                yield state
+    def _exits_elsewhere(self, nodes: list[Node]) -> bool:
+        sp = self._arch.sp
+        return any(_is_exit(each) and not self._is_on_stack(state, sp) for _, each, state in nodes)
 
     def _is_on_stack(self, state: State, slot: int) -> bool:
         value = state.registers[slot]
@@ -66,6 +70,8 @@ class Switching:
 
         It calls `uw_install_context_1`, and then `_Unwind_DebugHook`, which is empty.
         """
+        if not self._exits_elsewhere(nodes):
+            return set()
         calls = [(at + each.size, each) for at, each, _ in nodes if each.flow is Flow.CALL]
         for (installed, _), (hooked, hook) in pairwise(calls):
             if hooked - installed <= _LONGEST_GAP and self._is_empty(direct(hook.target)):
@@ -92,26 +98,34 @@ class Switching:
 
     def rules_after_switch(self, nodes: list[Node]) -> dict[int, tuple[Rule, ...]]:
         """For the instructions that run on the new stack. Empty if this code makes no switch."""
+        moved = self._on_new_stack(nodes)
+        leaves = any(_is_exit(instruction) for _, instruction, _ in moved)
+        calls = any(instruction.flow is Flow.CALL for _, instruction, _ in moved)
+        if leaves == calls:  # if it does both, it only borrows the stack, as libffi does
+            return {}
+        if leaves:
+            return {pointer: self._rules_ahead(pointer) for pointer, _, _ in moved}
+        if any(_is_exit(instruction) for _, instruction, _ in nodes):
+            return {}
+        # It starts a fiber, and never comes back.
+        return {pointer: (outermost(self._arch, Method.CODE),) for pointer, _, _ in moved}
+
+    def _on_new_stack(self, nodes: list[Node]) -> list[Node]:
         sp = self._arch.sp
-        # A function that has only aligned its stack, or grown it, keeps a pointer to the old one.
         new_stacks = {
-            top[0]
-            for state in self._exits_elsewhere(nodes)
-            if (top := state.registers[sp])
-            and not any(self._is_on_stack(state, slot) for slot in self._arch.preserved)
-        }
-        loaded = {
             top[0]
             for pointer, instruction, state in nodes
             if self._is_on_stack(state, sp) and self._replaces_sp(instruction)
             if (top := self._machine.execute(state, instruction, pointer).registers[sp])
-            if not self._is_inherited(top[0])
+            if top[0] != self._machine.stack and not self._is_inherited(top[0])
         }
-        return {
-            pointer: self._rules_ahead(pointer)
-            for pointer, _, state in nodes
-            if (top := state.registers[sp]) and top[0] in new_stacks & loaded
-        }
+        moved = [node for node in nodes if (top := node[2].registers[sp]) and top[0] in new_stacks]
+        # A function that has only aligned its stack, or grown it, keeps a pointer to the old one.
+        transfers = (state for _, each, state in moved if _is_exit(each) or each.flow is Flow.CALL)
+        kept = (
+            self._is_on_stack(state, slot) for state in transfers for slot in self._arch.preserved
+        )
+        return [] if any(kept) else moved
 
     def _is_inherited(self, base: Any) -> bool:
         """Whether it comes from a callee-saved register, as in a part of a function it may."""
@@ -121,9 +135,10 @@ class Switching:
 
     def _replaces_sp(self, instruction: Instruction) -> bool:
         sp = self._arch.sp
-        return any(
-            slot == sp and sp not in registers_in(value) for slot, value in instruction.writes
-        )
+        if not (value := dict(instruction.writes).get(sp)):
+            return any(slot == sp for slot, _ in instruction.writes)
+        # On i386 an argument lies on the stack. On PowerPC such a load follows the back chain.
+        return sp not in registers_in(value) or (value[0] == LOAD and not self._arch.back_chain)
 
     def _rules_ahead(self, pointer: int) -> tuple[Rule, ...]:
         """The caller is wherever the code jumps to in the end, with the registers as then."""
