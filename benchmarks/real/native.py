@@ -15,7 +15,7 @@ from benchmarks.workloads import TEMPLATES
 
 SOURCES = Path(__file__).with_name("programs")
 COPY, _SAMPLES = 32768, 2000
-_RECORD = f"perf record -q -N -k mono -e cpu-clock:u --call-graph dwarf,{COPY} -m 2048"
+_RECORD = f"perf record -q -N -o perf.data -k mono -e cpu-clock:u --call-graph dwarf,{COPY} -m 2048"
 _CRASH_AFTER = 0.4, 0.7, 1.0, 1.3, 1.6  # seconds on a processor
 
 
