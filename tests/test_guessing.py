@@ -60,7 +60,7 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Program:
 def _unwound(program: Program, path: str, words: list[int], record: int = 0) -> Stack:
     """A sample in code that we lack, which `outer` has called."""
     recording = PerfData.of(program)
-    recording.mmap(path, _ELSEWHERE, 0x1000)
+    recording.mmap(path, _ELSEWHERE, 1 << 20)
     callers = program["in_outer"], 0, program["in_start"]
     recording.sample(_ELSEWHERE + 16, [*words, *callers], {"bp": record})
     return recording.unwind("--sysroot", program.sysroot)[0]
@@ -84,7 +84,7 @@ def test_stale_frames_in_a_missing_library_s_are_refused(program: Program) -> No
 @pytest.mark.parametrize(("saved", "end"), [(7, "outermost"), (STACK + 32, "guessed")])
 def test_generated_code_that_keeps_no_record(program: Program, saved: int, end: str) -> None:
     """HotSpot's saves the frame pointer without setting it. A lone pointer to code says nothing."""
-    found = _unwound(program, "//anon", [1, saved, _ELSEWHERE + 99, 2, 0], record=STACK + 32)
+    found = _unwound(program, "//anon", [1, saved, _ELSEWHERE + 999_000, 2, 0], record=STACK + 32)
     assert (found.functions, found["end"]) == ([None, "outer", "start"], end)
 
 

@@ -24,6 +24,7 @@ cdef int GENERATED = Trait.GENERATED, HAS_BOUNDS = Trait.HAS_BOUNDS
 cdef int UNMAPPED = Trait.UNMAPPED, IN_LOADER = Trait.IN_LOADER
 
 cdef uint64_t SCAN_REACH = 1 << 16  # bytes
+cdef int LARGEST_INTERPRETER = 1 << 17, LARGEST_ARGUMENTS = 1 << 11  # bytes
 cdef uint64_t NO_LIMIT = ~0ULL
 
 cdef struct Search:
@@ -309,25 +310,41 @@ cdef bint is_doubtful(
 cdef bint skips_generated_code(Walk *walk, const Search *search, const Step *step) except -1:
     """A JIT's frames hold many stale pointers to its code, so only two signs count.
 
-    A function that keeps no record still saves the frame pointer beside its return address, as
-    HotSpot's do. And one that has not yet built its frame has its return address on top.
+    A function that has not yet built its frame has its return address on top. And one that keeps
+    no record, as HotSpot's by default, still saves the frame pointer beside its return address.
     """
     cdef const Machine *machine = walk.machine
-    cdef const Registers *registers = &search.below.registers
-    cdef uint64_t at = registers.values[machine.sp], record = registers.values[machine.record]
-    if search.below.found.interrupted and not search.traits & HAS_BOUNDS:
+    cdef const Found *here = &search.below.found
+    cdef uint64_t at = search.below.registers.values[machine.sp], pointer
+    cdef uint64_t record = search.below.registers.values[machine.record]
+    if here.interrupted and not search.traits & HAS_BOUNDS:
         if may_return_by_link(walk, search, step):
             return True
         if machine.link < 0 and returns_elsewhere(walk, word_at(walk, at), step):
             return True
     if step.slot - at > SCAN_REACH:
         return True
+    if not is_record_of_runtime(walk, record, step):
+        return False
     while at < min(record, step.slot):
         if word_at(walk, at) == record:
-            if returns_elsewhere(walk, word_at(walk, at + machine.word), step):
-                return True
+            pointer = word_at(walk, at + machine.word)
+            # One that is near the pc was left by an earlier call from the same code.
+            if llabs(pointer - here.address) > LARGEST_INTERPRETER:
+                if returns_elsewhere(walk, pointer, step):
+                    return True
         at += machine.word
     return False
+
+
+cdef inline bint is_record_of_runtime(Walk *walk, uint64_t record, const Step *step) except -1:
+    """Whether it can be one of those that HotSpot always keeps.
+
+    Its entry stub returns to a file. Its interpreter notes its caller's stack pointer just below.
+    """
+    if not (<SiteTable>walk.table).traits(step.found.site) & GENERATED:
+        return True
+    return word_at(walk, record - walk.machine.word) - step.cfa < LARGEST_ARGUMENTS
 
 
 cdef inline bint may_return_by_link(Walk *walk, const Search *search, const Step *step) except -1:
