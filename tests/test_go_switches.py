@@ -146,7 +146,8 @@ def _perf(program: Path, call_graph: str) -> Path:
 def test_perfs_chains_get_the_callers_that_they_skip(program: Path) -> None:
     stacks = script(_perf(program, "fp"))
     callers = {
-        way.split()[1] for way, _ in _from(_under(stacks, "runtime.gcBgMarkWorker.func2"), "runtime.systemstack")
+        way.split()[1]
+        for way, _ in _from(_under(stacks, "runtime.gcBgMarkWorker.func2"), "runtime.systemstack")
     }
     assert callers == {"runtime.gcBgMarkWorker"}
     assert all(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import UNSPOOL, build, output, require
-from tests.support.faults import running
+from tests.support.faults import core_of, running
 from tests.support.recording import require_sampling
 
 _SOURCE = """
@@ -16,6 +16,7 @@ volatile long sum;
 __attribute__((noinline)) void считать(void) { for (long n = 0; n < 50000000; n++) sum += n; }
 int main(int count, char **words) {
     считать();
+    if (count > 2) __builtin_trap();
     if (count > 1) { puts("ready"); fflush(stdout); for (;;) считать(); }
 }
 """
@@ -67,3 +68,14 @@ def test_a_running_process(folder: Path) -> None:
         assert "считать" in recorded and "считать" in _in_latin_1(
             folder, "stack", "--pid", process.pid
         )
+
+
+def test_a_core(folder: Path) -> None:
+    core_of([str(folder / _APP), "and", "crash"], folder, folder / "проект/дамп")
+    assert "main" in _in_latin_1(folder, "stack", "проект/дамп")
+
+
+def test_a_log(folder: Path) -> None:
+    start = int(output("nm", folder / _APP).partition(" T считать")[0].split()[-1], 16)
+    line = f"    #0 0x5555{start:08x}  ({folder / _APP}+{start:#x})\n"
+    assert "считать" in _in_latin_1(folder, "symbolize", typed=line)

@@ -24,7 +24,7 @@ _LONGEST_LINE = 1 << 20
 def _code_mappings(path: Path) -> list[Mapping]:
     advice = "give a copy of the process's /proc/PID/maps"
     try:
-        text = path.read_text("utf-8-sig", errors="backslashreplace")
+        text = path.read_text("utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise UnspoolError(path, str(error.strerror), advice) from error
     text = "\n".join(line.rstrip() for line in text.splitlines())  # as a terminal pads it

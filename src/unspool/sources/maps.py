@@ -16,6 +16,11 @@ def path_at(data: bytes, start: int = 0) -> str:
     return os.fsdecode(data[start:].partition(b"\0")[0])
 
 
+def path_in_text(path: str) -> str:
+    """One that was read as Unicode, as from a log. Its file is named in UTF-8, in any locale."""
+    return os.fsdecode(path.encode(errors="surrogateescape"))
+
+
 def parse_maps(text: str) -> Iterator[tuple[Mapping, bool]]:
     """Each mapping, and whether it is executable."""
     for start, end, access, offset, path in _LINE.findall(text):

@@ -16,7 +16,7 @@ from unspool.binary.locate import VDSO, Locator, NotFound
 from unspool.binary.module import Inner, is_generated, is_memfd
 from unspool.errors import FormatError
 from unspool.sources.loader import code_mappings
-from unspool.sources.maps import parse_maps
+from unspool.sources.maps import parse_maps, path_in_text
 from unspool.sources.memory import PAGE, Piece, pieced
 from unspool.sources.target import Target, Thread
 from unspool.stacks import Signal
@@ -168,7 +168,7 @@ class Minidump:
         program = None
         modules = self._list(_MODULES, "QI8xI52xII24x", limits.MODULES)
         for base, size, name, id_size, id_at in modules:
-            path, build_id = self._string(name), self._build_id(id_at, id_size)
+            path, build_id = path_in_text(self._string(name)), self._build_id(id_at, id_size)
             path = VDSO if path.startswith(_VDSO_NAMES) else path.removesuffix(" (deleted)")
             within = listed[overlapping(listed, base, base + size)]
             files = [m for m in within if is_memfd(m.path) or not is_generated(m.path)]

@@ -17,6 +17,7 @@ from unspool.binary.symbols import symbol_rows
 from unspool.rules.candidates import DEFAULT_METHODS
 from unspool.sources.log.foreign import Label, Mention, ReportedFrame
 from unspool.sources.log.printed import Address
+from unspool.sources.maps import path_in_text
 from unspool.sources.memory import PAGE
 from unspool.walk.mappings import Mapping
 from unspool.walk.site import Site
@@ -101,9 +102,10 @@ class Places:
 
     def _module(self, path: str, build_id: str | None) -> Module:
         if (path, build_id) not in self._modules:
-            files, rooted = self.files_for(path, build_id), path
+            rooted = path_in_text(path)
+            files = self.files_for(rooted, build_id)
             if path and not path.startswith(("/", "[")):  # from a working folder that we lack
-                files, rooted = [*files, Path(path)], os.path.normpath(f"/{path}")
+                files, rooted = [*files, Path(rooted)], os.path.normpath(f"/{rooted}")
             own = (elf.arch for elf in open_all(files) if elf.arch)
             found = self._locator.arches_of(rooted, build_id) if is_file(rooted) else iter(())
             arch = next(own, None) or next(found, None)
