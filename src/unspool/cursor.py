@@ -65,7 +65,7 @@ class Cursor:
         if self._index + 1 < len(self._walk.steps):
             self._index += 1
             return True
-        if self._walk.end is End.OUTERMOST:
+        if self._walk.end in (End.OUTERMOST, End.GUESSED):
             return False
         raise UnwindError(self.frame.label, self._walk.end)
 

@@ -14,7 +14,7 @@ class Proof(IntEnum):
     """How well the call before a return address accounts for the frame below it."""
 
     NONE = 0
-    UNSEEN = 1  # we lack the bytes of the call
+    UNSEEN = 1  # we lack the bytes of the call, or it can lead there but seldom does
     POSSIBLE = 2  # its target is not known
     CERTAIN = 3
 

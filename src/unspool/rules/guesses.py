@@ -1,6 +1,6 @@
 """Rules that need no bytes of the function: frame pointers, and scanning the stack.
 
-The walk believes one only if the call before its return address can lead to the frame below.
+walk/guessing.pyx decides which of them to believe.
 """
 
 from collections.abc import Iterator
