@@ -186,6 +186,8 @@ class Sweep:
         is_epilogue = found.caller and is_loaded(found.caller.sp)
         may_be_part = self._is_within(found.seed) or self._function.dispatches or is_epilogue
         is_function = presumed or not may_be_part
+        if found.caller and not found.caller.agrees(self._entry):  # as PowerPC's _restgpr_14_x
+            is_function = is_function and self._switching.keeps_old_stack(found.nodes)
         switched = self._switching.rules_after_switch(found.nodes) if is_function else {}
         if switched and callers and not overwritten:
             self._record(found, [self._entry], sure=True)

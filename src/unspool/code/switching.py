@@ -15,7 +15,7 @@ pointer. From the first of those writes on, it has no true callers.
 from itertools import pairwise
 from typing import Any
 
-from unspool.arch.instruction import LOAD, NEW_SP, Flow, Instruction, direct, registers_in
+from unspool.arch.instruction import LOAD, NEW_SP, REGISTER, Flow, Instruction, direct, registers_in
 from unspool.binary.image import Binary
 from unspool.code.caller import Caller, RuleFinder
 from unspool.code.decoder import Decoder
@@ -51,6 +51,16 @@ class Switching:
     def _is_on_stack(self, state: State, slot: int) -> bool:
         value = state.registers[slot]
         return value is not None and value[0] == self._machine.stack
+
+    def keeps_old_stack(self, nodes: list[Node]) -> bool:
+        """Whether the code copies its stack pointer, as a switch must that is to come back."""
+        sp = self._arch.sp
+        return any(
+            value and value[:2] == (REGISTER, sp) and place != sp
+            for _, instruction, state in nodes
+            if self._is_on_stack(state, sp)
+            for place, value in (*instruction.writes, *instruction.stores)
+        )
 
     def is_put_away(self, caller: Caller, state: State, rules: tuple[Rule, ...]) -> bool:
         """Whether the return address is left only in a context that the code was given to fill.
