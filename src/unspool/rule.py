@@ -44,6 +44,7 @@ class Rule(NamedTuple):
     slides: bool = False  # try it at each word up the stack, as if the stack pointer were there
     switches: bool = False  # the caller may be on another stack, at any address
     if_zero: int | None = None  # a slot: the Rule holds only while that register is 0
+    skips: bool = False  # it leads to a true frame, past others that cannot be read
 
 
 class Place(NamedTuple):

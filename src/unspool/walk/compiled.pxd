@@ -17,7 +17,7 @@ cdef class CompiledRule:
     cdef object rule
     cdef int method, proof
     cdef int if_zero  # a slot, or -1
-    cdef bint outermost, signal, guess, loose, slides, switches
+    cdef bint outermost, signal, guess, loose, slides, switches, skips
     cdef bint plain  # it only reads words at fixed distances from a register
     cdef uint64_t lost, saves  # a bit a slot
     cdef Where cfa, return_address

@@ -13,7 +13,7 @@ cdef class CompiledRule:
         self.rule, self.method, self.lost = rule, tuple(Method).index(rule.method), rule.lost
         self.signal, self.guess, self.switches = rule.signal, rule.guess, rule.switches
         self.proof, self.loose, self.slides = rule.proof, rule.loose, rule.slides
-        self.outermost = rule.return_address is None
+        self.outermost, self.skips = rule.return_address is None, rule.skips
         self.if_zero = -1 if rule.if_zero is None else rule.if_zero
         self.cfa = compile_location(rule.cfa)
         if not self.outermost:

@@ -46,7 +46,7 @@ cdef int apply(
     cdef uint64_t pointer, pc, sp = registers.values[machine.sp]
     cdef Outcome outcome = OK
     cdef int mode
-    step.cfa, step.slot, step.doubtful = 0, 0, False
+    step.cfa, step.slot, step.doubtful = 0, 0, rule.skips
     if rule.if_zero >= 0:
         if not registers.known >> rule.if_zero & 1 or registers.values[rule.if_zero]:
             return NO_MORE  # which is no failure: the Rule is for another thread
