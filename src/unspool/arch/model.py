@@ -100,6 +100,7 @@ class Decoding:
     # (code, its address): whatever may be a jump, wherever instructions start. Only where the
     # tables are exact, as they tell which of those can be tail calls.
     possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None
+    retpoline: bytes | None = None  # a pattern for such a thunk, whole
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     callees_pop: bool = False  # a function that returns a struct takes a word off the stack
     # (the first 8 bytes of the PLT's header): what a stub has pushed when it gets there, in bytes.
@@ -156,6 +157,7 @@ class Arch:
 
     plain_ioctl: int = 0  # the direction bits of an ioctl that moves no data
     alternate_link: str | None = None  # for calls that leave the link register alone
+    link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
     back_chain: bool = False  # the stack pointer points at the caller's
     # The kernel's call chain has the link register second, "beside" the return address from the
     # innermost frame or "instead" of it.

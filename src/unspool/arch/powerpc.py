@@ -195,6 +195,7 @@ PPC32 = Arch(
     link_register="lr",
     callee_saved=numbered("r", 14, 31),
     frame_records=(FrameRecord("r31", 0, None, 0),),
+    link_copy="r0",
     back_chain=True,
     chain_link="beside",
     return_slot=4,

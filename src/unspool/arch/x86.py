@@ -38,6 +38,8 @@ _PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
 _STORES_ZERO = re.compile(rb"\xc7([\x40-\x47]|\x44.)\xe8\0{4}\Z", re.S)
 # mov to the stack pointer: from memory, or from a register other than the frame pointer.
 _REPLACES_SP = rb"(\x8b[\x20-\x27\x60-\x67\xa0-\xa7]|\x89[\xc4\xcc\xd4\xdc\xf4\xfc])"
+# call; pause; lfence; jmp back, and padding; mov %reg,(%rsp); ret
+_RETPOLINE = rb"\xe8.\0\0\0\xf3\x90\x0f\xae\xe8\xeb\xf9.{0,15}?[\x48\x4c]?\x89.\x24\xc3"
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
@@ -130,6 +132,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         {name: name.upper() for name in registers},
         calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,
+        retpoline=_RETPOLINE,
         helper_length=2 if word == 4 else 0,  # the thunks that read the pc
         callees_pop=word == 4,
         binder_pushed=lambda header: 0 if _PUSHES_INDEX.match(header) else word,

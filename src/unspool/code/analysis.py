@@ -10,6 +10,7 @@ from unspool.binary.image import Binary
 from unspool.code.plain_exits import plain_exits
 from unspool.code.plt import Plt
 from unspool.code.region import Exit, Point, Region
+from unspool.code.retpolines import is_retpoline
 from unspool.code.starts import Evidence, Span, Starts
 from unspool.code.store import Store, can_read_code
 from unspool.rule import Place, Rule, at_entry
@@ -83,6 +84,8 @@ class Analysis:
 
     def exits(self, start: int) -> list[Exit] | None:
         """The jumps by which a function leaves. None if we do not know the function."""
+        if start not in self._exits and is_retpoline(self._binary, start):
+            self._exits[start] = [Exit(start, None, None, frameless=True)]
         if start not in self._exits:
             plain = plain_exits(self._binary, start)
             self._exits[start] = self.interpreted_exits(start) if plain is None else plain

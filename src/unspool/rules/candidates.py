@@ -7,6 +7,7 @@ from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
+from unspool.code.retpolines import rule_in_retpoline
 from unspool.code.starts import Starts
 from unspool.frames import Method
 from unspool.rule import CFA, Place, Rule, at_entry
@@ -27,6 +28,9 @@ def candidates(binary: Binary, place: Place, methods: Methods) -> Iterator[Rule]
     """Lazy: a method costs nothing until the walk has refused the Rules before it."""
     arch = binary.arch
     if Method.CODE in methods and (rule := root_before_tables(binary, place)):
+        yield rule
+    reads_code = place.interrupted and Method.CODE in methods
+    if reads_code and (rule := rule_in_retpoline(binary, place.address)):
         yield rule
     for rule in _by_each_method(binary, place, methods):
         if not place.interrupted and is_register_block(arch, rule):
