@@ -44,15 +44,20 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return file
 
 
-def _recorded(program: Path, *options: str) -> list[Stack]:
+def _recorded(program: Path, *options: str, argument: object = 0.6) -> list[Stack]:
     path = program.with_suffix(".data")
-    unspool("record", "-F", 2000, *options, "-o", path, "--", program, 0.6)
+    unspool("record", "-F", 2000, *options, "-o", path, "--", program, argument)
     return script(path)
 
 
 @pytest.fixture(scope="module")
 def stacks(program: Path) -> list[Stack]:
     return _recorded(program)
+
+
+@pytest.fixture(scope="module")
+def ways(program: Path) -> list[Stack]:
+    return _recorded(program, argument="ways")
 
 
 def _from(stacks: list[Stack], first: str) -> list[tuple[str, str]]:
@@ -122,6 +127,29 @@ def test_without_the_chain_neither_of_two_possible_callers_is_shown(stacks: list
     certain = f"{_INTO_C} main._Cfunc_shared_c main.shared"
     by_chain = {(f"{certain} main.{way} {_ROOT}", "outermost") for way in ("one", "other")}
     assert found - by_chain == {(f"{certain} {_ROOT}", "guessed")}
+
+
+@pytest.mark.parametrize("function", ["main.(*table).Convert", "main.withPointer"])
+def test_the_code_leads_past_a_method_or_closure_that_is_only_called_directly(
+    ways: list[Stack], function: str
+) -> None:
+    whole = f"{function} main.ways main.main runtime.main runtime.goexit", "outermost"
+    assert set(_from(_under(ways, "runtime.asmcgocall"), function)) == {whole}
+
+
+def test_a_method_that_an_interface_may_call_is_not_given_its_direct_caller(
+    ways: list[Stack],
+) -> None:
+    found = set(_from(_under(ways, "job_c"), "main.(*job).Run"))
+    by_chain = "main.(*job).Run main.dynamic main.ways main.main runtime.main runtime.goexit"
+    assert found - {(by_chain, "outermost")} == {("main.(*job).Run", "unreadable-memory")}
+
+
+def test_a_callback_that_lacks_its_frames_in_c_is_not_called_whole(ways: list[Stack]) -> None:
+    called_back = _under(ways, "main.calledBack")
+    assert not _under(called_back, "calling_back_c")  # which is on the stack that is not copied
+    root = "main.callingBack main.ways main.main runtime.main runtime.goexit"
+    assert set(_from(called_back, "main.callingBack")) == {(root, "guessed")}
 
 
 def test_a_raw_recording_holds_the_chain(program: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import debian, native, verdicts
-from .verdicts import AS_GO_SEES_IT, TRUE_REASON, WHOLE, Verdict
+from .verdicts import TRUE_REASON, WHOLE, Verdict
 
 _SHOWN = 6  # frames, at each end of a stack
 _KEPT = Path(__file__).resolve().parents[2] / "build" / "real"
@@ -17,10 +17,7 @@ def _cells(found: list[Verdict]) -> list[str]:
     """How many there are; the shares that are whole, end with a true reason, and the peer's."""
     outcomes = Counter(verdict.outcome for verdict in found)
     counts = outcomes[WHOLE], outcomes[TRUE_REASON], sum(v.peer_is_whole for v in found)
-    whole, *others = (f"{100 * count / len(found):.1f}" for count in counts)
-    if outcomes[AS_GO_SEES_IT]:
-        whole += f" + {100 * outcomes[AS_GO_SEES_IT] / len(found):.1f}"
-    return [f"{len(found):,}", whole, *others]
+    return [f"{len(found):,}", *(f"{100 * count / len(found):.1f}" for count in counts)]
 
 
 def _label(frame: dict[str, Any]) -> str:
@@ -30,7 +27,7 @@ def _label(frame: dict[str, Any]) -> str:
 def _show_misses(found: list[Verdict], most: int) -> None:
     kinds = defaultdict[tuple[str, str], list[Verdict]](list)
     for verdict in found:
-        if verdict.outcome not in (WHOLE, TRUE_REASON, AS_GO_SEES_IT):
+        if verdict.outcome not in (WHOLE, TRUE_REASON):
             frames = verdict.stack["frames"]
             trusted = list(takewhile(lambda frame: frame["method"] != "scan", frames))
             kinds[verdict.outcome, _label(trusted[-1])].append(verdict)

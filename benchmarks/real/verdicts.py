@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,12 +22,10 @@ from .witnesses import (
     switches_stacks,
 )
 
-WHOLE, TRUE_REASON, GUESSED = "whole", "true reason", "guessed"
-AS_GO_SEES_IT = "whole but for the C between two parts of a goroutine"
+WHOLE, TRUE_REASON = "whole", "true reason"
+UNCONFIRMED = "outermost, with a scanned frame that the peer does not confirm"
 _UNSTITCHED = "--methods", "cfi,exidx,code,frame-pointer,scan"
 _STEP = re.compile(r"(?<![a-z_])step(\d)(?!\w)")
-# A callee and its only callers in OpenSSL's source. A stripped library has no name for it.
-_ONLY_CALLERS = re.compile(r"(sha\d+_block_data_order\w*|None) SHA\d+_(Update|Final)")
 
 Stack = dict[str, Any]
 
@@ -96,11 +93,8 @@ def _lacks(program: Program, stack: Stack, is_warm: bool) -> int:
     return max(lacking - nameless * bool(program.inner), 0)
 
 
-def _is_unproven(pair: tuple[dict[str, Any], dict[str, Any]]) -> bool:
-    callee, caller = pair
-    names = f"{callee['function']} {caller['function']}"
-    proven = callee["module"] == caller["module"] and _ONLY_CALLERS.fullmatch(names)
-    return caller["method"] == "scan" and not proven
+def _has_scanned_frame(stack: Stack) -> bool:
+    return any(frame["method"] == "scan" for frame in real_frames(stack))
 
 
 def _ends_at_a_switch(stack: Stack) -> bool:
@@ -116,21 +110,24 @@ def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verd
     peer_is_whole &= all(is_code(at) if at[0] else _holds(ours, [at]) for at in peer)
     # With its goroutine put aside, nothing called morestack any more.
     rooted = is_root(ours[-1]) or (names[-1] == "runtime.morestack" and "runtime.schedule" in names)
+    lacking = _lacks(program, stack, seen.is_warm)
+    # In a callback, this frame stands for those in C, which are on the stack that was not copied.
+    lacks_only_c = seen.is_sample and lacking <= 1 and "runtime.systemstack_switch" in names
     explained = {
         "stack-truncated": seen.is_cut,
         "unreadable-memory": seen.is_sample and _ends_at_a_switch(stack),
+        "guessed": rooted and lacks_only_c,
     }
     if peer_is_whole and not _holds(ours, peer):
         outcome = f"{end}, and lacks a frame of the peer's"
-    elif any(map(_is_unproven, pairwise(real_frames(stack)))):
-        outcome = GUESSED
     elif end != "outermost":
-        outcome = TRUE_REASON if explained.get(end) else end
+        outcome = TRUE_REASON if explained.get(end) and not _has_scanned_frame(stack) else end
+    elif _has_scanned_frame(stack) and not (peer_is_whole and len(ours) == len(peer)):
+        outcome = UNCONFIRMED
     elif not rooted:
         outcome = "outermost, but at no root"
-    elif lacking := _lacks(program, stack, seen.is_warm):
-        only_c = lacking == 1 and seen.is_sample and "runtime.systemstack_switch" in names
-        outcome = AS_GO_SEES_IT if only_c else "against the source"
+    elif lacking:
+        outcome = "against the source"
     else:
         outcome = WHOLE
     return Verdict(outcome, peer_is_whole, stack, peer)

@@ -95,7 +95,7 @@ class GoTable:
             return False
         if (module := self._module(address + header.start(), count)) is None:
             return False
-        self._module_at = module
+        self._module_at, self._address = module, address + header.start()
         self._text = self._module_word(_TEXT_WORD)
         self._starts = self._unpack(f"{2 * count + 1}I", self._records)[::2]
         return True
@@ -213,6 +213,16 @@ class GoTable:
                 number = shift = 0
             elif shift > 32:
                 return
+
+    def text_offset(self, function: GoFunction) -> int:
+        """The number by which a type's list of methods names a function, as this table does."""
+        return function.start - self._text
+
+    @cached_property
+    def addresses(self) -> range:
+        """Of this table, up to and with the start of its last function's record."""
+        last = max((function.record for function in self._all()), default=0)
+        return range(self._address, self._address + last + 4)
 
     def first_return(self, function: GoFunction) -> int:
         """The made-up return address that lies just inside a function, as in `runtime.goexit`."""

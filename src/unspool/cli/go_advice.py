@@ -22,7 +22,8 @@ def go_advice(recording: SampledRecording, end: End, site: Site | None) -> str |
         return None
     if end is End.GUESSED and function.name == "runtime.goexit":
         return (
-            "these may lack frames just beyond a change of stack in Go, which no frame record shows"
+            "these may lack frames at a change of stack in Go, which a sample does not hold: "
+            "the C that called back, or the callers just beyond the change"
         )
     if end is End.CALLCHAIN and recording.stack_size:
         return (

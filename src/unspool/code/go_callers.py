@@ -17,9 +17,11 @@ from unspool.code.decoder import Decoder
 from unspool.code.formulas import substituted
 from unspool.memo import Memo
 
-# Not a method, closure, wrapper or instance of a generic: those are reached in ways that leave no
-# pointer in the data. A package's path may hold dots before its last slash.
-_PLAIN_NAME = re.compile(r"([^\[]*/)?[^./]+\.\w+")
+# A function, a method or a closure: `net/http.Get`, `main.(*T).Run`, `main.T.Run.func1`. Wrappers
+# (`main.T.Run-fm`) and instances of generics are reached in ways that are not looked for here.
+# A package's path may hold dots before its last slash.
+_PLAIN_NAME = re.compile(r"([^\[]*/)?[^./]+(\.\(\*\w+\))?(\.\w+)+")
+_MADE_BY_CODE = re.compile(r"\.(func|gowrap|deferwrap)?\d+$")  # as the value of a closure is
 _CLOSURE = re.compile(r"\.func\d+$")
 _SPARE_WORDS = 4  # that the runtime leaves at the top of a new goroutine's stack
 _MOST_INSTRUCTIONS = 20_000  # of one function
@@ -138,15 +140,31 @@ class GoCallers:
         jumps = self._jump_sources[function.start]
         if any(not function.start <= source < function.end for source in jumps):
             return True
-        pointer = function.start.to_bytes(self._arch.word, self._arch.order)
-        found = (at.start() for data in self._data for at in re.finditer(re.escape(pointer), data))
-        return function.start in self._relocated or any(at % len(pointer) == 0 for at in found)
+        if function.start in self._relocated or self._is_in_data(function.start, self._arch.word):
+            return True
+        if _MADE_BY_CODE.search(function.name):
+            return not self._is_called_in_place(function)
+        # The linker lists a method with its type only if an interface or reflection may call it.
+        is_method = function.name.rpartition("/")[2].count(".") > 1
+        return is_method and self._is_in_data(self._table.text_offset(function), 4)
+
+    def _is_called_in_place(self, closure: GoFunction) -> bool:
+        """As `func() {...}()` is, which cgo writes around each call that passes a pointer."""
+        callers = {call.caller for call in self.calls_of(closure)}
+        loads = (call.pointers for caller in callers for call in self._calls_in[caller])
+        return bool(callers) and not any(closure.start in pointers for pointers in loads)
+
+    def _is_in_data(self, number: int, size: int) -> bool:
+        """Outside the table of functions, which has them all."""
+        pattern = re.compile(re.escape(number.to_bytes(size, self._arch.order)))
+        found = (at + m.start() for at, data in self._data.items() for m in pattern.finditer(data))
+        return any(at % size == 0 and at not in self._table.addresses for at in found)
 
     @cached_property
-    def _data(self) -> list[bytes]:
-        """Each segment, from the start of a word."""
-        elf, word = self._binary.elf, self._arch.word
-        return [bytes(s.address % word) + elf.read(s.offset, s.file_size) for s in elf.loads]
+    def _data(self) -> dict[int, bytes]:
+        """Each segment, by its address."""
+        elf = self._binary.elf
+        return {s.address: elf.read(s.offset, s.file_size) for s in elf.loads}
 
     @cached_property
     def _relocated(self) -> set[int | None]:

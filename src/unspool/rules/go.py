@@ -158,7 +158,7 @@ class Go:
         if habits.saved_pointer is not None:
             depth = size + self._arch.word if habits.from_cfa else 0
             yield self._elsewhere(register(self._pointer, -habits.saved_pointer - depth), size)
-        yield usual._replace(switches=True)
+        yield usual._replace(switches=True, skips=True)
 
     def _growing(self) -> Rule:
         """The caller is in the goroutine's saved context: sp, pc, g, closure, [result,] lr."""

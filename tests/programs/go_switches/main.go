@@ -1,6 +1,7 @@
 // Spends its time across each of the runtime's changes of stack.
 //
 //	switches SECONDS [PROFILE]    uses that much CPU time, and writes Go's own profile of it
+//	switches ways                 goes into C in the other ways, those of ways.go
 package main
 
 // void plain_c(long count);
@@ -111,6 +112,10 @@ func cpuSeconds() float64 {
 }
 
 func main() {
+	if os.Args[1] == "ways" {
+		ways()
+		return
+	}
 	seconds, _ := strconv.ParseFloat(os.Args[1], 64)
 	repeats := 1
 	if len(os.Args) > 2 {

@@ -23,3 +23,17 @@ static inline __attribute__((always_inline)) long convert(long count)
 long library_c(long count) { return convert(count); }
 
 long shared_c(long count) { return -convert(count); }
+
+long table_c(long count) { return 3 * convert(count); }
+
+long job_c(long count) { return 5 * convert(count); }
+
+long pointer_c(void *count) { return 2 * convert(*(long *)count); }
+
+void calledBack(long count);
+
+long calling_back_c(long count)
+{
+    calledBack(count);
+    return count;
+}
