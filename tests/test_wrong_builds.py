@@ -9,7 +9,9 @@ from elftools.elf.elffile import ELFFile
 from tests.support import LIBC_ROWS, binutil, faults, loading, output, unspool
 from tests.support.faults import CHAINS, chain, parsed
 from tests.support.loading import capture, has_chain, ready, shown
+from tests.support.placing import sstrip
 from tests.support.stubs import HOST, qemu_stub
+from tests.support.tools import require
 
 _NO_ID = "-Wl,--build-id=none"
 _REBUILDS = {
@@ -48,6 +50,30 @@ def test_stripping_and_patching_make_no_other_build(tmp_path: Path) -> None:
     shutil.copy(whole, program)
     stacks, err = shown("core", core)
     assert has_chain(stacks) and err == ""
+
+
+def test_sstrip_makes_no_other_build(tmp_path: Path) -> None:
+    (tmp_path / "zeros.c").write_text("int mostly_zeros[100] = {1};")
+    program = loading.program(tmp_path, f"{_NO_ID} {tmp_path / 'zeros.c'}")
+    whole = shutil.copy(program, tmp_path / "whole")
+    sstrip(program, zeros_too=True)
+    core = capture("core", tmp_path, program, "plain")
+    shutil.copy(whole, program)
+    stacks, err = shown("core", core)
+    assert has_chain(stacks) and err == ""
+
+
+def test_stripping_a_go_program_makes_no_other_build(tmp_path: Path) -> None:
+    require("go")
+    faults.require_native()
+    (source := tmp_path / "main.go").write_text("package main\nfunc main() { panic(1) }\n")
+    whole, program = tmp_path / "whole", tmp_path / "program"
+    output("go", "build", "-o", whole, source)
+    output(binutil("x86_64", "strip"), whole, "-o", program)
+    crash = faults.core_of(["env", "GOTRACEBACK=crash", str(program)], tmp_path, tmp_path / "dump")
+    shutil.copy(whole, program)
+    stacks, err = shown("core", crash.core)
+    assert "main.main" in stacks[0].functions and err == ""
 
 
 def test_a_live_process_keeps_its_own_program(tmp_path: Path) -> None:

@@ -29,12 +29,22 @@ def by_build_id(program: Program) -> str:
     return f".build-id/{build_id[:2]}/{build_id[2:]}"
 
 
-def sstrip(file: Path) -> None:
-    """Leaves only what the loader reads, as the program of that name does."""
+def sstrip(file: Path, zeros_too: bool = False) -> None:
+    """Leaves only what the loader reads, as the program of that name does.
+
+    `zeros_too` is its -z, which OpenWrt gives: the file ends at its last byte that is not zero.
+    """
     data = bytearray(file.read_bytes())
     elf = ELFFile(io.BytesIO(data))
     end = max(segment["p_offset"] + segment["p_filesz"] for segment in elf.iter_segments())
     word = elf.elfclass // 8
     table, counts = 24 + 2 * word, 34 + 3 * word  # e_shoff; e_shentsize, e_shnum and e_shstrndx
     data[table : table + word], data[counts : counts + 6] = bytes(word), bytes(6)
+    if zeros_too:
+        end = len(data[:end].rstrip(b"\0"))
+        for n, segment in enumerate(elf.iter_segments()):
+            segment.header.p_filesz = min(segment["p_filesz"], max(end - segment["p_offset"], 0))
+            header = elf.structs.Elf_Phdr.build(segment.header)
+            at = elf["e_phoff"] + n * len(header)
+            data[at : at + len(header)] = header
     file.write_bytes(data[:end])

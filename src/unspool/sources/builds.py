@@ -32,6 +32,11 @@ def _entries(elf: ElfFile, data: bytes) -> dict[int, int]:
     return {row[0]: row[1] for row in elf.rows("LL", data)}
 
 
+def _layout(elf: ElfFile) -> list[Segment]:
+    """`strip` and `sstrip -z` can drop the zeros at a segment's end, which the loader puts back."""
+    return [s._replace(file_size=0) if s.writable else s for s in elf.loads]
+
+
 def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> str | None:
     """How a file differs from the one that is loaded at `bias`, as far as `memory` shows that.
 
@@ -39,12 +44,12 @@ def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> st
     """
     first = elf.loads[0] if elf.loads else None
     if first and (loaded := image_at(memory, bias + first.address - first.offset, PAGE)):
-        if loaded.entry != elf.entry or (loaded.loads and loaded.loads != elf.loads):
+        if loaded.entry != elf.entry or (loaded.loads and _layout(loaded) != _layout(elf)):
             return "is laid out otherwise"
         # Stripping changes the number of sections. Other symbols or lines only move their table.
         ours, theirs = _Header.of(elf), _Header.of(loaded)
         if ours.section_count == theirs.section_count and ours != theirs and not named:
-            return "has another size than the file that ran"
+            return "has another size than the file that ran (--exe allows that in a program)"
     dynamic: dict[int, int] = {}
     if segment := elf.segment(PT_DYNAMIC):
         own = elf.read(segment.offset, min(segment.file_size, PAGE))
@@ -68,9 +73,16 @@ def _pages(segment: Segment) -> Iterator[range]:
         yield range(max(page * PAGE, segment.offset), min(page * PAGE + PAGE, end))
 
 
-def _has_other_bytes(elf: ElfFile, segment: Segment, bias: int, memory: Read) -> bool:
+def _end_of_headers(elf: ElfFile) -> int:
+    """Go puts its section table after the segment table, and stripping leaves zeros there."""
     header = _Header.of(elf)
-    headers_end = min(header.segments_at + header.segment_size * header.segment_count, PAGE)
+    segments_end = header.segments_at + header.segment_size * header.segment_count
+    starts = (s.offset for s in elf.listed_sections if s.address and s.size)
+    return min(min(starts, default=segments_end), PAGE)
+
+
+def _has_other_bytes(elf: ElfFile, segment: Segment, bias: int, memory: Read) -> bool:
+    headers_end = _end_of_headers(elf)
     for page in _pages(segment):
         held = memory(bias + segment.address + page.start - segment.offset, len(page))
         if (own := elf.read(page.start, len(held))) == held:
