@@ -111,6 +111,14 @@ def test_a_frame_of_another_build_or_program_is_left_alone(tmp_path: Path) -> No
         assert out == line and cause in err
 
 
+def test_a_pointer_to_data_among_the_frames_is_no_sign_of_another_build(tmp_path: Path) -> None:
+    program = chain("x86_64", tmp_path)
+    call = program.symbols["middle_return"] - 1
+    log = "".join(f"#{n} 0x1 (/bin/program+{at:#x})\n" for n, at in enumerate((call, 0x40) * 3))
+    out, err = unspool("symbolize", "--sysroot", program.sysroot, stdin=log.encode())
+    assert (out.count(" middle+0x"), err) == (3, "")
+
+
 def test_a_bare_number_needs_a_reason_to_be_taken_for_an_address(tmp_path: Path) -> None:
     program = chain("x86_64", tmp_path)
     start, after_call = program["middle"], program["middle_return"]
@@ -118,6 +126,10 @@ def test_a_bare_number_needs_a_reason_to_be_taken_for_an_address(tmp_path: Path)
         f"{start + 1:#x}",
         f"fault: pc={start + 1:#x}",
         f"RIP: 0033:{start + 1:#x}",
+        f"r15={start + 1:#x}",
+        f"mepc: {start + 1:08x}",
+        f"Program counter: {start + 1:#x}",
+        f"the faulting address is {start + 1:#x}",
         f" #3 {start + 1:#x}",
         f"app [<{start + 1:08x}>]",
         f"backtrace: 0x10 {start + 1:#x}",
@@ -127,6 +139,8 @@ def test_a_bare_number_needs_a_reason_to_be_taken_for_an_address(tmp_path: Path)
     others = [
         f"bus: crc {start + 1:#x} mismatch",
         f"bus: frameLen={after_call:#x}",
+        f"r12={start + 1:#x}",
+        f"packet counter is {start + 1:#x}",
         f"sensor reads {start + 1:#x}",
         f"{start + 1:#x} packets dropped",
         f"pc {after_call:#x} in /lib/libother.so.2",

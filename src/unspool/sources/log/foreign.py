@@ -23,11 +23,13 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BARE = re.compile(r"(?<![\w+])(?:0x[0-9a-f]{1,16}|[0-9a-f]{8,16})\b", re.IGNORECASE)
 _ALONE = re.compile(r"\s*([0-9a-f]{3,16})\s*", re.IGNORECASE)
 _LIBRARY = re.compile(r"(?<![\w.+-])[\w.+-]+\.so\b(?:\.\d+)*")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|#")
+_WORD = re.compile(r"\b[rRxX]\d\d\b|[A-Z]?[a-z]+|[A-Z]+|#")
 _CODE_WORDS = re.compile(
-    r"#|[erns]?(?:pc|ip)|lr|ra|at|in|from|addr(?:ess)?|ret(?:urn)?|caller|frames?|fn|func(?:tion)?"
+    r"[erns]?(?:pc|ip)|[ms]epc|e?lr|ra|srr|r14|r15|x30|program counter|instruction(?: pointer)?"
+    r"|#|at|in|near|from|addr(?:ess)?|ret(?:urn)?|caller|frames?|fn|func(?:tion)?|fault|crash(?:ed)?"
     r"|bt|(?:back|stack|call)?trace|stack|handler|callback"
 )
+_FILLERS = "is", "was"  # as in "return address is"
 _DATA_WORDS = re.compile(
     r"crc|(?:check|c)?sum|hash|magic|size|len(?:gth)?|count|bytes|flags?|mask|status|id|seq|serial"
     r"|err(?:or|no)?|val(?:ue)?|data|key|version|port|time"
@@ -110,15 +112,15 @@ def _bare_numbers(text: str) -> Iterator[Mention]:
         before = text[after : number.start()]
         if before.endswith(("[", "[<")):
             label = Label.CODE
-        elif words := _WORD.findall(before):
-            label = _label(words[-1].lower())
+        elif words := [word.lower() for word in _WORD.findall(before) if word not in _FILLERS]:
+            label = _label(words)
         elif not after and _WORD.search(_BARE.sub("", text)):
             label = Label.NEITHER  # as in "0x1169 bytes were read"
         after = number.end()
         yield Mention(int(number[0], 16), label=label, library=named[0] if named else None)
 
 
-def _label(word: str) -> Label:
-    if _CODE_WORDS.fullmatch(word):
+def _label(words: list[str]) -> Label:
+    if _CODE_WORDS.fullmatch(words[-1]) or _CODE_WORDS.fullmatch(" ".join(words[-2:])):
         return Label.CODE
-    return Label.DATA if _DATA_WORDS.fullmatch(word) else Label.NEITHER
+    return Label.DATA if _DATA_WORDS.fullmatch(words[-1]) else Label.NEITHER

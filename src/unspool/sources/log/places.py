@@ -174,6 +174,8 @@ class Places:
                 if not (offset + ahead) % step and site.can_be_returned_to():
                     self._fit[module] += 1
                     return site if frame.build_id or self._fit[module] > 0 else None
+        elif self._fit[module] > 0:
+            return None  # a sanitizer's walk by frame pointer often ends at a pointer to data
         if frame.is_caller and not (frame.build_id or after_signal):
             self._misfit(module, binary)
             return None
