@@ -1,5 +1,6 @@
 """The filter as Sysprof runs it: between FIFOs, under Ctrl-C, on processes that are running."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -62,6 +63,30 @@ def test_a_library_that_is_loaded_later(tmp_path: Path) -> None:
         err = job.communicate(bytes(capture)[len(first) :])[1].decode()
     names = [line.split()[-2] for line in err.splitlines()[:4]]
     assert names == ["snapshot", "outer", "through", "main"] and "(outermost)" in err
+
+
+def _memfd_with(library: Program, closing: contextlib.ExitStack) -> str:
+    """The path by which another process can load it."""
+    file = closing.enter_context(os.fdopen(os.memfd_create("plugin"), "wb", buffering=0))
+    file.write(library.file.read_bytes())
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def test_libraries_in_memfds_of_one_name(tmp_path: Path) -> None:
+    if not os.access(next(Path("/proc/self/map_files").iterdir()), os.R_OK):
+        pytest.skip("needs the privilege to open /proc/PID/map_files")
+    program, capture = _built("x86_64", tmp_path), Capture("x86_64")
+    source = "static void INNER(void (*call)(void)) { call(); } void through(void *f) { INNER(f); }"
+    with running(program.file) as process, contextlib.ExitStack() as closing:
+        for name in "first", "second":
+            flags = f"-shared -fPIC -DINNER={name}"
+            library = build("x86_64", tmp_path, source, flags, name="plugin.c")
+            _sample(capture, process, _memfd_with(library, closing))
+        stacks = script("-", stdin=bytes(capture))
+    assert [(stack.functions[2:5], stack["end"]) for stack in stacks] == [
+        (["first", "through", "main"], "outermost"),
+        (["second", "through", "main"], "outermost"),
+    ]
 
 
 def test_a_process_that_only_has_the_number_is_not_consulted(tmp_path: Path) -> None:

@@ -23,7 +23,7 @@ from unspool.walk.space import AddressSpace
 # if its digest stood under the path itself.
 BY_DIGEST = " (digest)"
 
-ModuleOf = Callable[[Mapping, Arch], Module]
+ModuleOf = Callable[[Mapping, Arch], Module | None]
 _NO_MAPPINGS = MappingTable()
 
 
@@ -153,28 +153,32 @@ class Tasks:
     def space(self, pid: int, arch: Arch, time: int) -> AddressSpace:
         """The process's mappings for a sample. They hold until the process `expires`."""
         process = self.processes[pid]
-        space, process.expires = self._space(pid, arch, time, process.mappings, self.module)
+        space, process.expires = self._space(pid, arch, time, process.mappings)
         return space
 
-    def space_of(self, pid: int, arch: Arch, mappings: Mappings, files: ModuleOf) -> AddressSpace:
-        """For a source with mappings of its own, and samples that are not in the order of time."""
+    def space_of(self, pid: int, arch: Arch, mappings: Mappings, own: ModuleOf) -> AddressSpace:
+        """For a source with mappings of its own, and samples that are not in the order of time.
+
+        `own` gives the modules that it has opened itself.
+        """
         table = MappingTable.of(mappings)
         for mapping in table.added_since(self._examined.get(pid, _NO_MAPPINGS)):
             self._look_for_jit(pid, mapping)
         self._examined[pid] = table
-        return self._space(pid, arch, NEVER, table, files)[0]
+        return self._space(pid, arch, NEVER, table, own)[0]
 
     def _space(
-        self, pid: int, arch: Arch, time: int, mappings: Mappings, files: ModuleOf
+        self, pid: int, arch: Arch, time: int, mappings: Mappings, own: ModuleOf | None = None
     ) -> tuple[AddressSpace, int]:
-        if not (jit := self._jit_of.get(pid)):
-            return AddressSpace(arch, mappings, files), NEVER
-        mappings, expires = jit.divided(mappings, time)
+        jit = self._jit_of.get(pid)
+        mappings, expires = jit.divided(mappings, time) if jit else (mappings, NEVER)
 
         def module(mapping: Mapping, arch: Arch) -> Module:
-            if not self._has_image(mapping) and is_generated(mapping.path):
+            if own and (opened := own(mapping, arch)):
+                return opened
+            if jit and is_generated(mapping.path) and not self._has_image(mapping):
                 return jit.module(mapping, arch, time)
-            return files(mapping, arch)
+            return self.module(mapping, arch)
 
         return AddressSpace(arch, mappings, module), expires
 

@@ -15,12 +15,23 @@ from unspool.sources.process import process_memory
 from unspool.walk.mappings import Mapping, Mappings, remapped
 
 
+def _file_key(mapping: Mapping) -> str:
+    """Any number of memfds can have one name."""
+    return f"{mapping.path} {mapping.start}" if is_memfd(mapping.path) else mapping.path
+
+
 class Seen(NamedTuple):
     """What /proc has shown of a process so far."""
 
     comm: str | None
     mappings: Mappings
-    modules: dict[str, Module]  # by path
+    modules: dict[str, Module]  # by `_file_key`
+
+    def module_of(self, mapping: Mapping) -> Module | None:
+        """None too if the mapping is of an image that lies after the file's own."""
+        module, size = self.modules.get(_file_key(mapping)), mapping.end - mapping.start
+        is_own = module and (mapping.path == VDSO or module.holds(mapping.offset, size))
+        return module if is_own else None
 
 
 NOTHING = Seen(None, (), {})
@@ -73,7 +84,7 @@ class Proc:
             mappings = remapped(mappings, mapping, executable=True)
             is_named = is_file(mapping.path) or is_memfd(mapping.path)
             if is_named and (module := self._module(folder, mapping)):
-                modules[mapping.path] = module
+                modules[_file_key(mapping)] = module
         return Seen(comm, mappings, modules)
 
     def _module(self, folder: Path, mapping: Mapping) -> Module | None:

@@ -149,17 +149,17 @@ class Sideband:
 
     def _arches_of(self, seen: Seen, mappings: Iterable[Mapping]) -> Iterator[Arch]:
         for mapping in mappings:
-            if module := seen.modules.get(mapping.path):
+            if module := seen.module_of(mapping):
                 yield module.arch
             elif is_file(mapping.path) and mapping.path != VDSO:
                 yield from self._arches[mapping.path, mapping.build_id]
 
-    def _module(self, seen: Seen, mapping: Mapping, arch: Arch) -> Module:
-        module = seen.modules.get(mapping.path)
+    def _module(self, seen: Seen, mapping: Mapping, arch: Arch) -> Module | None:
+        module = seen.module_of(mapping)
         if module and module.arch.runs_with(arch) and mapping.build_id in (None, module.build_id):
             self.tasks.modules.setdefault((module.path, module.build_id, arch), module)
             return module
-        return self.tasks.module(mapping, arch)
+        return None
 
     def view(self, pid: int, count: int, abi: int) -> View | None:
         """For a stack copy with `count` registers. None if they cannot be told apart."""
