@@ -164,6 +164,8 @@ cdef bint scan(
                 break
             if proof == NO_PROOF or search.past_null:
                 continue
+            if table.traits(candidate.found.site) & IN_LOADER:
+                continue
             if not tried.has_rule:  # as for a pointer to data that lies among the code
                 tried.reach = NO_LIMIT
         if is_better(&tried, candidate.slot, trial):

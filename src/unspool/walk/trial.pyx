@@ -12,12 +12,13 @@ from unspool.walk.machine cimport BY_EXPRESSION, OK, Frame, Machine, Registers, 
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply
 
-from unspool.frames import End
+from unspool.frames import End, Method
 from unspool.rule import Proof
 from unspool.walk.site import Trait
 
 cdef tuple ENDS = tuple(End)
 cdef int OUTERMOST = ENDS.index(End.OUTERMOST), TRUNCATED = ENDS.index(End.STACK_TRUNCATED)
+cdef int BAD_FRAME = ENDS.index(End.BAD_FRAME), FROM_CODE = tuple(Method).index(Method.CODE)
 cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN, IN_MAIN = Trait.IN_MAIN
 
 cdef enum:
@@ -164,6 +165,9 @@ cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) e
         end = apply(walk, rule, &at.found, &at.registers, caller)
         if end == OUTERMOST and caller.cfa and failure != NO_MORE:
             continue
+        if end == STEPPED and rule.method == FROM_CODE and not rule.signal:
+            if table.proof(caller.found.site, at.found.site) == NO_PROOF:
+                end = BAD_FRAME  # stripped code can be read in several ways: try the next
         if end in (STEPPED, OUTERMOST, TRUNCATED):
             lacking[0] = -1
             return end
