@@ -44,6 +44,9 @@ def _without_record(arch: Arch) -> Iterator[Rule]:
     if arch.link is None:  # the frame pointer is pushed, but not yet set
         yield entry._replace(cfa=Location(arch.sp, 2 * arch.word))
     yield from _records(arch, leaves=True)
+    if arch.link_copy:  # position-independent code overwrites the link register to read its pc
+        copy = Location(arch.slots[arch.link_copy])
+        yield from (rule._replace(return_address=copy) for rule in (entry, *_records(arch, True)))
 
 
 def record_rule(arch: Arch) -> Rule:

@@ -1,15 +1,14 @@
-"""Steps by frame pointer and by scanning: which to believe, and whether it may skip a function.
-
-docs/architecture.md explains the policy.
-"""
+"""Which step by frame pointer or by scanning to believe. docs/architecture.md explains how."""
 
 from libc.stdlib cimport llabs
 
-from unspool.walk.machine cimport OK, Frame, Machine, load
-from unspool.walk.sites cimport SiteTable, mapping_of
+from unspool.walk.doubts cimport is_accounted_for, is_doubtful
+from unspool.walk.scanning cimport scan
+from unspool.walk.search cimport Search, has_back_chain, returns_elsewhere
+from unspool.walk.sites cimport SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport STEPPED, apply, mode_of_pointer
-from unspool.walk.trial cimport FITTED, REFUTED, ROOTED, UNTESTED, UPHELD, Trial, put_on_trial
+from unspool.walk.trial cimport REFUTED, UNTESTED, UPHELD, Trial, put_on_trial
 
 from unspool.frames import End, Method
 from unspool.rule import Proof
@@ -18,21 +17,10 @@ from unspool.walk.site import Trait
 cdef int BY_RECORD = tuple(Method).index(Method.FRAME_POINTER)
 cdef int BY_SCAN = tuple(Method).index(Method.SCAN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
-cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
-cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN, CERTAIN = Proof.CERTAIN
-cdef int GENERATED = Trait.GENERATED, HAS_BOUNDS = Trait.HAS_BOUNDS
-cdef int UNMAPPED = Trait.UNMAPPED, IN_LOADER = Trait.IN_LOADER
+cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN
+cdef int GENERATED = Trait.GENERATED, UNMAPPED = Trait.UNMAPPED
 
-cdef uint64_t SCAN_REACH = 1 << 16  # bytes
-cdef int LARGEST_INTERPRETER = 1 << 17, LARGEST_ARGUMENTS = 1 << 11  # bytes
 cdef uint64_t NO_LIMIT = ~0ULL
-
-cdef struct Search:
-    # For the caller of one frame.
-    Step below  # that frame
-    uint64_t lost_at  # where it ends, if its own return address is destroyed; else 0
-    bint past_null  # that address is 0, as a root's can be, so nothing short of proof will do
-    int traits  # of its site
 
 
 cdef bint guess(
@@ -67,8 +55,9 @@ cdef bint guess(
             return False
     if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):
         look_nearer(walk, &search, step, &trial)
-        if has_back_chain(walk) and registers.known >> walk.machine.link & 1:
-            prefer_live_link(walk, &search, step)
+        if has_back_chain(walk):
+            prefer_live_link(walk, &search, walk.machine.link, step)
+            prefer_live_link(walk, &search, walk.machine.link_copy, step)
     if step.found.method in (BY_RECORD, BY_SCAN):
         step.doubtful = is_doubtful(walk, &search, step, &trial)
     return True
@@ -104,7 +93,9 @@ cdef inline int begin(
     return 0
 
 
-cdef bint is_stale_link(Walk *walk, const Found *here, const Step *step, const Trial *trial) except -1:
+cdef bint is_stale_link(
+    Walk *walk, const Found *here, const Step *step, const Trial *trial
+) except -1:
     """At a pc where nothing is mapped: whether the step's call has long returned.
 
     If it cannot have led here, a return has, and the frame must prove that it is still there.
@@ -112,94 +103,6 @@ cdef bint is_stale_link(Walk *walk, const Found *here, const Step *step, const T
     if (<SiteTable>walk.table).proof(step.found.site, here.site) != NO_PROOF:
         return False
     return trial.standing < UPHELD or not trial.is_called
-
-
-cdef bint scan(
-    Walk *walk, const Search *search, CompiledRule rule, uint64_t limit, Step *best, Trial *trial
-) except -1:
-    """Finds the nearest word below `limit` that stands its trial.
-
-    It can still lose to a better one that contradicts it. Past its reach it wins, as any other
-    would skip it.
-
-    A word can lead to the root though its call cannot have led to this frame, as under a signal.
-    That one is taken only in place of a leap to the root, which would skip all its callers.
-    """
-    cdef SiteTable table = <SiteTable>walk.table
-    cdef const Found *here = &search.below.found
-    cdef Registers moved = search.below.registers
-    cdef uint64_t *sp = &moved.values[walk.machine.sp]
-    cdef Step candidate, unconnected
-    cdef Trial tried = trial[0], of_unconnected
-    cdef int end
-    cdef bint past_lost
-    trial.standing = of_unconnected.standing = REFUTED
-    if search.past_null or search.lost_at > sp[0] + SCAN_REACH:
-        sp[0] = search.lost_at
-    cdef uint64_t last = max(sp[0], search.lost_at) + SCAN_REACH
-    while sp[0] < last and walk.effort > 0:
-        end = apply(walk, rule, here, &moved, &candidate)
-        past_lost = 0 < search.lost_at <= sp[0]
-        sp[0] += walk.machine.word
-        if end in (TRUNCATED, UNREADABLE) or candidate.slot >= limit:
-            break
-        if trial.standing != REFUTED and candidate.slot > trial.reach:
-            break
-        if end != STEPPED or (not past_lost and is_left_by_loader(table, here, &candidate)):
-            continue
-        if not (past_lost or can_have_called(table, search, rule, &candidate)):
-            if of_unconnected.standing == REFUTED and limit == NO_LIMIT and not search.lost_at:
-                put_on_trial(walk, &search.below, &candidate, &tried)
-                if tried.standing == ROOTED and tried.is_called:
-                    unconnected, of_unconnected = candidate, tried
-            continue
-        put_on_trial(walk, &search.below, &candidate, &tried)
-        if tried.standing == REFUTED:
-            continue
-        if past_lost:
-            distance = candidate.slot - search.lost_at
-            proof = table.proof_past_lost(candidate.found.site, here.site, distance)
-            if proof == CERTAIN:
-                best[0], trial[0] = candidate, tried
-                break
-            if proof == NO_PROOF or search.past_null:
-                continue
-            if table.traits(candidate.found.site) & IN_LOADER:
-                continue
-            if not tried.has_rule:  # as for a pointer to data that lies among the code
-                tried.reach = NO_LIMIT
-        if is_better(&tried, candidate.slot, trial):
-            best[0], trial[0] = candidate, tried
-            if tried.standing == ROOTED and not past_lost:
-                break
-    if of_unconnected.standing == ROOTED and (trial.standing == REFUTED or not trial.proved):
-        best[0], trial[0] = unconnected, of_unconnected
-        trial.standing = UNTESTED  # as what lies between the two frames is not known
-    return trial.standing != REFUTED
-
-
-cdef inline bint can_have_called(
-    SiteTable table, const Search *search, CompiledRule rule, const Step *candidate
-) except -1:
-    """In a frame that has lost its return address, a word must prove that the table was wrong."""
-    cdef int needed = CERTAIN if search.lost_at else rule.proof
-    return table.proof(candidate.found.site, search.below.found.site) >= needed
-
-
-cdef inline bint is_left_by_loader(
-    SiteTable table, const Found *here, const Step *candidate
-) except -1:
-    """Each lazy binding leaves a run of the loader's frames, which leads on to a live call."""
-    return table.traits(candidate.found.site) & ~table.traits(here.site) & IN_LOADER != 0
-
-
-cdef inline bint is_better(const Trial *farther, uint64_t slot, const Trial *nearer) noexcept:
-    if nearer.standing == REFUTED:
-        return True
-    if slot >= nearer.reach:
-        return False
-    # Of two that were fitted, the farther has been moved less.
-    return farther.standing > nearer.standing or farther.standing == nearer.standing == FITTED
 
 
 cdef int look_nearer(Walk *walk, const Search *search, Step *step, Trial *trial) except -1:
@@ -255,120 +158,21 @@ cdef bint is_dead_end(Walk *walk, const Found *here, const Step *step) except -1
     return True
 
 
-cdef inline bint has_back_chain(const Walk *walk) noexcept:
-    return walk.machine.record == walk.machine.sp
+cdef int prefer_live_link(Walk *walk, const Search *search, int slot, Step *step) except -1:
+    """In code that we lack, PowerPC's place for the return address may not be written yet.
 
-
-cdef int prefer_live_link(Walk *walk, const Search *search, Step *step) except -1:
-    """In code that we lack, PowerPC's slot for the return address may not be written yet.
-
-    It then holds that of the caller's last call, which lies near the one in the link register.
-    Otherwise the link register is left from the function's own last call, near the pc.
+    It then holds that of the caller's last call, which lies near the one that is still in a
+    register. One that is left from the function's own last call lies near the pc instead.
     """
     cdef SiteTable table = <SiteTable>walk.table
-    cdef AddressSpace space = <AddressSpace>walk.space
     cdef const Found *here = &search.below.found
-    cdef uint64_t link = search.below.registers.values[walk.machine.link]
-    if llabs(link - step.found.address) >= llabs(link - here.address):
+    cdef uint64_t link = search.below.registers.values[slot]
+    if not search.below.registers.known >> slot & 1 or not returns_elsewhere(walk, link, step):
         return 0
-    if may_return_by_link(walk, search, step) and table.proof(step.found.site, here.site) == UNSEEN:
-        site = table.number(space, link, False, mode_of_pointer(walk.machine, link))
-        if table.proof(site, here.site) == UNSEEN:
+    if llabs(link - step.found.address) < llabs(link - here.address):
+        mode = mode_of_pointer(walk.machine, link)
+        site = table.number(<AddressSpace>walk.space, link, False, mode)
+        if table.proof(site, here.site) == table.proof(step.found.site, here.site) == UNSEEN:
             step.found.address, step.found.site = link, site
             step.registers.values[walk.machine.pc] = link
     return 0
-
-
-cdef inline bint is_accounted_for(Walk *walk, const Search *search, const Step *step) except -1:
-    """Whether the step's call names the function below, or the ABI leaves no room for another."""
-    cdef const Found *here = &search.below.found
-    if has_back_chain(walk) and step.found.method == BY_RECORD and not here.interrupted:
-        return True  # every function that calls has a link in it
-    return (<SiteTable>walk.table).proof(step.found.site, here.site) == CERTAIN
-
-
-cdef bint is_doubtful(
-    Walk *walk, const Search *search, const Step *step, const Trial *trial
-) except -1:
-    """A function that was skipped has left its return address in what the step passed over."""
-    if search.lost_at:
-        return True
-    if is_accounted_for(walk, search, step):
-        return False
-    if search.traits & GENERATED and step.found.method == BY_RECORD:
-        return skips_generated_code(walk, search, step)
-    if trial.standing < UPHELD or may_return_by_link(walk, search, step):
-        return True
-    cdef uint64_t at = search.below.registers.values[walk.machine.sp]
-    if step.slot - at > SCAN_REACH:
-        return True
-    while at < step.slot:
-        if returns_elsewhere(walk, word_at(walk, at), step):
-            return True
-        at += walk.machine.word
-    return False
-
-
-cdef bint skips_generated_code(Walk *walk, const Search *search, const Step *step) except -1:
-    """A JIT's frames hold many stale pointers to its code, so only two signs count.
-
-    A function that has not yet built its frame has its return address on top. And one that keeps
-    no record, as HotSpot's by default, still saves the frame pointer beside its return address.
-    """
-    cdef const Machine *machine = walk.machine
-    cdef const Found *here = &search.below.found
-    cdef uint64_t at = search.below.registers.values[machine.sp], pointer
-    cdef uint64_t record = search.below.registers.values[machine.record]
-    if here.interrupted and not search.traits & HAS_BOUNDS:
-        if may_return_by_link(walk, search, step):
-            return True
-        if machine.link < 0 and returns_elsewhere(walk, word_at(walk, at), step):
-            return True
-    if step.slot - at > SCAN_REACH:
-        return True
-    if not is_record_of_runtime(walk, record, step):
-        return False
-    while at < min(record, step.slot):
-        if word_at(walk, at) == record:
-            pointer = word_at(walk, at + machine.word)
-            # One that is near the pc was left by an earlier call from the same code.
-            if llabs(pointer - here.address) > LARGEST_INTERPRETER:
-                if returns_elsewhere(walk, pointer, step):
-                    return True
-        at += machine.word
-    return False
-
-
-cdef inline bint is_record_of_runtime(Walk *walk, uint64_t record, const Step *step) except -1:
-    """Whether it can be one of those that HotSpot always keeps.
-
-    Its entry stub returns to a file. Its interpreter notes its caller's stack pointer just below.
-    """
-    if not (<SiteTable>walk.table).traits(step.found.site) & GENERATED:
-        return True
-    return word_at(walk, record - walk.machine.word) - step.cfa < LARGEST_ARGUMENTS
-
-
-cdef inline bint may_return_by_link(Walk *walk, const Search *search, const Step *step) except -1:
-    cdef const Registers *registers = &search.below.registers
-    cdef int link = walk.machine.link
-    if link < 0 or not search.below.found.interrupted:
-        return False
-    return not registers.known >> link & 1 or returns_elsewhere(walk, registers.values[link], step)
-
-
-cdef bint returns_elsewhere(Walk *walk, uint64_t pointer, const Step *step) except -1:
-    """Whether a word can be a return address, and another than the step's."""
-    cdef SiteTable table = <SiteTable>walk.table
-    cdef AddressSpace space = <AddressSpace>walk.space
-    cdef uint64_t pc = pointer & walk.pointer_mask
-    if pc == step.found.address or mapping_of(space, pc, False) == NULL:
-        return False
-    return table.returnable(table.number(space, pc, False, mode_of_pointer(walk.machine, pointer)))
-
-
-cdef inline uint64_t word_at(Walk *walk, uint64_t address) noexcept:
-    """0 if it cannot be read."""
-    cdef Frame frame = Frame(walk.machine, NULL, walk.memory, 0, False, 0)
-    cdef uint64_t value
-    return value if load(&frame, address, walk.machine.word, &value) == OK else 0

@@ -24,7 +24,7 @@ cdef struct Machine:
     int word, slots
     bint big
     uint64_t mask  # of a word
-    int sp, pc, link, status, frame_pointer  # slots; -1 for none
+    int sp, pc, link, link_copy, status, frame_pointer  # slots; -1 for none
     int record  # the slot that leads to the next frame record, for the kernel
     int chain_extra  # entries of the kernel's chain, after the pc, that come from no record
     uint64_t preserved  # a bit a slot

@@ -19,6 +19,7 @@ cdef Machine describe(arch) except *:
     machine.chain_extra = arch.chain_link == "beside"
     machine.preserved = sum([1 << slot for slot in arch.preserved])
     machine.link = -1 if arch.link is None else arch.link
+    machine.link_copy = arch.slots.get(arch.link_copy, -1)
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
     machine.signs, machine.saves_below_sp = arch.signs_return_addresses, arch.saves_below_sp
     for number in range(DWARF_NUMBERS):

@@ -1,0 +1,11 @@
+from libc.stdint cimport uint64_t
+
+from unspool.walk.compiled cimport CompiledRule
+from unspool.walk.search cimport Search
+from unspool.walk.stepping cimport Step, Walk
+from unspool.walk.trial cimport Trial
+
+
+cdef bint scan(
+    Walk *walk, const Search *search, CompiledRule rule, uint64_t limit, Step *best, Trial *trial
+) except -1

@@ -1,0 +1,121 @@
+"""Chooses among the words on the stack that could be a frame's return address."""
+
+from unspool.native.reader cimport Reader, seek, unsigned_of
+from unspool.walk.machine cimport Registers
+from unspool.walk.search cimport SCAN_REACH
+from unspool.walk.sites cimport SiteTable, mapping_of
+from unspool.walk.space cimport AddressSpace
+from unspool.walk.stepping cimport STEPPED, Found, apply
+from unspool.walk.trial cimport FITTED, REFUTED, ROOTED, UNTESTED, put_on_trial
+
+from unspool.frames import End
+from unspool.rule import Proof
+from unspool.walk.site import Trait
+
+cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
+cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
+cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN, IN_LOADER = Trait.IN_LOADER
+
+cdef uint64_t REACH_PAST_NULL = 1 << 11  # bytes. Every sample of some threads pays for this scan
+
+
+cdef bint scan(
+    Walk *walk, const Search *search, CompiledRule rule, uint64_t limit, Step *best, Trial *trial
+) except -1:
+    """Finds the nearest word below `limit` that stands its trial.
+
+    It can still lose to a better one that contradicts it. Past its reach it wins, as any other
+    would skip it.
+
+    A word can lead to the root though its call cannot have led to this frame, as under a signal.
+    That one is taken only in place of a leap to the root, which would skip all its callers.
+    """
+    cdef SiteTable table = <SiteTable>walk.table
+    cdef const Found *here = &search.below.found
+    cdef Registers moved = search.below.registers
+    cdef uint64_t *sp = &moved.values[walk.machine.sp]
+    cdef Step candidate, unconnected
+    cdef Trial tried = trial[0], of_unconnected
+    cdef int end, word = walk.machine.word
+    cdef bint past_lost
+    trial.standing = of_unconnected.standing = REFUTED
+    if search.past_null or search.lost_at > sp[0] + SCAN_REACH:
+        sp[0] = search.lost_at
+    cdef uint64_t last = max(sp[0], search.lost_at)
+    last += REACH_PAST_NULL if search.past_null else <uint64_t>SCAN_REACH
+    while sp[0] < last and walk.effort > 0:
+        end = apply(walk, rule, here, &moved, &candidate)
+        past_lost = 0 < search.lost_at <= sp[0]
+        sp[0] += length_of_data(walk, candidate.slot + word, last - sp[0]) + word
+        if end in (TRUNCATED, UNREADABLE) or candidate.slot >= limit:
+            break
+        if trial.standing != REFUTED and candidate.slot > trial.reach:
+            break
+        if end != STEPPED or (not past_lost and is_left_by_loader(table, here, &candidate)):
+            continue
+        if not (past_lost or can_have_called(table, search, rule, &candidate)):
+            if of_unconnected.standing == REFUTED and limit == ~0ULL and not search.lost_at:
+                put_on_trial(walk, &search.below, &candidate, &tried)
+                if tried.standing == ROOTED and tried.is_called:
+                    unconnected, of_unconnected = candidate, tried
+            continue
+        put_on_trial(walk, &search.below, &candidate, &tried)
+        if tried.standing == REFUTED:
+            continue
+        if past_lost:
+            distance = candidate.slot - search.lost_at
+            proof = table.proof_past_lost(candidate.found.site, here.site, distance)
+            if proof == CERTAIN:
+                best[0], trial[0] = candidate, tried
+                break
+            if proof == NO_PROOF or search.past_null:
+                continue
+            if table.traits(candidate.found.site) & IN_LOADER:
+                continue
+            if not tried.has_rule:  # as for a pointer to data that lies among the code
+                tried.reach = limit
+        if is_better(&tried, candidate.slot, trial):
+            best[0], trial[0] = candidate, tried
+            if tried.standing == ROOTED and not past_lost:
+                break
+    if of_unconnected.standing == ROOTED and (trial.standing == REFUTED or not trial.proved):
+        best[0], trial[0] = unconnected, of_unconnected
+        trial.standing = UNTESTED  # as what lies between the two frames is not known
+    return trial.standing != REFUTED
+
+
+cdef inline uint64_t length_of_data(Walk *walk, uint64_t start, uint64_t most) noexcept:
+    """How many bytes of the stack copy, from `start` on, hold no pointer to code."""
+    cdef Reader copy = walk.memory.copy
+    cdef uint64_t length = 0, pc
+    seek(&copy, start - walk.memory.start)
+    while length < most:
+        pc = unsigned_of(&copy, walk.machine.word) & walk.pointer_mask
+        if copy.failed or (pc and mapping_of(<AddressSpace>walk.space, pc, False) != NULL):
+            break
+        length += walk.machine.word
+    return length
+
+
+cdef inline bint can_have_called(
+    SiteTable table, const Search *search, CompiledRule rule, const Step *candidate
+) except -1:
+    """In a frame that has lost its return address, a word must prove that the table was wrong."""
+    cdef int needed = CERTAIN if search.lost_at else rule.proof
+    return table.proof(candidate.found.site, search.below.found.site) >= needed
+
+
+cdef inline bint is_left_by_loader(
+    SiteTable table, const Found *here, const Step *candidate
+) except -1:
+    """Each lazy binding leaves a run of the loader's frames, which leads on to a live call."""
+    return table.traits(candidate.found.site) & ~table.traits(here.site) & IN_LOADER != 0
+
+
+cdef inline bint is_better(const Trial *farther, uint64_t slot, const Trial *nearer) noexcept:
+    if nearer.standing == REFUTED:
+        return True
+    if slot >= nearer.reach:
+        return False
+    # Of two that were fitted, the farther has been moved less.
+    return farther.standing > nearer.standing or farther.standing == nearer.standing == FITTED
