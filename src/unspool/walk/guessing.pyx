@@ -21,6 +21,7 @@ cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN
 cdef int GENERATED = Trait.GENERATED, UNMAPPED = Trait.UNMAPPED
 
 cdef uint64_t NO_LIMIT = ~0ULL
+cdef uint64_t LONGEST_PROLOGUE = 256  # bytes
 
 
 cdef bint guess(
@@ -56,8 +57,7 @@ cdef bint guess(
     if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):
         look_nearer(walk, &search, step, &trial)
         if has_back_chain(walk):
-            prefer_live_link(walk, &search, walk.machine.link, step)
-            prefer_live_link(walk, &search, walk.machine.link_copy, step)
+            prefer_live_link(walk, &search, step)
     if step.found.method in (BY_RECORD, BY_SCAN):
         step.doubtful = is_doubtful(walk, &search, step, &trial)
     return True
@@ -158,7 +158,7 @@ cdef bint is_dead_end(Walk *walk, const Found *here, const Step *step) except -1
     return True
 
 
-cdef int prefer_live_link(Walk *walk, const Search *search, int slot, Step *step) except -1:
+cdef int prefer_live_link(Walk *walk, const Search *search, Step *step) except -1:
     """In code that we lack, PowerPC's place for the return address may not be written yet.
 
     It then holds that of the caller's last call, which lies near the one that is still in a
@@ -166,6 +166,9 @@ cdef int prefer_live_link(Walk *walk, const Search *search, int slot, Step *step
     """
     cdef SiteTable table = <SiteTable>walk.table
     cdef const Found *here = &search.below.found
+    cdef int slot = walk.machine.link
+    if here.address - search.below.registers.values[slot] < LONGEST_PROLOGUE:
+        slot = walk.machine.link_copy  # position-independent code has just read its pc
     cdef uint64_t link = search.below.registers.values[slot]
     if not search.below.registers.known >> slot & 1 or not returns_elsewhere(walk, link, step):
         return 0

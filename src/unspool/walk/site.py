@@ -21,7 +21,7 @@ from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
 from unspool.rules.go import planted_in
 from unspool.rules.jit import jit_rules, rules_from_memory
-from unspool.rules.roots import is_planted
+from unspool.rules.roots import is_planted, may_be_stray
 from unspool.rules.signal import (
     sigreturn_rule,
     trampoline_rule,
@@ -107,10 +107,11 @@ class Site:
 
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
-        if self.trampoline or self.call or self.planted:
+        if self.trampoline or self.call:
             return True
         if not self.binary:
-            return self.module is not None and not self.module.memory
+            is_aligned = self.offset % self.arch.decoding.alignment == 0
+            return self.module is not None and not self.module.memory and is_aligned
         if self.place and planted_in(self.binary, self.place.address):
             return True
         rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
@@ -223,8 +224,10 @@ class Site:
         if not self.binary:  # an interpreter that was generated pushes return addresses itself
             pushed = self._is_generated() and callee._is_generated() and not callee._is_stray()
             return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
-        if self.planted:
-            return Proof.UNSEEN  # too little for a scan: any saved context can hold such a word
+        if self.planted and self.place:
+            stray = may_be_stray(self.binary, self.place.address | bool(self.thumb))
+            # UNSEEN is too little for a scan: any saved context can hold such a word.
+            return Proof.NONE if stray and not callee.may_be_root() else Proof.UNSEEN
         if not self.call:
             return Proof.POSSIBLE  # a signal's handler can be any function
         if jumps := self._jumps_to(callee):
