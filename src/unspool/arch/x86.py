@@ -37,7 +37,11 @@ _PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
 # The first bytes of `movl $0,-0x18(%reg)`, whose last five are those of a call to the next byte.
 _STORES_ZERO = re.compile(rb"\xc7([\x40-\x47]|\x44.)\xe8\0{4}\Z", re.S)
 # mov to the stack pointer: from memory, or from a register other than the frame pointer.
-_REPLACES_SP = rb"(\x8b[\x20-\x27\x60-\x67\xa0-\xa7]|\x89[\xc4\xcc\xd4\xdc\xf4\xfc])"
+_LOADS_SP, _MOVES_SP = rb"\x8b[\x20-\x27\x60-\x67\xa0-\xa7]", rb"\x89[\xc4\xcc\xd4\xdc\xf4\xfc]"
+_REPLACES_SP = {  # by word size; with another REX prefix these name r12
+    4: rb"%b|%b" % (_LOADS_SP, _MOVES_SP),
+    8: rb"[\x48\x49]%b|[\x48\x4c]%b" % (_LOADS_SP, _MOVES_SP),
+}
 # call; pause; lfence; jmp back, and padding; mov %reg,(%rsp); ret
 _RETPOLINE = rb"\xe8.\0\0\0\xf3\x90\x0f\xae\xe8\xeb\xf9.{0,15}?[\x48\x4c]?\x89.\x24\xc3"
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
@@ -128,7 +132,7 @@ def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
         _screen,
         _unlifted,
         branches,
-        (rb"[\x48\x49\x4c]" if word == 8 else b"") + _REPLACES_SP,
+        _REPLACES_SP[word],
         {name: name.upper() for name in registers},
         calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,

@@ -22,7 +22,8 @@ from unspool.code.store import Store, can_read_code
 from unspool.rule import Place
 
 _MOST_INSTRUCTIONS = 300
-_ET_EXEC, _DT_FLAGS_1, _DF_1_PIE = 2, 0x6FFFFFFB, 1 << 27
+_ET_EXEC, _DF_1_PIE = 2, 1 << 27
+_DT_NEEDED, _DT_SONAME, _DT_FLAGS_1 = 1, 14, 0x6FFFFFFB
 
 
 class EntryCode:
@@ -45,10 +46,13 @@ class EntryCode:
         binary, elf = self._binary, self._binary.elf
         if not binary.entry_point:
             return False
-        if elf.type == _ET_EXEC or elf.segment(PT_INTERP):
+        tags = dynamic_tags(elf)
+        if elf.type == _ET_EXEC or tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE:
             return True
-        is_static_pie = dynamic_tags(elf).get(_DT_FLAGS_1, 0) & _DF_1_PIE
-        return bool(is_static_pie or binary.symbols.definitions("_dl_debug_state"))  # or a loader
+        if elf.segment(PT_INTERP):  # a PIE of an old linker; or a library that can be run, as libc
+            return _DT_SONAME not in tags
+        is_loader = _DT_NEEDED not in tags and binary.symbols.definitions("_dl_debug_state")
+        return bool(is_loader)
 
     def _search(self) -> list[tuple[int, int]]:
         decoder, callees = self._binary.derived(Decoder), self._binary.derived(Callees)
