@@ -112,11 +112,12 @@ def _judge(program: Program, stack: Stack, peer: list[Spot], seen: Seen) -> Verd
     rooted = is_root(ours[-1]) or (names[-1] == "runtime.morestack" and "runtime.schedule" in names)
     lacking = _lacks(program, stack, seen.is_warm)
     # In a callback, this frame stands for those in C, which are on the stack that was not copied.
-    lacks_only_c = seen.is_sample and lacking <= 1 and "runtime.systemstack_switch" in names
+    lacks_only_c = lacking <= 1 and "runtime.systemstack_switch" in names
+    is_over_a_switch = lacks_only_c or (not lacking and _ends_at_a_switch(stack))
     explained = {
         "stack-truncated": seen.is_cut,
         "unreadable-memory": seen.is_sample and _ends_at_a_switch(stack),
-        "guessed": rooted and lacks_only_c,
+        "guessed": seen.is_sample and rooted and is_over_a_switch,
     }
     if peer_is_whole and not _holds(ours, peer):
         outcome = f"{end}, and lacks a frame of the peer's"
