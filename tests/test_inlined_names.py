@@ -84,6 +84,19 @@ def test_in_each_form_of_dwarf(flags: str, demangled: set[str], tmp_path: Path) 
     assert _inlined(program) == demangled
 
 
+def test_no_signature_is_made_up_where_dwarf_has_none(tmp_path: Path) -> None:
+    program = build("x86_64", tmp_path, _SOURCE, f"{_ALWAYS} -g1", name="program.cpp")
+    assert _inlined(program) == {"run", "~Writer", "put", "send", "set", "operator()"}
+
+
+def test_a_method_of_a_class_in_a_type_unit_keeps_its_parameters(tmp_path: Path) -> None:
+    flags = f"{_ALWAYS} -fdebug-types-section"
+    found = _inlined(build("x86_64", tmp_path, _SOURCE, flags, name="program.cpp"))
+    assert any(
+        name.endswith("run(char const* const*, unsigned short, long long) const") for name in found
+    )
+
+
 def test_a_function_that_is_also_compiled_on_its_own_has_one_name(tmp_path: Path) -> None:
     source = """
         volatile long s;

@@ -162,6 +162,7 @@ def test_many_programs_share_a_few_processes(
 ) -> None:
     require("llvm-symbolizer")
     monkeypatch.setattr(external, "_MOST_RUNNING", 1)
+    monkeypatch.setattr(external, "_running", {})  # without those that other tests have left
     program = _build(tmp_path)
     readers = [LlvmSymbolizer(program.file, seconds=60) for _ in range(2)]
     for reader in readers * 2:

@@ -10,11 +10,12 @@ import re
 from unspool import limits
 from unspool.symbolize.demangle import function_name
 from unspool.symbolize.dwarf import At, Tag
-from unspool.symbolize.units import Entry
+from unspool.symbolize.units import Entry, Unit
 
 _MOST_DECLARATIONS = 8
 _MOST_PARTS = 2000  # of one name: its types refer to each other, and can do so without end
 _CLASSES = Tag.CLASS, Tag.STRUCTURE, Tag.UNION
+_PARAMETERS = Tag.PARAMETER, Tag.PARAMETER_PACK, Tag.ELLIPSIS
 _SUFFIXES: dict[int, str] = {
     Tag.POINTER: "*",
     Tag.REFERENCE: "&",
@@ -53,6 +54,11 @@ def spelled(function: Entry) -> str:
     return _INTEGER.sub(lambda found: "unsigned " * bool(found[2]) + found[1], name)
 
 
+def _describes_types(unit: Unit) -> bool:
+    """With -g1 it has none, and no parameters either, whatever its functions take."""
+    return any(unit.root.children(Tag.BASE_TYPE, Tag.NAMESPACE, Tag.IMPORTED_UNIT, *_CLASSES))
+
+
 def _call_operator(closure: Entry) -> Entry | None:
     """None if the class is not a lambda's."""
     if closure.string(At.NAME) or closure.referred_to(At.SPECIFICATION):
@@ -86,8 +92,14 @@ class _Speller:
         declared, name = entries[-1], stated(entries, At.NAME) or ""
         if not declared.parent and declared.number_of(At.EXTERNAL):
             return name  # main, or one that is extern "C"
-        qualifier = " const" * self._is_const(declared)
-        return self._counted(f"{self._scope(declared)}{name}{self._signature(declared)}{qualifier}")
+        # With -fdebug-types-section, a method's declaration lists no parameters.
+        listing = next((e for e in reversed(entries) if any(e.children(*_PARAMETERS))), None)
+        if not listing and not _describes_types(declared.unit):
+            return name
+        signature = (
+            self._signature(listing) + " const" * self._is_const(listing) if listing else "()"
+        )
+        return self._counted(f"{self._scope(declared)}{name}{signature}")
 
     def _is_const(self, method: Entry) -> bool:
         this = next(method.children(Tag.PARAMETER), None)
@@ -102,7 +114,7 @@ class _Speller:
 
     def _parameters(self, function: Entry) -> list[str]:
         found = []
-        for child in function.children(Tag.PARAMETER, Tag.PARAMETER_PACK, Tag.ELLIPSIS):
+        for child in function.children(*_PARAMETERS):
             if child.tag == Tag.PARAMETER_PACK:
                 found += self._parameters(child)
             elif child.tag == Tag.ELLIPSIS:
