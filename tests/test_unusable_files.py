@@ -30,14 +30,28 @@ def _cut(file: Path, lost: int) -> str:
     return f"{file} is cut short ({size - lost:,} of {size:,} bytes)"
 
 
-def test_a_file_that_may_not_be_read(program: Program) -> None:
+def _assert_called_unreadable(file: Path, program: Program, *options: object) -> None:
     require("setpriv")
-    program.file.chmod(0o111)
+    file.chmod(0o111)
     ordinary = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
-    command = [*ordinary, *UNSPOOL, "report", "-", "--sysroot", program.sysroot]
+    command = [*ordinary, *UNSPOOL, "report", "-", "--sysroot", program.sysroot, *options]
     done = subprocess.run(command, input=in_leaf(program).as_file(), capture_output=True)
-    assert f"{program.file} cannot be read (Permission denied)" in done.stderr.decode()
+    assert f"{file} cannot be read (Permission denied)" in done.stderr.decode()
     assert b"not found" not in done.stderr
+
+
+def test_a_file_that_may_not_be_read(program: Program) -> None:
+    _assert_called_unreadable(program.file, program)
+
+
+def test_one_in_a_debug_directory_that_may_not_be_read(program: Program, tmp_path: Path) -> None:
+    file = moved(program.file, tmp_path / "tree/out/program")
+    _assert_called_unreadable(file, program, "--debug-dir", tmp_path / "tree")
+
+
+def test_a_debug_file_that_may_not_be_read(program: Program) -> None:
+    to = program.sysroot / f"usr/lib/debug/{by_build_id(program)}.debug"
+    _assert_called_unreadable(split_debug(program, to), program)
 
 
 def test_a_file_that_is_not_elf(program: Program) -> None:

@@ -66,6 +66,11 @@ def open_all(paths: Iterable[Path], unusable: list[str] | None = None) -> Iterat
             continue
 
 
+def _present(paths: Iterable[Path]) -> Iterator[Path]:
+    """A folder that is closed to us is no sign that the file is in it."""
+    return filter(os.path.isfile, paths)
+
+
 def _open_given(path: Path, advice: str) -> ElfFile:
     try:
         return ElfFile.open(path)
@@ -204,6 +209,8 @@ class Locator:
                 f"{namesakes[1].name}; let --debug-dir name a folder with only the one that ran",
                 mismatch=False,
             )
+        if not rejected:
+            unusable += self._unreadable_namesakes(PurePosixPath(path).name)
         raise self._not_found(path, build_id, unusable, rejected)
 
     def _not_found(
@@ -305,6 +312,12 @@ class Locator:
         """The files of that name in the debug directories."""
         yield from open_all(self._build_trees.get(f"/{PurePosixPath(path).name}", ()))
 
+    def _unreadable_namesakes(self, name: str) -> list[str]:
+        """What is wrong with each."""
+        causes: list[str] = []
+        list(open_all(self._build_trees.get(f"/{name}", ()), causes))
+        return causes
+
     def _with_build_id(self, path: str, build_id: str) -> Iterator[ElfFile]:
         yield from open_all(self._perf_cache(build_id, "elf", "vdso", ""))
         yield from open_all(self._build_trees.get(build_id, ()))
@@ -320,8 +333,8 @@ class Locator:
 
     def _find_debug(self, elf: ElfFile, arch: Arch, path: str) -> ElfFile | None:
         """The first file with DWARF for `elf`, or else the first with a symbol table."""
-        symbols_only = None
-        for found in self._debug_candidates(elf, PurePosixPath(path)):
+        symbols_only, unusable = None, list[str]()
+        for found in self._debug_candidates(elf, PurePosixPath(path), unusable):
             if not _difference(found, elf.build_id, arch):
                 if found.is_cut_short and found.path != elf.path:
                     self._warn_of_cut(found)
@@ -329,28 +342,35 @@ class Locator:
                     return found
                 if not symbols_only and found.has(".symtab") and not elf.has(".symtab"):
                     symbols_only = found
+        if unusable:
+            self._warn(f"{unusable[0]}, so names and lines of {path} may be lost; mend that")
         return symbols_only
 
-    def _debug_candidates(self, elf: ElfFile, path: PurePosixPath) -> Iterator[ElfFile]:
+    def _debug_candidates(
+        self, elf: ElfFile, path: PurePosixPath, unusable: list[str]
+    ) -> Iterator[ElfFile]:
         if self.archive:
             yield from open_all(self.archive.debug_files(elf.path))
         if build_id := elf.build_id:
-            yield from self._debug_by_build_id(build_id)
-        yield from self._debug_links(elf, path.parent)
+            yield from self._debug_by_build_id(build_id, unusable)
+        yield from self._debug_links(elf, path.parent, unusable)
         if build_id:
             if elf.path:  # as `objcopy --only-keep-debug` is mostly used, if no link was added
-                yield from open_all(Path(f"{elf.path}{suffix}") for suffix in (".debug", ".dbg"))
+                beside = (Path(f"{elf.path}{suffix}") for suffix in (".debug", ".dbg"))
+                yield from open_all(_present(beside), unusable)
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
             namesakes = self._namesakes(path.name)
             yield from (found for found in namesakes if _code(found) == _code(elf) != [])
 
-    def _debug_by_build_id(self, build_id: str) -> Iterator[ElfFile]:
+    def _debug_by_build_id(
+        self, build_id: str, unusable: list[str] | None = None
+    ) -> Iterator[ElfFile]:
         entry = _by_build_id(build_id, ".debug")
-        yield from open_all(folder / entry for folder in self._debug_dirs)
-        roots = (*self.sysroots, _HOST)
-        yield from open_all(inside(root, f"usr/lib/debug/{entry}") for root in roots)
+        given = (folder / entry for folder in self._debug_dirs)
+        installed = (inside(root, f"usr/lib/debug/{entry}") for root in (*self.sysroots, _HOST))
+        yield from open_all(_present(chain(given, installed)), unusable)
         yield from open_all(self._perf_cache(build_id, "debug", "elf"))
 
     def _related(self, path: str, build_id: str | None) -> Iterator[ElfFile]:
@@ -363,7 +383,9 @@ class Locator:
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
 
-    def _debug_links(self, elf: ElfFile, folder: PurePosixPath) -> Iterator[ElfFile]:
+    def _debug_links(
+        self, elf: ElfFile, folder: PurePosixPath, unusable: list[str]
+    ) -> Iterator[ElfFile]:
         link = elf.contents(elf.section(".gnu_debuglink"))
         if not (name := os.fsdecode(link.partition(b"\0")[0])):
             return
@@ -373,19 +395,24 @@ class Locator:
             here = elf.path.resolve().parent
             paths += [inside(here, name), inside(here, f".debug/{name}")]
         checksum = int.from_bytes(link[-4:], elf.order)
-        for found in open_all([*paths, *self._build_trees.get(f"/{name}", ())]):
+        for found in open_all(_present([*paths, *self._build_trees.get(f"/{name}", ())]), unusable):
             if elf.build_id or zlib.crc32(found.read(0, found.size)) == checksum:
                 yield found
 
     @cached_property
     def _build_trees(self) -> dict[str, list[Path]]:
-        """The ELF files in the debug directories, bar objects, by build-id and by "/" and name."""
+        """The ELF files in the debug directories, bar objects, by build-id and by "/" and name.
+
+        One that may not be read is there by name, so that the user can be told of it.
+        """
         index: dict[str, list[Path]] = {}
         for top in self._debug_dirs:
             for folder, _, names in sorted(os.walk(top)):
-                paths = (Path(folder, name) for name in sorted(names))
-                for elf in open_all(paths):
-                    if elf.path and (elf.loads or not elf.section(".text")):
-                        for key in filter(None, (elf.build_id, f"/{elf.path.name}")):
-                            index.setdefault(key, []).append(elf.path)
+                for path in (Path(folder, name) for name in sorted(names)):
+                    if not (elf := next(open_all([path]), None)):
+                        if not os.access(path, os.R_OK):
+                            index.setdefault(f"/{path.name}", []).append(path)
+                    elif elf.loads or not elf.section(".text"):
+                        for key in filter(None, (elf.build_id, f"/{path.name}")):
+                            index.setdefault(key, []).append(path)
         return index
