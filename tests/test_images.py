@@ -12,12 +12,25 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import UNSPOOL, Stack, binutil, faults, loading, output, unspool
+from tests.support import UNSPOOL, Stack, binutil, build, faults, loading, output, unspool
 from tests.support.loading import capture, has_chain, ready, shown
 from tests.support.recording import without_privileges
 
 _NO_ID = "-Wl,--build-id=none"
 _ONE_SEGMENT = "-Wl,-z,noseparate-code"  # as on ARM: the header lies with the code
+_MAPS_A_MEMFD = r"""
+#define _GNU_SOURCE
+#include <sys/mman.h>
+#include <unistd.h>
+int main(void) {
+    int memfd = dup2(memfd_create("jit", 0), 99);
+    ftruncate(memfd, 1 << 20);
+    for (int page = 1; page < 100; page++)
+        mmap(0, 4096, PROT_READ | (page % 2 ? PROT_EXEC : 0), MAP_SHARED, memfd, page * 4096);
+    write(1, "ready\n", 6);
+    return pause() + 1;
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +94,15 @@ def test_a_live_library_in_a_memfd(flags: str, program: Path, tmp_path: Path) ->
     command = program, "memfd", "wait", plugin, other
     assert has_chain(_live(*command))
     assert has_chain(_live(*command, prefix=without_privileges()))
+
+
+def test_a_look_allocates_none_of_a_jits_memfd(tmp_path: Path) -> None:
+    faults.require_native()
+    faults.require_ptrace()
+    with ready(build("x86_64", tmp_path, _MAPS_A_MEMFD).file) as process:
+        (thread,) = faults.stack("--pid", process.pid)
+        allocated = Path(f"/proc/{process.pid}/fd/99").stat().st_blocks
+    assert "main" in thread.functions and allocated == 0
 
 
 @pytest.mark.parametrize("source", ["core", "gcore", "perf", "record", "record --raw"])

@@ -25,6 +25,8 @@ def _is_device(path: str) -> bool:
 
 
 def _loaded_at(memory: Read, mapping: Mapping) -> Loaded | None:
+    if is_memfd(mapping.path) and mapping.offset:
+        return None  # a JIT maps thousands of pieces of one, and to read a page allocates it
     if _is_device(mapping.path) or memory(mapping.start, 4) != b"\x7fELF":
         return None
     if not (header := image_at(memory, mapping.start, mapping.end - mapping.start)):
