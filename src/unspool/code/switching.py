@@ -73,7 +73,9 @@ class Switching:
         if arch.link is None or address != (arch.link + 1, 0) or address in state.registers:
             return False
         bases = {at[0] for at, held in state.slots.items() if held == address}
-        return bool(bases) and bases <= self._arguments
+        # libffi is given a place on the stack for it, and points its frame pointer there.
+        kept = {value[0] for slot in arch.frame_pointers if (value := state.registers[slot])}
+        return bool(bases) and bases <= self._arguments - kept
 
     def overwritten(self, nodes: list[Node]) -> set[int]:
         """In libgcc, the instructions and return addresses at which the saved registers are lost.

@@ -133,11 +133,7 @@ class Jumps:
         if target:
             return {Function(binary, target & mask)}
         # On its first call, any import leads to the lazy binder.
-        return None if is_loader(home) or home is binary else set()
-
-
-def is_loader(binary: Binary) -> bool:
-    return bool(binary.symbols.definitions("_dl_debug_state"))
+        return None if home.symbols.definitions("_dl_debug_state") or home is binary else set()
 
 
 def _is_import(binary: Binary, call: Call, running: Function) -> bool:

@@ -1,5 +1,6 @@
 """What the compiled loop asks Python, once for each distinct place in a module."""
 
+import re
 from collections.abc import Iterator
 from enum import IntFlag, auto
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from unspool.code.calls import call_before
 from unspool.code.lost_frames import LostFrame
 from unspool.code.plt import Plt
 from unspool.code.starts import Starts
-from unspool.code.tail_calls import Function, Jumps, calls_main, is_loader, jumps_from_main
+from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
 from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, outermost
 from unspool.rules.candidates import Methods, candidates, guesses
@@ -30,6 +31,7 @@ from unspool.rules.signal import (
 )
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
+_LOADER = re.compile(r"/ld(64|-linux[^/]*|-2\.\d+)?\.so[.\d]*$")  # glibc's, which binds lazily
 _MAIN = 1  # stands for its address, which is in another file
 _FIRST_PAGES = 1 << 16  # where nothing is mapped
 
@@ -135,7 +137,7 @@ class Site:
             Trait.GENERATED: self._is_generated() and not self._is_stray(),
             Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
             Trait.UNMAPPED: self._is_stray(),
-            Trait.IN_LOADER: self.binary and is_loader(self.binary),
+            Trait.IN_LOADER: self.module and _LOADER.search(self.module.path),
             Trait.IN_MAIN: self._is_in_main(),
         }
         return Trait(sum(trait for trait, holds in held.items() if holds))

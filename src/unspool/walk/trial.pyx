@@ -5,8 +5,6 @@ but only as far as the live frames. There, the call before the next return addre
 function that runs now, not the stale one.
 """
 
-from libc.stdint cimport uint32_t
-
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport BY_EXPRESSION, OK, Frame, Machine, Registers, load
 from unspool.walk.sites cimport SiteTable
@@ -113,7 +111,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     cdef Step steps[2]
     cdef const Step *at = start
     cdef Step *caller
-    cdef uint32_t callee = 0  # the site below `at`
+    cdef bint passed_main = False
     cdef int number, end = STEPPED, proof, proved = 0
     trial.standing, trial.proved, trial.passed_through = REFUTED, 0, False
     trial.has_rule, trial.is_called = True, False
@@ -134,19 +132,21 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
             trial.is_called |= number == 0 and proof == CERTAIN
         if not trial.passed_through:
             trial.proved, trial.passed_through = proved, caller.found.address == trial.through
-        callee, at = at.found.site, caller
-    if end == OUTERMOST and caller.cfa and not proved:
-        return 0  # it has only found a zero
+        passed_main |= table.traits(at.found.site) & IN_MAIN != 0
+        at = caller
+    cdef bint is_null = end == OUTERMOST and caller.cfa != 0  # zeros lie among stale frames too
+    if is_null and not proved:
+        return 0
     if end not in (STEPPED, OUTERMOST, TRUNCATED, NO_MORE):
         return 0
     hitch.register = -1
     if strict != NO_FRAME:
         trial.standing = FITTED
-    elif end in (STEPPED, OUTERMOST) or (at != start and table.traits(callee) & IN_MAIN):
+    elif passed_main or (end in (STEPPED, OUTERMOST) and not is_null):
         trial.standing = ROOTED
     else:
         trial.standing = UPHELD if proved else UNTESTED
-        trial.reach = max(trial.reach, at.slot, caller.slot)
+        trial.reach = ~0ULL if is_null else max(trial.reach, at.slot, caller.slot)
         trial.has_rule = at != start or end != NO_MORE
     return 0
 

@@ -304,7 +304,9 @@ cdef class Walker:
                 continue
             end = apply(walk, rule, here, registers, step)
             if lost_at[0] and not self._is_second_opinion(end, here, step):
-                continue
+                if end != STEPPED or not here.interrupted:
+                    continue
+                step.doubtful = True  # as in a routine that is entered in its middle
             if end == OUTERMOST and step.cfa and here.interrupted:
                 null_at = step.cfa  # a table is less sure at a pc, so the others have their say
             elif end in (STEPPED, OUTERMOST, TRUNCATED):
