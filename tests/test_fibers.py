@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import referee
 from benchmarks.referee.recording.recipes import Recipe
-from tests.support import LIBC_ROWS, ROWS, PerfData, Program, Stack
+from tests.support import LIBC_ROWS, ROWS, PerfData, Program, Stack, assemble
 from tests.support.chain import DIALECTS, FRAME, JUNK, chain, frames
 from tests.support.stepping import PROGRAMS, Stepped
 
@@ -147,3 +147,19 @@ def test_a_scan_does_not_take_a_trampoline(row: str, tmp_path: Path) -> None:
     program = _program(row, tmp_path)
     stack = _returning_to(program, program.pointer("protector"), "--methods", "scan")
     assert program["protector"] not in stack.addresses
+
+
+def test_a_jump_to_code_that_may_throw_makes_no_trampoline(tmp_path: Path) -> None:
+    """As V8's builtins are: entered through a pointer, with a table in a callee-saved register."""
+    source = """
+        func into_runtime; push %rbp; mov %rsp, %rbp; lea (%rbp, %rax, 8), %r15
+        call *%rbx; test %eax, %eax; jz 1f; leave; pop %rcx; lea 8(%r15), %rsp; push %rcx; ret
+        1: mov 16(%r13), %rsp; mov 24(%r13), %rbp; jmp *32(%r13); endfunc into_runtime
+        func builtin; mov 8(%r13), %rbx; in_builtin: jmp into_runtime; endfunc builtin
+        func _start; .cfi_startproc; .cfi_undefined %rip
+        call *%rax; entered: hlt; .cfi_endproc; endfunc _start"""
+    program = assemble("x86_64", tmp_path, source)
+    recording = PerfData.of(program)
+    recording.sample(program["in_builtin"], [program["entered"]])
+    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    assert (stack.functions, stack["end"]) == (["builtin", "_start"], "outermost")

@@ -103,7 +103,7 @@ class Fibers:
         if binary.derived(Plt).section_at(address) or (span and span.end - address > _LONGEST):
             return None
         name = symbol.name if symbol and symbol.start == address else ""
-        if name == "main" or never_returns(name):
+        if name == "main" or never_returns(name) or starts.is_v8_builtin(address):
             return None
         found = _Search(binary).run(pointer)
         if not found or starts.is_called(pointer):
@@ -220,7 +220,21 @@ class _Search:
         if named and _SWITCHES.fullmatch((named.name or "").partition("@")[0]):
             return True
         rules = self._binary.derived(Analysis).switching_rules(_place(self._arch, callee))
-        return rules is not None
+        return rules is not None and not self._calls_its_argument(callee)
+
+    def _calls_its_argument(self, pointer: int) -> bool:
+        """As V8's CEntry does, which changes stacks only if that function throws."""
+        machine, state = self._machine, self._machine.start
+        for _ in range(_MOST_INSTRUCTIONS):
+            if not (instruction := self._decoder.at(pointer)):
+                break
+            if instruction.flow is not Flow.NEXT:
+                target = machine.value(state, instruction.target)
+                is_given = target is not None and target in machine.start.registers
+                return instruction.flow is Flow.CALL and is_given
+            state = machine.execute(state, instruction, pointer)
+            pointer += instruction.size
+        return False
 
 
 def _place(arch: Arch, pointer: int) -> Place:
