@@ -12,11 +12,13 @@ cdef class Stitcher:
     cdef object thread  # the latest sample's
     cdef int64_t thread_id
     cdef dict switches, links, deduced  # the answers of crossing.py, by site
+    cdef bytearray ordinary  # by site: 1 once it is known to be no change of stack
 
     cdef int mend(self, int64_t thread_id, int first, int end) except -1
     cdef int follow(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1
     cdef int cross(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1
     cdef int complete_chain(self, AddressSpace space, int first) except -1
+    cdef bint _is_switch(self, uint32_t site) except -1
     cdef object _switch(self, uint32_t site)
     cdef object _link(self, int index, int first, uint32_t caller)
     cdef int _by_chain(self, AddressSpace space, int first, Reader chain) except -1

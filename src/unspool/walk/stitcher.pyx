@@ -156,6 +156,7 @@ cdef class Stitcher:
     def __cinit__(self, Walker walker not None):
         self.walker, self.threads = walker, {}
         self.switches, self.links, self.deduced = {}, {}, {}
+        self.ordinary = bytearray()
 
     cdef int mend(self, int64_t thread_id, int first, int end) except -1:
         """Learns from a whole stack, and completes a cut one from those. Returns the new End."""
@@ -257,7 +258,7 @@ cdef class Stitcher:
         cdef Walker walker = self.walker
         cdef int index = first + 1, outer
         while index < walker.depth - 1:
-            if self._switch(walker.found[index].site) is not None:
+            if self._is_switch(walker.found[index].site):
                 link = self._link(index, first, walker.found[index + 1].site)
                 if link is None:  # the frame pointer is left over from a goroutine that has gone
                     walker.depth = index + 1
@@ -270,6 +271,14 @@ cdef class Stitcher:
             index += 1
         return 0
 
+    cdef bint _is_switch(self, uint32_t site) except -1:
+        """Asked of every frame of every chain, so the usual answer needs no Python object."""
+        if site >= len(self.ordinary):
+            self.ordinary.extend(bytes(site + 1))
+        if not self.ordinary[site] and self._switch(site) is None:
+            self.ordinary[site] = True
+        return not self.ordinary[site]
+
     cdef object _switch(self, uint32_t site):
         if site not in self.switches:
             self.switches[site] = crossing.switch_at(self.walker.table.site(site))
@@ -279,7 +288,7 @@ cdef class Stitcher:
         """Of the chain's entry that follows `found[index]`."""
         cdef SiteTable table = self.walker.table
         cdef uint32_t callee = self.walker.found[index].site, below = NO_SITE
-        if index > first and self._switch(callee) is not None:
+        if index > first and self._is_switch(callee):
             below = self.walker.found[index - 1].site
         key = below, callee, caller
         if key not in self.links:
