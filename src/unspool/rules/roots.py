@@ -3,7 +3,6 @@
 import re
 from typing import TYPE_CHECKING
 
-from unspool.binary.call_frames import CallFrames
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.code.analysis import Analysis
@@ -89,7 +88,9 @@ def _as_new_thread(binary: Binary, place: Place) -> Rule | None:
         place.interrupted or re.search(calls.instruction, binary.read(place.address, _EXIT_REACH))
     ):
         return None
-    if arch.tables_are_exact and binary.derived(CallFrames).span(place.lookup):
+    if arch.tables_are_exact and (stated := binary.derived(Cfi).rule(place.lookup)):
+        if not stated.return_address:  # the table knows already
+            return None
         before = binary.read_before(place.address, _NUMBER_REACH)
         if not any(number.to_bytes(4, arch.code_order) in before for number in calls.clones):
             return None

@@ -131,7 +131,7 @@ class Site:
         symbol = self.binary and self.place and self.binary.symbols.at(self.place.lookup)
         return bool(symbol and symbol.name == "main")
 
-    def traits(self) -> Trait:
+    def traits(self) -> int:
         jit = self.module and self.module.jit
         held = {
             Trait.GENERATED: self._is_generated() and not self._is_stray(),
@@ -140,7 +140,7 @@ class Site:
             Trait.IN_LOADER: self.module and _LOADER.search(self.module.path),
             Trait.IN_MAIN: self._is_in_main(),
         }
-        return Trait(sum(trait for trait, holds in held.items() if holds))
+        return sum(trait.value for trait, holds in held.items() if holds)
 
     def _is_stray(self) -> bool:
         """A gdb stub tells of no mappings, so there the sign is that the pc cannot be read."""

@@ -19,6 +19,8 @@ cdef enum Question:  # whose answer is kept from one run to the next
     CALLED
     FUNCTION
     MAY_BE_ROOT
+    TRAITS
+    LATER_RULE  # by key and number
 
 cdef struct Entry:
     # What Python has said of a site so far. An `int` is -1 until it has been asked.
@@ -57,6 +59,8 @@ cdef class SiteTable:
     cdef object key(self, uint32_t site)
     cdef object site(self, uint32_t site)
     cdef object ask(self, uint32_t site, Question question)
+    cdef object later_rule(self, uint32_t site, int number)
+    cdef int ask_proof(self, uint32_t site, uint32_t callee) except -1
     cdef bint fetch_rule(self, uint32_t site) except -1
     cdef bint has_rule(self, uint32_t site, int number) except -1
     cdef bint returnable(self, uint32_t site) except -1

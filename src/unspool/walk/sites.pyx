@@ -17,7 +17,8 @@ from unspool.rule import as_plain, from_plain
 from unspool.walk.site import Site, known_of
 
 cdef tuple QUESTIONS = (
-    "address", "can_be_returned_to", "first_rule", "called", "function", "may_be_root"
+    "address", "can_be_returned_to", "first_rule", "called", "function", "may_be_root", "traits",
+    "later_rule",
 )
 cdef object UNASKED = object()
 
@@ -103,17 +104,37 @@ cdef class SiteTable:
                 known[key] = answer
         return answer
 
+    cdef object later_rule(self, uint32_t site, int number):
+        key = self.key(site)
+        cdef dict known = {} if key is None else self.home(site).tables[<int>LATER_RULE]
+        if (rule := known.get((key, number), UNASKED)) is not UNASKED:
+            return rule
+        if site not in self.pending:
+            self.pending[site] = map(as_plain, islice(self.site(site).rules(), number, None))
+        rule = next(self.pending[site], None)
+        if self.site(site).place is not None:
+            known[key, number] = rule
+        return rule
+
+    cdef int ask_proof(self, uint32_t site, uint32_t callee) except -1:
+        """The answer is kept with the caller's, if it depends on the two files alone."""
+        cdef Home home = self.home(site), other = self.home(callee)
+        cdef dict known = {}
+        key = self.key(site), self.key(callee)
+        if None not in key:
+            known = home.answers[f"proof {other.answers.identity}"]
+        elif key[0] is not None and other.module is not None and other.module.is_generated:
+            known = {} if other.module.memory else home.answers["proof in generated code"]
+        if (proof := known.get(key)) is None:
+            proof = known[key] = int(self.site(site).proof_of_calling(self.site(callee)))
+        return proof
+
     cdef bint fetch_rule(self, uint32_t site) except -1:
         """Adds the site's next Rule to its entry. False if it has no more."""
         cdef Entry *entry = self.entries + site
         if entry.exhausted:
             return False
-        if not entry.count:
-            rule = self.ask(site, FIRST_RULE)
-        else:
-            if site not in self.pending:
-                self.pending[site] = map(as_plain, islice(self.site(site).rules(), 1, None))
-            rule = next(self.pending[site], None)
+        rule = self.later_rule(site, entry.count) if entry.count else self.ask(site, FIRST_RULE)
         if rule is None:
             entry.exhausted = True
             self.pending.pop(site, None)
@@ -137,7 +158,7 @@ cdef class SiteTable:
 
     cdef int traits(self, uint32_t site) except -1:
         if self.entries[site].traits < 0:
-            self.entries[site].traits = self.site(site).traits()
+            self.entries[site].traits = self.ask(site, TRAITS)
         return self.entries[site].traits
 
     cdef bint returnable(self, uint32_t site) except -1:
@@ -158,7 +179,7 @@ cdef class SiteTable:
 
     cdef int proof(self, uint32_t site, uint32_t callee) except -1:
         if self.calls.find(site, callee) < 0:
-            self.proofs.append(self.site(site).proof_of_calling(self.site(callee)))
+            self.proofs.append(self.ask_proof(site, callee))
         return self.proofs[self.calls.number(site, callee)]
 
     cdef int proof_past_lost(self, uint32_t site, uint32_t callee, uint64_t distance) except -1:
