@@ -25,6 +25,7 @@ _GOARCH = {
     "ppc64le": "ppc64le",
 }
 _RESULT = {"x86_64": "ax", "arm": "r0", "aarch64": "x0", "ppc64le": "r3"}  # of a system call
+_GOROUTINE = {"x86_64": "r14", "arm": "r10", "aarch64": "x28", "ppc64le": "r30"}
 # Each other row takes seconds, to compile the runtime.
 _ROWS = os.environ.get("GO_ROWS", "x86_64 aarch64").split()
 
@@ -128,6 +129,20 @@ def test_a_sample_on_the_system_stack_ends_at_the_switch(program: Program) -> No
     stacks = recording.unwind("--sysroot", program.sysroot)
     expected = ["main.dies", "runtime.systemstack"], "unreadable-memory"
     assert expected in [(each.functions, each["end"]) for each in stacks]
+
+
+def test_a_thread_that_has_put_its_goroutine_aside_begins_at_morestack(program: Program) -> None:
+    """As after a preemption. The way to the goroutine then meets a null pointer."""
+    resume = next(
+        int(after, 16)
+        for (_, text), (after, _) in pairwise(_listing(program, "morestack"))
+        if "runtime.newstack" in text
+    )
+    recording = PerfData.of(program)
+    registers = {"link": resume, _GOROUTINE[program.row]: 0}
+    recording.sample(program["main.dies"], [resume] * 64, registers)
+    (found,) = recording.unwind("--sysroot", program.sysroot)
+    assert (found.functions, found["end"]) == (["main.dies", "runtime.morestack"], "outermost")
 
 
 def test_a_damaged_table_raises_nothing(program: Program) -> None:

@@ -40,6 +40,12 @@ def planted_in(binary: Binary, address: int) -> int | None:
     return function.start if function and function.name in _PLANTED else None
 
 
+def may_lose_caller(binary: Binary, address: int) -> bool:
+    """Whether this is `morestack`, which has no caller once it has put its goroutine aside."""
+    function = binary.derived(GoTable).at(address)
+    return function is not None and function.name == "runtime.morestack"
+
+
 def comes_back(function: GoFunction) -> bool:
     """Whether it calls on another stack, while its own caller waits for it to return."""
     others = (

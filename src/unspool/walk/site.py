@@ -20,7 +20,7 @@ from unspool.frames import End, Method
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, outermost
 from unspool.rules.candidates import Methods, candidates, guesses
 from unspool.rules.cfi import Cfi
-from unspool.rules.go import planted_in
+from unspool.rules.go import may_lose_caller, planted_in
 from unspool.rules.jit import jit_rules, rules_from_memory
 from unspool.rules.roots import is_planted, may_be_stray
 from unspool.rules.signal import (
@@ -123,6 +123,8 @@ class Site:
         """Whether a null return address can be true here: not if the function has a caller."""
         binary, start = self.binary, self.function()
         if not binary or not self.place or start is None:
+            return True
+        if may_lose_caller(binary, self.place.lookup):
             return True
         is_called = binary.derived(Starts).is_called
         return not (self._is_in_main() or is_called(start | bool(self.thumb)))

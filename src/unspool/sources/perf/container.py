@@ -112,9 +112,8 @@ def _features(records: Container, with_ids: bool = True) -> dict[int, bytes]:
         layout.COMMAND_LINE: pack(prefix + "I", len(words)) + b"".join(words),
         layout.EVENT_DESC: described,
     }
-    if (
-        records.compressed
-    ):  # its version, type, level and ratio, and the most that a record inflates to
+    if records.compressed:
+        # Its version, type, level and ratio, and the most that a record inflates to.
         features[_COMPRESSED_FEATURE] = pack(prefix + "5I", 0, _ZSTD, _LEVEL, 1, 1 << 17)
     return features
 
