@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import LIBC_ROWS, STACK, PerfData, Program, Stack, build, require_row
 from tests.support.chain import chain
-from tests.support.faults import qemu_core, stack
+from tests.support.faults import kernel_core, qemu_core, require_native, stack
 from tests.support.programs import library
 from tests.support.stubs import HOST, qemu_stub
 
@@ -42,6 +42,115 @@ def test_a_return_to_nowhere_blames_no_bystander(row: str, tmp_path: Path) -> No
     require_row(row)
     thread = _crashed(build(row, tmp_path, _SMASHES, "-O2 -DRETURNS -static"))
     assert (_as_far_as_main(thread), thread["end"]) == ([None, "upper", "main"], "guessed")
+
+
+_CLEARS = """
+    #include <string.h>
+    #include "common.h"
+    static char *volatile cleared_to;
+    APART int handler(int n) {
+        char buffer[16], *start = buffer;
+        __asm__("" : "+r"(start));
+        memset(start, 0, cleared_to - start);
+        return *(volatile int *)(long)opaque(0);
+    }
+    int (*volatile hook)(int) = handler;
+    APART int inner(int n) { return opaque(hook(n)) + 1; }
+    APART int outer(int n) {
+        char room[3000];
+        cleared_to = room + 2900;
+        return opaque(inner(n)) + 1;
+    }
+    APART int nearest(int n) { return opaque(outer(n)) + 1; }
+    APART int upper(int n) { return opaque(nearest(n)) + 1; }
+    int main(void) { return opaque(upper(opaque(3))) + 1; }
+"""
+
+
+@pytest.mark.parametrize("row", LIBC_ROWS)
+@pytest.mark.parametrize("flags", ["-O2", "-O0"])
+@pytest.mark.rows_take_turns(3)
+def test_zeros_over_several_frames_make_no_root(row: str, flags: str, tmp_path: Path) -> None:
+    """Like a fiber's first function, `handler` is only called through a pointer."""
+    require_row(row)
+    thread = _crashed(build(row, tmp_path, _CLEARS, f"{flags} -fno-stack-protector -static"))
+    # Which of these two is spared depends on whether a return address lies below a frame's arrays.
+    found = [name for name in _as_far_as_main(thread) if name not in ("inner", "nearest")]
+    assert (found, thread["end"]) == (["handler", "upper", "main"], "guessed")
+
+
+_CLEARS_IN_LIBRARY = """
+    #include <search.h>
+    #include "common.h"
+    int lost(int n);
+    APART int compare(const void *key, const void *element) {
+        unsigned long here, *word = &here;
+        __asm__("" : "+r"(word));
+        for (; word < (unsigned long *)key; word++)
+            if (*word - (unsigned long)lost < 128)
+                *word = 0;
+        return *(volatile int *)(long)opaque(0);
+    }
+    APART int lost(int n) { return !lfind(&n, &n, &(size_t){1}, sizeof n, compare); }
+    int (*volatile hook)(int) = lost;
+    APART int upper(int n) { return opaque(hook(n)) + 1; }
+    int main(void) { return opaque(upper(opaque(3))) + 1; }
+"""
+
+
+def test_a_library_s_function_that_the_program_calls_is_no_root(tmp_path: Path) -> None:
+    """No call in its own file names `lfind`, and none at all names `lost`."""
+    require_native()
+    program = build("x86_64", tmp_path, _CLEARS_IN_LIBRARY, "-O2 -Wl,-z,now")
+    thread = stack(kernel_core(program, "", tmp_path / "core").core, "--no-inline")[0]
+    assert _as_far_as_main(thread) == ["compare", "lfind", "upper", "main"]
+    assert thread["end"] == "guessed"
+
+
+_PLANTS_A_NULL = """
+    #include <ucontext.h>
+    #include "common.h"
+    static ucontext_t fiber, maker_context;
+    static char *volatile top;
+    APART void clear(void *planted) {
+        void *here, **word = &here;
+        static void *volatile wanted;
+        wanted = planted;
+        __asm__("" : "+r"(word));
+        for (; (char *)word < top; word++)
+            if (*word == wanted)
+                *word = 0;
+    }
+    APART void fiber_main(void) {
+        clear(__builtin_return_address(0));
+        sink = *(volatile int *)(long)opaque(0);
+    }
+    APART int maker(int n) {
+        char room[ROOM] __attribute__((aligned(16)));
+        getcontext(&fiber);
+        fiber.uc_stack = (stack_t){.ss_sp = room, .ss_size = sizeof room - 64};
+        top = room + sizeof room - 64;
+        makecontext(&fiber, fiber_main, 0);
+        return swapcontext(&maker_context, &fiber) + n;
+    }
+    int (*volatile hook)(int) = maker;
+    APART int upper(int n) { return opaque(MAKER(n)) + 1; }
+    int main(void) { return opaque(upper(opaque(4096))) + 1; }
+"""
+
+
+@pytest.mark.parametrize("row", LIBC_ROWS)
+@pytest.mark.parametrize(
+    "flags",
+    ["-O0 -DROOM=4096 -DMAKER=maker", "-O2 -DROOM=n -DMAKER=maker", "-O2 -DROOM=4096 -DMAKER=hook"],
+)
+@pytest.mark.rows_take_turns(2)
+def test_a_null_in_its_maker_s_frame_is_a_fiber_s_root(
+    row: str, flags: str, tmp_path: Path
+) -> None:
+    require_row(row)
+    thread = _crashed(build(row, tmp_path, _PLANTS_A_NULL, f"{flags} -static"))
+    assert (thread.functions, thread["end"]) == (["fiber_main"], "outermost")
 
 
 _CALLS_A_POINTER = """

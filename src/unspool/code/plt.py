@@ -49,6 +49,12 @@ class Plt:
     def _slots(self) -> dict[int, Relocation]:
         return dict(relocations(self._binary.elf, self._arch.slot_relocations))
 
+    @cached_property
+    def called_names(self) -> set[str]:
+        """Of the functions that the file calls through stubs, not those that it only points at."""
+        jump_slot, *_ = self._arch.slot_relocations
+        return {slot.symbol for slot in self._slots.values() if slot.type == jump_slot}
+
     def section_at(self, address: int) -> Section | None:
         for section in self._sections:
             if 0 <= address - section.address < section.size:

@@ -1,7 +1,7 @@
 """Chooses among the words on the stack that could be a frame's return address."""
 
 from unspool.native.reader cimport Reader, seek, unsigned_of
-from unspool.walk.machine cimport Registers
+from unspool.walk.machine cimport OK, Frame, Registers, load
 from unspool.walk.search cimport SCAN_REACH
 from unspool.walk.sites cimport SiteTable, mapping_of
 from unspool.walk.space cimport AddressSpace
@@ -14,9 +14,11 @@ from unspool.walk.site import Trait
 
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
-cdef int NO_PROOF = Proof.NONE, CERTAIN = Proof.CERTAIN, IN_LOADER = Trait.IN_LOADER
+cdef int NO_PROOF = Proof.NONE, POSSIBLE = Proof.POSSIBLE, CERTAIN = Proof.CERTAIN
+cdef int IN_LOADER = Trait.IN_LOADER
 
 cdef uint64_t REACH_PAST_NULL = 1 << 11  # bytes. Every sample of some threads pays for this scan
+cdef uint64_t MOST_ZEROS = 1 << 14  # bytes, which do not count toward that
 
 
 cdef bint scan(
@@ -29,6 +31,11 @@ cdef bint scan(
 
     A word can lead to the root though its call cannot have led to this frame, as under a signal.
     That one is taken only in place of a leap to the root, which would skip all its callers.
+
+    Past a null, the frame may be a fiber's first, and the fiber's stack an array in the frame of
+    its maker. So the first word that leads to the root must rule that out, as one does from a
+    call of a function whose frame is too small to hold the null. Its own caller must name it, or
+    it could be a stale word of the maker's.
     """
     cdef SiteTable table = <SiteTable>walk.table
     cdef const Found *here = &search.below.found
@@ -37,11 +44,13 @@ cdef bint scan(
     cdef Step candidate, unconnected
     cdef Trial tried = trial[0], of_unconnected
     cdef int end, word = walk.machine.word
-    cdef bint past_lost
+    cdef bint past_lost, may_be_in_maker = False
     trial.standing = of_unconnected.standing = REFUTED
     if search.past_null or search.lost_at > sp[0] + SCAN_REACH:
         sp[0] = search.lost_at
     cdef uint64_t last = max(sp[0], search.lost_at)
+    if search.past_null:
+        last += length_of_zeros(walk, last)
     last += REACH_PAST_NULL if search.past_null else <uint64_t>SCAN_REACH
     while sp[0] < last and walk.effort > 0:
         end = apply(walk, rule, here, &moved, &candidate)
@@ -65,6 +74,11 @@ cdef bint scan(
         if past_lost:
             distance = candidate.slot - search.lost_at
             proof = table.proof_past_lost(candidate.found.site, here.site, distance)
+            if search.past_null and tried.standing == ROOTED and not may_be_in_maker:
+                if proof == CERTAIN or (proof == POSSIBLE and tried.is_called):
+                    proof = CERTAIN  # that the null is no root, if not how much was lost
+                else:
+                    may_be_in_maker = not has_called_leaf(table, here, &candidate)
             if proof == CERTAIN:
                 best[0], trial[0] = candidate, tried
                 break
@@ -97,12 +111,28 @@ cdef inline uint64_t length_of_data(Walk *walk, uint64_t start, uint64_t most) n
     return length
 
 
+cdef inline uint64_t length_of_zeros(Walk *walk, uint64_t start) noexcept:
+    """In bytes. An overflow that has left one null can have left many."""
+    cdef Frame frame = Frame(walk.machine, NULL, walk.memory, 0, False, 0)
+    cdef uint64_t length = 0, value
+    while length < MOST_ZEROS:
+        if load(&frame, start + length, walk.machine.word, &value) != OK or value:
+            break
+        length += walk.machine.word
+    return length
+
+
 cdef inline bint can_have_called(
     SiteTable table, const Search *search, CompiledRule rule, const Step *candidate
 ) except -1:
     """In a frame that has lost its return address, a word must prove that the table was wrong."""
     cdef int needed = CERTAIN if search.lost_at else rule.proof
     return table.proof(candidate.found.site, search.below.found.site) >= needed
+
+
+cdef inline bint has_called_leaf(SiteTable table, const Found *here, const Step *step) except -1:
+    """As i386 code does to read its pc. Such a callee is no lost caller at any distance."""
+    return table.proof_past_lost(step.found.site, here.site, 1 << 30) == NO_PROOF
 
 
 cdef inline bint is_left_by_loader(

@@ -253,13 +253,21 @@ class Site:
     def proof_of_calling_lost(self, callee: "Site", distance: int) -> Proof:
         """That this call entered the caller of `callee`, whose own return address is destroyed.
 
-        This one lies `distance` bytes above the frame of `callee`.
+        This one lies `distance` bytes above the frame of `callee`. From POSSIBLE up, `callee` is
+        not the first function of a fiber whose stack lies in between.
         """
         if not (self.trampoline or (self.binary and self.call)):
             return Proof.NONE
-        if not (jumps := self._jumps_to(callee)):
-            return Proof.POSSIBLE
-        return LostFrame(jumps).proof(distance)
+        jumps = self._jumps_to(callee)
+        proof = LostFrame(jumps).proof(distance) if jumps else Proof.UNSEEN
+        return Proof.POSSIBLE if proof is Proof.UNSEEN and self._file_calls(callee) else proof
+
+    def _file_calls(self, callee: "Site") -> bool:
+        """Whether this site's file calls that function by name, as a program does `__cxa_throw`."""
+        symbol = callee.binary and callee.place and callee.binary.symbols.at(callee.place.lookup)
+        if not (symbol and self.binary):
+            return False
+        return symbol.name.partition("@")[0] in self.binary.derived(Plt).called_names
 
     def stale_chain_entries(self) -> list[int]:
         """Which entries after this pc, in a chain from the kernel, are no return addresses.
