@@ -62,10 +62,11 @@ def test_the_cached_vdso_is_chosen_by_the_kernels_release(
 
 
 @pytest.mark.parametrize("rebuilt", [False, True])
-def test_a_file_with_no_build_id_must_be_older_than_the_recording(
-    rebuilt: bool, tmp_path: Path
+@pytest.mark.parametrize("build_id", ["none", "sha1"])
+def test_a_file_with_no_recorded_build_id_must_be_older_than_the_recording(
+    build_id: str, rebuilt: bool, tmp_path: Path
 ) -> None:
-    program, host = chain("x86_64", tmp_path, flags="-Wl,--build-id=none"), os.uname()
+    program, host = chain("x86_64", tmp_path, flags=f"-Wl,--build-id={build_id}"), os.uname()
     recording, status = PerfData(), program.file.stat()
     recording.texts |= {perf.HOSTNAME: host.nodename, perf.RELEASE: host.release}
     for start, size, offset, executable in program.mappings():

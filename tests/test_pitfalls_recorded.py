@@ -11,6 +11,7 @@ import pytest
 from tests.support import Program, Stack, build, output, require, unspool
 from tests.support.faults import require_native, running
 from tests.support.linkers import with_linker
+from tests.support.programs import library
 from tests.support.recording import (
     children,
     let_run,
@@ -162,6 +163,11 @@ def test_a_container_that_ended_before_perf_read_the_build_ids(namesakes, tmp_pa
     assert f"{outer.file} (not this machine's) was not found" in unspool("report", path).err
     for program in (inner, outer):  # the first path is that of its library
         shutil.copytree(inner.sysroot, tmp_path / "root" / program.sysroot.relative_to("/"))
+    # Unless a sample falls in the C library, perf lists no build-id by which to find it.
+    libc = library("x86_64", "libc.so.6").resolve()
+    copy = tmp_path / "root" / libc.relative_to("/")
+    copy.parent.mkdir(parents=True)
+    shutil.copy(libc, copy)
     with_chain(script(path, "--sysroot", tmp_path / "root"), f"spin {_CALLERS}")
 
 

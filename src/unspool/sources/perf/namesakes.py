@@ -49,9 +49,12 @@ class Namesakes:
         if ours:
             status, own = Path(path).stat(), (ours.build_id or "")[:40]
             others = {each for each in listed if each.ljust(40, "0") != own.ljust(40, "0")}
-            if not own and 0 < self._ended < status.st_mtime and self._locator.assumes_host:
+            # perf lists none for a file that only calls pass through, with no sample of its own.
+            unchecked = not (own and listed)
+            if unchecked and 0 < self._ended < status.st_mtime and self._locator.assumes_host:
                 advice = "give the one that ran with --sysroot, or --sysroot / if it is the same"
-                log.warning("%s has no build-id, and is newer than the recording; %s", path, advice)
+                cause = "has no build-id to check, and is newer than the recording"
+                log.warning("%s %s; %s", path, cause, advice)
                 return path + _OLDER, None  # a file that is built again often gets its inode back
             if not (status.st_ino ^ inode) & _INODE_BITS:
                 return path, own if listed - others else None
