@@ -54,5 +54,5 @@ def advice_on_guesses(recording: SampledRecording) -> str:
     ((where, _),) = functions.most_common(1)
     return (
         f"frames may be missing; most guesses began in {where}, "
-        "whose caller no unwind table or reading of its code could find"
+        "whose return address is overwritten, or else lies where no table or code tells"
     )
