@@ -149,6 +149,8 @@ class Switching:
         sp = self._arch.sp
         if not (value := dict(instruction.writes).get(sp)):
             return any(slot == sp for slot, _ in instruction.writes)
+        if value[0] == REGISTER and value[1] in self._arch.frame_pointers:  # as an epilogue does
+            return False
         # On i386 an argument lies on the stack. On PowerPC such a load follows the back chain.
         return sp not in registers_in(value) or (value[0] == LOAD and not self._arch.back_chain)
 
