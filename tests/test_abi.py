@@ -55,7 +55,7 @@ def test_they_are_those_of_the_headers(row: str) -> None:
     facts = [
         f"SYS_perf_event_open == {arch.perf_event_open}",
         "SYS_clone == {} && SYS_clone3 == {}".format(*arch.system_calls.clones),
-        f"SYS_exit == {arch.system_calls.exit}",
+        "SYS_exit == {} && SYS_exit_group == {}".format(*arch.system_calls.exits),
         f"PERF_EVENT_IOC_ENABLE == {arch.plain_ioctl | 0x2400}",
         f"{arch.trampolines[-1].number} == {'-ENOSYS' if prefix == 'X86' else 'SYS_rt_sigreturn'}",
         *(f"PERF_REG_{prefix}_{perf} == {perf_numbers[n]}" for n, (perf, _) in registers.items()),

@@ -114,6 +114,7 @@ ARM = Arch(
     perf_masks=(0xFFFF, 0x1FFFFFFFF),
     perf_event_open=364,
     sysprof_masks=(0xFFFF, 0x1FFF81FFF),
+    libc_has_trampolines=True,
     trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
     signal_context=(*_GENERAL, "cpsr"),
     calls_before=_calls_before,

@@ -164,6 +164,7 @@ class Arch:
     chain_link: Literal["beside", "instead"] | None = None
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     exception_index: int | None = None  # the type of the segment with ARM's exception tables
+    libc_has_trampolines: bool = False  # it gives the kernel its own, for handlers to return to
     signs_return_addresses: bool = False
     tables_are_exact: bool = False  # its compilers describe every instruction, not just calls
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone

@@ -186,6 +186,7 @@ X86_64 = Arch(
     perf_masks=(0xFF0FFF, 0xFF01FF),
     perf_event_open=298,
     sysprof_masks=(0xFF01FF,),
+    libc_has_trampolines=True,
     trampolines=(
         Trampoline(_code("48c7c00f000000", "0f05"), _ENOSYS, 40),
         Trampoline(_code("b80f000000", "0f05"), _ENOSYS, 40),
@@ -242,6 +243,7 @@ I386 = Arch(
     perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
     perf_event_open=336,
     sysprof_masks=(0x1FF, 0xFF01FF),
+    libc_has_trampolines=True,
     trampolines=(
         Trampoline(_code("58", "b877000000", "cd80"), _ENOSYS, 4, first_pops=4),
         Trampoline(_code("b8ad000000", "cd80"), _ENOSYS, 160),

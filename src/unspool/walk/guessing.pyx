@@ -4,7 +4,7 @@ from libc.stdlib cimport llabs
 
 from unspool.walk.doubts cimport is_accounted_for, is_doubtful
 from unspool.walk.scanning cimport scan
-from unspool.walk.search cimport Search, has_back_chain, returns_elsewhere
+from unspool.walk.search cimport Search, has_back_chain, returns_elsewhere, word_at
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport STEPPED, apply, mode_of_pointer
@@ -18,7 +18,7 @@ cdef int BY_RECORD = tuple(Method).index(Method.FRAME_POINTER)
 cdef int BY_SCAN = tuple(Method).index(Method.SCAN)
 cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN
-cdef int GENERATED = Trait.GENERATED, UNMAPPED = Trait.UNMAPPED
+cdef int GENERATED = Trait.GENERATED, UNMAPPED = Trait.UNMAPPED, IN_MAIN = Trait.IN_MAIN
 
 cdef uint64_t NO_LIMIT = ~0ULL
 cdef uint64_t LONGEST_PROLOGUE = 256  # bytes
@@ -43,15 +43,21 @@ cdef bint guess(
         if not scan(walk, &search, rule, NO_LIMIT, step, &trial):
             return False
     elif rule.signal:
-        if rule.proof:
-            put_on_trial(walk, &search.below, step, &trial)
-        return not rule.proof or trial.standing >= UPHELD
+        if not rule.proof:
+            return True
+        put_on_trial(walk, &search.below, step, &trial)
+        in_main = (<SiteTable>walk.table).traits(step.found.site) & IN_MAIN
+        step.doubtful = True  # the trampoline itself is in a file that we lack
+        return trial.standing >= UPHELD and (trial.proved or in_main)
     elif search.traits & GENERATED:
         trial.standing = UPHELD  # a JIT's calls and frames are not as a trial expects
     else:
         put_on_trial(walk, &search.below, step, &trial)
         if trial.standing == REFUTED:
             return False
+        if trial.standing == UNTESTED and trial.cfa and has_back_chain(walk):
+            if word_at(walk, step.registers.values[walk.machine.sp]) != trial.cfa:
+                return False  # the return address may be right, but the frame lies elsewhere
         if search.traits & UNMAPPED and is_stale_link(walk, here, step, &trial):
             return False
     if rule.method == BY_RECORD and not is_accounted_for(walk, &search, step):

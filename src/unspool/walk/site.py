@@ -150,6 +150,9 @@ class Site:
             return not self.module.memory(self.offset, 1)
         return not self.is_mapped
 
+    def _lacks_file(self) -> bool:
+        return bool(self.module and self.module.problem)
+
     def _is_generated(self) -> bool:
         return self.module is not None and self.is_mapped and self.module.is_generated
 
@@ -181,8 +184,8 @@ class Site:
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
-            elif module and module.problem and not self.interrupted:
-                # A C library has trampolines of its own, but here that is only one possibility.
+            elif self.arch.libc_has_trampolines and not self.interrupted and self._lacks_file():
+                # The missing file may be that library, but this is only one possibility.
                 for rule in unseen_trampoline_rules(self.arch):
                     yield rule._replace(proof=Proof.CERTAIN)
             yield from guesses(self.arch, self.interrupted, self.methods)

@@ -15,6 +15,7 @@ cdef struct Trial:
     Standing standing
     int proved  # how many calls named their callee, as far as `through`
     bint passed_through
+    uint64_t cfa  # of the guessed frame, or 0
     bint is_called  # the first of those calls names the guessed frame's function
     bint has_rule  # a founded one, for the guessed frame itself
     # A slot, below which a better guess would contradict this one: that of the last return address

@@ -120,6 +120,8 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
         caller = steps + number % 2
         hitch[0] = Hitch(number, at.registers.values[walk.machine.sp], -1)
         end = step_by_table(walk, at, caller, &hitch.register)
+        if number == 0:
+            trial.cfa = caller.cfa
         if number == max(strict, 0):
             trial.reach = max(trial.reach, caller.slot)
         if end != STEPPED:
