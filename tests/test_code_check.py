@@ -31,7 +31,7 @@ _SOURCE = """
 
     func bare; sub $24, %rsp; inside: call leaf; add $24, %rsp; ret; endfunc bare
 
-    func lost; mov %rdi, %rsp; xor %edi, %edi; call leaf; ud2; endfunc lost
+    func lost; sub %rdi, %rsp; xor %edi, %edi; call leaf; ud2; endfunc lost
 """
 
 

@@ -200,7 +200,9 @@ class Sweep:
                 # A fiber's trampoline jumps here with whatever is left in the link register.
                 before = tuple(rule._replace(proof=Proof.UNSEEN) for rule in point.rules)
                 region.points[pointer] = point._replace(rules=switched.get(pointer, before))
-                region.switching.add(pointer)
+                # With no symbol or FDE, the start may be imagined and this only an epilogue.
+                if pointer in switched or self._span.whole or not self._arch.back_chain:
+                    region.switching.add(pointer)
             return
         self._record(found, callers, sure)
         region.switching |= overwritten
