@@ -21,7 +21,7 @@ def causes_of_guesses(recording: SampledRecording) -> Causes:
 
     def lacks_file(step: int) -> bool:
         site = recording.walker.step(step).site
-        return bool(site and site.module and site.module.problem)
+        return bool(site and site.lacks_file())
 
     causes, lacking, samples = Causes(Counter(), Counter()), Memo(lacks_file), Counter[int]()
     for stacks in profile.tally.by_thread(by_period=False).values():

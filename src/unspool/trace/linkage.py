@@ -3,11 +3,10 @@
 import re
 from functools import cached_property
 
-from unspool.binary.elf import PT_DYNAMIC
+from unspool.binary.dynamic import dynamic_tags
 from unspool.binary.image import Binary
 from unspool.binary.relocations import relocations
 from unspool.code.plt import Plt
-from unspool.sources.loader import tagged_words
 from unspool.symbolize.demangle import function_name
 
 # How GNU ld and lld label what extends a branch's reach or changes its instruction set.
@@ -51,9 +50,7 @@ class Linkage:
         slots = [slot for slot, _ in relocations(binary.elf, arch.slot_relocations[:1])]
         if arch.glink_tag is None:
             return set(map(binary.read_pointer, slots))
-        segment = binary.elf.segment(PT_DYNAMIC)
-        data = binary.read(segment.address, segment.file_size) if segment else b""
-        first = tagged_words(data, arch).get(arch.glink_tag, 0) + _GLINK_HEADER
+        first = dynamic_tags(binary.elf).get(arch.glink_tag, 0) + _GLINK_HEADER
         return range(first, first + len(slots) * (_GLINK_ENTRY if arch.descriptors else 4))
 
     def is_binder(self, address: int) -> bool:

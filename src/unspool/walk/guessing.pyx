@@ -4,7 +4,7 @@ from libc.stdlib cimport llabs
 
 from unspool.walk.doubts cimport is_accounted_for, is_doubtful
 from unspool.walk.scanning cimport scan
-from unspool.walk.search cimport Search, has_back_chain, returns_elsewhere, word_at
+from unspool.walk.search cimport NO_LIMIT, Search, has_back_chain, returns_elsewhere, word_at
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport STEPPED, apply, mode_of_pointer
@@ -20,7 +20,6 @@ cdef int TRUNCATED = tuple(End).index(End.STACK_TRUNCATED)
 cdef int NO_PROOF = Proof.NONE, UNSEEN = Proof.UNSEEN
 cdef int GENERATED = Trait.GENERATED, UNMAPPED = Trait.UNMAPPED, IN_MAIN = Trait.IN_MAIN
 
-cdef uint64_t NO_LIMIT = ~0ULL
 cdef uint64_t LONGEST_PROLOGUE = 256  # bytes
 
 

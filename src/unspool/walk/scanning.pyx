@@ -2,7 +2,7 @@
 
 from unspool.native.reader cimport Reader, seek, unsigned_of
 from unspool.walk.machine cimport OK, Frame, Registers, load
-from unspool.walk.search cimport SCAN_REACH
+from unspool.walk.search cimport NO_LIMIT, SCAN_REACH
 from unspool.walk.sites cimport SiteTable, mapping_of
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport STEPPED, Found, apply
@@ -63,7 +63,7 @@ cdef bint scan(
         if end != STEPPED or (not past_lost and is_left_by_loader(table, here, &candidate)):
             continue
         if not (past_lost or can_have_called(table, search, rule, &candidate)):
-            if of_unconnected.standing == REFUTED and limit == ~0ULL and not search.lost_at:
+            if of_unconnected.standing == REFUTED and limit == NO_LIMIT and not search.lost_at:
                 put_on_trial(walk, &search.below, &candidate, &tried)
                 if tried.standing == ROOTED and tried.is_called:
                     unconnected, of_unconnected = candidate, tried

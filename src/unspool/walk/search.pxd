@@ -10,6 +10,9 @@ from unspool.walk.stepping cimport Step, Walk, mode_of_pointer
 cdef enum:
     SCAN_REACH = 1 << 16  # bytes
 
+cdef extern from "<stdint.h>":
+    const uint64_t NO_LIMIT "UINT64_MAX"  # for an address on the stack
+
 cdef struct Search:
     Step below  # the frame whose caller is wanted
     uint64_t lost_at  # where it ends, if its own return address is destroyed; else 0

@@ -150,7 +150,7 @@ class Site:
             return not self.module.memory(self.offset, 1)
         return not self.is_mapped
 
-    def _lacks_file(self) -> bool:
+    def lacks_file(self) -> bool:
         return bool(self.module and self.module.problem)
 
     def _is_generated(self) -> bool:
@@ -184,7 +184,7 @@ class Site:
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
-            elif self.arch.libc_has_trampolines and not self.interrupted and self._lacks_file():
+            elif self.arch.libc_has_trampolines and not self.interrupted and self.lacks_file():
                 # The missing file may be that library, but this is only one possibility.
                 for rule in unseen_trampoline_rules(self.arch):
                     yield rule._replace(proof=Proof.CERTAIN)

@@ -8,7 +8,8 @@ from unspool.native.pairs cimport PairSet, resized
 from unspool.native.reader cimport seek, u64, unsigned_of
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport Machine
-from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
+from unspool.walk.sites cimport NO_SITE, UNKNOWN_MODE, SiteTable
+from unspool.walk.stepping cimport mode_of_pointer
 from unspool.walk.walker cimport Found
 
 from unspool.frames import End, Method
@@ -198,7 +199,7 @@ cdef class Stitcher:
         cdef SiteTable table = walker.table
         cdef const Machine *machine = &space.machine
         cdef Found *last = walker.found + walker.depth - 1
-        cdef int index, mode = UNKNOWN_MODE, end = TRUNCATED, passed = machine.chain_extra
+        cdef int index, end = TRUNCATED, passed = machine.chain_extra
         cdef uint64_t pointer, pc, mask = ~1ULL if machine.status >= 0 else ~0ULL
         cdef CompiledRule rule
         if not walker.stitches or walker.depth < first + 2:
@@ -214,15 +215,13 @@ cdef class Stitcher:
             return end  # the return address that we lack is not in the record that comes next
         while walker.depth < walker.max_depth and (pointer := u64(&chain)):
             pc = pointer & mask
-            if machine.status >= 0:
-                mode = THUMB_MODE if pointer & 1 else ARM_MODE
-            site = table.number(space, pc, False, mode)
+            site = table.number(space, pc, False, mode_of_pointer(machine, pointer))
             if not table.returnable(site) or table.proof(site, last.site) < UNSEEN:
                 break
             last += 1
             last[0] = Found(pc, site, STITCHED, False, False, False, 0, 0, 0, 0)
             walker.depth, end = walker.depth + 1, CHAIN_ENDED
-            if not table.entries[site].count and not table.fetch_rule(site):
+            if not table.has_rule(site, 0):
                 break
             rule = <CompiledRule>table.entries[site].rules[0]
             if rule.outermost:

@@ -6,7 +6,8 @@ function that runs now, not the stale one.
 """
 
 from unspool.walk.compiled cimport CompiledRule
-from unspool.walk.machine cimport BY_EXPRESSION, OK, Frame, Machine, Registers, load
+from unspool.walk.machine cimport BY_EXPRESSION, Machine
+from unspool.walk.search cimport NO_LIMIT, word_at
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply
 
@@ -65,11 +66,11 @@ cdef bint find_saved(Walk *walk, const Step *below, Step *guess, int slot, Trial
     The outermost of those functions saved the value that we want, so the search runs downward.
     """
     cdef const Machine *machine = walk.machine
-    cdef Frame frame = Frame(machine, NULL, walk.memory, 0, False, 0)
     cdef uint64_t top = guess.registers.values[machine.sp], at = top, value
     while at > below.registers.values[machine.sp] and walk.effort > 0:
         at, walk.effort = at - machine.word, walk.effort - 1
-        if load(&frame, at, machine.word, &value) == OK and value - top < 1 << 26:
+        value = word_at(walk, at)
+        if value - top < 1 << 26:
             if holds_with(walk, guess, slot, value, NO_FRAME, trial):
                 return True
     if not below.registers.known >> slot & 1:
@@ -148,7 +149,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
         trial.standing = ROOTED
     else:
         trial.standing = UPHELD if proved else UNTESTED
-        trial.reach = ~0ULL if is_null else max(trial.reach, at.slot, caller.slot)
+        trial.reach = NO_LIMIT if is_null else max(trial.reach, at.slot, caller.slot)
         trial.has_rule = at != start or end != NO_MORE
     return 0
 

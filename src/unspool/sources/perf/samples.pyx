@@ -373,7 +373,7 @@ cdef class SampleReader:
                     walker.depth -= 1
                     return CHAIN_ENDED
         site = walker.found[walker.depth - 1].site
-        if table.entries[site].count or table.fetch_rule(site):
+        if table.has_rule(site, 0):
             if (<CompiledRule>table.entries[site].rules[0]).outermost:
                 return OUTERMOST
         return CHAIN_ENDED
