@@ -18,7 +18,7 @@ from unspool.walk.snapshot import Read
 log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 22
-_NO_FILES_ID = "ff" * 20  # in the table, it keeps a reader from taking what is at the path
+NO_FILES_ID = "ff" * 20  # in the table, it keeps a reader from taking what is at the path
 
 
 class _Changed(Exception):
@@ -43,7 +43,7 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
                 digests |= _keep_binary(cache, path, binary, is_overwritten)
             except _Changed:
                 if not binary.elf.build_id:
-                    digests[path] = _NO_FILES_ID
+                    digests[path] = NO_FILES_ID
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)

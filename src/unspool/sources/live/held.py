@@ -3,6 +3,7 @@
 The unwinder, when it gets to them, opens them again through the drainer's /proc folder.
 """
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -22,10 +23,15 @@ class Stamp(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns)
 
 
-def list_file(listing: int, key: str, descriptor: int, below: str = "") -> None:
-    """`key` is a build-id or a path. With `below`, what is held is the file's folder."""
-    size, modified_ns = Stamp.of(descriptor)
-    os.write(listing, os.fsencode(f"{descriptor}/{below} {size} {modified_ns} {key}\0"))
+def list_file(
+    listing: int, key: str, descriptor: int, below: str = "", *, is_elf: bool = False
+) -> None:
+    """`key` is a build-id or a path. With `below`, what is held is the file's folder.
+
+    Only an ELF file is listed with its stamp. Others, such as a JIT's, are meant to change.
+    """
+    stamp = ",".join(map(str, Stamp.of(descriptor))) if is_elf else ""
+    os.write(listing, os.fsencode(f"{descriptor}/{below} {stamp} {key}\0"))
 
 
 class HeldFiles:
@@ -38,10 +44,11 @@ class HeldFiles:
         new = os.pread(self._listing, os.fstat(self._listing).st_size - self._read, self._read)
         for entry in new.split(b"\0")[:-1]:
             self._read += len(entry) + 1
-            place, size, modified_ns, key = os.fsdecode(entry).split(" ", 3)
+            place, stamp, key = os.fsdecode(entry).split(" ", 2)
             file = Path(f"/proc/{self._drainer}/fd/{place}")
             self._files.setdefault(key, file)
-            self._stamps[file] = Stamp(int(size), int(modified_ns))
+            if stamp:
+                self._stamps[file] = Stamp(*map(int, stamp.split(",")))
         found = self._files.get(build_id[:40] if build_id else path)
         return [found] if found else []
 
@@ -50,3 +57,10 @@ class HeldFiles:
         opened = Stamp(elf.size, elf.modified_ns)
         is_other = bool(elf.modified_ns) and self._stamps.get(elf.path, opened) != opened
         return is_other or elf.has_changed()
+
+    def is_overwritten_unread(self, path: str, build_id: str | None) -> bool:
+        """The same for a file that was of no use, as one is that `cp` has only just emptied."""
+        stamped = [file for file in self(path, build_id) if file in self._stamps]
+        with contextlib.suppress(OSError):
+            return any(Stamp.of(file) != self._stamps[file] for file in stamped)
+        return False

@@ -192,9 +192,8 @@ class Holder:
             if copy is not None:
                 os.close(copy)
             return None
-        list_file(
-            self._listing, build_id[:40] or name, os.dup(descriptor) if copy is None else copy
-        )
+        held = os.dup(descriptor) if copy is None else copy
+        list_file(self._listing, build_id[:40] or name, held, is_elf=True)
         return _Held(name, build_id, None if mapped.build_id else os.dup(descriptor), stamp)
 
     def _version_name(self, path: str, stamp: Stamp) -> str:
@@ -230,5 +229,5 @@ class Holder:
                 return None
         descriptor, build_id = libc.memory_file("vdso"), own.build_id or ""
         os.write(descriptor, own.read(0, own.size))
-        list_file(self._listing, build_id[:40] or VDSO, descriptor)
+        list_file(self._listing, build_id[:40] or VDSO, descriptor, is_elf=True)
         return _Held(VDSO, build_id)

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator
 
+from unspool.binary.locate import NotFound
+from unspool.binary.module import Module
 from unspool.profile.model import Sample
-from unspool.sources.keeping import keep_in_cache
+from unspool.sources.keeping import NO_FILES_ID, keep_in_cache
 from unspool.sources.live.session import Session
 from unspool.sources.perf.container import Container, list_build_ids
 from unspool.sources.perf.header import Header
@@ -15,6 +17,11 @@ from unspool.sources.unwinding import Unwinding
 from unspool.walk.space import AddressSpace
 
 log = logging.getLogger(__name__)
+
+_OVERWRITTEN = (
+    "%s was overwritten during the recording, so its frames %s; "
+    "record again, and replace it by renaming"
+)
 
 
 class LiveRecording(PerfRecording):
@@ -40,14 +47,20 @@ class LiveRecording(PerfRecording):
             log.warning("no samples were taken; record for longer, or at a higher --frequency")
         for (path, *_), binary in self.tasks.locator.found.items():
             if self._session.held_files.is_overwritten(binary.elf):
-                log.warning(
-                    "%s was overwritten during the recording, so its frames may be wrong; "
-                    "record again, and replace it by renaming",
-                    path,
-                )
+                log.warning(_OVERWRITTEN, path, "may be wrong")
+        for module in self._overwritten_unread():
+            log.warning(_OVERWRITTEN, module.path, "have no names")
+            module.problem = NotFound(f"{module.path} is not the file that ran", mismatch=True)
+
+    def _overwritten_unread(self) -> list[Module]:
+        """Those whose files were written over before the unwinder first looked at them."""
+        is_overwritten = self._session.held_files.is_overwritten_unread
+        lacking = (module for module in self.tasks.modules.values() if module.problem)
+        return [m for m in lacking if is_overwritten(m.path, m.recorded_build_id)]
 
     def keep_files(self) -> dict[str, str]:
-        return keep_in_cache(self.tasks, self._session.held_files.is_overwritten)
+        lost = {m.path: NO_FILES_ID for m in self._overwritten_unread() if not m.recorded_build_id}
+        return keep_in_cache(self.tasks, self._session.held_files.is_overwritten) | lost
 
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()
