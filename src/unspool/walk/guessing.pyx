@@ -3,7 +3,7 @@
 from libc.stdlib cimport llabs
 
 from unspool.walk.doubts cimport is_accounted_for, is_doubtful
-from unspool.walk.scanning cimport scan
+from unspool.walk.scanning cimport scan, scan_past_null
 from unspool.walk.search cimport NO_LIMIT, Search, has_back_chain, returns_elsewhere, word_at
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.space cimport AddressSpace
@@ -75,13 +75,11 @@ cdef bint step_past_null(
     cdef SiteTable table = <SiteTable>walk.table
     cdef CompiledRule rule
     cdef Search search
-    cdef Trial trial
     cdef int number = 0
     begin(walk, &search, here, registers, step.cfa)
-    search.past_null, trial.through = True, 0
     while table.has_rule(here.site, number):
         rule, number = <CompiledRule>table.entries[here.site].rules[number], number + 1
-        if rule.slides and scan(walk, &search, rule, NO_LIMIT, step, &trial):
+        if rule.slides and scan_past_null(walk, &search, rule, step):
             step.doubtful = True
             return True
     return False
@@ -91,7 +89,7 @@ cdef inline int begin(
     Walk *walk, Search *search, const Found *here, const Registers *registers, uint64_t lost_at
 ) except -1:
     search.below.found, search.below.registers = here[0], registers[0]
-    search.lost_at, search.past_null = lost_at, False
+    search.lost_at = lost_at
     search.traits = (<SiteTable>walk.table).traits(here.site)
     if search.traits & UNMAPPED:  # unless a call led here, the pc is the lost return address
         search.lost_at = registers.values[walk.machine.sp]

@@ -9,3 +9,4 @@ from unspool.walk.trial cimport Trial
 cdef bint scan(
     Walk *walk, const Search *search, CompiledRule rule, uint64_t limit, Step *best, Trial *trial
 ) except -1
+cdef bint scan_past_null(Walk *walk, const Search *search, CompiledRule rule, Step *best) except -1

@@ -16,7 +16,6 @@ cdef extern from "<stdint.h>":
 cdef struct Search:
     Step below  # the frame whose caller is wanted
     uint64_t lost_at  # where it ends, if its own return address is destroyed; else 0
-    bint past_null  # that address is 0, as a root's can be, so nothing short of proof will do
     int traits  # of its site
 
 
