@@ -1,9 +1,11 @@
-"""The tables that PT_DYNAMIC leads to, for a file that has lost its section headers.
+"""The dynamic segment, and the tables that it leads to in a file that has lost its section headers.
 
-`sstrip` removes them from every file of a router's firmware. The loader never reads them, so the
+`sstrip` removes those from every file of a router's firmware. The loader never reads them, so the
 dynamic symbols and relocations are still there.
 """
 
+import os
+from collections.abc import Iterator
 from enum import IntEnum
 
 from unspool import limits
@@ -21,10 +23,12 @@ from unspool.binary.elf import (
 
 _MOST_BYTES = 1 << 16  # of the dynamic segment
 _CHAIN_BYTES = 1 << 16  # searched for the end of one hash chain
+_LONGEST_NAME = 256
 
 
 class Tag(IntEnum):
     NULL = 0
+    NEEDED = 1
     PLTRELSZ = 2
     PLTGOT = 3
     HASH = 4
@@ -33,23 +37,45 @@ class Tag(IntEnum):
     RELA = 7
     RELASZ = 8
     STRSZ = 10
+    INIT = 12
+    FINI = 13
+    SONAME = 14
     REL = 17
     RELSZ = 18
     PLTREL = 20
+    DEBUG = 21
+    TEXTREL = 22
     JMPREL = 23
+    FLAGS = 30
     GNU_HASH = 0x6FFFFEF5
     VERSYM = 0x6FFFFFF0
+    FLAGS_1 = 0x6FFFFFFB
 
 
-def dynamic_tags(elf: ElfFile) -> dict[int, int]:
+def dynamic_bytes(elf: ElfFile) -> bytes:
     segment = elf.segment(PT_DYNAMIC)
-    data = elf.read(segment.offset, min(segment.file_size, _MOST_BYTES)) if segment else b""
-    tags: dict[int, int] = {}
+    return elf.read(segment.offset, min(segment.file_size, _MOST_BYTES)) if segment else b""
+
+
+def _entries(elf: ElfFile, data: bytes) -> Iterator[tuple[int, int]]:
     for tag, value in elf.rows("LL", data):
         if tag == Tag.NULL:
             break
-        tags[tag] = value
-    return tags
+        yield tag, value
+
+
+def dynamic_tags(elf: ElfFile, loaded: bytes | None = None) -> dict[int, int]:
+    """Each tag's value in the file, or in `loaded`, which is the segment as a process holds it."""
+    return dict(_entries(elf, dynamic_bytes(elf) if loaded is None else loaded))
+
+
+def needed_libraries(elf: ElfFile) -> list[str]:
+    """The names that it asks the loader for, such as libz.so.1."""
+    entries = list(_entries(elf, dynamic_bytes(elf)))
+    if (strings := _offset_of(elf, dict(entries).get(Tag.STRTAB, -1))) is None:
+        return []
+    names = (elf.read(strings + at, _LONGEST_NAME) for tag, at in entries if tag == Tag.NEEDED)
+    return [os.fsdecode(name.partition(b"\0")[0]) for name in names]
 
 
 def dynamic_sections(elf: ElfFile) -> list[Section]:

@@ -11,7 +11,7 @@ Where a return address should be, it has argc, or one that the loader has left b
 from functools import cached_property
 
 from unspool.arch.instruction import Flow, direct
-from unspool.binary.dynamic import dynamic_tags
+from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import PT_INTERP
 from unspool.binary.image import Binary
 from unspool.code.callees import Callees
@@ -23,7 +23,6 @@ from unspool.rule import Place
 
 _MOST_INSTRUCTIONS = 300
 _ET_EXEC, _DF_1_PIE = 2, 1 << 27
-_DT_NEEDED, _DT_SONAME, _DT_FLAGS_1 = 1, 14, 0x6FFFFFFB
 
 
 class EntryCode:
@@ -47,11 +46,11 @@ class EntryCode:
         if not binary.entry_point:
             return False
         tags = dynamic_tags(elf)
-        if elf.type == _ET_EXEC or tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE:
+        if elf.type == _ET_EXEC or tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE:
             return True
         if elf.segment(PT_INTERP):  # a PIE of an old linker; or a library that can be run, as libc
-            return _DT_SONAME not in tags
-        is_loader = _DT_NEEDED not in tags and binary.symbols.definitions("_dl_debug_state")
+            return Tag.SONAME not in tags
+        is_loader = Tag.NEEDED not in tags and binary.symbols.definitions("_dl_debug_state")
         return bool(is_loader)
 
     def _search(self) -> list[tuple[int, int]]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from unspool.binary.dynamic import Tag, dynamic_bytes, dynamic_tags
 from unspool.binary.elf import PT_DYNAMIC, ElfFile, Segment
 from unspool.sources.memory import PAGE
 from unspool.sources.target import image_at
 from unspool.walk.snapshot import Read
 
-_DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
-_DT_UNMOVED = 10, 12, 13  # STRSZ, INIT and FINI, which no loader rewrites
+_DF_TEXTREL = 4
+_UNMOVED = Tag.STRSZ, Tag.INIT, Tag.FINI  # which no loader rewrites
 _PAGES_COMPARED = 8  # of each segment
 # Breakpoints, probes and hot patches change a few bytes of code. A rebuild shifts all that follows.
 _STRETCH, _MOST_PATCHED = 128, 40
@@ -26,10 +27,6 @@ class _Header(NamedTuple):
     @classmethod
     def of(cls, elf: ElfFile) -> "_Header":
         return cls(*elf.layout(f"{24 + elf.word}xLL6xHH2xH").unpack_from(elf.read(0, 64)))
-
-
-def _entries(elf: ElfFile, data: bytes) -> dict[int, int]:
-    return {row[0]: row[1] for row in elf.rows("LL", data)}
 
 
 def _layout(elf: ElfFile) -> list[Segment]:
@@ -50,14 +47,14 @@ def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> st
         ours, theirs = _Header.of(elf), _Header.of(loaded)
         if ours.section_count == theirs.section_count and ours != theirs and not named:
             return "has another size than the file that ran (--exe allows that in a program)"
-    dynamic: dict[int, int] = {}
+    dynamic = dynamic_tags(elf)
     if segment := elf.segment(PT_DYNAMIC):
-        own = elf.read(segment.offset, min(segment.file_size, PAGE))
-        held, dynamic = memory(bias + segment.address, len(own)), _entries(elf, own)
-        entries = _entries(elf, held)
-        if len(held) == len(own) and any(dynamic.get(t) != entries.get(t) for t in _DT_UNMOVED):
-            return "is laid out otherwise"
-    if _DT_TEXTREL in dynamic or dynamic.get(_DT_FLAGS, 0) & _DF_TEXTREL:
+        size = len(dynamic_bytes(elf))
+        if len(held := memory(bias + segment.address, size)) == size:
+            loaded_tags = dynamic_tags(elf, held)
+            if any(dynamic.get(tag) != loaded_tags.get(tag) for tag in _UNMOVED):
+                return "is laid out otherwise"
+    if Tag.TEXTREL in dynamic or dynamic.get(Tag.FLAGS, 0) & _DF_TEXTREL:
         return None  # the loader has written to every segment
     for segment in elf.loads:
         if not segment.writable and _has_other_bytes(elf, segment, bias, memory):

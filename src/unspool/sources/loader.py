@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from unspool.arch import Arch
+from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.locate import VDSO, Locator, NotFound
@@ -15,12 +16,10 @@ from unspool.sources.target import Target, image_at
 from unspool.walk.mappings import Mapping
 
 AT_PHDR, AT_PHNUM, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 7, 9, 31, 33
-_DT_DEBUG = 21
 _LONGEST_PATH, _MOST_FILES, _LARGEST_VDSO = 4096, 10_000, 1 << 17
 
 
-def tagged_words(data: bytes, arch: Arch) -> dict[int, int]:
-    """An auxiliary vector or a dynamic section."""
+def auxiliary_vector(data: bytes, arch: Arch) -> dict[int, int]:
     words = arch.words(data)
     return dict(zip(words[::2], words[1::2], strict=False))
 
@@ -123,7 +122,7 @@ class Loader:
         if not (segment := program.elf.segment(PT_DYNAMIC)):
             return
         loaded = self._read(bias + segment.address, min(segment.memory_size, PAGE))
-        debug = tagged_words(loaded, self._arch).get(_DT_DEBUG)
+        debug = dynamic_tags(program.elf, loaded).get(Tag.DEBUG)
         link, seen = debug and self._words(debug, 2)[1], set[int]()
         while link and link not in seen and len(seen) < _MOST_FILES:
             seen.add(link)

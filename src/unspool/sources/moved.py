@@ -7,16 +7,13 @@ library has been unloaded and a JIT gets its addresses, since no record tells of
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from unspool.binary.elf import PT_DYNAMIC
+from unspool.binary.dynamic import needed_libraries
 from unspool.binary.image import Binary
 from unspool.binary.module import is_generated
-from unspool.sources.maps import path_at
 from unspool.sources.memory import PAGE
 from unspool.walk.mappings import Mapping, clipped
 
 _HUGE_PAGE = 1 << 21
-_DT_NEEDED, _DT_STRTAB = 1, 5
-_LONGEST_NAME = 256
 
 BinaryOf = Callable[[Mapping], Binary | None]
 
@@ -27,13 +24,7 @@ def can_hold_moved_code(path: str) -> bool:
 
 def _needed(program: Binary) -> list[str]:
     """The names of the libraries that are loaded with it, and so are never unloaded."""
-    if not (segment := program.elf.segment(PT_DYNAMIC)):
-        return []
-    data = program.read(segment.address, min(segment.file_size, PAGE))
-    entries = list(program.elf.rows("LL", data))
-    strings = next((value for tag, value in entries if tag == _DT_STRTAB), 0)
-    names = (program.read(strings + at, _LONGEST_NAME) for tag, at in entries if tag == _DT_NEEDED)
-    return [PurePosixPath(path_at(name)).name for name in names]
+    return [PurePosixPath(name).name for name in needed_libraries(program.elf)]
 
 
 def _is_still_loaded(file: Mapping, new: Mapping, program: Mapping, binary_of: BinaryOf) -> bool:

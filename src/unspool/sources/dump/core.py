@@ -10,7 +10,7 @@ from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.binary.locate import Locator
 from unspool.errors import FormatError
 from unspool.sources.images import add_code
-from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, tagged_words, vdso_mappings
+from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
 from unspool.sources.maps import path_at
 from unspool.sources.memory import Piece, paged, pieced
 from unspool.sources.target import Target, Thread
@@ -50,7 +50,7 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         for s in elf.loads
     }
     target = Target(source, arch, threads, memory, [], pid or threads[0].tid, partial=True)
-    auxv = tagged_words(first.get(_AUXV, b""), arch)
+    auxv = auxiliary_vector(first.get(_AUXV, b""), arch)
     if files := list(_files(elf, first.get(_FILE, b""))):
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}

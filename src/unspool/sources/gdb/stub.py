@@ -15,7 +15,7 @@ from unspool.errors import FormatError, UnspoolError
 from unspool.sources.gdb.bare_metal import add_program
 from unspool.sources.gdb.connection import Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
-from unspool.sources.loader import Loader, tagged_words
+from unspool.sources.loader import Loader, auxiliary_vector
 from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
 from unspool.sources.target import Target, Thread
@@ -100,7 +100,7 @@ class Stub(contextlib.ExitStack):
         if not auxv:
             add_program(target, program.elf)
             return target
-        Loader(target, tagged_words(auxv, arch), locator).add_files(exe, name)
+        Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
             t.registers.get(arch.stack_pointer, 0) for t in threads
