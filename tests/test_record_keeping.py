@@ -5,15 +5,18 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
 
 from tests.support import UNSPOOL, build, output, unspool
-from tests.support.faults import running
-from tests.support.recording import children, require_sampling, script, wait_until
+from tests.support.command import Result, completed
+from tests.support.faults import running, until
+from tests.support.recording import children, require_sampling, script, stop
 
 _SOURCE = """
 volatile long sum;
@@ -35,6 +38,7 @@ int main(int argc, char **argv) {
     }
 }
 """
+_RAW = "--raw", "-o", "r.data"
 # As if every file were too large to copy.
 _WITHOUT_COPIES = (
     sys.executable,
@@ -70,37 +74,68 @@ def _check_keys(home: Path) -> None:
         assert key == digest or f"Build ID: {key}" in output("readelf", "-n", kept)
 
 
-def _holds_app(recorder: int) -> bool:
-    """By the recorder's list of the files that it holds, each under its build-id or its path."""
-    build_ids = re.findall(r"Build ID: (\w+)", output("readelf", "-n", "app"))
-    key = os.fsencode(build_ids[0] if build_ids else Path("app").resolve())
-    drainer = children(recorder)[1]
-    for descriptor in Path(f"/proc/{drainer}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if "held files" in descriptor.readlink().name:
-                return key + b"\0" in descriptor.read_bytes()
-    return False
+class _Recorder:
+    """`record` of a shell that the test types into. Its processes can be held up, as by a load."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process, self.unwinder = process, process.pid
+        self.run("true")
+        self.drainer = children(process.pid)[1]
+
+    def run(self, line: str) -> None:
+        self._process.stdin.write(f"{line}; echo\n".encode())
+        assert self._process.stdout.readline() == b"\n"
+
+    def run_and_hold(self, name: str) -> None:
+        """Waits until the program is in the list of held files, by its build-id or its path."""
+        self.run(f"./{name}")
+        build_ids = re.findall(r"Build ID: (\w+)", output("readelf", "-n", name))
+        key = os.fsencode(build_ids[0] if build_ids else Path(name).resolve())
+        until(lambda: key + b"\0" in self._held_files())
+
+    def _held_files(self) -> bytes:
+        for descriptor in Path(f"/proc/{self.drainer}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if "held files" in descriptor.readlink().name:
+                    return descriptor.read_bytes()
+        return b""
+
+    def end(self) -> Result:
+        for pid in self.unwinder, self.drainer:
+            os.kill(pid, signal.SIGCONT)
+        out, err = self._process.communicate()
+        assert self._process.returncode == 0, err
+        return Result(out.decode(), err.decode())
 
 
-def _record_a_change(change: str, *options: str, command: tuple = UNSPOOL) -> str:
-    """Records `app` and then the shell's `change`. Returns what `record` said.
-
-    The change waits until `app` is held. The unwinder is stopped until the change is made, so its
-    first look at the file always comes later, as it can on a busy machine.
-    """
-    steps = f"kill -STOP $PPID; ./app; echo; read line; {change}; kill -CONT $PPID"
-    words = *command, "record", *options, "-o", "r.data", "sh", "-c", steps
-    with running(*words, stderr=subprocess.PIPE) as recorder:
-        recorder.stdout.readline()
-        wait_until(lambda: _holds_app(recorder.pid))
-        said = recorder.communicate(b"\n")[1].decode()
-    assert recorder.returncode == 0, said
-    return said
+@contextlib.contextmanager
+def _recording(*options: str, command: Sequence[str] = UNSPOOL) -> Iterator[_Recorder]:
+    words = *command, "record", *(options or ("-o", "r.data")), "sh"
+    with running(*words, stderr=subprocess.PIPE) as process:
+        recorder = _Recorder(process)
+        try:
+            yield recorder
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(recorder.drainer, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("options", [(), ("--raw",)])
+def _record_a_change(change: str, *options: str, command: Sequence[str] = UNSPOOL) -> Result:
+    """The change comes after the drainer's look at `app`, and before the unwinder's."""
+    with _recording(*options, command=command) as recorder:
+        stop(recorder.unwinder)
+        recorder.run_and_hold("app")
+        recorder.run(change)
+        return recorder.end()
+
+
+def _check_refused() -> None:
+    assert _workers("r.data") == [] and "does not match" in unspool("report", "r.data").err
+
+
+@pytest.mark.parametrize("options", [(), _RAW], ids=["unwound", "raw"])
 def test_a_program_that_is_written_over(options: tuple[str], folder: Path, home: Path) -> None:
-    assert "overwritten" not in _record_a_change("cp new app", *options)
+    assert "overwritten" not in _record_a_change("cp new app", *options).err
     assert _workers("r.data") == ["old_work"]
     _check_keys(home)
 
@@ -112,17 +147,63 @@ def test_both_builds_run(change: str, folder: Path, home: Path) -> None:
     _check_keys(home)
 
 
-@pytest.mark.parametrize("options", [(), ("--raw",)])
-@pytest.mark.parametrize("written", [0, 4096, 1 << 20], ids=["nothing", "a-part", "all"])
+@pytest.mark.parametrize("options", [(), _RAW], ids=["unwound", "raw"])
+@pytest.mark.parametrize(
+    "change", [": >app", "head -c 4096 new >app", "cp new app", ": >app; cp new n; mv n app"]
+)
 def test_one_that_is_too_large_to_copy_is_left_unnamed(
-    written: int, options: tuple[str], folder: Path, home: Path
+    change: str, options: tuple[str], folder: Path, home: Path
 ) -> None:
     """However much of the new file has been written when the unwinder first looks."""
-    said = _record_a_change(f"head -c {written} new >app", *options, command=_WITHOUT_COPIES)
-    shutil.copy("new", "app")
-    assert _workers("r.data") == [] and "does not match" in unspool("report", "r.data").err
+    said = _record_a_change(change, *options, command=_WITHOUT_COPIES).err
     assert "app was overwritten" in said and "cannot be used" not in said
+    shutil.copy("new", "app")
+    _check_refused()
     _check_keys(home)
+
+
+def test_nor_is_it_named_in_a_format_that_is_written_at_once(folder: Path) -> None:
+    folded = _record_a_change("cp new app", "--format=folded", command=_WITHOUT_COPIES).out
+    assert "app" in folded and "_work" not in folded
+
+
+@pytest.mark.parametrize("change", [": >app", "cp new app", "cp -p new app"])
+def test_a_change_before_the_file_is_held(change: str, folder: Path) -> None:
+    shutil.copy(shutil.which("true"), "marker")
+    with _recording() as recorder:
+        stop(recorder.unwinder)
+        stop(recorder.drainer)
+        recorder.run(f"./app; sleep 0.02; {change}")  # a file's times move on by the kernel's tick
+        os.kill(recorder.drainer, signal.SIGCONT)
+        recorder.run_and_hold("marker")
+        shutil.copy("new", "app")
+        recorder.end()
+    assert _workers("r.data") == []
+
+
+@pytest.mark.parametrize("command", [UNSPOOL, _WITHOUT_COPIES], ids=["copied", "too-large"])
+def test_a_cache_that_cannot_be_written(command: Sequence[str], folder: Path, home: Path) -> None:
+    (home / ".debug").touch()
+    assert "cannot be written" in _record_a_change("cp new app", command=command).err
+    _check_refused()
+
+
+def test_a_cache_that_has_been_deleted(folder: Path, home: Path) -> None:
+    unspool("record", "-o", "r.data", "./app")
+    shutil.rmtree(home / ".debug")
+    shutil.copy("old", "app")
+    assert _workers("r.data") == ["old_work"]
+    shutil.copy("new", "app")
+    _check_refused()
+
+
+def test_a_rebuild_after_the_recorder_was_killed(folder: Path) -> None:
+    with _recording() as recorder:
+        recorder.run("./app")
+        until(lambda: b"old_work" in completed(["script", "--no-inline", "r.data"]).stdout)
+    shutil.copy("new", "app")
+    os.utime("app", (Path("r.data").stat().st_mtime + 1,) * 2)
+    _check_refused()
 
 
 def test_a_file_of_generated_code_is_meant_to_change(tmp_path: Path) -> None:

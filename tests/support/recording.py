@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -77,6 +78,12 @@ def wait_until(condition: Callable[[], object]) -> None:
 def let_run(pid: int, seconds: float) -> None:
     end = cpu_seconds(pid) + seconds
     wait_until(lambda: cpu_seconds(pid) >= end)
+
+
+def stop(pid: int) -> None:
+    """Returns once it has stopped, and so has finished any write that it was in."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T")
 
 
 def script(path: object, *arguments: object) -> list[Stack]:

@@ -30,47 +30,57 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
-    cache, digests = perf_cache(), {}
+    cache, binaries = perf_cache(), list(tasks.locator.found.items())
+    digests = {}
+    for (path, *_), binary in binaries:  # first, as they are of use even if nothing can be kept
+        if not (elf := binary.elf).build_id:
+            digest = _digest(_chunks(elf.read, elf.size))
+            digests |= {path: NO_FILES_ID} if is_overwritten(elf) else {path + BY_DIGEST: digest}
     try:
         for jit in tasks.jits:
             if jit.finder.first_seen is not None:
                 jit.finder.files()
         for file in tasks.jit_files():
+            digest = _digest(_chunks(file.read, file.status.st_size))
             with contextlib.suppress(_Changed):
-                digests[file.name] = _by_digest(cache, file.name, file.read, file.status.st_size)
-        for (path, *_), binary in tasks.locator.found.items():
-            try:
-                digests |= _keep_binary(cache, path, binary, is_overwritten)
-            except _Changed:
-                if not binary.elf.build_id:
-                    digests[path] = NO_FILES_ID
+                _keep_by_digest(cache, file.name, digest, file.read, file.status.st_size)
+                digests[file.name] = digest
+        for (path, *_), binary in binaries:
+            with contextlib.suppress(_Changed):
+                if (elf := binary.elf).build_id and not is_overwritten(elf):
+                    _keep_by_build_id(cache, path, elf.build_id, binary)
+                elif not elf.build_id and path + BY_DIGEST in digests:
+                    _keep_by_digest(cache, path, digests[path + BY_DIGEST], elf.read, elf.size)
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)
     return digests
 
 
+def differs_from_unkept(tasks: Tasks, path: str, elf: ElfFile) -> str | None:
+    """For a file with no build-id whose copy was never kept, as after SIGKILL, or has been deleted.
+
+    Only what is now at its path is doubted: a file that the user gives may be the unstripped one.
+    """
+    if not tasks.locator.assumes_host or elf.path != inside(Path("/"), path):
+        return None
+    if digest := tasks.origin.kept(path + BY_DIGEST):
+        is_same = _digest(_chunks(elf.read, elf.size)) == digest
+        return None if is_same else "has other contents than the file that ran"
+    ended_ns = tasks.origin.ended_ns(tasks.locator)
+    return "was written after it ran" if ended_ns and elf.modified_ns > ended_ns else None
+
+
 def _chunks(read: Read, size: int) -> Iterator[bytes]:
     return (read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
 
 
-def _keep_binary(
-    cache: Path, path: str, binary: Binary, is_overwritten: Callable[[ElfFile], bool]
-) -> dict[str, str]:
-    elf = binary.elf
-    if is_overwritten(elf):
-        raise _Changed
-    if not elf.build_id:
-        digest = _by_digest(cache, path, elf.read, elf.size)
-        if elf.has_changed():
-            raise _Changed
-        return {path + BY_DIGEST: digest}
-    entry = _entry(cache, path, elf.build_id[:40])
+def _keep_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> None:
+    elf, entry = binary.elf, _entry(cache, path, build_id[:40])
     _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
     # To look for one only now could mean a download for every file that is mapped.
     if (debug := vars(binary).get("debug", elf)) is not elf:
         _copy(debug, entry / "debug")
-    return {}
 
 
 def _digest(chunks: Iterable[bytes]) -> str:
@@ -80,13 +90,11 @@ def _digest(chunks: Iterable[bytes]) -> str:
     return hashed.hexdigest()[:40]
 
 
-def _by_digest(cache: Path, path: str, read: Read, size: int) -> str:
-    digest = _digest(_chunks(read, size))
+def _keep_by_digest(cache: Path, path: str, digest: str, read: Read, size: int) -> None:
     if not (target := _entry(cache, path, digest) / "elf").exists():
         with _writing(target, read, size) as copy, copy.open("rb") as file:
             if _digest(iter(lambda: file.read(_CHUNK), b"")) != digest:
                 raise _Changed
-    return digest
 
 
 def _entry(cache: Path, path: str, build_id: str) -> Path:

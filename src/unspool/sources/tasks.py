@@ -4,9 +4,11 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from unspool.arch import Arch
+from unspool.binary.elf import ElfFile
 from unspool.binary.embedded import Copies
 from unspool.binary.image import Binary
 from unspool.binary.jit import JitFile
@@ -49,6 +51,8 @@ class Tasks:
         self.modules: dict[tuple[str, str | None, Arch], Module] = {}
         self.origin = Origin()  # for the source to replace, before its first record
         self.listed: Callable[[], Iterable[str]] = tuple  # the paths in its table of build-ids
+        # How a file differs from the one that was mapped from a path, where no build-id tells.
+        self.differs: Callable[[str, ElfFile], str | None] = lambda path, elf: None
         self.on_module: Callable[[Module], None] = lambda module: None  # when first needed
         self.jits: list[JitCode] = []  # of every process that has had generated code
         self._jit_of: dict[int, JitCode] = {}
@@ -106,7 +110,9 @@ class Tasks:
         path, build_id = file
         for arch in self.locator.arches_of(path, build_id or self.origin.kept(path)):
             with contextlib.suppress(NotFound):
-                return self.locator.find(path, build_id or self._build_id_of(path, arch), arch)
+                if known_id := build_id or self._build_id_of(path, arch):
+                    return self.locator.find(path, known_id, arch)
+                return self.locator.find(path, None, arch, differs=partial(self.differs, path))
         kept = self._kept(path)
         return next((Binary(elf, elf.arch) for elf in open_all(kept) if elf.arch), None)
 
@@ -221,9 +227,10 @@ class Tasks:
             known = self.modules.get((name, own_id, arch))
             if known and (known.binary or not files):
                 return known
-            return Module(
-                name, own_id, arch, locator, [*([] if own_id else self._kept(name)), *files]
-            )
+            if own_id:
+                return Module(name, own_id, arch, locator, files)
+            files = [*self._kept(name), *files]
+            return Module(name, None, arch, locator, files, differs=partial(self.differs, name))
 
         whole = module(path, [])
         if path == VDSO or not is_file(path) or whole.holds(mapping.offset, size):

@@ -22,16 +22,20 @@ class Stamp(NamedTuple):
         status = os.stat(file)  # noqa: PTH116
         return cls(status.st_size, status.st_mtime_ns)
 
+    @classmethod
+    def when_opened(cls, elf: ElfFile) -> Self:
+        return cls(elf.size, elf.modified_ns)
+
 
 def list_file(
-    listing: int, key: str, descriptor: int, below: str = "", *, is_elf: bool = False
+    listing: int, key: str, descriptor: int, below: str = "", stamp: Stamp | None = None
 ) -> None:
     """`key` is a build-id or a path. With `below`, what is held is the file's folder.
 
-    Only an ELF file is listed with its stamp. Others, such as a JIT's, are meant to change.
+    A file with no `stamp`, such as a JIT's, is free to change.
     """
-    stamp = ",".join(map(str, Stamp.of(descriptor))) if is_elf else ""
-    os.write(listing, os.fsencode(f"{descriptor}/{below} {stamp} {key}\0"))
+    stamped = ",".join(map(str, stamp or ()))
+    os.write(listing, os.fsencode(f"{descriptor}/{below} {stamped} {key}\0"))
 
 
 class HeldFiles:
@@ -52,15 +56,23 @@ class HeldFiles:
         found = self._files.get(build_id[:40] if build_id else path)
         return [found] if found else []
 
+    def differs(self, path: str, elf: ElfFile) -> str | None:
+        """From the file with no build-id that was mapped from `path`."""
+        stamps = (self._stamps[file] for file in self._stamped(path, None))
+        is_other = any(stamp != Stamp.when_opened(elf) for stamp in stamps)
+        return "was written after it ran" if is_other else None
+
     def is_overwritten(self, elf: ElfFile) -> bool:
         """Since it was mapped, or at least since it was opened."""
-        opened = Stamp(elf.size, elf.modified_ns)
+        opened = Stamp.when_opened(elf)
         is_other = bool(elf.modified_ns) and self._stamps.get(elf.path, opened) != opened
         return is_other or elf.has_changed()
 
     def is_overwritten_unread(self, path: str, build_id: str | None) -> bool:
         """The same for a file that was of no use, as one is that `cp` has only just emptied."""
-        stamped = [file for file in self(path, build_id) if file in self._stamps]
         with contextlib.suppress(OSError):
-            return any(Stamp.of(file) != self._stamps[file] for file in stamped)
+            return any(Stamp.of(f) != self._stamps[f] for f in self._stamped(path, build_id))
         return False
+
+    def _stamped(self, path: str, build_id: str | None) -> list[Path]:
+        return [file for file in self(path, build_id) if file in self._stamps]

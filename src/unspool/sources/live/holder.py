@@ -92,8 +92,14 @@ def _elf(descriptor: int) -> ElfFile | None:
 
 def _is_since(file_time_ns: int, mapped: _Mapped) -> bool:
     """A time in the future is another machine's, as on NFS, and says nothing."""
-    age = time.time_ns() - file_time_ns
-    return bool(mapped.time_ns) and 0 <= age < time.monotonic_ns() - mapped.time_ns
+    # A wait for the processor between the two readings makes their difference too small.
+    boot_ns = max(time.time_ns() - time.monotonic_ns() for _ in range(3))
+    return bool(mapped.time_ns) and boot_ns + mapped.time_ns < file_time_ns <= time.time_ns()
+
+
+def _is_written_since(status: os.stat_result, mapped: _Mapped) -> bool:
+    """`cp -p` hides its writing from mtime but not from ctime, which deleting the file also sets."""
+    return _is_since(status.st_ctime_ns if status.st_nlink else status.st_mtime_ns, mapped)
 
 
 class Holder:
@@ -170,9 +176,11 @@ class Holder:
                     if elf and (elf.build_id or "")[:40] == mapped.build_id:
                         return self._hold(descriptor, elf, mapped)
                 elif has_inode and elf:
-                    is_written = _is_since(status.st_mtime_ns, mapped)
+                    is_written = _is_written_since(status, mapped)
                     return None if is_written else self._hold(descriptor, elf, mapped)
                 elif has_inode and stat.S_ISREG(status.st_mode):
+                    if status.st_size <= mapped.offset and _is_written_since(status, mapped):
+                        return None  # `cp` has emptied it. A JIT's file only grows
                     if mapped.offset and self._has_room(descriptor):  # a library may lie inside
                         list_file(self._listing, mapped.name, os.dup(descriptor))
                     return _Held(mapped.name)
@@ -183,7 +191,7 @@ class Holder:
         return lowest_free < self._last_descriptor
 
     def _hold(self, descriptor: int, elf: ElfFile, mapped: _Mapped) -> _Held | None:
-        build_id, stamp = elf.build_id or "", Stamp(elf.size, elf.modified_ns)
+        build_id, stamp = elf.build_id or "", Stamp.when_opened(elf)
         name = mapped.name if build_id else self._version_name(mapped.name, stamp)
         if not self._has_room(descriptor):
             return _Held(name, build_id)
@@ -193,7 +201,7 @@ class Holder:
                 os.close(copy)
             return None
         held = os.dup(descriptor) if copy is None else copy
-        list_file(self._listing, build_id[:40] or name, held, is_elf=True)
+        list_file(self._listing, build_id[:40] or name, held, stamp=stamp)
         return _Held(name, build_id, None if mapped.build_id else os.dup(descriptor), stamp)
 
     def _version_name(self, path: str, stamp: Stamp) -> str:
@@ -229,5 +237,5 @@ class Holder:
                 return None
         descriptor, build_id = libc.memory_file("vdso"), own.build_id or ""
         os.write(descriptor, own.read(0, own.size))
-        list_file(self._listing, build_id[:40] or VDSO, descriptor, is_elf=True)
+        list_file(self._listing, build_id[:40] or VDSO, descriptor)
         return _Held(VDSO, build_id)

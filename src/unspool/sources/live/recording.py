@@ -32,6 +32,7 @@ class LiveRecording(PerfRecording):
         unwinding.locator.held_files = session.held_files
         super().__init__(Input(session.name, session.records), unwinding)
         self.tasks.origin = self.tasks.origin._replace(live=True)
+        self.tasks.differs = session.held_files.differs
 
     def _open(self, source: Input, files: object) -> tuple[Header, RecordStream]:
         return self._session.header, RecordStream(self._session.header, source.file, [])

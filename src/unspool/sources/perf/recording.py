@@ -7,6 +7,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,7 @@ from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
 from unspool.sources.holes import describe_holes
 from unspool.sources.jit.finding import Origin
+from unspool.sources.keeping import differs_from_unkept
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.machine import Machine
 from unspool.sources.perf.notes import methods_by_code
@@ -40,6 +42,8 @@ class PerfRecording(SampledRecording):
         self.machine = Machine(self.header, unwinding.locator, unwinding.kallsyms)
         self.tasks = Tasks(unwinding.locator, self.machine.build_id_of)
         self.tasks.origin = Origin(source.path, self._is_here, self.header.build_ids.get)
+        if self._is_by_record:
+            self.tasks.differs = partial(differs_from_unkept, self.tasks)
         self.sideband = Sideband(self.header, self.machine, self.tasks)
         stacks = StackTree()
         self._reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
@@ -53,8 +57,12 @@ class PerfRecording(SampledRecording):
         if self.tasks.origin.file:
             self._stream.read_ahead()
 
+    @property
+    def _is_by_record(self) -> bool:
+        return self.header.command_line[:1] == ["unspool"]
+
     def _advise_as_recorded(self) -> None:
-        if self.header.command_line[:1] == ["unspool"]:
+        if self._is_by_record:
             self.copy_option, self.copy_size_option = "a --stack-size above 0", "--stack-size {}"
             self.loss_advice = "record with a lower --frequency or --stack-size"
 
