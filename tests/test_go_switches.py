@@ -167,7 +167,8 @@ def _perf(program: Path, call_graph: str) -> Path:
     require("perf")
     path = program.with_name(f"{call_graph}.data")
     options = "-q", "-N", "-e", "cpu-clock:u", "-F", 2000, "--call-graph", call_graph
-    output("perf", "record", *options, "-o", path, program, 0.4)
+    # With one processor, the collector's background worker hardly runs.
+    output("env", "GOMAXPROCS=2", "perf", "record", *options, "-o", path, program, 0.4)
     return path
 
 

@@ -219,4 +219,5 @@ def test_every_output_of_a_path_that_is_not_utf8(program: Path, tmp_path: Path) 
     assert r"th\xe9+0x" in unspool("stack", capture("core", tmp_path, program, "plain")).out
     unspool("report", path, "-o", tmp_path / "out.html")
     unspool("report", path, "-o", tmp_path / "out.data")
-    assert str(program) in shown("perf", tmp_path / "out.data")[0][-2].column("module")
+    stacks = shown("perf", tmp_path / "out.data")[0]
+    assert str(program) in stacks[len(stacks) // 2].column("module")

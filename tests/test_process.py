@@ -171,8 +171,9 @@ def test_a_process_that_ends_as_it_is_read(
         return copy
 
     monkeypatch.setattr(reading, "_copy_thread", then_ends)
-    with _waiting(program.file, "wait") as (process, _):
-        assert [thread.tid for thread in open_process(process.pid).threads] == [process.pid]
+    with _waiting(program.file, "wait") as (process, idlers):
+        first = min(process.pid, *idlers)  # the ids can wrap around
+        assert [thread.tid for thread in open_process(process.pid).threads] == [first]
     assert "ended as it was read; showing 1 of its 3 threads" in caplog.text
 
 

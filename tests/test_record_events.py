@@ -9,8 +9,12 @@ from tests.support.recording import perfs_stacks, require_sampling, script
 
 _SOURCE = """
 #include <stdlib.h>
+#include <time.h>
 volatile long sum;
-__attribute__((noinline)) void spin(void) { for (long n = 0; n < 50000000; n++) sum += n; }
+__attribute__((noinline)) void spin(void) {
+    while (clock() < CLOCKS_PER_SEC / 4)
+        for (long n = 0; n < 1000000; n++) sum += n;
+}
 __attribute__((noinline)) void touch(void) {
     for (int n = 0; n < 20000; n++) *(volatile char *)malloc(4096) = 1;
 }

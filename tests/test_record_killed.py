@@ -11,6 +11,7 @@ from tests.support.recording import (
     recording_server,
     require_sampling,
     script,
+    stop,
     wait_until,
     with_chain,
     workload,
@@ -25,9 +26,10 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def _kill_a_recording(program: Path, path: Path, *options: str) -> None:
-    """Once the file shows the thread that starts last."""
+    """Once the file shows the thread that starts last, and between two writes."""
     with recording_server(program, path, *options) as job:
         wait_until(lambda: b"thread_spin" in completed(["script", "--no-inline", path]).stdout)
+        stop(job.pid)
         job.kill()
 
 

@@ -12,7 +12,7 @@
 static APART int LEAF(int action, void (*act)(int))
 {
     act(action);
-    for (volatile long n = 0; n < 30000000 || action == 'l'; n++)
+    for (volatile long n = 0; n < 60000000 || action == 'l'; n++)
         ;
     return action;
 }

@@ -52,13 +52,13 @@ def capture(source: str, folder: Path, program: Path, way: str, *rest: object) -
     if source == "perf":
         output(*PERF, "--buildid-mmap", "-o", to, *command("spin"))
     elif source in ("record", "record --raw"):
-        unspool(*source.split(), "-o", to, "--", *command("spin"))
+        unspool(*source.split(), "-e", "cpu-clock:u", "-o", to, "--", *command("spin"))
     else:
         with ready(*command("late")) as process:
             if source == "perf -p":
-                output(*PERF, "-o", to, "-p", process.pid, "sleep", "0.1")
+                output(*PERF, "-o", to, "-p", process.pid, "sleep", "0.3")
             else:
-                unspool("record", "-o", to, "--pid", process.pid, "--duration", "0.1")
+                unspool("record", "-o", to, "--pid", process.pid, "--duration", "0.3")
     return to
 
 
