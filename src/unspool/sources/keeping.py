@@ -31,7 +31,7 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
     cache, binaries = perf_cache(), list(tasks.locator.found.items())
-    digests = {}
+    digests: dict[str, str] = {}
     for (path, *_), binary in binaries:  # first, as they are of use even if nothing can be kept
         if not (elf := binary.elf).build_id:
             digest = _digest(_chunks(elf.read, elf.size))

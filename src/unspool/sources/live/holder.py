@@ -98,7 +98,7 @@ def _is_since(file_time_ns: int, mapped: _Mapped) -> bool:
 
 
 def _is_written_since(status: os.stat_result, mapped: _Mapped) -> bool:
-    """`cp -p` hides its writing from mtime but not from ctime, which deleting the file also sets."""
+    """`cp -p` hides its writing from mtime but not from ctime, which deleting also sets."""
     return _is_since(status.st_ctime_ns if status.st_nlink else status.st_mtime_ns, mapped)
 
 

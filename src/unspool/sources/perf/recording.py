@@ -7,10 +7,10 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
@@ -42,8 +42,7 @@ class PerfRecording(SampledRecording):
         self.machine = Machine(self.header, unwinding.locator, unwinding.kallsyms)
         self.tasks = Tasks(unwinding.locator, self.machine.build_id_of)
         self.tasks.origin = Origin(source.path, self._is_here, self.header.build_ids.get)
-        if self._is_by_record:
-            self.tasks.differs = partial(differs_from_unkept, self.tasks)
+        self.tasks.differs = self._differs
         self.sideband = Sideband(self.header, self.machine, self.tasks)
         stacks = StackTree()
         self._reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
@@ -59,7 +58,12 @@ class PerfRecording(SampledRecording):
 
     @property
     def _is_by_record(self) -> bool:
+        """Of a pipe or an unfinished file, this is known only once its first records are read."""
         return self.header.command_line[:1] == ["unspool"]
+
+    def _differs(self, path: str, elf: ElfFile) -> str | None:
+        """perf's own recordings have inodes instead, which `Namesakes` goes by."""
+        return differs_from_unkept(self.tasks, path, elf) if self._is_by_record else None
 
     def _advise_as_recorded(self) -> None:
         if self._is_by_record:
