@@ -30,13 +30,16 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
-    cache, binaries = perf_cache(), list(tasks.locator.found.items())
-    digests: dict[str, str] = {}
-    for (path, *_), binary in binaries:  # first, as they are of use even if nothing can be kept
-        if not (elf := binary.elf).build_id:
-            digest = _digest(_chunks(elf.read, elf.size))
-            digests |= {path: NO_FILES_ID} if is_overwritten(elf) else {path + BY_DIGEST: digest}
+    cache, digests = perf_cache(), dict[str, str]()
+    binaries = [(path, binary) for (path, *_), binary in tasks.locator.found.items()]
     try:
+        for path, binary in binaries:  # first, as digests are of use even if nothing can be kept
+            if not (elf := binary.elf).build_id:
+                digest = _digest(_chunks(elf.read, elf.size))
+                if is_overwritten(elf):
+                    digests[path] = NO_FILES_ID
+                else:
+                    digests[path + BY_DIGEST] = digest
         for jit in tasks.jits:
             if jit.finder.first_seen is not None:
                 jit.finder.files()
@@ -45,7 +48,7 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
             with contextlib.suppress(_Changed):
                 _keep_by_digest(cache, file.name, digest, file.read, file.status.st_size)
                 digests[file.name] = digest
-        for (path, *_), binary in binaries:
+        for path, binary in binaries:
             with contextlib.suppress(_Changed):
                 if (elf := binary.elf).build_id and not is_overwritten(elf):
                     _keep_by_build_id(cache, path, elf.build_id, binary)
