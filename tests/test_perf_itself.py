@@ -9,12 +9,18 @@ from tests.support import output, require, script
 from tests.support.recording import perfs_stacks
 
 _SOURCE = """
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 #include <sys/wait.h>
 static volatile int sink;
 __attribute__((noipa)) void spin(void) { for (int i = 0; i < 1000000; i++) sink++; }
-__attribute__((noipa)) void work(void) { while (clock() < CLOCKS_PER_SEC / 8) spin(); }
+__attribute__((noipa)) void work(void) {
+    while (clock() < CLOCKS_PER_SEC / 8) {
+        *(volatile char *)malloc(4096) = 1; /* a page fault on whichever CPU it is sampled */
+        spin();
+    }
+}
 int main(void) { fork(); work(); wait(0); return 0; }
 """
 _RECORD = ["perf", "record", "--no-bpf-event", "-F", "499", "-e", "cpu-clock:u"]

@@ -8,17 +8,22 @@ from tests.support import build, output, refusal, require, unspool
 from tests.support.recording import perfs_stacks, require_sampling, script
 
 _SOURCE = """
-#include <stdlib.h>
+#include <sys/mman.h>
 #include <time.h>
 volatile long sum;
-__attribute__((noinline)) void spin(void) {
-    while (clock() < CLOCKS_PER_SEC / 4)
-        for (long n = 0; n < 1000000; n++) sum += n;
-}
+__attribute__((noinline)) void spin(void) { for (long n = 0; n < 1000000; n++) sum += n; }
 __attribute__((noinline)) void touch(void) {
-    for (int n = 0; n < 20000; n++) *(volatile char *)malloc(4096) = 1;
+    volatile char *pages = mmap(0, 1 << 18, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int at = 0; at < 1 << 18; at += 4096) pages[at] = 1;
+    munmap((void *)pages, 1 << 18);
 }
-int main(void) { spin(); touch(); return 0; }
+/* Each runs for a time, as the kernel needs several ticks to fit a period to the frequency. */
+int main(void) {
+    sum = 0; /* so that spin has no fault of its own */
+    while (clock() < CLOCKS_PER_SEC / 4) spin();
+    while (clock() < CLOCKS_PER_SEC * 3 / 8) touch();
+    return 0;
+}
 """
 _EVENTS = "cpu-clock:u", "page-faults:u"
 

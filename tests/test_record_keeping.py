@@ -23,6 +23,7 @@ volatile long sum;
 __attribute__((noinline)) void NAME_work(void) { for (long n = 0; n < 50000000; n++) sum += n; }
 int main(void) { NAME_work(); return 0; }
 """
+_WORKERS = "old_work", "new_work", "last_work"  # names in the kernel also end so
 _GENERATES_IN_A_FILE = """
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -63,8 +64,8 @@ def folder(request: pytest.FixtureRequest, tmp_path: Path, monkeypatch: pytest.M
 
 def _workers(path: str) -> list[str]:
     """In the order in which they ran."""
-    names = (name for stack in script(path) for name in stack.functions if name)
-    return list(dict.fromkeys(name for name in names if name.endswith("_work")))
+    names = (name for stack in script(path) for name in stack.functions)
+    return list(dict.fromkeys(name for name in names if name in _WORKERS))
 
 
 def _check_keys(home: Path) -> None:
@@ -164,7 +165,7 @@ def test_one_that_is_too_large_to_copy_is_left_unnamed(
 
 def test_nor_is_it_named_in_a_format_that_is_written_at_once(folder: Path) -> None:
     folded = _record_a_change("cp new app", "--format=folded", command=_WITHOUT_COPIES).out
-    assert "app" in folded and "_work" not in folded
+    assert "app" in folded and not any(f";{name}" in folded for name in _WORKERS)
 
 
 @pytest.mark.parametrize("change", [": >app", "cp new app", "cp -p new app"])
