@@ -67,6 +67,21 @@ def test_gcore_of_a_process_that_has_not_crashed(program: Program, tmp_path: Pat
 
 
 @pytest.mark.parametrize("row", faults.QEMU_CORE_ROWS)
+def test_a_signal_trampoline_is_not_looked_up_in_a_jits_map(row: str, tmp_path: Path) -> None:
+    """QEMU's lies in anonymous memory. An old map with the same pid is then worth no warning."""
+    program = faults.emulated(row, tmp_path)
+    core = faults.qemu_core(program, "nested", tmp_path / "core").core
+    words = "stack", "--json", "--sysroot", program.sysroot, core
+    stale = Path(f"/tmp/perf-{parsed(unspool(*words).out)[0]['pid']}.map")
+    try:
+        stale.write_text("1000 10 stale\n")
+        out, err = unspool(*words)
+    finally:
+        stale.unlink()
+    assert (chain(parsed(out)[0]), err) == (CHAINS["nested"], "")
+
+
+@pytest.mark.parametrize("row", faults.QEMU_CORE_ROWS)
 @pytest.mark.pitfall("alternate stack")
 @pytest.mark.pitfall("null call")
 def test_cores_of_qemu_user(row: str, tmp_path: Path) -> None:

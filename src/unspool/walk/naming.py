@@ -37,7 +37,7 @@ class Namer:
         if not binary or not place:
             frame = Frame(address, kind, method, module=module.path, build_id=module.build_id)
             lookup = address - (not step.interrupted)
-            generated = module.jit and module.jit.function_at(lookup)
+            generated = kind is Kind.CALL and module.jit and module.jit.function_at(lookup)
             return (generated.named(frame, lookup, self._lines) if generated else frame,)
         if site.call and binary.derived(GoTable).at(place.lookup):
             kind = Kind.CALL  # a handler has only made the interrupted code call it

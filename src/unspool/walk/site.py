@@ -137,7 +137,7 @@ class Site:
         jit = self.module and self.module.jit
         held = {
             Trait.GENERATED: self._is_generated() and not self._is_stray(),
-            Trait.HAS_BOUNDS: jit and jit.function_at(self.offset),
+            Trait.HAS_BOUNDS: jit and not self.trampoline and jit.function_at(self.offset),
             Trait.UNMAPPED: self._is_stray(),
             Trait.IN_LOADER: self.module and _LOADER.search(self.module.path),
             Trait.IN_MAIN: self._is_in_main(),
