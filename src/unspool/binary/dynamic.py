@@ -64,9 +64,9 @@ def _entries(elf: ElfFile, data: bytes) -> Iterator[tuple[int, int]]:
         yield tag, value
 
 
-def dynamic_tags(elf: ElfFile, loaded: bytes | None = None) -> dict[int, int]:
-    """Each tag's value in the file, or in `loaded`, which is the segment as a process holds it."""
-    return dict(_entries(elf, dynamic_bytes(elf) if loaded is None else loaded))
+def dynamic_tags(elf: ElfFile, data: bytes | None = None) -> dict[int, int]:
+    """Each tag's value in the file, or in `data`, such as the segment as a process holds it."""
+    return dict(_entries(elf, dynamic_bytes(elf) if data is None else data))
 
 
 def needed_libraries(elf: ElfFile) -> list[str]:

@@ -47,13 +47,13 @@ def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> st
         ours, theirs = _Header.of(elf), _Header.of(loaded)
         if ours.section_count == theirs.section_count and ours != theirs and not named:
             return "has another size than the file that ran (--exe allows that in a program)"
-    dynamic = dynamic_tags(elf)
+    own = dynamic_bytes(elf)
+    dynamic = dynamic_tags(elf, own)
     if segment := elf.segment(PT_DYNAMIC):
-        size = len(dynamic_bytes(elf))
-        if len(held := memory(bias + segment.address, size)) == size:
-            loaded_tags = dynamic_tags(elf, held)
-            if any(dynamic.get(tag) != loaded_tags.get(tag) for tag in _UNMOVED):
-                return "is laid out otherwise"
+        held = memory(bias + segment.address, len(own))
+        held_tags = dynamic_tags(elf, held)
+        if len(held) == len(own) and any(dynamic.get(t) != held_tags.get(t) for t in _UNMOVED):
+            return "is laid out otherwise"
     if Tag.TEXTREL in dynamic or dynamic.get(Tag.FLAGS, 0) & _DF_TEXTREL:
         return None  # the loader has written to every segment
     for segment in elf.loads:

@@ -45,6 +45,11 @@ class Header:
         self.has_thread_files = False
         self.unfinished = False
 
+    @property
+    def is_by_record(self) -> bool:
+        """Whether `unspool record` made it. A pipe or an unfinished file says so in its records."""
+        return self.command_line[:1] == ["unspool"]
+
     def _unpack(self, fields: str, data: bytes, at: int = 0) -> tuple[int, ...]:
         return struct.unpack_from(self.prefix + fields, data, at)
 

@@ -36,7 +36,7 @@ class Namesakes:
 
     def told_apart(self, mapping: Mapping, inode: int) -> Mapping:
         """With its own build-id, or with a path under which the table has no other file's."""
-        if mapping.build_id or not inode or self._header.command_line[:1] == ["unspool"]:
+        if mapping.build_id or not inode or self._header.is_by_record:
             return mapping
         path, build_id = self._files[mapping.path, inode]
         return mapping._replace(path=path, build_id=build_id)

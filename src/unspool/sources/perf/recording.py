@@ -56,17 +56,12 @@ class PerfRecording(SampledRecording):
         if self.tasks.origin.file:
             self._stream.read_ahead()
 
-    @property
-    def _is_by_record(self) -> bool:
-        """Of a pipe or an unfinished file, this is known only once its first records are read."""
-        return self.header.command_line[:1] == ["unspool"]
-
     def _differs(self, path: str, elf: ElfFile) -> str | None:
         """perf's own recordings have inodes instead, which `Namesakes` goes by."""
-        return differs_from_unkept(self.tasks, path, elf) if self._is_by_record else None
+        return differs_from_unkept(self.tasks, path, elf) if self.header.is_by_record else None
 
     def _advise_as_recorded(self) -> None:
-        if self._is_by_record:
+        if self.header.is_by_record:
             self.copy_option, self.copy_size_option = "a --stack-size above 0", "--stack-size {}"
             self.loss_advice = "record with a lower --frequency or --stack-size"
 
