@@ -12,8 +12,8 @@ import atheris
 
 def _unwatched(name: str) -> list[str]:
     """Coverage costs most in the interpreter, so only its own target pays for that."""
-    code = Path(find_spec("unspool").origin).with_name("code")
-    return [f"unspool.code.{path.stem}" for path in code.glob("*.py") if name != "code"]
+    code = Path(find_spec("unspool").origin).with_name("analysis")
+    return [f"unspool.analysis.{path.stem}" for path in code.glob("*.py") if name != "code"]
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from fuzz.reading import locator
 from tests.support import STACK, Program
 from unspool.binary.elf import ElfFile
-from unspool.binary.image import Binary
-from unspool.binary.module import Module
 from unspool.frames import Method
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.module import Module
 from unspool.sources.loader import code_mappings
 from unspool.walk.naming import Namer
 from unspool.walk.space import AddressSpace
@@ -33,15 +33,15 @@ def _files(folder: Path) -> list[tuple[int, int, int, bytes]]:
     return sorted((*map(int, path.stem.split("-")), path.read_bytes()) for path in paths)
 
 
-def patched(data: bytes, folder: Path) -> Binary:
+def patched(data: bytes, folder: Path) -> AnalysedBinary:
     files = _files(folder)
     _, start, end, whole = files[sum(data[:1]) % len(files)]
     part = data[1:].ljust(end - start, b"\0")[: end - start]
     elf = ElfFile.from_bytes("input", whole[:start] + part + whole[end:])
-    return Binary(elf, elf.arch)
+    return AnalysedBinary(elf, elf.arch)
 
 
-def walk_from(binary: Binary, pcs: Iterable[int], folder: Path, *methods: Method) -> None:
+def walk_from(binary: AnalysedBinary, pcs: Iterable[int], folder: Path, *methods: Method) -> None:
     """Each register points at the stack, and that holds the `pcs`."""
     arch, pcs = binary.arch, list(pcs)
     module = Module("/input", None, arch, locator(folder)).given(binary)

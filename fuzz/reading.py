@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from unittest.mock import patch
 
-from unspool.binary.locate import Locator
+from unspool.modules.locate import Locator
 from unspool.sources.dump.opening import open_dump
 from unspool.sources.libc import memory_file
 from unspool.sources.opening import recording_from

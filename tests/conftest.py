@@ -15,8 +15,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import forking  # noqa: E402
 from tests.support.sharing import shared_folder  # noqa: E402
-from unspool.code.store import code_folder  # noqa: E402
 from unspool.symbolize import index  # noqa: E402
+from unspool.table.store import code_folder  # noqa: E402
 
 pytest_plugins = ["tests.support.selection", "tests.support.viewing"]
 

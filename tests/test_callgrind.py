@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from unspool.binary.locate import Locator
 from unspool.frames import Frame, Kind, Method
+from unspool.modules.locate import Locator
 from unspool.profile.summed import Sums
 from unspool.sources.opening import open_recording
 from unspool.sources.unwinding import Unwinding

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROWS, Program, assemble
+from unspool.analysis import sweep
+from unspool.analysis.analysis import Analysis
+from unspool.analysis.state import MOST_SLOTS, Machine, State
 from unspool.binary.elf import ElfFile
-from unspool.binary.image import Binary
-from unspool.code import sweep
-from unspool.code.analysis import Analysis
-from unspool.code.state import MOST_SLOTS, Machine, State
+from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Location, Place
 
 _STEPS = 2000
@@ -32,7 +32,7 @@ def states(monkeypatch: pytest.MonkeyPatch) -> list[State]:
 
 def _analysis(program: Program) -> Analysis:
     elf = ElfFile.open(program.file)
-    return Binary(elf, elf.arch).derived(Analysis)
+    return AnalysedBinary(elf, elf.arch).analysis
 
 
 @pytest.mark.parametrize("row", ROWS)

@@ -13,9 +13,9 @@ from tests.support import Stack, script
 from tests.support.chain import chain
 from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.tools import output
-from unspool.binary.locate import Locator
-from unspool.code.answers import Answers
-from unspool.code.store import Store
+from unspool.modules.locate import Locator
+from unspool.table.answers import Answers
+from unspool.table.store import Store
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

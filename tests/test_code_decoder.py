@@ -10,17 +10,16 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROWS, assemble, output
+from unspool.analysis.lift import lifter
 from unspool.binary.elf import ElfFile
-from unspool.binary.image import Binary
-from unspool.code.decoder import Decoder
-from unspool.code.lift import lifter
+from unspool.modules.analysed import AnalysedBinary
 
 _INSTRUCTIONS = 8000
 
 
 def _decode(file: Path, pointers: list[int]) -> dict[int, object]:
     elf = ElfFile.open(file)
-    decoder = Decoder(Binary(elf, elf.arch))
+    decoder = AnalysedBinary(elf, elf.arch).decoder
     return {pointer: decoder.at(pointer) for pointer in pointers}
 
 

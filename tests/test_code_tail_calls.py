@@ -6,11 +6,9 @@ import pytest
 
 from tests.support.executed import Unwound, assert_exact, stepped, unwind
 from tests.support.tools import output, require_row
-from unspool.binary.call_frames import CallFrames
-from unspool.binary.image import Binary
-from unspool.binary.locate import open_all
-from unspool.code.analysis import Analysis
-from unspool.code.plain_exits import plain_exits
+from unspool.analysis.plain_exits import plain_exits
+from unspool.binary.elf import open_all
+from unspool.modules.analysed import AnalysedBinary
 
 _ROWS = ("x86_64", "thumb", "aarch64", "ppc64le", "riscv64")
 
@@ -78,17 +76,19 @@ def test_a_jump_is_found_after_an_instruction_that_ends_in_its_opcode(tmp_path: 
     listed = map(str.split, output("nm", str(library)).splitlines())
     starts = {name: int(address, 16) for address, _, name in listed}
     (elf,) = open_all([library])
-    exits = Binary(elf, elf.arch).derived(Analysis).exits(starts["halve"])
+    exits = AnalysedBinary(elf, elf.arch).analysis.exits(starts["halve"])
     assert [jump.target for jump in exits] == [starts["next"]]
 
 
 def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> None:
     require_row("x86_64")
     (elf,) = open_all([Path(output("gcc", "-print-file-name=libc.so.6").strip())])
-    binary, compared = Binary(elf, elf.arch), 0
-    for start, end in next(binary.derived(CallFrames).tables()).spans()[::12]:
-        plain = plain_exits(binary, start) if end - start < 1000 else None
-        if plain is not None and (found := binary.derived(Analysis).interpreted_exits(start)):
+    binary, compared = AnalysedBinary(elf, elf.arch), 0
+    for start, end in next(binary.frames.tables()).spans()[::12]:
+        plain = (
+            plain_exits(binary, binary.frames, binary.starts, start) if end - start < 1000 else None
+        )
+        if plain is not None and (found := binary.analysis.interpreted_exits(start)):
             assert set(found) <= set(plain), hex(start)
             assert not any(jump.frameless for jump in set(plain) - set(found)), hex(start)
             compared += 1

@@ -7,9 +7,9 @@ import pytest
 from tests.support.executed import assert_exact, stepped, tally, unwind
 from tests.support.tools import output, require_row
 from unspool.binary.elf import ElfFile
-from unspool.binary.image import Binary
+from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Location, Place
-from unspool.rules.candidates import DEFAULT_METHODS, candidates
+from unspool.rules.candidates import DEFAULT_METHODS
 
 
 @pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64"])
@@ -33,7 +33,7 @@ def test_a_return_address_is_never_taken_from_below_the_stack_pointer(tmp_path: 
         ".cfi_endproc; .size f, . - f\n"
     )
     output("gcc", "-shared", "-nostdlib", "a.s", "-o", "a.so", cwd=tmp_path)
-    binary = Binary(elf := ElfFile.open(tmp_path / "a.so"), elf.arch)
+    binary = AnalysedBinary(elf := ElfFile.open(tmp_path / "a.so"), elf.arch)
     at_pop = Place(binary.symbols.start_of("f") + 1, interrupted=True)
-    rule = next(candidates(binary, at_pop, DEFAULT_METHODS))
+    rule = next(binary.candidates.at(at_pop, DEFAULT_METHODS))
     assert (rule.cfa, rule.return_address.offset) == (Location(elf.arch.sp, 16), -8)

@@ -10,7 +10,7 @@ from tests.support.chain import JUNK, chain, marks
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.rule import Location
-from unspool.rules.exidx import Exidx
+from unspool.table.exidx import Exidx
 
 # The opcodes, and the word of the stack that holds the return address. "84 00" pops lr.
 # r7 points at word 20, and word 150 at word 160.

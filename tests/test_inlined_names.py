@@ -7,8 +7,7 @@ import pycxxfilt
 import pytest
 
 from tests.support import LIBC_ROWS, PerfData, Program, build, require
-from unspool.binary.locate import Locator
-from unspool.symbolize.names import sources_at
+from unspool.modules.locate import Locator
 
 _SOURCE = """
 volatile unsigned long s;
@@ -123,7 +122,7 @@ def test_damaged_entries_cost_no_more_than_inline_frames(tmp_path: Path) -> None
             damaged[chance.randrange(64, len(whole))] = chance.randrange(256)
         (tmp_path / unit.name).write_bytes(damaged)
         binary = Locator(debug_dirs=[tmp_path]).open(program.file)
-        found = [sources_at(binary, address) for address in places]
+        found = [binary.names.sources_at(address) for address in places]
         assert all(sources[-1][0] is None for sources in found)
         named += any(len(sources) > 1 for sources in found)
     assert named

@@ -48,5 +48,5 @@ def run(data: bytes, folder: Path) -> None:
             Path(home, path).write_bytes(entry)
         if data not in entries.values() and load_from_cache(Path(home, chosen)):
             return  # the fuzzer has forged a checksum, which damage does not
-        with patch("unspool.code.answers._store", lambda *_: None):
+        with patch("unspool.table.answers._store", lambda *_: None):
             assert _stacks(folder, Path(home)) == stacks

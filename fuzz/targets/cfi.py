@@ -7,7 +7,6 @@ from unittest.mock import patch
 
 from fuzz.patching import patched, seed, walk_from
 from tests.support.chain import DIALECTS, chain
-from unspool.binary.call_frames import CallFrames
 from unspool.frames import Method
 
 _ROWS = "x86_64", "i386", "aarch64", "ppc64"
@@ -36,12 +35,12 @@ def seeds(folder: Path) -> Iterator[bytes]:
         )
 
 
-@patch("unspool.code.analysis.can_read_code", lambda: False)  # that has a target of its own
+@patch("unspool.analysis.analysis.can_read_code", lambda: False)  # that has a target of its own
 def run(data: bytes, folder: Path) -> None:
     binary = patched(data, folder)
     pcs = [binary.symbols.start_of(f"{name}_return") for name in _CALLERS]
     walk_from(binary, pcs, folder, Method.CFI)
-    for table in binary.derived(CallFrames).tables():
+    for table in binary.frames.tables():
         for start, end in table.spans():
             table.row(end - 1)
             table.landing_pads(start)

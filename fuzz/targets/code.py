@@ -41,5 +41,5 @@ def seeds(folder: Path) -> Iterator[bytes]:
 def run(data: bytes, folder: Path) -> None:
     binary = patched(data[1:], folder)
     text, thumb = binary.elf.section(".text"), binary.elf.entry & 1
-    pc = text.address + (text.size * sum(data[:1]) // 256 & -binary.arch.decoding.alignment)
+    pc = text.address + (text.size * sum(data[:1]) // 256 & -binary.arch.isa.alignment)
     walk_from(binary, [pc | thumb], folder, Method.CODE, Method.FRAME_POINTER, Method.SCAN)

@@ -7,9 +7,8 @@ from pathlib import Path
 from tests.support import build
 from tests.support.placing import sstrip
 from unspool.binary.elf import ElfFile
-from unspool.binary.image import Binary
-from unspool.code.plt import Plt
 from unspool.errors import FormatError
+from unspool.modules.analysed import AnalysedBinary
 from unspool.symbolize.external import Source
 from unspool.symbolize.inlined import Inlined
 from unspool.symbolize.units import Dwarf
@@ -34,13 +33,13 @@ def run(data: bytes, folder: Path) -> None:
     with contextlib.suppress(FormatError):
         elf = ElfFile.from_bytes("input", data)
         if elf.arch:
-            _read(Binary(elf, elf.arch))
+            _read(AnalysedBinary(elf, elf.arch))
 
 
-def _read(binary: Binary) -> None:
+def _read(binary: AnalysedBinary) -> None:
     line = [Source(None, "program.cpp", 1)]
     inlined = Inlined(binary, lambda address: line, Dwarf(binary.elf), split=lambda unit: unit)
     for start in binary.symbols.starts[:4]:
         for address in range(max(start - 64, 0), start + 64, 8):
-            binary.derived(Plt).entry_at(address)
+            binary.plt.entry_at(address)
             inlined(address)

@@ -7,7 +7,6 @@ from unittest.mock import patch
 from fuzz.patching import patched, seed, walk_from
 from tests.support.chain import chain
 from unspool.frames import Method
-from unspool.rules.exidx import Exidx
 
 _FRAMES = (
     ".save {r4, lr}",
@@ -27,10 +26,10 @@ def seeds(folder: Path) -> Iterator[bytes]:
     yield seed(0, chain("arm", folder, more), ".ARM.extab", ".ARM.exidx")
 
 
-@patch("unspool.code.analysis.can_read_code", lambda: False)  # that has a target of its own
+@patch("unspool.analysis.analysis.can_read_code", lambda: False)  # that has a target of its own
 def run(data: bytes, folder: Path) -> None:
     binary = patched(data, folder)
     pcs = [binary.symbols.start_of(f"f{n}_return") for n in range(len(_FRAMES))]
     walk_from(binary, pcs, folder, Method.CFI, Method.EXIDX, Method.FRAME_POINTER)
     for pc in pcs:
-        binary.derived(Exidx).landing_pads(pc)
+        binary.exidx.landing_pads(pc)

@@ -9,11 +9,11 @@ from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Self
 
-from unspool.binary.locate import Locator
 from unspool.cursor import as_paths
 from unspool.errors import UnspoolError
 from unspool.frames import Frame
 from unspool.memo import Memo
+from unspool.modules.locate import Locator
 from unspool.profile.model import Profile
 from unspool.sources.dump.opening import holds_dump, open_dump
 from unspool.sources.gdb.stub import Stub
@@ -130,7 +130,7 @@ def backtrace() -> tuple[Frame, ...]:
 
     def unwind(address: int) -> tuple[Frame, ...]:
         target = describe_process(Path("/proc/self"), "this process", os.getpid())
-        names = target.arch.signal_context
+        names = target.arch.platform.signal_context
         values = target.arch.words(target.memory(address, len(names) * target.arch.word))
         with _LOCK:
             space = Space(_own_unwinder(), target)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from unspool.arch import ARCHES
-from unspool.binary.locate import Locator
 from unspool.errors import UnspoolError, UnwindError
 from unspool.frames import End, Frame, Kind
+from unspool.modules.locate import Locator
 from unspool.sources.target import Target
 from unspool.sources.threads import MAX_DEPTH, Space, Unwinder
 from unspool.walk.snapshot import Folders, Snapshot
@@ -50,7 +50,7 @@ class Cursor:
         self._arch, self._depth = self._space.target.arch, _FIRST_DEPTH
         self._walk = self._space.walk(self._start, self._depth, keep=True)
         if not self._walk.steps:
-            names = f"pc and {self._arch.stack_pointer}"
+            names = f"pc and {self._arch.abi.stack_pointer}"
             raise UnspoolError("the snapshot", "it lacks a register", f"give at least {names}")
 
     def step(self) -> bool:
@@ -97,7 +97,7 @@ class Cursor:
         arch, site = self._arch, self._space.unwinder.site(self._walk.steps[self._index])
         kept = (*arch.preserved, arch.sp, arch.pc)
         return {
-            arch.registers[slot]: value
+            arch.isa.registers[slot]: value
             for slot, value in self._walk.registers[self._index].items()
             if slot in kept or (site and site.interrupted)
         }
@@ -106,7 +106,7 @@ class Cursor:
         """By any of its names; "pc" and "sp" serve everywhere. None if it is not known here."""
         if (slot := self._arch.slot_named(name)) is None:
             raise KeyError(name)
-        return self.registers.get(self._arch.registers[slot])
+        return self.registers.get(self._arch.isa.registers[slot])
 
     @property
     def pc(self) -> int:

@@ -4,16 +4,16 @@ import gc
 from importlib import import_module
 
 from benchmarks.referee import ARCHES as ROWS
+from unspool.analysis.lift import lifter
 from unspool.arch import ARCHES
-from unspool.code.lift import lifter
-from unspool.code.store import code_folder, version_of
+from unspool.table.store import code_folder, version_of
 
 from .forking import COMMANDS
 
 _SLOW_IMPORTS = (
     "platformdirs",
     "symbolic",
-    "unspool.code.sweep",
+    "unspool.analysis.sweep",
     "unspool.sources.perf.recording",
     "unspool.trace.recording",
     *(f"unspool.cli.{command}" for command in COMMANDS),
@@ -22,8 +22,8 @@ _SLOW_IMPORTS = (
 for module in _SLOW_IMPORTS:
     import_module(module)
 for arch in (ARCHES[name] for name in ROWS if name in ARCHES):
-    for mode in range(len(arch.decoding.languages)):
+    for mode in range(len(arch.isa.languages)):
         lifter(arch, mode)  # pypcode takes up to 0.1 s to load a language
 code_folder()
-version_of("arch", "binary", "code", "rules", "symbolize", "walk")
+version_of("arch", "binary", "table", "analysis", "rules", "symbolize", "walk")
 gc.freeze()  # a collection would write to every page, and so copy it

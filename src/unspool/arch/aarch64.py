@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
+    Abi,
     Arch,
     Call,
-    Decoding,
     FrameRecord,
+    InstructionSet,
     MinidumpContext,
+    Platform,
     Stub,
     SystemCalls,
     Trampoline,
@@ -57,7 +59,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     if word >> 16 == 0 or word >> 21 in (0x6A1, 0x6A2):  # udf, brk, hlt
         return Instruction(4, Flow.STOP, idle=not word)
     if word == _SVC:
-        return Instruction(4, writes=((0, None),), system_call=True)
+        return Instruction(4, writes=(Write(0, None),), system_call=True)
     return code, None
 
 
@@ -75,57 +77,61 @@ AARCH64 = Arch(
     elf_machine=183,
     word=8,
     order="little",
-    code_order="little",
-    kernels="aarch64.*|arm64|armv8.*",
-    registers=_REGISTERS,
-    stack_pointer="sp",
-    link_register="x30",
-    callee_saved=numbered("x", 19, 29),
-    frame_records=(FrameRecord("x29", 0, 8, 16),),
-    return_slot=None,
-    system_calls=SystemCalls(
-        instruction=rb"\x01\x00\x00\xd4",
-        number="x8",
-        second_argument="x1",
-        result="x0",
-        clones=(220, 435),
-        exits=(93, 94),
+    isa=InstructionSet(
+        registers=_REGISTERS,
+        code_order="little",
+        alignment=4,
+        languages=("AARCH64:LE:64:v8A",),
+        screen=_screen,
+        unlifted=lambda arch, code: Instruction(4),
+        branches=_branches,
+        calls_before=_calls_before,
+        replaces_sp=_REPLACES_SP,
     ),
-    decoding=Decoding(
-        ("AARCH64:LE:64:v8A",),
-        4,
-        _screen,
-        lambda arch, code: Instruction(4),
-        _branches,
-        _REPLACES_SP,
+    abi=Abi(
+        stack_pointer="sp",
+        link_register="x30",
+        callee_saved=numbered("x", 19, 29),
+        frame_records=(FrameRecord("x29", 0, 8, 16),),
+        return_slot=None,
+        dwarf_numbers=dict(enumerate(_REGISTERS)),
+        decode_stub=_decode_stub,
+        stub_alignment=4,
+        slot_relocations=(1026, 1025, 1032),
+        veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
+        signs_return_addresses=True,
+        go=GoHabits("x28", injected=16, saved_pointer=-8),
+        jit=JitHabits(
+            # mov x29, sp
+            prologue=rb"((?:....){0,16}?\xfd)\x03\x00\x91",
+            # ldp x29, x30, [sp], #n; then as far as a ret
+            epilogue=rb"\xfd[\x7b\xfb][\xc0-\xdf]\xa8((?:....){0,12}?\xc0)\x03\x5f\xd6",
+            trampolines={  # plain, after a bti, and between paciasp and autiasp
+                20: PythonTrampoline(range(4, 16), saves_pointer=True),
+                24: PythonTrampoline(range(8, 20), saves_pointer=True),
+                28: PythonTrampoline(range(8, 20), saves_pointer=True),
+            },
+        ),
     ),
-    dwarf_numbers=dict(enumerate(_REGISTERS)),
-    perf_numbers=dict(enumerate(_REGISTERS)),
-    core_registers=(*_REGISTERS, "pstate"),
-    minidump=MinidumpContext((12, 0x8003), 8, _REGISTERS),
-    aliases={},
-    perf_masks=(0x1FFFFFFFF, 0x4001FFFFFFFF),
-    perf_event_open=241,
-    sysprof_masks=(0x1FFF81FFF,),
-    trampolines=(Trampoline(encoded("little", 0xD2801168, _SVC), 139, 312),),
-    signal_context=_REGISTERS,
-    calls_before=_calls_before,
-    decode_stub=_decode_stub,
-    stub_alignment=4,
-    slot_relocations=(1026, 1025, 1032),
-    veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
-    signs_return_addresses=True,
-    go=GoHabits("x28", injected=16, saved_pointer=-8),
-    jit=JitHabits(
-        # mov x29, sp
-        prologue=rb"((?:....){0,16}?\xfd)\x03\x00\x91",
-        # ldp x29, x30, [sp], #n; then as far as a ret
-        epilogue=rb"\xfd[\x7b\xfb][\xc0-\xdf]\xa8((?:....){0,12}?\xc0)\x03\x5f\xd6",
-        trampolines={  # plain, after a bti, and between paciasp and autiasp
-            20: PythonTrampoline(range(4, 16), saves_pointer=True),
-            24: PythonTrampoline(range(8, 20), saves_pointer=True),
-            28: PythonTrampoline(range(8, 20), saves_pointer=True),
-        },
+    platform=Platform(
+        kernels="aarch64.*|arm64|armv8.*",
+        system_calls=SystemCalls(
+            instruction=rb"\x01\x00\x00\xd4",
+            number="x8",
+            second_argument="x1",
+            result="x0",
+            clones=(220, 435),
+            exits=(93, 94),
+        ),
+        perf_numbers=dict(enumerate(_REGISTERS)),
+        core_registers=(*_REGISTERS, "pstate"),
+        minidump=MinidumpContext((12, 0x8003), 8, _REGISTERS),
+        aliases={},
+        perf_masks=(0x1FFFFFFFF, 0x4001FFFFFFFF),
+        perf_event_open=241,
+        sysprof_masks=(0x1FFF81FFF,),
+        trampolines=(Trampoline(encoded("little", 0xD2801168, _SVC), 139, 312),),
+        signal_context=_REGISTERS,
     ),
 )
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from struct import unpack
 
-from unspool.arch.arm_decoding import DECODING, arm_call_target, thumb_call_target
+from unspool.arch.arm_decoding import GENERAL, INSTRUCTION_SET
 from unspool.arch.model import (
+    Abi,
     Arch,
-    Call,
     FrameRecord,
     MinidumpContext,
+    Platform,
     Stub,
     SystemCalls,
     Trampoline,
@@ -18,7 +18,7 @@ from unspool.arch.model import (
 )
 from unspool.arch.runtimes import GoHabits
 
-_MOV_LR_PC, _BX_PC = 0x01A0E00F, 0x4778
+_BX_PC = 0x4778
 _FAR_JUMP = (
     rb"\x04\xf0\x1f\xe5"  # ldr pc, [pc, #-4]
     rb"|[\x00\x04]\xc0\x9f\xe5(\x0c\xc0\x8f\xe0|\x0f\xc0\x8c\xe0)?"  # ldr ip; add the pc
@@ -26,21 +26,6 @@ _FAR_JUMP = (
 )
 _FROM_THUMB = rb"(\x78\x47..|\xfc\x46\x60\x47)"  # bx pc; or mold's mov ip, pc and bx ip
 _VENEER = rb"%b(...\xea|%b)|%b" % (_FROM_THUMB, _FAR_JUMP, _FAR_JUMP)
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if address & 1:
-        first, second = unpack("<4xHH", code)
-        if (target := thumb_call_target(first, second, address - 5)) is not None:
-            yield Call(target)
-        if second & 0xFF87 == 0x4780:
-            yield Call()
-    elif not address & 2:
-        before, word = arch.instruction_words(code)
-        if (target := arm_call_target(word, address - 4)) is not None:
-            yield Call(target)
-        elif word & 0x0FFFFFF0 == 0x012FFF30 or before & 0x0FFFFFFF == _MOV_LR_PC:
-            yield Call()
 
 
 def _immediate(word: int) -> int:
@@ -76,55 +61,53 @@ def _trampolines(number: int, context: int) -> Iterator[Trampoline]:
         yield Trampoline((mov, bytes([operand, 0xDF])), number, context)
 
 
-_GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
-
 ARM = Arch(
     name="arm",
     elf_machine=40,
     word=4,
     order="little",
-    code_order="little",
-    kernels="arm.*|aarch64.*",
-    registers=(*_GENERAL, "cpsr"),
-    stack_pointer="sp",
-    link_register="lr",
-    callee_saved=numbered("r", 4, 11),
-    frame_records=(
-        FrameRecord("r11", -4, 0, 4),  # GCC
-        FrameRecord("r11", 0, 4, 8),  # clang
-        FrameRecord("r7", 0, 4, 8),  # clang, in Thumb; GCC's r7 points below the locals
-        FrameRecord("r11", -12, -4, 4),  # APCS
-        FrameRecord("r11", 0, None, 4),
+    isa=INSTRUCTION_SET,
+    abi=Abi(
+        stack_pointer="sp",
+        link_register="lr",
+        callee_saved=numbered("r", 4, 11),
+        frame_records=(
+            FrameRecord("r11", -4, 0, 4),  # GCC
+            FrameRecord("r11", 0, 4, 8),  # clang
+            FrameRecord("r7", 0, 4, 8),  # clang, in Thumb; GCC's r7 points below the locals
+            FrameRecord("r11", -12, -4, 4),  # APCS
+            FrameRecord("r11", 0, None, 4),
+        ),
+        return_slot=-4,
+        dwarf_numbers=dict(enumerate(GENERAL)),
+        decode_stub=_decode_stub,
+        stub_alignment=4,
+        slot_relocations=(22, 21, 160),
+        veneer=_VENEER,
+        exception_index=0x70000001,
+        go=GoHabits("r10", injected=4),
     ),
-    return_slot=-4,
-    system_calls=SystemCalls(
-        instruction=rb"\x00\x00\x00\xef|\x00\xdf",
-        number="r7",
-        second_argument="r1",
-        result="r0",
-        clones=(120, 435),
-        exits=(1, 248),
+    platform=Platform(
+        kernels="arm.*|aarch64.*",
+        system_calls=SystemCalls(
+            instruction=rb"\x00\x00\x00\xef|\x00\xdf",
+            number="r7",
+            second_argument="r1",
+            result="r0",
+            clones=(120, 435),
+            exits=(1, 248),
+        ),
+        perf_numbers=dict(enumerate(GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
+        core_registers=(*GENERAL, "cpsr"),
+        minidump=MinidumpContext((5,), 4, (*GENERAL, "cpsr")),
+        aliases={"ip": "r12", "r13": "sp", "r14": "lr", "r15": "pc"},
+        perf_masks=(0xFFFF, 0x1FFFFFFFF),
+        perf_event_open=364,
+        sysprof_masks=(0xFFFF, 0x1FFF81FFF),
+        libc_has_trampolines=True,
+        trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
+        signal_context=(*GENERAL, "cpsr"),
     ),
-    decoding=DECODING,
-    dwarf_numbers=dict(enumerate(_GENERAL)),
-    perf_numbers=dict(enumerate(_GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
-    core_registers=(*_GENERAL, "cpsr"),
-    minidump=MinidumpContext((5,), 4, (*_GENERAL, "cpsr")),
-    aliases={"ip": "r12", "r13": "sp", "r14": "lr", "r15": "pc"},
-    perf_masks=(0xFFFF, 0x1FFFFFFFF),
-    perf_event_open=364,
-    sysprof_masks=(0xFFFF, 0x1FFF81FFF),
-    libc_has_trampolines=True,
-    trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
-    signal_context=(*_GENERAL, "cpsr"),
-    calls_before=_calls_before,
-    decode_stub=_decode_stub,
-    stub_alignment=4,
-    slot_relocations=(22, 21, 160),
-    veneer=_VENEER,
-    thumb_flag=("cpsr", 0x20),
-    exception_index=0x70000001,
-    go=GoHabits("r10", injected=4),
 )
 
 ARCHES = (ARM, replace(ARM, name="armeb", order="big"))

@@ -7,13 +7,23 @@ would change how other code lifts. VFP loads and stores corrupt the heap in pypc
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from struct import unpack_from
+from struct import unpack, unpack_from
 
-from unspool.arch.instruction import Flow, Instruction, call_through, constant, register
-from unspool.arch.model import Arch, Decoding, signed, words_where
-from unspool.arch.switches import with_cases, with_word_table
+from unspool.arch.instruction import (
+    Flow,
+    Instruction,
+    Literal,
+    Write,
+    call_through,
+    constant,
+    register,
+)
+from unspool.arch.model import Arch, Call, InstructionSet, JumpTable, numbered, signed, words_where
+from unspool.arch.switches import word_table
 
+GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _LR, _PC, _ALWAYS = 14, 15, 14
+_MOV_LR_PC = 0x01A0E00F
 # How much likelier each top byte of a word is in ARM code than in Thumb, as a logarithm.
 _ARM_TOP_BYTES = [
     2.5
@@ -54,10 +64,12 @@ def _coprocessor_transfer(word: int, pc: int) -> Instruction:
     """vpush, vpop, vldr, vstr, vldm and vstm, and vmov with two core registers."""
     base, step = word >> 16 & 15, 4 * (word & 0xFF) * (1 if word >> 23 & 1 else -1)
     if word >> 21 & 15 == 2:
-        return Instruction(4, writes=((base, None), (word >> 12 & 15, None)) * (word >> 20 & 1))
+        return Instruction(
+            4, writes=(Write(base, None), Write(word >> 12 & 15, None)) * (word >> 20 & 1)
+        )
     if base == _PC:
-        return Instruction(4, literals=((pc + step, 8 if word & 0x100 else 4),))
-    return Instruction(4, writes=((base, register(base, step)),) * (word >> 21 & 1))
+        return Instruction(4, literals=(Literal(pc + step, 8 if word & 0x100 else 4),))
+    return Instruction(4, writes=(Write(base, register(base, step)),) * (word >> 21 & 1))
 
 
 def _is_table_branch(first: int, second: int) -> bool:
@@ -75,11 +87,13 @@ def _case_count(before: bytes, index: int) -> int | None:
     return None
 
 
-def _switch(arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: int) -> Instruction:
+def _switch(
+    arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: int
+) -> JumpTable | None:
     """The table of a `tbb` or `tbh` ends by its range check, or at its nearest case."""
     first, second = unpack_from("<HH", code)
     if not (pointer & 1 and _is_table_branch(first, second)):
-        return with_word_table(arch, jump, before, code, pointer)
+        return word_table(arch, jump, before, code, pointer)
     size, count = 1 + (second >> 4 & 1), _case_count(before, second & 15)
     cases, at, end = [], 4, min(4 + size * (count or len(code)), len(code))
     while at + size <= end:
@@ -88,7 +102,7 @@ def _switch(arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: 
         if distance >= at:
             cases.append(pointer + distance)
             end = min(end, distance)
-    return with_cases(jump, pointer + 3, at - 4, cases)
+    return JumpTable(pointer + 3, at - 4, tuple(cases))
 
 
 def _screen_thumb(code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
@@ -98,11 +112,11 @@ def _screen_thumb(code: bytes, pointer: int) -> Instruction | tuple[bytes, None]
     if first >> 8 == 0xDE or (first >> 4 == 0xF7F and second >> 12 == 0xA):  # udf
         return Instruction(2 if first >> 8 == 0xDE else 4, Flow.STOP)
     if first >> 8 == 0xDF:
-        return Instruction(2, writes=((0, None),), system_call=True)
+        return Instruction(2, writes=(Write(0, None),), system_call=True)
     if first == 0x46C0 or (first, second) == (0xF3AF, 0x8000):
         return Instruction(2 if first == 0x46C0 else 4, idle=True)
     if first == 0x46FE:  # mov lr, pc
-        return Instruction(2, writes=((_LR, constant(pointer + 4)),))
+        return Instruction(2, writes=(Write(_LR, constant(pointer + 4)),))
     if first == 0x4778:  # bx pc
         return Instruction(2, Flow.JUMP, constant(pointer + 3 & ~3))
     if (target := thumb_call_target(first, second, pointer - 1)) is not None:
@@ -122,11 +136,11 @@ def _screen_arm(word: int, pointer: int) -> Instruction | None:
     if word == 0 or word & 0xFFF000F0 == 0xE7F000F0:  # udf
         return Instruction(4, Flow.STOP, idle=not word)
     if word >> 24 & 15 == 15 and word >> 28 != 15:
-        return Instruction(4, writes=((0, None),), system_call=True)
+        return Instruction(4, writes=(Write(0, None),), system_call=True)
     if word in (0xE1A00000, 0xE320F000):
         return Instruction(4, idle=True)
     if word & 0x0FFFFFFF == 0x01A0E00F:  # mov lr, pc
-        return Instruction(4, writes=((_LR, constant(pointer + 8)),))
+        return Instruction(4, writes=(Write(_LR, constant(pointer + 8)),))
     return None
 
 
@@ -173,13 +187,32 @@ def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
     return (arm, thumb) if _odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
 
 
-DECODING = Decoding(
-    ("ARM:LE:32:v8", "ARM:LE:32:v8T"),
-    2,
-    _screen,
-    _unlifted,
-    _branches,
-    b"",  # few files have call frame tables, so the code is read anyway
+def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
+    if address & 1:
+        first, second = unpack("<4xHH", code)
+        if (target := thumb_call_target(first, second, address - 5)) is not None:
+            yield Call(target)
+        if second & 0xFF87 == 0x4780:
+            yield Call()
+    elif not address & 2:
+        before, word = arch.instruction_words(code)
+        if (target := arm_call_target(word, address - 4)) is not None:
+            yield Call(target)
+        elif word & 0x0FFFFFF0 == 0x012FFF30 or before & 0x0FFFFFFF == _MOV_LR_PC:
+            yield Call()
+
+
+INSTRUCTION_SET = InstructionSet(
+    registers=(*GENERAL, "cpsr"),
+    code_order="little",
+    alignment=2,
+    languages=("ARM:LE:32:v8", "ARM:LE:32:v8T"),
+    screen=_screen,
+    unlifted=_unlifted,
+    branches=_branches,
+    calls_before=_calls_before,
+    replaces_sp=b"",  # few files have call frame tables, so the code is read anyway
+    thumb_flag=("cpsr", 0x20),
     modes=_modes,
     switch=_switch,
 )

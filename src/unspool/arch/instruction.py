@@ -1,35 +1,76 @@
-"""One instruction, reduced to what it does to the general registers, the stack and the pc."""
+"""One instruction, reduced to what it does to the general registers, the stack and the pc.
+
+This is the form in which Python sees it. Compiled code has the same in effects.pxd.
+"""
 
 from collections.abc import Iterator
-from enum import Enum, auto
-from typing import Any, NamedTuple
-
-# An expression is (kind, operand, addend), over the registers before the instruction.
-Expression = tuple[int, Any, int] | None  # None: a value that we do not follow
-CONSTANT = 0  # the operand is 0
-REGISTER = 1  # a slot
-LOAD = 2  # the expression for the address of a word
-SUM = 3  # (left, right, 1 or -1)
-ARITHMETIC = 4  # (function, left, right): known only where both are constants
-NEW_SP = 5  # as the address of a store: the stack pointer after the instruction
+from enum import IntEnum
+from typing import NamedTuple
 
 
-class Flow(Enum):
-    NEXT = auto()
-    JUMP = auto()
-    CALL = auto()
-    RETURN = auto()
-    STOP = auto()  # a trap
+class Operation(IntEnum):
+    CONSTANT = 1
+    REGISTER = 2
+    LOAD = 3  # of the word at the address `left`
+    NEW_SP = 4  # only as the address of a store: the stack pointer after the instruction
+    ADD = 5
+    SUBTRACT = 6
+    # These are followed only where both sides turn out to be constants.
+    MULTIPLY = 7
+    AND = 8
+    OR = 9
+    XOR = 10
+    SHIFT_LEFT = 11
+    SHIFT_RIGHT = 12
+
+
+class Expression(NamedTuple):
+    """The operation's result plus `addend`, over the registers as before the instruction.
+
+    Where an Expression may be None, that is a value which we do not follow.
+    """
+
+    operation: Operation
+    addend: int = 0
+    slot: int = 0  # of a REGISTER
+    left: "Expression | None" = None
+    right: "Expression | None" = None
+
+
+class Write(NamedTuple):
+    slot: int
+    value: Expression | None
+
+
+class Store(NamedTuple):
+    address: Expression
+    value: Expression | None  # None unless it is a whole word
+    size: int
+
+
+class Literal(NamedTuple):
+    """Data among the code."""
+
+    address: int
+    size: int
+
+
+class Flow(IntEnum):
+    NEXT = 0
+    JUMP = 1
+    CALL = 2
+    RETURN = 3
+    STOP = 4  # a trap
 
 
 class Instruction(NamedTuple):
     size: int
     flow: Flow = Flow.NEXT
-    target: Expression = None  # a code pointer
-    writes: tuple[tuple[int, Expression], ...] = ()  # (slot, value)
-    stores: tuple[tuple[Expression, Expression], ...] = ()  # (address, value), whole words only
+    target: Expression | None = None  # a code pointer
+    writes: tuple[Write, ...] = ()
+    stores: tuple[Store, ...] = ()
     conditional: bool = False  # it may do nothing but go on to the next
-    literals: tuple[tuple[int, int], ...] = ()  # (address, size) of data among the code
+    literals: tuple[Literal, ...] = ()
     cases: tuple[int, ...] = ()  # the targets of a switch whose table is part of it
     reads_link: bool = False
     compares_sp: int | None = None  # with this slot
@@ -40,30 +81,46 @@ class Instruction(NamedTuple):
 
 
 def constant(value: int) -> Expression:
-    return CONSTANT, 0, value
+    return Expression(Operation.CONSTANT, value)
 
 
 def register(slot: int, addend: int = 0) -> Expression:
-    return REGISTER, slot, addend
+    return Expression(Operation.REGISTER, addend, slot)
 
 
-def direct(target: Expression) -> int | None:
-    return target[2] if target and target[0] == CONSTANT else None
+def load(address: Expression | None) -> Expression | None:
+    return address and Expression(Operation.LOAD, left=address)
 
 
-def registers_in(value: Expression) -> Iterator[int]:
+def plus(value: Expression | None, addend: int) -> Expression | None:
+    return value and value._replace(addend=value.addend + addend)
+
+
+def direct(target: Expression | None) -> int | None:
+    """Its value, if it is a constant."""
+    return target.addend if target and target.operation is Operation.CONSTANT else None
+
+
+def offset_from(slot: int | None, value: Expression | None) -> int | None:
+    """What is added to that register, if the value is no more than such a sum."""
+    is_register = value and value.operation is Operation.REGISTER and value.slot == slot
+    return value.addend if value and is_register else None
+
+
+def loaded_from(value: Expression | None) -> Expression | None:
+    """The address, if the value is a load."""
+    return value.left if value and value.operation is Operation.LOAD else None
+
+
+def registers_in(value: Expression | None) -> Iterator[int]:
     """The slots that it is computed from."""
     if value is None:
         return
-    kind, operand, _ = value
-    if kind == REGISTER:
-        yield operand
-    elif kind == LOAD:
-        yield from registers_in(operand)
-    elif kind in (SUM, ARITHMETIC):
-        for side in operand[:2] if kind == SUM else operand[1:]:
-            yield from registers_in(side)
+    if value.operation is Operation.REGISTER:
+        yield value.slot
+    yield from registers_in(value.left)
+    yield from registers_in(value.right)
 
 
 def call_through(link: int, size: int, resume: int, target: Expression) -> Instruction:
-    return Instruction(size, Flow.CALL, target, ((link, constant(resume)),))
+    return Instruction(size, Flow.CALL, target, (Write(link, constant(resume)),))

@@ -63,6 +63,14 @@ class MinidumpContext(NamedTuple):
     registers: tuple[str, ...]
 
 
+class JumpTable(NamedTuple):
+    """The table of a switch, where it lies in the code just after the jump."""
+
+    address: int
+    size: int
+    cases: tuple[int, ...]  # code pointers
+
+
 class PossibleJump(NamedTuple):
     start: int
     end: int
@@ -70,118 +78,131 @@ class PossibleJump(NamedTuple):
     far: bool  # so that other bytes hardly ever look like it and point at code
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """How to read the instructions. Each hook takes the Arch first."""
+class InstructionSet(NamedTuple):
+    """What the processor defines. Each hook takes the Arch first."""
 
-    languages: tuple[str, ...]  # SLEIGH's, by bit 0 of a code pointer
+    registers: tuple[str, ...]
+    code_order: ByteOrder  # big-endian ARM, AArch64 and RISC-V keep little-endian instructions
     alignment: int
+    languages: tuple[str, ...]  # SLEIGH's, by bit 0 of a code pointer
     # (the bytes at a code pointer, that pointer): an instruction that we decode ourselves, or
     # else the bytes to lift and the ARM condition that was taken out of them.
     screen: Callable[["Arch", bytes, int], Instruction | tuple[bytes, int | None]]
     # (the bytes): what stands in for an instruction that does not lift; None if it is data.
     unlifted: Callable[["Arch", bytes], Instruction | None]
     # (code, its address, calls or else far jumps): each (source, target), as code pointers.
-    # The code is not decoded from a known start, so a few are imagined.
+    # The code is not decoded from a known start, so a few are false.
     branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
+    # (the 8 bytes before a return address, that address with its Thumb bit)
+    calls_before: Callable[["Arch", bytes, int], Iterator[Call]]
     # A pattern that is found in any code which takes its stack pointer from memory or from another
     # register than the frame pointer, or adds a register to it. It spares reading all other code.
     replaces_sp: bytes
-    sleigh_names: Mapping[str, str] = field(default_factory=dict)  # where they are not ours
+    sleigh_names: Mapping[str, str] = {}  # where they are not ours
+    thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
-    # (an indirect jump, the bytes before it and from it on, its pointer): the jump with its cases.
-    switch: Callable[["Arch", Instruction, bytes, bytes, int], Instruction] | None = None
-    # (the 8 bytes before a call's target): how far before it the function starts.
-    entry_prefix: Callable[["Arch", bytes], int] | None = None
+    # (an indirect jump, the bytes before it and from it on, its pointer): the table after it.
+    switch: Callable[["Arch", Instruction, bytes, bytes, int], JumpTable | None] | None = None
     # (the 8 bytes before and after the end of a call to the very next instruction): whether a
     # function seems to start there. If not, the call only reads the pc.
     calls_next: Callable[["Arch", bytes, bytes], bool] = lambda arch, before, after: True
     # (code, its address): whatever may be a jump, wherever instructions start. Only where the
     # tables are exact, as they tell which of those can be tail calls.
     possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None
-    retpoline: bytes | None = None  # a pattern for such a thunk, whole
-    helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
-    callees_pop: bool = False  # a function that returns a struct takes a word off the stack
-    # (the first 8 bytes of the PLT's header): what a stub has pushed when it gets there, in bytes.
-    binder_pushed: Callable[[bytes], int] = lambda header: 0
 
 
-@dataclass(frozen=True, eq=False)
-class Arch:
-    """One architecture, in one word size, byte order and ABI.
+class Abi(NamedTuple):
+    """What compilers and linkers agree on: the roles of registers, frames, stubs and tables."""
 
-    A register's position in `registers` is its *slot*, by which Rules and the walk know it.
-    The other fields name registers; a name that is not in `registers` is one we do not track.
-    """
-
-    name: str
-    elf_machine: int
-    word: int
-    order: ByteOrder
-    code_order: ByteOrder  # big-endian ARM, AArch64 and RISC-V keep little-endian instructions
-    kernels: str  # a pattern for `uname -m` of the kernels that run such a process
-
-    registers: tuple[str, ...]
     stack_pointer: str
     link_register: str | None
     callee_saved: tuple[str, ...]
     frame_records: tuple[FrameRecord, ...]
     # Where a return address lies from the CFA, for scanning. None: anywhere in the frame.
     return_slot: int | None
-    system_calls: SystemCalls
-    decoding: Decoding
     dwarf_numbers: Mapping[int, str]
-    perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
-    perf_masks: tuple[int, ...]  # what perf asks for, newest first; they can tell the machine
-    perf_event_open: int  # the number of the system call
-    core_registers: tuple[str, ...]  # elf_gregset_t, in cores and from ptrace
-    minidump: MinidumpContext
-    aliases: Mapping[str, str]  # other names for registers, as gdb's and people's
-
-    trampolines: tuple[Trampoline, ...]  # one that ends another comes after it
-    signal_context: tuple[str, ...]  # the saved registers, a word each
-
-    # (arch, the 8 bytes before a return address, that address with its Thumb bit)
-    calls_before: Callable[["Arch", bytes, int], Iterator[Call]]
     # (arch, the bytes from an address on, that address, the GOT or TOC pointer)
     decode_stub: Callable[["Arch", bytes, int, int | None], Stub | None]
     stub_alignment: int
     slot_relocations: tuple[int, ...]  # JUMP_SLOT, GLOB_DAT and IRELATIVE, in that order
+
+    alternate_link: str | None = None  # for calls that leave the link register alone
+    link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
+    back_chain: bool = False  # the stack pointer points at the caller's
+    saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
+    signs_return_addresses: bool = False
+    helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
+    # Arguments are pushed, and a function that returns a struct takes a word off the stack.
+    callees_pop: bool = False
+    call_alignment: int = 16  # of the stack pointer at a call. Only asked where calls push.
+    descriptors: bool = False  # a function's symbol is the address of its descriptor
+    # (the 8 bytes before a call's target): how far before it the function starts.
+    entry_prefix: Callable[["Arch", bytes], int] | None = None
+
     stubs_in_text: bool = False  # not in sections of their own
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
+    retpoline: bytes | None = None  # a pattern for such a thunk, whole
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
     # (the first 16 bytes of the PLT): what to add to that, where the header tells of another.
     got_shift: Callable[[bytes], int] = lambda header: 0
+    # (the first 8 bytes of the PLT's header): what a stub has pushed when it gets there, in bytes.
+    binder_pushed: Callable[[bytes], int] = lambda header: 0
 
+    tables_are_exact: bool = False  # its compilers describe every instruction, not just calls
+    exception_index: int | None = None  # the type of the segment with ARM's exception tables
+    go: GoHabits = GoHabits()
+    jit: JitHabits | None = None  # None where the habits of its JIT compilers are unknown
+
+
+class Platform(NamedTuple):
+    """What Linux and its tools define: system calls, signal frames, and how registers are saved."""
+
+    kernels: str  # a pattern for `uname -m` of the kernels that run such a process
+    system_calls: SystemCalls
+    trampolines: tuple[Trampoline, ...]  # one that ends another comes after it
+    signal_context: tuple[str, ...]  # the saved registers, a word each
+    core_registers: tuple[str, ...]  # elf_gregset_t, in cores and from ptrace
+    minidump: MinidumpContext
+    aliases: Mapping[str, str]  # other names for registers, as gdb's and people's
+    perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
+    perf_masks: tuple[int, ...]  # what perf asks for, newest first; they can tell the machine
+    perf_event_open: int  # the number of the system call
+
+    perf_abi_is_fixed: bool = False  # samples of a 32-bit process may claim the 64-bit ABI
+    sysprof_masks: tuple[int, ...] = ()  # of a stack copy in a Sysprof capture, by kernel
     plain_ioctl: int = 0  # the direction bits of an ioctl that moves no data
-    alternate_link: str | None = None  # for calls that leave the link register alone
-    link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
-    back_chain: bool = False  # the stack pointer points at the caller's
     # The kernel's call chain has the link register second, "beside" the return address from the
     # innermost frame or "instead" of it.
     chain_link: Literal["beside", "instead"] | None = None
-    thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
-    exception_index: int | None = None  # the type of the segment with ARM's exception tables
     libc_has_trampolines: bool = False  # it gives the kernel its own, for handlers to return to
-    signs_return_addresses: bool = False
-    tables_are_exact: bool = False  # its compilers describe every instruction, not just calls
-    saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
-    descriptors: bool = False  # a function's symbol is the address of its descriptor
-    perf_abi_is_fixed: bool = False  # samples of a 32-bit process may claim the 64-bit ABI
-    sysprof_masks: tuple[int, ...] = ()  # of a stack copy in a Sysprof capture, by kernel
-    go: GoHabits = field(default_factory=GoHabits)
-    jit: JitHabits | None = None  # None where the habits of its JIT compilers are unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Arch:
+    """One architecture, in one word size and byte order: an instruction set, an ABI and a platform.
+
+    Those three name registers. A register's position in `isa.registers` is its *slot*, by which
+    Rules and the walk know it; a name that is not there is of one that we do not track.
+    """
+
+    name: str
+    elf_machine: int
+    word: int
+    order: ByteOrder
+    isa: InstructionSet
+    abi: Abi
+    platform: Platform
     elf_abi: Callable[[int], bool] = field(default=lambda flags: True)  # is e_flags this ABI?
 
     @cached_property
     def slots(self) -> dict[str, int]:
-        return {name: slot for slot, name in enumerate(self.registers)}
+        return {name: slot for slot, name in enumerate(self.isa.registers)}
 
     @cached_property
     def sp(self) -> int:
-        return self.slots[self.stack_pointer]
+        return self.slots[self.abi.stack_pointer]
 
     @cached_property
     def pc(self) -> int:
@@ -189,23 +210,25 @@ class Arch:
 
     @cached_property
     def link(self) -> int | None:
-        return self.slots[self.link_register] if self.link_register else None
+        return self.slots[self.abi.link_register] if self.abi.link_register else None
 
     @cached_property
     def links(self) -> tuple[int, ...]:
-        return tuple(self.slots[name] for name in (self.link_register, self.alternate_link) if name)
+        return tuple(
+            self.slots[name] for name in (self.abi.link_register, self.abi.alternate_link) if name
+        )
 
     @cached_property
     def preserved(self) -> tuple[int, ...]:
-        return tuple(self.slots[name] for name in self.callee_saved)
+        return tuple(self.slots[name] for name in self.abi.callee_saved)
 
     @cached_property
     def frame_pointers(self) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(self.slots[record.pointer] for record in self.frame_records))
+        return tuple(dict.fromkeys(self.slots[record.pointer] for record in self.abi.frame_records))
 
     @cached_property
     def dwarf_slots(self) -> dict[int, int]:
-        return {number: self.slots[name] for number, name in self.dwarf_numbers.items()}
+        return {number: self.slots[name] for number, name in self.abi.dwarf_numbers.items()}
 
     @cached_property
     def address_mask(self) -> int:
@@ -214,7 +237,7 @@ class Arch:
     @cached_property
     def code_mask(self) -> int:
         """Turns a code pointer into an address."""
-        return self.address_mask & ~1 if self.thumb_flag else self.address_mask
+        return self.address_mask & ~1 if self.isa.thumb_flag else self.address_mask
 
     @property
     def prefix(self) -> str:
@@ -223,11 +246,11 @@ class Arch:
 
     def slot_named(self, name: str) -> int | None:
         common = {
-            "sp": self.stack_pointer,
-            "lr": self.link_register,
-            "fp": self.frame_records[0].pointer,
+            "sp": self.abi.stack_pointer,
+            "lr": self.abi.link_register,
+            "fp": self.abi.frame_records[0].pointer,
         }
-        return self.slots.get(self.aliases.get(name) or common.get(name) or name)
+        return self.slots.get(self.platform.aliases.get(name) or common.get(name) or name)
 
     def words(self, data: bytes) -> tuple[int, ...]:
         count, code = len(data) // self.word, "I" if self.word == 4 else "Q"
@@ -239,17 +262,19 @@ class Arch:
         return mine == (other.elf_machine, other.word, other.order)
 
     def instruction_words(self, code: bytes) -> tuple[int, ...]:
-        return unpack_from(f"{'<' if self.code_order == 'little' else '>'}{len(code) // 4}I", code)
+        return unpack_from(
+            f"{'<' if self.isa.code_order == 'little' else '>'}{len(code) // 4}I", code
+        )
 
 
 def words_where(
     arch: Arch, code: bytes, top_byte: bytes, start: int, step: int = 4
 ) -> Iterator[tuple[int, int]]:
     """The address and value of each 32-bit instruction whose top byte matches a pattern."""
-    lane = 3 if arch.code_order == "little" else 0
+    lane = 3 if arch.isa.code_order == "little" else 0
     for match in re.finditer(top_byte, code[lane : len(code) - 3 + lane : step]):
         at = match.start() * step
-        yield start + at, int.from_bytes(code[at : at + 4], arch.code_order)
+        yield start + at, int.from_bytes(code[at : at + 4], arch.isa.code_order)
 
 
 def names(text: str) -> tuple[str, ...]:

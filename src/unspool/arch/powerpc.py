@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.instruction import Flow, Instruction, constant
+from unspool.arch.instruction import Flow, Instruction, Write, constant
 from unspool.arch.model import (
+    Abi,
     Arch,
     ByteOrder,
     Call,
-    Decoding,
     FrameRecord,
+    InstructionSet,
     MinidumpContext,
+    Platform,
     Stub,
     SystemCalls,
     Trampoline,
@@ -21,7 +23,7 @@ from unspool.arch.model import (
     words_where,
 )
 from unspool.arch.runtimes import GoHabits
-from unspool.arch.switches import with_word_table
+from unspool.arch.switches import word_table
 
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
@@ -87,7 +89,7 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
         if word in (_BCTR, _BNECTR):  # ELFv1 branches to the lazy binder while the slot is empty
             return Stub(4 * count + 4 * (word == _BNECTR), slot)
         loads_descriptor = word >> 21 & 31 in (0, 2, 11, 12) or word == _CMPLDI_R2
-        if word != _MTCTR_R12 and not (arch.descriptors and loads_descriptor):
+        if word != _MTCTR_R12 and not (arch.abi.descriptors and loads_descriptor):
             break
     return None
 
@@ -109,14 +111,14 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     if opcode == 1 and arch.word == 8:  # prefixed; paddi and the loads write a register
         suffix = int.from_bytes(code[4:8], arch.order)
         writes = suffix >> 26 in (14, 32, 34, 40, 41, 42, 57)
-        return Instruction(8, writes=((suffix >> 21 & 31, None),) if writes else ())
+        return Instruction(8, writes=(Write(suffix >> 21 & 31, None),) if writes else ())
     if opcode == 4:  # AltiVec, on which pypcode 3.3.3 corrupts its heap
         return Instruction(4)
     if opcode == 17:
-        return Instruction(4, writes=((3, None),), system_call=True)
+        return Instruction(4, writes=(Write(3, None),), system_call=True)
     if word & 0xFFFF0003 == 0x429F0001:  # bcl 20,31
         target = constant(pointer + signed(word & ~3, 16))
-        return Instruction(4, Flow.JUMP, target, ((_LR, constant(pointer + 4)),))
+        return Instruction(4, Flow.JUMP, target, (Write(_LR, constant(pointer + 4)),))
     return code, None
 
 
@@ -162,19 +164,20 @@ def _replaces_sp(order: ByteOrder) -> bytes:
     return b"|".join(b"".join(form if order == "big" else form[::-1]) for form in forms)
 
 
-def _decoding(language: str, order: ByteOrder) -> Decoding:
-    return Decoding(
-        (language,),
-        4,
-        _screen,
-        lambda arch, code: Instruction(4),
-        _branches,
-        _replaces_sp(order),
-        {"lr": "LR", "ctr": "CTR"},
-        switch=with_word_table,
+def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:
+    return InstructionSet(
+        registers=(*_GENERAL, "lr", "ctr", "pc"),
+        code_order=order,
+        alignment=4,
+        languages=(language,),
+        screen=_screen,
+        unlifted=lambda arch, code: Instruction(4),
+        branches=_branches,
+        calls_before=_calls_before,
+        replaces_sp=_replaces_sp(order),
+        sleigh_names={"lr": "LR", "ctr": "CTR"},
+        switch=word_table,
         calls_next=_calls_next,
-        entry_prefix=_global_entry,
-        helper_length=28,  # _savegpr0_14 and its kin
     )
 
 
@@ -188,38 +191,41 @@ PPC32 = Arch(
     elf_machine=20,
     word=4,
     order="big",
-    code_order="big",
-    kernels="ppc.*|powerpc.*",
-    registers=(*_GENERAL, "lr", "ctr", "pc"),
-    stack_pointer="r1",
-    link_register="lr",
-    callee_saved=numbered("r", 14, 31),
-    frame_records=(FrameRecord("r31", 0, None, 0),),
-    link_copy="r0",
-    back_chain=True,
-    chain_link="beside",
-    return_slot=4,
-    system_calls=_system_calls("big"),
-    decoding=_decoding("PowerPC:BE:32:default", "big"),
-    dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
-    perf_numbers=dict(enumerate(_PT_REGS)),
-    core_registers=(*_PT_REGS, "xer", "cr"),
-    minidump=MinidumpContext((3,), 4, _IN_MINIDUMP),
-    aliases={"nip": "pc"},
-    perf_masks=(0x1FFFFFFFFFFF, 0xFFFFFFFFFFF, 0x7FFFFFFFFFF),
-    perf_event_open=319,
-    plain_ioctl=1 << 29,
-    trampolines=(
-        Trampoline(encoded("big", _SIGRETURN, _SC), 119, 92, indirect=True),
-        Trampoline(encoded("big", _RT_SIGRETURN, _SC), 172, 256, indirect=True),
+    isa=_instruction_set("PowerPC:BE:32:default", "big"),
+    abi=Abi(
+        stack_pointer="r1",
+        link_register="lr",
+        callee_saved=numbered("r", 14, 31),
+        frame_records=(FrameRecord("r31", 0, None, 0),),
+        link_copy="r0",
+        back_chain=True,
+        return_slot=4,
+        dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
+        decode_stub=_decode_stub_32,
+        stub_alignment=4,
+        slot_relocations=(21, 20, 248),
+        stubs_in_text=True,
+        veneer=_THUNK_32,
+        entry_prefix=_global_entry,
+        helper_length=28,  # _savegpr0_14 and its kin
     ),
-    signal_context=_PT_REGS,
-    calls_before=_calls_before,
-    decode_stub=_decode_stub_32,
-    stub_alignment=4,
-    slot_relocations=(21, 20, 248),
-    stubs_in_text=True,
-    veneer=_THUNK_32,
+    platform=Platform(
+        kernels="ppc.*|powerpc.*",
+        chain_link="beside",
+        system_calls=_system_calls("big"),
+        perf_numbers=dict(enumerate(_PT_REGS)),
+        core_registers=(*_PT_REGS, "xer", "cr"),
+        minidump=MinidumpContext((3,), 4, _IN_MINIDUMP),
+        aliases={"nip": "pc"},
+        perf_masks=(0x1FFFFFFFFFFF, 0xFFFFFFFFFFF, 0x7FFFFFFFFFF),
+        perf_event_open=319,
+        plain_ioctl=1 << 29,
+        trampolines=(
+            Trampoline(encoded("big", _SIGRETURN, _SC), 119, 92, indirect=True),
+            Trampoline(encoded("big", _RT_SIGRETURN, _SC), 172, 256, indirect=True),
+        ),
+        signal_context=_PT_REGS,
+    ),
 )
 
 
@@ -231,25 +237,28 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         elf_machine=21,
         word=8,
         order=order,
-        code_order=order,
-        kernels="ppc64.*|powerpc.*",
-        trampolines=(
-            Trampoline(
-                encoded(order, _POP_128, _RT_SIGRETURN, _SC), 172, 352, True, first_pops=128
-            ),
-            Trampoline(encoded(order, _RT_SIGRETURN, _SC), 172, 368, True),  # qemu-user's
+        isa=_instruction_set(f"PowerPC:{order[0].upper()}E:64:A2ALT", order),
+        abi=PPC32.abi._replace(
+            return_slot=16,
+            decode_stub=_decode_stub_64,
+            got_pointer=((".got", 0x8000),),
+            veneer=None,
+            glink_tag=0x70000000,
+            saves_below_sp=True,
+            descriptors=version == 1,
+            go=GoHabits("r30", injected=32),
         ),
-        return_slot=16,
-        system_calls=_system_calls(order),
-        minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),
-        decoding=_decoding(f"PowerPC:{order[0].upper()}E:64:A2ALT", order),
-        decode_stub=_decode_stub_64,
-        got_pointer=((".got", 0x8000),),
-        veneer=None,
-        glink_tag=0x70000000,
-        saves_below_sp=True,
-        descriptors=version == 1,
-        go=GoHabits("r30", injected=32),
+        platform=PPC32.platform._replace(
+            kernels="ppc64.*|powerpc.*",
+            trampolines=(
+                Trampoline(
+                    encoded(order, _POP_128, _RT_SIGRETURN, _SC), 172, 352, True, first_pops=128
+                ),
+                Trampoline(encoded(order, _RT_SIGRETURN, _SC), 172, 368, True),  # qemu-user's
+            ),
+            system_calls=_system_calls(order),
+            minidump=MinidumpContext((0x8002,), 8, _IN_MINIDUMP),
+        ),
         elf_abi=lambda flags: (flags & 3 or unmarked) == version,
     )
 

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
+    Abi,
     Arch,
     Call,
-    Decoding,
     FrameRecord,
+    InstructionSet,
     MinidumpContext,
+    Platform,
     Stub,
     SystemCalls,
     Trampoline,
@@ -83,7 +85,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     if word in (0x01, 0x13):
         return Instruction(size, idle=True)
     if word == _ECALL:
-        return Instruction(4, writes=((10, None),), system_call=True)
+        return Instruction(4, writes=(Write(10, None),), system_call=True)
     # SLEIGH's drafts of the bit-manipulation extensions lift the ratified ones as others.
     if word & 0x7F in (0x33, 0x3B) and word >> 25 not in (0, 1, 32):
         return _unlifted(arch, code)
@@ -94,7 +96,7 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction:
     if code[0] & 3 != 3:
         return Instruction(2)
     word = int.from_bytes(code[:4], "little")
-    return Instruction(4, writes=((word >> 7 & 31, None),) * (word & 0x7F in _INTEGER_OPCODES))
+    return Instruction(4, writes=(Write(word >> 7 & 31, None),) * (word & 0x7F in _INTEGER_OPCODES))
 
 
 def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
@@ -113,15 +115,17 @@ def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tupl
             yield source, source + _compressed_jal_offset(int.from_bytes(match[1], "little"))
 
 
-def _decoding(bits: int) -> Decoding:
-    return Decoding(
-        (f"RISCV:LE:{bits}:default",),
-        2,
-        _screen,
-        _unlifted,
-        _branches,
-        _REPLACES_SP,
-        helper_length=24,
+def _instruction_set(bits: int) -> InstructionSet:
+    return InstructionSet(
+        registers=(*_GENERAL, "pc"),
+        code_order="little",
+        alignment=2,
+        languages=(f"RISCV:LE:{bits}:default",),
+        screen=_screen,
+        unlifted=_unlifted,
+        branches=_branches,
+        calls_before=_calls_before,
+        replaces_sp=_REPLACES_SP,
     )
 
 
@@ -148,54 +152,60 @@ RISCV64 = Arch(
     elf_machine=243,
     word=8,
     order="little",
-    code_order="little",
-    kernels="riscv64|riscv",
-    registers=(*_GENERAL, "pc"),
-    stack_pointer="sp",
-    link_register="ra",
-    alternate_link="t0",
-    callee_saved=numbered("s", 0, 11),
-    frame_records=_frame_records(8),
-    chain_link="instead",
-    return_slot=-8,
-    system_calls=SystemCalls(
-        instruction=rb"\x73\x00\x00\x00",
-        number="a7",
-        second_argument="a1",
-        result="a0",
-        clones=(220, 435),
-        exits=(93, 94),
+    isa=_instruction_set(64),
+    abi=Abi(
+        stack_pointer="sp",
+        link_register="ra",
+        alternate_link="t0",
+        callee_saved=numbered("s", 0, 11),
+        frame_records=_frame_records(8),
+        return_slot=-8,
+        dwarf_numbers=dict(enumerate(_GENERAL)),
+        decode_stub=_decode_stub,
+        stub_alignment=16,
+        slot_relocations=(5, 2, 58),
+        go=GoHabits("x27", injected=8),
+        helper_length=24,
     ),
-    decoding=_decoding(64),
-    dwarf_numbers=dict(enumerate(_GENERAL)),
-    perf_numbers=dict(enumerate(_PT_REGS)),
-    core_registers=_PT_REGS,
-    minidump=MinidumpContext((0x8006,), 8, _PT_REGS),
-    aliases={f"x{n}": name for n, name in enumerate(_GENERAL)},
-    perf_masks=(0xFFFFFFFF,),
-    perf_event_open=241,
-    trampolines=_trampolines(304),
-    signal_context=_PT_REGS,
-    calls_before=_calls_before,
-    decode_stub=_decode_stub,
-    stub_alignment=16,
-    slot_relocations=(5, 2, 58),
-    go=GoHabits("x27", injected=8),
+    platform=Platform(
+        kernels="riscv64|riscv",
+        chain_link="instead",
+        system_calls=SystemCalls(
+            instruction=rb"\x73\x00\x00\x00",
+            number="a7",
+            second_argument="a1",
+            result="a0",
+            clones=(220, 435),
+            exits=(93, 94),
+        ),
+        perf_numbers=dict(enumerate(_PT_REGS)),
+        core_registers=_PT_REGS,
+        minidump=MinidumpContext((0x8006,), 8, _PT_REGS),
+        aliases={f"x{n}": name for n, name in enumerate(_GENERAL)},
+        perf_masks=(0xFFFFFFFF,),
+        perf_event_open=241,
+        trampolines=_trampolines(304),
+        signal_context=_PT_REGS,
+    ),
 )
 
 RISCV32 = replace(
     RISCV64,
     name="riscv32",
     word=4,
-    kernels="riscv.*",
-    frame_records=_frame_records(4),
-    return_slot=-4,
-    minidump=MinidumpContext((0x8005,), 8, _PT_REGS),
-    decoding=_decoding(32),
-    trampolines=_trampolines(288),
-    slot_relocations=(5, 1, 58),
-    perf_abi_is_fixed=True,
-    go=GoHabits(),  # Go has no port to it
+    isa=_instruction_set(32),
+    abi=RISCV64.abi._replace(
+        frame_records=_frame_records(4),
+        return_slot=-4,
+        slot_relocations=(5, 1, 58),
+        go=GoHabits(),  # Go has no port to it
+    ),
+    platform=RISCV64.platform._replace(
+        kernels="riscv.*",
+        minidump=MinidumpContext((0x8005,), 8, _PT_REGS),
+        trampolines=_trampolines(288),
+        perf_abi_is_fixed=True,
+    ),
 )
 
 ARCHES = (RISCV64, RISCV32)

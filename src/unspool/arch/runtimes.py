@@ -29,3 +29,8 @@ class JitHabits(NamedTuple):
     epilogue: bytes | None = None
     opening: int = 1  # how far into unseen code a frame that is not yet built shows on the stack
     trampolines: Mapping[int, PythonTrampoline] = {}  # by size, which tells the variants apart
+
+
+def is_jit_builtin(name: str) -> bool:
+    """Whether a function has a JIT's habits though it lies in a file: V8 generates its builtins."""
+    return name.startswith("Builtins_")

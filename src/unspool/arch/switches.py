@@ -1,18 +1,14 @@
 """The tables that ARM and PowerPC compilers put in the code, just after a switch's jump."""
 
 from unspool.arch.instruction import Instruction
-from unspool.arch.model import Arch, signed
+from unspool.arch.model import Arch, JumpTable, signed
 
 _FEWEST_CASES, _FURTHEST_CASE = 3, 1 << 16
 
 
-def with_cases(jump: Instruction, table: int, size: int, cases: list[int]) -> Instruction:
-    return jump._replace(literals=((table, size),), cases=tuple(dict.fromkeys(cases)))
-
-
-def with_word_table(
+def word_table(
     arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: int
-) -> Instruction:
+) -> JumpTable | None:
     """Offsets from the table, or addresses. No instruction reads as so small a number."""
     address = pointer & arch.code_mask
     # A conditional jump is followed by the branch to the default case.
@@ -24,8 +20,8 @@ def with_word_table(
         distance = min(signed(word, 32), word - table, key=abs)
         if abs(distance) > _FURTHEST_CASE or 0 <= distance < at + 4:
             break
-        if (table + distance & arch.code_mask) % arch.decoding.alignment:
+        if (table + distance & arch.code_mask) % arch.isa.alignment:
             break
         cases.append(table + distance)
         end = min(end, distance) if distance > 0 else end
-    return with_cases(jump, table, 4 * len(cases), cases) if len(cases) >= _FEWEST_CASES else jump
+    return JumpTable(table, 4 * len(cases), tuple(cases)) if len(cases) >= _FEWEST_CASES else None

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
-from unspool.arch.instruction import Flow, Instruction
+from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
+    Abi,
     Arch,
     Call,
-    Decoding,
     FrameRecord,
+    InstructionSet,
     MinidumpContext,
+    Platform,
     PossibleJump,
     Stub,
     SystemCalls,
@@ -101,7 +104,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     if code[0] in (0xCC, 0xF4) or code[:2] in (b"\x0f\x0b", b"\0\0"):  # int3, hlt, ud2; a gap
         return Instruction(2 if code[0] == 0x0F else 1, Flow.STOP, idle=code[0] in (0, 0xCC))
     if code[:2] in (b"\x0f\x05", b"\x0f\x34", b"\xcd\x80"):
-        return Instruction(2, writes=((0, None),), system_call=True)
+        return Instruction(2, writes=(Write(0, None),), system_call=True)
     if padding := _NOP_WITH_OPERAND.match(code):
         at = padding.end()
         return Instruction(at - 1 + size_with_operand(code[at], code[at + 1]), idle=True)
@@ -125,22 +128,25 @@ def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
         yield PossibleJump(start + match.start(), end, target, far=form == 1)
 
 
-def _decoding(language: str, registers: tuple[str, ...], word: int) -> Decoding:
-    return Decoding(
-        (language,),
-        1,
-        _screen,
-        _unlifted,
-        branches,
-        _REPLACES_SP[word],
-        {name: name.upper() for name in registers},
+def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> InstructionSet:
+    return InstructionSet(
+        registers=registers,
+        code_order="little",
+        alignment=1,
+        languages=(language,),
+        screen=_screen,
+        unlifted=_unlifted,
+        branches=branches,
+        calls_before=_calls_before,
+        replaces_sp=_REPLACES_SP[word],
+        sleigh_names={name: name.upper() for name in registers},
         calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,
-        retpoline=_RETPOLINE,
-        helper_length=2 if word == 4 else 0,  # the thunks that read the pc
-        callees_pop=word == 4,
-        binder_pushed=lambda header: 0 if _PUSHES_INDEX.match(header) else word,
     )
+
+
+def _binder_pushed(word: int, header: bytes) -> int:
+    return 0 if _PUSHES_INDEX.match(header) else word
 
 
 def _code(*instructions: str) -> tuple[bytes, ...]:
@@ -159,57 +165,62 @@ X86_64 = Arch(
     elf_machine=62,
     word=8,
     order="little",
-    code_order="little",
-    kernels="x86_64|amd64",
-    registers=_REGISTERS_64,
-    stack_pointer="rsp",
-    link_register=None,
-    callee_saved=names("rbx rbp r12 r13 r14 r15"),
-    frame_records=(FrameRecord("rbp", 0, 8, 16),),
-    return_slot=-8,
-    system_calls=SystemCalls(
-        instruction=rb"\x0f\x05",
-        number="rax",
-        second_argument="rsi",
-        result="rax",
-        clones=(56, 435),
-        exits=(60, 231),
+    isa=_instruction_set("x86:LE:64:default", _REGISTERS_64, 8),
+    abi=Abi(
+        stack_pointer="rsp",
+        link_register=None,
+        callee_saved=names("rbx rbp r12 r13 r14 r15"),
+        frame_records=(FrameRecord("rbp", 0, 8, 16),),
+        return_slot=-8,
+        dwarf_numbers=dict(enumerate(_REGISTERS_64)),
+        decode_stub=_decode_stub,
+        stub_alignment=8,
+        slot_relocations=(7, 6, 37),
+        tables_are_exact=True,
+        go=GoHabits("r14", saved_pointer=-16, from_cfa=True),
+        jit=JitHabits(
+            # push rbp; mov rbp, rsp
+            prologue=rb"(.{0,48}?\x55\x48(?=\x89\xe5|\x8b\xec).)",
+            # [mov rsp, rbp;] pop rbp, or leave; then as far as a ret
+            epilogue=rb"(?:\x48\x8b\xe5\x5d|\x48\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
+            opening=24,
+            trampolines={  # sub rsp, 8 or else push rbp; each also after an endbr64
+                11: PythonTrampoline(range(4, 10), saves_pointer=False),
+                15: PythonTrampoline(range(8, 14), saves_pointer=False),
+                8: PythonTrampoline(range(1, 7), saves_pointer=True),
+                12: PythonTrampoline(range(5, 11), saves_pointer=True),
+            },
+        ),
+        retpoline=_RETPOLINE,
+        binder_pushed=partial(_binder_pushed, 8),
     ),
-    decoding=_decoding("x86:LE:64:default", _REGISTERS_64, 8),
-    dwarf_numbers=dict(enumerate(_REGISTERS_64)),
-    perf_numbers=_PERF_64 | dict(enumerate(_HIGH, 16)),
-    core_registers=names(
-        "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags rsp ss"
-    ),
-    minidump=MinidumpContext((9,), 120, (*names("rax rcx rdx rbx rsp rbp rsi rdi"), *_HIGH, "pc")),
-    aliases={"rip": "pc"},
-    perf_masks=(0xFF0FFF, 0xFF01FF),
-    perf_event_open=298,
-    sysprof_masks=(0xFF01FF,),
-    libc_has_trampolines=True,
-    trampolines=(
-        Trampoline(_code("48c7c00f000000", "0f05"), _ENOSYS, 40),
-        Trampoline(_code("b80f000000", "0f05"), _ENOSYS, 40),
-    ),
-    signal_context=(*_HIGH, *names("rdi rsi rbp rbx rdx rax rcx rsp pc")),
-    calls_before=_calls_before,
-    decode_stub=_decode_stub,
-    stub_alignment=8,
-    slot_relocations=(7, 6, 37),
-    tables_are_exact=True,
-    go=GoHabits("r14", saved_pointer=-16, from_cfa=True),
-    jit=JitHabits(
-        # push rbp; mov rbp, rsp
-        prologue=rb"(.{0,48}?\x55\x48(?=\x89\xe5|\x8b\xec).)",
-        # [mov rsp, rbp;] pop rbp, or leave; then as far as a ret
-        epilogue=rb"(?:\x48\x8b\xe5\x5d|\x48\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
-        opening=24,
-        trampolines={  # sub rsp, 8 or else push rbp; each also after an endbr64
-            11: PythonTrampoline(range(4, 10), saves_pointer=False),
-            15: PythonTrampoline(range(8, 14), saves_pointer=False),
-            8: PythonTrampoline(range(1, 7), saves_pointer=True),
-            12: PythonTrampoline(range(5, 11), saves_pointer=True),
-        },
+    platform=Platform(
+        kernels="x86_64|amd64",
+        system_calls=SystemCalls(
+            instruction=rb"\x0f\x05",
+            number="rax",
+            second_argument="rsi",
+            result="rax",
+            clones=(56, 435),
+            exits=(60, 231),
+        ),
+        perf_numbers=_PERF_64 | dict(enumerate(_HIGH, 16)),
+        core_registers=names(
+            "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax pc cs eflags rsp ss"
+        ),
+        minidump=MinidumpContext(
+            (9,), 120, (*names("rax rcx rdx rbx rsp rbp rsi rdi"), *_HIGH, "pc")
+        ),
+        aliases={"rip": "pc"},
+        perf_masks=(0xFF0FFF, 0xFF01FF),
+        perf_event_open=298,
+        sysprof_masks=(0xFF01FF,),
+        libc_has_trampolines=True,
+        trampolines=(
+            Trampoline(_code("48c7c00f000000", "0f05"), _ENOSYS, 40),
+            Trampoline(_code("b80f000000", "0f05"), _ENOSYS, 40),
+        ),
+        signal_context=(*_HIGH, *names("rdi rsi rbp rbx rdx rax rcx rsp pc")),
     ),
 )
 
@@ -218,47 +229,54 @@ I386 = Arch(
     elf_machine=3,
     word=4,
     order="little",
-    code_order="little",
-    kernels="i.86|x86.*|amd64",
-    registers=_REGISTERS_32,
-    stack_pointer="esp",
-    link_register=None,
-    callee_saved=names("ebx ebp esi edi"),
-    frame_records=(FrameRecord("ebp", 0, 4, 8),),
-    return_slot=-4,
-    system_calls=SystemCalls(
-        instruction=rb"\xcd\x80",
-        number="eax",
-        second_argument="ecx",
-        result="eax",
-        clones=(120, 435),
-        exits=(1, 252),
+    isa=_instruction_set("x86:LE:32:default", _REGISTERS_32, 4),
+    abi=Abi(
+        stack_pointer="esp",
+        link_register=None,
+        callee_saved=names("ebx ebp esi edi"),
+        frame_records=(FrameRecord("ebp", 0, 4, 8),),
+        return_slot=-4,
+        dwarf_numbers=dict(enumerate(_REGISTERS_32)),
+        decode_stub=_decode_stub,
+        stub_alignment=8,
+        slot_relocations=(7, 6, 42),
+        got_pointer=((".got.plt", 0), (".got", 0)),
+        got_shift=_got_shift,
+        jit=JitHabits(
+            prologue=rb"(.{0,48}?\x55(?=\x89\xe5|\x8b\xec).)",
+            epilogue=rb"(?:\x8b\xe5\x5d|\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
+            opening=16,
+        ),
+        retpoline=_RETPOLINE,
+        binder_pushed=partial(_binder_pushed, 4),
+        helper_length=2,  # the thunks that read the pc
+        callees_pop=True,
     ),
-    decoding=_decoding("x86:LE:32:default", _REGISTERS_32, 4),
-    dwarf_numbers=dict(enumerate(_REGISTERS_32)),
-    perf_numbers=_PERF_32,
-    core_registers=names("ebx ecx edx esi edi ebp eax ds es fs gs orig_eax pc cs eflags esp ss"),
-    minidump=MinidumpContext((0,), 156, names("edi esi ebx edx ecx eax ebp pc cs eflags esp")),
-    aliases={"eip": "pc"},
-    perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
-    perf_event_open=336,
-    sysprof_masks=(0x1FF, 0xFF01FF),
-    libc_has_trampolines=True,
-    trampolines=(
-        Trampoline(_code("58", "b877000000", "cd80"), _ENOSYS, 4, first_pops=4),
-        Trampoline(_code("b8ad000000", "cd80"), _ENOSYS, 160),
-    ),
-    signal_context=names("gs fs es ds edi esi ebp esp ebx edx ecx eax trapno err pc"),
-    calls_before=_calls_before,
-    decode_stub=_decode_stub,
-    stub_alignment=8,
-    slot_relocations=(7, 6, 42),
-    got_pointer=((".got.plt", 0), (".got", 0)),
-    got_shift=_got_shift,
-    jit=JitHabits(
-        prologue=rb"(.{0,48}?\x55(?=\x89\xe5|\x8b\xec).)",
-        epilogue=rb"(?:\x8b\xe5\x5d|\x89\xec\x5d|[\x5d\xc9](?=\xc3))(.{0,16}?[\xc2\xc3])",
-        opening=16,
+    platform=Platform(
+        kernels="i.86|x86.*|amd64",
+        system_calls=SystemCalls(
+            instruction=rb"\xcd\x80",
+            number="eax",
+            second_argument="ecx",
+            result="eax",
+            clones=(120, 435),
+            exits=(1, 252),
+        ),
+        perf_numbers=_PERF_32,
+        core_registers=names(
+            "ebx ecx edx esi edi ebp eax ds es fs gs orig_eax pc cs eflags esp ss"
+        ),
+        minidump=MinidumpContext((0,), 156, names("edi esi ebx edx ecx eax ebp pc cs eflags esp")),
+        aliases={"eip": "pc"},
+        perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
+        perf_event_open=336,
+        sysprof_masks=(0x1FF, 0xFF01FF),
+        libc_has_trampolines=True,
+        trampolines=(
+            Trampoline(_code("58", "b877000000", "cd80"), _ENOSYS, 4, first_pops=4),
+            Trampoline(_code("b8ad000000", "cd80"), _ENOSYS, 160),
+        ),
+        signal_context=names("gs fs es ds edi esi ebp esp ebx edx ecx eax trapno err pc"),
     ),
 )
 

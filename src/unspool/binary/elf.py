@@ -3,9 +3,10 @@
 The file is read with `pread`, not mapped, so that one which shrinks under us only reads short.
 """
 
+import errno
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from struct import Struct
@@ -290,3 +291,20 @@ def _decompress(data: bytes, kind: int, size: int) -> bytes:
         return zlib.decompressobj().decompress(data, size)
     except (zlib.error, zstandard.ZstdError):
         return b""
+
+
+def open_all(paths: Iterable[Path], unusable: list[str] | None = None) -> Iterator[ElfFile]:
+    """Those of the paths that are ELF files. `unusable` is told of others that are there."""
+    for path in paths:
+        try:
+            yield ElfFile.open(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            if unusable is not None and error.errno != errno.ENAMETOOLONG:
+                unusable.append(f"{path} cannot be read ({error.strerror})")
+        except FormatError as error:
+            if unusable is not None and not path.is_dir():
+                unusable.append(f"{path} cannot be used ({error})")
+        except ValueError:  # a name that no file can have
+            continue

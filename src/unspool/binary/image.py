@@ -3,16 +3,16 @@
 import lzma
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
 
 from unspool import limits
 from unspool.arch import Arch
+from unspool.arch.runtimes import is_jit_builtin
+from unspool.binary.dynamic import needed_libraries
 from unspool.binary.elf import ElfFile, Segment
 from unspool.binary.relocations import Relocation, relocations
 from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
 
-T = TypeVar("T")
 _PEEK, _BLOCK, _BLOCKS_KEPT = 64, 2048, 512  # each new address has a few bytes read around it
 
 
@@ -31,14 +31,6 @@ class Binary:
         self.find_related, self.path = find_related, path
         self.code_segments = [segment for segment in elf.loads if segment.executable]
         self._block = lru_cache(_BLOCKS_KEPT)(elf.read)
-        self._derived: dict[Callable[[Binary], Any], Any] = {}
-
-    def derived(self, make: Callable[["Binary"], T]) -> T:
-        """`make(self)`, made once: where the layers above keep what they learn of a binary."""
-        found: T | None = self._derived.get(make)
-        if found is None:
-            found = self._derived[make] = make(self)
-        return found
 
     def code_address(self, offset: int) -> int | None:
         """The address of the code at a file offset.
@@ -60,6 +52,10 @@ class Binary:
     def is_code(self, address: int) -> bool:
         segment = self.segment_at(address)
         return segment is not None and segment.executable
+
+    def is_jit_builtin(self, address: int) -> bool:
+        symbol = self.symbols.at(address)
+        return symbol is not None and is_jit_builtin(symbol.name)
 
     def read(self, address: int, size: int) -> bytes:
         """As many bytes from `address` on as its segment has in the file."""
@@ -93,10 +89,14 @@ class Binary:
         return dict(relocations(self.elf))
 
     @cached_property
+    def needed_libraries(self) -> list[str]:
+        return list(needed_libraries(self.elf))
+
+    @cached_property
     def entry_point(self) -> int | None:
         """The first instruction of a program or loader, as a code pointer."""
         entry: int | None = self.elf.entry or None
-        return self.read_pointer(entry) if entry and self.arch.descriptors else entry
+        return self.read_pointer(entry) if entry and self.arch.abi.descriptors else entry
 
     @cached_property
     def debug(self) -> ElfFile:

@@ -5,7 +5,7 @@ import re
 import stat
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -169,3 +169,10 @@ class JitDump(JitFile):
             return b""
         size, header_size = self._unpack("QQ", data)
         return data[24 : 24 + max(size - header_size, 0)]
+
+
+class Jit(NamedTuple):
+    """What is known of one process's generated code, by address."""
+
+    function_at: Callable[[int], JitFunction | None]
+    memory: Callable[[int, int], bytes]

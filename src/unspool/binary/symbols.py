@@ -67,7 +67,7 @@ class SymbolTable:
     ) -> None:
         strings, mask = elf.contents(elf.linked(table)), arch.code_mask
         ends = {n: s.address + s.size for n, s in enumerate(elf.sections) if s.executable}
-        descriptors = elf.section(".opd") if arch.descriptors else None
+        descriptors = elf.section(".opd") if arch.abi.descriptors else None
         last = max(ends.values(), default=0)
         is_listed = bool(elf.listed_sections)
         for name, value, size, info, index in symbol_rows(elf, table):
@@ -79,7 +79,7 @@ class SymbolTable:
             elif kind and descriptors and descriptors.holds(value) and (code := read_word(value)):
                 value, end = code, last
             elif not is_listed and 0 < index < _SHN_LORESERVE:
-                value = read_word(value) or 0 if arch.descriptors else value
+                value = read_word(value) or 0 if arch.abi.descriptors else value
                 end = _end_of_code(elf, value, is_label=not kind)
             else:
                 continue

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from unspool.binary.locate import Locator
 from unspool.errors import FormatError
 from unspool.frames import End, Frame, Method
+from unspool.modules.locate import Locator
 from unspool.outputs.script import frame_as_text
 from unspool.outputs.threads import frame_lines
 from unspool.sources.log import printed

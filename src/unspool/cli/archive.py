@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from unspool.binary.archive import Archive
 from unspool.cli.options import PATH, unwinding_options
 from unspool.cli.output import say, spare, writing_binary
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
+from unspool.modules.archive import Archive
 from unspool.outputs.archive import ArchiveWriter, Contents, of_file
 from unspool.sources.dump.opening import holds_dump, is_archive, open_dump
 from unspool.sources.threads import Space, Unwinder

@@ -5,22 +5,21 @@ from pathlib import Path
 
 import click
 
-from unspool.binary.image import Binary
-from unspool.binary.locate import Locator
+from unspool.analysis.listing import listing
 from unspool.cli.options import PATH, locating_options
 from unspool.cli.output import say, writing
-from unspool.code.listing import listing
-from unspool.code.store import can_read_code
 from unspool.errors import UnspoolError
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import Locator
 from unspool.outputs import rules as shown
 from unspool.rule import Place
-from unspool.rules.audit import Verdict, audit, rules_at
-from unspool.symbolize.names import function_at
+from unspool.rules.audit import Audit, Verdict
+from unspool.table.store import can_read_code
 
 _AROUND = 8  # instructions on either side of --at
 
 
-def _address(binary: Binary, text: str) -> int:
+def _address(binary: AnalysedBinary, text: str) -> int:
     """Hexadecimal, or a function's name with an optional offset."""
     name, _, offset = text.partition("+")
     try:
@@ -35,25 +34,29 @@ def _address(binary: Binary, text: str) -> int:
     return address & binary.arch.code_mask
 
 
-def _show_place(binary: Binary, address: int, as_json: bool) -> str:
-    place = Place(address, interrupted=True)
+def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
+    place, audit = (
+        Place(address, interrupted=True),
+        Audit(binary.analysis, binary.cfi, binary.exidx),
+    )
     code = [
-        (line, rules_at(binary, line.address)) for line in listing(binary, place, _AROUND, _AROUND)
+        (line, audit.rules_at(line.address))
+        for line in listing(binary.analysis, place, _AROUND, _AROUND)
     ]
-    name, start, suffix = function_at(binary, place)
-    rules = rules_at(binary, address)
+    name, start, suffix = binary.names.function_at(place)
+    rules = audit.rules_at(address)
     view = shown.PlaceView(binary.arch, address, name, start, rules, code, suffix or "")
     return json.dumps(view.as_json()) + "\n" if as_json else view.as_text()
 
 
 def _show_functions(
-    binary: Binary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
+    binary: AnalysedBinary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
 ) -> Iterator[str]:
-    for finding in audit(binary):
+    for finding in Audit(binary.analysis, binary.cfi, binary.exidx).findings():
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue
-        name = function_at(binary, Place(finding.start, interrupted=True)).name
+        name = binary.names.function_at(Place(finding.start, interrupted=True)).name
         if as_json:
             yield json.dumps(shown.finding_as_json(binary.arch, name, finding)) + "\n"
         else:

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from unspool.binary.locate import Locator
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import top_option, weight_option
 from unspool.cli.options import (
@@ -22,6 +21,7 @@ from unspool.cli.options import (
 from unspool.cli.output import say, writing
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
+from unspool.modules.locate import Locator
 from unspool.outputs.difference import difference_graph, difference_table, figures
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters

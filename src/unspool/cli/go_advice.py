@@ -36,7 +36,7 @@ def go_advice(recording: SampledRecording, end: End, site: Site | None) -> str |
     is_in_c = function.name == "runtime.asmcgocall" or not function.switches
     place = "where" if function.switches else "above a call of C, for which"
     where = f"most often in {function.name}, {place} Go changes stacks"
-    if site.arch.go.saved_pointer is None:
+    if site.arch.abi.go.saved_pointer is None:
         return f"{where}; on {site.arch.name} it keeps no frame pointer that leads across"
     if not _has_user_chains(recording):
         return (

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from unspool.binary.locate import Locator
-from unspool.code.store import can_read_code
 from unspool.errors import UnspoolError
 from unspool.frames import Method
+from unspool.modules.locate import Locator
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.unwinding import Unwinding as Unwinding
+from unspool.table.store import can_read_code
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

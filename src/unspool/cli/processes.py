@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
-from unspool.binary.call_frames import CallFrames
 from unspool.frames import Method
 from unspool.memo import Memo
 from unspool.profile.model import Sample
@@ -43,7 +42,7 @@ def _has_only_debug_frame(step: Step) -> bool:
     site = step.site
     if not (site and site.binary and site.place):
         return False
-    return not next(site.binary.derived(CallFrames).tables()).span(site.place.lookup)
+    return not next(site.binary.frames.tables()).span(site.place.lookup)
 
 
 class ProcessTable:

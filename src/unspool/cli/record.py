@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from unspool.binary.elf import open_all
 from unspool.binary.go import is_go
-from unspool.binary.locate import open_all
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, format_options
 from unspool.cli.options import WORD, Seconds, Unwinding, completing, unwinding_options

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from unspool.arch.instruction import Flow
 from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
-from unspool.code.store import can_read_code
 from unspool.frames import End, Method
 from unspool.sources.perf.instructions import frame_change
 from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
+from unspool.table.store import can_read_code
 from unspool.walk.site import Site
 
 _FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page

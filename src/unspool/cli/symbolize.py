@@ -9,11 +9,11 @@ from typing import cast
 import click
 
 from unspool.binary.elf import ET_EXEC
-from unspool.binary.locate import Locator
 from unspool.cli.annotate import Annotator
 from unspool.cli.options import PATH, locating_options
 from unspool.cli.output import writing_bytes
 from unspool.errors import UnspoolError
+from unspool.modules.locate import Locator
 from unspool.sources.log.places import Places
 from unspool.sources.maps import parse_maps
 from unspool.walk.mappings import Mapping

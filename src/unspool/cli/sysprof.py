@@ -14,12 +14,12 @@ from typing import Any
 import click
 
 from unspool import __version__
-from unspool.binary.locate import Locator
 from unspool.cli import run
 from unspool.cli.options import PATH, locating_options, methods_option
 from unspool.cli.output import say
 from unspool.cli.processes import ProcessTable
 from unspool.errors import UnspoolError
+from unspool.modules.locate import Locator
 from unspool.rules.candidates import Methods
 from unspool.sources.holes import describe_holes
 from unspool.sources.recording import Input

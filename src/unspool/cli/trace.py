@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from unspool.binary.locate import Locator
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, chosen_format, format_options
 from unspool.cli.gmon import write_exact_gmon
@@ -13,6 +12,7 @@ from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
 from unspool.frames import End
+from unspool.modules.locate import Locator
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, INSTRUCTIONS
 from unspool.trace.qemu import Qemu

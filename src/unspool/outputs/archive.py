@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
-from unspool.binary.archive import MANIFEST, VERSION, Entry
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.jit import JitFile
+from unspool.modules.archive import MANIFEST, VERSION, Entry
 from unspool.symbolize.readers import companions
 from unspool.walk.snapshot import Read
 

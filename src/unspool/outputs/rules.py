@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from unspool.analysis.listing import Line
 from unspool.arch import Arch
-from unspool.code.listing import Line
 from unspool.frames import Method, printable
 from unspool.rule import CFA, EXPRESSION, Location, Rule
 from unspool.rules.audit import Finding, Verdict
@@ -28,7 +28,7 @@ def location_text(arch: Arch, location: Location | None) -> str:
     if location is None:
         return "none"
     bases = {CFA: "cfa", EXPRESSION: f"dwarf({location.expression.hex()})"}
-    text = bases.get(location.base) or arch.registers[location.base]
+    text = bases.get(location.base) or arch.isa.registers[location.base]
     text += f"{location.offset:+}" if location.offset else ""
     return (f"[{text}]" if location.load else text) + (
         f"{location.addend:+}" * bool(location.addend)
@@ -39,7 +39,7 @@ def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
     if rule.return_address is None:
         return "outermost"
     parts = [("cfa", rule.cfa), ("return", rule.return_address)]
-    parts += [(arch.registers[slot], at) for slot, at in rule.saved if registers]
+    parts += [(arch.isa.registers[slot], at) for slot, at in rule.saved if registers]
     return " ".join(f"{name}={location_text(arch, at)}" for name, at in parts)
 
 

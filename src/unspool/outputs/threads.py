@@ -14,7 +14,7 @@ from unspool.profile.signature import Bucket
 from unspool.stacks import Signal, Stack
 
 if TYPE_CHECKING:
-    from unspool.code.listing import Line
+    from unspool.analysis.listing import Line
 
 Fault = tuple[Frame, list["Line"]]  # a frame, and the code around it
 

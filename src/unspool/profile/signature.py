@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
-from unspool.binary.module import is_file
 from unspool.frames import Frame, Kind, Method
+from unspool.modules.module import is_file
 from unspool.profile.recursion import runs
 from unspool.stacks import Stack
 

@@ -5,25 +5,29 @@ from one to the other mostly comes back, so the code ahead of it shows where its
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from unspool.analysis.analysis import Analysis
+from unspool.analysis.decoder import Decoder
+from unspool.analysis.formulas import as_dwarf, first_not_zero, substituted
+from unspool.arch import Arch
 from unspool.arch.instruction import (
-    LOAD,
-    REGISTER,
-    SUM,
     Expression,
     Flow,
     Instruction,
+    Operation,
+    Write,
     direct,
+    load,
+    loaded_from,
+    offset_from,
+    plus,
     register,
 )
 from unspool.binary.go import GoFunction, GoTable
-from unspool.binary.image import Binary
-from unspool.code.analysis import Analysis
-from unspool.code.decoder import Decoder
-from unspool.code.formulas import as_dwarf, first_not_zero, plus, substituted
-from unspool.code.store import can_read_code
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule, outermost
+from unspool.table.store import can_read_code
 
 _ROOTS = "runtime.goexit", "runtime.rt0_go"
 _STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing to return to
@@ -34,15 +38,22 @@ _CALLED_AS_C = "crosscall2", "runtime.sigtramp"
 _MOST_INSTRUCTIONS = 400
 
 
-def planted_in(binary: Binary, address: int) -> int | None:
+class _WayBack(NamedTuple):
+    """Where a function that has changed stacks will go back to."""
+
+    sp: Expression | None
+    frame_size: int
+
+
+def planted_in(table: GoTable, address: int) -> int | None:
     """The start of the function, if the runtime makes up return addresses that lie in it."""
-    function = binary.derived(GoTable).at(address)
+    function = table.at(address)
     return function.start if function and function.name in _PLANTED else None
 
 
-def may_lose_caller(binary: Binary, address: int) -> bool:
+def may_lose_caller(table: GoTable, address: int) -> bool:
     """Whether this is `morestack`, which has no caller once it has put its goroutine aside."""
-    function = binary.derived(GoTable).at(address)
+    function = table.at(address)
     return function is not None and function.name == "runtime.morestack"
 
 
@@ -59,13 +70,13 @@ def comes_back(function: GoFunction) -> bool:
 
 
 class Go:
-    def __init__(self, binary: Binary) -> None:
-        self._binary, self._arch, self._table = binary, binary.arch, binary.derived(GoTable)
-        self._habits = habits = binary.arch.go
-        slot = binary.arch.slot_named(habits.goroutine or "")
+    def __init__(self, arch: Arch, table: GoTable, decoder: Decoder, analysis: Analysis) -> None:
+        self._arch, self._table, self._decoder, self._analysis = arch, table, decoder, analysis
+        self._habits = habits = arch.abi.go
+        slot = arch.slot_named(habits.goroutine or "")
         self._goroutine = None if slot is None else register(slot)
-        self._lost = sum(1 << each for each in binary.arch.preserved if each != slot)
-        self._pointer = binary.arch.frame_pointers[0]
+        self._lost = sum(1 << each for each in arch.preserved if each != slot)
+        self._pointer = arch.frame_pointers[0]
 
     def rules(self, function: GoFunction, place: Place) -> Iterator[Rule]:
         """If the last one `switches`, no other method can know better."""
@@ -75,7 +86,7 @@ class Go:
         if function.name == "runtime.clone" and (rule := self._as_new_thread(function, place)):
             yield rule
         if function.name in _CALLED_AS_C:  # the table leaves out what they save
-            yield from self._binary.derived(Analysis).sure_rules(place)
+            yield from self._analysis.sure_rules(place)
         if (size := self._table.frame_size(function, place.lookup)) is None:
             return
         usual = self._frame(Location(self._arch.sp), size, place.interrupted)
@@ -92,10 +103,8 @@ class Go:
         A callback may move that stack, so the way back is its top minus this depth.
         """
         back = self._way_back(function, place.address) if can_read_code() else None
-        if back and (sp := back[0]) and sp[0] == SUM:
-            _, depth, sign = sp[1]
-            if sign < 0 and depth[0] == LOAD and depth[1][:2] == (REGISTER, self._arch.sp):
-                return int(depth[1][2])
+        if back and back.sp and back.sp.operation is Operation.SUBTRACT:
+            return offset_from(self._arch.sp, loaded_from(back.sp.right))
         return None
 
     def _as_new_thread(self, clone: GoFunction, place: Place) -> Rule | None:
@@ -108,7 +117,7 @@ class Go:
         if any(each.flow is Flow.RETURN for each in before):
             return root
         if any(each.system_call for each in before):
-            return root._replace(if_zero=arch.slots[arch.system_calls.result])
+            return root._replace(if_zero=arch.slots[arch.platform.system_calls.result])
         return None
 
     def _frame(self, sp: Location, size: int, interrupted: bool) -> Rule:
@@ -150,11 +159,11 @@ class Go:
         elif not (back := self._way_back(function, place.address)):
             yield usual
         elif name == "runtime.cgocallback":
-            yield from self._called_back(usual, back[1])
+            yield from self._called_back(usual, back.frame_size)
         else:
-            yield self._elsewhere(*back)
+            yield self._elsewhere(back.sp, back.frame_size)
 
-    def _elsewhere(self, sp: Expression, size: int) -> Rule:
+    def _elsewhere(self, sp: Expression | None, size: int) -> Rule:
         rule = self._frame(Location(EXPRESSION, expression=as_dwarf(self._arch, sp)), size, False)
         return rule._replace(switches=True)
 
@@ -171,30 +180,27 @@ class Go:
         arch, context = self._arch, self._context()
         if not context:
             return self._elsewhere(None, 0)
-        sp, pc, *links = (
-            as_dwarf(arch, (LOAD, plus(context, n * arch.word), 0)) for n in (0, 1, 4, 5)
-        )
+        sp, pc, *links = (as_dwarf(arch, load(plus(context, n * arch.word))) for n in (0, 1, 4, 5))
         link = Location(EXPRESSION, expression=first_not_zero(arch, *links))
         saved = () if arch.link is None else ((arch.link, link),)
         cfa, found = (Location(EXPRESSION, expression=each) for each in (sp, pc))
         return Rule(Method.CFI, cfa, found, saved, self._lost, switches=True)
 
-    def _context(self) -> Expression:
+    def _context(self) -> Expression | None:
         """Where it lies differs by release, so it is read off the code of `systemstack`."""
         for function in self._table.named("runtime.systemstack"):
             for at, each in self._instructions(function, function.start, in_order=True):
                 if self._is_switch(function, at, each):
                     back = self._way_back(function, at + each.size)
-                    return back[0][1] if back and back[0] and back[0][0] == LOAD else None
+                    return loaded_from(back.sp) if back else None
         return None
 
     def _instructions(
         self, function: GoFunction, at: int, in_order: bool = False
     ) -> Iterator[tuple[int, Instruction]]:
         """As they lie in memory; or else as they run, if no condition holds."""
-        decoder = self._binary.derived(Decoder)
         for _ in range(_MOST_INSTRUCTIONS):
-            if not function.start <= at < function.end or not (each := decoder.at(at)):
+            if not function.start <= at < function.end or not (each := self._decoder.at(at)):
                 return
             yield at, each
             if in_order or each.conditional or each.flow in (Flow.NEXT, Flow.CALL):
@@ -208,21 +214,20 @@ class Go:
         size = self._table.frame_size
         return size(function, at) == size(function, at + each.size)
 
-    def _writes(self, each: Instruction) -> tuple[tuple[int, Expression], ...]:
+    def _writes(self, each: Instruction) -> tuple[Write, ...]:
         """A call changes nothing that is used again, but for ARM's to set the goroutine."""
         if each.flow is Flow.NEXT:
             return each.writes
         callee = self._table.at(direct(each.target) or 0)
-        first = callee and callee.name == "setg" and self._binary.derived(Decoder).at(callee.start)
+        first = callee and callee.name == "setg" and self._decoder.at(callee.start)
         return first.writes if first else ()
 
-    def _way_back(self, function: GoFunction, start: int) -> tuple[Expression, int] | None:
-        """The stack pointer that the function will go back to, and the size of its frame there."""
-        values: dict[int, Expression] = {}
+    def _way_back(self, function: GoFunction, start: int) -> _WayBack | None:
+        values: dict[int, Expression | None] = {}
         found = None
         for at, each in self._instructions(function, start):
             # All that these functions load from thread-local storage is the goroutine.
             values |= {s: substituted(v, values) or self._goroutine for s, v in self._writes(each)}
             if self._is_switch(function, at, each):
-                found = values[self._arch.sp], self._table.frame_size(function, at) or 0
+                found = _WayBack(values[self._arch.sp], self._table.frame_size(function, at) or 0)
         return found

@@ -21,13 +21,13 @@ def _framed(arch: Arch, rule: Rule) -> Rule:
 
 
 def _records(arch: Arch, leaves: bool) -> Iterator[Rule]:
-    method, loose = Method.FRAME_POINTER, arch.return_slot is None
-    if arch.back_chain:
-        assert arch.link and arch.return_slot
-        found = Location(arch.link) if leaves else Location(CFA, arch.return_slot, load=True)
+    method, loose = Method.FRAME_POINTER, arch.abi.return_slot is None
+    if arch.abi.back_chain:
+        assert arch.link and arch.abi.return_slot
+        found = Location(arch.link) if leaves else Location(CFA, arch.abi.return_slot, load=True)
         yield _framed(arch, Rule(method, Location(arch.sp, load=True), found))
         return
-    for name, saved_at, return_at, cfa in arch.frame_records:
+    for name, saved_at, return_at, cfa in arch.abi.frame_records:
         if (return_at is None) == leaves:
             pointer = arch.slots[name]
             found = (
@@ -40,12 +40,12 @@ def _records(arch: Arch, leaves: bool) -> Iterator[Rule]:
 def _without_record(arch: Arch) -> Iterator[Rule]:
     """A leaf, or a function in its prologue or epilogue."""
     entry = at_entry(arch, Method.FRAME_POINTER)
-    yield entry._replace(loose=not arch.back_chain and arch.link is not None)
+    yield entry._replace(loose=not arch.abi.back_chain and arch.link is not None)
     if arch.link is None:  # the frame pointer is pushed, but not yet set
         yield entry._replace(cfa=Location(arch.sp, 2 * arch.word))
     yield from _records(arch, leaves=True)
-    if arch.link_copy:  # position-independent code overwrites the link register to read its pc
-        copy = Location(arch.slots[arch.link_copy])
+    if arch.abi.link_copy:  # position-independent code overwrites the link register to read its pc
+        copy = Location(arch.slots[arch.abi.link_copy])
         yield from (rule._replace(return_address=copy) for rule in (entry, *_records(arch, True)))
 
 
@@ -79,11 +79,11 @@ def frame_pointer_rules(arch: Arch, interrupted: bool) -> tuple[Rule, ...]:
 
 def _word_at_sp(arch: Arch) -> Rule:
     """As if the return address were the next thing on the stack."""
-    if arch.return_slot is not None:
-        found = Location(CFA, arch.return_slot, load=True)
+    if arch.abi.return_slot is not None:
+        found = Location(CFA, arch.abi.return_slot, load=True)
         return Rule(Method.SCAN, Location(arch.sp, arch.word), found)
     # It is half of a frame record, which may lie anywhere in the frame.
-    name, saved_at, return_at, cfa = arch.frame_records[0]
+    name, saved_at, return_at, cfa = arch.abi.frame_records[0]
     assert return_at is not None
     saved = ((arch.slots[name], Location(CFA, saved_at - cfa, load=True)),)
     found = Location(CFA, return_at - cfa, load=True)

@@ -1,12 +1,12 @@
-"""Code that is replacing the registers which its own frame is found by. See code/switching.py."""
+"""Code that is replacing the registers that its frame is found by. See analysis/switching.py."""
 
 import re
 from collections.abc import Iterator
 
+from unspool.analysis.formulas import only_if_cfa_is_at
 from unspool.arch import Arch
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
-from unspool.code.formulas import only_if_cfa_is_at
 from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule
 
@@ -17,9 +17,9 @@ _REGISTERS, _WORD = 16, 4  # of ARM
 class MaySwitch:
     """Which FDEs hold an instruction that may put the stack pointer on another stack."""
 
-    def __init__(self, binary: Binary) -> None:
-        self._binary, self._frames = binary, binary.derived(CallFrames)
-        self._pattern = re.compile(binary.arch.decoding.replaces_sp, re.S)
+    def __init__(self, binary: Binary, frames: CallFrames) -> None:
+        self._binary, self._frames = binary, frames
+        self._pattern = re.compile(binary.arch.isa.replaces_sp, re.S)
         self._known = Memo(self._search)
 
     def at(self, place: Place) -> bool:
@@ -29,7 +29,7 @@ class MaySwitch:
     def _search(self, span: tuple[int, int]) -> bool:
         start, end = span
         code = self._binary.read(start, end - start) if end - start <= _LONGEST_SWITCH else b""
-        step = self._binary.arch.decoding.alignment
+        step = self._binary.arch.isa.alignment
         at = 0
         while (match := self._pattern.search(code, at)) and match.start() % step:
             at = match.start() + 1
@@ -47,7 +47,7 @@ def is_register_block(arch: Arch, rule: Rule) -> bool:
     frame to frame, so that it comes to hold the return address of some caller far above.
     """
     return (
-        arch.exception_index is not None
+        arch.abi.exception_index is not None
         and all((slot, _in_block(slot)) in rule.saved for slot in arch.preserved)
         and rule.return_address in (_in_block(arch.pc), _in_block(arch.links[0]))
     )

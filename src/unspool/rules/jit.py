@@ -3,19 +3,18 @@
 import re
 from collections.abc import Callable, Iterator
 
+from unspool.analysis.formulas import as_dwarf, if_just_above
 from unspool.arch import Arch
-from unspool.arch.instruction import LOAD, register
+from unspool.arch.instruction import load, register
 from unspool.arch.runtimes import JitHabits
 from unspool.binary.frame_table import FrameTable
-from unspool.binary.jit import JitFunction
-from unspool.binary.module import Jit
-from unspool.code.formulas import as_dwarf, if_just_above
-from unspool.code.store import can_read_code
+from unspool.binary.jit import Jit, JitFunction
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule, at_entry
 from unspool.rules.candidates import Methods
-from unspool.rules.cfi import as_rule
 from unspool.rules.guesses import frameless_rules, record_rule
+from unspool.table.cfi import as_rule
+from unspool.table.store import can_read_code
 
 # V8 keeps a frame pointer in all of these.
 _V8 = re.compile(r"(JS|LazyCompile|Function|Script|Eval|RegExp)(\.[<>])?:(?P<unoptimized>[~^])?")
@@ -24,7 +23,7 @@ _AROUND = 72  # bytes that hold any prologue or epilogue
 
 def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[Rule]:
     """Those to try before the usual guesses. `place` is at run time."""
-    habits = arch.jit or JitHabits()
+    habits = arch.abi.jit or JitHabits()
     if not (function := jit.function_at(place.lookup)):
         if Method.FRAME_POINTER in methods and _looks_frameless(arch, habits, jit, place):
             yield from frameless_rules(arch)
@@ -64,18 +63,18 @@ def rules_from_memory(
     """For a stopped program's code, which may keep no frame pointer, as HotSpot's does not."""
     if Method.CODE not in methods or not can_read_code():
         return
-    from unspool.code.ahead import rule_ahead
+    from unspool.analysis.generated import rule_ahead
 
     if rule := rule_ahead(arch, read, place):
         yield rule._replace(guess=True, proof=Proof.UNSEEN)
-    elif Method.FRAME_POINTER in methods and not place.interrupted and arch.jit:
+    elif Method.FRAME_POINTER in methods and not place.interrupted and arch.abi.jit:
         yield _interpreted(arch)
 
 
 def _interpreted(arch: Arch) -> Rule:
     """HotSpot's interpreter grows its caller's frame, and notes the true end below its record."""
     rule = record_rule(arch)
-    noted = as_dwarf(arch, (LOAD, register(rule.cfa.base, -arch.word), 0))
+    noted = as_dwarf(arch, load(register(rule.cfa.base, -arch.word)))
     sp = Location(EXPRESSION, expression=if_just_above(noted))
     saved = *rule.saved, (arch.sp, sp)
     return rule._replace(saved=saved, guess=True, proof=Proof.UNSEEN, loose=False)
@@ -93,7 +92,7 @@ def _from_table(arch: Arch, function: JitFunction, address: int) -> Rule | None:
 
 
 def _two_words(arch: Arch, saves_pointer: bool) -> Rule:
-    saved = ((arch.slots[arch.frame_records[0].pointer], Location(CFA, -2 * arch.word, True)),)
+    saved = ((arch.slots[arch.abi.frame_records[0].pointer], Location(CFA, -2 * arch.word, True)),)
     cfa, found = Location(arch.sp, 2 * arch.word), Location(CFA, -arch.word, load=True)
     return Rule(Method.CODE, cfa, found, saved if saves_pointer else ())
 

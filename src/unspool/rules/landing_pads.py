@@ -4,7 +4,7 @@ from io import BytesIO
 
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
-from unspool.rules.exidx import Exidx
+from unspool.table.exidx import Exidx
 
 _OMITTED, _ULEB128, _UDATA4 = b"\xff", b"\x01", b"\x03"
 _LONGEST_HEADER = 16
@@ -20,10 +20,10 @@ def _uleb(data: BytesIO) -> int:
     return value
 
 
-def landing_pad(binary: Binary, address: int) -> int | None:
+def landing_pad(binary: Binary, frames: CallFrames, exidx: Exidx, address: int) -> int | None:
     """For an exception that passes through the instruction at `address`."""
-    eh_frame = next(binary.derived(CallFrames).tables())
-    if not (found := eh_frame.landing_pads(address) or binary.derived(Exidx).landing_pads(address)):
+    eh_frame = next(frames.tables())
+    if not (found := eh_frame.landing_pads(address) or exidx.landing_pads(address)):
         return None
     function, table = found
     header = BytesIO(binary.read(table, _LONGEST_HEADER))

@@ -18,7 +18,7 @@ def _rule(arch: Arch, trampoline: Trampoline, at_start: bool) -> Rule:
     offset = trampoline.context - (0 if at_start else trampoline.first_pops)
     saved = {
         arch.slots[name]: Location(CFA, n * arch.word, load=True)
-        for n, name in enumerate(arch.signal_context)
+        for n, name in enumerate(arch.platform.signal_context)
         if name in arch.slots
     }
     context, pc = Location(arch.sp, offset, load=trampoline.indirect), saved.pop(arch.pc)
@@ -28,8 +28,8 @@ def _rule(arch: Arch, trampoline: Trampoline, at_start: bool) -> Rule:
 @cache
 def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
     """It holds only if the system call's register shows the call: else it divides by zero."""
-    numbers = {name: number for number, name in arch.dwarf_numbers.items()}
-    names = arch.stack_pointer, arch.system_calls.number
+    numbers = {name: number for number, name in arch.abi.dwarf_numbers.items()}
+    names = arch.abi.stack_pointer, arch.platform.system_calls.number
     sp, register = (bytes([_BREGX, numbers[name], 0]) for name in names)
     number = bytes([_CONST2S]) + trampoline.number.to_bytes(2, arch.order, signed=True)
     expression = sp + register + number + bytes([_EQ, _DIV])
@@ -39,14 +39,16 @@ def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
 
 @cache
 def _system_calls(arch: Arch) -> re.Pattern[bytes]:
-    return re.compile(b"|".join({re.escape(each.instructions[-1]) for each in arch.trampolines}))
+    return re.compile(
+        b"|".join({re.escape(each.instructions[-1]) for each in arch.platform.trampolines})
+    )
 
 
 def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:
     """A return address can only be a trampoline's start, but a pc any of its instructions."""
     if not _system_calls(arch).search(read(place.address, _REACH)):
         return None
-    for trampoline in arch.trampolines:
+    for trampoline in arch.platform.trampolines:
         code, done = b"".join(trampoline.instructions), 0
         for instruction in trampoline.instructions[: None if place.interrupted else 1]:
             if read(place.address - done, len(code)) == code:
@@ -59,7 +61,7 @@ def sigreturn_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) 
     """While the kernel runs a trampoline's call, the pc is past it: maybe on another function."""
     before = read(place.address - _REACH, _REACH) if place.interrupted else b""
     if _system_calls(arch).search(before):
-        for trampoline in arch.trampolines:
+        for trampoline in arch.platform.trampolines:
             if before.endswith(b"".join(trampoline.instructions)):
                 return _rule_within_call(arch, trampoline)
     return None
@@ -67,11 +69,13 @@ def sigreturn_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) 
 
 def unseen_sigreturn_rules(arch: Arch) -> Iterator[Rule]:
     """For a pc in kernel-made code whose bytes we lack, where a register tells which call runs."""
-    told = (trampoline for trampoline in arch.trampolines if trampoline.number > 0)
+    told = (trampoline for trampoline in arch.platform.trampolines if trampoline.number > 0)
     return iter(dict.fromkeys(_rule_within_call(arch, trampoline) for trampoline in told))
 
 
 def unseen_trampoline_rules(arch: Arch) -> Iterator[Rule]:
     """For a return into kernel-made code whose bytes we lack: each layout that it could have."""
-    rules = dict.fromkeys(_rule(arch, trampoline, at_start=True) for trampoline in arch.trampolines)
+    rules = dict.fromkeys(
+        _rule(arch, trampoline, at_start=True) for trampoline in arch.platform.trampolines
+    )
     return (rule._replace(guess=True) for rule in rules)

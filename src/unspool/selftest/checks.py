@@ -53,7 +53,7 @@ def _as_recording(toolchain: Toolchain, core: Path) -> bytes:
         snapshot = next(threads).snapshot
     assert snapshot
     arch, registers = toolchain.arch, snapshot.registers
-    stack = snapshot.memory(registers[arch.stack_pointer], STACK_BYTES)
+    stack = snapshot.memory(registers[arch.abi.stack_pointer], STACK_BYTES)
     return one_sample(arch, toolchain.machine, registers, stack, snapshot.mappings)
 
 

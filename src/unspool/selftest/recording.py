@@ -39,9 +39,11 @@ def one_sample(
         body += build_id.ljust(20, b"\0") + pack("II", _READ_AND_EXECUTE, _PRIVATE)
         return record(_MMAP2, body + _padded(m.path), _HAS_BUILD_ID if build_id else 0)
 
-    mask, name = arch.perf_masks[0], _padded(machine)
-    slots = [registers.get(arch.perf_numbers.get(n, ""), 0) for n in range(64) if mask >> n & 1]
-    abi = 2 if arch.perf_abi_is_fixed else arch.word // 4
+    mask, name = arch.platform.perf_masks[0], _padded(machine)
+    slots = [
+        registers.get(arch.platform.perf_numbers.get(n, ""), 0) for n in range(64) if mask >> n & 1
+    ]
+    abi = 2 if arch.platform.perf_abi_is_fixed else arch.word // 4
     attr = pack("IIQQQ48xQI4x", _SOFTWARE, _ATTR_SIZE, 0, 1, _FIELDS, mask, STACK_BYTES)
     sample = pack(f"QiiQ{len(slots)}QQ", registers["pc"], _PID, _PID, abi, *slots, STACK_BYTES)
     sample += stack.ljust(STACK_BYTES, b"\0") + pack("Q", len(stack))

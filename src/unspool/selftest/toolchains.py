@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unspool.arch import ARCHES, Arch
-from unspool.binary.locate import open_all
+from unspool.binary.elf import open_all
 from unspool.errors import UnspoolError
 
 INCLUDE_DIR = Path(__file__).parents[1] / "include"

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from unspool.binary.archive import Archive
 from unspool.errors import UnspoolError
+from unspool.modules.archive import Archive
 from unspool.sources.opening import recording_from
 from unspool.sources.recording import Input, Recording
 from unspool.sources.unwinding import Unwinding

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from unspool.binary.elf import ET_EXEC, ElfFile, Segment
-from unspool.binary.module import Inner, is_generated, is_memfd, loads_from
+from unspool.modules.module import Inner, is_generated, is_memfd, loads_from
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Loaded, Target, image_at
 from unspool.walk.mappings import Mapping, clipped, overlapping

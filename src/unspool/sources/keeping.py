@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from unspool.binary.elf import ElfFile
+from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.image import Binary
-from unspool.binary.locate import VDSO, open_all, perf_cache
-from unspool.binary.sysroot import inside
 from unspool.files import replacing
+from unspool.modules.locate import VDSO, perf_cache
+from unspool.modules.sysroot import inside
 from unspool.sources.tasks import BY_DIGEST, Tasks
 from unspool.walk.snapshot import Read
 

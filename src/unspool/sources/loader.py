@@ -7,7 +7,7 @@ from unspool.arch import Arch
 from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile
 from unspool.binary.image import Binary
-from unspool.binary.locate import VDSO, Locator, NotFound
+from unspool.modules.locate import VDSO, Locator, NotFound
 from unspool.sources.builds import difference
 from unspool.sources.images import segment_mapping
 from unspool.sources.maps import path_at

@@ -7,9 +7,8 @@ library has been unloaded and a JIT gets its addresses, since no record tells of
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from unspool.binary.dynamic import needed_libraries
 from unspool.binary.image import Binary
-from unspool.binary.module import is_generated
+from unspool.modules.module import is_generated
 from unspool.sources.memory import PAGE
 from unspool.walk.mappings import Mapping, clipped
 
@@ -22,18 +21,15 @@ def can_hold_moved_code(path: str) -> bool:
     return is_generated(path) or "/libhugetlbfs." in path
 
 
-def _needed(program: Binary) -> list[str]:
-    """The names of the libraries that are loaded with it, and so are never unloaded."""
-    return [PurePosixPath(name).name for name in needed_libraries(program.elf)]
-
-
 def _is_still_loaded(file: Mapping, new: Mapping, program: Mapping, binary_of: BinaryOf) -> bool:
     is_huge = new.start % _HUGE_PAGE == new.end % _HUGE_PAGE == 0
     if file.path == program.path or (is_huge and file.start <= new.start and new.end <= file.end):
         return True
     # The mapping has the file's own name, libz.so.1.2.13, and the program that of a link to it.
     name, binary = f"{PurePosixPath(file.path).name}.", binary_of(program)
-    return bool(binary and name.startswith(tuple(f"{n}." for n in binary.derived(_needed))))
+    # The libraries that are loaded with the program are never unloaded.
+    needed = binary.needed_libraries if binary else ()
+    return any(name.startswith(f"{PurePosixPath(each).name}.") for each in needed)
 
 
 def code_under(

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile, text
-from unspool.binary.locate import VDSO
-from unspool.binary.module import Inner, is_file, is_memfd
 from unspool.errors import FormatError, UnspoolError
 from unspool.memo import Memo
+from unspool.modules.locate import VDSO
+from unspool.modules.module import Inner, is_file, is_memfd
 from unspool.sources import libc
 from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin
@@ -77,7 +77,7 @@ def blocked_registers(task: Path, arch: Arch) -> dict[str, int]:
     """What the kernel tells of a blocked thread without stopping it: its sp and pc, or nothing."""
     with contextlib.suppress(OSError):
         if len(words := (task / "syscall").read_bytes().split()) >= 3:
-            return {arch.stack_pointer: int(words[-2], 16), "pc": int(words[-1], 16)}
+            return {arch.abi.stack_pointer: int(words[-2], 16), "pc": int(words[-1], 16)}
     return {}
 
 
@@ -125,7 +125,7 @@ def _stopped_registers(task: Path, arch: Arch) -> dict[str, int] | None:
         waited = time.monotonic() - began
         with contextlib.suppress(ProcessLookupError):
             _ptrace(_GETREGSET, int(task.name), _NT_PRSTATUS, ctypes.addressof(vector))
-            return dict(zip(arch.core_registers, arch.words(buffer.raw), strict=False))
+            return dict(zip(arch.platform.core_registers, arch.words(buffer.raw), strict=False))
         if (state := _state(task)) in "ZX":
             raise ProcessLookupError
         if waited > (_SLEEPER_SECONDS if state == "D" else _PATIENCE_SECONDS):
@@ -149,7 +149,7 @@ class _Copy(NamedTuple):
 
 def _with_stack(registers: dict[str, int], target: Target, ends: list[int]) -> _Copy:
     """`ends` are those of the mappings."""
-    if (sp := registers.get(target.arch.stack_pointer)) is None:
+    if (sp := registers.get(target.arch.abi.stack_pointer)) is None:
         return _Copy(registers, 0, b"")
     start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
     index = bisect_right(ends, sp)

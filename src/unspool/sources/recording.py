@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from unspool.binary.module import Module
 from unspool.errors import UnspoolError
+from unspool.modules.module import Module
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods

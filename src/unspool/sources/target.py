@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
-from unspool.binary.locate import Locator, NotFound
 from unspool.errors import FormatError
+from unspool.modules.locate import Locator, NotFound
 from unspool.sources.jit.finding import Origin
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from unspool.arch import Arch
-from unspool.binary.elf import ElfFile
-from unspool.binary.embedded import Copies
-from unspool.binary.image import Binary
+from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.jit import JitFile
-from unspool.binary.locate import VDSO, Locator, NotFound, open_all
-from unspool.binary.module import Module, is_file, is_generated, is_jitdump, is_memfd
 from unspool.memo import Memo
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.embedded import Copies
+from unspool.modules.locate import VDSO, Locator, NotFound
+from unspool.modules.module import Module, is_file, is_generated, is_jitdump, is_memfd
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
 from unspool.sources.moved import can_hold_moved_code, code_beside, code_under
@@ -58,7 +58,7 @@ class Tasks:
         self._jit_of: dict[int, JitCode] = {}
         self._new = set[int]()  # the processes that began in the recording
         self._copies = Copies()
-        self._binaries = Memo[tuple[str, str | None], Binary | None](self._find_binary)
+        self._binaries = Memo[tuple[str, str | None], AnalysedBinary | None](self._find_binary)
         self._module_at: dict[tuple[str, str | None, Arch, int], Module] = {}  # with an offset
         self._examined: dict[int, MappingTable] = {}  # by pid: what `space_of` was last given
         self._prepared = _NO_MAPPINGS
@@ -102,11 +102,11 @@ class Tasks:
                 if process.program and is_file(file.path):
                     yield from code_under(new, file, process.program, self._binary_of)
 
-    def _binary_of(self, mapping: Mapping) -> Binary | None:
+    def _binary_of(self, mapping: Mapping) -> AnalysedBinary | None:
         """Before any sample has shown the process's architecture."""
         return self._binaries[mapping.path, mapping.build_id]
 
-    def _find_binary(self, file: tuple[str, str | None]) -> Binary | None:
+    def _find_binary(self, file: tuple[str, str | None]) -> AnalysedBinary | None:
         path, build_id = file
         for arch in self.locator.arches_of(path, build_id or self.origin.kept(path)):
             with contextlib.suppress(NotFound):
@@ -114,7 +114,7 @@ class Tasks:
                     return self.locator.find(path, known_id, arch)
                 return self.locator.find(path, None, arch, differs=partial(self.differs, path))
         kept = self._kept(path)
-        return next((Binary(elf, elf.arch) for elf in open_all(kept) if elf.arch), None)
+        return next((AnalysedBinary(elf, elf.arch) for elf in open_all(kept) if elf.arch), None)
 
     def _look_for_jit(self, pid: int, mapping: Mapping) -> None:
         if is_jitdump(mapping.path):

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.binary.elf import ElfFile
-from unspool.binary.embedded import Copies
-from unspool.binary.image import Binary
-from unspool.binary.locate import VDSO, Locator, NotFound
-from unspool.binary.module import Inner, Jit, Module, is_file, is_generated, is_jitdump, is_memfd
-from unspool.code.store import can_read_code
+from unspool.binary.jit import Jit
 from unspool.frames import End, Frame
 from unspool.memo import Memo
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.embedded import Copies
+from unspool.modules.locate import VDSO, Locator, NotFound
+from unspool.modules.module import Inner, Module, is_file, is_generated, is_jitdump, is_memfd
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
@@ -23,6 +23,7 @@ from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
 from unspool.sources.target import Loaded, Target, image_at
 from unspool.stacks import Stack
+from unspool.table.store import can_read_code
 from unspool.walk import mappings
 from unspool.walk.naming import Namer
 from unspool.walk.site import Site
@@ -31,7 +32,7 @@ from unspool.walk.space import AddressSpace
 from unspool.walk.walker import Walker
 
 if TYPE_CHECKING:
-    from unspool.code.listing import Line
+    from unspool.analysis.listing import Line
 
 log = logging.getLogger(__name__)
 
@@ -154,11 +155,11 @@ def _jit(target: Target, locator: Locator) -> JitCode | None:
     return code
 
 
-def _vdso(target: Target, mapping: mappings.Mapping) -> Binary | None:
+def _vdso(target: Target, mapping: mappings.Mapping) -> AnalysedBinary | None:
     data = target.memory(mapping.start, mapping.end - mapping.start)
     elf = image_at(lambda at, size: data[at : at + size], 0, len(data))
     whole = elf and elf.loads and elf.loads[0].file_size <= len(data)
-    return Binary(elf, elf.arch or target.arch) if elf and whole else None
+    return AnalysedBinary(elf, elf.arch or target.arch) if elf and whole else None
 
 
 class Space:
@@ -230,13 +231,13 @@ class Space:
 
 def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":
     """The innermost frame that has any code, and the code around it."""
-    from unspool.code.listing import listing
+    from unspool.analysis.listing import listing
 
     if stack.snapshot and can_read_code():
         space: Space = stack.snapshot._space
         for step in space.walk(stack.snapshot.registers, depth=3).steps:
             if (site := space.unwinder.site(step)) and site.binary and site.place:
                 return space.unwinder.frames_of[step][-1], listing(
-                    site.binary, site.place, *_LISTED
+                    site.binary.analysis, site.place, *_LISTED
                 )
     return None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from unspool.binary.locate import Locator
+from unspool.modules.locate import Locator
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 
 

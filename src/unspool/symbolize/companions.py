@@ -13,9 +13,8 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from unspool.binary.elf import ElfFile
+from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.image import Binary
-from unspool.binary.locate import open_all
 from unspool.symbolize.dwarf import At
 from unspool.symbolize.units import DAMAGED, Dwarf, Unit
 

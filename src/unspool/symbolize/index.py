@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unspool.background import begun
-from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
-from unspool.binary.locate import open_all
+from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile, open_all
 from unspool.errors import FormatError
 from unspool.files import cache_path, load_from_cache, store_in_cache
 from unspool.memo import Memo
@@ -86,7 +85,7 @@ def _index(elf: ElfFile) -> SymCache:
 def _made(elf: ElfFile) -> bytes:
     from symbolic.debuginfo import Archive
 
-    if (path := _own_path(elf)) and not (elf.arch and elf.arch.thumb_flag):
+    if (path := _own_path(elf)) and not (elf.arch and elf.arch.isa.thumb_flag):
         archive = Archive.open(bytes(path))
     else:
         data = _without_symbols(elf)  # must outlive the archive, which does not copy it

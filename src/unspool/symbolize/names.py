@@ -1,15 +1,16 @@
 """What a place in a binary is called."""
 
+from functools import cached_property
 from typing import NamedTuple
 
+from unspool.analysis.analysis import Analysis
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
+from unspool.binary.plt import Plt
 from unspool.binary.symbols import Symbol
-from unspool.code.analysis import Analysis
-from unspool.code.plt import Plt
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
-from unspool.symbolize.lines import Source, lines_of
+from unspool.symbolize.lines import Lines, Source, lines_of
 
 # The function, file and line of each inlined function, innermost first, and then the real one's.
 Sources = tuple[tuple[str | None, str | None, int | None], ...]
@@ -25,27 +26,34 @@ def _named(symbol: Symbol) -> Function:
     return Function(function_name(symbol.name), symbol.start, function_suffix(symbol.name))
 
 
-def function_at(binary: Binary, place: Place) -> Function:
-    plt, address = binary.derived(Plt), place.lookup
-    if entry := plt.entry_at(address):
-        return Function(f"{function_name(entry.name)}@plt" if entry.name else None, entry.start)
-    if section := plt.section_at(address):
-        return Function(section.name, section.address)
-    if function := binary.derived(GoTable).at(address):
-        return Function(function.name, function.start)
-    symbol = binary.symbols.at(address)
-    if symbol and (symbol.sized or binary.debug.section(".symtab")):
-        return _named(symbol)
-    # An exported name with no size would reach over the nameless functions after it.
-    start = binary.derived(Analysis).function_start(place)
-    if symbol and (start is None or start <= symbol.start):
-        return _named(symbol)
-    return Function(None, start)
+class Names:
+    def __init__(self, binary: Binary, plt: Plt, go: GoTable, analysis: Analysis) -> None:
+        self._binary, self._plt, self._go, self._analysis = binary, plt, go, analysis
 
+    @cached_property
+    def lines(self) -> Lines:
+        return lines_of(self._binary)
 
-def sources_at(binary: Binary, address: int) -> Sources:
-    go = binary.derived(GoTable)
-    if (function := go.at(address)) and (found := go.sources(function, address)):
-        return *found[:-1], (None, *found[-1][1:])
-    *inlined, real = binary.derived(lines_of).at(address) or [Source(None, None, None)]
-    return *((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:])
+    def function_at(self, place: Place) -> Function:
+        plt, address = self._plt, place.lookup
+        if entry := plt.entry_at(address):
+            return Function(f"{function_name(entry.name)}@plt" if entry.name else None, entry.start)
+        if section := plt.section_at(address):
+            return Function(section.name, section.address)
+        if function := self._go.at(address):
+            return Function(function.name, function.start)
+        symbol = self._binary.symbols.at(address)
+        if symbol and (symbol.sized or self._binary.debug.section(".symtab")):
+            return _named(symbol)
+        # An exported name with no size would reach over the nameless functions after it.
+        start = self._analysis.function_start(place)
+        if symbol and (start is None or start <= symbol.start):
+            return _named(symbol)
+        return Function(None, start)
+
+    def sources_at(self, address: int) -> Sources:
+        go = self._go
+        if (function := go.at(address)) and (found := go.sources(function, address)):
+            return *found[:-1], (None, *found[-1][1:])
+        *inlined, real = self.lines.at(address) or [Source(None, None, None)]
+        return *((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:])

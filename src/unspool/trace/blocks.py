@@ -7,13 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
+from unspool.analysis.starts import Evidence, Span
 from unspool.arch import Arch
-from unspool.code.starts import Evidence, Span, Starts
 from unspool.memo import Memo
 from unspool.rule import at_entry
-from unspool.rules.cfi import Cfi
 from unspool.rules.landing_pads import landing_pad
-from unspool.symbolize.names import sources_at
 from unspool.trace.functions import Files, Functions
 from unspool.trace.linkage import Linkage
 from unspool.trace.tracker import Exit, Trait
@@ -50,11 +48,12 @@ class Code:
         self.arch, self._files, self._translation = arch, files, translation
         self.lines = lines  # and inline frames are wanted
         self.functions, self.blocks = functions, dict[int, Block]()
-        self._trampolines = tuple(b"".join(each.instructions) for each in arch.trampolines)
+        self._trampolines = tuple(b"".join(each.instructions) for each in arch.platform.trampolines)
         self._modes: dict[int, bool] = {}  # by address: whether branches lead there as to Thumb
         self._continued: dict[Spot, int] = {}  # the call or system call that ends here
         self._reach = Counter[int]()  # the highest address that has run in each function
         self._owners: dict[Spot, int] = {}  # the function of a span that may be a part of one
+        self._linkages = Memo[File, Linkage](lambda file: Linkage(file.binary))
         self._sites = Memo[Spot, int](lambda spot: len(self._sites) + 1)
         self.inlined_at = Memo(self._inlined_at).__getitem__
         self.landing_pad = Memo(self._landing_pad).__getitem__
@@ -63,12 +62,12 @@ class Code:
         """Of a new block. It `resumes` if a signal handler has run since the previous one."""
         translation, last = self._translation(number), self.blocks.get(previous)
         spot = self._files.spot(translation)
-        thumb = bool(self.arch.thumb_flag) and self._is_thumb(translation, spot)
-        span = spot.file and spot.file.binary.derived(Starts).stated(spot.address)
+        thumb = bool(self.arch.isa.thumb_flag) and self._is_thumb(translation, spot)
+        span = spot.file and spot.file.binary.starts.stated(spot.address)
         way = self._way(last, translation.address, resumes)
         before = self._continued.get(spot, 0) if way is Way.BACK else previous
         block = Block(translation, spot, thumb, ending(self.arch, translation, thumb), span, before)
-        if self.arch.thumb_flag:
+        if self.arch.isa.thumb_flag:
             target = block.ending.target
             self._modes[target & ~1] = bool(target & 1)
             self._modes.setdefault(translation.end, thumb)
@@ -102,7 +101,7 @@ class Code:
         if block.address in self._modes:
             return self._modes[block.address]
         code = spot.file.binary.read(spot.address, 32) if spot.file else block.code
-        return bool(self.arch.decoding.modes(self.arch, code, block.address)[0] & 1)
+        return bool(self.arch.isa.modes(self.arch, code, block.address)[0] & 1)
 
     def _way(self, last: Block | None, address: int, resumes: bool) -> Way:
         if not last:
@@ -147,7 +146,7 @@ class Code:
         (file, address), after_stub = block.spot, last and self._traits(last) & Trait.STUB
         if not file or not last or not (after_stub or way is not Way.ONWARD):
             return None
-        linkage, same_file = file.binary.derived(Linkage), last.spot.file is file
+        linkage, same_file = self._linkages[file], last.spot.file is file
         if stub := linkage.stub_at(address):
             return self.functions.number(Spot(file, stub[0]), Trait.STUB, stub[1]), True
         if not after_stub or way is Way.BACK:
@@ -165,7 +164,7 @@ class Code:
         file, address = block.spot
         if not file:
             return address
-        return file.binary.derived(Starts).function_start(address)
+        return file.binary.starts.function_start(address)
 
     def _callee(self, block: Block, last: Block | None) -> Home:
         span, file, start = block.span, block.spot.file, self._start(block)
@@ -181,7 +180,7 @@ class Code:
         if last and last.spot.file is file and last.span == span:
             return last.function, False
         if span.evidence is Evidence.DESCRIBED and self._start(block) == span.start:
-            rule, fresh = file.binary.derived(Cfi).rule(span.start), at_entry(self.arch)
+            rule, fresh = file.binary.cfi.rule(span.start), at_entry(self.arch)
             frameless = (
                 rule
                 and rule.cfa == fresh.cfa
@@ -194,7 +193,7 @@ class Code:
             # A part that needs no frame is told from a tail call by the condition on its jump.
             cold = last and way is Way.JUMP and last.ending.conditional
             if frameless and not (
-                cold and not file.binary.derived(Starts).is_entry(span.start | block.thumb)
+                cold and not file.binary.starts.is_entry(span.start | block.thumb)
             ):
                 return self.functions.number(start), True
         if start in self._owners:
@@ -224,7 +223,7 @@ class Code:
             or not start.address < address < self._reach[function]
         ):
             return False
-        return not file.binary.derived(Starts).is_called(address | block.thumb)
+        return not file.binary.starts.is_called(address | block.thumb)
 
     def _waiting_for(self, block: Block) -> int | None:
         """The function that a longjmp or an exception would bring here."""
@@ -249,12 +248,12 @@ class Code:
         """The other functions that the call is in."""
         block = self.blocks[number]
         file, end = block.end
-        sources = sources_at(file.binary, end - 1)[:-1] if file and self.lines else ()
+        sources = file.binary.names.sources_at(end - 1)[:-1] if file and self.lines else ()
         return frozenset(name for name, *_ in sources) - {self.functions[block.function].name}
 
     def _landing_pad(self, number: int) -> int | None:
         """At run time."""
         block = self.blocks[number]
         file, end = block.end
-        pad = file and landing_pad(file.binary, end - 1)
+        pad = file and landing_pad(file.binary, file.binary.frames, file.binary.exidx, end - 1)
         return pad and pad + block.translation.end - end

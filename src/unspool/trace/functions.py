@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unspool.binary.image import Binary
-from unspool.binary.locate import Locator
-from unspool.binary.module import is_file
 from unspool.errors import UnspoolError
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import Locator
+from unspool.modules.module import is_file
 from unspool.profile.patterns import Pattern
 from unspool.symbolize.demangle import function_name
 from unspool.trace.tracker import Trait
@@ -26,7 +26,7 @@ class Files:
         self._opened: dict[str, File | None] = {}
         self._biases: dict[int, File] = {}
         self.problems: list[str] = []
-        self.binaries: dict[str, Binary] = {}  # by the path that the program knows
+        self.binaries: dict[str, AnalysedBinary] = {}  # by the path that the program knows
 
     def spot(self, block: Translation) -> Spot:
         file = self._open(block.path) if block.path else None

@@ -4,9 +4,8 @@ import re
 from functools import cached_property
 
 from unspool.binary.dynamic import dynamic_tags
-from unspool.binary.image import Binary
 from unspool.binary.relocations import relocations
-from unspool.code.plt import Plt
+from unspool.modules.analysed import AnalysedBinary
 from unspool.symbolize.demangle import function_name
 
 # How GNU ld and lld label what extends a branch's reach or changes its instruction set.
@@ -22,8 +21,8 @@ _GLINK_HEADER, _GLINK_ENTRY = 32, 12  # in bytes; an entry has at most this many
 class Linkage:
     """Of one binary, by its own addresses."""
 
-    def __init__(self, binary: Binary) -> None:
-        self._binary, self._plt = binary, binary.derived(Plt)
+    def __init__(self, binary: AnalysedBinary) -> None:
+        self._binary, self._plt = binary, binary.plt
 
     def stub_at(self, address: int) -> tuple[int, str | None] | None:
         """Its start and name."""
@@ -34,7 +33,7 @@ class Linkage:
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.start == address and _VENEER.match(symbol.name):
             return address, symbol.name
-        pattern = self._binary.arch.veneer
+        pattern = self._binary.arch.abi.veneer
         for start in (address - 4, address) if pattern else ():  # one may change its mode midway
             if pattern and re.match(pattern, self._binary.read(start, _LONGEST_VENEER), re.S):
                 return start, symbol.name if symbol and symbol.start == start else None
@@ -42,16 +41,16 @@ class Linkage:
 
     def is_glink(self, address: int) -> bool:
         """Whether PowerPC's stubs come here, among the functions, until they are bound."""
-        return self._binary.arch.stubs_in_text and address in self._glink
+        return self._binary.arch.abi.stubs_in_text and address in self._glink
 
     @cached_property
     def _glink(self) -> range | set[int | None]:
         binary, arch = self._binary, self._binary.arch
-        slots = [slot for slot, _ in relocations(binary.elf, arch.slot_relocations[:1])]
-        if arch.glink_tag is None:
+        slots = [slot for slot, _ in relocations(binary.elf, arch.abi.slot_relocations[:1])]
+        if arch.abi.glink_tag is None:
             return set(map(binary.read_pointer, slots))
-        first = dynamic_tags(binary.elf).get(arch.glink_tag, 0) + _GLINK_HEADER
-        return range(first, first + len(slots) * (_GLINK_ENTRY if arch.descriptors else 4))
+        first = dynamic_tags(binary.elf).get(arch.abi.glink_tag, 0) + _GLINK_HEADER
+        return range(first, first + len(slots) * (_GLINK_ENTRY if arch.abi.descriptors else 4))
 
     def is_binder(self, address: int) -> bool:
         """Of a place that a stub has led to: in the loader, and not among its exports."""

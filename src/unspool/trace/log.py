@@ -132,13 +132,17 @@ class Log(Feed):
         instructions: list[bytes] = []
         for _, digits, has_text in lines:
             units = (bytes.fromhex(unit.decode()) for unit in digits.split())
-            code = b"".join(u[::-1] if self._qemu.arch.code_order == "little" else u for u in units)
+            code = b"".join(
+                u[::-1] if self._qemu.arch.isa.code_order == "little" else u for u in units
+            )
             instructions.append(code if has_text or not instructions else instructions.pop() + code)
         address, sizes = int(lines[0][0], 16), bytes(map(len, instructions))
         block = Translation(address, sizes, b"".join(instructions), *self._origin(address))
         self._latest[address] = self._numbers[block]
         self._fresh.add(address)
-        if self._qemu.arch.thumb_flag and len(lines[0][1].split()[0]) == 4:  # listed by halfwords
+        if (
+            self._qemu.arch.isa.thumb_flag and len(lines[0][1].split()[0]) == 4
+        ):  # listed by halfwords
             self._in_thumb.add(self._latest[address])
 
     def _origin(self, address: int) -> tuple[str | None, int]:

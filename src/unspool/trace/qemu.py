@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from unspool.arch import Arch
-from unspool.binary.elf import PT_INTERP, ElfFile, text
+from unspool.binary.elf import PT_INTERP, ElfFile, open_all, text
 from unspool.binary.image import Binary
-from unspool.binary.locate import Locator, open_all
-from unspool.binary.sysroot import inside
 from unspool.errors import UnspoolError
 from unspool.frames import printable
+from unspool.modules.locate import Locator
+from unspool.modules.sysroot import inside
 from unspool.selftest.toolchains import TOOLCHAINS
 from unspool.sources.live.command import Command, first_environment
 

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from unspool.code.store import can_read_code
 from unspool.errors import FormatError, UnspoolError
 from unspool.frames import Frame
 from unspool.profile.model import CALLS, INSTRUCTIONS, Profile, Sample
@@ -14,6 +13,7 @@ from unspool.profile.patterns import Pattern, hint
 from unspool.sources.live.command import Command
 from unspool.sources.recording import Recording
 from unspool.sources.unwinding import Unwinding
+from unspool.table.store import can_read_code
 from unspool.trace.blocks import Code
 from unspool.trace.feed import Feed
 from unspool.trace.functions import Files, Functions

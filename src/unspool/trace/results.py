@@ -6,7 +6,7 @@ from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
 from unspool.profile.model import CALLS, INSTRUCTIONS, Sample
 from unspool.profile.stacks import StackTree
-from unspool.symbolize.names import Sources, sources_at
+from unspool.symbolize.names import Sources
 from unspool.trace.blocks import Code
 from unspool.trace.tracker import Exit, Thread, Tracker, Trait
 from unspool.trace.translation import Block, Spot
@@ -27,7 +27,9 @@ class Results:
 
     def _sources_at(self, spot: Spot) -> Sources:
         return (
-            sources_at(spot.file.binary, spot.address) if self._lines and spot.file else _NO_LINES
+            spot.file.binary.names.sources_at(spot.address)
+            if self._lines and spot.file
+            else _NO_LINES
         )
 
     def _frames(

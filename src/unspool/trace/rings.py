@@ -36,7 +36,7 @@ class Rings(Feed):
         os.ftruncate(file, SIZE)
         self._shared = Shared(mmap.mmap(file, SIZE))
         self.callback(self._shared.close)
-        clones = (f"clone={number}" for number in qemu.arch.system_calls.clones)
+        clones = (f"clone={number}" for number in qemu.arch.platform.system_calls.clones)
         self.options = plugin.options(f"shared=/proc/{os.getpid()}/fd/{file}", *clones)
         self._paths = Memo[int, str](lambda n: os.fsdecode(self._shared.record(n)[4]))
         self._tasks: dict[int, _Task] = {}  # by ring

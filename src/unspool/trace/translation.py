@@ -3,11 +3,11 @@
 from itertools import accumulate
 from typing import NamedTuple
 
+from unspool.analysis.decoder import decode
+from unspool.analysis.starts import Span
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, constant, direct
-from unspool.binary.image import Binary
-from unspool.code.decoder import decode
-from unspool.code.starts import Span
+from unspool.modules.analysed import AnalysedBinary
 from unspool.trace.tracker import Exit
 
 _PADDING = bytes(16)
@@ -31,8 +31,8 @@ class Translation(NamedTuple):
         return list(accumulate(self.sizes[:-1], initial=0))
 
     def ends_in_system_call(self, arch: Arch) -> bool:
-        thumb = bool(arch.thumb_flag) and self.sizes[-1] == 2
-        last = arch.decoding.screen(arch, self.code[-self.sizes[-1] :] + _PADDING, thumb)
+        thumb = bool(arch.isa.thumb_flag) and self.sizes[-1] == 2
+        last = arch.isa.screen(arch, self.code[-self.sizes[-1] :] + _PADDING, thumb)
         return isinstance(last, Instruction) and last.system_call
 
     def can_be_thumb(self) -> bool:
@@ -50,7 +50,7 @@ class Ending(NamedTuple):
 
 
 class File(NamedTuple):
-    binary: Binary
+    binary: AnalysedBinary
     path: str  # as the program knows it
 
 
@@ -94,7 +94,7 @@ def ending(arch: Arch, block: Translation, thumb: bool) -> Ending:
         return Ending(Exit.CALL if calls else Exit.JUMP, target & arch.address_mask, conditional)
     if arch.link and starts[1:] and not calls:  # ARM's `mov lr, pc` makes a call of a jump
         code = block.code[starts[-2] :] + _PADDING
-        before = arch.decoding.screen(arch, code, pointer + starts[-2])
+        before = arch.isa.screen(arch, code, pointer + starts[-2])
         links = ((arch.link, constant(block.end | thumb)),)
         calls = isinstance(before, Instruction) and before.writes == links
     if calls and last.reads_link and not starts[1:]:  # the `blrl` in PowerPC's old GOT

@@ -3,12 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
+from unspool.analysis.decoder import decode
 from unspool.arch import Arch
-from unspool.arch.instruction import REGISTER, Flow, Instruction
-from unspool.binary.image import Binary
-from unspool.code.decoder import Decoder, decode
-from unspool.code.starts import Starts
-from unspool.rules.exidx import Exidx
+from unspool.arch.instruction import Flow, Instruction, offset_from
+from unspool.modules.analysed import AnalysedBinary
 from unspool.trace.translation import Block
 
 _LONGEST_GAP = 256  # of literals and padding after a function
@@ -22,16 +20,18 @@ def _backward(arch: Arch, path: Iterable[Block]) -> Iterator[Instruction]:
                 yield instruction
 
 
-def _starts_between(binary: Binary, source: int, target: int) -> bool:
+def _starts_between(binary: AnalysedBinary, source: int, target: int) -> bool:
     """Whether a function is known to start after `source`, and no later than `target`."""
-    indexed = binary.derived(Exidx).starts
-    span = next(binary.derived(Starts).spans_before(target), None)
+    indexed = binary.exidx.starts
+    span = next(binary.starts.spans_before(target), None)
     in_index = bisect_right(indexed, source) < bisect_right(indexed, target)
     return in_index or span is None or span.start > source
 
 
-def _is_gap(binary: Binary, start: int, end: int, thumb: bool, literals: dict[int, int]) -> bool:
-    decoder = binary.derived(Decoder)
+def _is_gap(
+    binary: AnalysedBinary, start: int, end: int, thumb: bool, literals: dict[int, int]
+) -> bool:
+    decoder = binary.decoder
     while 0 < end - start < _LONGEST_GAP:
         padding = None if start in literals else decoder.at(start | thumb)
         if not (size := padding.size if padding and padding.idle else literals.get(start)):
@@ -40,7 +40,9 @@ def _is_gap(binary: Binary, start: int, end: int, thumb: bool, literals: dict[in
     return start == end
 
 
-def is_tail_call(binary: Binary, start: int, path: Iterable[Block], jump: Block, to: Block) -> bool:
+def is_tail_call(
+    binary: AnalysedBinary, start: int, path: Iterable[Block], jump: Block, to: Block
+) -> bool:
     """`path` leads back from the `jump` to the function's `start`, by blocks that have run."""
     arch, target = binary.arch, to.spot.address
     height: int | None = 0  # of the stack pointer at the jump, above that before an instruction
@@ -50,15 +52,14 @@ def is_tail_call(binary: Binary, start: int, path: Iterable[Block], jump: Block,
         if instruction.flow is Flow.CALL and not has_dropped:
             return False
         if instruction.flow is Flow.NEXT and arch.sp in (writes := dict(instruction.writes)):
-            value = writes[arch.sp]
-            step = value[2] if value and value[:2] == (REGISTER, arch.sp) else None
+            step = offset_from(arch.sp, writes[arch.sp])
             if not has_dropped and step is not None and step < 0:
                 return False
             has_dropped, height = True, None if height is None or step is None else height + step
     if height:
         return False
     if jump.ending.conditional:  # as to a cold part
-        return binary.derived(Starts).is_entry(target | to.thumb)
+        return binary.starts.is_entry(target | to.thumb)
     if target < start or (has_dropped and height == 0):
         return True
     return _starts_between(binary, jump.spot.address, target) or (

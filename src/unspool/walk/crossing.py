@@ -7,14 +7,14 @@ and asks here about each pair of neighbours that it has not seen.
 
 from typing import NamedTuple
 
+from unspool.analysis.go_callers import Callers, GoCall
+from unspool.analysis.tail_calls import Function, Jumps
 from unspool.arch.model import Call
-from unspool.binary.go import GoFunction, GoTable
-from unspool.binary.image import Binary
-from unspool.code.go_callers import Callers, GoCall, GoCallers
-from unspool.code.store import can_read_code
-from unspool.code.tail_calls import Function, Jumps
+from unspool.binary.go import GoFunction
+from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Proof
-from unspool.rules.go import INJECTED, Go, comes_back
+from unspool.rules.go import INJECTED, comes_back
+from unspool.table.store import can_read_code
 from unspool.walk.site import Site
 
 _GROWS, _CALLS_BACK, _CALLS_C = "runtime.morestack", "runtime.cgocallback", "runtime.cgocall"
@@ -39,7 +39,7 @@ class Link(NamedTuple):
 def go_function(site: Site | None) -> GoFunction | None:
     if not (site and site.binary and site.place):
         return None
-    return site.binary.derived(GoTable).at(site.place.lookup)
+    return site.binary.go.at(site.place.lookup)
 
 
 def is_in(site: Site, name: str) -> bool:
@@ -53,7 +53,7 @@ def switch_at(site: Site) -> Switch | None:
         return None
     if function.name == _GROWS:  # it also preempts, and then the goroutine runs on elsewhere
         return Switch(needs_below="runtime.copystack")
-    return Switch(saved_depth=site.binary.derived(Go).saved_depth(function, site.place))
+    return Switch(saved_depth=site.binary.go_rules.saved_depth(function, site.place))
 
 
 def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
@@ -71,7 +71,7 @@ def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
         return found._replace(has_gap=True)
     if running.switches and not comes_back(running):
         return None
-    if callee.binary.derived(GoTable).frame_size(running, callee.place.lookup):
+    if callee.binary.go.frame_size(running, callee.place.lookup):
         if target == running.start or (target is None and not running.switches):
             return found
         # A change of stack is never called through a pointer, and is where a chain may go astray.
@@ -86,23 +86,23 @@ def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
 
 
 def _skipped_calls(
-    binary: Binary, frameless: GoFunction, closure: GoFunction | None, target: int | None
+    binary: AnalysedBinary, frameless: GoFunction, closure: GoFunction | None, target: int | None
 ) -> list[GoCall]:
     """Those that can have entered a function with no record, as `systemstack` is before Go 1.21.
 
     The chain lacks its caller: the next entry follows the call of that caller, to `target`.
     """
-    callers = binary.derived(GoCallers)
+    callers = binary.go_callers
     if target is None:
         return callers.calls_with_closure(frameless, closure) if closure else []
-    skipped = binary.derived(GoTable).at(target)
+    skipped = binary.go.at(target)
     calls = callers.calls(skipped, frameless) if skipped else []
     return [call for call in calls if closure and closure.start in call.pointers] or calls
 
 
 def _out_of_c(caller: Site) -> Link:
     """The chain is taken up again where Go called the C that has called back."""
-    table = caller.binary and caller.binary.derived(GoTable)
+    table = caller.binary and caller.binary.go
     called = table and caller.call and table.at(caller.call.target or 0)
     resumes = called and called.name in (_CALLS_C, "runtime.asmcgocall")
     return Link(has_gap=True, is_in_c=not resumes)
@@ -116,8 +116,8 @@ def callers_of_c(below: Site, switch: Site, depth: int) -> Callers:
     binary, running, start = switch.binary, go_function(switch), below.function()
     if not (binary and running and switch.place and below.binary and start):
         return Callers()
-    table, callers = binary.derived(GoTable), binary.derived(GoCallers)
-    in_c = Function(below.binary, start)
+    table, callers = binary.go, binary.go_callers
+    in_c = Function(below.binary.analysis, start)
     ways = [call for each in table.named(_CALLS_C) for call in callers.calls(each, running)]
     if len(ways) != 1:
         return Callers()
@@ -129,8 +129,8 @@ def callers_of_c(below: Site, switch: Site, depth: int) -> Callers:
     return outer._replace(returns=(way.returns_to, *outer.returns)) if outer.returns else outer
 
 
-def _runs(binary: Binary, call: GoCall, in_c: Function) -> bool:
+def _runs(binary: AnalysedBinary, call: GoCall, in_c: Function) -> bool:
     """Whether the C function that a call of `cgocall` passes is this one, or jumps to it."""
-    table = binary.derived(GoTable)
+    table = binary.go
     passed = (at for at in call.pointers if binary.is_code(at) and not table.at(at))
-    return any(Jumps(binary, Call(at), in_c).proof() is Proof.CERTAIN for at in passed)
+    return any(Jumps(binary.analysis, Call(at), in_c).proof() is Proof.CERTAIN for at in passed)

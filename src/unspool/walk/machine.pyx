@@ -11,17 +11,17 @@ cdef enum:
 
 cdef Machine describe(arch) except *:
     cdef Machine machine
-    status, flag = arch.thumb_flag or (None, 0)
+    status, flag = arch.isa.thumb_flag or (None, 0)
     machine.word, machine.big, machine.mask = arch.word, arch.order == "big", arch.address_mask
-    machine.slots, machine.sp, machine.pc = len(arch.registers), arch.sp, arch.pc
+    machine.slots, machine.sp, machine.pc = len(arch.isa.registers), arch.sp, arch.pc
     machine.frame_pointer = arch.frame_pointers[0]
-    machine.record = arch.sp if arch.back_chain else machine.frame_pointer
-    machine.chain_extra = arch.chain_link == "beside"
+    machine.record = arch.sp if arch.abi.back_chain else machine.frame_pointer
+    machine.chain_extra = arch.platform.chain_link == "beside"
     machine.preserved = sum([1 << slot for slot in arch.preserved])
     machine.link = -1 if arch.link is None else arch.link
-    machine.link_copy = arch.slots.get(arch.link_copy, -1)
+    machine.link_copy = arch.slots.get(arch.abi.link_copy, -1)
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
-    machine.signs, machine.saves_below_sp = arch.signs_return_addresses, arch.saves_below_sp
+    machine.signs, machine.saves_below_sp = arch.abi.signs_return_addresses, arch.abi.saves_below_sp
     for number in range(DWARF_NUMBERS):
         machine.dwarf_slots[number] = arch.dwarf_slots.get(number, -1)
     return machine

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from unspool.binary.go import GoTable
 from unspool.frames import Frame, Kind, Method
 from unspool.rule import Place
-from unspool.symbolize.lines import lines_of
-from unspool.symbolize.names import function_at, sources_at
 from unspool.walk.known_frames import KnownFrames
 from unspool.walk.site import Site, Step
 from unspool.walk.walker import Walker
@@ -23,7 +20,7 @@ class Namer:
     def _lasts(self, site: Site) -> bool:
         if not site.binary or not site.place:
             return False
-        return not self._lines or site.binary.derived(lines_of).lasting
+        return not self._lines or site.binary.names.lines.lasting
 
     def frames_at(self, step: Step) -> tuple[Frame, ...]:
         site, address, method = step[:3]
@@ -39,16 +36,16 @@ class Namer:
             lookup = address - (not step.interrupted)
             generated = kind is Kind.CALL and module.jit and module.jit.function_at(lookup)
             return (generated.named(frame, lookup, self._lines) if generated else frame,)
-        if site.call and binary.derived(GoTable).at(place.lookup):
+        if site.call and binary.go.at(place.lookup):
             kind = Kind.CALL  # a handler has only made the interrupted code call it
         if kind is Kind.SIGNAL:  # no call precedes it, but the pc may be just past its end
             place = place._replace(interrupted=not (step.trampoline and site.sigreturn))
-        name, start, suffix = function_at(binary, place)
+        name, start, suffix = binary.names.function_at(place)
         home = module.path, binary.elf.build_id, place.address
         frames = list(self._tail_calls(step, site, step.callee)) if step.callee else []
         file = line = None
         if self._lines:
-            *inlined, (_, file, line) = sources_at(binary, place.lookup)
+            *inlined, (_, file, line) = binary.names.sources_at(place.lookup)
             frames += [
                 Frame(address, Kind.INLINE, method, s, None, f, n, *home) for s, f, n in inlined
             ]
@@ -59,13 +56,15 @@ class Namer:
         )
 
     def _tail_calls(self, step: Step, site: Site, callee: Site) -> Iterator[Frame]:
-        for binary, start in reversed(site.left_by_tail_calls(callee)):
-            module = site.module if binary is site.binary else callee.module
+        for code, start in reversed(site.left_by_tail_calls(callee)):
+            home = site if code.binary is site.binary else callee
+            module, binary = home.module, home.binary
+            assert binary
             yield Frame(
                 step.address,
                 Kind.TAIL_CALL,
                 step.method,
-                function_at(binary, Place(start, interrupted=True)).name,
+                binary.names.function_at(Place(start, interrupted=True)).name,
                 module=module.path if module else None,
                 build_id=binary.elf.build_id,
                 function_address=start,

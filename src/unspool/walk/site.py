@@ -5,30 +5,24 @@ from collections.abc import Iterator
 from enum import IntFlag, auto
 from typing import Any, NamedTuple
 
+from unspool.analysis.lost_frames import LostFrame
+from unspool.analysis.tail_calls import Function, Jumps, calls_main, jumps_from_main
 from unspool.arch import Arch
 from unspool.arch.model import Call
-from unspool.binary.locate import VDSO
-from unspool.binary.module import Module
-from unspool.code.analysis import Analysis
-from unspool.code.answers import Answers
-from unspool.code.calls import call_before
-from unspool.code.lost_frames import LostFrame
-from unspool.code.plt import Plt
-from unspool.code.starts import Starts
-from unspool.code.tail_calls import Function, Jumps, calls_main, jumps_from_main
 from unspool.frames import End, Method
+from unspool.modules.locate import VDSO
+from unspool.modules.module import Module
 from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, outermost
-from unspool.rules.candidates import Methods, candidates, guesses
-from unspool.rules.cfi import Cfi
+from unspool.rules.candidates import Methods, guesses
 from unspool.rules.go import may_lose_caller, planted_in
 from unspool.rules.jit import jit_rules, rules_from_memory
-from unspool.rules.roots import is_planted, may_be_stray
 from unspool.rules.signal import (
     sigreturn_rule,
     trampoline_rule,
     unseen_sigreturn_rules,
     unseen_trampoline_rules,
 )
+from unspool.table.answers import Answers
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _LOADER = re.compile(r"/ld(64|-linux[^/]*|-2\.\d+)?\.so[.\d]*$")  # glibc's, which binds lazily
@@ -48,7 +42,7 @@ class Trait(IntFlag):
 
 def known_of(module: Module | None) -> Answers | None:
     """Where the answers for a module's sites are kept, if they depend on its file alone."""
-    return module.binary.derived(Answers) if module and module.binary else None
+    return module.binary.answers if module and module.binary else None
 
 
 class Site:
@@ -92,16 +86,16 @@ class Site:
             self.trampoline = trampoline_rule(binary.arch, binary.read, self.place)
             self.sigreturn = sigreturn_rule(binary.arch, binary.read, self.place)
             if not (interrupted or self.trampoline):
-                self.call = call_before(binary, self.place.address | bool(thumb))
-                if planted_in(binary, self.place.address) == self.place.address:
+                self.call = binary.starts.call_before(self.place.address | bool(thumb))
+                if planted_in(binary.go, self.place.address) == self.place.address:
                     self.place, self.call = self.place._replace(interrupted=True), None
-                elif not self.call and is_planted(binary, self.place.address | bool(thumb)):
+                elif not self.call and binary.roots.is_planted(self.place.address | bool(thumb)):
                     self.place, self.planted = self.place._replace(interrupted=True), True
         elif module and module.memory:
             self.is_mapped = bool(module.memory(offset, 1)) or offset >= _FIRST_PAGES
             self.trampoline = trampoline_rule(arch, module.memory, Place(offset, interrupted))
             before = module.memory(offset - 8, 8).rjust(8, b"\0")
-            self.call = next(arch.calls_before(arch, before, offset | bool(thumb)), None)
+            self.call = next(arch.isa.calls_before(arch, before, offset | bool(thumb)), None)
 
     def address(self) -> int | None:
         """In the file."""
@@ -112,11 +106,11 @@ class Site:
         if self.trampoline or self.call:
             return True
         if not self.binary:
-            is_aligned = self.offset % self.arch.decoding.alignment == 0
+            is_aligned = self.offset % self.arch.isa.alignment == 0
             return self.module is not None and not self.module.memory and is_aligned
-        if self.place and planted_in(self.binary, self.place.address):
+        if self.place and planted_in(self.binary.go, self.place.address):
             return True
-        rule = self.place and self.binary.derived(Cfi).rule(self.place.lookup)
+        rule = self.place and self.binary.cfi.rule(self.place.lookup)
         return bool(rule and rule.signal)
 
     def may_be_root(self) -> bool:
@@ -124,9 +118,9 @@ class Site:
         binary, start = self.binary, self.function()
         if not binary or not self.place or start is None:
             return True
-        if may_lose_caller(binary, self.place.lookup):
+        if may_lose_caller(binary.go, self.place.lookup):
             return True
-        is_called = binary.derived(Starts).is_called
+        is_called = binary.starts.is_called
         return not (self._is_in_main() or is_called(start | bool(self.thumb)))
 
     def _is_in_main(self) -> bool:
@@ -167,7 +161,7 @@ class Site:
         elif self.planted:
             yield outermost(self.arch, Method.CODE)
         elif self.binary and self.place:
-            yield from candidates(self.binary, self.place, self.methods)
+            yield from self.binary.candidates.at(self.place, self.methods)
         else:
             module = self.module
             if module and module.jit:
@@ -184,7 +178,11 @@ class Site:
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
-            elif self.arch.libc_has_trampolines and not self.interrupted and self.lacks_file():
+            elif (
+                self.arch.platform.libc_has_trampolines
+                and not self.interrupted
+                and self.lacks_file()
+            ):
                 # The missing file may be that library, but this is only one possibility.
                 for rule in unseen_trampoline_rules(self.arch):
                     yield rule._replace(proof=Proof.CERTAIN)
@@ -200,7 +198,7 @@ class Site:
         """Where it starts, in the file."""
         if not self.binary or not self.place:
             return None
-        return self.binary.derived(Analysis).function_start(self.place)
+        return self.binary.analysis.function_start(self.place)
 
     def called(self) -> int | None:
         """What the call before this return address names: a function, a stub or a GOT slot."""
@@ -208,7 +206,7 @@ class Site:
             return _MAIN
         if not self.binary or not self.call or self.call.target is None:
             return self.call and self.call.slot
-        return self.binary.derived(Starts).function_start(self.call.target) & self.arch.code_mask
+        return self.binary.starts.function_start(self.call.target) & self.arch.code_mask
 
     def _calls_main(self) -> bool:
         binary, place = self.binary, self.place
@@ -222,17 +220,17 @@ class Site:
     def _jumps_to(self, callee: "Site") -> Jumps | None:
         if not (self.binary and self.call and callee.binary and (start := callee.function())):
             return None
-        running = Function(callee.binary, start)
+        running = Function(callee.binary.analysis, start)
         if self._calls_main():
             return jumps_from_main(running)
-        return Jumps(self.binary, self.call, running)
+        return Jumps(self.binary.analysis, self.call, running)
 
     def proof_of_calling(self, callee: "Site") -> Proof:
         if not self.binary:  # an interpreter that was generated pushes return addresses itself
             pushed = self._is_generated() and callee._is_generated() and not callee._is_stray()
             return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
         if self.planted and self.place:
-            stray = may_be_stray(self.binary, self.place.address | bool(self.thumb))
+            stray = self.binary.roots.may_be_stray(self.place.address | bool(self.thumb))
             # UNSEEN is too little for a scan: any saved context can hold such a word.
             return Proof.NONE if stray and not callee.may_be_root() else Proof.UNSEEN
         if not self.call:
@@ -248,9 +246,9 @@ class Site:
         target = self.call.target & self.arch.code_mask
         # Into generated code that is so rare that a scan would mostly find stale words.
         possible = Proof.UNSEEN if callee._is_generated() else Proof.POSSIBLE
-        if self.binary.derived(Plt).entry_at(target):
+        if self.binary.plt.entry_at(target):
             return possible
-        exits = self.binary.derived(Analysis).exits(self.called() or 0)
+        exits = self.binary.analysis.exits(self.called() or 0)
         return possible if exits is None or any(e.frameless for e in exits) else Proof.NONE
 
     def proof_of_calling_lost(self, callee: "Site", distance: int) -> Proof:
@@ -270,7 +268,7 @@ class Site:
         symbol = callee.binary and callee.place and callee.binary.symbols.at(callee.place.lookup)
         if not (symbol and self.binary):
             return False
-        return symbol.name.partition("@")[0] in self.binary.derived(Plt).called_names
+        return symbol.name.partition("@")[0] in self.binary.plt.called_names
 
     def stale_chain_entries(self) -> list[int]:
         """Which entries after this pc, in a chain from the kernel, are no return addresses.
@@ -279,16 +277,16 @@ class Site:
         PowerPC the innermost frame's slot for it whether or not it has been written.
         """
         arch = self.arch
-        if not (arch.chain_link and self.binary and self.place and self.interrupted):
+        if not (arch.platform.chain_link and self.binary and self.place and self.interrupted):
             return []
         if self.trampoline or Method.CODE not in self.methods:
             return []
-        rules = list(self.binary.derived(Analysis).rules(self.place))
+        rules = list(self.binary.analysis.rules(self.place))
         homes = [rule.return_address for rule in rules if rule.return_address]
         if not homes:
             return []
         stale = [] if Location(arch.link or 0) in homes else [1]
-        if arch.chain_link == "beside" and rules[0].cfa != Location(arch.sp):
+        if arch.platform.chain_link == "beside" and rules[0].cfa != Location(arch.sp):
             return [1] if homes[0].load else [*stale, 2]
         return stale
 

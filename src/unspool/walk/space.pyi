@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
 from unspool.arch import Arch
-from unspool.binary.module import Module
+from unspool.modules.module import Module
 from unspool.walk.mappings import Mapping, Mappings
 
 class AddressSpace:

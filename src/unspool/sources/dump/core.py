@@ -7,8 +7,8 @@ from pathlib import Path
 from unspool import limits
 from unspool.arch import Arch
 from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
-from unspool.binary.locate import Locator
 from unspool.errors import FormatError
+from unspool.modules.locate import Locator
 from unspool.sources.images import add_code
 from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
 from unspool.sources.maps import path_at
@@ -98,7 +98,7 @@ def _threads(
 
     The kernel writes it first and repeats the signal in the others; QEMU 11 does neither.
     """
-    status = elf.layout(f"12xh2xLLi12x8L{len(arch.core_registers)}L")
+    status = elf.layout(f"12xh2xLLi12x8L{len(arch.platform.core_registers)}L")
     info = elf.layout("i4xiL" if arch.word == 4 else "i4xi4xL")
     siginfo = next(
         (body for kind, body in listed if kind == _SIGINFO and len(body) >= info.size), None
@@ -109,7 +109,9 @@ def _threads(
         signal = Signal.of(number) if not index and number > 0 and number != _SIGSTOP else None
         if signal and siginfo and info.unpack_from(siginfo)[0] == number:
             signal = Signal.of(*info.unpack_from(siginfo))
-        yield Thread(tid, dict(zip(arch.core_registers, words[8:], strict=True)), comm, signal)
+        yield Thread(
+            tid, dict(zip(arch.platform.core_registers, words[8:], strict=True)), comm, signal
+        )
 
 
 def _files(elf: ElfFile, note: bytes) -> Iterator[Mapping]:

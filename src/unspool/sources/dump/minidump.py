@@ -12,9 +12,9 @@ from typing import Any
 from unspool import limits
 from unspool.arch import ARCHES, Arch
 from unspool.binary.elf import text
-from unspool.binary.locate import VDSO, Locator, NotFound
-from unspool.binary.module import Inner, is_generated, is_memfd
 from unspool.errors import FormatError
+from unspool.modules.locate import VDSO, Locator, NotFound
+from unspool.modules.module import Inner, is_generated, is_memfd
 from unspool.sources.loader import code_mappings
 from unspool.sources.maps import parse_maps, path_in_text
 from unspool.sources.memory import PAGE, Piece, pieced
@@ -98,7 +98,7 @@ class Minidump:
         processor, platform = self._unpack("H18xI", self._stream(_SYSTEM))
         if platform not in (_LINUX, _ANDROID):
             raise FormatError("it is a minidump, but not from Linux")
-        fits = (a for a in ARCHES.values() if processor in a.minidump.processors)
+        fits = (a for a in ARCHES.values() if processor in a.platform.minidump.processors)
         if not (arch := next((a for a in fits if a.prefix == self._prefix), None)):
             raise FormatError("its architecture is not one that unspool knows")
         status = dict(re.findall(r"^(Name|Tgid):\t(.*)$", text(self._stream(_PROC_STATUS)), re.M))
@@ -147,7 +147,7 @@ class Minidump:
                 # Older writers leave si_code out.
                 signals[tid] = Signal.of(number, code or 1, address & arch.address_mask)
         names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ", limits.THREADS)}
-        _, offset, registers = arch.minidump
+        _, offset, registers = arch.platform.minidump
         for tid, at in contexts.items():
             words = arch.words(self._read(at + offset, len(registers) * arch.word))
             if at and len(words) == len(registers):

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from unspool.binary.elf import ElfFile
-from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
+from unspool.modules.locate import Locator
 from unspool.sources.dump.core import read_core
 from unspool.sources.jit.finding import Origin
 from unspool.sources.target import Target
 from unspool.walk.snapshot import Read
 
 if TYPE_CHECKING:
-    from unspool.binary.archive import Archive
+    from unspool.modules.archive import Archive
 
 _COMPRESSIONS = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -48,7 +48,7 @@ def holds_dump(path: Path) -> bool:
 
 
 def _archive(source: str, file: BinaryIO) -> "Archive":
-    from unspool.binary.archive import Archive
+    from unspool.modules.archive import Archive
 
     return Archive(source, file)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from unspool.binary.elf import SHF_ALLOC, SHT_NOTE, ElfFile, build_id_in
-from unspool.binary.locate import NotFound
+from unspool.modules.locate import NotFound
 from unspool.sources.loader import code_mappings
 from unspool.sources.target import Target
 
@@ -32,7 +32,7 @@ def _difference(target: Target, elf: ElfFile) -> str | None:
             note = target.memory(section.address, min(section.size, _PIECE))
             if build_id_in(note, elf.prefix) == elf.build_id:
                 return None
-    pc = target.threads[0].registers.get(target.arch.registers[target.arch.pc], 0)
+    pc = target.threads[0].registers.get(target.arch.isa.registers[target.arch.pc], 0)
     for address, code in _pieces_of_code(elf, pc):
         if (loaded := target.memory(address, len(code))) != code:
             what = "other code" if loaded else "no memory"

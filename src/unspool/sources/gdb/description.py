@@ -71,7 +71,7 @@ def arch_of(registers: list[Register], order: ByteOrder) -> Arch:
 
     # PowerPC has every register that ARM has.
     found = max(
-        filter(has_all, ARCHES.values()), key=lambda arch: len(arch.registers), default=None
+        filter(has_all, ARCHES.values()), key=lambda arch: len(arch.isa.registers), default=None
     )
     if found is None:
         raise FormatError("it describes no architecture that unspool knows")

@@ -10,8 +10,8 @@ from unspool import limits
 from unspool.arch import Arch
 from unspool.binary.elf import text
 from unspool.binary.image import Binary
-from unspool.binary.locate import Locator
 from unspool.errors import FormatError, UnspoolError
+from unspool.modules.locate import Locator
 from unspool.sources.gdb.bare_metal import add_program
 from unspool.sources.gdb.connection import Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
@@ -103,7 +103,7 @@ class Stub(contextlib.ExitStack):
         Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
-            t.registers.get(arch.stack_pointer, 0) for t in threads
+            t.registers.get(arch.abi.stack_pointer, 0) for t in threads
         ]
         top = (1 << max(known).bit_length()) - 1
         target.mappings.insert(0, Mapping(0, top, 0, "//anon"))
@@ -128,7 +128,7 @@ class Stub(contextlib.ExitStack):
             raise UnspoolError(self._source, cause, "name the firmware's ELF file with --exe")
         program = locator.open(exe)
         arch = arch_of(described, program.arch.order)
-        if (arch.registers, arch.word) != (program.arch.registers, program.arch.word):
+        if (arch.isa.registers, arch.word) != (program.arch.isa.registers, program.arch.word):
             cause = f"it has the registers of {arch.name}, and {exe} is for {program.arch.name}"
             raise UnspoolError(self._source, cause, "check --exe, and which core the stub serves")
         return program
@@ -199,7 +199,7 @@ class Stub(contextlib.ExitStack):
             digits = packet[2 * offset : 2 * (offset + size)]
             data = _decoded(digits or self._connection.ask(f"p{number:x}"))
             if len(data) == size > 0:
-                values[arch.registers[slot]] = int.from_bytes(data, arch.order)
+                values[arch.isa.registers[slot]] = int.from_bytes(data, arch.order)
         return values
 
     def _read(self, address: int, size: int) -> bytes:

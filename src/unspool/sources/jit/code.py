@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Self
 
 from unspool.arch import Arch
-from unspool.binary.jit import JitDump, JitFile, JitFunction
-from unspool.binary.locate import Locator
-from unspool.binary.module import Jit, Module, is_generated
+from unspool.binary.jit import Jit, JitDump, JitFile, JitFunction
+from unspool.modules.locate import Locator
+from unspool.modules.module import Module, is_generated
 from unspool.sources.jit.finding import Finder
 from unspool.walk.mappings import Block, Mapping, Mappings, MappingTable
 

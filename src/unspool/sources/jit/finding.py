@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.binary.jit import JitDump, JitFile
-from unspool.binary.locate import Locator
-from unspool.binary.module import is_jitdump
-from unspool.binary.sysroot import inside
 from unspool.errors import FormatError
+from unspool.modules.locate import Locator
+from unspool.modules.module import is_jitdump
+from unspool.modules.sysroot import inside
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.binary.elf import ElfFile
-from unspool.binary.host import host_vdso
-from unspool.binary.locate import VDSO
-from unspool.binary.module import is_file, is_generated, is_jitdump, is_memfd
-from unspool.binary.sysroot import inside
 from unspool.errors import FormatError
+from unspool.modules.host import host_vdso
+from unspool.modules.locate import VDSO
+from unspool.modules.module import is_file, is_generated, is_jitdump, is_memfd
+from unspool.modules.sysroot import inside
 from unspool.sources import libc
 from unspool.sources.jit.finding import dump_name, map_path, own_pid
 from unspool.sources.live.held import Stamp, list_file

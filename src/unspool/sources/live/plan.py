@@ -68,7 +68,11 @@ class Abilities(NamedTuple):
 
 def kernel_arch(machine: str, prefix: str = PREFIX) -> Arch:
     """The kernel numbers the registers, whatever the process is. `machine` is uname's."""
-    found = [a for a in ARCHES.values() if a.prefix == prefix and re.fullmatch(a.kernels, machine)]
+    found = [
+        a
+        for a in ARCHES.values()
+        if a.prefix == prefix and re.fullmatch(a.platform.kernels, machine)
+    ]
     if not found:
         raise UnspoolError(machine, "unspool does not know this machine", "see README.md")
     return max(found, key=lambda arch: arch.word)

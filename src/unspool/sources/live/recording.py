@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterator
 
-from unspool.binary.locate import NotFound
-from unspool.binary.module import Module
+from unspool.modules.locate import NotFound
+from unspool.modules.module import Module
 from unspool.profile.model import Sample
 from unspool.sources.keeping import NO_FILES_ID, keep_in_cache
 from unspool.sources.live.session import Session

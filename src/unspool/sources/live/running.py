@@ -76,7 +76,7 @@ def process_records(pid: int, with_all_data: bool) -> Iterator[bytes]:
 
 def _registers(arch: Arch, mask: int, known: dict[str, int]) -> list[int]:
     bits = (bit for bit in range(64) if mask >> bit & 1)
-    return [known.get(arch.perf_numbers.get(bit, ""), _UNKNOWN) for bit in bits]
+    return [known.get(arch.platform.perf_numbers.get(bit, ""), _UNKNOWN) for bit in bits]
 
 
 def blocked_samples(pid: int, event: Event, time: int) -> Iterator[bytes]:
@@ -88,7 +88,7 @@ def blocked_samples(pid: int, event: Event, time: int) -> Iterator[bytes]:
         except (OSError, FormatError):
             continue
         if arch and size and (known := blocked_registers(task, arch)):
-            stack = memory(known[arch.stack_pointer], size)
+            stack = memory(known[arch.abi.stack_pointer], size)
             values = _registers(arch, event.register_mask, known)
             head = event.ids[0], known["pc"], pid, tid, time, 0, 0, arch.word // 4
             layout = f"{PREFIX}QQiiQQQQ{len(values)}QQ{size}sQ"

@@ -36,12 +36,12 @@ def _own_arch() -> Arch:
 
 
 def _open_event(attr: bytes, tid: int, cpu: int) -> int:
-    number, buffer = _own_arch().perf_event_open, ctypes.create_string_buffer(attr)
+    number, buffer = _own_arch().platform.perf_event_open, ctypes.create_string_buffer(attr)
     return libc.call("syscall", number, buffer, tid, cpu, -1, _CLOSE_ON_EXEC)
 
 
 def _control(descriptor: int, request: int, argument: int = 0) -> None:
-    fcntl.ioctl(descriptor, _own_arch().plain_ioctl | request, argument)
+    fcntl.ioctl(descriptor, _own_arch().platform.plain_ioctl | request, argument)
 
 
 def _online_cpus() -> list[int]:
@@ -88,7 +88,7 @@ class Sampler:
 
     def _negotiate(self) -> Abilities:
         """Asks for less until it is granted. An older kernel takes what it lacks for invalid."""
-        masks, errors = kernel_arch(os.uname().machine).perf_masks, list[OSError]()
+        masks, errors = kernel_arch(os.uname().machine).platform.perf_masks, list[OSError]()
         whom = min(self._pid, 0)  # ourselves: whether the process may be sampled shows later
         for kernel in (True, False):
             errors.clear()

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from unspool.binary.host import host_kernel_build_id
 from unspool.errors import UnspoolError
+from unspool.modules.host import host_kernel_build_id
 from unspool.sources import libc
 from unspool.sources.live import running
 from unspool.sources.live.command import Command

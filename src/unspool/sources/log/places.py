@@ -9,11 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 from unspool.arch import ARCHES
-from unspool.binary.elf import ET_EXEC, SHT_DYNSYM, text
+from unspool.binary.elf import ET_EXEC, SHT_DYNSYM, open_all, text
 from unspool.binary.image import Binary
-from unspool.binary.locate import Locator, open_all
-from unspool.binary.module import Module, is_file
 from unspool.binary.symbols import symbol_rows
+from unspool.modules.locate import Locator
+from unspool.modules.module import Module, is_file
 from unspool.rules.candidates import DEFAULT_METHODS
 from unspool.sources.log.foreign import Label, Mention, ReportedFrame
 from unspool.sources.log.printed import Address
@@ -29,7 +29,7 @@ def _site(module: Module, offset: int, interrupted: bool) -> Site:
     """A log does not say whether code is Thumb: its symbol does, or else the call before it."""
     arch, binary = module.arch, module.binary
     modes: Sequence[bool | None] = [None]
-    if binary and arch.thumb_flag:
+    if binary and arch.isa.thumb_flag:
         symbol = binary.symbols.at((binary.code_address(offset) or 0) - (not interrupted))
         if symbol and symbol.is_function:
             modes = [bool(symbol.pointer & 1)]
@@ -60,15 +60,6 @@ def _exported(binary: Binary) -> dict[str, list[int]]:
     return found
 
 
-def _file_address(binary: Binary, mention: Mention) -> int | None:
-    """None if the file cannot be the one that was loaded, at a multiple of the page size."""
-    if mention.offset is None:
-        return mention.address if binary.elf.type == ET_EXEC else None
-    bases = binary.derived(_exported).get(mention.symbol, []) if mention.symbol else [0]
-    options = (base + mention.offset for base in bases)
-    return next((address for address in options if not (mention.address - address) % PAGE), None)
-
-
 class Places:
     """`exe` is the program, and `maps` its executable mappings, if the user has given them."""
 
@@ -78,6 +69,7 @@ class Places:
         self._modules: dict[tuple[str, str | None], Module] = {}
         self._paths: dict[str, str] = {}  # by the name of the file
         self._site, self._warned = cache(_site), set[str]()
+        self._exported = cache(_exported)
         self._fit = Counter[Module]()  # the addresses that fit a file, less those that do not
         self.takes_bare_addresses = bool(exe or maps)
 
@@ -168,7 +160,7 @@ class Places:
             return None
         offset = _offset_of(binary, frame.module_address & module.arch.code_mask)
         if offset is not None:
-            step = binary.arch.decoding.alignment
+            step = binary.arch.isa.alignment
             for ahead in (1,) if step == 1 else (2, 4):
                 site = self._site(module, offset + ahead, interrupted=False)
                 if not (offset + ahead) % step and site.can_be_returned_to():
@@ -206,7 +198,7 @@ class Places:
         """With no build-id, only the lack of a call tells that the file is of another build."""
         if not (binary := module.binary):
             return None
-        address = _file_address(binary, mention)
+        address = self._file_address(binary, mention)
         if address is not None and (offset := _offset_of(binary, address)) is not None:
             site = self._site(module, offset, interrupted=False)
             if site.can_be_returned_to():
@@ -222,4 +214,14 @@ class Places:
         self.warn(
             f"{module.path} does not match: {binary.elf.name} has no call where the log has a "
             "return address; give the target's files with --sysroot, or the program with --exe"
+        )
+
+    def _file_address(self, binary: Binary, mention: Mention) -> int | None:
+        """None if the file cannot be the one that was loaded, at a multiple of the page size."""
+        if mention.offset is None:
+            return mention.address if binary.elf.type == ET_EXEC else None
+        bases = self._exported(binary).get(mention.symbol, []) if mention.symbol else [0]
+        options = (base + mention.offset for base in bases)
+        return next(
+            (address for address in options if not (mention.address - address) % PAGE), None
         )

@@ -100,7 +100,7 @@ class State:
 
     @property
     def can_be_unwound(self) -> bool:
-        return {"pc", self.arch.stack_pointer} <= self.registers.keys()
+        return {"pc", self.arch.abi.stack_pointer} <= self.registers.keys()
 
     def read(self, address: int, size: int) -> bytes:
         """As many of these bytes as were printed, up to the first gap."""

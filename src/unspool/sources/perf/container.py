@@ -11,9 +11,9 @@ from typing import BinaryIO
 
 import zstandard
 
-from unspool.binary.locate import VDSO
-from unspool.binary.module import Module
 from unspool.files import GrowingFile
+from unspool.modules.locate import VDSO
+from unspool.modules.module import Module
 from unspool.sources.perf import header as layout
 from unspool.sources.perf.encoding import FINISHED_ROUND, KERNEL_MODE, USER_MODE, framed, padded
 from unspool.sources.perf.header import Header

@@ -3,7 +3,7 @@
 from unspool.arch import Arch
 from unspool.arch.instruction import Instruction
 from unspool.arch.sampling import LONGEST_INSTRUCTION, sampling_on
-from unspool.binary.module import Module
+from unspool.modules.module import Module
 
 
 def _code(module: Module | None, offset: int, size: int) -> bytes:

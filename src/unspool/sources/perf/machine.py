@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from unspool.arch import ARCHES, Arch
-from unspool.binary.host import host_kernel_build_id, host_vdso
-from unspool.binary.locate import VDSO, Locator
-from unspool.binary.module import is_file
 from unspool.errors import FormatError
 from unspool.frames import Frame, Kind, Method
 from unspool.memo import Memo
+from unspool.modules.host import host_kernel_build_id, host_vdso
+from unspool.modules.locate import VDSO, Locator
+from unspool.modules.module import is_file
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.vdso import cached_vdso
 from unspool.symbolize.demangle import function_name, function_suffix
@@ -41,7 +41,7 @@ class Machine:
         found = [
             arch
             for arch in ARCHES.values()
-            if arch.prefix == header.prefix and re.fullmatch(arch.kernels, header.machine)
+            if arch.prefix == header.prefix and re.fullmatch(arch.platform.kernels, header.machine)
         ]
         if header.machine and not found:
             raise FormatError(f"it was made on {header.machine}, which unspool does not know")
@@ -54,9 +54,13 @@ class Machine:
         if mappings and mappings[-1].end > 1 << 32:
             options = [arch for arch in options if arch.word == 8 or word == 4] or options
         if word:
-            options = [a for a in options if a.word == word or a.perf_abi_is_fixed] or options
+            options = [
+                a for a in options if a.word == word or a.platform.perf_abi_is_fixed
+            ] or options
         if not self._header.machine:
-            options = [arch for arch in options if register_mask in arch.perf_masks] or options
+            options = [
+                arch for arch in options if register_mask in arch.platform.perf_masks
+            ] or options
         if all(arch.runs_with(options[0]) for arch in options):
             return options[0]
         for mapping in mappings:

@@ -8,9 +8,10 @@ import logging
 import os
 from pathlib import Path
 
-from unspool.binary.locate import Locator, open_all
-from unspool.binary.module import is_file
+from unspool.binary.elf import open_all
 from unspool.memo import Memo
+from unspool.modules.locate import Locator
+from unspool.modules.module import is_file
 from unspool.sources.perf.header import Header
 from unspool.walk.mappings import Mapping
 

@@ -446,7 +446,7 @@ cdef class SampleReader:
         if slots is None:
             arch = space.arch
             slots = self.slot_tables[arch, layout] = bytes([
-                arch.slots.get(arch.perf_numbers.get(bit), 255)
+                arch.slots.get(arch.platform.perf_numbers.get(bit), 255)
                 for bit in range(64) if layout.register_mask >> <int>bit & 1
             ])
         return take_registers(&space.machine, slots, values, registers)

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unspool.arch import Arch
-from unspool.binary.elf import ElfFile, notes, text
-from unspool.binary.locate import open_all
+from unspool.binary.elf import ElfFile, notes, open_all, text
 
 _VERSION, _BUILD_SALT = 0, 0x100  # types of note
 

@@ -16,7 +16,7 @@ class Layout(NamedTuple):
 
 
 def _layout(arch: Arch, mask: int) -> Layout:
-    names = (arch.perf_numbers.get(bit, "") for bit in range(64) if mask >> bit & 1)
+    names = (arch.platform.perf_numbers.get(bit, "") for bit in range(64) if mask >> bit & 1)
     return Layout(arch, bytes(arch.slots.get(name, _UNTRACKED) for name in names))
 
 
@@ -26,11 +26,12 @@ def _known(prefix: str, word: int | None) -> tuple[list[Layout], list[Layout]]:
     arches = [
         arch
         for arch in ARCHES.values()
-        if arch.prefix == prefix and (arch.word == word or (word and arch.perf_abi_is_fixed))
+        if arch.prefix == prefix
+        and (arch.word == word or (word and arch.platform.perf_abi_is_fixed))
     ]
     return (
-        [_layout(arch, mask) for arch in arches for mask in arch.sysprof_masks],
-        [_layout(arch, mask) for arch in arches for mask in arch.perf_masks],
+        [_layout(arch, mask) for arch in arches for mask in arch.platform.sysprof_masks],
+        [_layout(arch, mask) for arch in arches for mask in arch.platform.perf_masks],
     )
 
 

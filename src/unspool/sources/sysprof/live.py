@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from unspool.binary.elf import ElfFile, text
-from unspool.binary.image import Binary
-from unspool.binary.locate import VDSO, Locator, open_all
-from unspool.binary.module import Module, is_file, is_memfd
+from unspool.binary.elf import ElfFile, open_all, text
 from unspool.errors import FormatError
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import VDSO, Locator
+from unspool.modules.module import Module, is_file, is_memfd
 from unspool.sources.maps import parse_maps
 from unspool.sources.process import process_memory
 from unspool.walk.mappings import Mapping, Mappings, remapped
@@ -96,6 +96,6 @@ class Proc:
             files = [elf.path] if elf.path else []
             module = Module(mapping.path, elf.build_id, elf.arch, self._locator, files)
             if not files or not module.binary:
-                module.given(Binary(elf, elf.arch))
+                module.given(AnalysedBinary(elf, elf.arch))
             self._modules[key] = module
         return self._modules[key]

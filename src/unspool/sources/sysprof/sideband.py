@@ -9,10 +9,10 @@ from itertools import chain
 
 from unspool.arch import Arch
 from unspool.binary.elf import text
-from unspool.binary.host import host_vdso
-from unspool.binary.locate import VDSO, Locator
-from unspool.binary.module import Module, is_file, is_generated
 from unspool.memo import Memo
+from unspool.modules.host import host_vdso
+from unspool.modules.locate import VDSO, Locator
+from unspool.modules.module import Module, is_file, is_generated
 from unspool.sources.sysprof.layouts import Layout, arch_of_chain, layout_of
 from unspool.sources.sysprof.live import NOTHING, Proc, Seen
 from unspool.sources.sysprof.stream import FRAME_HEADER_SIZE, TYPE_AT, Type

@@ -1,0 +1,97 @@
+"""The code that a program runs from its entry point with no caller, whatever its tables say.
+
+    _start:     xor  %ebp,%ebp          all of it,
+                jmp  start_in_c         and of any function that only such a jump leads to
+    _start:     call _dl_start
+    _dl_start_user:                     and of what it runs on into, as a loader's does
+
+Where a return address should be, it has argc, or one that the loader has left behind.
+"""
+
+from functools import cached_property
+
+from unspool.analysis.callees import Callees
+from unspool.analysis.decoder import Decoder
+from unspool.analysis.starts import Starts
+from unspool.arch.instruction import Flow, direct
+from unspool.binary.dynamic import Tag, dynamic_tags
+from unspool.binary.elf import PT_INTERP
+from unspool.binary.image import Binary
+from unspool.binary.plt import Plt
+from unspool.rule import Place
+from unspool.table.store import Store, can_read_code
+
+_MOST_INSTRUCTIONS = 300
+_ET_EXEC, _DF_1_PIE = 2, 1 << 27
+
+
+class EntryCode:
+    def __init__(
+        self,
+        binary: Binary,
+        plt: Plt,
+        starts: Starts,
+        decoder: Decoder,
+        callees: Callees,
+        store: Store,
+    ) -> None:
+        self._binary, self._mask = binary, binary.arch.code_mask
+        self._plt, self._starts, self._decoder, self._callees = plt, starts, decoder, callees
+        self._store = store
+
+    def holds(self, place: Place) -> bool:
+        return any(start <= place.lookup < end for start, end in self._ranges)
+
+    @cached_property
+    def _ranges(self) -> list[list[int]]:
+        if not self._can_be_started() or not can_read_code():
+            return []
+        found: list[list[int]] = self._store.get("entry", self._search)
+        return found
+
+    def _can_be_started(self) -> bool:
+        """A library's entry point may be any function: old linkers name whatever comes first."""
+        binary, elf = self._binary, self._binary.elf
+        if not binary.entry_point:
+            return False
+        tags = dynamic_tags(elf)
+        if elf.type == _ET_EXEC or tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE:
+            return True
+        if elf.segment(PT_INTERP):  # a PIE of an old linker; or a library that can be run, as libc
+            return Tag.SONAME not in tags
+        is_loader = Tag.NEEDED not in tags and binary.symbols.definitions("_dl_debug_state")
+        return bool(is_loader)
+
+    def _search(self) -> list[tuple[int, int]]:
+        decoder, callees = self._decoder, self._callees
+        pending, seen = [self._binary.entry_point or 0], set[int]()
+        ranges = set[tuple[int, int]]()
+        while pending and len(seen) < _MOST_INSTRUCTIONS:
+            if (pointer := pending.pop()) in seen or not (instruction := decoder.at(pointer)):
+                continue
+            seen.add(pointer)
+            address, after = pointer & self._mask, pointer + instruction.size
+            span = self._starts.stated(address)
+            ranges.add((span.start, span.end) if span else (address, address + instruction.size))
+            flow, target = instruction.flow, direct(instruction.target)
+            if flow is Flow.JUMP and target is not None and not self._has_callers(target):
+                pending.append(target)
+            goes_on = flow is Flow.NEXT or instruction.conditional or instruction.predicate
+            if flow is Flow.CALL and not callees.runs_off_end(after):
+                goes_on = target is None or callees.outcome(target, look_inside=True).returns
+            if goes_on and not self._begins_function(after):
+                pending.append(after)
+        return sorted(ranges)
+
+    def _has_callers(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        if self._plt.entry_at(address):
+            return True
+        span = self._starts.stated(address)
+        may_be_entry = not span or span.start == self._starts.function_start(pointer) & self._mask
+        return may_be_entry and self._starts.is_called(self._starts.function_start(pointer))
+
+    def _begins_function(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        span = self._starts.stated(address)
+        return span.start == address if span else self._starts.is_called(pointer)

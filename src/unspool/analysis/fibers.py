@@ -1,0 +1,242 @@
+"""The trampolines at which a fiber's stack ends. No call leads to them, and they never return.
+
+A library that makes a fiber either plants one as the return address of the fiber's function:
+
+    __start_context:    mov %rbx,%rsp; ...; call setcontext; ...; call exit
+
+or switches to one that makes the call, with what it needs in callee-saved registers:
+
+    start_fiber:        mov %r12,%rdi; call *%r13; ud2
+
+A function pointer that has overwritten a return address does not pass for one. Nearly every
+function returns, or else is called somewhere, as `abort` is.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from unspool.analysis.analysis import Analysis
+from unspool.analysis.callees import never_returns
+from unspool.analysis.state import Machine, State, Trail, slot_of
+from unspool.arch import Arch
+from unspool.arch.instruction import Flow, Instruction, direct, registers_in
+from unspool.memo import Memo
+from unspool.rule import Place
+
+_MOST_INSTRUCTIONS = 48
+_LONGEST = 256  # bytes, from a trampoline's start to any of its instructions
+_OPENING = 24  # bytes, in which it takes up what it was handed
+_LANDING = 4  # bytes of a `bti` or `endbr64` at its start, which pass for padding in stripped code
+_SWITCHES = re.compile(r"_*(set|swap)context|jump_fcontext")
+
+
+@dataclass
+class _Trampoline:
+    addresses: set[int] = field(default_factory=set)  # of every byte of its instructions
+    # Signs that no function could be entered so:
+    inherited: set[int] = field(default_factory=set)  # callee-saved registers that it reads unsaved
+    calls_and_traps: bool = False  # with no frame of its own
+    resets_sp: bool = False
+    switches: bool = False  # it leaves for another fiber
+    # Signs that it is a function all the same:
+    saves_link: bool = False
+    calls_from_frame: bool = False
+
+
+class Fibers:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._binary = analysis, analysis.binary
+        self._arch, self._mask = self._binary.arch, self._binary.arch.code_mask
+        self._starts = analysis.starts
+        self._trampolines = Memo(self._trampoline)
+
+    def is_planted(self, pointer: int) -> bool:
+        """Whether a return address that follows no call is a trampoline's start."""
+        if not self._trampolines[pointer]:
+            return False
+        # The function around it must not lead there, as it does to the rest of its instructions.
+        for start in pointer, pointer + _LANDING * self._is_idle(pointer):
+            found = self._analysis.find(_place(self._arch, start))
+            if found and start in found[0].seeds:
+                return True
+        return False
+
+    def may_be_function(self, pointer: int) -> bool:
+        """Of what `is_planted`. libco plants one that aborts, but so may a stray write."""
+        trampoline = self._trampolines[pointer]
+        return bool(trampoline and trampoline.calls_from_frame)
+
+    def _is_idle(self, pointer: int) -> bool:
+        instruction = self._analysis.decoder.at(pointer)
+        return bool(instruction and instruction.idle)
+
+    def is_in_trampoline(self, place: Place) -> bool:
+        """Only in one that cannot be a function, nor a part of one that jumps lead to."""
+        found = self._analysis.find(place)
+        if not found and place.interrupted and self._is_idle(place.address):
+            found = self._analysis.find(place := place._replace(address=place.address + _LANDING))
+        if not found:
+            return False
+        seeds = found[0].seeds
+        seed = max((at for at in seeds if at & self._mask <= place.lookup), default=None)
+        if seed is None or place.lookup - seed > _LONGEST:
+            return False
+        trampoline = self._trampolines[seed]
+        if not trampoline or trampoline.saves_link or place.lookup not in trampoline.addresses:
+            return False
+        if trampoline.resets_sp and trampoline.switches:
+            return True
+        compiled = self._analysis.frames.span(place.lookup)
+        by_its_frame = trampoline.calls_and_traps and not compiled
+        return seeds[seed] and (bool(trampoline.inherited) or by_its_frame)
+
+    def _trampoline(self, pointer: int) -> _Trampoline | None:
+        """The questions are in order of cost: most code pointers on a stack fail an early one."""
+        binary, starts, address = self._binary, self._starts, pointer & self._mask
+        if pointer == binary.entry_point:
+            return None
+        span, symbol = starts.stated(address), binary.symbols.at(address)
+        if self._analysis.plt.section_at(address) or (span and span.end - address > _LONGEST):
+            return None
+        name = symbol.name if symbol and symbol.start == address else ""
+        if name == "main" or never_returns(name) or binary.is_jit_builtin(address):
+            return None
+        found = _Search(self._analysis).run(pointer)
+        if not found or starts.is_called(pointer):
+            return None
+        # A loop may jump back to its start.
+        entered = any(at & self._mask not in found.addresses for at in starts.jumps_to(pointer))
+        return None if entered else found
+
+
+class _Search:
+    """Follows every path of a short run of code, and gives up at one that may return."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._binary = analysis, analysis.binary
+        self._arch, self._mask = self._binary.arch, self._binary.arch.code_mask
+        self._decoder, self._machine = analysis.decoder, Machine(self._binary)
+        self._callees, self._starts = analysis.callees, analysis.starts
+        self._found = _Trampoline()
+        self._pending: list[tuple[int, State]] = []
+        self._calls: list[tuple[int, Instruction, State]] = []  # these wait, as callees cost more
+        self._tail_calls: list[int] = []
+
+    def run(self, start: int) -> _Trampoline | None:
+        self._pending.append((start, self._machine.start))
+        seen, saved = set[int](), set[int]()
+        while self._pending or self._calls:
+            if not self._pending:
+                self._call(*self._calls.pop())
+                continue
+            pointer, state = self._pending.pop()
+            if pointer in seen:
+                continue
+            seen.add(pointer)
+            instruction = self._decoder.at(pointer)
+            if not instruction or len(seen) > _MOST_INSTRUCTIONS:
+                return None
+            if not self._step(start, pointer, instruction, state):
+                return None
+            if state.trail is None and instruction.flow is Flow.CALL:
+                saved |= {slot for slot in self._arch.preserved if _is_saved(state, slot)}
+        self._found.inherited -= saved
+        # In stripped code `exit` cannot be told from other functions, but setcontext can.
+        unknown = [target for target in self._tail_calls if not self._ends(target)]
+        return None if unknown and not self._found.switches else self._found
+
+    def _step(self, start: int, pointer: int, instruction: Instruction, state: State) -> bool:
+        """False if this is no trampoline."""
+        machine, found, flow = self._machine, self._found, instruction.flow
+        address, after = pointer & self._mask, pointer + instruction.size
+        found.addresses.update(range(address, address + instruction.size))
+        if flow is Flow.RETURN or (flow is Flow.STOP and pointer == start):
+            return False
+        done = machine.execute(state, instruction, pointer)
+        found.saves_link |= any(_is_saved(done, link) for link in self._arch.links)
+        if state.trail is None and pointer - start < _OPENING:
+            found.inherited |= self._inherited_by(instruction, state)
+            sp = done.registers[self._arch.sp]
+            found.resets_sp |= pointer == start and sp is not None and sp[0] != machine.stack
+        if instruction.conditional or instruction.predicate is not None:
+            self._pending.append((after, state))
+        if flow is Flow.CALL:
+            self._calls.append((after, instruction, state))
+        elif flow is Flow.JUMP:
+            return self._jump(start, instruction, done)
+        elif flow is Flow.NEXT and not (instruction.system_call and machine.exits(state)):
+            self._pending.append((after, done))
+        return True
+
+    def _inherited_by(self, instruction: Instruction, state: State) -> set[int]:
+        values = instruction.target, *(value for _, value in instruction.writes)
+        read = {slot for value in values for slot in registers_in(value)}
+        return {s for s in self._arch.preserved if s in read and state.registers[s] == (s + 1, 0)}
+
+    def _jump(self, start: int, instruction: Instruction, state: State) -> bool:
+        if (target := direct(instruction.target)) is None:  # to the fiber's function, or who knows
+            value = self._machine.value(state, instruction.target)
+            return any(value == (slot + 1, 0) for slot in self._arch.preserved)
+        if not 0 <= target - start <= _LONGEST or self._starts.is_entry(target):
+            self._tail_calls.append(target)
+        else:
+            self._pending.append((target, state))
+        return True
+
+    def _call(self, resume: int, call: Instruction, state: State) -> None:
+        machine, following = self._machine, self._decoder.at(resume)
+        if state.trail is None and self._has_frame(state):
+            self._found.calls_from_frame = True
+        elif state.trail is None and following and following.flow is Flow.STOP:
+            self._found.calls_and_traps = not following.idle
+        target, slot = direct(call.target), slot_of(machine.value(state, call.target))
+        if target is not None and self._ends(target):
+            return
+        if slot and not self._callees.through_slot(slot).returns:
+            return
+        if not self._callees.runs_off_end(resume):
+            trail = Trail(resume, None, True, None)
+            self._pending.append((resume, machine.after_call(state, trail, 0)))
+
+    def _has_frame(self, state: State) -> bool:
+        arch, stack = self._arch, self._machine.stack
+        if arch.link is not None:
+            return _is_saved(state, arch.link)
+        return any(value and value[0] == stack and value[1] < 0 for value in state.registers)
+
+    def _ends(self, callee: int) -> bool:
+        """Whether the fiber can be over once it gets there."""
+        if self._switches(callee):
+            self._found.switches = True
+            return True
+        return not self._callees.outcome(callee, look_inside=True).returns
+
+    def _switches(self, callee: int) -> bool:
+        address = callee & self._mask
+        named = self._analysis.plt.entry_at(address) or self._binary.symbols.at(address)
+        if named and _SWITCHES.fullmatch((named.name or "").partition("@")[0]):
+            return True
+        rules = self._analysis.switching_rules(_place(self._arch, callee))
+        return rules is not None and not self._calls_its_argument(callee)
+
+    def _calls_its_argument(self, pointer: int) -> bool:
+        """As V8's CEntry does, which changes stacks only if that function throws."""
+        machine, state = self._machine, self._machine.start
+        for _ in range(_MOST_INSTRUCTIONS):
+            if not (instruction := self._decoder.at(pointer)):
+                break
+            if instruction.flow is not Flow.NEXT:
+                target = machine.value(state, instruction.target)
+                is_given = target is not None and target in machine.start.registers
+                return instruction.flow is Flow.CALL and is_given
+            state = machine.execute(state, instruction, pointer)
+            pointer += instruction.size
+        return False
+
+
+def _place(arch: Arch, pointer: int) -> Place:
+    return Place(pointer & arch.code_mask, True, bool(pointer & 1) if arch.isa.thumb_flag else None)
+
+
+def _is_saved(state: State, slot: int) -> bool:
+    return (slot + 1, 0) in state.slots.values()

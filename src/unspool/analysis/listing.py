@@ -1,0 +1,56 @@
+"""The instructions around an address, as text."""
+
+from typing import NamedTuple
+
+from unspool.analysis.analysis import Analysis
+from unspool.arch.instruction import Flow, Instruction, direct
+from unspool.rule import Place
+
+
+class Line(NamedTuple):
+    address: int
+    code: bytes
+    text: str
+
+
+def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[Line]:
+    """Code cannot be read backward, so what comes before is taken from the analysis."""
+    decoder, mask = analysis.decoder, analysis.binary.arch.code_mask
+    found = analysis.find(place)
+    own = sorted(p for p, at in found[0].points.items() if at[0] == found[1][0]) if found else []
+    pointers = [pointer for pointer in own if pointer & mask < place.address][-before:]
+    if place.thumb is None:
+        likely = decoder.pointers_to(place.address | bool(analysis.binary.arch.isa.thumb_flag))[0]
+        pointer = next((pointer for pointer in own if pointer & mask == place.address), likely)
+    else:
+        pointer = place.address | place.thumb
+    for _ in range(after + 1):
+        if not (instruction := decoder.at(pointer)):
+            break
+        pointers.append(pointer)
+        pointer += instruction.size
+        if own and pointer not in own:
+            break
+    return [
+        Line(
+            at & mask,
+            decoder.code(at & mask, each.size),
+            decoder.text(at) or _described(each, mask),
+        )
+        for at in pointers
+        if (each := decoder.at(at))
+    ]
+
+
+def _described(instruction: Instruction, mask: int) -> str:
+    """For the instructions that the disassembler must not see, or does not know."""
+    if (target := direct(instruction.target)) is not None:
+        return f"({instruction.flow.name.lower()} {target & mask:#x})"
+    kinds = {
+        "(system call)": instruction.system_call,
+        "(trap)": instruction.flow is Flow.STOP,
+        "(switch)": instruction.flow is Flow.JUMP,
+        "(it)": instruction.predicates,
+        "nop": instruction.idle,
+    }
+    return next((text for text, fits in kinds.items() if fits), "(not decoded)")

@@ -1,0 +1,217 @@
+"""Where functions start: by their symbols and FDEs, or else by the calls to them."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from unspool.arch.model import Call
+from unspool.binary.call_frames import CallFrames
+from unspool.binary.go import GoTable
+from unspool.binary.image import Binary
+from unspool.binary.plt import Plt
+from unspool.binary.symbols import Symbol
+from unspool.memo import Memo
+from unspool.table.store import Store
+
+_CHUNK = 1 << 20
+_LONGEST_CALL = 5  # bytes
+
+
+class Evidence(IntEnum):
+    """That a function is entered at the start of a Span."""
+
+    NONE = auto()  # it is a part of one, or padding
+    CALLED = auto()  # by something that looks like a call
+    DESCRIBED = auto()  # an FDE starts here, as one does for a cold part too
+    NAMED = auto()
+
+
+class Span(NamedTuple):
+    """Code that is analysed as one."""
+
+    start: int
+    end: int
+    evidence: Evidence
+    thumb: bool | None = None
+    whole: bool = False  # it is one function or part, and nothing else
+
+
+def _span_of(symbol: Symbol) -> Span:
+    evidence = Evidence.NONE if ".cold" in symbol.name else Evidence.NAMED
+    return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
+
+
+def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
+    """The sections of code, or else its segments: only as far as the file has their bytes."""
+    elf = binary.elf
+    sections = [(s.address, s.size) for s in elf.sections if s.executable]
+    for start, size in sections or [(s.address, s.file_size) for s in binary.code_segments]:
+        if (segment := binary.segment_at(start)) and segment.executable:
+            held = segment.address + min(segment.file_size, elf.size - segment.offset)
+            if start < (end := min(start + size, held)):
+                yield start, end
+
+
+class Starts:
+    def __init__(
+        self, binary: Binary, frames: CallFrames, go: GoTable, plt: Plt, store: Store
+    ) -> None:
+        self._binary, self._arch, self._mask = binary, binary.arch, binary.arch.code_mask
+        self._frames, self._go, self._plt, self._store = frames, go, plt, store
+        self.areas = sorted(_areas(binary))
+        self._thumb = 1 if binary.arch.isa.thumb_flag else 0
+        self._named = Memo(_span_of)
+        self._entries: dict[int, bool] = {}
+
+    def stated(self, address: int) -> Span | None:
+        """The function or part around `address`, if the file says where it starts and ends."""
+        if self._plt.section_at(address):
+            entry = self._plt.entry_at(address)
+            return entry and Span(entry.start, entry.end, Evidence.NAMED, whole=True)
+        symbol = self._binary.symbols.at(address)
+        if symbol and symbol.sized and symbol.is_function:
+            return self._named[symbol]
+        if function := self._go.at(address):
+            return Span(function.start, function.end, Evidence.NAMED, False, whole=True)
+        if span := self._frames.span(address):
+            return Span(*span, Evidence.DESCRIBED, whole=True)
+        return None
+
+    def spans_before(self, address: int) -> Iterator[Span]:
+        """The Span around `address`, then those before it for as long as a start is in doubt."""
+        if span := self.stated(address):
+            yield span
+        elif any(start <= address < end for start, end in self.areas):
+            low, high = self._between_stated(address)
+            called = self._called
+            index = bisect_right(called, address | self._thumb)
+            end = min([high, *(pointer & self._mask for pointer in called[index : index + 1])])
+            while index and (start := called[index - 1] & self._mask) > low:
+                yield Span(start, end, Evidence.CALLED, called[index - 1] != start)
+                index, end = index - 1, start
+            yield self._first_span(low, end)
+
+    def _first_span(self, start: int, end: int) -> Span:
+        symbol = self._binary.symbols.at(start)
+        if symbol and symbol.start == start and symbol.is_function:
+            return Span(start, end, Evidence.NAMED, symbol.pointer != start)
+        if (entry := self._binary.entry_point) and entry & self._mask == start:
+            return Span(start, end, Evidence.NAMED, entry != start)
+        for pointer in (start | self._thumb, start):
+            if self.is_called(pointer):
+                return Span(start, end, Evidence.CALLED, pointer != start)
+        return Span(start, end, Evidence.NONE)
+
+    def next_start(self, address: int) -> int | None:
+        """The end of the Span that starts at `address`, if only a call makes that a start."""
+        span = next(self.spans_before(address), None)
+        doubtful = span and span.start == address and span.evidence is Evidence.CALLED
+        return span.end if span and doubtful else None
+
+    def function_start(self, pointer: int) -> int:
+        """Of the function that a call or a jump enters at `pointer`."""
+        if not (prefix := self._arch.abi.entry_prefix):
+            return pointer
+        return pointer - prefix(self._arch, self._binary.read_before(pointer, 8))
+
+    def follows_its_call(self, pointer: int) -> bool:
+        """Whether the call just before `pointer`, which goes to it, enters a function.
+
+        A function that ends by calling one that never returns can lie just before it. But code
+        also reads its own address in that way, as with `call 1f; 1: pop %ebx`.
+        """
+        address, binary = pointer & self._mask, self._binary
+        if span := self.stated(address):
+            return span.start == address
+        before, after = binary.read_before(address, 8), binary.read(address, 8).ljust(8, b"\0")
+        return self._arch.isa.calls_next(self._arch, before, after)
+
+    def call_before(self, pointer: int) -> Call | None:
+        """The call that leaves `pointer`, with its Thumb bit, as the return address.
+
+        Instructions of varying length cannot be read backward with certainty; a direct call to
+        something other than code is taken for the end of another instruction.
+        """
+        arch, before = self._arch, self._binary.read_before(pointer & self._mask, 8)
+        for call in arch.isa.calls_before(arch, before, pointer):
+            if call.target == pointer and not self.follows_its_call(pointer):
+                continue
+            if call.target is None or self._binary.is_code(call.target):
+                return call
+        return None
+
+    def is_called(self, pointer: int) -> bool:
+        index = bisect_left(self._called, pointer)
+        return self._called[index : index + 1] == [pointer]
+
+    def is_entry(self, pointer: int) -> bool:
+        """Whether code that jumps here makes a tail call."""
+        if pointer not in self._entries:
+            self._entries[pointer] = self._is_entry(self.function_start(pointer))
+        return self._entries[pointer]
+
+    def _is_entry(self, pointer: int) -> bool:
+        address = pointer & self._mask
+        if self._plt.entry_at(address):
+            return True
+        span = self.stated(address)
+        if span and (span.start != address or span.evidence is not Evidence.DESCRIBED):
+            return span.start == address and span.evidence is Evidence.NAMED
+        symbol = self._binary.symbols.at(address)
+        named = symbol is not None and symbol.pointer == pointer and symbol.is_function
+        return named or self.is_called(pointer)
+
+    def jumps_to(self, pointer: int) -> list[int]:
+        """The far jumps to a part of a function."""
+        return self._far_jumps.get(pointer, []) if self._is_near(pointer) else []
+
+    def _between_stated(self, address: int) -> tuple[int, int]:
+        index = bisect_right(self._bounds, address)
+        return self._bounds[index - 1], self._bounds[index]
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        symbols, bounds = self._binary.symbols, {edge for area in self.areas for edge in area}
+        bounds.update(symbols.function_bounds())
+        for table in self._frames.tables():
+            bounds.update(edge for span in table.spans() for edge in span)
+        if entry := self._binary.entry_point:
+            bounds.add(entry & self._mask)
+        return sorted(bounds)
+
+    def _branches(self, calls: bool) -> Iterator[tuple[int, int]]:
+        arch, areas = self._arch, self.areas
+        alignment = 4 if self._thumb else arch.isa.alignment
+        for first, end in areas:
+            for start in range(first + -first % alignment, end, _CHUNK):
+                code = self._binary.read(start, min(_CHUNK + 8, end - start))
+                yield from arch.isa.branches(arch, code, start, calls)
+
+    def _is_near(self, target: int) -> bool:
+        return bool(self.areas) and self.areas[0][0] <= target < self.areas[-1][1]
+
+    @cached_property
+    def _called(self) -> list[int]:
+        def find() -> list[int]:
+            targets = {
+                target
+                for source, target in self._branches(calls=True)
+                if not 0 < target - source <= _LONGEST_CALL or self.follows_its_call(target)
+            }
+            starts = {self.function_start(target) for target in targets if self._is_near(target)}
+            if self._thumb:  # one address cannot hold both; a call to ARM is more often imagined
+                starts -= {pointer - 1 for pointer in starts if pointer & 1}
+            return sorted(starts)
+
+        found: list[int] = self._store.get("called", find)
+        return found
+
+    @cached_property
+    def _far_jumps(self) -> dict[int, list[int]]:
+        sources = defaultdict[int, list[int]](list)
+        for source, target in self._branches(calls=False):
+            sources[target].append(source)
+        return sources

@@ -1,0 +1,76 @@
+"""Fetching files by build-id from the servers in DEBUGINFOD_URLS, as elfutils' client does."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from unspool.files import cache_path, store_in_cache
+
+log = logging.getLogger(__name__)
+
+_MISS_SECONDS = 600  # for which a server is not asked again for what it lacked
+
+
+def _shared_cache() -> Path:
+    """That of gdb, perf and elfutils, which we only read."""
+    given = os.environ.get("DEBUGINFOD_CACHE_PATH")
+    return Path(given) if given else cache_path().with_name("debuginfod_client")
+
+
+def _is_recent(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return 0 <= time.time() - path.stat().st_mtime < _MISS_SECONDS
+    return False
+
+
+class Debuginfod:
+    def __init__(self) -> None:
+        words = os.environ.get("DEBUGINFOD_URLS", "").split()
+        urls = (word.rstrip("/") for word in words if not word.startswith("ima:"))
+        self._servers = list(
+            dict.fromkeys(url if "://" in url else f"http://{url}" for url in urls)
+        )
+        self._reported: set[str] = set()
+
+    def fetch(self, build_id: str, kind: Literal["executable", "debuginfo"]) -> Iterator[Path]:
+        """Yields a local copy from each source in turn, until the caller is content with one."""
+        if not self._servers or not re.fullmatch("[0-9a-f]{2,128}", build_id):
+            return
+        if len(build_id) == 40:  # older perfs pad a short one
+            build_id = re.sub("(?<=.)(0{8})+$", "", build_id)
+        path = cache_path("debuginfod-1", build_id, kind)
+        yield path
+        yield _shared_cache() / build_id / kind
+        for server in list(self._servers):
+            url = f"{server}/buildid/{build_id}/{kind}"
+            if url.startswith("file://"):
+                yield Path(url.removeprefix("file://"))
+            elif self._download(server, url, build_id, path):
+                yield path
+
+    def _download(self, server: str, url: str, build_id: str, path: Path) -> bool:
+        from unspool.modules import download
+
+        miss = path.with_suffix(f".missing-{zlib.crc32(os.fsencode(server)):08x}")
+        if _is_recent(miss):
+            return False
+        name = re.sub("//[^/]*@", "//", server)  # without a password
+        try:
+            download.download(url, build_id, path)
+            return True
+        except download.Absent:
+            store_in_cache(miss, b"")
+        except download.Refused as error:
+            if server not in self._reported:
+                self._reported.add(server)
+                log.warning("%s: the %s of build-id %s %s", name, path.name, build_id, error)
+        except download.Unusable as error:
+            log.warning("%s: %s; going on without this debuginfod server", name, error)
+            self._servers.remove(server)
+        return False
