@@ -17,14 +17,14 @@ _GDB = ["gdb-multiarch", "-nx", "-batch", "-ex", "thread apply all bt"]
 _STACK = [sys.executable, "-m", "unspool", "stack"]
 
 
-def _allow_cores() -> None:
+def allow_cores() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (resource.getrlimit(resource.RLIMIT_CORE)[1],) * 2)
 
 
 def crash(program: Path, name: str, *arguments: str) -> str:
     """A core of four threads: the kernel's, or gdb's if the kernel leaves none here."""
     folder, core = program.parent, program.with_name(name)
-    subprocess.run([program, *arguments], cwd=folder, capture_output=True, preexec_fn=_allow_cores)
+    subprocess.run([program, *arguments], cwd=folder, capture_output=True, preexec_fn=allow_cores)
     if written := next(folder.glob("core*"), None):
         written.rename(core)
     else:
@@ -73,8 +73,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         costs = compare(Path(folder), options.cores, options.megabytes, options.runs)
     print(f"{'':28} {'seconds':>8} {'peak MB':>8}")
-    for name, (seconds, megabytes) in costs.items():
-        print(f"{name:28} {seconds:8.2f} {megabytes:8.0f}")
+    for name, cost in costs.items():
+        print(f"{name:28} {cost.seconds:8.2f} {cost.megabytes:8.0f}")
     gdb_one, one, gdb_many, many, large = costs.values()
     print(f"one core:   {one.seconds / gdb_one.seconds:.3f} of gdb's time (at most {MOST_FOR_ONE})")
     print(

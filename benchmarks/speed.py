@@ -1,18 +1,19 @@
-"""Times unspool beside samply and perf, on recordings that it makes: python -m benchmarks.speed."""
+"""Times unspool beside samply and perf, on recordings that it makes: python -m benchmarks.speed.
+
+CPython and clang against samply are rows of benchmarks.first_look.
+"""
 
 import argparse
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.measuring import Cost, compile_bytecode, measure
+from benchmarks.measuring import UNSPOOL, Command, Cost, compile_bytecode, measure
 
-Command = Sequence[str | Path]
-_UNSPOOL = Path(sys.executable).with_name("unspool")
 _ARM_TIMES = 20
 
 
@@ -42,33 +43,22 @@ class Bench:
     def fastest(self, *commands: Command) -> list[Cost]:
         """Of several runs with a warm cache, in turn so that other load falls on all alike."""
         for command in commands:
-            if command[0] == _UNSPOOL:
+            if command[0] == UNSPOOL:
                 measure(command, self.cache)
         return _best([measure(each, self.cache) for each in commands] for _ in range(self.runs))
 
-    def first(self, *commands: Command, runs: int, after: Command | None = None) -> list[Cost]:
-        """Likewise with a cache that is empty, or that only another command has filled."""
-
-        def once() -> list[Cost]:
-            shutil.rmtree(self.cache, ignore_errors=True)
-            if after:
-                measure(after, self.cache)
-            return [measure(command, self.cache) for command in commands]
-
-        return _best(once() for _ in range(runs))
+    def first(self, *commands: Command, after: Command | None = None) -> list[Cost]:
+        """One run each, with a cache that is empty, or that only another command has filled."""
+        shutil.rmtree(self.cache, ignore_errors=True)
+        if after:
+            measure(after, self.cache)
+        return [measure(command, self.cache) for command in commands]
 
     def report(self, path: Path, kind: str = "folded") -> Command:
-        return [_UNSPOOL, "report", path, "--format", kind, "-o", self.scratch / "out"]
+        return [UNSPOOL, "report", path, "--format", kind, "-o", self.scratch / "out"]
 
     def samply(self, path: Path) -> Command:
-        options = "import --save-only --unstable-presymbolicate -o"
-        return ["samply", *options.split(), self.scratch / "profile.json.gz", path]
-
-    def beside_samply(self, name: str, path: Path, cold: float | None = None) -> Iterator[Row]:
-        both = self.report(path), self.samply(path)
-        costs = self.first(*both, runs=self.runs if cold else 1)
-        yield Row(f"{name}, empty cache / samply", *costs, cold)
-        yield Row(f"{name}, warm / samply", *self.fastest(*both), 1)
+        return workloads.samply(path, self.scratch / "profile.json.gz")
 
 
 def _best(rounds: Iterable[list[Cost]]) -> list[Cost]:
@@ -76,18 +66,16 @@ def _best(rounds: Iterable[list[Cost]]) -> list[Cost]:
 
 
 def _cpython(bench: Bench) -> Iterator[Row]:
-    yield from bench.beside_samply("CPython", path := bench.python(), cold=2)
-    other = bench.report(bench.python("packed", 1, "-z"))
-    costs = bench.first(bench.report(path), bench.samply(path), runs=1, after=other)
+    path, other = bench.python(), bench.report(bench.python("packed", 1, "-z"))
+    costs = bench.first(bench.report(path), bench.samply(path), after=other)
     yield Row("CPython, after another recording / samply", *costs, None)
 
 
-def _compiler(bench: Bench) -> Iterator[Row]:
-    return bench.beside_samply("clang", bench.recording("clang", workloads.compiler))
-
-
 def _build(bench: Bench) -> Iterator[Row]:
-    return bench.beside_samply("parallel build", bench.recording("build", workloads.parallel_build))
+    path = bench.recording("build", workloads.parallel_build)
+    both = bench.report(path), bench.samply(path)
+    yield Row("parallel build, empty cache / samply", *bench.first(*both), None)
+    yield Row("parallel build, warm / samply", *bench.fastest(*both), 1)
 
 
 def _compressed(bench: Bench) -> Iterator[Row]:
@@ -101,7 +89,7 @@ def _perf(bench: Bench) -> Iterator[Row]:
     path = bench.python()
     costs = bench.fastest(bench.report(path), ["perf", "script", "--no-inline", "-i", path])
     yield Row("folded / perf script --no-inline", *costs, 1 / 3)
-    costs = bench.fastest([_UNSPOOL, "script", path], ["perf", "script", "-i", path])
+    costs = bench.fastest([UNSPOOL, "script", path], ["perf", "script", "-i", path])
     yield Row("script / perf script", *costs, 0.1)
 
 
@@ -124,7 +112,7 @@ def _arm(bench: Bench) -> Iterator[Row]:
 
 
 def _start(bench: Bench) -> Iterator[Row]:
-    commands = [[_UNSPOOL, "--version"], [sys.executable, "-c", "pass"]] * 5
+    commands = [[UNSPOOL, "--version"], [sys.executable, "-c", "pass"]] * 5
     costs = bench.fastest(*commands)
     yield Row("--version / python -c pass", min(costs[::2]), min(costs[1::2]), 4)
 
@@ -136,7 +124,7 @@ def _scale(bench: Bench) -> Iterator[Row]:
 
 _PARTS = {
     part.__name__[1:]: part
-    for part in (_cpython, _compiler, _build, _compressed, _perf, _formats, _arm, _start, _scale)
+    for part in (_cpython, _build, _compressed, _perf, _formats, _arm, _start, _scale)
 }
 
 
@@ -147,7 +135,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=100_000, help="about how many of CPython")
     parser.add_argument("--runs", type=int, default=3, help="of each command; the fastest counts")
     options = parser.parse_args()
-    if lacking := [tool for tool in ("perf", "samply", "clang++") if not shutil.which(tool)]:
+    if lacking := [tool for tool in ("perf", "samply", "gcc") if not shutil.which(tool)]:
         sys.exit(f"install {', '.join(lacking)}: samply is in conda-forge, the others in Debian")
     compile_bytecode()
     print(f"{'':46}{'ratio':>7}{'at most':>9}{'seconds':>16}{'peak MB':>14}")

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import referee
+from benchmarks.measuring import Command
 from benchmarks.referee.inputs.files import write_perf_data
 
 FREQUENCY = 8000
@@ -41,16 +42,27 @@ int main(int, char **arguments) {
     std::cout << std::async([&] { return found.size(); }).get();
 }
 """
+_REGEX = """
+#include <regex>
+int main(int, char **arguments) {
+    return std::regex_search(arguments[2], std::regex(arguments[1]));
+}
+"""
 
 
 def _record(path: Path, command: list[str], *options: str, frequency: int = FREQUENCY) -> None:
     perf = f"perf record -q -e cpu-clock -F {frequency} --call-graph dwarf -m 1024 -N"
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "templates.cpp").write_text(TEMPLATES)
+        Path(folder, "regex.cpp").write_text(_REGEX)
         Path(folder, "small.c").write_text("int twice(int n) { return 2 * n; }")
         subprocess.run(
             [*perf.split(), *options, "-o", path, "--", *command], cwd=folder, check=True
         )
+
+
+def samply(recording: Path, output: Path) -> Command:
+    """The peer's command, which writes a compressed Firefox profile."""
+    return ["samply", "import", "--save-only", "--unstable-presymbolicate", "-o", output, recording]
 
 
 def cpython(path: Path, samples: int, *options: str) -> None:
@@ -59,7 +71,7 @@ def cpython(path: Path, samples: int, *options: str) -> None:
 
 def compiler(path: Path) -> None:
     """clang is C++, of which some 200 MB are mapped."""
-    _record(path, ["clang++", "-std=c++17", "-O2", "-g", "-c", "templates.cpp"])
+    _record(path, ["clang++", "-O2", "-c", "regex.cpp"], frequency=FREQUENCY // 2)
 
 
 def parallel_build(path: Path) -> None:
