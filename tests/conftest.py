@@ -15,7 +15,6 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import forking  # noqa: E402
 from tests.support.sharing import shared_folder  # noqa: E402
-from unspool.symbolize import index  # noqa: E402
 from unspool.table.store import code_folder  # noqa: E402
 
 pytest_plugins = ["tests.support.selection", "tests.support.viewing"]
@@ -78,11 +77,10 @@ def no_hang() -> Iterator[None]:
 
 
 def _new_home(patch: pytest.MonkeyPatch, factory: pytest.TempPathFactory) -> Path:
-    """All share the analysis of code and the indexes of lines, as most meet the same libraries."""
+    """All share the analysis of code, as most meet the same libraries."""
     folder = factory.mktemp("home")
     (folder / ".cache/unspool").mkdir(parents=True)
-    for name in code_folder(), index.FOLDER:
-        (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
+    (folder / ".cache/unspool" / code_folder()).symlink_to(shared_folder(factory, code_folder()))
     patch.setenv("HOME", str(folder))
     patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
     patch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))

@@ -13,8 +13,7 @@ import unspool as library
 from tests.support import DEMO, PerfData, Program, output, require, unspool
 from tests.support.chain import chain, in_leaf
 from tests.support.placing import NAMES, by_build_id
-from unspool.binary.elf import ElfFile
-from unspool.symbolize.index import indexed_lines
+from unspool.modules.locate import Locator
 
 pytestmark = pytest.mark.usefixtures("no_hang")
 
@@ -75,18 +74,16 @@ print(n + 1)
 """
 
 
-@pytest.mark.parametrize("victim", ["binary", "index"])
 @pytest.mark.usefixtures("empty_cache")
-def test_a_file_that_shrinks_while_it_is_read(victim: str, tmp_path: Path, home: Path) -> None:
+def test_a_file_that_shrinks_while_it_is_read(tmp_path: Path, home: Path) -> None:
     sysroot = shutil.copytree(DEMO[-1], tmp_path / "sysroot")
     command = sys.executable, "-c", _SHRINKING, DEMO[0], sysroot
     count = output(*command, -1)
     shutil.rmtree(next(home.glob(".cache/unspool/places-*")))
-    victims = home.glob(".cache/unspool/lines-*/*") if victim == "index" else sysroot.glob("bin/*")
-    assert output(*command, 0, *victims) == count != "1\n"
+    assert output(*command, 0, *sysroot.glob("bin/*")) == count != "1\n"
 
 
-def test_dwarf_that_kills_its_reader_costs_only_its_lines(tmp_path: Path) -> None:
+def test_dwarf_of_an_absurd_size_costs_only_its_lines(tmp_path: Path) -> None:
     program = chain("x86_64", tmp_path, flags="-g -gz")
     section = next(s for s in program.elf.iter_sections() if s.compressed)
     with program.file.open("r+b") as file:
@@ -114,6 +111,6 @@ def test_a_user_with_no_home(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def test_a_file_that_is_deleted_once_open_keeps_its_lines(program: Program) -> None:
-    elf = ElfFile.open(program.file)
+    binary = Locator().open(program.file)
     program.file.unlink()
-    assert indexed_lines(elf)(program.symbols["leaf"])[-1].file.endswith("program.S")
+    assert binary.names.sources_at(program.symbols["leaf"])[-1].file.endswith("program.S")

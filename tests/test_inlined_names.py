@@ -6,7 +6,7 @@ from pathlib import Path
 import pycxxfilt
 import pytest
 
-from tests.support import LIBC_ROWS, PerfData, Program, build, require
+from tests.support import LIBC_ROWS, PerfData, Program, build
 from unspool.modules.locate import Locator
 
 _SOURCE = """
@@ -78,7 +78,6 @@ def test_they_have_the_names_that_their_symbols_would(
 
 @pytest.mark.parametrize("flags", ["-gdwarf-4", "-gdwarf64", "-gz", "-flto", "-gsplit-dwarf"])
 def test_in_each_form_of_dwarf(flags: str, demangled: set[str], tmp_path: Path) -> None:
-    require("llvm-symbolizer")
     program = build("x86_64", tmp_path, _SOURCE, f"{_ALWAYS} {flags}", name="program.cpp")
     assert _inlined(program) == demangled
 
@@ -110,7 +109,6 @@ def test_a_function_that_is_also_compiled_on_its_own_has_one_name(tmp_path: Path
 
 
 def test_damaged_entries_cost_no_more_than_inline_frames(tmp_path: Path) -> None:
-    require("llvm-symbolizer")
     program = build("x86_64", tmp_path, _SOURCE, f"{_ALWAYS} -gsplit-dwarf", name="program.cpp")
     (unit,) = tmp_path.rglob("*.dwo")
     whole, places = unit.read_bytes(), range(program.symbols["main"], _code(program).stop, 7)

@@ -84,13 +84,11 @@ def _check_that_it_works(folder: Path, visit: Callable[..., Page]) -> None:
 
 
 def _check_without_the_optional_packages(folder: Path) -> None:
-    _pip(folder, "uninstall", "--yes", "symbolic", "pypcode")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", "")  # nor llvm-symbolizer
-        done = _run(folder, "script", "--json", *DEMO)
-    assert "pypcode is not installed" in done.stderr and "symbolic package is not" in done.stderr
+    _pip(folder, "uninstall", "--yes", "pypcode")
+    done = _run(folder, "script", "--json", *DEMO)
+    assert "pypcode is not installed" in done.stderr
     for line, wanted in zip(done.stdout.splitlines(), script(*DEMO), strict=True):
-        real = [frame["function"] for frame in wanted["frames"] if frame["kind"] == "call"]
+        real = [frame["function"] for frame in wanted["frames"] if frame["kind"] != "tail-call"]
         assert Stack(json.loads(line)).functions == real
     for command in "check", "trace":
         assert "pypcode" in _run(folder, command, demo_program().file, status=1).stderr
@@ -132,11 +130,11 @@ def test_from_a_git_url(version: str, repository: Path, tmp_path: Path, visit) -
 
 
 @pytest.mark.parametrize("machine", ["armv7l", "i686", "ppc", "ppc64le", "riscv64"])
-def test_a_board_needs_neither_symbolic_nor_pypcode(machine: str) -> None:
+def test_a_board_does_not_need_pypcode(machine: str) -> None:
     project = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]
     left_out = {
         each.name
         for each in map(Requirement, project["dependencies"])
         if each.marker and not each.marker.evaluate({"platform_machine": machine})
     }
-    assert left_out == {"pypcode", "symbolic"}
+    assert left_out == {"pypcode"}

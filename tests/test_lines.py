@@ -22,8 +22,6 @@ from tests.support import (
     unspool,
 )
 from tests.support.placing import by_build_id, moved, split_debug
-from unspool.symbolize import external
-from unspool.symbolize.external import LlvmSymbolizer
 
 _HEADER = """\
 struct node { int a, b, c, d; struct node *next; long more[4]; };
@@ -69,7 +67,9 @@ def _at_outer(program: Program, *options: str) -> tuple[list[tuple], str]:
     return found, "\n".join(line for line in err.splitlines() if "warning" in line)
 
 
-@pytest.mark.parametrize("flags", ["-gdwarf-4", "-gdwarf-5", "-gz", "-flto", "-no-pie"])
+@pytest.mark.parametrize(
+    "flags", ["-gdwarf-2", "-gdwarf-4", "-gdwarf-5", "-gz", "-gz=zlib-gnu", "-flto", "-no-pie"]
+)
 def test_inline_frames_are_on_by_default(flags: str, tmp_path: Path) -> None:
     assert _at_outer(_build(tmp_path, flags)) == (INLINED, "")
 
@@ -91,23 +91,7 @@ def test_a_return_address_has_the_line_of_its_call(tmp_path: Path) -> None:
     assert (called.column("line")[1], interrupted.column("line")[0]) == (3, 4)
 
 
-@pytest.mark.usefixtures("empty_cache")
-def test_the_cache_may_be_warm_damaged_or_unwritable(tmp_path: Path, home: Path) -> None:
-    program = _build(tmp_path)
-    assert _at_outer(program) == _at_outer(program) == (INLINED, "")
-    (entry,) = home.glob(".cache/unspool/lines-*/*")
-    whole = entry.read_bytes()
-    for damaged in whole[:100], whole.replace(b"inner", b"wrong"):
-        entry.write_bytes(damaged)
-        shutil.rmtree(next(home.glob(".cache/unspool/places-*")))
-        assert _at_outer(program) == (INLINED, "")
-    shutil.rmtree(home / ".cache")
-    (home / ".cache").touch()
-    assert _at_outer(program) == (INLINED, "")
-
-
 def test_code_that_is_linked_at_address_0(tmp_path: Path) -> None:
-    require("llvm-symbolizer")
     assert _at_outer(_build(tmp_path, "-nostdlib -static -Wl,-Ttext=0,-e,main")) == (INLINED, "")
 
 
@@ -123,7 +107,6 @@ def _with_dwz(folder: Path, *options: str) -> Program:
 
 @pytest.mark.parametrize("link", [_SHARED, "../../.dwz/shared.debug"])
 def test_dwarf_that_dwz_has_shared(link: str, tmp_path: Path) -> None:
-    require("eu-addr2line")
     program = _with_dwz(tmp_path, "-M", link)
     assert _at_outer(program) == (INLINED, "")
     (program.sysroot / _SHARED[1:]).unlink()
@@ -150,33 +133,14 @@ def test_dwz_in_the_form_of_dwarf_5(tmp_path: Path) -> None:
     ],
 )
 def test_dwzs_file_when_the_debug_file_is_elsewhere(form: str, place: str, tmp_path: Path) -> None:
-    require("eu-addr2line")
     program = _with_dwz(tmp_path, *["-5"] * (form == "-5"), "-M", _SHARED)
     moved(next(program.sysroot.rglob(".build-id/*/*")), tmp_path / "tree/program.debug")
     moved(program.sysroot / _SHARED[1:], tmp_path / place)
     assert _at_outer(program, "--debug-dir", tmp_path / "tree") == (INLINED, "")
 
 
-def test_many_programs_share_a_few_processes(
-    monkeypatch: pytest.MonkeyPatch, tmp_path: Path
-) -> None:
-    require("llvm-symbolizer")
-    monkeypatch.setattr(external, "_MOST_RUNNING", 1)
-    monkeypatch.setattr(external, "_running", {})  # without those that other tests have left
-    program = _build(tmp_path)
-    readers = [LlvmSymbolizer(program.file, seconds=60) for _ in range(2)]
-    for reader in readers * 2:
-        assert [at.symbol for at in reader(program.symbols["outer"])] == [
-            "inner",
-            "middle",
-            "outer",
-        ]
-        assert list(external._running) == [reader]
-
-
 @pytest.mark.parametrize("version", [4, 5])
 def test_split_dwarf(version: int, tmp_path: Path) -> None:
-    require("llvm-symbolizer")
     program = _build(tmp_path, f"-gsplit-dwarf -gdwarf-{version}")
     assert _at_outer(program) == (INLINED, "")
     (unit,) = tmp_path.rglob("*.dwo")
@@ -185,11 +149,11 @@ def test_split_dwarf(version: int, tmp_path: Path) -> None:
     assert [name for name, _, _ in frames] == ["outer"] and unit.name in warnings
     os.mkfifo(unit)
     frames, warnings = _at_outer(program)
-    assert [name for name, _, _ in frames] == ["outer"] and "not a regular file" in warnings
+    assert [name for name, _, _ in frames] == ["outer"] and unit.name in warnings
 
 
 def test_split_dwarf_in_a_package(tmp_path: Path) -> None:
-    require("llvm-symbolizer")
+    require("llvm-symbolizer")  # llvm-dwp comes with it
     program = _build(tmp_path, "-gsplit-dwarf -gdwarf-4")
     (unit,) = tmp_path.rglob("*.dwo")
     output("llvm-dwp", unit, "-o", f"{program.file}.dwp")
@@ -208,7 +172,7 @@ def test_split_dwarf_in_a_package(tmp_path: Path) -> None:
     ],
 )
 def test_split_dwarf_of_a_separate_debug_file(version: int, place: str, tmp_path: Path) -> None:
-    require("llvm-symbolizer")
+    require("llvm-symbolizer")  # llvm-dwp comes with it
     flags, options = f"-gsplit-dwarf -gdwarf-{version}", ("--debug-dir", tmp_path / "tree")
     program = _build(tmp_path, flags)
     split_debug(program, tmp_path / "tree/program.debug")
@@ -223,7 +187,6 @@ def test_split_dwarf_of_a_separate_debug_file(version: int, place: str, tmp_path
 
 
 def test_the_dwo_file_of_another_build_is_not_read(tmp_path: Path) -> None:
-    require("llvm-symbolizer")
     program = _build(tmp_path, "-gsplit-dwarf")
     (tmp_path / "other").mkdir()
     _build(tmp_path / "other", "-gsplit-dwarf -Dinner=wrong")
@@ -234,7 +197,7 @@ def test_the_dwo_file_of_another_build_is_not_read(tmp_path: Path) -> None:
 
 
 def test_an_archive_takes_the_package_and_dwzs_file(tmp_path: Path) -> None:
-    require("llvm-symbolizer")
+    require("llvm-symbolizer")  # llvm-dwp comes with it
     for folder in "split", "dwz":
         (tmp_path / folder).mkdir()
     split = _build(tmp_path / "split", "-gsplit-dwarf -gdwarf-4")
@@ -277,26 +240,3 @@ def test_a_relative_folder_of_compilation_counts_once(
     recording = PerfData.of(program)
     recording.sample(program["main"])
     assert recording.unwind("--sysroot", program.sysroot)[0].column("file") == [path]
-
-
-@pytest.mark.parametrize("tool", ["eu-addr2line", "llvm-symbolizer"])
-def test_a_tool_that_is_missing_or_fails_is_named(
-    tool: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    split = tool == "llvm-symbolizer"
-    program = _build(tmp_path, "-gsplit-dwarf") if split else _with_dwz(tmp_path, "-M", _SHARED)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert f"install {tool}" in _at_outer(program)[1]
-    (tmp_path / tool).write_text("#!/bin/sh\nexit 1\n")
-    (tmp_path / tool).chmod(0o755)
-    frames, warnings = _at_outer(program)
-    assert frames == [("outer", None, None)] and f"{tool} has failed" in warnings
-
-
-def test_a_tool_that_never_answers_is_ended(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
-) -> None:
-    (tool := tmp_path / "llvm-symbolizer").write_text("#!/bin/sh\nexec /bin/sleep 1000\n")
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert LlvmSymbolizer(tool, seconds=1)(0x1000) == [] and "has failed" in caplog.text

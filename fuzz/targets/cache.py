@@ -33,7 +33,7 @@ def seeds(folder: Path) -> Iterator[bytes]:
     program = chain("aarch64", folder, flags="-g", first=".cfi_sections")  # so, with no tables
     in_leaf(program).write(folder)
     entries = _cold(folder)[1]
-    assert {path.parts[1].partition("-")[0] for path in entries} == {"code", "lines", "places"}
+    assert {path.parts[1].partition("-")[0] for path in entries} == {"code", "places"}
     yield from (bytes([number]) + data for number, data in enumerate(entries.values()))
 
 

@@ -1,4 +1,4 @@
-"""DWARF's entries, and the dynamic tables of a file with no section headers."""
+"""The symbols, the PLT, and the dynamic tables of a file with no section headers."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,9 +9,6 @@ from tests.support.placing import sstrip
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.modules.analysed import AnalysedBinary
-from unspool.symbolize.external import Source
-from unspool.symbolize.inlined import Inlined
-from unspool.symbolize.units import Dwarf
 
 _SOURCE = """
 extern "C" int other(int);
@@ -22,7 +19,7 @@ _FLAGS = "-O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro"
 
 
 def seeds(folder: Path) -> Iterator[bytes]:
-    for row, flags in ("x86_64", "-gdwarf-5"), ("ppc32", "-gdwarf-4"), ("i386", ""), ("ppc64", ""):
+    for row, flags in ("x86_64", "-g0"), ("ppc32", "-g0"), ("i386", ""), ("ppc64", ""):
         file = build(row, folder, _SOURCE, f"{_FLAGS} {flags}", name="program.cpp").file
         if not flags:
             sstrip(file)
@@ -37,9 +34,6 @@ def run(data: bytes, folder: Path) -> None:
 
 
 def _read(binary: AnalysedBinary) -> None:
-    line = [Source(None, "program.cpp", 1)]
-    inlined = Inlined(binary, lambda address: line, Dwarf(binary.elf), split=lambda unit: unit)
     for start in binary.symbols.starts[:4]:
         for address in range(max(start - 64, 0), start + 64, 8):
             binary.plt.entry_at(address)
-            inlined(address)

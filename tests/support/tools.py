@@ -23,7 +23,6 @@ _PACKAGE_OF = {
     "chromium": "chromium",
     "clang": "clang",
     "dwz": "dwz",
-    "eu-addr2line": "elfutils",
     "gdb-multiarch": "gdb-multiarch",
     "gdbserver": "gdbserver",
     "git": "git",

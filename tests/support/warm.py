@@ -12,7 +12,6 @@ from .forking import COMMANDS
 
 _SLOW_IMPORTS = (
     "platformdirs",
-    "symbolic",
     "unspool.analysis.sweep",
     "unspool.sources.perf.recording",
     "unspool.trace.recording",

@@ -25,7 +25,7 @@ SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 7, 8, 9, 11
 SHF_ALLOC, SHF_EXECINSTR, _SHF_COMPRESSED = 2, 4, 0x800
 _PF_X, _PF_W = 1, 2
 _WITHOUT_BYTES = SHT_NULL, SHT_NOBITS
-_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, _ELFCOMPRESS_ZSTD = 3, 1, 2
+_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 3, 1, 2
 _LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
 _CHUNK = 1 << 24
 _SECTION_HEADER = "IILLLLIILL"
@@ -62,12 +62,14 @@ class Section(NamedTuple):
     def executable(self) -> bool:
         return bool(self.flags & SHF_EXECINSTR)
 
-    @property
-    def is_compressed(self) -> bool:
-        return bool(self.flags & _SHF_COMPRESSED) or self.name.startswith(".zdebug_")
-
     def holds(self, address: int) -> bool:
         return 0 <= address - self.address < self.size
+
+
+class Compression(NamedTuple):
+    kind: int
+    header_size: int
+    size: int  # once decompressed
 
 
 def text(data: bytes, start: int = 0) -> str:
@@ -233,21 +235,26 @@ class ElfFile:
         section = self.section(name)
         return section is not None and section.type != SHT_NOBITS and section.size > 0
 
+    def compression(self, section: Section) -> Compression | None:
+        if section.flags & _SHF_COMPRESSED:
+            header = self.read(section.offset, 2 * self.word)
+            kind, size = (int.from_bytes(f, self.order) for f in (header[:4], header[self.word :]))
+            return Compression(kind, 3 * self.word, size)
+        if section.name.startswith(".zdebug_"):
+            size = int.from_bytes(self.read(section.offset + 4, 8))
+            return Compression(_ELFCOMPRESS_ZLIB, 12, size)
+        return None
+
     def contents(self, section: Section | None) -> bytes:
         """The section's bytes, decompressed."""
         if section is None or section.type in _WITHOUT_BYTES:
             return b""
         data = self.read(section.offset, section.size)
-        if section.flags & _SHF_COMPRESSED:
-            kind, start = int.from_bytes(data[:4], self.order), 3 * self.word
-            size = int.from_bytes(data[self.word : 2 * self.word], self.order)
-        elif section.name.startswith(".zdebug_"):
-            kind, start, size = _ELFCOMPRESS_ZLIB, 12, int.from_bytes(data[4:12])
-        else:
+        if not (packing := self.compression(section)):
             return data
-        if not size or not self.within(limits.UNPACKED_SECTION, size, section.name):
+        if not packing.size or not self.within(limits.UNPACKED_SECTION, packing.size, section.name):
             return b""
-        return _decompress(data[start:], kind, size)
+        return _decompress(data[packing.header_size :], packing.kind, packing.size)
 
     def entries(self, section: Section, size: int) -> bytes:
         """The bytes of a table of symbols or relocations, each of this size."""
@@ -285,7 +292,7 @@ def _decompress(data: bytes, kind: int, size: int) -> bytes:
     import zstandard
 
     try:
-        if kind == _ELFCOMPRESS_ZSTD:
+        if kind == ELFCOMPRESS_ZSTD:
             reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
             return reader.read(size)
         return zlib.decompressobj().decompress(data, size)

@@ -61,7 +61,7 @@ def reading(
     with summarized(open_recording(path, unwinding), lead) as recording:
         inlined = recording.profile.summed and not unwinding.lines  # others never look them up
         recording.filter(replace(filters or Filters(), no_inline=inlined))
-        recording.look_ahead(unwinding.lines)
+        recording.look_ahead()
         if progress and sys.stderr.isatty():
             _show_progress(recording)
         yield recording

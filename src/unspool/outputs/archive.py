@@ -13,7 +13,7 @@ from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.binary.jit import JitFile
 from unspool.modules.archive import MANIFEST, VERSION, Entry
-from unspool.symbolize.readers import companions
+from unspool.symbolize.companions import companions
 from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from unspool.errors import UnspoolError
-from unspool.modules.module import Module
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
-from unspool.symbolize.lines import index_ahead
 from unspool.walk.mappings import Mappings
 from unspool.walk.walker import Walker
 
@@ -46,7 +44,7 @@ class Recording(contextlib.ExitStack):
     def ignore_load_addresses(self) -> None:
         """For an output that shows none. A program's processes then share their stacks."""
 
-    def look_ahead(self, lines: bool) -> None:
+    def look_ahead(self) -> None:
         """Lets it prepare, in other threads, to name the frames of what it reads."""
 
     def remarks(self) -> Iterator[str]:
@@ -97,13 +95,6 @@ class SampledRecording(Recording):
 
     def ignore_load_addresses(self) -> None:
         self.walker.ignores_load_addresses = True
-
-    def look_ahead(self, lines: bool) -> None:
-        def prepare(module: Module) -> None:
-            if lines and module.binary:
-                index_ahead(module.binary)
-
-        self.tasks.on_module = prepare
 
     @property
     def stack_size(self) -> int:

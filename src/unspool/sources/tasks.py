@@ -53,7 +53,6 @@ class Tasks:
         self.listed: Callable[[], Iterable[str]] = tuple  # the paths in its table of build-ids
         # How a file differs from the one that was mapped from a path, where no build-id tells.
         self.differs: Callable[[str, ElfFile], str | None] = lambda path, elf: None
-        self.on_module: Callable[[Module], None] = lambda module: None  # when first needed
         self.jits: list[JitCode] = []  # of every process that has had generated code
         self._jit_of: dict[int, JitCode] = {}
         self._new = set[int]()  # the processes that began in the recording
@@ -210,9 +209,7 @@ class Tasks:
         key = mapping.path, build_id, arch, mapping.offset
         if key not in self._module_at:
             found = self._module_at[key] = self._find_module(mapping, build_id, arch)
-            if (file := (found.path, found.recorded_build_id, arch)) not in self.modules:
-                self.modules[file] = found
-                self.on_module(found)
+            self.modules.setdefault((found.path, found.recorded_build_id, arch), found)
         return self._module_at[key]
 
     def _kept(self, path: str) -> list[Path]:

@@ -7,6 +7,7 @@ for beside the debug file and the binary, and wherever debug files are.
 import contextlib
 import logging
 import os
+import struct
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
@@ -16,7 +17,8 @@ from typing import NamedTuple
 from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.image import Binary
 from unspool.symbolize.dwarf import At
-from unspool.symbolize.units import DAMAGED, Dwarf, Unit
+from unspool.symbolize.entries import Entry, Unit
+from unspool.symbolize.units import DAMAGED, Dwarf
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +77,10 @@ class _Package:
     """A .dwp, whose index (DWARF 5, section 7.3.5) says where each unit's parts lie."""
 
     def __init__(self, elf: ElfFile) -> None:
-        self.file = Dwarf(elf, suffix=".dwo")
-        self.starts: dict[int, dict[str, int]] = {}  # by the unit's id
+        self._file = Dwarf.of(elf, suffix=".dwo")
+        self._starts: dict[int, dict[str, int]] = {}  # by the unit's id
         index = elf.contents(elf.section(".debug_cu_index"))
-        with contextlib.suppress(*DAMAGED):
+        with contextlib.suppress(struct.error):
             columns, _, slots = elf.layout("4xIII").unpack_from(index)
             rows_at, table_at = _INDEX_HEADER + 8 * slots, _INDEX_HEADER + 12 * slots
             ids, rows = elf.rows("Q", index[_INDEX_HEADER:rows_at]), elf.rows("I", index[rows_at:])
@@ -89,7 +91,19 @@ class _Package:
                     starts = zip(
                         kinds, line.unpack_from(index, table_at + row * line.size), strict=True
                     )
-                    self.starts[split_id] = {_COLUMNS[k]: at for k, at in starts if k in _COLUMNS}
+                    self._starts[split_id] = {_COLUMNS[k]: at for k, at in starts if k in _COLUMNS}
+
+    def unit_of(self, skeleton: Unit) -> Unit | None:
+        if not (starts := self._starts.get(skeleton.split_id or 0)):
+            return None
+        whole = self._file.sections
+        own = Dwarf(lambda name: whole[name].part(starts[name]) if name in starts else whole[name])
+        return Unit(own, 0, skeleton)
+
+
+def is_skeleton(root: Entry) -> bool:
+    """Whether -gsplit-dwarf has moved the rest of its unit to another file."""
+    return root.unit.split_id is not None
 
 
 class SplitUnits:
@@ -99,15 +113,14 @@ class SplitUnits:
         self._binary, self._has_warned = binary, False
 
     def __call__(self, skeleton: Unit) -> Unit | None:
-        if not (name := skeleton.root.string(At.DWO_NAME, At.GNU_DWO_NAME)):
-            return skeleton  # this one was not split
+        name = skeleton.root.string(At.DWO_NAME, At.GNU_DWO_NAME) or ""
         for package in self._packages:
-            if starts := package.starts.get(skeleton.split_id or 0):
-                return Unit(package.file, starts[".debug_info"], skeleton, starts)
+            if unit := package.unit_of(skeleton):
+                return unit
         for elf in self._files(name, skeleton.root.string(At.COMP_DIR) or ""):
             with contextlib.suppress(*DAMAGED):
-                file = Dwarf(elf, suffix=".dwo")
-                for offset in file.unit_offsets:
+                file = Dwarf.of(elf, suffix=".dwo")
+                for offset in file.unit_offsets():
                     if (unit := Unit(file, offset, skeleton)).split_id == skeleton.split_id:
                         return unit
         if not self._has_warned:
@@ -131,3 +144,19 @@ class SplitUnits:
         beside = (folder.joinpath(*tail) for folder in _folders(self._binary) for tail in tails)
         yield from open_all([Path(path), *beside])
         yield from self._binary.find_related(str(path), None)
+
+
+def companions(binary: Binary) -> dict[str, ElfFile]:
+    """The other parts of its DWARF, by the names under which they are found beside the first.
+
+    ".dwp" stands for that suffix on the first one's name.
+    """
+    elf, found = binary.debug, {}
+    if (link := dwz_link(elf)) and (shared := shared_by_dwz(binary, link)):
+        found[PurePosixPath(link.name).name] = shared
+    if elf.has(".debug_addr") and any(map(is_skeleton, Dwarf.of(elf).roots(but=set()))):
+        if package := next(packages(binary), None):
+            found[".dwp"] = package
+        else:
+            log.warning("%s: its .dwo files are left out; join them with llvm-dwp first", elf.name)
+    return found

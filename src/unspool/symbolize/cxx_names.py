@@ -10,7 +10,7 @@ import re
 from unspool import limits
 from unspool.symbolize.demangle import function_name
 from unspool.symbolize.dwarf import At, Tag
-from unspool.symbolize.units import Entry, Unit
+from unspool.symbolize.entries import Entry, Unit
 
 _MOST_DECLARATIONS = 8
 _MOST_PARTS = 2000  # of one name: its types refer to each other, and can do so without end
@@ -68,7 +68,7 @@ def _call_operator(closure: Entry) -> Entry | None:
 
 
 def _position(entry: Entry) -> tuple[int, int, int]:
-    return entry.number_of(At.DECL_LINE) or 0, entry.number_of(At.DECL_COLUMN) or 0, entry.number
+    return entry.number_of(At.DECL_LINE) or 0, entry.number_of(At.DECL_COLUMN) or 0, entry.offset
 
 
 def _without(tags: tuple[Tag, ...], kind: Entry | None) -> Entry | None:
@@ -102,7 +102,7 @@ class _Speller:
         return self._counted(f"{self._scope(declared)}{name}{signature}")
 
     def _is_const(self, method: Entry) -> bool:
-        this = next(method.children(Tag.PARAMETER), None)
+        this = next(iter(method.children(Tag.PARAMETER)), None)
         if not this or not this.number_of(At.ARTIFICIAL):
             return False
         pointer = _without(_NOT_IN_SIGNATURE, this.referred_to(At.TYPE))

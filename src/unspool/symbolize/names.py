@@ -10,10 +10,7 @@ from unspool.binary.plt import Plt
 from unspool.binary.symbols import Symbol
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
-from unspool.symbolize.lines import Lines, Source, lines_of
-
-# The function, file and line of each inlined function, innermost first, and then the real one's.
-Sources = tuple[tuple[str | None, str | None, int | None], ...]
+from unspool.symbolize.lines import Lines, Source, Sources, lines_of
 
 
 class Function(NamedTuple):
@@ -54,6 +51,6 @@ class Names:
     def sources_at(self, address: int) -> Sources:
         go = self._go
         if (function := go.at(address)) and (found := go.sources(function, address)):
-            return *found[:-1], (None, *found[-1][1:])
-        *inlined, real = self.lines.at(address) or [Source(None, None, None)]
-        return *((s and function_name(s), f, n) for s, f, n in inlined), (None, *real[1:])
+            *inlined, real = map(Source._make, found)
+            return *inlined, real._replace(function=None)
+        return self.lines.at(address)

@@ -27,7 +27,7 @@ def version_of(*packages: str) -> str:
     for path in (top / "rule.py", top / "frames.py", *paths):
         if path.suffix in (".py", ".pyx"):
             digest.update(path.read_bytes())
-    for library in ("pypcode", "symbolic", "pycxxfilt"):
+    for library in ("pypcode", "pycxxfilt"):
         if (spec := find_spec(library)) and spec.origin:
             digest.update(f"{library} {Path(spec.origin).stat().st_mtime_ns}".encode())
     return digest.hexdigest()[:12]

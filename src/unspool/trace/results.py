@@ -6,12 +6,10 @@ from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
 from unspool.profile.model import CALLS, INSTRUCTIONS, Sample
 from unspool.profile.stacks import StackTree
-from unspool.symbolize.names import Sources
+from unspool.symbolize.lines import NOWHERE, Sources
 from unspool.trace.blocks import Code
 from unspool.trace.tracker import Exit, Thread, Tracker, Trait
 from unspool.trace.translation import Block, Spot
-
-_NO_LINES: Sources = ((None, None, None),)
 
 
 class Results:
@@ -29,7 +27,7 @@ class Results:
         return (
             spot.file.binary.names.sources_at(spot.address)
             if self._lines and spot.file
-            else _NO_LINES
+            else NOWHERE
         )
 
     def _frames(
@@ -38,7 +36,7 @@ class Results:
         start, name, traits = self._code.functions[function]
         address, (file, own) = block.translation.address + offset, block.spot.plus(offset)
         if file is not start.file:  # it has jumped into the middle of something else
-            (file, own), sources = start, _NO_LINES
+            (file, own), sources = start, NOWHERE
         frame = Frame(address, Kind.INLINE, Method.CONTEXT, module=file.path if file else "//anon")
         if file:
             frame = frame._replace(build_id=file.binary.elf.build_id, module_address=own)

@@ -50,8 +50,7 @@ class PerfRecording(SampledRecording):
         namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines)
         self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
 
-    def look_ahead(self, lines: bool) -> None:
-        super().look_ahead(lines)
+    def look_ahead(self) -> None:
         self.machine.reads_ahead = True
         if self.tasks.origin.file:
             self._stream.read_ahead()
