@@ -1,5 +1,7 @@
 """Every row of call frame information in whole libraries, against pyelftools."""
 
+from bisect import bisect_right
+
 import pytest
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
@@ -52,17 +54,17 @@ def test_rows_equal_those_of_pyelftools(row: str, name: str) -> None:
     for fde in (entry for entry in entries if isinstance(entry, FDE) and entry["address_range"]):
         spans.append((fde["initial_location"], fde["initial_location"] + fde["address_range"]))
         fde.instructions = [i for i in fde.instructions if i.opcode != _ARGS_SIZE]
-        rows = fde.get_decoded().table
+        rows, ours = fde.get_decoded().table, table.fde(fde["initial_location"])
         for expected, end in zip(rows, [*(r["pc"] for r in rows[1:]), spans[-1][1]], strict=True):
             for address in {expected["pc"], end - 1} if expected["pc"] < end else ():
-                (base, offset, return_column, signal, cells), _ = table.row(address)
+                found = table.stated(ours.rows[bisect_right(ours.starts, address) - 1])
                 cfa = expected["cfa"]
                 if cfa.expr:
-                    assert base == bytes(cfa.expr), hex(address)
+                    assert found.base == bytes(cfa.expr), hex(address)
                 else:
-                    assert (base, offset) == (cfa.reg, cfa.offset), hex(address)
-                assert cells == _cells(expected), hex(address)
-                assert return_column == fde.cie["return_address_register"]
-                assert signal == (b"S" in fde.cie["augmentation"])
+                    assert (found.base, found.offset) == (cfa.reg, cfa.offset), hex(address)
+                assert found.registers == _cells(expected), hex(address)
+                assert found.return_column == fde.cie["return_address_register"]
+                assert found.signal == (b"S" in fde.cie["augmentation"])
     assert len(spans) > 100
     assert table.spans() == sorted(spans)

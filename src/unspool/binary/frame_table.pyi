@@ -1,4 +1,5 @@
 from enum import IntEnum
+from typing import NamedTuple
 
 class How(IntEnum):
     SAME = 0
@@ -9,9 +10,26 @@ class How(IntEnum):
     AT_EXPRESSION = 5
     IS_EXPRESSION = 6
 
-# The CFA's column or expression, and its offset; the return column; whether this is a signal
-# frame; and the column, How and value of each register that has a rule.
-_Row = tuple[int | bytes, int, int, bool, tuple[tuple[int, int, int | bytes], ...]]
+class StatedRegister(NamedTuple):
+    column: int
+    how: How
+    value: int | bytes  # an offset, a column or an expression
+
+class StatedRow(NamedTuple):
+    """A row in DWARF's own terms."""
+
+    base: int | bytes  # the CFA's column or expression
+    offset: int
+    return_column: int
+    signal: bool
+    registers: tuple[StatedRegister, ...]  # those that have a rule
+
+class Fde(NamedTuple):
+    start: int
+    end: int
+    starts: list[int]
+    rows: list[int]  # the number of the row that holds from each of `starts` on
+    describes_epilogues: bool
 
 class FrameTable:
     def __init__(
@@ -22,5 +40,8 @@ class FrameTable:
     def span(self, address: int) -> tuple[int, int] | None: ...
     def landing_pads(self, address: int) -> tuple[int, int] | None:
         """The start of the FDE around an address, and where its language's data (LSDA) lies."""
-    def row(self, address: int) -> tuple[_Row, bool] | None:
-        """The row for an address, and whether its FDE describes an epilogue anywhere."""
+    def fde(self, address: int) -> Fde | None:
+        """Runs the whole FDE around an address. Equal rows have one number in the whole section."""
+    def stated(self, row: int) -> StatedRow | None:
+        """None for what lies past damage, or has no CFA."""
+    def row(self, address: int) -> tuple[StatedRow, bool] | None: ...

@@ -1,20 +1,30 @@
 """Decodes .eh_frame and .debug_frame (DWARF 5, section 6.4, and the LSB's extensions)."""
 
+from collections import namedtuple
+
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport free, qsort
-from libc.string cimport memset
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
 
-from unspool.native.pairs cimport resized
+from unspool.native.pairs cimport Pair, PairSet, resized
 from unspool.native.reader cimport (
     Reader, part, reader, seek, signed_of, sleb, take, u8, u16, u32, u64, uleb, unsigned_of,
 )
 
+cdef extern from *:
+    int lowest_bit "__builtin_ctzll" (uint64_t) noexcept nogil
+
 cdef enum:
     COLUMNS = 128  # higher ones are vector registers
+    MASK_WORDS = 2  # that hold a bit for each column
     REMEMBERED = 16  # how deep DW_CFA_remember_state may nest
     MOST_LETTERS = 16  # of a CIE's augmentation
     OMITTED = 0xFF  # the encoding of a pointer that is not there
+    MOST_ROWS = 1 << 17  # of one FDE
+    MOST_LINKS = 1 << 19  # in the distinct rows of a section
+    NO_ROW = 0
+    NO_REGISTERS = 1
 
 cpdef enum How:
     SAME
@@ -25,6 +35,10 @@ cpdef enum How:
     AT_EXPRESSION
     IS_EXPRESSION
 
+Fde = namedtuple("Fde", "start end starts rows describes_epilogues")
+StatedRow = namedtuple("StatedRow", "base offset return_column signal registers")
+StatedRegister = namedtuple("StatedRegister", "column how value")
+
 cdef struct Cell:
     int how
     int64_t value  # for an expression, where its length lies in the section
@@ -32,9 +46,11 @@ cdef struct Cell:
 cdef struct State:
     Cell base  # the CFA: IN_REGISTER or IS_EXPRESSION
     int64_t offset
+    uint64_t touched[MASK_WORDS]  # a bit a column; the cells of the others hold rubbish
     Cell cells[COLUMNS]
 
 cdef struct Cie:
+    uint64_t entry  # where it lies in the section
     uint64_t code_align
     int64_t data_align
     uint64_t return_column
@@ -50,22 +66,56 @@ cdef struct Span:
     uint64_t entry  # where its FDE lies in the section
 
 
-cdef int by_start(const void *a, const void *b) noexcept nogil:
-    cdef const Span *x = <const Span *>a
-    cdef const Span *y = <const Span *>b
-    if x.start != y.start:
-        return -1 if x.start < y.start else 1
-    return -1 if x.entry < y.entry else 1
+cdef struct Machine:
+    # It runs the programs of a CIE and then of an FDE.
+    Cie cie
+    State state
+    State initial  # as the CIE's program has left it
+    State remembered[REMEMBERED]
+    int depth
+    uint64_t pc
+    bint shrinks  # it has undone a part of a frame
 
 
 cdef inline void put(State *state, uint64_t column, int how, int64_t value) noexcept:
     if column < COLUMNS:
         state.cells[column] = Cell(how, value)
+        state.touched[column // 64] |= 1ULL << column % 64
+
+
+cdef inline Cell cell_of(State *state, uint64_t column) noexcept:
+    if column < COLUMNS and state.touched[column // 64] >> column % 64 & 1:
+        return state.cells[column]
+    return Cell(SAME, 0)
+
+
+cdef void sort(Span *spans, Py_ssize_t count, Span *spare) noexcept:
+    """A stable merge sort. Linkers leave long runs in order, which cost it nearly nothing."""
+    cdef Py_ssize_t half = count // 2, left = 0, right = half
+    if count < 2:
+        return
+    sort(spans, half, spare)
+    sort(spans + half, count - half, spare)
+    if spans[half - 1].start <= spans[half].start:
+        return
+    memcpy(spare, spans, half * sizeof(Span))
+    while left < half:
+        if right < count and spans[right].start < spare[left].start:
+            spans[left + right - half] = spans[right]
+            right += 1
+        else:
+            spans[left + right - half] = spare[left]
+            left += 1
 
 
 @cython.final
 cdef class FrameTable:
-    """Indexes the FDEs itself: that takes 100 ns each, and .eh_frame_hdr may be absent."""
+    """Indexes the FDEs itself: that is quick, and .eh_frame_hdr may be absent.
+
+    Equal rows get one number. A row is a chain of links in `_links`, each of which names the link
+    before it: one for each register that has a rule, one for the CFA's base, one for its offset,
+    and one for what the CIE adds. The number of the last link is that of the row.
+    """
 
     cdef bytes _data
     cdef Reader _section
@@ -74,10 +124,15 @@ cdef class FrameTable:
     cdef bint _eh
     cdef Span *_spans
     cdef Py_ssize_t _count
+    cdef PairSet _links
+    cdef dict _registers, _expressions  # by their last link; by where they lie
 
     def __cinit__(self, bytes data, uint64_t address, int word, bint big, bint eh, uint64_t mask):
         self._data, self._address, self._word, self._eh, self._mask = data, address, word, eh, mask
         self._section = reader(data, len(data), big)
+        self._links, self._registers, self._expressions = PairSet(), {}, {}
+        self._links.unlisted(0, 0)  # NO_ROW
+        self._links.unlisted(0, 0)  # NO_REGISTERS
         self._index()
 
     def __dealloc__(self):
@@ -107,42 +162,91 @@ cdef class FrameTable:
         table = self._pointer(&r, cie.handlers_encoding)
         return None if r.failed else (span.start, table & (self._mask | 1))
 
-    def row(self, uint64_t address):
-        cdef Span *span = self._find(address)
-        cdef Span again
-        cdef Cie cie
+    def fde(self, uint64_t address):
+        cdef Span *found = self._find(address)
+        cdef Span span
+        cdef Machine m
         cdef Reader program
-        cdef State initial, state, found
-        cdef uint64_t pc
-        cdef bint shrinks = False
-        cdef State remembered[REMEMBERED]
-        cdef int depth = 0, column
-        if span == NULL or not self._fde(span.entry, &again, &cie, &program):
+        cdef uint64_t reached
+        cdef int64_t row, last = -1
+        cdef list starts = [], rows = []
+        m.cie.entry = ~0ULL
+        if found == NULL or not self._fde(found.entry, &span, &m.cie, &program):
             return None
-        memset(&initial, 0, sizeof(State))
-        state, pc = initial, span.start
-        self._run(&cie.program, &cie, &state, &initial, remembered, &depth, &pc, ~0ULL, &shrinks)
-        initial, pc, shrinks = state, span.start, False
-        self._run(&program, &cie, &state, &initial, remembered, &depth, &pc, address, &shrinks)
-        if program.failed or cie.program.failed or state.base.how == SAME:
-            return None
-        found = state
-        while not shrinks and not program.failed and program.at < program.size:
-            self._run(&program, &cie, &state, &initial, remembered, &depth, &pc, pc, &shrinks)
-        cells = tuple([
-            (column, found.cells[column].how, self._value(found.cells[column]))
-            for column in range(COLUMNS) if found.cells[column].how != SAME
-        ])
-        base = self._value(found.base)
-        return (base, found.offset, cie.return_column, cie.signal, cells), shrinks
+        m.state.base, m.state.offset, m.depth, m.pc = Cell(SAME, 0), 0, 0, span.start
+        memset(m.state.touched, 0, sizeof(m.state.touched))
+        m.initial = m.state
+        self._run(&m, &m.cie.program, ~0ULL)
+        program.failed |= m.cie.program.failed
+        m.initial, m.pc, m.shrinks = m.state, span.start, False
+        while m.pc < span.end:
+            reached = m.pc
+            self._run(&m, &program, reached)
+            program.failed |= len(rows) == MOST_ROWS
+            row = NO_ROW if program.failed else self._number(&m)
+            if row != last:
+                starts.append(reached)
+                rows.append(row)
+                last = row
+            if program.failed or m.pc <= reached:  # the last row holds to the end
+                break
+        self._run(&m, &program, ~0ULL)
+        return Fde(span.start, span.end, starts, rows, m.shrinks)
 
-    cdef object _value(self, Cell cell):
+    def row(self, uint64_t address):
+        from bisect import bisect_right
+        fde = self.fde(address)
+        row = fde and self.stated(fde.rows[bisect_right(fde.starts, address) - 1])
+        return row and (row, fde.describes_epilogues)
+
+    def stated(self, uint32_t row):
+        if not NO_REGISTERS < row < self._links.count:
+            return None
+        cdef Pair cie = self._links.pairs[row]
+        cdef Pair offset = self._links.pairs[cie.first >> 32]
+        cdef Pair base = self._links.pairs[offset.first >> 32]
+        return StatedRow(
+            self._value(<uint8_t>base.first, base.second), <int64_t>offset.second,
+            cie.second, cie.first & 1 != 0, self._registers_up_to(base.first >> 32),
+        )
+
+    cdef int64_t _number(self, Machine *m) except -1:
+        cdef State *state = &m.state
+        cdef uint64_t link = NO_REGISTERS, word, left, column
+        cdef Cell cell
+        if state.base.how == SAME or self._links.count > MOST_LINKS:
+            return NO_ROW
+        for word in range(MASK_WORDS):
+            left = state.touched[word]
+            while left:
+                column = 64 * word + lowest_bit(left)
+                left &= left - 1
+                cell = state.cells[column]
+                if cell.how != SAME:
+                    link = self._links.number(link << 32 | column << 8 | cell.how, cell.value)
+        link = self._links.number(link << 32 | COLUMNS << 8 | state.base.how, state.base.value)
+        link = self._links.number(link << 32, state.offset)
+        return self._links.number(link << 32 | m.cie.signal, m.cie.return_column)
+
+    cdef tuple _registers_up_to(self, uint32_t link):
+        cdef Pair pair = self._links.pairs[link]
+        cdef uint8_t column = pair.first >> 8 & 0xFF, how = pair.first & 0xFF
+        if link <= NO_REGISTERS:
+            return ()
+        if (registers := self._registers.get(link)) is None:
+            last = StatedRegister(column, how, self._value(how, pair.second))
+            registers = self._registers[link] = self._registers_up_to(pair.first >> 32) + (last,)
+        return registers
+
+    cdef object _value(self, int how, int64_t value):
         cdef Reader r = self._section
-        if cell.how != AT_EXPRESSION and cell.how != IS_EXPRESSION:
-            return cell.value
-        seek(&r, cell.value)
-        r = part(&r, uleb(&r))
-        return b"" if r.failed else r.data[:r.size]
+        if how != AT_EXPRESSION and how != IS_EXPRESSION:
+            return value
+        if value not in self._expressions:
+            seek(&r, value)
+            r = part(&r, uleb(&r))
+            self._expressions[value] = b"" if r.failed else r.data[:r.size]
+        return self._expressions[value]
 
     cdef Span *_find(self, uint64_t address) noexcept:
         cdef Py_ssize_t low = 0, high = self._count, middle
@@ -159,7 +263,9 @@ cdef class FrameTable:
         cdef Cie cie
         cdef Span span
         cdef uint64_t entry, owner
+        cdef Span *spare
         cdef Py_ssize_t room = 0
+        cie.entry = ~0ULL
         while r.at < r.size and not r.failed:
             entry = r.at
             self._entry(&r, &owner)
@@ -170,8 +276,9 @@ cdef class FrameTable:
                     self._spans = <Span *>resized(self._spans, room * sizeof(Span))
                 self._spans[self._count] = span
                 self._count += 1
-        if self._count:
-            qsort(self._spans, self._count, sizeof(Span), by_start)
+        spare = <Span *>resized(NULL, self._count // 2 * sizeof(Span))
+        sort(self._spans, self._count, spare)
+        free(spare)
         return 0
 
     cdef Reader _entry(self, Reader *r, uint64_t *owner) noexcept:
@@ -194,6 +301,7 @@ cdef class FrameTable:
         cdef Reader r = self._section, letters, extra
         cdef uint64_t owner
         cdef uint8_t letter, version
+        cie.entry = ~0ULL
         seek(&r, at)
         r = self._entry(&r, &owner)
         version = u8(&r)
@@ -223,14 +331,18 @@ cdef class FrameTable:
                 return False
             letter = u8(&letters)
         cie.program = r
-        return owner == ~0ULL and not r.failed and not extra.failed
+        if owner != ~0ULL or r.failed or extra.failed:
+            return False
+        cie.entry = at
+        return True
 
     cdef bint _fde(self, uint64_t at, Span *span, Cie *cie, Reader *program) noexcept:
+        """`cie` is read only if it is not the one that this FDE belongs to already."""
         cdef Reader r = self._section
         cdef uint64_t owner
         seek(&r, at)
         r = self._entry(&r, &owner)
-        if r.failed or not self._cie(owner, cie):
+        if r.failed or owner == ~0ULL or owner != cie.entry and not self._cie(owner, cie):
             return False
         span.entry = at
         span.start = self._pointer(&r, cie.encoding) & self._mask
@@ -259,29 +371,30 @@ cdef class FrameTable:
         take(r, uleb(r))
         return at
 
-    cdef void _run(
-        self, Reader *r, Cie *cie, State *state, State *initial, State *remembered, int *depth,
-        uint64_t *pc, uint64_t target, bint *shrinks,
-    ) noexcept:
-        """Runs a program until `pc` has passed `target`. `shrinks`: it undid part of a frame."""
+    cdef void _run(self, Machine *m, Reader *r, uint64_t target) noexcept:
+        """Runs a program until its pc has passed `target`."""
+        cdef Cie *cie = &m.cie
+        cdef State *state = &m.state
+        cdef State *initial = &m.initial
+        cdef Cell cell
         cdef uint8_t op
         cdef uint64_t column, align = cie.data_align
         cdef int64_t before
-        while r.at < r.size and not r.failed and pc[0] <= target:
+        while r.at < r.size and not r.failed and m.pc <= target:
             op, before = u8(r), state.offset
             if op >> 6 == 1:  # advance_loc
-                pc[0] += (op & 63) * cie.code_align
+                m.pc += (op & 63) * cie.code_align
             elif op >> 6 == 2:  # offset
                 put(state, op & 63, AT_OFFSET, uleb(r) * align)
             elif op >> 6 == 3 or op == 0x06:  # restore, restore_extended
                 column = uleb(r) if op == 0x06 else op & 63
-                if column < COLUMNS:
-                    state.cells[column] = initial.cells[column]
-                shrinks[0] = True
+                cell = cell_of(initial, column)
+                put(state, column, cell.how, cell.value)
+                m.shrinks = True
             elif op == 0x01:  # set_loc
-                pc[0] = self._pointer(r, cie.encoding) & self._mask
+                m.pc = self._pointer(r, cie.encoding) & self._mask
             elif 0x02 <= op <= 0x04:  # advance_loc1, 2 and 4
-                pc[0] += unsigned_of(r, 1 << (op - 2)) * cie.code_align
+                m.pc += unsigned_of(r, 1 << (op - 2)) * cie.code_align
             elif op in (0x05, 0x07, 0x08, 0x09, 0x10, 0x11, 0x14, 0x15, 0x16, 0x2F):
                 column = uleb(r)
                 if op == 0x05:  # offset_extended
@@ -304,12 +417,12 @@ cdef class FrameTable:
                     put(state, column, IS_EXPRESSION, self._block(r))
                 else:  # GNU_negative_offset_extended
                     put(state, column, AT_OFFSET, -(uleb(r) * align))
-            elif op == 0x0A and depth[0] < REMEMBERED:  # remember_state
-                remembered[depth[0]] = state[0]
-                depth[0] += 1
-            elif op == 0x0B and depth[0]:  # restore_state
-                depth[0] -= 1
-                state[0] = remembered[depth[0]]
+            elif op == 0x0A and m.depth < REMEMBERED:  # remember_state
+                m.remembered[m.depth] = state[0]
+                m.depth += 1
+            elif op == 0x0B and m.depth:  # restore_state
+                m.depth -= 1
+                state[0] = m.remembered[m.depth]
             elif op in (0x0C, 0x0D, 0x12):  # def_cfa, def_cfa_register, def_cfa_sf
                 state.base = Cell(IN_REGISTER, uleb(r))
                 if op != 0x0D:
@@ -327,4 +440,4 @@ cdef class FrameTable:
                 r.failed = True
             if op in (0x0C, 0x0E, 0x12, 0x13) and state.base.value == initial.base.value:
                 if state.offset == initial.offset and (op == 0x0C or before > state.offset):
-                    shrinks[0] = True
+                    m.shrinks = True

@@ -22,12 +22,25 @@ _BUILD_INFO, _START, _SEGMENTS = b"\xff Go buildinf:", 1 << 16, 32  # it lies at
 _FUNCTIONS_WORD, _TEXT_WORD = 17, 22  # of the module's data: how many, and where they start
 _LAST_WORD, _WITNESSES = 96, 16  # see `_function_data`
 _SWITCHES, _INLINE_INDEX, _INLINE_TREE, _NONE = 2, 2, 3, 0xFFFFFFFF
-_DEEPEST_INLINING = 256
+_DEEPEST_INLINING, _MOST_SIZES = 256, 1 << 16
 _DAMAGED = struct.error, IndexError
 
 
+class _Record(NamedTuple):
+    """What we use of the runtime's `_func`."""
+
+    name: int
+    sizes: int  # this and the next two are tables by pc
+    files: int
+    lines: int
+    table_count: int  # of the further tables by pc, whose places follow the record
+    unit: int
+    flags: int
+    data_count: int  # of the offsets of its data, which follow those
+
+
 class _Layout(NamedTuple):
-    function: str  # name, sp, file, line, number of pc tables, unit, flags, number of data
+    function: str  # a _Record
     inlined: str  # name, and the pc that has the caller's line
 
 
@@ -141,11 +154,11 @@ class GoTable:
 
     def _inlining(self, function: GoFunction) -> _Inlining | None:
         with contextlib.suppress(*_DAMAGED):
-            *_, tables, _, _, data = self._unpack(self._layout.function, function.record)
+            record = self._record(function)
             after = function.record + struct.calcsize("=" + self._layout.function)
-            if tables > _INLINE_INDEX and data > _INLINE_TREE:
+            if record.table_count > _INLINE_INDEX and record.data_count > _INLINE_TREE:
                 (indexes,) = self._unpack("I", after + 4 * _INLINE_INDEX)
-                (tree,) = self._unpack("I", after + 4 * (tables + _INLINE_TREE))
+                (tree,) = self._unpack("I", after + 4 * (record.table_count + _INLINE_TREE))
                 return None if tree == _NONE else _Inlining(indexes, tree)
         return None
 
@@ -153,6 +166,9 @@ class GoTable:
         """Where its name lies, and the offset of a pc that has its caller's line."""
         entry = struct.Struct(self._arch.prefix + self._layout.inlined)
         return entry.unpack(self._binary.read(tree + index * entry.size, entry.size))
+
+    def _record(self, function: GoFunction) -> _Record:
+        return _Record._make(self._unpack(self._layout.function, function.record))
 
     def _unpack(self, fields: str, at: int) -> tuple[int, ...]:
         return struct.unpack_from(self._arch.prefix + fields, self._data, at)
@@ -181,26 +197,31 @@ class GoTable:
         if index not in self._functions:
             self._functions[index] = None
             with contextlib.suppress(*_DAMAGED):
-                start, record, end = self._unpack("III", self._records + 8 * index)
-                record += self._records
-                name, sizes, *_, flags, _ = self._unpack(self._layout.function, record)
-                if sizes:  # C that Go's own linker has placed has none
+                start, at, end = self._unpack("III", self._records + 8 * index)
+                at += self._records
+                record = _Record._make(self._unpack(self._layout.function, at))
+                if record.sizes:  # C that Go's own linker has placed has none
                     bounds = self._text + start, self._text + end
-                    name_text, switches = self._name(name), bool(flags & _SWITCHES)
-                    self._functions[index] = GoFunction(*bounds, name_text, switches, record)
+                    name, switches = self._name(record.name), bool(record.flags & _SWITCHES)
+                    self._functions[index] = GoFunction(*bounds, name, switches, at)
         return self._functions[index]
 
     def _name(self, offset: int) -> str:
         return text(self._data, self._names + offset)
 
-    def _value(self, table: int, offset: int) -> int:
-        """What a table of (change of value, length of code) holds at an offset; else -1."""
+    def _runs(self, table: int) -> Iterator[tuple[int, int]]:
+        """Each value of a table of (change of value, length of code), and its length in bytes."""
         numbers, value = self._numbers(self._values + table), -1
         for count, (change, length) in enumerate(zip(numbers, numbers, strict=False)):
             if not table or not length or (count and not change):
-                break
+                return
             value += ~(change >> 1) if change & 1 else change >> 1
-            if (offset := offset - length * self._quantum) < 0:
+            yield value, length * self._quantum
+
+    def _value(self, table: int, offset: int) -> int:
+        """What such a table holds at an offset; else -1."""
+        for value, length in self._runs(table):
+            if (offset := offset - length) < 0:
                 return value
         return -1
 
@@ -230,9 +251,17 @@ class GoTable:
 
     def frame_size(self, function: GoFunction, address: int) -> int | None:
         """How far the stack pointer has fallen since the function's entry."""
-        table = self._unpack(self._layout.function, function.record)[1]
-        size = self._value(table, address - function.start)
+        size = self._value(self._record(function).sizes, address - function.start)
         return size if size >= 0 else None
+
+    def frame_sizes(self, function: GoFunction) -> Iterator[tuple[int, int | None]]:
+        """Each address from which on `frame_size` is another, and what it is."""
+        address = function.start
+        for size, length in islice(self._runs(self._record(function).sizes), _MOST_SIZES):
+            yield address, size if size >= 0 else None
+            if (address := address + length) >= function.end:
+                return
+        yield address, None
 
     def sources(self, function: GoFunction, address: int) -> list[tuple[str, str, int]]:
         """The name, file and line of each inlined function, innermost first, and then its own."""
@@ -241,13 +270,12 @@ class GoTable:
         return []
 
     def _sources(self, function: GoFunction, offset: int) -> Iterator[tuple[str, str, int]]:
-        _, _, files, lines, _, unit, _, _ = self._unpack(self._layout.function, function.record)
-        inlining = self._inlining(function)
+        record, inlining = self._record(function), self._inlining(function)
         for _ in range(_DEEPEST_INLINING):
-            if (number := self._value(files, offset)) < 0:
+            if (number := self._value(record.files, offset)) < 0:
                 return
-            (path,) = self._unpack("I", self._units + 4 * (unit + number))
-            place = text(self._data, self._files + path), self._value(lines, offset)
+            (path,) = self._unpack("I", self._units + 4 * (record.unit + number))
+            place = text(self._data, self._files + path), self._value(record.lines, offset)
             if not inlining or (index := self._value(inlining.indexes, offset)) < 0:
                 yield function.name, *place
                 return

@@ -21,6 +21,7 @@ from unspool.symbolize.names import Names
 from unspool.table.answers import Answers
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
+from unspool.table.go import GoFrames
 from unspool.table.store import Store
 
 
@@ -56,6 +57,10 @@ class AnalysedBinary(Binary):
         return Exidx(self)
 
     @cached_property
+    def go_frames(self) -> GoFrames:
+        return GoFrames(self.arch, self.go)
+
+    @cached_property
     def starts(self) -> Starts:
         return Starts(self, self.frames, self.go, self.plt, self.store)
 
@@ -83,7 +88,7 @@ class AnalysedBinary(Binary):
 
     @cached_property
     def go_rules(self) -> Go:
-        return Go(self.arch, self.go, self.decoder, self.analysis)
+        return Go(self.arch, self.go, self.go_frames, self.decoder, self.analysis)
 
     @cached_property
     def roots(self) -> Roots:

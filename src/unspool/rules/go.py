@@ -27,6 +27,8 @@ from unspool.arch.instruction import (
 from unspool.binary.go import GoFunction, GoTable
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule, outermost
+from unspool.table.go import GoFrames, frame_rule, lost_in_calls
+from unspool.table.lookup import best_rule
 from unspool.table.store import can_read_code
 
 _ROOTS = "runtime.goexit", "runtime.rt0_go"
@@ -70,12 +72,14 @@ def comes_back(function: GoFunction) -> bool:
 
 
 class Go:
-    def __init__(self, arch: Arch, table: GoTable, decoder: Decoder, analysis: Analysis) -> None:
+    def __init__(
+        self, arch: Arch, table: GoTable, frames: GoFrames, decoder: Decoder, analysis: Analysis
+    ) -> None:
         self._arch, self._table, self._decoder, self._analysis = arch, table, decoder, analysis
         self._habits = habits = arch.abi.go
         slot = arch.slot_named(habits.goroutine or "")
         self._goroutine = None if slot is None else register(slot)
-        self._lost = sum(1 << each for each in arch.preserved if each != slot)
+        self._frames = frames
         self._pointer = arch.frame_pointers[0]
 
     def rules(self, function: GoFunction, place: Place) -> Iterator[Rule]:
@@ -87,9 +91,10 @@ class Go:
             yield rule
         if function.name in _CALLED_AS_C:  # the table leaves out what they save
             yield from self._analysis.sure_rules(place)
-        if (size := self._table.frame_size(function, place.lookup)) is None:
+        if not (usual := best_rule(self._frames.table_at(place.lookup), place.lookup)):
             return
-        usual = self._frame(Location(self._arch.sp), size, place.interrupted)
+        if place.interrupted:  # the frame pointer may not have been saved yet
+            usual = usual._replace(saved=())
         if function.name in INJECTED:
             yield self._injected(usual)
         elif function.switches:
@@ -120,21 +125,6 @@ class Go:
             return root._replace(if_zero=arch.slots[arch.platform.system_calls.result])
         return None
 
-    def _frame(self, sp: Location, size: int, interrupted: bool) -> Rule:
-        """Of a function whose stack pointer is `sp`. No register but g outlives a call."""
-        arch, habits = self._arch, self._habits
-        if arch.link is None:
-            whole, found = size + arch.word, Location(CFA, -arch.word, load=True)
-        else:
-            whole, found = size, Location(CFA, -size, load=True) if size else Location(arch.link)
-        rule = Rule(Method.CFI, sp._replace(offset=sp.offset + whole), found, lost=self._lost)
-        if not size:
-            return rule._replace(lost=self._lost & ~(1 << self._pointer))
-        if habits.saved_pointer is None or interrupted:  # it may not have been saved yet
-            return rule
-        at = habits.saved_pointer - (0 if habits.from_cfa else whole)
-        return rule._replace(saved=((self._pointer, Location(CFA, at, load=True)),))
-
     def _injected(self, rule: Rule) -> Rule:
         """A signal handler has made it look as if the interrupted instruction had called."""
         arch, saved = self._arch, rule.saved
@@ -164,8 +154,8 @@ class Go:
             yield self._elsewhere(back.sp, back.frame_size)
 
     def _elsewhere(self, sp: Expression | None, size: int) -> Rule:
-        rule = self._frame(Location(EXPRESSION, expression=as_dwarf(self._arch, sp)), size, False)
-        return rule._replace(switches=True)
+        found = Location(EXPRESSION, expression=as_dwarf(self._arch, sp))
+        return frame_rule(self._arch, found, size)._replace(switches=True)
 
     def _called_back(self, usual: Rule, size: int) -> Iterator[Rule]:
         """The frame pointer still leads to C. Without that stack, the goroutine's own goes on."""
@@ -184,7 +174,7 @@ class Go:
         link = Location(EXPRESSION, expression=first_not_zero(arch, *links))
         saved = () if arch.link is None else ((arch.link, link),)
         cfa, found = (Location(EXPRESSION, expression=each) for each in (sp, pc))
-        return Rule(Method.CFI, cfa, found, saved, self._lost, switches=True)
+        return Rule(Method.CFI, cfa, found, saved, lost_in_calls(arch), switches=True)
 
     def _context(self) -> Expression | None:
         """Where it lies differs by release, so it is read off the code of `systemstack`."""

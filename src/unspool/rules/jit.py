@@ -13,7 +13,8 @@ from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule, at_entry
 from unspool.rules.candidates import Methods
 from unspool.rules.guesses import frameless_rules, record_rule
-from unspool.table.cfi import as_rule
+from unspool.table.cfi import FdeTables
+from unspool.table.lookup import best_rule
 from unspool.table.store import can_read_code
 
 # V8 keeps a frame pointer in all of these.
@@ -84,11 +85,11 @@ def _from_table(arch: Arch, function: JitFunction, address: int) -> Rule | None:
     if not (data := function.file.eh_frame(function)):
         return None
     follows_at = function.start + (function.size + 7 & -8) & arch.address_mask
-    table = FrameTable(data, follows_at, arch.word, arch.order == "big", True, arch.code_mask)
-    if len(spans := table.spans()) == 1:  # writers differ on where the table is taken to lie
+    frames = FrameTable(data, follows_at, arch.word, arch.order == "big", True, arch.code_mask)
+    if len(spans := frames.spans()) == 1:  # writers differ on where the table is taken to lie
         address += spans[0][0] - function.start
-    row = table.row(address & arch.address_mask)
-    return as_rule(arch, row[0]) if row else None
+    table = FdeTables(arch, frames).table_at(address & arch.address_mask)
+    return best_rule(table, address & arch.address_mask)
 
 
 def _two_words(arch: Arch, saves_pointer: bool) -> Rule:

@@ -1,18 +1,17 @@
-"""Rules from DWARF call frame information."""
+"""Tables from DWARF call frame information."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.binary.call_frames import CallFrames
-from unspool.binary.frame_table import How
+from unspool.binary.frame_table import FrameTable, How, StatedRegister, StatedRow
 from unspool.frames import Method
 from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Rule
-
-if TYPE_CHECKING:
-    from unspool.binary.frame_table import _Row
+from unspool.table import form
+from unspool.table.form import Certainty, Table
+from unspool.table.lookup import best_rule
 
 
 class Row(NamedTuple):
@@ -22,59 +21,108 @@ class Row(NamedTuple):
 
 
 class Cfi:
+    """Those of a binary. Its .debug_frame is read only for code that .eh_frame leaves out."""
+
     def __init__(self, arch: Arch, frames: CallFrames) -> None:
-        self._arch, self._frames = arch, frames
-        self._rows = Memo(self._as_row)
+        self._frames = frames
+        self._sections = Memo(partial(FdeTables, arch))
 
-    def _as_row(self, found: tuple[_Row, bool]) -> Row | None:
-        rule = as_rule(self._arch, found[0])
-        return rule and Row(rule, found[1], _mixes_expressions(rule))
-
-    def row(self, address: int) -> Row | None:
-        for table in self._frames.tables():
-            if found := table.row(address):
-                return self._rows[found]
+    def table_at(self, address: int) -> Table | None:
+        for section in self._frames.tables():
+            if table := self._sections[section].table_at(address):
+                return table
         return None
 
     def rule(self, address: int) -> Rule | None:
-        row = self.row(address)
-        return row and row.rule
+        return best_rule(self.table_at(address), address)
+
+    def row(self, address: int) -> Row | None:
+        table = self.table_at(address)
+        row = table and table.at(address)
+        if not row or not row.rules:
+            return None
+        rule = row.rules[0]
+        mixes = not rule.cfa.expression and any(at.expression for _, at in rule.saved)
+        return Row(rule, row.certainty is Certainty.EXACT, mixes)
 
 
-def _mixes_expressions(rule: Rule) -> bool:
-    return not rule.cfa.expression and any(at.expression for _, at in rule.saved)
+class _Registers(NamedTuple):
+    """What a row says of the caller's registers, which many rows have in common."""
+
+    return_address: Location | None  # None in the outermost frame
+    saved: tuple[tuple[int, Location], ...] = ()
+    lost: int = 0
 
 
-def _location(arch: Arch, how: int, value: int | bytes) -> Location | None:
-    if isinstance(value, bytes):
-        return Location(EXPRESSION, load=how == How.AT_EXPRESSION, expression=value)
-    if how == How.IN_REGISTER:
-        return Location(arch.dwarf_slots[value]) if value in arch.dwarf_slots else None
-    return None if how == How.UNDEFINED else Location(CFA, value, load=how == How.AT_OFFSET)
+class FdeTables:
+    """A table for each FDE of one section."""
 
+    def __init__(self, arch: Arch, section: FrameTable) -> None:
+        self._arch, self._section = arch, section
+        self._tables = Memo(self._table)
+        self._rows = {
+            certainty: Memo(partial(self._row, certainty))
+            for certainty in (Certainty.AT_CALLS, Certainty.EXACT)
+        }
+        self._registers, self._locations = Memo(self._as_registers), Memo(self._location)
 
-def as_rule(arch: Arch, row: _Row) -> Rule | None:
-    base, offset, return_column, signal, cells = row
-    slots = arch.dwarf_slots
-    if isinstance(base, bytes):
-        cfa = Location(EXPRESSION, expression=base)
-    elif base in slots:
-        cfa = Location(slots[base], offset)
-    else:
-        return None
-    return_address = Location(slots[return_column]) if return_column in slots else None
-    saved, lost = [], 0
-    for column, how, value in cells:
-        location = _location(arch, how, value)
-        if column == return_column:
-            if how == How.UNDEFINED:
-                return Rule(Method.CFI, cfa, None)
-            return_address = location
-        elif column in slots and location:
-            saved.append((slots[column], location))
-        elif column in slots:
-            lost |= 1 << slots[column]
-    if return_address is None:
-        return None
-    method = Method.SIGNAL if signal else Method.CFI
-    return Rule(method, cfa, return_address, tuple(saved), lost, signal)
+    def table_at(self, address: int) -> Table | None:
+        span = self._section.span(address)
+        return span and self._tables[span]
+
+    def _table(self, span: tuple[int, int]) -> Table | None:
+        start, end = span
+        if not (fde := self._section.fde(start)):
+            return None
+        # Many compilers describe a frame only once it is built, and never its end.
+        is_exact = fde.describes_epilogues or self._arch.abi.tables_are_exact
+        known = self._rows[Certainty.EXACT if is_exact else Certainty.AT_CALLS]
+        rows = list(map(known.__getitem__, fde.rows))
+        if not rows[0].rules and not any(row.rules for row in rows):
+            return None
+        return Table(Method.CFI, start, end, fde.starts, rows)
+
+    def _row(self, certainty: Certainty, number: int) -> form.Row:
+        stated = self._section.stated(number)
+        rule = stated and self._rule(stated)
+        return form.Row((rule,) if rule else (), certainty)
+
+    def _rule(self, row: StatedRow) -> Rule | None:
+        slots = self._arch.dwarf_slots
+        if isinstance(row.base, bytes):
+            cfa = Location(EXPRESSION, expression=row.base)
+        elif row.base in slots:
+            cfa = Location(slots[row.base], row.offset)
+        else:
+            return None
+        if not (found := self._registers[row.registers, row.return_column]):
+            return None
+        if not found.return_address:
+            return Rule(Method.CFI, cfa, None)
+        method = Method.SIGNAL if row.signal else Method.CFI
+        return Rule(method, cfa, found.return_address, found.saved, found.lost, row.signal)
+
+    def _as_registers(self, key: tuple[tuple[StatedRegister, ...], int]) -> _Registers | None:
+        registers, return_column = key
+        slots = self._arch.dwarf_slots
+        return_address = Location(slots[return_column]) if return_column in slots else None
+        saved, lost = [], 0
+        for register in registers:
+            location, slot = self._locations[register], slots.get(register.column)
+            if register.column == return_column:
+                if register.how == How.UNDEFINED:
+                    return _Registers(None)
+                return_address = location
+            elif slot is not None and location:
+                saved.append((slot, location))
+            elif slot is not None:
+                lost |= 1 << slot
+        return return_address and _Registers(return_address, tuple(saved), lost)
+
+    def _location(self, register: StatedRegister) -> Location | None:
+        how, value, slots = register.how, register.value, self._arch.dwarf_slots
+        if isinstance(value, bytes):
+            return Location(EXPRESSION, load=how == How.AT_EXPRESSION, expression=value)
+        if how == How.IN_REGISTER:
+            return Location(slots[value]) if value in slots else None
+        return None if how == How.UNDEFINED else Location(CFA, value, load=how == How.AT_OFFSET)

@@ -1,15 +1,33 @@
-"""Rules from ARM's exception tables (the EHABI, sections 6, 7 and 10). They hold at calls only."""
+"""Tables from ARM's exception tables (the EHABI, sections 6, 7 and 10). They hold at calls only."""
 
+import sys
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
 from unspool.arch.model import signed
 from unspool.binary.image import Binary
 from unspool.frames import Method
+from unspool.memo import Memo
 from unspool.rule import CFA, Location, Rule
+from unspool.table.form import Certainty, Row, Table
+from unspool.table.lookup import best_rule
 
 _CANNOT_UNWIND, _COMPACT = 1, 1 << 31
 _SP, _LR, _PC = 13, 14, 15
+
+
+class _Starts:
+    """Where the code of each entry starts. Only those that a search looks at are worked out."""
+
+    def __init__(self, address: int, offsets: "array[int]") -> None:
+        self._address, self._offsets = address, offsets
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, index: int) -> int:
+        return self._address + 8 * index + signed(self._offsets[index], 31) & ~1
 
 
 class Exidx:
@@ -18,21 +36,36 @@ class Exidx:
         segment = binary.elf.segment(kind) if kind else None
         self._address = segment.address if segment else 0
         data = binary.read(segment.address, segment.file_size) if segment else b""
-        self._entries = list(binary.elf.rows("II", data))
-        self.starts = [
-            self._address + 8 * n + signed(function, 31) & ~1
-            for n, (function, _) in enumerate(self._entries)
-        ]
+        words = array("I", data[: len(data) & -8])
+        if binary.elf.order != sys.byteorder:
+            words.byteswap()
+        self.starts, self._words = _Starts(self._address, words[::2]), words[1::2]
+        self._tables, self._rows = Memo(self._table), Memo(_as_row)
+
+    def table_at(self, address: int) -> Table | None:
+        """The linker merges equal entries, so that one table can cover several functions."""
+        index = bisect_right(self.starts, address) - 1
+        table = self._tables[index] if index >= 0 else None
+        return table if table and address < table.end else None
 
     def rule(self, address: int) -> Rule | None:
-        index = bisect_right(self.starts, address) - 1
-        opcodes = self._opcodes(index) if index >= 0 else None
-        return None if opcodes is None else decode(opcodes)
+        return best_rule(self.table_at(address), address)
+
+    def _table(self, index: int) -> Table | None:
+        opcodes, start = self._opcodes(index), self.starts[index]
+        if opcodes is None or not (row := self._rows[opcodes]):
+            return None
+        if index + 1 < len(self.starts):
+            end = self.starts[index + 1]
+        else:
+            segment = self._binary.segment_at(start)
+            end = segment.address + segment.memory_size if segment else start
+        return Table(Method.EXIDX, start, end, [start], [row])
 
     def landing_pads(self, address: int) -> tuple[int, int] | None:
         """The start of the function around an address, and where its language's data lies."""
         index = bisect_right(self.starts, address) - 1
-        word = self._entries[index][1] if index >= 0 else _CANNOT_UNWIND
+        word = self._words[index] if index >= 0 else _CANNOT_UNWIND
         if word == _CANNOT_UNWIND or word & _COMPACT:
             return None
         table = self._address + 8 * index + 4 + signed(word, 31)
@@ -42,13 +75,16 @@ class Exidx:
         return self.starts[index], table + 8 + 4 * (words[1] >> 24)
 
     def _opcodes(self, index: int) -> bytes | None:
-        word = self._entries[index][1]
+        word = self._words[index]
         if word == _CANNOT_UNWIND:
             return None
         if word & _COMPACT:
             return word.to_bytes(4, "big")[1:]
         table = self._binary.read(self._address + 8 * index + 4 + signed(word, 31), 4 * 257)
-        data = b"".join(word.to_bytes(4, "big") for (word,) in self._binary.elf.rows("I", table))
+        words = array("I", table[: len(table) & -4])
+        if self._binary.elf.order == "little":  # a word's first opcode is its highest byte
+            words.byteswap()
+        data = words.tobytes()
         if len(data) < 8:
             return data[1:] if data[:1] == b"\x80" else None
         if data[0] == 0x80:
@@ -103,7 +139,7 @@ def _uleb(stream: Iterator[int]) -> int:
     return (value | byte << shift) & 0xFFFFFFF
 
 
-def decode(opcodes: bytes) -> Rule | None:
+def _as_row(opcodes: bytes) -> Row | None:
     """None for "refuse to unwind", a reserved opcode, or one that is cut short."""
     frame, stream = _Frame(), iter(opcodes)
     try:
@@ -114,7 +150,7 @@ def decode(opcodes: bytes) -> Rule | None:
                 return None
     except (StopIteration, ValueError):
         return None
-    return frame.rule()
+    return Row((frame.rule(),), Certainty.AT_CALLS)
 
 
 def _apply(frame: _Frame, op: int, stream: Iterator[int]) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from unspool import __version__
 from unspool.binary.image import Binary
 from unspool.files import cache_path, load_from_cache, store_in_cache
+from unspool.table.form import Table
 
 
 @cache
@@ -55,6 +56,9 @@ class Store:
     @cached_property
     def _folder(self) -> Path:
         return cache_path(code_folder(), identity(self._binary))
+
+    def table(self, key: str, make: Callable[[], Table]) -> Table:
+        return make()
 
     def get(self, name: str, compute: Callable[[], Any]) -> Any:
         """The entry, as JSON's types."""
