@@ -8,60 +8,91 @@ import os
 import pickle
 import resource
 import signal
+import socket
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
-T = TypeVar("T")
+_IDLE_SECONDS = 1
 _WAITING = 10  # times the CPU time, by the clock
-
-_forking = threading.Lock()  # a child must not inherit the end that another writes to
-_children = set[int]()
-os.register_at_fork(after_in_child=_children.clear)
+_LONGEST_MESSAGE = 1 << 18
 
 
-class Failed(Exception):
-    """The text says how."""
+class _Child(NamedTuple):
+    pid: int
+    channel: socket.socket
 
 
-@atexit.register
-def _end_children() -> None:
-    for pid in list(_children):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+class Isolated:
+    """Calls `work` in a child, where each call gets so much CPU time, and all so much more memory.
 
+    A fork takes milliseconds, so one child serves until it has been idle for a second.
+    """
 
-def isolated(work: Callable[[], T], seconds: int, memory: int | None = None) -> T:
-    """The result of `work`, which gets that much CPU time and more memory. Raises Failed."""
-    try:
-        with _forking:
-            reading, writing = os.pipe()
-            try:
-                if not (pid := os.fork()):
-                    os.close(reading)
-                    _serve(work, seconds, memory, writing)
-            except OSError:
-                os.close(reading)
-                raise
-            finally:
-                os.close(writing)
-    except OSError as error:
-        raise Failed(f"no process can be started: {error.strerror}") from error
-    _children.add(pid)
-    try:
-        with os.fdopen(reading, "rb") as answers:
-            answer: T | Failed = pickle.load(answers)
-    except (EOFError, pickle.UnpicklingError):
-        answer = Failed(f"its reader crashed, or took more than {seconds} seconds")
-    finally:
-        _children.remove(pid)
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):  # if SIGCHLD is ignored
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-    if isinstance(answer, Failed):
-        raise answer
-    return answer
+    def __init__(self, work: Callable[[str], str], seconds: int, memory: int) -> None:
+        self._work, self._seconds, self._memory = work, seconds, memory
+        self._forget_child()
+        os.register_at_fork(after_in_child=self._forget_child)
+        atexit.register(self._end_child)
+
+    def __call__(self, text: str) -> str | None:
+        """None if it fails in a new child. An older one may only have ended, or be out of memory."""
+        with self._lock:
+            return (self._child and self._ask(text)) or self._ask(text)
+
+    def _ask(self, text: str) -> str | None:
+        answer: str | None = None
+        try:
+            self._child = self._child or self._fork()
+            self._child.channel.send(pickle.dumps(text), socket.MSG_NOSIGNAL)
+            answer = pickle.loads(self._child.channel.recv(_LONGEST_MESSAGE))
+        except (OSError, EOFError, pickle.UnpicklingError):
+            pass
+        finally:
+            if answer is None:  # also after Ctrl-C, or the next call would get this one's answer
+                self._end_child()
+        return answer
+
+    def _forget_child(self) -> None:
+        self._child: _Child | None = None
+        self._lock = threading.Lock()
+
+    def _end_child(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.channel.close()
+            # The program that uses the library may have reaped it, and its pid be another's.
+            with contextlib.suppress(ChildProcessError, ProcessLookupError):
+                if not os.waitpid(child.pid, os.WNOHANG)[0]:
+                    os.kill(child.pid, signal.SIGKILL)
+                    os.waitpid(child.pid, 0)
+
+    def _fork(self) -> _Child:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            ours.settimeout(_WAITING * self._seconds)
+            if not (pid := os.fork()):
+                self._serve(theirs)
+        return _Child(pid, ours)
+
+    def _serve(self, channel: socket.socket) -> NoReturn:
+        try:
+            gc.disable()  # the finalizers are the parent's
+            faulthandler.disable()
+            # Whoever reads from one of the parent's pipes waits for every writer to close it.
+            os.closerange(0, channel.fileno())
+            os.closerange(channel.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGPROF})
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            _limit_growth(self._memory)
+            channel.settimeout(_IDLE_SECONDS)
+            while question := channel.recv(_LONGEST_MESSAGE):
+                signal.setitimer(signal.ITIMER_PROF, self._seconds)
+                channel.send(pickle.dumps(self._work(pickle.loads(question))))
+        finally:
+            os._exit(0)
 
 
 def _limit_growth(memory: int) -> None:
@@ -69,25 +100,3 @@ def _limit_growth(memory: int) -> None:
         pages = int(Path("/proc/self/statm").read_bytes().split()[0])
         most = pages * resource.getpagesize() + memory
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
-
-
-def _serve(work: Callable[[], object], seconds: int, memory: int | None, writing: int) -> NoReturn:
-    try:
-        gc.disable()  # the finalizers are the parent's
-        faulthandler.disable()
-        with os.fdopen(writing, "wb") as answers, open(os.devnull, "wb") as quiet:  # noqa: PTH123
-            os.dup2(quiet.fileno(), 2)
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            with contextlib.suppress(ValueError):  # the user's own limit is lower
-                resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-            if memory:
-                _limit_growth(memory)
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(_WAITING * seconds)  # on a lock that another thread held at the fork
-            try:
-                answer = work()
-            except Exception as error:
-                answer = Failed(str(error).partition("\n")[0] or type(error).__name__)
-            pickle.dump(answer, answers)
-    finally:
-        os._exit(0)

@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from math import prod
 
 import pycxxfilt
 
 from unspool import limits
 
-# What compilers append to the parts and clones of a function, and the linker its version.
+# What compilers append to the parts and clones of a function.
 _SUFFIX = re.compile(
-    r"(?P<part>\.(?:cold|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|specialized|\d+)"
-    r"(?:\.\w+)*)?(?:@.*)?$"
+    r"\.(?:cold|part|isra|constprop|lto_priv|localalias|clone|llvm|__uniq|specialized|\d+)"
+    r"(?:\.\w+)*$"
 )
 # A mangled name refers to its own earlier parts: C++'s substitutions and template parameters,
-# and Rust's back-references. C++ also repeats a pattern for each type in a pack.
+# and Rust's back-references. C++ also repeats a pattern for each type in a pack: "Dp", "sp".
 _REFERENCE = {"_Z": re.compile(r"[ST][0-9A-Z]*_"), "_R": re.compile(r"B[0-9A-Za-z]*_")}
-_PACK_EXPANSION, _USUAL_PACK = re.compile("Dp|sp"), 16
+_USUAL_PACK = 16
 _SAFE_SYMBOL, _SAFE_RESULT = 2048, 1 << 22  # in characters
 _SECONDS, _MEMORY = 2, 1 << 24  # for any other name
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
@@ -37,11 +38,10 @@ _RUST_SIGNS = {
 @cache
 def function_name(symbol: str) -> str:
     """One that would be absurdly long stays mangled."""
-    symbol = symbol[: limits.DEMANGLED_NAME.most]
-    name = _SUFFIX.sub("", symbol, count=1) or symbol
+    name = _SUFFIX.sub("", _unversioned(symbol)) or symbol[: limits.DEMANGLED_NAME.most]
     if not name.startswith(("_Z", "_R")):
         return name
-    name = _demangled_apart(name) if _may_explode(name) else _demangled(name)
+    name = (_isolated_demangler() if _may_explode(name) else _demangled)(name) or name
     if legacy_rust := _RUST_HASH.search(name):
         return _RUST_ESCAPE.sub(_unescape, name[: legacy_rust.start()])
     return name
@@ -49,8 +49,12 @@ def function_name(symbol: str) -> str:
 
 def function_suffix(symbol: str) -> str | None:
     """What `function_name` leaves out of the symbol of a part or a clone, such as ".cold"."""
-    found = _SUFFIX.search(symbol[: limits.DEMANGLED_NAME.most], 1)
-    return found["part"] if found else None
+    found = _SUFFIX.search(_unversioned(symbol), 1)
+    return found[0] if found else None
+
+
+def _unversioned(symbol: str) -> str:
+    return symbol[: limits.DEMANGLED_NAME.most].partition("@")[0]
 
 
 def _may_explode(symbol: str) -> bool:
@@ -61,9 +65,11 @@ def _may_explode(symbol: str) -> bool:
     """
     if len(symbol) > _SAFE_SYMBOL:  # it may also nest deeper than the demangler's stack
         return True
-    copies = prod(n + 1 for n in Counter(_REFERENCE[symbol[:2]].findall(symbol)).values())
-    copies *= prod(_USUAL_PACK for _ in _PACK_EXPANSION.findall(symbol))
-    return len(symbol) * copies > _SAFE_RESULT
+    size: int = len(symbol) * _USUAL_PACK ** (symbol.count("Dp") + symbol.count("sp"))
+    if size << symbol.count("_") <= _SAFE_RESULT:  # a quick bound: each reference ends in "_"
+        return False
+    references = Counter(_REFERENCE[symbol[:2]].findall(symbol))
+    return size * prod(n + 1 for n in references.values()) > _SAFE_RESULT
 
 
 def _demangled(symbol: str) -> str:
@@ -75,14 +81,12 @@ def _demangled(symbol: str) -> str:
     return name if name and len(name) <= limits.DEMANGLED_NAME.most else symbol
 
 
-def _demangled_apart(symbol: str) -> str:
+@cache
+def _isolated_demangler() -> Callable[[str], str | None]:
     """The demangler cannot be told to stop, but a process can be."""
-    from unspool.isolation import Failed, isolated
+    from unspool.isolation import Isolated
 
-    try:
-        return isolated(partial(_demangled, symbol), _SECONDS, _MEMORY)
-    except Failed:
-        return symbol
+    return Isolated(_demangled, _SECONDS, _MEMORY)
 
 
 def _unescape(match: re.Match[str]) -> str:
