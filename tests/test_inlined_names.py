@@ -121,6 +121,6 @@ def test_damaged_entries_cost_no_more_than_inline_frames(tmp_path: Path) -> None
         (tmp_path / unit.name).write_bytes(damaged)
         binary = Locator(debug_dirs=[tmp_path]).open(program.file)
         found = [binary.names.sources_at(address) for address in places]
-        assert all(sources[-1][0] is None for sources in found)
+        assert all(sources[-1].function is None for sources in found) and found[0][0].line
         named += any(len(sources) > 1 for sources in found)
     assert named

@@ -37,7 +37,7 @@ class Isolated:
         atexit.register(self._end_child)
 
     def __call__(self, text: str) -> str | None:
-        """None if it fails in a new child. An older one may only have ended, or be out of memory."""
+        """None if it fails in a new child. An older one may only have been idle too long."""
         with self._lock:
             return (self._child and self._ask(text)) or self._ask(text)
 

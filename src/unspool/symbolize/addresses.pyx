@@ -5,7 +5,18 @@ from libc.stdint cimport int8_t, uint8_t
 from libc.stdlib cimport free, qsort
 
 from unspool.native.pairs cimport resized
-from unspool.native.reader cimport Reader, part, reader, seek, sleb, take, u8, u16, uleb, unsigned_of
+from unspool.native.reader cimport (
+    Reader,
+    part,
+    reader,
+    seek,
+    sleb,
+    take,
+    u8,
+    u16,
+    uleb,
+    unsigned_of,
+)
 from unspool.symbolize.section cimport (
     FORM_STRING,
     Section,

@@ -115,8 +115,9 @@ class SplitUnits:
     def __call__(self, skeleton: Unit) -> Unit | None:
         name = skeleton.root.string(At.DWO_NAME, At.GNU_DWO_NAME) or ""
         for package in self._packages:
-            if unit := package.unit_of(skeleton):
-                return unit
+            with contextlib.suppress(*DAMAGED):
+                if unit := package.unit_of(skeleton):
+                    return unit
         for elf in self._files(name, skeleton.root.string(At.COMP_DIR) or ""):
             with contextlib.suppress(*DAMAGED):
                 file = Dwarf.of(elf, suffix=".dwo")

@@ -6,11 +6,13 @@ in a function costs the ranges of the calls that were inlined in it. After that 
 
 import logging
 import posixpath
+from collections.abc import Callable
 from typing import NamedTuple
 
 from unspool.binary.image import Binary
+from unspool.binary.symbols import Symbol
 from unspool.memo import Memo
-from unspool.symbolize.addresses import LineTable
+from unspool.symbolize.addresses import LineTable, RangeMap
 from unspool.symbolize.companions import SplitUnits, dwz_link, is_skeleton, shared_by_dwz
 from unspool.symbolize.dwarf import At
 from unspool.symbolize.entries import Unit
@@ -34,13 +36,15 @@ class _Call(NamedTuple):
 class _UnitLines:
     """`linked` has the line table and `unit` the entries. They differ only in split DWARF."""
 
-    def __init__(self, linked: Unit, unit: Unit, symbol_at: SymbolAt) -> None:
-        self._unit, self._table = unit, None
+    def __init__(
+        self, linked: Unit, unit: Unit, symbol_at: SymbolAt, on_damage: Callable[[object], None]
+    ) -> None:
+        self._unit, self._on_damage, self._table = unit, on_damage, None
         self._built_in = linked.root.string(At.COMP_DIR) or unit.root.string(At.COMP_DIR) or ""
         if (offset := linked.root.number_of(At.STMT_LIST)) is not None:
             section = linked.file.sections[".debug_line"]
             self._table = LineTable(section, offset, linked.file.lowest_code, linked.string)
-        self._functions, self._inlined_in = unit.functions(), Memo(unit.inlined_in)
+        self._functions, self._inlined_in = self._code_in(None), Memo[int, RangeMap](self._code_in)
         self._names = InlinedNames(unit, self._functions, symbol_at)
         self._calls, self._paths = Memo(self._call), Memo(self._path)
 
@@ -59,6 +63,14 @@ class _UnitLines:
         if function or not outermost_first:
             outermost_first.append(Source(function, self._paths[file], line or None))
         return tuple(outermost_first[::-1])
+
+    def _code_in(self, scope: int | None) -> RangeMap:
+        """The unit's functions, or the calls inlined in an entry. Lines can do without either."""
+        try:
+            return self._unit.functions() if scope is None else self._unit.inlined_in(scope)
+        except DAMAGED as error:
+            self._on_damage(error)
+            return RangeMap(0)
 
     def _call(self, offset: int) -> _Call:
         entry = self._unit.entry(offset)
@@ -81,7 +93,7 @@ class DwarfLines:
 
     def at(self, address: int) -> Sources:
         try:
-            unit = self._units[self._finder.at(address)]
+            unit = self._units[self._finder.at(address)] if address >= 0 else None
             return unit.at(address) if unit else NOWHERE
         except DAMAGED as error:
             self._damaged(error)
@@ -109,13 +121,16 @@ class DwarfLines:
             if is_skeleton(linked.root):
                 self.lasting = False
                 unit = self._split(linked) or linked
-            return _UnitLines(linked, unit, lambda address: self._binary.symbols.at(address))
+            return _UnitLines(linked, unit, self._symbol_at, self._damaged)
         except DAMAGED as error:
             self._damaged(error)
             return None
 
+    def _symbol_at(self, address: int) -> Symbol | None:
+        return self._binary.symbols.at(address)
+
     def _damaged(self, cause: object) -> None:
         if not self._has_warned:
             name = self._binary.debug.name
-            log.warning("%s: lines are missing, as its DWARF cannot be read (%s)", name, cause)
+            log.warning("%s: lines are incomplete, as its DWARF cannot be read (%s)", name, cause)
         self.lasting, self._has_warned = False, True

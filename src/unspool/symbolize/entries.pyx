@@ -148,7 +148,8 @@ cdef class Unit:
         self.file, self.offset, self.skeleton = file, offset, skeleton
         self.lowest = self.linked().file.lowest_code
         cdef Section section = self.section(".debug_info")
-        self.data, self.big = section.read(offset, min(section.length_at(offset), most)), section.big
+        self.data = section.read(offset, min(section.length_at(offset), most))
+        self.big = section.big
         section.charge(len(self.data))
         self.read_header()
         self.read_bases()
@@ -229,46 +230,43 @@ cdef class Unit:
         return entry
 
     cdef int read_tree(self) except -1:
-        """Damage raises once, and leaves the entries before it."""
+        if self.has_tree:
+            return 0
+        if self.count:
+            raise IndexError("its entries are damaged")  # as the first attempt has found
         cdef Reader r = self.data_at(self.first_entry)
         cdef Abbreviations table = self.abbreviations
         cdef Abbreviation *shape
         cdef uint64_t room = 0, start, code
         cdef uint32_t parent = 0, index, attribute
-        if self.has_tree:
-            return 0
-        self.has_tree = True
-        try:
-            while r.at < r.size and not r.failed:
-                start = r.at
-                if not (code := uleb(&r)):  # the end of a list of children
-                    if not parent:
-                        break
-                    self.nodes[parent].end = self.count
-                    parent = self.nodes[parent].parent
-                    continue
-                index = table.index_of(code)
-                shape = table.shapes + index
-                if shape.size >= 0:
-                    take(&r, shape.size)
-                else:
-                    for attribute in range(shape.first, shape.end):
-                        read_value(&r, table.attributes[attribute].form, self.sizes)
-                if self.count == room:
-                    room = 2 * room + 64
-                    self.nodes = <Node *>resized(self.nodes, room * sizeof(Node))
-                self.nodes[self.count] = Node(start, index, parent, self.count + 1)
-                if shape.has_children:
-                    parent = self.count
-                self.count += 1
-        finally:
-            while self.count:  # the root, and any others that damage has left open
-                self.nodes[parent].end = self.count
+        while r.at < r.size and not r.failed:
+            start = r.at
+            if not (code := uleb(&r)):  # the end of a list of children
                 if not parent:
                     break
+                self.nodes[parent].end = self.count
                 parent = self.nodes[parent].parent
-        if r.failed:
+                continue
+            index = table.index_of(code)
+            shape = table.shapes + index
+            if shape.size >= 0:
+                take(&r, shape.size)
+            else:
+                for attribute in range(shape.first, shape.end):
+                    read_value(&r, table.attributes[attribute].form, self.sizes)
+            if self.count == room:
+                room = 2 * room + 64
+                self.nodes = <Node *>resized(self.nodes, room * sizeof(Node))
+            self.nodes[self.count] = Node(start, index, parent, self.count + 1)
+            if shape.has_children:
+                parent = self.count
+            self.count += 1
+        if r.failed or not self.count:
             raise IndexError("an entry is cut short or of an unknown form")
+        while parent:  # lists that the unit's end has left open
+            self.nodes[parent].end = self.count
+            parent = self.nodes[parent].parent
+        self.nodes[0].end, self.has_tree = self.count, True
         return 0
 
     cdef int64_t node_at(self, uint64_t offset) except -1:
@@ -280,7 +278,7 @@ cdef class Unit:
                 last = middle
             else:
                 beyond = middle
-        if not self.count or self.nodes[last].offset != offset:
+        if self.nodes[last].offset != offset:
             raise IndexError("a reference leads to no entry")
         return last
 

@@ -15,7 +15,7 @@ from unspool.symbolize.section import Section
 
 DAMAGED = LookupError, OverflowError, RecursionError  # what damaged DWARF raises
 
-_LONGEST_ROOT = 1 << 14
+_LONGEST_ROOT, _MOST_UNITS = 1 << 14, 1 << 20
 
 
 class Dwarf:
@@ -38,7 +38,9 @@ class Dwarf:
     def _find_units(self, through: int) -> None:
         """Each unit's length leads to the next."""
         starts, section = self._starts, self.sections[".debug_info"]
-        while starts[-1] <= through and (length := section.length_at(starts[-1])):
+        while starts[-1] <= through and len(starts) <= _MOST_UNITS:
+            if not (length := section.length_at(starts[-1])):
+                break
             starts.append(starts[-1] + length)
 
     def unit_offsets(self) -> list[int]:
