@@ -32,7 +32,8 @@ _NAMES = {
 
 def _signal_frames(arch: Arch, members: dict[str, str]) -> list[str]:
     """Of rt_sigframe, which has these before its ucontext_t. PowerPC's holds a pointer."""
-    context = arch.platform.trampolines[0 if arch.word == 8 else -1].context
+    platform = arch.platform
+    context = platform.trampolines[0 if arch.word == 8 else -1].context
     if arch.name == "ppc32":
         return [f"64 + 16 + 128 + offsetof(ucontext_t, uc_mcontext.uc_regs) == {context}"]
     if arch.abi.back_chain:
@@ -40,7 +41,7 @@ def _signal_frames(arch: Arch, members: dict[str, str]) -> list[str]:
     before = {"x86_64": 0, "i386": 12 + 128}.get(arch.name, 128)
     return [
         f"{before} + offsetof(ucontext_t, uc_mcontext.{member})"
-        f" == {context + arch.word * arch.platform.signal_context.index(name)}"
+        f" == {context + arch.word * platform.signal_context.index(name)}"
         for name, member in members.items()
     ]
 
@@ -49,23 +50,24 @@ def _signal_frames(arch: Arch, members: dict[str, str]) -> list[str]:
 def test_they_are_those_of_the_headers(row: str) -> None:
     require_row(row)
     arch = ARCHES[row]
+    platform = arch.platform
     prefix, pc, sp = _NAMES[arch.elf_machine]
     registers = {"pc": pc, arch.abi.stack_pointer: sp}
-    perf_numbers = {name: n for n, name in sorted(arch.platform.perf_numbers.items(), reverse=True)}
+    perf_numbers = {name: n for n, name in sorted(platform.perf_numbers.items(), reverse=True)}
     facts = [
-        f"SYS_perf_event_open == {arch.perf_event_open}",
-        "SYS_clone == {} && SYS_clone3 == {}".format(*arch.platform.system_calls.clones),
-        "SYS_exit == {} && SYS_exit_group == {}".format(*arch.platform.system_calls.exits),
-        f"PERF_EVENT_IOC_ENABLE == {arch.plain_ioctl | 0x2400}",
-        f"{arch.platform.trampolines[-1].number} == {'-ENOSYS' if prefix == 'X86' else 'SYS_rt_sigreturn'}",
+        f"SYS_perf_event_open == {platform.perf_event_open}",
+        "SYS_clone == {} && SYS_clone3 == {}".format(*platform.system_calls.clones),
+        "SYS_exit == {} && SYS_exit_group == {}".format(*platform.system_calls.exits),
+        f"PERF_EVENT_IOC_ENABLE == {platform.plain_ioctl | 0x2400}",
+        f"{platform.trampolines[-1].number} == {'-ENOSYS' if prefix == 'X86' else 'SYS_rt_sigreturn'}",
         *(f"PERF_REG_{prefix}_{perf} == {perf_numbers[n]}" for n, (perf, _) in registers.items()),
         *_signal_frames(arch, {name: member for name, (_, member) in registers.items()}),
         *(f"USP_{name.upper()} == SYS_{name}" for name in _CALLS.split()),
         *(f"(int)USP_{name} == (int){name}" for name in _CONSTANTS.split()),
         "USP_SIGACTION == SYS_rt_sigaction && USP_O_REPLACE == (O_WRONLY | O_CREAT | O_TRUNC)",
         "USP_REGISTERS == ELF_NGREG",
-        f"USP_PC == {arch.platform.core_registers.index('pc')}",
-        f"USP_SP == {arch.platform.core_registers.index(arch.abi.stack_pointer)}",
+        f"USP_PC == {platform.core_registers.index('pc')}",
+        f"USP_SP == {platform.core_registers.index(arch.abi.stack_pointer)}",
         "offsetof(struct usp_notes, status.registers) == offsetof(struct elf_prstatus, pr_reg)",
         "sizeof ((struct usp_notes *)0)->status == sizeof(struct elf_prstatus)",
         "sizeof ((struct usp_notes *)0)->process == sizeof(struct elf_prpsinfo)",
