@@ -15,7 +15,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import forking  # noqa: E402
 from tests.support.sharing import shared_folder  # noqa: E402
-from unspool.table.store import code_folder  # noqa: E402
+from unspool.table.digest import FOLDER as DIGESTS  # noqa: E402
+from unspool.table.store import store_folder  # noqa: E402
 
 pytest_plugins = ["tests.support.selection", "tests.support.viewing"]
 
@@ -80,7 +81,8 @@ def _new_home(patch: pytest.MonkeyPatch, factory: pytest.TempPathFactory) -> Pat
     """All share the analysis of code, as most meet the same libraries."""
     folder = factory.mktemp("home")
     (folder / ".cache/unspool").mkdir(parents=True)
-    (folder / ".cache/unspool" / code_folder()).symlink_to(shared_folder(factory, code_folder()))
+    for name in store_folder(), DIGESTS:
+        (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
     patch.setenv("HOME", str(folder))
     patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))
     patch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))

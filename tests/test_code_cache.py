@@ -10,11 +10,8 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import replay
 from tests.support import Stack, script
-from tests.support.chain import chain
 from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.tools import output
-from unspool.modules.locate import Locator
-from unspool.table.answers import Answers
 from unspool.table.store import Store
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -30,52 +27,61 @@ def _run(inputs: referee.Inputs) -> list[Stack]:
     return script(inputs.perf_data, "--sysroot", inputs.sysroot)
 
 
-def _entries(home: Path) -> dict[Path, tuple[int, bytes]]:
-    """A file that is written again has another inode."""
-    paths = sorted(home.glob(".cache/unspool/code-*/*/*"))
-    return {path: (path.stat().st_ino, path.read_bytes()) for path in paths}
+def _stores(home: Path) -> dict[Path, bytes]:
+    gc.collect()  # which saves them
+    return {path: path.read_bytes() for path in home.glob(".cache/unspool/tables-*/*")}
 
 
 @pytest.fixture
 def cold(inputs: referee.Inputs, home: Path) -> list[Stack]:
     stacks = _run(inputs)
     assert_exact(list(map(Unwound, inputs.samples, stacks)))
-    assert _entries(home)
-    gc.collect()  # which writes the answers for single places; they would stand in for the entries
-    for folder in home.glob(".cache/unspool/places-*"):
-        shutil.rmtree(folder)
+    assert _stores(home)
     return stacks
 
 
 def test_a_warm_cache_is_only_read(inputs: referee.Inputs, cold: list[Stack], home: Path) -> None:
-    before = _entries(home)
+    before = _stores(home)
     assert _run(inputs) == cold
-    assert _entries(home) == before
+    assert _stores(home) == before
 
 
-def test_damaged_entries_are_made_again(
-    inputs: referee.Inputs, cold: list[Stack], home: Path
+def test_a_copied_sysroot_is_warm(
+    inputs: referee.Inputs, cold: list[Stack], home: Path, tmp_path: Path
 ) -> None:
-    before = {path: data for path, (_, data) in _entries(home).items()}
-    for n, (path, data) in enumerate(before.items()):
-        half = len(data) // 2
-        flipped = data[:half] + bytes([data[half] ^ 0x10]) + data[half + 1 :]
-        path.write_bytes((b"", data[:half], flipped, b"[]")[n % 4])
+    before = _stores(home)
+    copy = shutil.copytree(inputs.sysroot, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert _run(inputs._replace(sysroot=copy)) == cold
+    assert _stores(home) == before
+
+
+def test_tables_read_back_give_the_same_stacks(
+    inputs: referee.Inputs, cold: list[Stack], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """What is noted of each site would stand in for the tables."""
+    monkeypatch.setattr(Store, "notes", lambda *_, **__: {})
     assert _run(inputs) == cold
-    assert {path: data for path, (_, data) in _entries(home).items()} == before
 
 
-def test_the_answers_for_single_places(inputs: referee.Inputs, home: Path) -> None:
-    """They are written at exit, so this takes whole processes."""
+@pytest.mark.parametrize("damage", ["cut", "flipped", "replaced"])
+def test_damaged_records_are_made_again(
+    inputs: referee.Inputs, cold: list[Stack], home: Path, damage: str
+) -> None:
+    for path, data in _stores(home).items():
+        half = len(data) // 2
+        flipped = data[:half] + bytes(byte ^ 0x10 for byte in data[half:])
+        path.write_bytes({"cut": data[:half], "flipped": flipped, "replaced": b"[]"}[damage])
+    assert _run(inputs) == cold
+    mended = _stores(home)
+    assert _run(inputs) == cold
+    assert _stores(home) == mended
+
+
+def test_a_command_saves_as_it_exits(inputs: referee.Inputs, home: Path) -> None:
     command = [sys.executable, "-m", "unspool", "script", "--json", inputs.perf_data, "--sysroot"]
-    cold = output(*command, inputs.sysroot)
-    inodes = {path: path.stat().st_ino for path in home.glob(".cache/unspool/places-*/*")}
-    assert inodes and output(*command, inputs.sysroot) == cold
-    assert all(path.stat().st_ino == inode for path, inode in inodes.items())
-    for path in inodes:
-        path.write_bytes(path.read_bytes()[:-1])
-    assert output(*command, inputs.sysroot) == cold
-    assert all(path.stat().st_ino != inode for path, inode in inodes.items())
+    cold, saved = output(*command, inputs.sysroot), _stores(home)
+    assert saved and output(*command, inputs.sysroot) == cold
+    assert _stores(home) == saved
 
 
 def test_a_cache_that_cannot_be_written(
@@ -105,14 +111,3 @@ def test_samples_in_reverse_order(
     assert [(s["frames"], s["end"]) for s in reversed(backward)] == [
         (s["frames"], s["end"]) for s in cold
     ]
-
-
-def test_nothing_is_kept_of_a_file_that_is_rewritten_meanwhile(tmp_path: Path, home: Path) -> None:
-    program = chain("aarch64", tmp_path)
-    binary = Locator([program.sysroot]).open(program.file)
-    answers, store = Answers(binary), Store(binary)
-    answers["table"][1] = store.get("before", lambda: 1)
-    program.file.write_bytes(b"")
-    assert store.get("after", lambda: 2) == 2
-    del answers
-    assert [path.name for path in home.rglob("*") if path.is_file()] == ["before"]

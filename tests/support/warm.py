@@ -6,12 +6,11 @@ from importlib import import_module
 from benchmarks.referee import ARCHES as ROWS
 from unspool.analysis.lift import lifter
 from unspool.arch import ARCHES
-from unspool.table.store import code_folder, version_of
+from unspool.table.store import store_folder
 
 from .forking import COMMANDS
 
 _SLOW_IMPORTS = (
-    "platformdirs",
     "unspool.analysis.sweep",
     "unspool.sources.perf.recording",
     "unspool.trace.recording",
@@ -23,6 +22,5 @@ for module in _SLOW_IMPORTS:
 for arch in (ARCHES[name] for name in ROWS if name in ARCHES):
     for mode in range(len(arch.isa.languages)):
         lifter(arch, mode)  # pypcode takes up to 0.1 s to load a language
-code_folder()
-version_of("arch", "binary", "table", "analysis", "rules", "symbolize", "walk")
+store_folder()
 gc.freeze()  # a collection would write to every page, and so copy it

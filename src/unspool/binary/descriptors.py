@@ -9,6 +9,7 @@ import logging
 import os
 import resource
 import stat
+import time
 import weakref
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -31,6 +32,14 @@ class _Version(NamedTuple):
         return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+class Stamp(NamedTuple):
+    """What the file system says of a file. Unlike `modified_ns`, no user can set `changed_ns`."""
+
+    version: _Version
+    changed_ns: int
+    taken_ns: int
+
+
 class _Descriptor:
     """Closed with its last reference, so that no thread loses it in the middle of a read."""
 
@@ -50,7 +59,9 @@ class OpenFile:
 
     def __init__(self, path: Path) -> None:
         descriptor = _Descriptor(path)
-        self._path, self._version = path.absolute(), descriptor.version()
+        now, status = time.time_ns(), os.fstat(descriptor.number)
+        self._path, self._version = path.absolute(), _Version.of(status)
+        self.stamp = Stamp(self._version, status.st_ctime_ns, now)
         self.size, self.modified_ns = self._version.size, self._version.modified_ns
         self._descriptor: _Descriptor | None = None
         self._is_lost = False
@@ -64,6 +75,14 @@ class OpenFile:
         """Since it was first opened."""
         descriptor = self._descriptor
         return descriptor.version() != self._version if descriptor else not self._is_at_its_path()
+
+    def was_touched(self) -> bool:
+        """As `has_changed`, but it sees past a time that was set back. A chmod counts too."""
+        with contextlib.suppress(OSError):
+            descriptor = self._descriptor
+            status = os.fstat(descriptor.number) if descriptor else self._path.stat()
+            return status.st_ctime_ns != self.stamp.changed_ns or self.has_changed()
+        return True
 
     def _is_at_its_path(self) -> bool:
         with contextlib.suppress(OSError):

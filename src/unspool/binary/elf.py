@@ -13,7 +13,7 @@ from struct import Struct
 from typing import NamedTuple, Self
 
 from unspool import arch, limits
-from unspool.binary.descriptors import OpenFile
+from unspool.binary.descriptors import OpenFile, Stamp
 from unspool.errors import FormatError
 
 log = logging.getLogger(__name__)
@@ -101,6 +101,8 @@ class ElfFile:
         self.path: Path | None = None
         self.modified_ns = 0
         self.has_changed: Callable[[], bool] = lambda: False  # since it was opened
+        self.was_touched: Callable[[], bool] = lambda: False
+        self.stamp: Stamp | None = None
         head = self.read(0, 64)
         if head[:4] != b"\x7fELF" or len(head) < 64 or not {head[4], head[5]} <= {1, 2}:
             raise FormatError("it is not an ELF file")
@@ -118,6 +120,7 @@ class ElfFile:
         opened = OpenFile(path)
         file = cls(str(path), opened.size, opened.read)
         file.path, file.modified_ns, file.has_changed = path, opened.modified_ns, opened.has_changed
+        file.stamp, file.was_touched = opened.stamp, opened.was_touched
         return file
 
     @classmethod
@@ -276,7 +279,7 @@ class ElfFile:
 
     @cached_property
     def identity(self) -> str:
-        """A name for these exact contents, in the cache. Stripping a file keeps its build-id."""
+        """Tells the files of one run apart. Stripping a file keeps its build-id."""
         import hashlib
 
         digest = hashlib.sha256()

@@ -46,7 +46,7 @@ class AnalysedBinary(Binary):
 
     @cached_property
     def answers(self) -> Answers:
-        return Answers(self)
+        return Answers(self.store)
 
     @cached_property
     def cfi(self) -> Cfi:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from unspool.files import cache_path, store_in_cache
+from unspool import cache
+from unspool.memo import Memo
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +21,24 @@ _MISS_SECONDS = 600  # for which a server is not asked again for what it lacked
 def _shared_cache() -> Path:
     """That of gdb, perf and elfutils, which we only read."""
     given = os.environ.get("DEBUGINFOD_CACHE_PATH")
-    return Path(given) if given else cache_path().with_name("debuginfod_client")
+    return Path(given) if given else cache.folder().with_name("debuginfod_client")
+
+
+def _entry(build_id: str) -> cache.Entry:
+    return cache.Entry(cache.folder() / "debuginfod-1" / build_id)
 
 
 def _is_recent(path: Path) -> bool:
     with contextlib.suppress(OSError):
         return 0 <= time.time() - path.stat().st_mtime < _MISS_SECONDS
     return False
+
+
+def _note_miss(entry: cache.Entry, path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        entry.has_grown(0)
 
 
 class Debuginfod:
@@ -37,6 +49,7 @@ class Debuginfod:
             dict.fromkeys(url if "://" in url else f"http://{url}" for url in urls)
         )
         self._reported: set[str] = set()
+        self._entries = Memo[str, cache.Entry](_entry)
 
     def fetch(self, build_id: str, kind: Literal["executable", "debuginfo"]) -> Iterator[Path]:
         """Yields a local copy from each source in turn, until the caller is content with one."""
@@ -44,7 +57,7 @@ class Debuginfod:
             return
         if len(build_id) == 40:  # older perfs pad a short one
             build_id = re.sub("(?<=.)(0{8})+$", "", build_id)
-        path = cache_path("debuginfod-1", build_id, kind)
+        path = self._entries[build_id].path / kind
         yield path
         yield _shared_cache() / build_id / kind
         for server in list(self._servers):
@@ -57,15 +70,16 @@ class Debuginfod:
     def _download(self, server: str, url: str, build_id: str, path: Path) -> bool:
         from unspool.modules import download
 
+        entry = self._entries[build_id]
         miss = path.with_suffix(f".missing-{zlib.crc32(os.fsencode(server)):08x}")
         if _is_recent(miss):
             return False
         name = re.sub("//[^/]*@", "//", server)  # without a password
         try:
-            download.download(url, build_id, path)
+            entry.has_grown(download.download(url, build_id, path))
             return True
         except download.Absent:
-            store_in_cache(miss, b"")
+            _note_miss(entry, miss)
         except download.Refused as error:
             if server not in self._reported:
                 self._reported.add(server)

@@ -86,8 +86,8 @@ def _copy(response: HTTPResponse, file: BinaryIO, most: int, timeout: int) -> No
     file.flush()
 
 
-def download(url: str, build_id: str, path: Path) -> None:
-    """Writes `path` only if all of an ELF file with this build-id has come."""
+def download(url: str, build_id: str, path: Path) -> int:
+    """Writes `path` only if all of an ELF file with this build-id has come. Returns its size."""
     most, timeout = _limit("MAXSIZE", _UNLIMITED_BYTES), _limit("TIMEOUT", _UNLIMITED_SECONDS)
     opener = request.OpenerDirector()
     for handler in _HANDLERS:
@@ -99,6 +99,7 @@ def download(url: str, build_id: str, path: Path) -> None:
                 _copy(response, file, most, timeout)
                 if ElfFile.open(Path(file.name)).build_id != build_id:
                     raise Refused("came with another build-id")
+                return file.tell()
     except FormatError:
         raise Refused("came as something other than an ELF file") from None
     except HTTPError as error:

@@ -1,72 +1,171 @@
-"""What the analysis of one binary found, kept on disk. Any entry may be deleted at any time."""
+"""What has been learned of one binary, kept in the cache under the digest of its contents."""
 
-import hashlib
-import json
+import marshal
+import os
+import sys
+import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from unspool import __version__
 from unspool.binary.image import Binary
-from unspool.files import cache_path, load_from_cache, store_in_cache
+from unspool.cache import folder as cache_folder
+from unspool.table.digest import Digest
 from unspool.table.form import Table
+from unspool.table.records import Records
+from unspool.table.serial import TableWriter, table_from_bytes
+
+T = TypeVar("T")
+Notes = dict[Any, Any]
+
+_PACKAGES = "", "arch", "binary", "table", "analysis", "rules", "symbolize", "walk"
+_LIBRARIES = "pypcode", "pycxxfilt"
+_MOST_UNSAVED = 4 << 20  # bytes of records, before they are written out
+_MOST_NOTES = 16 << 20  # bytes of one name, so that a short run does not pay for many long ones
 
 
 @cache
 def can_read_code() -> bool:
+    from importlib.util import find_spec
+
     return find_spec("pypcode") is not None
 
 
 @cache
-def version_of(*packages: str) -> str:
-    """Changes with their code and their libraries, so that no release reads another's entries."""
-    top, digest = Path(__file__).parent.parent, hashlib.sha256(__version__.encode())
-    paths = sorted(path for package in packages for path in (top / package).iterdir())
-    for path in (top / "rule.py", top / "frames.py", *paths):
-        if path.suffix in (".py", ".pyx"):
-            digest.update(path.read_bytes())
-    for library in ("pypcode", "pycxxfilt"):
-        if (spec := find_spec(library)) and spec.origin:
-            digest.update(f"{library} {Path(spec.origin).stat().st_mtime_ns}".encode())
-    return digest.hexdigest()[:12]
-
-
-def code_folder() -> str:
-    return f"code-{version_of('arch', 'binary', 'table', 'analysis')}"
-
-
-def identity(binary: Binary) -> str:
-    """Symbols and FDEs steer the analysis, so the debug file is part of it."""
-    return "-".join(elf.identity for elf in dict.fromkeys((binary.elf, binary.debug)))
-
-
-def stays_as_opened(binary: Binary) -> Callable[[], bool]:
-    """What is learned of a file that is rewritten meanwhile must not be kept under its identity."""
-    tests = binary.elf.has_changed, binary.debug.has_changed
-    return lambda: not any(has_changed() for has_changed in tests)
+def store_folder() -> str:
+    """Its name changes with the code that fills it. As for a .pyc file, sizes and times tell."""
+    top = Path(__file__).parent.parent
+    files: list[os.DirEntry[str] | Path] = [
+        item
+        for package in _PACKAGES
+        for item in os.scandir(top / package)
+        if item.name.endswith((".py", ".so"))
+    ]
+    specs = filter(None, map(PathFinder.find_spec, _LIBRARIES))
+    files += [Path(spec.origin) for spec in specs if spec.origin]
+    stamps = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
+    checksum = zlib.crc32(ascii((sys.implementation.cache_tag, stamps)).encode())
+    return f"tables-{__version__}-{checksum:08x}"
 
 
 class Store:
-    def __init__(self, binary: Binary) -> None:
-        self._binary = binary
+    """All but Tables must be of Python's own types: no NamedTuple, no enum.
 
-    @cached_property
-    def _folder(self) -> Path:
-        return cache_path(code_folder(), identity(self._binary))
+    What is new is saved when the Store is dropped, or at exit. A run that is killed loses it.
+    """
+
+    def __init__(self, binary: Binary) -> None:
+        self._file, self._writer = _File(binary), TableWriter()
+        weakref.finalize(self, self._file.save)
 
     def table(self, key: str, make: Callable[[], Table]) -> Table:
-        return make()
+        """The caller keeps the Table, and does not ask again."""
+        name = f"table {key}"
+        for data in self._file.saved(name):
+            return table_from_bytes(data)
+        table = make()
+        self._file.add(name, self._writer.to_bytes(table))
+        return table
 
-    def get(self, name: str, compute: Callable[[], Any]) -> Any:
-        """The entry, as JSON's types."""
-        path = self._folder / name
-        try:
-            return json.loads(zlib.decompress(load_from_cache(path) or b""))
-        except (ValueError, zlib.error):
-            text = json.dumps(compute(), separators=(",", ":"))
-            if stays_as_opened(self._binary)():
-                store_in_cache(path, zlib.compress(text.encode(), 1))
-            return json.loads(text)
+    def get(self, name: str, compute: Callable[[], T]) -> T:
+        """Likewise for any other value."""
+        if not (data := next(self._file.saved(name), None)):
+            value: Any = compute()
+            try:
+                data = marshal.dumps(value)
+            except ValueError:  # a Region
+                import json
+
+                data = marshal.dumps(json.loads(json.dumps(value)))
+            self._file.add(name, data)
+        found: T = marshal.loads(data)
+        return found
+
+    def notes(self, name: str, about: "Store | None" = None) -> Notes:
+        """A dict that keeps whatever is added to it. No item may be changed or removed.
+
+        If the items depend on a second binary too, `about` is the Store of that.
+        """
+        return self._file.notes(_Topic(name, about._file.key if about else None))
+
+
+class _Key:
+    """Symbols and FDEs steer the analysis, so the debug file is a part of it."""
+
+    def __init__(self, binary: Binary, cache: Path) -> None:
+        self._arch = binary.arch.name
+        self._digests = [Digest(elf, cache) for elf in dict.fromkeys((binary.elf, binary.debug))]
+        self.is_new = any(digest.is_new for digest in self._digests)
+
+    def text(self) -> str:
+        """It can take a while. If the key `is_new`, nothing is stored under it yet."""
+        return "-".join([self._arch, *(digest.text() for digest in self._digests)])
+
+    def holds(self) -> bool:
+        return all(digest.holds() for digest in self._digests)
+
+
+class _Topic(NamedTuple):
+    name: str
+    about: _Key | None
+
+    def record_name(self) -> str:
+        return f"notes {self.name} {self.about.text() if self.about else ''}"
+
+
+class _File:
+    """The part of a Store that outlives it, until it has been saved."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._cache = cache_folder()
+        self.key = _Key(binary, self._cache)
+        self._unsaved, self._unsaved_size = dict[str, bytes](), 0
+        self._notes, self._saved_counts = dict[_Topic, Notes](), dict[_Topic, int]()
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self._cache / store_folder() / self.key.text())
+
+    def saved(self, name: str) -> Iterator[bytes]:
+        return iter(()) if self.key.is_new else self._records.named(name)
+
+    def add(self, name: str, data: bytes) -> None:
+        self._unsaved[name] = data
+        self._unsaved_size += len(data)
+        if self._unsaved_size > _MOST_UNSAVED:
+            self._write()
+
+    def notes(self, topic: _Topic) -> Notes:
+        if (notes := self._notes.get(topic)) is None:
+            notes = self._notes[topic] = {}
+            if not (self.key.is_new or (topic.about and topic.about.is_new)):
+                room = _MOST_NOTES
+                for data in self._records.named(topic.record_name()):
+                    notes |= marshal.loads(data)
+                    if (room := room - len(data)) < 0:
+                        break
+            self._saved_counts[topic] = len(notes)
+        return notes
+
+    def save(self) -> None:
+        """A dict keeps its order, so the new notes are its last items."""
+        new = dict[str, Notes]()  # two copies of one file are two topics, with one name
+        for topic, notes in self._notes.items():
+            if len(notes) > (count := self._saved_counts[topic]):
+                name = topic.record_name()
+                if not topic.about or topic.about.holds():
+                    new.setdefault(name, {}).update(islice(notes.items(), count, None))
+        self._unsaved |= {name: marshal.dumps(notes) for name, notes in new.items()}
+        self._write()
+
+    def _write(self) -> None:
+        if self._unsaved:
+            records = self._records  # first, as it may read the file for its digest
+            if self.key.holds():
+                records.add(self._unsaved)
+        self._unsaved, self._unsaved_size = {}, 0

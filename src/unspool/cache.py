@@ -1,0 +1,147 @@
+"""The user's cache folder, and the bound on its size.
+
+Each kind of entry has a folder that is named with its version. An *entry* is a file or a folder
+directly inside one of those. Its modification time is that of its last use, as many file systems
+keep no access times.
+"""
+
+import contextlib
+import logging
+import os
+import re
+import time
+import weakref
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from unspool.files import replacing
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_BOUND = 2 << 30
+_UNITS = "", "K", "M", "G", "T"
+_SHARE_LEFT = 0.8  # of the bound, by a trim: the next one is then some way off
+_BLOCK = 4096  # the least that a file or a folder takes
+# The ledger spares most runs a walk of the cache. It holds the time of the last walk, the size
+# that the walk left, and then a number for each addition.
+_LEDGER, _LEDGER_SECONDS, _LONGEST_LEDGER = "size", 24 * 3600, 1 << 16
+
+
+def folder() -> Path:
+    if (given := os.environ.get("XDG_CACHE_HOME", "")).startswith("/"):
+        return Path(given, "unspool")
+    try:
+        return Path.home() / ".cache/unspool"
+    except RuntimeError:  # a user with no home, as in many containers, has no cache
+        return Path(os.devnull, "unspool")
+
+
+class Entry:
+    """While the object lives, this process does not drop the entry; and others drop it last."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        _in_use.add(self)
+        self._touch()
+
+    def has_grown(self, size: int) -> None:
+        """To be called after each write. If the cache is past its bound, others make room."""
+        self._touch()
+        top = self.path.parent.parent
+        try:
+            with appending(top / _LEDGER) as ledger:
+                ledger.write(b" %d" % (size + _BLOCK))
+                total = _estimate(os.pread(ledger.fileno(), _LONGEST_LEDGER, 0))
+            if total is None or total > _bound():
+                total = _trim(top)
+                with replacing(top / _LEDGER) as file:
+                    file.write(b"%d %d" % (time.time(), total))
+        except OSError as error:
+            log.debug("cannot trim %s: %s", top, error.strerror)
+
+    def _touch(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.path, follow_symlinks=False)
+
+
+_in_use = weakref.WeakSet[Entry]()
+
+
+def appending(path: Path) -> BinaryIO:
+    """Each `write` is one system call. It follows no link, and waits for no pipe."""
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+    return os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
+
+
+def _estimate(ledger: bytes) -> int | None:
+    """None if the ledger is damaged or old. Other releases may write without noting it there."""
+    with contextlib.suppress(ValueError, OverflowError):
+        walked, *sizes = map(int, ledger.split(b" "))
+        if 0 <= time.time() - walked < _LEDGER_SECONDS and len(ledger) < _LONGEST_LEDGER:
+            return sum(sizes)
+    return None
+
+
+def _bound() -> int:
+    text = os.environ.get("UNSPOOL_CACHE_SIZE", "")
+    if found := re.fullmatch(r"([0-9]{1,20})([KMGT]?)B?", text.upper()):
+        return int(found[1]) << 10 * _UNITS.index(found[2])
+    if text:
+        _warn_of(text)
+    return _DEFAULT_BOUND
+
+
+@cache
+def _warn_of(text: str) -> None:
+    log.warning("UNSPOOL_CACHE_SIZE=%r is ignored: give a size such as 500M or 4G", text)
+
+
+class _Found(NamedTuple):
+    last_use_ns: int
+    size: int
+    path: Path
+
+
+def _trim(top: Path) -> int:
+    """Drops the least recently used entries if there is too much. Returns the size that is left."""
+    entries = sorted(_entries(top))
+    size, bound = sum(entry.size for entry in entries), _bound()
+    goal = bound * _SHARE_LEFT if size > bound else bound
+    spared = {entry.path for entry in _in_use}
+    for entry in entries:
+        if size > goal and entry.path not in spared:
+            size -= entry.size
+            _drop(entry.path)
+    return size
+
+
+def _drop(path: Path) -> None:
+    import shutil
+
+    with contextlib.suppress(OSError):  # another run may be trimming too
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        path.parent.rmdir()  # if that was the last of its version
+
+
+def _entries(top: Path) -> Iterator[_Found]:
+    for kind in _inside(top):
+        for item in _inside(kind) if kind.is_dir(follow_symlinks=False) else ():
+            with contextlib.suppress(OSError):
+                yield _Found(item.stat(follow_symlinks=False).st_mtime_ns, _size(item), Path(item))
+
+
+def _size(item: os.DirEntry[str]) -> int:
+    """A link counts for itself alone, and so nothing outside the cache is ever dropped."""
+    own = max(item.stat(follow_symlinks=False).st_size, _BLOCK)
+    return own + sum(map(_size, _inside(item))) if item.is_dir(follow_symlinks=False) else own
+
+
+def _inside(path: os.PathLike[str]) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(OSError):
+        return list(os.scandir(path))
+    return []

@@ -1,0 +1,100 @@
+"""Rules, Rows and Tables as bytes, for the store. `marshal` takes only Python's own types."""
+
+import marshal
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from unspool.frames import Method
+from unspool.rule import Location, Proof, Rule
+from unspool.table.form import Certainty, Exit, Reading, Row, Table
+
+_NO_REFERENCES = 2  # a version of marshal's format, in which equal values give equal bytes
+
+
+@cache
+def rule_to_bytes(rule: Rule) -> bytes:
+    fields = rule._asdict()
+    fields.update(
+        method=rule.method.value,
+        cfa=tuple(rule.cfa),
+        return_address=rule.return_address and tuple(rule.return_address),
+        saved=[(slot, *location) for slot, location in rule.saved],
+        proof=int(rule.proof),
+    )
+    return marshal.dumps(tuple(fields.values()), _NO_REFERENCES)
+
+
+@cache
+def rule_from_bytes(data: bytes) -> Rule:
+    plain: Any = Rule._make(marshal.loads(data))
+    rule: Rule = plain._replace(
+        method=Method(plain.method),
+        cfa=Location._make(plain.cfa),
+        return_address=plain.return_address and Location._make(plain.return_address),
+        saved=tuple([(slot, Location._make(location)) for slot, *location in plain.saved]),
+        proof=Proof(plain.proof),
+    )
+    return rule
+
+
+@cache
+def _row_from_bytes(data: bytes) -> Row:
+    """Cached, so that tables share their Rows when they are read back too."""
+    rules, certainty, switching = marshal.loads(data)
+    return Row(tuple(map(rule_from_bytes, rules)), Certainty(certainty), switching)
+
+
+def table_from_bytes(data: bytes) -> Table:
+    method, start, end, starts, rows, reading = marshal.loads(data)
+    if reading:
+        instructions, returns, calls, exits, parts, functions, entry, seeds, new_thread = reading
+        reading = Reading(
+            instructions,
+            dict(zip(returns, map(_row_from_bytes, calls), strict=True)),
+            tuple(map(Exit._make, exits)),
+            parts,
+            functions,
+            entry,
+            seeds,
+            new_thread and {at: rule_from_bytes(rule) for at, rule in new_thread.items()},
+        )
+    return Table(Method(method), start, end, starts, list(map(_row_from_bytes, rows)), reading)
+
+
+class TableWriter:
+    """Knows a Row that it has met by its identity, which is quicker than by its hash."""
+
+    def __init__(self) -> None:
+        self._bytes = dict[int, bytes]()
+        self._rows = list[Row]()  # kept alive, so that no other takes the identity of one
+
+    def to_bytes(self, table: Table) -> bytes:
+        method, start, end, starts, rows, reading = table
+        plain = reading and self._plain_reading(reading)
+        return marshal.dumps((method.value, start, end, starts, self._as_bytes(rows), plain))
+
+    def _plain_reading(self, reading: Reading) -> tuple[Any, ...]:
+        instructions, calls, exits, parts, functions, has_entry, seeds, new_thread = reading
+        return (
+            instructions,
+            list(calls),
+            self._as_bytes(calls.values()),
+            list(map(tuple, exits)),
+            parts,
+            functions,
+            has_entry,
+            dict(seeds),
+            {at: rule_to_bytes(rule) for at, rule in new_thread.items()},
+        )
+
+    def _as_bytes(self, rows: Iterable[Row]) -> list[bytes]:
+        known = self._bytes.get
+        return [known(id(row)) or self._new(row) for row in rows]
+
+    def _new(self, row: Row) -> bytes:
+        rules, certainty, switching = row
+        plain = list(map(rule_to_bytes, rules)), int(certainty), switching
+        self._rows.append(row)
+        data = self._bytes[id(row)] = marshal.dumps(plain, _NO_REFERENCES)
+        return data
