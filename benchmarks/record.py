@@ -39,10 +39,15 @@ class Run(NamedTuple):
     samples: int
     lost: int
     size: int
+    skipped_ticks: int
 
     def steady_share(self) -> float:
         middle, last = self.readings[len(self.readings) // 2], self.readings[-1]
         return (last.own - middle.own) / (last.program - middle.program)
+
+    def whole_share(self) -> float:
+        """With Python's start and the first look at each library, until the program ends."""
+        return self.readings[-1].own / self.readings[-1].program
 
 
 def _seconds(pid: int) -> float:
@@ -64,6 +69,16 @@ def _reading(pid: int) -> Reading:
 
 def _workload(seconds: float, source: str = WORKLOAD) -> list[str]:
     return [sys.executable, "-c", source, str(seconds)]
+
+
+def _skipped_ticks(path: Path, frequency: int) -> int:
+    """When the timer fires late, newer kernels take one sample with the period of several.
+
+    They count the others as lost, though no ring was full, and do so for perf too.
+    """
+    command = ["perf", "script", "--hide-call-graph", "-F", "period", "-i", str(path)]
+    periods = subprocess.run(command, capture_output=True, check=True).stdout.split()
+    return sum(round(int(period) * frequency / 1e9) - 1 for period in periods)
 
 
 def record(folder: Path, frequency: int, seconds: float, source: str = WORKLOAD) -> Run:
@@ -92,7 +107,7 @@ def record(folder: Path, frequency: int, seconds: float, source: str = WORKLOAD)
         int(found[1].replace(",", "")) if (found := re.search(pattern, summary)) else 0
         for pattern in (r"([\d,]+) samples,", r"([\d,]+) samples were lost")
     )
-    return Run(readings, samples, lost, path.stat().st_size)
+    return Run(readings, samples, lost, path.stat().st_size, _skipped_ticks(path, frequency))
 
 
 def perfs_size(folder: Path, frequency: int, seconds: float) -> int:
@@ -114,14 +129,12 @@ def main() -> None:
         short, long = record(folder, 1000, seconds), record(folder, 1000, 10 * seconds)
         fast, theirs = record(folder, 8000, seconds), perfs_size(folder, 1000, seconds)
         loop = record(folder, 1000, 5 * seconds, _LOOP)
-    last = long.readings[-1]
-    before, after = short.readings[-1].megabytes, last.megabytes
+    before, after = short.readings[-1].megabytes, long.readings[-1].megabytes
     print(f"CPU time at 1 kHz as a share of the program's, second half (target {MOST_CPU:.0%}):")
-    print(f"  one loop: {loop.steady_share():.2%}")
-    print(
-        f"  varied work: {long.steady_share():.2%} ({last.own / last.program:.2%} from the start)"
-    )
+    for name, run in ("one loop", loop), ("varied work", long):
+        print(f"  {name}: {run.steady_share():.2%} ({run.whole_share():.2%} from the start)")
     print(f"lost at 8 kHz: {fast.lost:,} of {fast.samples + fast.lost:,} (target 0)")
+    print(f"  ticks that the kernel's timer skipped, and counted as lost: {fast.skipped_ticks:,}")
     print(f"file: {short.size:,} bytes, 1/{theirs / short.size:.0f} of perf's (target 1/20)")
     print(
         f"peak memory: {before:.0f} MB in {seconds:g} s, {after:.0f} MB in {10 * seconds:g} s: "

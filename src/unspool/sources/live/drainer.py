@@ -1,15 +1,14 @@
-"""Empties the rings into a pipe. It is a process of its own, which no unwinding can hold up."""
+"""Empties the kernel's rings. It is a process of its own, which no unwinding can hold up."""
 
-import contextlib
-import os
+import math
 import select
 import struct
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unspool.sources.live import running
+from unspool.sources.live.channel import Outlet
 from unspool.sources.live.holder import Holder
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.ring import Ring
@@ -26,7 +25,11 @@ from unspool.sources.perf.encoding import (
 )
 
 MOST_BACKLOG = 256 << 20  # bytes that the unwinder has yet to take. Samples beyond it are lost.
-_TICK_SECONDS = 0.1
+# The unwinder is woken once a round. It finds the processor's caches cold each time, so that the
+# same samples cost it less in fewer rounds. A round ends sooner if a ring is filling up.
+_ROUND_SECONDS = 0.25
+# An event hangs up a little before its process is a zombie. We look after this long, then twice it.
+_FIRST_LOOK_SECONDS = 0.002
 _ROUND = framed(PREFIX, FINISHED_ROUND)
 
 
@@ -58,40 +61,11 @@ def _has_ended(pid: int) -> bool:
     return fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
 
 
-class Outlet:
-    """A pipe that is never waited for: what it does not take is kept in memory."""
-
-    def __init__(self, descriptor: int) -> None:
-        os.set_blocking(descriptor, False)
-        self.descriptor, self.backlog = descriptor, 0
-        self._pieces = deque[memoryview]()
-
-    def _write(self, data: memoryview) -> int:
-        try:
-            return os.write(self.descriptor, data)
-        except BlockingIOError:
-            return 0
-
-    def send(self, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        if rest and not self._pieces:
-            rest = rest[self._write(rest) :]
-        if rest:
-            self._pieces.append(memoryview(bytes(rest)))
-            self.backlog += len(rest)
-
-    def catch_up(self) -> None:
-        while self._pieces and (count := self._write(self._pieces[0])):
-            self.backlog -= count
-            if rest := self._pieces.popleft()[count:]:
-                self._pieces.appendleft(rest)
-
-
 class Drainer:
     def __init__(self, sampler: Sampler, holder: Holder, outlet: Outlet) -> None:
         self._sampler, self._holder, self._outlet = sampler, holder, outlet
-        self._dropped = 0
-        self._had_records = False  # in the last round
+        self._samplers, self._dropped, self._end_of_round = set(sampler.samplers), 0, 0.0
+        self._has_records = self._had_records = False  # in this round, and in the last
 
     def _track(self, records: list[tuple[int, bytes]]) -> None:
         for kind, record in records:
@@ -99,14 +73,12 @@ class Drainer:
                 pid, parent = struct.unpack_from("8xii", record)
                 if pid != parent:
                     self._holder.parents[pid] = parent
-        identified = self._holder.identified
+        identified, self._has_records = self._holder.identified, True
         self._outlet.send(b"".join(identified(r) if _maps_code(r) else r for _, r in records))
 
-    def _drain_tracking(self) -> bool:
-        data = b"".join(map(_taken, self._sampler.tracking_rings))
-        if data:
+    def _drain_tracking(self) -> None:
+        if data := b"".join(map(_taken, self._sampler.tracking_rings)):
             self._track(list(_records(data)))
-        return bool(data)
 
     def _drop_samples(self, data: bytes) -> None:
         records = list(_records(data))
@@ -116,21 +88,23 @@ class Drainer:
             others.append(ENCODER.lost(count, time.monotonic_ns()))
         self._outlet.send(b"".join(others))
 
-    def _drain(self) -> None:
-        outlet, any_records = self._outlet, self._drain_tracking()
+    def _end_round(self) -> None:
+        outlet = self._outlet
+        self._drain_tracking()
         for ring in self._sampler.sample_rings:
             if not (pieces := ring.unread()):
                 continue
-            any_records = True
+            self._has_records = True
             if outlet.backlog > MOST_BACKLOG:
                 self._drop_samples(b"".join(pieces))
             else:
                 for piece in pieces:
                     outlet.send(piece)
             ring.release(sum(map(len, pieces)))
-        if any_records or self._had_records:  # a round's records are taken when the next one ends
+        if self._has_records or self._had_records:  # the next round releases a round's records
             outlet.send(_ROUND)
-        self._had_records = any_records
+        outlet.post()
+        self._has_records, self._had_records = False, self._has_records
 
     def describe(self, records: Iterable[bytes]) -> None:
         self._track(list(_records(b"".join(records))))
@@ -149,41 +123,48 @@ class Drainer:
                 running.blocked_samples(pid, sampler.events[len(sampling.counters)], began)
             )
 
+    def _drain(self, ready: Iterable[int]) -> bool:
+        """True if that ended a round. Between rounds only the files that were mapped are held."""
+        self._outlet.catch_up()
+        now = time.monotonic()
+        is_due = now >= self._end_of_round or not self._samplers.isdisjoint(ready)
+        if is_due:
+            self._end_of_round = now + _ROUND_SECONDS
+        if self._outlet.backlog < 2 * MOST_BACKLOG:  # else the kernel drops the rest, and counts it
+            if is_due:
+                self._end_round()
+            else:
+                self._drain_tracking()
+        return is_due
+
     def run(self, pid: int, seconds: float | None, stop: int) -> bool:
         """Until the process ends, `stop` can be read, or the time is up; True for the last."""
         sampler, outlet, poll = self._sampler, self._outlet, select.epoll()
         for descriptor in (stop, *sampler.samplers, *sampler.trackers):
             poll.register(descriptor, select.EPOLLIN)
-        poll.register(outlet.descriptor, 0)
-        deadline, tick, asked = time.monotonic() + (seconds or float("inf")), 0.0, False
+        poll.register(outlet, 0)
+        deadline, next_look, awaits_room = time.monotonic() + (seconds or math.inf), math.inf, False
         while (now := time.monotonic()) < deadline:
-            if asked != bool(outlet.backlog):
-                asked = not asked
-                poll.modify(outlet.descriptor, select.EPOLLOUT * asked)
-            ready = dict(poll.poll(min(deadline - now, _TICK_SECONDS)))
-            gone = [descriptor for descriptor, mask in ready.items() if mask & select.EPOLLHUP]
+            if awaits_room != bool(outlet.backlog):
+                awaits_room = not awaits_room
+                poll.modify(outlet, select.EPOLLIN * awaits_room)
+            timeout = min(deadline - now, self._end_of_round - now, next_look)
+            ready = dict(poll.poll(max(timeout, 0)))
             if stop in ready:
                 return False
-            outlet.catch_up()
-            if outlet.backlog < 2 * MOST_BACKLOG:  # else the kernel drops the rest, and counts it
-                self._drain()
+            has_round_ended = self._drain(ready)
+            gone = [descriptor for descriptor, mask in ready.items() if mask & select.EPOLLHUP]
             for descriptor in gone:
                 poll.unregister(descriptor)
-            if pid != EVERY_PROCESS and (gone or now >= tick):
-                tick = now + _TICK_SECONDS
-                if _has_ended(pid):
-                    return False
+            next_look = _FIRST_LOOK_SECONDS if gone else 2 * next_look
+            should_look = has_round_ended or next_look < _ROUND_SECONDS
+            if should_look and pid != EVERY_PROCESS and _has_ended(pid):
+                return False
         return True
 
     def finish(self) -> None:
         sampler, end = self._sampler, time.monotonic_ns()
         sampler.switch([*sampler.samplers, *sampler.trackers], on=False)
-        self._drain()
+        self._end_round()
         total = struct.pack("Q", sampler.lost() + self._dropped * sampler.granted.counts_losses)
         self._outlet.send(ENCODER.record(LOST_SAMPLES, total, time=end))  # and the end of waits
-
-    def flush(self) -> None:
-        os.set_blocking(self._outlet.descriptor, True)
-        with contextlib.suppress(BrokenPipeError):
-            self._outlet.catch_up()
-        os.close(self._outlet.descriptor)

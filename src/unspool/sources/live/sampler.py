@@ -25,9 +25,9 @@ EVERY_PROCESS = -1
 _ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 _CLOSE_ON_EXEC = 8
 _SMALLEST_RING, _LARGEST_RING, _ALL_RINGS = 128 << 10, 32 << 20, 256 << 20
-_RING_SECONDS = 0.2  # of samples, which is how long the drainer may be kept off a CPU
+_RING_SECONDS = 0.5  # of samples, which is how long the drainer may be kept off a CPU
 _SWITCHES_A_SECOND = 8000
-_LARGEST_WAKE = 512 << 10  # bytes, so that they are still in the processor's cache
+_LARGEST_WAKE = 2 << 20  # bytes: a round of one thread's samples, by default
 
 
 @cache

@@ -1,7 +1,6 @@
 """One live recording: its command, its drainer, and the signals that end it."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import re
@@ -12,14 +11,15 @@ import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn, cast
 
 from unspool.errors import UnspoolError
 from unspool.modules.host import host_kernel_build_id
 from unspool.sources import libc
 from unspool.sources.live import running
+from unspool.sources.live.channel import Outlet, channel
 from unspool.sources.live.command import Command
-from unspool.sources.live.drainer import Drainer, Outlet
+from unspool.sources.live.drainer import Drainer
 from unspool.sources.live.held import HeldFiles
 from unspool.sources.live.holder import Holder
 from unspool.sources.live.plan import PREFIX, Sampling
@@ -27,7 +27,6 @@ from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.container import empty_header
 from unspool.sources.perf.machine import KERNEL
 
-_PIPE_SIZE = 1 << 20
 _TIME_IS_UP, _DONE = b"t", b"d"
 
 
@@ -72,21 +71,18 @@ class Session(contextlib.ExitStack):
         self.status = 0 if self._timed_out and status == 128 + signal.SIGTERM else status
 
     def _fork_drainer(self) -> None:
-        (reading, writing), listing = os.pipe(), libc.memory_file("held files")
-        with contextlib.suppress(PermissionError):
-            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        (inlet, outlet), listing = channel(), libc.memory_file("held files")
         self._control, theirs = socket.socketpair()
         if not (pid := os.fork()):
-            os.close(reading)
+            inlet.close()
             self._control.close()
-            self._drain(theirs, Holder(listing), Outlet(writing))
-        os.close(writing)
+            self._drain(theirs, Holder(listing), outlet)
+        outlet.close()
         theirs.close()
         self.callback(os.waitpid, pid, 0)
         self.callback(os.close, listing)
         self.enter_context(self._control)
-        # Unbuffered, so that a read gives what has come and does not wait for a whole chunk.
-        self.records = self.enter_context(os.fdopen(reading, "rb", buffering=0))
+        self.records = cast(BinaryIO, self.enter_context(inlet))
         self.held_files = HeldFiles(listing, pid)
         with self._control.makefile("rb") as answers:
             answer = pickle.load(answers)
@@ -117,7 +113,8 @@ class Session(contextlib.ExitStack):
                 timed_out = drainer.run(self._pid, self.sampling.seconds, control.fileno())
                 drainer.finish()
                 control.sendall(_TIME_IS_UP if timed_out else _DONE)
-                drainer.flush()
+                outlet.flush()
+                outlet.close()
                 while control.recv(1):
                     pass
         except ConnectionError:
