@@ -91,7 +91,7 @@ def test_lines_are_annotated_from_the_folder_of_the_source(tmp_path):
     assert re.findall(r"(\d+) +line (\d)", listing) == [("3", "3"), ("8", "5")]
 
 
-def test_namesakes_stay_apart(tmp_path):
+def test_functions_of_one_name_stay_apart(tmp_path):
     sums = Sums()
     frames = [Frame(0, Kind.CALL, Method.CFI, "copy", module=m) for m in ("/lib/a.so", "/lib/b.so")]
     steps = [sums.step[frame,] for frame in frames]

@@ -123,7 +123,7 @@ def test_a_debug_link(folder: str, build_id: str, tmp_path: Path) -> None:
     assert _names(program) == [None] * 3
 
 
-def test_with_no_build_id_a_namesake_needs_equal_code(tmp_path: Path) -> None:
+def test_with_no_build_id_a_file_of_the_same_name_needs_equal_code(tmp_path: Path) -> None:
     flags, tree = "-g -Wl,--build-id=none", tmp_path / "tree"
     program = chain("x86_64", tmp_path, flags=flags)
     unstripped = shutil.copy(program.file, tmp_path / "unstripped")

@@ -135,7 +135,7 @@ def test_a_parent_and_its_child_that_ran_before_perf(tmp_path: Path) -> None:
 
 
 @pytest.fixture(scope="module")
-def namesakes(tmp_path_factory: pytest.TempPathFactory) -> tuple[Program, Program, list[object]]:
+def one_path(tmp_path_factory: pytest.TempPathFactory) -> tuple[Program, Program, list[object]]:
     """A container's program, the host's, and a command that runs the first at the second's path."""
     require("unshare")
     if subprocess.run(["unshare", "-Urm", "true"]).returncode:
@@ -147,16 +147,16 @@ def namesakes(tmp_path_factory: pytest.TempPathFactory) -> tuple[Program, Progra
 
 
 @pytest.mark.pitfall("containers")
-def test_a_container_s_file_by_its_build_id(namesakes, tmp_path: Path) -> None:
-    inner, _, command = namesakes
+def test_a_container_s_file_by_its_build_id(one_path, tmp_path: Path) -> None:
+    inner, _, command = one_path
     path = _recorded(tmp_path, *_CLOCK, "--buildid-mmap", *command)
     assert not any("host_spin" in stack.functions for stack in script(path))
     with_chain(script(path, "--debug-dir", inner.sysroot), f"spin {_CALLERS}")
 
 
 @pytest.mark.pitfall("containers")
-def test_a_container_that_ended_before_perf_read_the_build_ids(namesakes, tmp_path: Path) -> None:
-    inner, outer, command = namesakes
+def test_a_container_that_ended_before_perf_read_the_build_ids(one_path, tmp_path: Path) -> None:
+    inner, outer, command = one_path
     path = _recorded(tmp_path, *_CLOCK, *command)
     assert outer.build_id.hex() in output("perf", "buildid-list", "-i", path)
     assert not any("host_spin" in stack.functions for stack in script(path))
@@ -171,8 +171,8 @@ def test_a_container_that_ended_before_perf_read_the_build_ids(namesakes, tmp_pa
     with_chain(script(path, "--sysroot", tmp_path / "root"), f"spin {_CALLERS}")
 
 
-def test_a_file_that_a_copy_has_replaced_is_no_namesake(namesakes, tmp_path: Path) -> None:
-    program = Path(shutil.copy(namesakes[1].file, tmp_path / "program"))
+def test_a_file_that_a_copy_has_replaced_is_not_another_file(one_path, tmp_path: Path) -> None:
+    program = Path(shutil.copy(one_path[1].file, tmp_path / "program"))
     path = _recorded(tmp_path, *_CLOCK, program)
     Path(shutil.copy(program, tmp_path / "again")).replace(program)
     kept = shutil.copy(path, tmp_path / "before.data")
@@ -181,9 +181,9 @@ def test_a_file_that_a_copy_has_replaced_is_no_namesake(namesakes, tmp_path: Pat
 
 
 @pytest.mark.pitfall("containers")
-def test_a_container_and_its_host_in_one_recording(namesakes, tmp_path: Path) -> None:
+def test_a_container_and_its_host_in_one_recording(one_path, tmp_path: Path) -> None:
     require_sampling(0)  # perf enters the container
-    inner, outer, command = namesakes
+    inner, outer, command = one_path
     with running(*command, "serve") as guest, running(outer.file, "serve") as host:
         assert guest.stdout.readline() == host.stdout.readline() == b"ready\n"
         pids = {guest.pid: "spin", host.pid: "host_spin"}

@@ -179,22 +179,22 @@ class Locator:
 
         candidates = chain(open_all(first, unusable), self._candidates(path, build_id, unusable))
         elf = _first_whole(filter(fits, candidates))
-        namesakes = [] if elf or build_id else _distinct(filter(fits, self._namesakes(path)))
-        if len(namesakes) == 1:
-            elf = namesakes[0]
+        same_name = [] if elf or build_id else _distinct(filter(fits, self._by_name(path)))
+        if len(same_name) == 1:
+            elf = same_name[0]
             self._warn(f"{path} has no recorded build-id, so {elf.name} is taken for it by name")
         if elf:
             binary = self._binary(elf, elf.arch or arch, path)
             self.found[path, build_id, arch.name] = binary
             return binary
-        if namesakes:
+        if same_name:
             raise NotFound(
-                f"{path} has no recorded build-id, and could be {namesakes[0].name} or "
-                f"{namesakes[1].name}; let --debug-dir name a folder with only the one that ran",
+                f"{path} has no recorded build-id, and could be {same_name[0].name} or "
+                f"{same_name[1].name}; let --debug-dir name a folder with only the one that ran",
                 mismatch=False,
             )
         if not rejected:
-            unusable += self._unreadable_namesakes(PurePosixPath(path).name)
+            unusable += self._unreadable_by_name(PurePosixPath(path).name)
         raise self._not_found(path, build_id, unusable, rejected)
 
     def _not_found(
@@ -265,7 +265,7 @@ class Locator:
 
     def arches_of(self, path: str, build_id: str | None) -> Iterator[Arch]:
         """The architectures of the files that could be this one."""
-        for elf in chain(self._candidates(path, build_id, []), self._namesakes(path)):
+        for elf in chain(self._candidates(path, build_id, []), self._by_name(path)):
             if elf.arch and (not build_id or _same_build(build_id, elf)):
                 yield elf.arch
 
@@ -294,11 +294,11 @@ class Locator:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
                     yield from open_all(kept)
 
-    def _namesakes(self, path: str) -> Iterator[ElfFile]:
+    def _by_name(self, path: str) -> Iterator[ElfFile]:
         """The files of that name in the debug directories."""
         yield from open_all(self._build_trees.get(f"/{PurePosixPath(path).name}", ()))
 
-    def _unreadable_namesakes(self, name: str) -> list[str]:
+    def _unreadable_by_name(self, name: str) -> list[str]:
         """What is wrong with each."""
         causes: list[str] = []
         list(open_all(self._build_trees.get(f"/{name}", ()), causes))
@@ -347,8 +347,8 @@ class Locator:
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
-            namesakes = self._namesakes(path.name)
-            yield from (found for found in namesakes if _code(found) == _code(elf) != [])
+            same_name = self._by_name(path.name)
+            yield from (found for found in same_name if _code(found) == _code(elf) != [])
 
     def _debug_by_build_id(
         self, build_id: str, unusable: list[str] | None = None
@@ -363,7 +363,7 @@ class Locator:
         """What may be a file that DWARF refers to. The caller has the means to tell."""
         places = path, f"usr/lib/debug/{path}"
         yield from open_all(inside(root, at) for root in (*self.sysroots, _HOST) for at in places)
-        yield from self._namesakes(path)
+        yield from self._by_name(path)
         if build_id:
             yield from self._debug_by_build_id(build_id)
             yield from open_all(self._build_trees.get(build_id, ()))

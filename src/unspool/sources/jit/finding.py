@@ -91,14 +91,14 @@ class Finder:
         return time.time()
 
     @cached_property
-    def _namesake(self) -> _Running | None:
+    def _pid_owner(self) -> _Running | None:
         """Whichever process has the pid now."""
         return _running(self._pid) if self._origin.is_here() else None
 
     @property
     def _process(self) -> _Running | None:
         """The very process, if it was still running when we first looked."""
-        running = self._namesake
+        running = self._pid_owner
         return running if running and running.started <= self._ended + _SLACK_SECONDS else None
 
     def memory(self, address: int, size: int) -> bytes:
@@ -154,7 +154,7 @@ class Finder:
             return "it belongs to another user"
         if self._process:
             began = self._process.started
-        elif self._namesake and status.st_mtime > self._ended + _SLACK_SECONDS:
+        elif self._pid_owner and status.st_mtime > self._ended + _SLACK_SECONDS:
             return "it is of a later process with that pid"
         elif self._is_new and self.first_seen:
             began = time.time() - time.monotonic() + self.first_seen / 1e9 * (1 - _DRIFT)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from unspool.modules.locate import NotFound
 from unspool.modules.module import Module
 from unspool.profile.model import Sample
-from unspool.sources.keeping import NO_FILES_ID, keep_in_cache
+from unspool.sources.build_id_cache import NO_FILES_ID, copy_to_cache
 from unspool.sources.live.session import Session
 from unspool.sources.perf.container import Container, list_build_ids
 from unspool.sources.perf.header import Header
@@ -61,7 +61,7 @@ class LiveRecording(PerfRecording):
 
     def keep_files(self) -> dict[str, str]:
         lost = {m.path: NO_FILES_ID for m in self._overwritten_unread() if not m.recorded_build_id}
-        return keep_in_cache(self.tasks, self._session.held_files.is_overwritten) | lost
+        return copy_to_cache(self.tasks, self._session.held_files.is_overwritten) | lost
 
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()

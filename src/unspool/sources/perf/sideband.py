@@ -22,8 +22,8 @@ from unspool.sources.perf.encoding import (
     SWITCH_CPU_WIDE,
 )
 from unspool.sources.perf.header import Header
+from unspool.sources.perf.inodes import FilesByInode
 from unspool.sources.perf.machine import Machine
-from unspool.sources.perf.namesakes import Namesakes
 from unspool.sources.perf.waits import Waits
 from unspool.sources.tasks import Tasks
 from unspool.walk.mappings import Mapping
@@ -45,7 +45,7 @@ class Sideband:
         self._lost_in_ring = self._lost_samples = self.damaged = 0
         tasks.listed = lambda: header.build_ids
         self.waits = Waits(tasks)
-        self._namesakes = Namesakes(header, tasks.locator, tasks.origin.file)
+        self._files_by_inode = FilesByInode(header, tasks.locator, tasks.origin.file)
         self.journal: Journal | None = None  # for whoever passes them on, and empties it
 
     @property
@@ -119,6 +119,6 @@ class Sideband:
             self._machine.map_kernel(mapping)
             return
         if kind == MMAP2 and executable and not misc & MMAP_BUILD_ID:
-            mapping = self._namesakes.told_apart(mapping, self._unpack("40xQ", record)[1])
+            mapping = self._files_by_inode.identified(mapping, self._unpack("40xQ", record)[1])
         # The records that perf makes up from /proc have no time.
         (self._tasks.map if time else self._tasks.map_earlier)(pid, mapping, executable)

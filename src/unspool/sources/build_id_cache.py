@@ -1,4 +1,4 @@
-"""Keeps what a recording needs in perf's build-id cache, so that it outlives its files."""
+"""Copies what a recording needs into perf's build-id cache, so that it outlives its files."""
 
 import contextlib
 import hashlib
@@ -25,7 +25,7 @@ class _Changed(Exception):
     """What was read is not the file that the build-id or digest stands for."""
 
 
-def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> dict[str, str]:
+def copy_to_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> dict[str, str]:
     """Copies the files that samples were in, their debug files, and the JITs' files.
 
     Returns the digests that stand in for build-ids, by name, for the recording's table.
@@ -46,21 +46,21 @@ def keep_in_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
         for file in tasks.jit_files():
             digest = _digest(_chunks(file.read, file.status.st_size))
             with contextlib.suppress(_Changed):
-                _keep_by_digest(cache, file.name, digest, file.read, file.status.st_size)
+                _copy_by_digest(cache, file.name, digest, file.read, file.status.st_size)
                 digests[file.name] = digest
         for path, binary in binaries:
             with contextlib.suppress(_Changed):
                 if (elf := binary.elf).build_id and not is_overwritten(elf):
-                    _keep_by_build_id(cache, path, elf.build_id, binary)
+                    _copy_by_build_id(cache, path, elf.build_id, binary)
                 elif not elf.build_id and path + BY_DIGEST in digests:
-                    _keep_by_digest(cache, path, digests[path + BY_DIGEST], elf.read, elf.size)
+                    _copy_by_digest(cache, path, digests[path + BY_DIGEST], elf.read, elf.size)
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)
     return digests
 
 
-def differs_from_unkept(tasks: Tasks, path: str, elf: ElfFile) -> str | None:
+def differs_from_recorded(tasks: Tasks, path: str, elf: ElfFile) -> str | None:
     """For a file with no build-id whose copy was never kept, as after SIGKILL, or has been deleted.
 
     Only what is now at its path is doubted: a file that the user gives may be the unstripped one.
@@ -78,7 +78,7 @@ def _chunks(read: Read, size: int) -> Iterator[bytes]:
     return (read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
 
 
-def _keep_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> None:
+def _copy_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> None:
     elf, entry = binary.elf, _entry(cache, path, build_id[:40])
     _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
     # To look for one only now could mean a download for every file that is mapped.
@@ -93,7 +93,7 @@ def _digest(chunks: Iterable[bytes]) -> str:
     return hashed.hexdigest()[:40]
 
 
-def _keep_by_digest(cache: Path, path: str, digest: str, read: Read, size: int) -> None:
+def _copy_by_digest(cache: Path, path: str, digest: str, read: Read, size: int) -> None:
     if not (target := _entry(cache, path, digest) / "elf").exists():
         with _writing(target, read, size) as copy, copy.open("rb") as file:
             if _digest(iter(lambda: file.read(_CHUNK), b"")) != digest:

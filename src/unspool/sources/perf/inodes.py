@@ -1,4 +1,4 @@
-"""Files with one path, as a container and its host have.
+"""Tells apart files with one path, as a container and its host have.
 
 Unless it is told --buildid-mmap, perf lists build-ids by path, and reads them when it ends: from
 the host's file if the container has gone. But each mapping has its file's inode.
@@ -29,13 +29,13 @@ def _time_of_end(header: Header, recording: Path | None) -> float:
     return 0
 
 
-class Namesakes:
+class FilesByInode:
     def __init__(self, header: Header, locator: Locator, recording: Path | None) -> None:
         self._header, self._locator = header, locator
         self._ended = _time_of_end(header, recording)
         self._files = Memo[tuple[str, int], tuple[str, str | None]](self._file)
 
-    def told_apart(self, mapping: Mapping, inode: int) -> Mapping:
+    def identified(self, mapping: Mapping, inode: int) -> Mapping:
         """With its own build-id, or with a path under which the table has no other file's."""
         if mapping.build_id or not inode or self._header.is_by_record:
             return mapping
