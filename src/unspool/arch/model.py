@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from struct import unpack_from
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from unspool.arch.instruction import Instruction
 from unspool.arch.runtimes import GoHabits, JitHabits
+
+if TYPE_CHECKING:
+    from unspool.arch.effects import InstructionDecoder
 
 ByteOrder = Literal["little", "big"]
 
@@ -98,6 +101,8 @@ class InstructionSet(NamedTuple):
     # A pattern that is found in any code which takes its stack pointer from memory or from another
     # register than the frame pointer, or adds a register to it. It spares reading all other code.
     replaces_sp: bytes
+    # Imports and builds it on first use, and then gives the same one: a warm run decodes nothing.
+    decoder: Callable[["Arch"], "InstructionDecoder"] | None = None
     sleigh_names: Mapping[str, str] = {}  # where they are not ours
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
