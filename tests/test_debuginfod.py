@@ -82,6 +82,15 @@ def test_both_files_are_fetched_once(server: Server, program: Program, tmp_path:
     assert sorted(server.asked) == sorted(server.files)
 
 
+def test_downloads_count_towards_the_bound_of_the_cache(
+    server: Server, program: Program, tmp_path: Path, home: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("UNSPOOL_CACHE_SIZE", "1K")
+    (downloads := home / ".cache/unspool/debuginfod-1").joinpath("ab12").mkdir(parents=True)
+    test_both_files_are_fetched_once(server, program, tmp_path)
+    assert [path.name for path in downloads.iterdir()] == [program.build_id.hex()]
+
+
 def test_nothing_is_asked_for_what_is_at_hand(server: Server, program: Program) -> None:
     assert (_functions(program), server.asked) == (NAMES, [])
 

@@ -42,5 +42,5 @@ def run(data: bytes, folder: Path) -> None:
     walk_from(binary, pcs, folder, Method.CFI)
     for table in binary.frames.tables():
         for start, end in table.spans():
-            table.row(end - 1)
+            binary.cfi.table_at(end - 1)
             table.landing_pads(start)

@@ -87,7 +87,7 @@ class Store:
         return found
 
     def notes(self, name: str, about: "Store | None" = None) -> Notes:
-        """A dict that keeps whatever is added to it. No item may be changed or removed.
+        """A dict that keeps what is added to it while the Store lives. No item may be changed.
 
         If the items depend on a second binary too, `about` is the Store of that.
         """
