@@ -16,7 +16,7 @@ class CallFrames:
 
     def span(self, address: int) -> tuple[int, int] | None:
         """The start and end of the code that one FDE describes."""
-        return next(filter(None, (table.span(address) for table in self.tables())), None)
+        return self._eh_frame.span(address) or self._debug_frame.span(address)
 
     def tables(self) -> Iterator[FrameTable]:
         yield self._eh_frame

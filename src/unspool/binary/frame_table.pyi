@@ -37,6 +37,8 @@ class FrameTable:
     ) -> None: ...
     def spans(self) -> list[tuple[int, int]]:
         """The start and end of the code of each FDE, in order."""
+    def bounds(self) -> bytes:
+        """The same, as this machine's 64-bit integers."""
     def span(self, address: int) -> tuple[int, int] | None: ...
     def landing_pads(self, address: int) -> tuple[int, int] | None:
         """The start of the FDE around an address, and where its language's data (LSDA) lies."""
