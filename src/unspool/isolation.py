@@ -30,7 +30,7 @@ class Isolated:
     A fork takes milliseconds, so one child serves until it has been idle for a second.
     """
 
-    def __init__(self, work: Callable[[str], str], seconds: int, memory: int) -> None:
+    def __init__(self, work: Callable[[str], str], seconds: float, memory: int) -> None:
         self._work, self._seconds, self._memory = work, seconds, memory
         self._forget_child()
         os.register_at_fork(after_in_child=self._forget_child)

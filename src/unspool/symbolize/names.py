@@ -8,6 +8,7 @@ from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.binary.symbols import Symbol
+from unspool.memo import Memo
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.lines import Lines, Source, Sources, lines_of
@@ -26,6 +27,7 @@ def _named(symbol: Symbol) -> Function:
 class Names:
     def __init__(self, binary: Binary, plt: Plt, go: GoTable, analysis: Analysis) -> None:
         self._binary, self._plt, self._go, self._analysis = binary, plt, go, analysis
+        self._named = Memo(_named)
 
     @cached_property
     def lines(self) -> Lines:
@@ -41,11 +43,11 @@ class Names:
             return Function(function.name, function.start)
         symbol = self._binary.symbols.at(address)
         if symbol and (symbol.sized or self._binary.debug.section(".symtab")):
-            return _named(symbol)
+            return self._named[symbol]
         # An exported name with no size would reach over the nameless functions after it.
         start = self._analysis.function_start(place)
         if symbol and (start is None or start <= symbol.start):
-            return _named(symbol)
+            return self._named[symbol]
         return Function(None, start)
 
     def sources_at(self, address: int) -> Sources:
