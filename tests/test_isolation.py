@@ -41,5 +41,5 @@ def test_the_child_holds_no_pipe_open(monkeypatch: pytest.MonkeyPatch) -> None:
     reading, writing = os.pipe2(os.O_NONBLOCK)
     assert Isolated(_work, seconds=10, memory=1 << 24)("pid")
     os.close(writing)
-    with open(reading, "rb", buffering=0) as pipe:
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
         assert pipe.read(1) == b""

@@ -30,6 +30,8 @@ class Isolated:
     A fork takes milliseconds, so one child serves until it has been idle for a second.
     """
 
+    _child: _Child | None
+
     def __init__(self, work: Callable[[str], str], seconds: float, memory: int) -> None:
         self._work, self._seconds, self._memory = work, seconds, memory
         self._forget_child()
@@ -55,7 +57,7 @@ class Isolated:
         return answer
 
     def _forget_child(self) -> None:
-        self._child: _Child | None = None
+        self._child = None
         self._lock = threading.Lock()
 
     def _end_child(self) -> None:
