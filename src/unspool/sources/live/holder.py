@@ -212,7 +212,7 @@ class Holder:
         return path if number == 1 else f"{path} (version {number})"
 
     def _copy(self, descriptor: int, stamp: Stamp) -> int | None:
-        """A file with no name. It has the original's time, on which the cache's keys rest."""
+        """A file with no name. It has the original's time, and so the same Stamp."""
         if stamp.size > min(LARGEST_COPY, ALL_COPIES - self._copied):
             return None
         with (
