@@ -67,7 +67,7 @@ _OF_ANY = (
 
 
 def _filtering(command: Command, live: bool) -> Command:
-    names = {field.name for field in dataclasses.fields(Filters)} - {"no_inline"}
+    names = {field.name for field in dataclasses.fields(Filters)} - {"no_inline", "no_tail_calls"}
     names -= {"pid", "tid", "event"} if live else set()
 
     @functools.wraps(command)

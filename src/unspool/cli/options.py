@@ -104,10 +104,17 @@ methods_option = click.option(
     shell_complete=completing(DEFAULT_METHODS, ","),
     help=f"Unwind by these only, in this order. The default is {','.join(DEFAULT_METHODS)}.",
 )
+no_inline_option = click.option(
+    "--no-inline", is_flag=True, help="Leave out source lines and inline frames."
+)
+no_tail_calls_option = click.option(
+    "--no-tail-calls", is_flag=True, help="Leave out the functions that left by a jump."
+)
 _UNWINDING = (
     click.option("--kallsyms", type=PATH, metavar="FILE", help="The target's /proc/kallsyms."),
     methods_option,
-    click.option("--no-inline", is_flag=True, help="Leave out source lines and inline frames."),
+    no_inline_option,
+    no_tail_calls_option,
 )
 
 
@@ -150,9 +157,20 @@ def unwinding_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(
-        locator: Locator, kallsyms: Path | None, methods: Methods, no_inline: bool, **others: Any
+        locator: Locator,
+        kallsyms: Path | None,
+        methods: Methods,
+        no_inline: bool,
+        no_tail_calls: bool,
+        **others: Any,
     ) -> None:
-        unwinding = Unwinding(locator, checked_kallsyms(kallsyms), not no_inline, methods)
+        unwinding = Unwinding(
+            locator,
+            checked_kallsyms(kallsyms),
+            lines=not no_inline,
+            methods=methods,
+            tail_calls=not no_tail_calls,
+        )
         if Method.CODE in methods and not can_read_code():
             log.warning(_WITHOUT_PYPCODE)
         command(unwinding=unwinding, **others)

@@ -59,8 +59,12 @@ def reading(
 ) -> Iterator[Recording]:
     spare(output, [path, path / "data"], "the recording itself")
     with summarized(open_recording(path, unwinding), lead) as recording:
-        inlined = recording.profile.summed and not unwinding.lines  # others never look them up
-        recording.filter(replace(filters or Filters(), no_inline=inlined))
+        filters = filters or Filters()
+        if recording.profile.summed:  # it comes with these frames, which others never look up
+            filters = replace(
+                filters, no_inline=not unwinding.lines, no_tail_calls=not unwinding.tail_calls
+            )
+        recording.filter(filters)
         recording.look_ahead()
         if progress and sys.stderr.isatty():
             _show_progress(recording)

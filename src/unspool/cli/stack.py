@@ -93,7 +93,7 @@ def stack(
 
         openers = [partial(open_dump, dump, locator, exe) for dump in dumps]
 
-    unwinder = Unwinder(locator, unwinding.methods, unwinding.lines)
+    unwinder = Unwinder(locator, unwinding.methods, unwinding.lines, unwinding.tail_calls)
     buckets, failures = Buckets(), 0
     with writing(output) as write:
         for opener in openers:

@@ -7,7 +7,14 @@ import click
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, chosen_format, format_options
 from unspool.cli.gmon import write_exact_gmon
-from unspool.cli.options import PATH, WORD, Unwinding, locating_options
+from unspool.cli.options import (
+    PATH,
+    WORD,
+    Unwinding,
+    locating_options,
+    no_inline_option,
+    no_tail_calls_option,
+)
 from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
@@ -47,7 +54,8 @@ def _tell_where_it_stopped(recording: TracedRecording) -> None:
 @click.option("--qemu", type=PATH, metavar="PATH", help="The emulator, if not the usual one.")
 @live_filter_options
 @locating_options
-@click.option("--no-inline", is_flag=True, help="Leave out source lines and inline frames.")
+@no_inline_option
+@no_tail_calls_option
 @click.pass_context
 def trace(
     context: click.Context,
@@ -61,6 +69,7 @@ def trace(
     filters: Filters,
     locator: Locator,
     no_inline: bool,
+    no_tail_calls: bool,
 ) -> None:
     """Run a program of any architecture under QEMU, and count every call and instruction.
 
@@ -76,7 +85,7 @@ def trace(
         raise click.UsageError(f"{output} is the program itself; name another file with -o")
     if emulator.sysroot and not locator.sysroots:
         locator = locator.with_sysroots([emulator.sysroot])
-    unwinding = Unwinding(locator, None, not no_inline)
+    unwinding = Unwinding(locator, lines=not no_inline, tail_calls=not no_tail_calls)
     recording = TracedRecording(emulator, Tracing(start_at, stop_at, keep_stubs), unwinding)
     with summarized(recording):
         recording.filter(filters, strict=False)

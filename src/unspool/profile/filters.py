@@ -39,6 +39,7 @@ class Filters:
     hide_module: tuple[str, ...] = ()
     fold_recursion: bool = False
     no_inline: bool = False
+    no_tail_calls: bool = False
     no_kernel: bool = False
 
     def __bool__(self) -> bool:
@@ -108,7 +109,11 @@ class Filtered(Profile):
         self._focus_module = _Names("--focus-module", filters.focus_module)
         self._hide = _Names("--hide", filters.hide)
         self._hide_module = _Names("--hide-module", filters.hide_module)
-        unwanted = {Kind.INLINE: filters.no_inline, Kind.KERNEL: filters.no_kernel}
+        unwanted = {
+            Kind.INLINE: filters.no_inline,
+            Kind.TAIL_CALL: filters.no_tail_calls,
+            Kind.KERNEL: filters.no_kernel,
+        }
         self._kinds = {kind for kind, is_unwanted in unwanted.items() if is_unwanted}
         self._hides = bool(self._hide or self._hide_module or self._kinds)
 

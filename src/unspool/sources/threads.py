@@ -49,10 +49,15 @@ class Walk(NamedTuple):
 
 class Unwinder:
     def __init__(
-        self, locator: Locator, methods: Methods = DEFAULT_METHODS, lines: bool = True
+        self,
+        locator: Locator,
+        methods: Methods = DEFAULT_METHODS,
+        lines: bool = True,
+        tail_calls: bool = True,
     ) -> None:
         self.locator, self.walker = locator, Walker(methods, MAX_DEPTH)
-        self.frames_of = Memo[int, tuple[Frame, ...]](Namer(self.walker, None, lines).frames)
+        namer = Namer(self.walker, None, lines, tail_calls)
+        self.frames_of = Memo[int, tuple[Frame, ...]](namer.frames)
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported: set[str] = set()
         self._copies = Copies()

@@ -15,3 +15,4 @@ class Unwinding:
     kallsyms: Path | None = None
     lines: bool = True
     methods: Methods = DEFAULT_METHODS
+    tail_calls: bool = True

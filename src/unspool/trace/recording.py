@@ -82,7 +82,9 @@ class TracedRecording(Recording):
             qemu.arch, self.files, self._functions, self._feed.translation, unwinding.lines
         )
         self._tracker = Tracker(self._code, tracing.keeps_stubs)
-        self._results = Results(self._code, self._tracker, tracing.keeps_stubs)
+        self._results = Results(
+            self._code, self._tracker, tracing.keeps_stubs, unwinding.tail_calls
+        )
         steps = self._results.steps
         self.profile = Profile(self.name, self._batches(), self._results.stacks, steps.__getitem__)
         self.profile.summed = self.profile.exact = True

@@ -15,9 +15,10 @@ from unspool.trace.translation import Block, Spot
 class Results:
     """A step is a line of a function, at the address of its first instruction to run; or a call."""
 
-    def __init__(self, code: Code, tracker: Tracker, keeps_stubs: bool) -> None:
+    def __init__(self, code: Code, tracker: Tracker, keeps_stubs: bool, tail_calls: bool) -> None:
         self._code, self._tracker, self._lines = code, tracker, code.lines
         self._hidden = 0 if keeps_stubs else Trait.STUB
+        self._shows_tail_calls = tail_calls
         self.stacks, self.steps = StackTree(), list[tuple[Frame, ...]]()
         self._numbers: dict[tuple[int, Sources | Spot], int] = {}
         self._sources = Memo(self._sources_at)
@@ -77,8 +78,11 @@ class Results:
         above = [self.stacks.add([], End.OUTERMOST)] * len(nodes)  # the stack of a node's callers
         hidden = [functions[node[3]].traits & self._hidden for node in nodes]
         calls, instructions = Counter[int](), Counter[int]()
+        replacing_parent = set() if self._shows_tail_calls else self._tracker.entered_by_jumps()
         for n, (parent, origin, entry, function, count) in enumerate(nodes):
-            if parent:
+            if n in replacing_parent:
+                above[n] = above[parent]
+            elif parent:
                 above[n] = extend(above[parent], self._call(nodes[parent][3], origin))
             if count and not hidden[n]:
                 calls[extend(above[n], self._step(function, self._code.blocks[entry], 0))] += count
@@ -129,4 +133,6 @@ class Results:
         size = sum(block.translation.sizes)
         *inlined, real = self._frames(function, block, size, self._sources[block.end.plus(-1)])
         jumped = has_left and block.ending.exit is not Exit.RETURN  # or else a signal has come
+        if jumped and not self._shows_tail_calls:
+            return ()
         return *inlined, real._replace(kind=Kind.TAIL_CALL) if jumped else real

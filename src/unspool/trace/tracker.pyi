@@ -42,6 +42,8 @@ class Tracker:
         """`words` are as in a ring: see shared.h."""
     def nodes(self) -> list[tuple[int, int, int, int, int]]:
         """The parent, calling block, first block, function and calls of each. Node 0 is the top."""
+    def entered_by_jumps(self) -> set[int]:
+        """The nodes whose parents have left by a tail call."""
     def cells(self) -> Iterator[tuple[int, int, int]]:
         """The node, block and runs of each."""
     def stack(self, thread: Thread) -> list[tuple[int, int, bool]]:

@@ -61,6 +61,7 @@ cdef struct Node:
     uint32_t folded  # the node that takes its costs: itself, unless it closes a cycle
     uint8_t traits
     uint8_t novel  # it brings a function, real or inline, that the path has not had
+    uint8_t by_jump  # its parent has left by a tail call
 
 cdef struct Edge:
     uint32_t block
@@ -404,9 +405,12 @@ cdef class Tracker:
 
     cdef uint32_t _callee(self, uint32_t origin, uint32_t entry, Move move) except 0:
         cdef uint32_t parent = self._cells[origin].node, last = self._cells[origin].block
+        cdef bint by_jump = move == CHAIN
         if self._nodes[parent].traits & BINDER and move == CHAIN:
+            by_jump = self._nodes[parent].by_jump
             parent, last = self._nodes[parent].parent, self._nodes[parent].origin
         if self._nodes[parent].traits & STUB and not self._keeps_stubs:
+            by_jump = by_jump and self._nodes[parent].by_jump
             parent, last = self._nodes[parent].parent, self._nodes[parent].origin
         cdef Block *block = self._blocks + entry
         cdef uint64_t place = <uint64_t>parent << 32 | self._blocks[last].site
@@ -414,7 +418,7 @@ cdef class Tracker:
         self._nodes = <Node *>with_room(self._nodes, &self._node_room, number, sizeof(Node))
         if not self._nodes[number].entry:
             self._nodes[number] = Node(
-                0, parent, last, entry, block.function, number, block.traits, False
+                0, parent, last, entry, block.function, number, block.traits, False, by_jump
             )
             self._fold(self._nodes + number)
         return number
@@ -442,6 +446,9 @@ cdef class Tracker:
             (node.parent, node.origin, node.entry, node.function, node.calls)
             for node in self._nodes[:self._node_numbers.count]
         ]
+
+    def entered_by_jumps(self):
+        return {n for n in range(self._node_numbers.count) if self._nodes[n].by_jump}
 
     def cells(self):
         cdef uint32_t n

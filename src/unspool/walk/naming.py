@@ -12,9 +12,12 @@ KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrup
 
 
 class Namer:
-    def __init__(self, walker: Walker, kernel_frame: KernelFrame | None, lines: bool) -> None:
+    def __init__(
+        self, walker: Walker, kernel_frame: KernelFrame | None, lines: bool, tail_calls: bool = True
+    ) -> None:
+        self._shows_tail_calls = tail_calls
         self._kernel_frame, self._lines = kernel_frame, lines
-        name = "frames with lines" if lines else "frames"
+        name = f"frames {lines=} {tail_calls=}"
         self.frames = KnownFrames(walker, self.frames_at, self._lasts, name).frames
 
     def _lasts(self, site: Site) -> bool:
@@ -42,7 +45,8 @@ class Namer:
             place = place._replace(interrupted=not (step.trampoline and site.sigreturn))
         name, start, suffix = binary.names.function_at(place)
         home = module.path, binary.elf.build_id, place.address
-        frames = list(self._tail_calls(step, site, step.callee)) if step.callee else []
+        callee = step.callee if self._shows_tail_calls else None
+        frames = list(self._tail_calls(step, site, callee)) if callee else []
         file = line = None
         if self._lines:
             *inlined, (_, file, line) = binary.names.sources_at(place.lookup)

@@ -47,7 +47,7 @@ class PerfRecording(SampledRecording):
         stacks = StackTree()
         self._reader = SampleReader(self.walker, stacks, self.tasks, self.sideband)
         self._reader.stored_methods = methods_by_code(unwinding.methods)
-        namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines)
+        namer = Namer(self.walker, self.machine.kernel_frame, unwinding.lines, unwinding.tail_calls)
         self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
 
     def look_ahead(self) -> None:

@@ -43,7 +43,7 @@ class Capture(SampledRecording):
         for frame in ahead:
             if frame[TYPE_AT] == Type.FILE_CHUNK:
                 self._kernel.take_chunk(frame)
-        namer = Namer(self.walker, self._kernel.frame, unwinding.lines)
+        namer = Namer(self.walker, self._kernel.frame, unwinding.lines, unwinding.tail_calls)
         self.profile = Profile(self.name, self._batches(), stacks, namer.frames)
 
     @property
