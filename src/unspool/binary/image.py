@@ -2,21 +2,20 @@
 
 import lzma
 from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from unspool import limits
 from unspool.arch import Arch
 from unspool.arch.runtimes import is_jit_builtin
 from unspool.binary.dynamic import needed_libraries
-from unspool.binary.elf import ElfFile, Segment
-from unspool.binary.relocations import Relocation, relocations
+from unspool.binary.elf import ElfFile
+from unspool.binary.relocations import Relocations
+from unspool.binary.segments import Segments
 from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
 
-_PEEK, _BLOCK, _BLOCKS_KEPT = 64, 2048, 512  # each new address has a few bytes read around it
 
-
-class Binary:
+class Binary(Segments):
     """`find_related` is given the path and any build-id of a file that its DWARF refers to."""
 
     def __init__(
@@ -27,52 +26,14 @@ class Binary:
         find_related: Callable[[str, str | None], Iterable[ElfFile]] = lambda path, build_id: (),
         path: str = "",  # on the target
     ) -> None:
+        super().__init__(elf)
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
         self.find_related, self.path = find_related, path
         self.code_segments = [segment for segment in elf.loads if segment.executable]
-        self._block = lru_cache(_BLOCKS_KEPT)(elf.read)
-
-    def code_address(self, offset: int) -> int | None:
-        """The address of the code at a file offset.
-
-        Several segments can share a page of the file, but not a byte: so a pc's offset picks
-        its segment whatever the linker's layout, and no load bias has to be guessed.
-        """
-        for segment in self.code_segments:
-            if 0 <= offset - segment.offset < segment.memory_size:
-                return segment.address + offset - segment.offset
-        return None
-
-    def segment_at(self, address: int) -> Segment | None:
-        for segment in self.elf.loads:
-            if 0 <= address - segment.address < segment.memory_size:
-                return segment
-        return None
-
-    def is_code(self, address: int) -> bool:
-        segment = self.segment_at(address)
-        return segment is not None and segment.executable
 
     def is_jit_builtin(self, address: int) -> bool:
         symbol = self.symbols.at(address)
         return symbol is not None and is_jit_builtin(symbol.name)
-
-    def read(self, address: int, size: int) -> bytes:
-        """As many bytes from `address` on as its segment has in the file."""
-        if not (segment := self.segment_at(address)):
-            return b""
-        skip = address - segment.address
-        size = min(size, segment.file_size - skip)
-        if 0 < size <= _PEEK:
-            start = (offset := segment.offset + skip) % _BLOCK
-            return self._block(offset - start, _BLOCK + _PEEK)[start : start + size]
-        return self.elf.read(segment.offset + skip, size)
-
-    def read_before(self, address: int, size: int) -> bytes:
-        """The `size` bytes that end at `address`, with zeros for those before their segment."""
-        segment = self.segment_at(address - 1)
-        start = max(address - size, segment.address) if segment else address
-        return self.read(start, address - start).rjust(size, b"\0")
 
     def read_pointer(self, address: int) -> int | None:
         """The word at `address` once the file is loaded at its own addresses."""
@@ -81,12 +42,12 @@ class Binary:
             return None
         if value := int.from_bytes(data, self.arch.order):
             return value
-        relocation = self.relocations.get(address)
+        relocation = self.relocations.at(address)
         return relocation.addend if relocation and not relocation.symbol else 0
 
     @cached_property
-    def relocations(self) -> dict[int, Relocation]:
-        return dict(relocations(self.elf))
+    def relocations(self) -> Relocations:
+        return Relocations(self.elf)
 
     @cached_property
     def needed_libraries(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unspool.binary.elf import SHT_NOBITS, Section
 from unspool.binary.image import Binary
 from unspool.binary.plt_bounds import LONGEST_STUB, got_pointer, plt_sections, plt_start
-from unspool.binary.relocations import Relocation, relocations
+from unspool.binary.relocations import Relocations
 
 _SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
 # How GNU ld and lld label PowerPC's stubs, and the linkers their branch veneers.
@@ -46,14 +46,15 @@ class Plt:
         return got + self._arch.abi.got_shift(self._binary.read(header, 16))
 
     @cached_property
-    def _slots(self) -> dict[int, Relocation]:
-        return dict(relocations(self._binary.elf, self._arch.abi.slot_relocations))
+    def _slots(self) -> Relocations:
+        return Relocations(self._binary.elf, self._arch.abi.slot_relocations)
 
     @cached_property
     def called_names(self) -> set[str]:
         """Of the functions that the file calls through stubs, not those that it only points at."""
         jump_slot, *_ = self._arch.abi.slot_relocations
-        return {slot.symbol for slot in self._slots.values() if slot.type == jump_slot}
+        found = map(self._slots.at, self._slots.addresses(jump_slot))
+        return {relocation.symbol for relocation in found if relocation}
 
     def section_at(self, address: int) -> Section | None:
         for section in self._sections:
@@ -82,7 +83,7 @@ class Plt:
 
     def through(self, slot: int) -> tuple[str | None, int | None] | None:
         """The name and address of the function whose pointer the loader puts in a GOT slot."""
-        if not (relocation := self._slots.get(slot)):
+        if not (relocation := self._slots.at(slot)):
             return None
         if relocation.symbol:
             target = relocation.value

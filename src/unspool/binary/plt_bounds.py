@@ -1,11 +1,9 @@
 """Where the PLT and the GOT lie in a file with no section headers."""
 
-from collections.abc import Mapping
-
 from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import SHF_EXECINSTR, SHT_NOBITS, SHT_PROGBITS, Section
 from unspool.binary.image import Binary
-from unspool.binary.relocations import Relocation
+from unspool.binary.relocations import Relocations
 
 LONGEST_STUB = 48
 _LAZY_ENTRY, _RESERVED_SLOTS = 16, 3  # of x86: in bytes, and at the start of .got.plt
@@ -30,7 +28,7 @@ def got_pointer(binary: Binary) -> int | None:
     return None
 
 
-def plt_start(binary: Binary, slots: Mapping[int, Relocation]) -> int | None:
+def plt_start(binary: Binary, slots: Relocations) -> int | None:
     """Until a slot is bound it leads to the PLT's header, which calls the lazy binder."""
     arch = binary.arch
     if arch.abi.stubs_in_text or not (lazy := _jump_slots(binary, slots)):
@@ -44,7 +42,7 @@ def plt_start(binary: Binary, slots: Mapping[int, Relocation]) -> int | None:
     return start if start and binary.is_code(start) else None
 
 
-def plt_sections(binary: Binary, slots: Mapping[int, Relocation], got: int | None) -> list[Section]:
+def plt_sections(binary: Binary, slots: Relocations, got: int | None) -> list[Section]:
     """One section from the header to the last stub, which stands for .plt.sec and the rest too."""
     arch, unseen = binary.arch, _jump_slots(binary, slots)
     if arch.abi.stubs_in_text and unseen and binary.is_code(min(unseen)):  # PowerPC's BSS PLT
@@ -65,9 +63,8 @@ def plt_sections(binary: Binary, slots: Mapping[int, Relocation], got: int | Non
     return [_section(SHT_PROGBITS, start, start + end)] if end else []
 
 
-def _jump_slots(binary: Binary, slots: Mapping[int, Relocation]) -> set[int]:
-    kind = binary.arch.abi.slot_relocations[0]
-    return {slot for slot, relocation in slots.items() if relocation.type == kind}
+def _jump_slots(binary: Binary, slots: Relocations) -> set[int]:
+    return set(slots.addresses(binary.arch.abi.slot_relocations[0]))
 
 
 def _section(kind: int, start: int, end: int) -> Section:

@@ -1,0 +1,39 @@
+from collections.abc import Callable, Iterable, Iterator
+
+from unspool.arch.model import Arch, Call
+from unspool.native.address_map import AddressMap
+
+class BranchSearch:
+    def __init__(self, arch: Arch) -> None: ...
+    def sources(self, chunks: Iterable[tuple[int, bytes]], calls: bool) -> AddressMap:
+        """Those of the calls, or else of the far jumps, by their target."""
+    def called(
+        self,
+        chunks: Iterable[tuple[int, bytes]],
+        low: int,
+        high: int,
+        follows_its_call: Callable[[int], bool],
+    ) -> AddressMap:
+        """The starts of the functions that are called between `low` and `high`, each once.
+
+        `follows_its_call` is asked whether a call to the very next instruction counts.
+        """
+
+class X86Search(BranchSearch): ...
+class ArmSearch(BranchSearch): ...
+class Aarch64Search(BranchSearch): ...
+class PowerpcSearch(BranchSearch): ...
+class RiscvSearch(BranchSearch): ...
+
+def x86_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
+def arm_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
+def aarch64_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
+def powerpc_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
+def riscv_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
+def x86_size_with_operand(modrm: int, sib: int) -> int:
+    """Of an opcode byte and its ModRM operand."""
+
+def odds_of_arm(code: bytes) -> float:
+    """Above 0 if it looks like ARM, not Thumb: most of its words have the condition "always"."""
+
+def powerpc_entry_prefix(arch: Arch, before: bytes) -> int: ...

@@ -1,0 +1,118 @@
+"""Dynamic relocations: what the loader will put in a file's pointers."""
+
+from collections import namedtuple
+
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from unspool.binary.symbol_rows cimport Row, next_row, string_at
+from unspool.native.address_map cimport AddressMap, Item, as_address
+from unspool.native.arena cimport Arena
+from unspool.native.reader cimport Reader, reader, seek, signed_of, unsigned_of
+
+from unspool.binary.elf import SHF_ALLOC, SHT_REL, SHT_RELA
+
+cdef enum:
+    MOST_TABLES = 16  # linkers make two or three
+
+Relocation = namedtuple("Relocation", "type symbol value addend")
+
+
+cdef struct Entry:
+    int64_t addend
+    uint32_t type, symbol
+    int table  # an index of `Relocations._tables`
+
+
+@cython.final
+cdef class Relocations:
+    """A Relocation is made when it is asked for: a large library has half a million."""
+
+    cdef object _elf
+    cdef list _tables
+    cdef dict _contents  # of the tables of symbols and strings that have been needed
+    cdef AddressMap _entries
+    cdef Arena _arena
+
+    def __cinit__(self, elf, types=None):
+        self._elf, self._contents, self._entries, self._arena = elf, {}, AddressMap(), Arena()
+        loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & SHF_ALLOC]
+        self._tables = loaded[:MOST_TABLES]
+        for table in range(len(self._tables)):
+            self._add(table, types)
+        self._entries.sort()
+
+    cdef int _add(self, int table, types) except -1:
+        cdef int word = self._elf.word, type_bits = 32 if word == 8 else 8
+        cdef bint has_addends = self._tables[table].type == SHT_RELA, is_wanted = False
+        cdef bytes data = self._elf.entries(self._tables[table], (2 + has_addends) * word)
+        cdef Reader rows = reader(data, len(data), self._elf.order == "big")
+        cdef int64_t addend, kind, kind_before = -1
+        cdef uint64_t address, info
+        cdef Entry *entry
+        while True:
+            address = unsigned_of(&rows, word)
+            info = unsigned_of(&rows, word)
+            addend = signed_of(&rows, word) if has_addends else 0
+            if rows.failed:
+                return 0
+            kind = info & (1ULL << type_bits) - 1
+            if kind != kind_before:  # linkers put those of one type together
+                is_wanted, kind_before = types is None or kind in types, kind
+            if is_wanted:
+                entry = <Entry *>self._arena.take(sizeof(Entry))
+                entry[0] = Entry(addend, kind, info >> type_bits, table)
+                self._entries.add(address, <size_t>entry)
+
+    def __len__(self):
+        return self._entries.count
+
+    def __contains__(self, address):
+        return address in self._entries
+
+    def addresses(self, kind=None):
+        cdef Item item
+        return [
+            item.address
+            for item in self._entries.items[: self._entries.count]
+            if kind is None or (<Entry *><size_t>item.value).type == kind
+        ]
+
+    def addends(self):
+        cdef Item item
+        return {
+            self._addend(<Entry *><size_t>item.value)
+            for item in self._entries.items[: self._entries.count]
+        }
+
+    def at(self, address):
+        cdef uint64_t wanted
+        cdef Item *item = self._entries.last_at(wanted) if as_address(address, &wanted) else NULL
+        cdef Row row
+        if item == NULL:
+            return None
+        cdef const Entry *entry = <Entry *><size_t>item.value
+        name, value = "", None
+        symbols = self._elf.linked(self._tables[entry.table])
+        if entry.symbol and symbols and self._read_symbol(symbols, entry.symbol, &row):
+            strings = self._strings(self._elf.linked(symbols))
+            name = string_at(strings, row.name).decode("utf-8", "backslashreplace")
+            value = row.value if row.section else None
+        return Relocation(entry.type, name, value, self._addend(entry))
+
+    cdef _addend(self, const Entry *entry):
+        return entry.addend if self._tables[entry.table].type == SHT_RELA else None
+
+    cdef bint _read_symbol(self, table, uint64_t index, Row *row) except -1:
+        cdef int word = self._elf.word, size = 8 + 2 * word
+        if table not in self._contents:
+            self._contents[table] = self._elf.entries(table, size)
+        cdef bytes data = self._contents[table]
+        cdef Reader rows = reader(data, len(data), self._elf.order == "big")
+        seek(&rows, index * size)
+        return next_row(&rows, word, row)
+
+    cdef bytes _strings(self, table):
+        if table not in self._contents:
+            self._contents[table] = self._elf.contents(table)
+        return self._contents[table]
