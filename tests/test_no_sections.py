@@ -10,8 +10,8 @@ from tests.support import LIBC_ROWS, PerfData, build, library, script
 from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.placing import sstrip
 from unspool.binary.elf import ElfFile
-from unspool.binary.relocations import relocations
-from unspool.binary.symbols import symbol_rows
+from unspool.binary.relocations import Relocations
+from unspool.binary.symbols import dynamic_values
 
 _NAMES = [f"shown_{n}" for n in range(40)]
 _SOURCE = "static int hidden(int n) { return n + 1; }\n" + "".join(
@@ -43,8 +43,8 @@ def test_every_symbol_and_relocation_of_the_c_library_is_found(row: str, tmp_pat
         count = theirs.get_section_by_name(".dynsym").num_symbols()
         tables = [*theirs.iter_sections("SHT_RELA"), *theirs.iter_sections("SHT_REL")]
         places = {entry["r_offset"] for table in tables for entry in table.iter_relocations()}
-    assert len(list(symbol_rows(elf, elf.section(".dynsym")))) == count
-    assert set(dict(relocations(elf))) == places
+    assert sum(map(len, dynamic_values(elf).values())) == count
+    assert set(Relocations(elf).addresses()) == places
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -1,12 +1,14 @@
-"""The symbols, the PLT, and the dynamic tables of a file with no section headers."""
+"""The symbols, the PLT, function starts, and the dynamic tables of a file with no sections."""
 
 import contextlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from tests.support import build
 from tests.support.placing import sstrip
 from unspool.binary.elf import ElfFile
+from unspool.binary.symbols import dynamic_values
 from unspool.errors import FormatError
 from unspool.modules.analysed import AnalysedBinary
 
@@ -19,7 +21,8 @@ _FLAGS = "-O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro"
 
 
 def seeds(folder: Path) -> Iterator[bytes]:
-    for row, flags in ("x86_64", "-g0"), ("ppc32", "-g0"), ("i386", ""), ("ppc64", ""):
+    with_sections = dict.fromkeys(("x86_64", "ppc32", "thumb", "riscv32"), "-g0")
+    for row, flags in (with_sections | dict.fromkeys(("i386", "ppc64", "aarch64"), "")).items():
         file = build(row, folder, _SOURCE, f"{_FLAGS} {flags}", name="program.cpp").file
         if not flags:
             sstrip(file)
@@ -34,6 +37,17 @@ def run(data: bytes, folder: Path) -> None:
 
 
 def _read(binary: AnalysedBinary) -> None:
-    for start in binary.symbols.starts[:4]:
-        for address in range(max(start - 64, 0), start + 64, 8):
+    symbols, starts = binary.symbols, binary.starts
+    for name in binary.plt.called_names | dynamic_values(binary.elf).keys():
+        symbols.definitions(name)
+    symbols.start_of("main")
+    binary.relocations.addends()
+    for start in islice(symbols.starts, 4):
+        for address in range(max(start - 64, 0), min(start + 64, 1 << 64), 8):
             binary.plt.entry_at(address)
+            binary.code_address(address)
+            symbols.mark_at(address)
+            list(islice(starts.spans_before(address), 2))
+            starts.call_before(address)
+            starts.jumps_to(address)
+            starts.is_entry(address)

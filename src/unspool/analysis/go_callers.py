@@ -5,7 +5,6 @@ calls. So if the depth of a goroutine's stack is known, often just one chain of 
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from unspool.arch.instruction import Expression, Flow, direct, loaded_from
 from unspool.binary.go import GoFunction, GoTable
 from unspool.binary.image import Binary
 from unspool.memo import Memo
+from unspool.native.address_map import AddressMap
 
 # A function, a method or a closure: `net/http.Get`, `main.(*T).Run`, `main.T.Run.func1`. Wrappers
 # (`main.T.Run-fm`) and instances of generics are reached in ways that are not looked for here.
@@ -68,7 +68,8 @@ class GoCallers:
 
     def _calls_of(self, callee: GoFunction) -> list[GoCall]:
         """Every direct one, and the runtime's of `main.main`."""
-        callers = dict.fromkeys(filter(None, map(self._table.at, self._sources[callee.start])))
+        sources = self._sources.values_at(callee.start)
+        callers = dict.fromkeys(filter(None, map(self._table.at, sources)))
         calls = [call for caller in callers for call in self.calls(caller, callee)]
         if callee.name == "main.main":
             for start in self._table.named("runtime.main"):
@@ -138,7 +139,7 @@ class GoCallers:
             return False
         if not _PLAIN_NAME.fullmatch(function.name) or function.name.startswith("runtime."):
             return True
-        jumps = self._jump_sources[function.start]
+        jumps = self._jump_sources.values_at(function.start)
         if any(not function.start <= source < function.end for source in jumps):
             return True
         if function.start in self._relocated or self._is_in_data(function.start, self._arch.word):
@@ -169,23 +170,20 @@ class GoCallers:
 
     @cached_property
     def _relocated(self) -> set[int | None]:
-        return {relocation.addend for relocation in self._binary.relocations.values()}
+        return self._binary.relocations.addends()
 
     @cached_property
-    def _sources(self) -> defaultdict[int, list[int]]:
+    def _sources(self) -> AddressMap:
         return self._branches_by_target(calls=True)
 
     @cached_property
-    def _jump_sources(self) -> defaultdict[int, list[int]]:
+    def _jump_sources(self) -> AddressMap:
         return self._branches_by_target(calls=False)
 
-    def _branches_by_target(self, calls: bool) -> defaultdict[int, list[int]]:
-        sources, arch = defaultdict[int, list[int]](list), self._arch
-        for segment in self._binary.code_segments:
-            code = self._binary.read(segment.address, segment.file_size)
-            for source, target in arch.isa.branches(arch, code, segment.address, calls):
-                sources[target].append(source)
-        return sources
+    def _branches_by_target(self, calls: bool) -> AddressMap:
+        binary = self._binary
+        chunks = ((s.address, binary.read(s.address, s.file_size)) for s in binary.code_segments)
+        return self._arch.isa.branches(self._arch).sources(chunks, calls)
 
     def _read_calls(self, function: GoFunction) -> Iterator[GoCall]:
         decoder, at = self._decoder, function.start

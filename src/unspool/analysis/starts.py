@@ -1,10 +1,10 @@
 """Where functions start: by their symbols and FDEs, or else by the calls to them."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from array import array
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from unspool.arch.model import Call
@@ -14,10 +14,10 @@ from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.binary.symbols import Symbol
 from unspool.memo import Memo
-from unspool.table.store import Store
+from unspool.native.address_map import AddressMap
 
-_CHUNK = 1 << 20
-_LONGEST_CALL = 5  # bytes
+_CHUNK = 1 << 20  # bytes of code that are searched at a time
+_OVERLAP = 8  # with the next chunk, for the instructions that lie across the border
 
 
 class Evidence(IntEnum):
@@ -44,6 +44,11 @@ def _span_of(symbol: Symbol) -> Span:
     return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
 
 
+def _span_of_fde(bounds: tuple[int, int]) -> Span:
+    start, end = bounds
+    return Span(start, end, Evidence.DESCRIBED, whole=True)
+
+
 def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
     """The sections of code, or else its segments: only as far as the file has their bytes."""
     elf = binary.elf
@@ -56,15 +61,13 @@ def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
 
 
 class Starts:
-    def __init__(
-        self, binary: Binary, frames: CallFrames, go: GoTable, plt: Plt, store: Store
-    ) -> None:
+    def __init__(self, binary: Binary, frames: CallFrames, go: GoTable, plt: Plt) -> None:
         self._binary, self._arch, self._mask = binary, binary.arch, binary.arch.code_mask
-        self._frames, self._go, self._plt, self._store = frames, go, plt, store
+        self._frames, self._go, self._plt = frames, go, plt
         self.areas = sorted(_areas(binary))
-        self._thumb = 1 if binary.arch.isa.thumb_flag else 0
-        self._named = Memo(_span_of)
-        self._entries: dict[int, bool] = {}
+        self._mode_bits = binary.arch.address_mask ^ self._mask  # of a code pointer
+        self._named, self._described = Memo(_span_of), Memo(_span_of_fde)
+        self._entries = Memo(self._is_entry)
 
     def stated(self, address: int) -> Span | None:
         """The function or part around `address`, if the file says where it starts and ends."""
@@ -76,8 +79,8 @@ class Starts:
             return self._named[symbol]
         if function := self._go.at(address):
             return Span(function.start, function.end, Evidence.NAMED, False, whole=True)
-        if span := self._frames.span(address):
-            return Span(*span, Evidence.DESCRIBED, whole=True)
+        if bounds := self._frames.span(address):
+            return self._described[bounds]
         return None
 
     def spans_before(self, address: int) -> Iterator[Span]:
@@ -87,8 +90,8 @@ class Starts:
         elif any(start <= address < end for start, end in self.areas):
             low, high = self._between_stated(address)
             called = self._called
-            index = bisect_right(called, address | self._thumb)
-            end = min([high, *(pointer & self._mask for pointer in called[index : index + 1])])
+            index = called.bisect(address | self._mode_bits)
+            end = min(high, called[index] & self._mask) if index < len(called) else high
             while index and (start := called[index - 1] & self._mask) > low:
                 yield Span(start, end, Evidence.CALLED, called[index - 1] != start)
                 index, end = index - 1, start
@@ -100,7 +103,7 @@ class Starts:
             return Span(start, end, Evidence.NAMED, symbol.pointer != start)
         if (entry := self._binary.entry_point) and entry & self._mask == start:
             return Span(start, end, Evidence.NAMED, entry != start)
-        for pointer in (start | self._thumb, start):
+        for pointer in (start | self._mode_bits, start):
             if self.is_called(pointer):
                 return Span(start, end, Evidence.CALLED, pointer != start)
         return Span(start, end, Evidence.NONE)
@@ -144,16 +147,14 @@ class Starts:
         return None
 
     def is_called(self, pointer: int) -> bool:
-        index = bisect_left(self._called, pointer)
-        return self._called[index : index + 1] == [pointer]
+        return pointer in self._called
 
     def is_entry(self, pointer: int) -> bool:
         """Whether code that jumps here makes a tail call."""
-        if pointer not in self._entries:
-            self._entries[pointer] = self._is_entry(self.function_start(pointer))
         return self._entries[pointer]
 
-    def _is_entry(self, pointer: int) -> bool:
+    def _is_entry(self, target: int) -> bool:
+        pointer = self.function_start(target)
         address = pointer & self._mask
         if self._plt.entry_at(address):
             return True
@@ -166,52 +167,44 @@ class Starts:
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""
-        return self._far_jumps.get(pointer, []) if self._is_near(pointer) else []
+        return sorted(self._far_jumps.values_at(pointer)) if pointer in self._extent else []
 
     def _between_stated(self, address: int) -> tuple[int, int]:
-        index = bisect_right(self._bounds, address)
+        index = self._bounds.bisect(address)
         return self._bounds[index - 1], self._bounds[index]
 
     @cached_property
-    def _bounds(self) -> list[int]:
-        symbols, bounds = self._binary.symbols, {edge for area in self.areas for edge in area}
-        bounds.update(symbols.function_bounds())
-        for table in self._frames.tables():
-            bounds.update(edge for span in table.spans() for edge in span)
+    def _bounds(self) -> AddressMap:
+        """Wherever the file says that code, a function or a part starts or ends."""
+        edges = array("Q", chain.from_iterable(self.areas))
         if entry := self._binary.entry_point:
-            bounds.add(entry & self._mask)
-        return sorted(bounds)
+            edges.append(entry & self._mask)
+        bounds = self._binary.symbols.function_bounds()
+        bounds.extend(edges.tobytes())
+        for table in self._frames.tables():
+            bounds.extend(table.bounds())
+        bounds.sort()
+        return bounds
 
-    def _branches(self, calls: bool) -> Iterator[tuple[int, int]]:
-        arch, areas = self._arch, self.areas
-        alignment = 4 if self._thumb else arch.isa.alignment
-        for first, end in areas:
+    @cached_property
+    def _extent(self) -> range:
+        """From the first byte of code to the last."""
+        return range(self.areas[0][0], self.areas[-1][1]) if self.areas else range(0)
+
+    @cached_property
+    def _called(self) -> AddressMap:
+        """It is not stored: the search runs at about 1 GB a second."""
+        search, extent = self._arch.isa.branches(self._arch), self._extent
+        return search.called(self._chunks(), extent.start, extent.stop, self.follows_its_call)
+
+    @cached_property
+    def _far_jumps(self) -> AddressMap:
+        return self._arch.isa.branches(self._arch).sources(self._chunks(), calls=False)
+
+    def _chunks(self) -> Iterator[tuple[int, bytes]]:
+        """Each starts where an instruction of any mode can. A damaged file's areas may overlap."""
+        alignment, searched = 4 if self._mode_bits else self._arch.isa.alignment, 0
+        for first, end in self.areas:
+            first, searched = max(first, searched), max(end, searched)
             for start in range(first + -first % alignment, end, _CHUNK):
-                code = self._binary.read(start, min(_CHUNK + 8, end - start))
-                yield from arch.isa.branches(arch, code, start, calls)
-
-    def _is_near(self, target: int) -> bool:
-        return bool(self.areas) and self.areas[0][0] <= target < self.areas[-1][1]
-
-    @cached_property
-    def _called(self) -> list[int]:
-        def find() -> list[int]:
-            targets = {
-                target
-                for source, target in self._branches(calls=True)
-                if not 0 < target - source <= _LONGEST_CALL or self.follows_its_call(target)
-            }
-            starts = {self.function_start(target) for target in targets if self._is_near(target)}
-            if self._thumb:  # one address cannot hold both; a call to ARM is more often imagined
-                starts -= {pointer - 1 for pointer in starts if pointer & 1}
-            return sorted(starts)
-
-        found: list[int] = self._store.get("called", find)
-        return found
-
-    @cached_property
-    def _far_jumps(self) -> dict[int, list[int]]:
-        sources = defaultdict[int, list[int]](list)
-        for source, target in self._branches(calls=False):
-            sources[target].append(source)
-        return sources
+                yield start, self._binary.read(start, min(_CHUNK + _OVERLAP, end - start))

@@ -1,24 +1,23 @@
 """AArch64: the AAPCS64 and Linux's arch/arm64."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
+from unspool.arch.branches import Aarch64Search, aarch64_calls_before
 from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
     Abi,
     Arch,
-    Call,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
     Platform,
+    SlotRelocations,
     Stub,
     SystemCalls,
     Trampoline,
     encoded,
     numbered,
     signed,
-    words_where,
 )
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
@@ -27,16 +26,6 @@ _NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
 _REPLACES_SP = (
     rb"(?!\xbf\x03)[\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff][\0-\3]\0\x91|\xff\x63[\x20-\x3f]\x8b"
 )
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if address & 3:
-        return
-    _, word = arch.instruction_words(code)
-    if word >> 26 == 0x25:
-        yield Call(address - 4 + 4 * signed(word, 26))
-    elif word & 0xFEFFF000 == 0xD63F0000:  # blr, and its forms that authenticate
-        yield Call()
 
 
 def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
@@ -63,13 +52,6 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     return code, None
 
 
-def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
-    for address, word in words_where(
-        arch, code, rb"[\x94\x97]" if calls else rb"[\x14\x17]", start
-    ):
-        yield address, address + 4 * signed(word, 26)
-
-
 _REGISTERS = (*numbered("x", 0, 30), "sp", "pc")
 
 AARCH64 = Arch(
@@ -84,8 +66,8 @@ AARCH64 = Arch(
         languages=("AARCH64:LE:64:v8A",),
         screen=_screen,
         unlifted=lambda arch, code: Instruction(4),
-        branches=_branches,
-        calls_before=_calls_before,
+        branches=Aarch64Search,
+        calls_before=aarch64_calls_before,
         replaces_sp=_REPLACES_SP,
     ),
     abi=Abi(
@@ -97,7 +79,7 @@ AARCH64 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS)),
         decode_stub=_decode_stub,
         stub_alignment=4,
-        slot_relocations=(1026, 1025, 1032),
+        slot_relocations=SlotRelocations(jump_slot=1026, glob_dat=1025, irelative=1032),
         veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
         signs_return_addresses=True,
         go=GoHabits("x28", injected=16, saved_pointer=-8),

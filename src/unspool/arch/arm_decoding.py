@@ -5,10 +5,10 @@ would change how other code lifts. VFP loads and stores corrupt the heap in pypc
 """
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
-from struct import unpack, unpack_from
+from struct import unpack_from
 
+from unspool.arch.branches import ArmSearch, arm_calls_before, odds_of_arm
 from unspool.arch.instruction import (
     Flow,
     Instruction,
@@ -18,26 +18,12 @@ from unspool.arch.instruction import (
     constant,
     register,
 )
-from unspool.arch.model import Arch, Call, InstructionSet, JumpTable, numbered, signed, words_where
+from unspool.arch.model import Arch, InstructionSet, JumpTable, numbered, signed
 from unspool.arch.switches import word_table
 
 GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _LR, _PC, _ALWAYS = 14, 15, 14
-_MOV_LR_PC = 0x01A0E00F
-# How much likelier each top byte of a word is in ARM code than in Thumb, as a logarithm.
-_ARM_TOP_BYTES = [
-    2.5
-    if 0xE0 <= top <= 0xE5
-    else 1
-    if 0xE8 <= top <= 0xEB or top & 0x0E == 0x0A
-    else 0
-    if 0xEC <= top <= 0xF5
-    else -1.5
-    for top in range(256)
-]
 _UP_TO_ARM_RETURN = re.compile(rb"(....)*?(.[\x80-\xff]\xbd\xe8|\x1e\xff\x2f\xe1)", re.S)
-_THUMB_CALL = re.compile(rb"[\xf0-\xf7](?=[\xc0-\xff])")  # the top bytes of its two halves
-_THUMB_JUMP = re.compile(rb"[\xf0-\xf7](?=[\x90-\x9f\xb0-\xbf])")
 
 
 def thumb_call_target(first: int, second: int, address: int) -> int | None:
@@ -161,45 +147,13 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
     return Instruction(4) if code[1] & 0xEC == 0xEC or code[3] >> 4 == 15 else None
 
 
-def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
-    for match in (_THUMB_CALL if calls else _THUMB_JUMP).finditer(code[1::2]):
-        at = 2 * match.start()
-        first, second = unpack_from("<HH", code, at)
-        if (target := thumb_call_target(first, second | 0x4000, start + at)) is not None:
-            yield start + at | 1, target
-    for address, word in words_where(arch, code, rb"[\xeb\xfa\xfb]" if calls else rb"\xea", start):
-        target, at = arm_call_target(word | (not calls) << 24, address), address - start
-        if target is not None and _odds_of_arm(code[max(at - 12, 0) : at + 16]) > 1.5:
-            yield address, target
-
-
-def _odds_of_arm(code: bytes) -> float:
-    """Above 0 if it looks like ARM: most of its words have the condition "always"."""
-    return sum(_ARM_TOP_BYTES[top] * 0.8**n for n, top in enumerate(code[3::4]))
-
-
 def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
     arm, thumb = pointer & ~1, pointer | 1
     if pointer & 2:
         return (thumb,)
     if leaves := _UP_TO_ARM_RETURN.match(code):  # literals may follow
         code = leaves[0]
-    return (arm, thumb) if _odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if address & 1:
-        first, second = unpack("<4xHH", code)
-        if (target := thumb_call_target(first, second, address - 5)) is not None:
-            yield Call(target)
-        if second & 0xFF87 == 0x4780:
-            yield Call()
-    elif not address & 2:
-        before, word = arch.instruction_words(code)
-        if (target := arm_call_target(word, address - 4)) is not None:
-            yield Call(target)
-        elif word & 0x0FFFFFF0 == 0x012FFF30 or before & 0x0FFFFFFF == _MOV_LR_PC:
-            yield Call()
+    return (arm, thumb) if odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
 
 
 INSTRUCTION_SET = InstructionSet(
@@ -209,8 +163,8 @@ INSTRUCTION_SET = InstructionSet(
     languages=("ARM:LE:32:v8", "ARM:LE:32:v8T"),
     screen=_screen,
     unlifted=_unlifted,
-    branches=_branches,
-    calls_before=_calls_before,
+    branches=ArmSearch,
+    calls_before=arm_calls_before,
     replaces_sp=b"",  # few files have call frame tables, so the code is read anyway
     thumb_flag=("cpsr", 0x20),
     modes=_modes,

@@ -1,6 +1,5 @@
 """What unspool needs to know about an architecture."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from unspool.arch.instruction import Instruction
 from unspool.arch.runtimes import GoHabits, JitHabits
 
 if TYPE_CHECKING:
+    from unspool.arch.branches import BranchSearch
     from unspool.arch.effects import InstructionDecoder
 
 ByteOrder = Literal["little", "big"]
@@ -28,6 +28,14 @@ class Stub(NamedTuple):
 
     size: int
     slot: int | None  # the GOT slot that it jumps through, if the stub alone tells
+
+
+class SlotRelocations(NamedTuple):
+    """The types of relocation that put a function's address in a GOT slot."""
+
+    jump_slot: int
+    glob_dat: int
+    irelative: int
 
 
 class Trampoline(NamedTuple):
@@ -93,9 +101,7 @@ class InstructionSet(NamedTuple):
     screen: Callable[["Arch", bytes, int], Instruction | tuple[bytes, int | None]]
     # (the bytes): what stands in for an instruction that does not lift; None if it is data.
     unlifted: Callable[["Arch", bytes], Instruction | None]
-    # (code, its address, calls or else far jumps): each (source, target), as code pointers.
-    # The code is not decoded from a known start, so a few are false.
-    branches: Callable[["Arch", bytes, int, bool], Iterator[tuple[int, int]]]
+    branches: Callable[["Arch"], "BranchSearch"]  # begins a search for calls or far jumps
     # (the 8 bytes before a return address, that address with its Thumb bit)
     calls_before: Callable[["Arch", bytes, int], Iterator[Call]]
     # A pattern that is found in any code which takes its stack pointer from memory or from another
@@ -130,7 +136,7 @@ class Abi(NamedTuple):
     # (arch, the bytes from an address on, that address, the GOT or TOC pointer)
     decode_stub: Callable[["Arch", bytes, int, int | None], Stub | None]
     stub_alignment: int
-    slot_relocations: tuple[int, ...]  # JUMP_SLOT, GLOB_DAT and IRELATIVE, in that order
+    slot_relocations: SlotRelocations
 
     alternate_link: str | None = None  # for calls that leave the link register alone
     link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
@@ -146,6 +152,7 @@ class Abi(NamedTuple):
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 
     stubs_in_text: bool = False  # not in sections of their own
+    stub_jump: bytes = b""  # if so, a pattern for a stub's last or last but one instruction
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
     retpoline: bytes | None = None  # a pattern for such a thunk, whole
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
@@ -270,16 +277,6 @@ class Arch:
         return unpack_from(
             f"{'<' if self.isa.code_order == 'little' else '>'}{len(code) // 4}I", code
         )
-
-
-def words_where(
-    arch: Arch, code: bytes, top_byte: bytes, start: int, step: int = 4
-) -> Iterator[tuple[int, int]]:
-    """The address and value of each 32-bit instruction whose top byte matches a pattern."""
-    lane = 3 if arch.isa.code_order == "little" else 0
-    for match in re.finditer(top_byte, code[lane : len(code) - 3 + lane : step]):
-        at = match.start() * step
-        yield start + at, int.from_bytes(code[at : at + 4], arch.isa.code_order)
 
 
 def names(text: str) -> tuple[str, ...]:

@@ -1,26 +1,25 @@
 """PowerPC: the 32-bit System V ABI, ELFv1 and ELFv2, and Linux's arch/powerpc."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
+from unspool.arch.branches import PowerpcSearch, powerpc_calls_before, powerpc_entry_prefix
 from unspool.arch.instruction import Flow, Instruction, Write, constant
 from unspool.arch.model import (
     Abi,
     Arch,
     ByteOrder,
-    Call,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
     Platform,
+    SlotRelocations,
     Stub,
     SystemCalls,
     Trampoline,
     encoded,
     numbered,
     signed,
-    words_where,
 )
 from unspool.arch.runtimes import GoHabits
 from unspool.arch.switches import word_table
@@ -34,19 +33,6 @@ _SAVES_TOC = (0xF8410018, 0xF8410028)
 _CALLS_DESCRIPTOR = (0xE84C0008, 0xE98C0000, _MTCTR_R12, _BCTR)  # that r12 points at
 # mold's, or its second block: mflr r0; bcl; mflr r12; mtlr r0; addis r11, r12
 _THUNK_32 = rb"(\x7c\x08\x02\xa6\x42\x9f\x00\x05)?\x7d\x88\x02\xa6\x7c\x08\x03\xa6\x3d\x6c"
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    _, word = arch.instruction_words(code)
-    if address & 3 or not word & 1:
-        return
-    opcode, base = word >> 26, 0 if word & 2 else address - 4
-    if opcode == 18:
-        yield Call(base + signed(word & ~3, 26))
-    elif opcode == 16 and word >> 16 != 0x429F:  # bcl 20,31 only reads the pc
-        yield Call(base + signed(word & ~3, 16))
-    elif opcode == 19 and word >> 1 & 1023 in (16, 528):  # blrl, bctrl
-        yield Call()
 
 
 def _decode_stub_32(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
@@ -94,6 +80,10 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
     return None
 
 
+def _stub_jump(order: ByteOrder) -> bytes:
+    return b"|".join(map(re.escape, encoded(order, _BCTR, _BNECTR)))
+
+
 # A zero word, the version, the language, flags, and how many registers of each kind are saved.
 # Where all up to those counts is zero, only the rest tells it from padding before a function.
 _TRACEBACK_TABLE = re.compile(rb"\0{5}(?!\0\0\0)[\0-\x0f]|\0{8}[\0-\x12\x80-\x92].\0\0", re.S)
@@ -122,22 +112,10 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
     return code, None
 
 
-def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
-    for address, word in words_where(arch, code, rb"[\x48-\x4b]", start):
-        if word & 3 == calls:
-            yield address, address + signed(word & ~3, 26)
-
-
 def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
     """A prologue opens with `mflr r0`, `stwu r1` or `stdu r1`; a read of the pc, with `mflr rN`."""
     first, _ = arch.instruction_words(after)
     return first == 0x7C0802A6 or first >> 16 in (0x9421, 0xF821)
-
-
-def _global_entry(arch: Arch, code: bytes) -> int:
-    """An ELFv2 function begins by setting r2, which its callers in the same file skip."""
-    high, low = arch.instruction_words(code)
-    return 8 if high >> 16 in (0x3C4C, 0x3C40) and low >> 16 == 0x3842 else 0
 
 
 def _system_calls(order: ByteOrder) -> SystemCalls:
@@ -172,8 +150,8 @@ def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:
         languages=(language,),
         screen=_screen,
         unlifted=lambda arch, code: Instruction(4),
-        branches=_branches,
-        calls_before=_calls_before,
+        branches=PowerpcSearch,
+        calls_before=powerpc_calls_before,
         replaces_sp=_replaces_sp(order),
         sleigh_names={"lr": "LR", "ctr": "CTR"},
         switch=word_table,
@@ -203,10 +181,11 @@ PPC32 = Arch(
         dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
         decode_stub=_decode_stub_32,
         stub_alignment=4,
-        slot_relocations=(21, 20, 248),
+        slot_relocations=SlotRelocations(jump_slot=21, glob_dat=20, irelative=248),
         stubs_in_text=True,
+        stub_jump=_stub_jump("big"),
         veneer=_THUNK_32,
-        entry_prefix=_global_entry,
+        entry_prefix=powerpc_entry_prefix,
         helper_length=28,  # _savegpr0_14 and its kin
     ),
     platform=Platform(
@@ -241,6 +220,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         abi=PPC32.abi._replace(
             return_slot=16,
             decode_stub=_decode_stub_64,
+            stub_jump=_stub_jump(order),
             got_pointer=((".got", 0x8000),),
             veneer=None,
             glink_tag=0x70000000,

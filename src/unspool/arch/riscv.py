@@ -1,18 +1,18 @@
 """RISC-V: the ELF psABI and Linux's arch/riscv."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
+from unspool.arch.branches import RiscvSearch, riscv_calls_before
 from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
     Abi,
     Arch,
-    Call,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
     Platform,
+    SlotRelocations,
     Stub,
     SystemCalls,
     Trampoline,
@@ -23,51 +23,17 @@ from unspool.arch.model import (
 )
 from unspool.arch.runtimes import GoHabits
 
-_LINKS = (1, 5)  # ra, and t0 for the routines that save registers
-_JAL, _JALR, _AUIPC = 0x6F, 0x67, 0x17
+_AUIPC = 0x17
 _ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
 _INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
-_BRANCH_BYTE = re.compile(rb"[\x6f\xef\x17\x97]")  # the first of a jal or an auipc
 # lw or ld sp; mv sp; c.mv sp and c.add sp, but not from s0, the frame pointer.
 _REPLACES_SP = rb"\x03[\x21\x31\xa1\xb1]|\x13[\x01\x81][\0-\x0f]\0|(?![\x02\x22])[%b][\x81\x91]" % (
     re.escape(bytes(range(2, 128, 4)))
 )
-# Whole instructions up to RV32's next c.jal. Too many halves of others look like one to search for.
-_LONG, _QUADRANT_1 = (re.escape(bytes(range(low, 256, 4))) for low in (3, 1))
-_TO_COMPRESSED_CALL = re.compile(
-    rb"(?:[%b]...|(?![%b][\x20-\x3f])..)*+(..)?" % (_LONG, _QUADRANT_1), re.S
-)
-
-
-def _jal_offset(word: int) -> int:
-    offset = word >> 11 & 0x100000 | word & 0xFF000 | word >> 9 & 0x800 | word >> 20 & 0x7FE
-    return signed(offset, 21)
-
-
-def _compressed_jal_offset(half: int) -> int:
-    places = (11, 4, 9, 8, 10, 6, 7, 3, 2, 1, 5)  # of bits 12 down to 2
-    return signed(sum((half >> 12 - n & 1) << place for n, place in enumerate(places)), 12)
 
 
 def _pc_relative(auipc: int, user: int, address: int) -> int:
     return address + signed(auipc & ~0xFFF, 32) + signed(user >> 20, 12)
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if address & 1:
-        return
-    before, word = arch.instruction_words(code)
-    if word >> 7 & 31 in _LINKS:
-        if word & 0x7F == _JAL:
-            yield Call(address - 4 + _jal_offset(word))
-        elif word & 0x707F == _JALR:
-            paired = before & 0xFFF == (word >> 15 & 31) << 7 | _AUIPC
-            yield Call(_pc_relative(before, word, address - 8) if paired else None)
-    half = word >> 16
-    if half & 0xF07F == 0x9002 and half != 0x9002:  # c.jalr, but not c.ebreak
-        yield Call()
-    elif half & 0xE003 == 0x2001 and arch.word == 4:
-        yield Call(address - 2 + _compressed_jal_offset(half))
 
 
 def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub | None:
@@ -99,22 +65,6 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction:
     return Instruction(4, writes=(Write(word >> 7 & 31, None),) * (word & 0x7F in _INTEGER_OPCODES))
 
 
-def _branches(arch: Arch, code: bytes, start: int, calls: bool) -> Iterator[tuple[int, int]]:
-    links = _LINKS if calls else (0,)
-    for match in _BRANCH_BYTE.finditer(code[::2]):
-        at = 2 * match.start()
-        word, after = (int.from_bytes(code[n : n + 4], "little") for n in (at, at + 4))
-        if word & 0x7F == _JAL:
-            if word >> 7 & 31 in links:
-                yield start + at, start + at + _jal_offset(word)
-        elif after & 0xFF07F == (word >> 7 & 31) << 15 | _JALR and after >> 7 & 31 in links:
-            yield start + at + 4, _pc_relative(word, after, start + at)
-    for match in _TO_COMPRESSED_CALL.finditer(code) if calls and arch.word == 4 else ():
-        if match[1]:
-            source = start + match.start(1)
-            yield source, source + _compressed_jal_offset(int.from_bytes(match[1], "little"))
-
-
 def _instruction_set(bits: int) -> InstructionSet:
     return InstructionSet(
         registers=(*_GENERAL, "pc"),
@@ -123,8 +73,8 @@ def _instruction_set(bits: int) -> InstructionSet:
         languages=(f"RISCV:LE:{bits}:default",),
         screen=_screen,
         unlifted=_unlifted,
-        branches=_branches,
-        calls_before=_calls_before,
+        branches=RiscvSearch,
+        calls_before=riscv_calls_before,
         replaces_sp=_REPLACES_SP,
     )
 
@@ -163,7 +113,7 @@ RISCV64 = Arch(
         dwarf_numbers=dict(enumerate(_GENERAL)),
         decode_stub=_decode_stub,
         stub_alignment=16,
-        slot_relocations=(5, 2, 58),
+        slot_relocations=SlotRelocations(jump_slot=5, glob_dat=2, irelative=58),
         go=GoHabits("x27", injected=8),
         helper_length=24,
     ),
@@ -197,7 +147,7 @@ RISCV32 = replace(
     abi=RISCV64.abi._replace(
         frame_records=_frame_records(4),
         return_slot=-4,
-        slot_relocations=(5, 1, 58),
+        slot_relocations=SlotRelocations(jump_slot=5, glob_dat=1, irelative=58),
         go=GoHabits(),  # Go has no port to it
     ),
     platform=RISCV64.platform._replace(

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from struct import unpack_from
 from typing import NamedTuple
 
+from unspool.arch.branches import x86_size_with_operand
 from unspool.arch.instruction import Flow, Instruction
 from unspool.arch.model import Arch
-from unspool.arch.x86 import size_with_operand
 
 LONGEST_INSTRUCTION = 15
 _SP_AND_BP = 4, 5  # as x86 numbers its registers
@@ -42,7 +42,7 @@ def _x86_frame_change(arch: Arch, code: bytes) -> Instruction | None:
     prefixes = _X86_PREFIXES[arch.word].match(code)
     at = prefixes.end() if prefixes else 0
     opcode, modrm, sib = code[at : at + 3].ljust(3, b"\0")
-    register, size = modrm >> 3 & 7, at + size_with_operand(modrm, sib)
+    register, size = modrm >> 3 & 7, at + x86_size_with_operand(modrm, sib)
     if opcode in _RETURNS:
         return Instruction(at + _RETURNS[opcode], Flow.RETURN)
     if opcode == 0xE8:

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from unspool.arch.branches import X86Search, x86_calls_before, x86_size_with_operand
 from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
     Abi,
     Arch,
-    Call,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
     Platform,
     PossibleJump,
+    SlotRelocations,
     Stub,
     SystemCalls,
     Trampoline,
@@ -21,7 +22,6 @@ from unspool.arch.model import (
     numbered,
 )
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
-from unspool.arch.x86_branches import branches
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
 _STUB = re.compile(
@@ -56,28 +56,6 @@ def _displacement(code: bytes) -> int:
     return int.from_bytes(code, "little", signed=True)
 
 
-def size_with_operand(modrm: int, sib: int) -> int:
-    """Of an opcode byte and its ModRM operand."""
-    mode, base = modrm >> 6, modrm & 7
-    if mode == 3:
-        return 2
-    has_sib = base == 4
-    absolute = mode == 0 and (sib & 7 if has_sib else base) == 5
-    return 2 + has_sib + (4 if absolute or mode == 2 else mode)
-
-
-def _calls_before(arch: Arch, code: bytes, address: int) -> Iterator[Call]:
-    if code[3] == 0xE8:
-        yield Call(address + _displacement(code[4:]) & arch.address_mask)
-    if code[2:4] == b"\xff\x15":
-        yield Call(slot=_displacement(code[4:]) + (address if arch.word == 8 else 0))
-    for size in (2, 3, 4, 6, 7):
-        if code[-size] == 0xFF:
-            modrm, sib = code[1 - size], code[2 - size]
-            if modrm >> 3 & 7 == 2 and size_with_operand(modrm, sib) == size:
-                yield Call()
-
-
 def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
     return bool(_PROLOGUE.match(after)) and not _STORES_ZERO.search(before)
 
@@ -107,7 +85,7 @@ def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes,
         return Instruction(2, writes=(Write(0, None),), system_call=True)
     if padding := _NOP_WITH_OPERAND.match(code):
         at = padding.end()
-        return Instruction(at - 1 + size_with_operand(code[at], code[at + 1]), idle=True)
+        return Instruction(at - 1 + x86_size_with_operand(code[at], code[at + 1]), idle=True)
     return code, None
 
 
@@ -117,7 +95,9 @@ def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
         return None
     table, opcode = 1 if prefix == 2 else code[1] & 7, code[prefix]
     immediate = table == 3 or (table == 1 and opcode in _TAKES_IMMEDIATE)
-    return Instruction(prefix + size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate)
+    return Instruction(
+        prefix + x86_size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate
+    )
 
 
 def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
@@ -136,8 +116,8 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         languages=(language,),
         screen=_screen,
         unlifted=_unlifted,
-        branches=branches,
-        calls_before=_calls_before,
+        branches=X86Search,
+        calls_before=x86_calls_before,
         replaces_sp=_REPLACES_SP[word],
         sleigh_names={name: name.upper() for name in registers},
         calls_next=_calls_next,
@@ -175,7 +155,7 @@ X86_64 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS_64)),
         decode_stub=_decode_stub,
         stub_alignment=8,
-        slot_relocations=(7, 6, 37),
+        slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=37),
         tables_are_exact=True,
         go=GoHabits("r14", saved_pointer=-16, from_cfa=True),
         jit=JitHabits(
@@ -239,7 +219,7 @@ I386 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS_32)),
         decode_stub=_decode_stub,
         stub_alignment=8,
-        slot_relocations=(7, 6, 42),
+        slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=42),
         got_pointer=((".got.plt", 0), (".got", 0)),
         got_shift=_got_shift,
         jit=JitHabits(

@@ -8,12 +8,20 @@ from unspool.binary.elf import SHT_NOBITS, Section
 from unspool.binary.image import Binary
 from unspool.binary.plt_bounds import LONGEST_STUB, got_pointer, plt_sections, plt_start
 from unspool.binary.relocations import Relocations
+from unspool.memo import Memo
 
 _SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
 # How GNU ld and lld label PowerPC's stubs, and the linkers their branch veneers.
 _LABEL = re.compile(
     r"(?:[0-9a-f]{8}(?:\.got2)?\.plt_(?:call|call32|pic32)\.|__plt_)(?P<name>[^@+]+)"
 )
+
+
+class Callee(NamedTuple):
+    """The function whose pointer the loader puts in a GOT slot."""
+
+    name: str | None
+    target: int | None  # if this file has it
 
 
 class Entry(NamedTuple):
@@ -27,7 +35,9 @@ class Entry(NamedTuple):
 class Plt:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch = binary, binary.arch
-        self._stubs: dict[int, Entry | None] = {}
+        self._stubs, self._callees = Memo(self._find_entry), Memo(self._find_callee)
+        self._in_text = self._arch.abi.stubs_in_text
+        self._stub_jump = re.compile(self._arch.abi.stub_jump)
         elf = binary.elf
         if elf.listed_sections:
             found = filter(None, map(elf.section, _SECTIONS))
@@ -39,6 +49,8 @@ class Plt:
         else:
             self._got = self._shifted(got_pointer(binary), plt_start(binary, self._slots))
             self._sections = plt_sections(binary, self._slots, self._got)
+        self._low = min((section.address for section in self._sections), default=0)
+        self._high = max((section.address + section.size for section in self._sections), default=0)
 
     def _shifted(self, got: int | None, header: int | None) -> int | None:
         if got is None or header is None:
@@ -52,26 +64,35 @@ class Plt:
     @cached_property
     def called_names(self) -> set[str]:
         """Of the functions that the file calls through stubs, not those that it only points at."""
-        jump_slot, *_ = self._arch.abi.slot_relocations
+        jump_slot = self._arch.abi.slot_relocations.jump_slot
         found = map(self._slots.at, self._slots.addresses(jump_slot))
         return {relocation.symbol for relocation in found if relocation}
 
     def section_at(self, address: int) -> Section | None:
-        for section in self._sections:
-            if 0 <= address - section.address < section.size:
-                return section
+        if self._low <= address < self._high:
+            for section in self._sections:
+                if section.holds(address):
+                    return section
         return None
 
     def entry_at(self, address: int) -> Entry | None:
         """The stub around `address`. A PLT's header, which calls the lazy binder, is none."""
-        section = self.section_at(address)
-        if section and section.type == SHT_NOBITS:
-            return self._written_by_loader(address)
-        if section:
-            if address not in self._stubs:
-                self._stubs[address] = self._decode_around(address, section.address)
-            return self._stubs[address]
-        if not self._arch.abi.stubs_in_text:
+        return self._stubs[address] if self._in_text or self._low <= address < self._high else None
+
+    def through(self, slot: int) -> Callee | None:
+        return self._callees[slot]
+
+    def _find_entry(self, address: int) -> Entry | None:
+        if section := self.section_at(address):
+            if section.type == SHT_NOBITS:
+                return self._written_by_loader(address)
+            return self._decode_around(address, section.address)
+        return self._among_functions(address) if self._in_text else None
+
+    def _among_functions(self, address: int) -> Entry | None:
+        """Nearly all code is ruled out by having no jump of a stub's kind nearby."""
+        word, read = address - address % 4, self._binary.read
+        if not self._stub_jump.search(read(word - 4, 4) + read(word, LONGEST_STUB)):
             return None
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.sized and not _LABEL.match(symbol.name):
@@ -81,19 +102,18 @@ class Plt:
             return entry._replace(name=label["name"])
         return entry
 
-    def through(self, slot: int) -> tuple[str | None, int | None] | None:
-        """The name and address of the function whose pointer the loader puts in a GOT slot."""
+    def _find_callee(self, slot: int) -> Callee | None:
         if not (relocation := self._slots.at(slot)):
             return None
         if relocation.symbol:
             target = relocation.value
             if target and self._arch.abi.descriptors:
                 target = self._binary.read_pointer(target)
-            return relocation.symbol, target
+            return Callee(relocation.symbol, target)
         # The slot holds whichever function a resolver picks; the resolver bears their name.
         resolver = relocation.addend or self._binary.read_pointer(slot) or 0
         symbol = self._binary.symbols.at(resolver & self._arch.code_mask)
-        return symbol.name if symbol else None, None
+        return Callee(symbol.name if symbol else None, None)
 
     def _decode_around(self, address: int, lowest: int) -> Entry | None:
         arch, step = self._arch, self._arch.abi.stub_alignment
@@ -106,13 +126,13 @@ class Plt:
             if stub and address < start + stub.size:
                 if stub.slot is None:
                     return Entry(start, start + stub.size, None, None)
-                if leads_to := self.through(stub.slot):
-                    return Entry(start, start + stub.size, *leads_to, stub.slot)
+                if callee := self.through(stub.slot):
+                    return Entry(start, start + stub.size, callee.name, callee.target, stub.slot)
         return None
 
     def _written_by_loader(self, address: int) -> Entry | None:
         """PowerPC's BSS PLT, in which each relocation names two instructions."""
         for start in (address, address - 4):
-            if leads_to := self.through(start):
-                return Entry(start, start + 8, *leads_to)
+            if callee := self.through(start):
+                return Entry(start, start + 8, callee.name, callee.target)
         return None

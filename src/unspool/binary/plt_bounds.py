@@ -64,7 +64,7 @@ def plt_sections(binary: Binary, slots: Relocations, got: int | None) -> list[Se
 
 
 def _jump_slots(binary: Binary, slots: Relocations) -> set[int]:
-    return set(slots.addresses(binary.arch.abi.slot_relocations[0]))
+    return set(slots.addresses(binary.arch.abi.slot_relocations.jump_slot))
 
 
 def _section(kind: int, start: int, end: int) -> Section:

@@ -13,6 +13,9 @@ class Symbol(NamedTuple):
     is_function: bool  # not a mere label
     sized: bool  # the file states its end
 
+def dynamic_values(elf: ElfFile) -> dict[str, list[int]]:
+    """Those of every dynamic symbol, code or not, by name."""
+
 class SymbolTable:
     starts: AddressMap
 
@@ -28,6 +31,6 @@ class SymbolTable:
     def function_bounds(self) -> AddressMap:
         """Where the functions start, and where those with a size end. It is not yet sorted."""
     def start_of(self, name: str) -> int | None:
-        """The lowest, if several functions have this name."""
+        """The first in the file, if several functions have this name."""
     def definitions(self, name: str) -> set[int | None]:
         """Where the exported functions of this name start; None for one that a resolver picks."""

@@ -3,7 +3,7 @@
 from collections import namedtuple
 
 cimport cython
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, strcmp
 
 from unspool.binary.symbol_rows cimport Row, next_row, string_at
@@ -32,6 +32,7 @@ Symbol = namedtuple("Symbol", "start end name pointer is_function sized")
 cdef struct Entry:
     uint64_t pointer, size, section_end
     const char *name
+    uint32_t number  # in the order of the files
     uint8_t kind, binding
 
 
@@ -87,6 +88,23 @@ cdef inline bint is_local_label(const char *name) noexcept:
 
 cdef inline bint is_mapping_symbol(const char *name) noexcept:
     return name[0] == c"$" and name[1] in b"atdx"
+
+
+def dynamic_values(elf):
+    cdef int word = elf.word
+    cdef bytes strings, data
+    cdef Reader rows
+    cdef Row row
+    found = {}
+    for table in elf.sections:
+        if table.type == SHT_DYNSYM:
+            strings, data = elf.contents(elf.linked(table)), elf.entries(table, 8 + 2 * word)
+            rows = reader(data, len(data), elf.order == "big")
+            while next_row(&rows, word, &row):
+                name = string_at(strings, row.name).decode("utf-8", "backslashreplace")
+                found.setdefault(name, []).append(row.value)
+            break  # ELF allows one
+    return found
 
 
 cdef uint64_t end_of_code(list segments, address, bint is_label) except? 0:
@@ -158,7 +176,9 @@ cdef class SymbolTable:
                     self._marks.add(row.value, name[1])
             elif row.value & mask < end:
                 entry = <Entry *>self._arena.take(sizeof(Entry))
-                entry[0] = Entry(row.value, row.size, end, name, row.kind, row.binding)
+                entry[0] = Entry(
+                    row.value, row.size, end, name, self._entries.count, row.kind, row.binding
+                )
                 self._entries.add(row.value & mask, <size_t>entry)
         return 0
 
@@ -194,11 +214,12 @@ cdef class SymbolTable:
 
     def start_of(self, str name not None):
         cdef bytes wanted = name.encode(errors="backslashreplace")
-        cdef Py_ssize_t n
+        cdef Py_ssize_t n, first = -1
         for n in range(self._entries.count):
             if strcmp(self._entry(n).name, wanted) == 0:
-                return self._entries.items[n].address
-        return None
+                if first < 0 or self._entry(n).number < self._entry(first).number:
+                    first = n
+        return self._entries.items[first].address if first >= 0 else None
 
     def definitions(self, str name not None):
         found = self._definitions.get(name)

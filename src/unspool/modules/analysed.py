@@ -62,7 +62,7 @@ class AnalysedBinary(Binary):
 
     @cached_property
     def starts(self) -> Starts:
-        return Starts(self, self.frames, self.go, self.plt, self.store)
+        return Starts(self, self.frames, self.go, self.plt)
 
     @cached_property
     def decoder(self) -> Decoder:

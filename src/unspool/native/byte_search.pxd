@@ -20,7 +20,7 @@ cdef struct ByteSearch:
 cdef inline ByteSearch byte_search(
     Reader block, int first, int step, uint8_t mask, uint8_t value
 ) noexcept nogil:
-    """For `byte & mask == value` in `block[first::step]`. `step` is 1, 2 or 4, and above `first`."""
+    """`byte & mask == value` in `block[first::step]`. `first` < `step`, which is 1, 2 or 4."""
     cdef ByteSearch search
     search.rest, search.matches = block, 0
     search.rest.big = False

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from unspool.binary.dynamic import dynamic_tags
-from unspool.binary.relocations import relocations
+from unspool.binary.relocations import Relocations
 from unspool.modules.analysed import AnalysedBinary
 from unspool.symbolize.demangle import function_name
 
@@ -46,7 +46,7 @@ class Linkage:
     @cached_property
     def _glink(self) -> range | set[int | None]:
         binary, arch = self._binary, self._binary.arch
-        slots = [slot for slot, _ in relocations(binary.elf, arch.abi.slot_relocations[:1])]
+        slots = Relocations(binary.elf, [arch.abi.slot_relocations.jump_slot]).addresses()
         if arch.abi.glink_tag is None:
             return set(map(binary.read_pointer, slots))
         first = dynamic_tags(binary.elf).get(arch.abi.glink_tag, 0) + _GLINK_HEADER

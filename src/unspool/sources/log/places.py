@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from unspool.arch import ARCHES
-from unspool.binary.elf import ET_EXEC, SHT_DYNSYM, open_all, text
+from unspool.binary.elf import ET_EXEC, open_all
 from unspool.binary.image import Binary
-from unspool.binary.symbols import symbol_rows
+from unspool.binary.symbols import dynamic_values
 from unspool.modules.locate import Locator
 from unspool.modules.module import Module, is_file
 from unspool.rules.candidates import DEFAULT_METHODS
@@ -51,13 +51,7 @@ def _offset_of(binary: Binary, address: int) -> int | None:
 
 def _exported(binary: Binary) -> dict[str, list[int]]:
     """The values that glibc counts from: with the Thumb bit, or of a function's descriptor."""
-    elf, found = binary.elf, dict[str, list[int]]()
-    for table in elf.sections:
-        if table.type == SHT_DYNSYM:
-            strings = elf.contents(elf.linked(table))
-            for name, value, *_ in symbol_rows(elf, table):
-                found.setdefault(text(strings, name), []).append(value)
-    return found
+    return dynamic_values(binary.elf)
 
 
 class Places:
