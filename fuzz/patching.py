@@ -57,7 +57,9 @@ def walk_from(binary: AnalysedBinary, pcs: Iterable[int], folder: Path, *methods
         return stack[address - STACK :][:size] if address >= STACK else b""
 
     for pc in pcs:
-        registers = dict.fromkeys(range(len(arch.registers)), STACK) | dict.fromkeys(arch.links, pc)
+        registers = dict.fromkeys(range(len(arch.isa.registers)), STACK) | dict.fromkeys(
+            arch.links, pc
+        )
         registers[arch.pc] = pc & arch.code_mask
         for step in walker.walk_thread(space, registers, read, False, _DEPTH, False)[0]:
             if Method.CODE in methods:  # which also finds function starts and tail calls

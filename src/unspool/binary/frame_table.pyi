@@ -40,6 +40,8 @@ class FrameTable:
     def bounds(self) -> bytes:
         """The same, as this machine's 64-bit integers."""
     def span(self, address: int) -> tuple[int, int] | None: ...
+    def gap(self, address: int) -> tuple[int, int]:
+        """For an address that no FDE describes, the start and end of such code around it."""
     def landing_pads(self, address: int) -> tuple[int, int] | None:
         """The start of the FDE around an address, and where its language's data (LSDA) lies."""
     def fde(self, address: int) -> Fde | None:

@@ -152,6 +152,11 @@ cdef class FrameTable:
         cdef Span *span = self._find(address)
         return (span.start, span.end) if span else None
 
+    def gap(self, uint64_t address):
+        cdef Py_ssize_t n = self._up_to(address)
+        start = self._spans[n - 1].end if n else 0
+        return start, self._spans[n].start if n < self._count else self._mask
+
     def landing_pads(self, uint64_t address):
         cdef Span *span = self._find(address)
         cdef Reader r = self._section
@@ -256,6 +261,11 @@ cdef class FrameTable:
         return self._expressions[value]
 
     cdef Span *_find(self, uint64_t address) noexcept:
+        cdef Py_ssize_t n = self._up_to(address)
+        return self._spans + n - 1 if n and address < self._spans[n - 1].end else NULL
+
+    cdef Py_ssize_t _up_to(self, uint64_t address) noexcept:
+        """How many FDEs start there or before."""
         cdef Py_ssize_t low = 0, high = self._count, middle
         while low < high:
             middle = (low + high) // 2
@@ -263,7 +273,7 @@ cdef class FrameTable:
                 low = middle + 1
             else:
                 high = middle
-        return self._spans + low - 1 if low and address < self._spans[low - 1].end else NULL
+        return low
 
     cdef int _index(self) except -1:
         cdef Reader r = self._section, body

@@ -71,6 +71,17 @@ def comes_back(function: GoFunction) -> bool:
     return function.switches and function.name not in others
 
 
+def is_ordinary(function: GoFunction) -> bool:
+    """Whether its table is all that there is to know of it."""
+    others = *_ROOTS, *_PLANTED, *INJECTED, *_CALLED_AS_C, "runtime.clone"
+    return not function.switches and function.name not in others
+
+
+def usual_rule(stated: Rule, interrupted: bool) -> Rule:
+    """At an interrupted pc, the frame pointer may not have been saved yet."""
+    return stated._replace(saved=()) if interrupted else stated
+
+
 class Go:
     def __init__(
         self, arch: Arch, table: GoTable, frames: GoFrames, decoder: Decoder, analysis: Analysis
@@ -91,10 +102,9 @@ class Go:
             yield rule
         if function.name in _CALLED_AS_C:  # the table leaves out what they save
             yield from self._analysis.sure_rules(place)
-        if not (usual := best_rule(self._frames.table_at(place.lookup), place.lookup)):
+        if not (stated := best_rule(self._frames.table_at(place.lookup), place.lookup)):
             return
-        if place.interrupted:  # the frame pointer may not have been saved yet
-            usual = usual._replace(saved=())
+        usual = usual_rule(stated, place.interrupted)
         if function.name in INJECTED:
             yield self._injected(usual)
         elif function.switches:

@@ -27,7 +27,7 @@ _SEARCHED = 1 << 20  # bytes at a time, for the batch that follows damage
 
 
 class _Batch(NamedTuple):
-    index: dict[str, tuple[int, int, int]]  # the offset, size and checksum of each record
+    places: dict[str, tuple[int, int, int]]  # the offset, size and checksum of each record
     start: int  # of its records
     end: int
 
@@ -46,8 +46,8 @@ class Records:
     def named(self, name: str) -> Iterator[bytes]:
         """Those that are whole, the latest first."""
         for batch in self._batches:
-            if name in batch.index:
-                offset, size, checksum = batch.index[name]
+            if name in batch.places:
+                offset, size, checksum = batch.places[name]
                 data = self._read(batch.start + offset, size)
                 if len(data) == size and zlib.crc32(data) == checksum:
                     yield data
