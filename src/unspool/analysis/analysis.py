@@ -2,27 +2,50 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.analysis.callees import Callees
-from unspool.analysis.decoder import Decoder
+from unspool.analysis.decoder import FileDecoder
+from unspool.analysis.modes import Modes
 from unspool.analysis.plain_exits import plain_exits
-from unspool.analysis.region import Exit, Point, Region
 from unspool.analysis.retpolines import is_retpoline
 from unspool.analysis.starts import Evidence, Span, Starts
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
+from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry
+from unspool.table.form import Certainty, Exit, Reading, Row, Table
 from unspool.table.store import Store, can_read_code
 
 if TYPE_CHECKING:
-    from unspool.analysis.sweep import Sweep, Visit
+    from unspool.analysis.sweep import Sweep, Sweeper
 
-_DOUBTFUL_STARTS = 4  # how many imagined calls we look past for a function's true start
+_DOUBTFUL_STARTS = 4  # how many false calls we look past for a function's true start
 _FORWARD_REACH = 1 << 12  # bytes on either side of a pc that no sweep has reached
 _CLONE_REACH = 128  # bytes, from a clone system call to the last that the new thread runs there
+
+
+class Found(NamedTuple):
+    """What the code says of one place."""
+
+    table: Table
+    reading: Reading  # the table's
+    row: Row
+    function: int  # where it starts
+
+    def instructions(self) -> Iterator[int]:
+        """Those of its function."""
+        return (at for at in self.table.instructions() if self._is_own(at))
+
+    def calls(self) -> Iterator[tuple[int, Row]]:
+        """Its function's return addresses, each with the Row that holds during the call."""
+        return ((at, row) for at, row in self.reading.calls.items() if self._is_own(at - 1))
+
+    def _is_own(self, pointer: int) -> bool:
+        return self.table.function_at(pointer) == self.function
 
 
 class Analysis:
@@ -34,39 +57,37 @@ class Analysis:
         frames: CallFrames,
         plt: Plt,
         starts: Starts,
-        decoder: Decoder,
+        decoder: FileDecoder,
         callees: Callees,
         store: Store,
     ) -> None:
         self.binary, self.frames, self.plt, self.starts = binary, frames, plt, starts
         self.decoder, self.callees, self._arch, self._store = decoder, callees, binary.arch, store
-        self._regions: dict[str, Region] = {}
+        self.modes = Modes(binary, decoder)
+        self._tables: dict[str, Table] = {}
         self._exits: dict[int, list[Exit] | None] = {}
 
     def rules(self, place: Place) -> Iterator[Rule]:
         if place.interrupted and self._arch.links and self.plt.entry_at(place.address):
             yield at_entry(self._arch)
             return
-        if not can_read_code():
+        if not can_read_code() or not 0 <= place.address < self._arch.address_mask:
             return
         if found := self.find(place):
-            yield from found[1].rules
-        for pointer in self._pointers(place):
-            if point := self._forward(pointer).points.get(pointer):
-                yield from point.rules
+            yield from found.row.rules
+        for pointer in self.modes.pointers_to(place):
+            if row := self._forward(pointer).at(pointer):
+                yield from row.rules
 
     def sure_rules(self, place: Place) -> tuple[Rule, ...]:
         """Only those that are no guess, and so can overrule a table."""
         found = self.find(place)
-        return found[1].rules if found and found[1].sure else ()
+        return found.row.rules if found and found.row.certainty is Certainty.EXACT else ()
 
     def switching_rules(self, place: Place) -> tuple[Rule, ...] | None:
         """In code that trades one stack for another, all that can be believed: maybe none."""
         found = self.find(place)
-        if not found or not found[0].switching:
-            return None
-        pointers = {place.address, place.address | bool(self._arch.isa.thumb_flag)}
-        return found[1].rules if pointers & found[0].switching else None
+        return found.row.rules if found and found.row.switching else None
 
     def new_thread_rule(self, address: int) -> Rule | None:
         """For a pc that a thread reaches straight from the clone system call that made it.
@@ -77,7 +98,7 @@ class Analysis:
         for call in re.finditer(self._arch.platform.system_calls.instruction, before):
             at = address - _CLONE_REACH + call.start()  # maybe in the zeros before a segment
             found = self.binary.is_code(at) and self.find(Place(at, interrupted=True))
-            if found and (rule := found[0].new_thread.get(address)):
+            if found and (rule := found.reading.new_thread.get(address)):
                 return rule
         return None
 
@@ -87,7 +108,7 @@ class Analysis:
         if entry := self.plt.entry_at(place.lookup):
             return entry.start
         found = self.find(place)
-        return found[1].function if found else None
+        return found.function if found else None
 
     def exits(self, start: int) -> list[Exit] | None:
         """The jumps by which a function leaves. None if we do not know the function."""
@@ -102,73 +123,67 @@ class Analysis:
         # Searching all the file for jumps into a function would add nothing to an exact table.
         described = self._arch.abi.tables_are_exact and self.frames.span(start)
         found = self.find(Place(start, interrupted=True), follow_jumps=not described)
-        if not found or found[1].function != start:
+        if not found or found.function != start:
             return None
-        return [jump for jump in found[0].exits if jump.function == start]
+        return [jump for jump in found.reading.exits if jump.function == start]
 
-    def find(self, place: Place, follow_jumps: bool = True) -> tuple[Region, Point] | None:
-        """The region that covers the instruction at `place`."""
-        if not can_read_code():
+    def find(self, place: Place, follow_jumps: bool = True) -> Found | None:
+        """None if no sweep has reached the instruction at `place`."""
+        if not can_read_code() or not 0 <= place.lookup < self._arch.address_mask:
             return None
         doubtful = None
         for span in islice(self.starts.spans_before(place.lookup), _DOUBTFUL_STARTS):
-            region = self.region(span, follow_jumps)
-            point = self._point(region, place)
-            if span.evidence is not Evidence.CALLED or region.confirmed:
-                return (region, point) if point else doubtful
-            doubtful = doubtful or (point and (region, point))
+            table = self.table(span, follow_jumps)
+            found = self._in_table(table, place)
+            if span.evidence is not Evidence.CALLED or (table.reading and table.reading.has_entry):
+                return found or doubtful
+            doubtful = doubtful or found
         return doubtful
 
-    def _point(self, region: Region, place: Place) -> Point | None:
-        table = region.points if place.interrupted else region.calls
-        if place.thumb is not None:
-            return table.get(place.address | place.thumb)
-        return table.get(place.address) or table.get(
-            place.address | bool(self._arch.isa.thumb_flag)
-        )
-
-    def _pointers(self, place: Place) -> Iterator[int]:
-        if place.thumb is not None:
-            return iter([place.address | place.thumb])
-        code = self.binary.read(place.address, 32)
-        likely = place.address | bool(self._arch.isa.thumb_flag)
-        return iter(self._arch.isa.modes(self._arch, code, likely))
-
-    def region(self, span: Span, follow_jumps: bool = True) -> Region:
-        name = f"{span.start:x}-{span.end:x}" + ("" if follow_jumps else "-alone")
-        return self._stored(name, lambda: self.sweep(span, follow_jumps).run())
-
-    def sweep(
-        self,
-        span: Span,
-        follow_jumps: bool = True,
-        observe: "Callable[[Visit], None] | None" = None,
-    ) -> "Sweep":
-        from unspool.analysis.sweep import Sweep  # with a warm cache, nothing needs the interpreter
-
-        return Sweep(self, span, self._rule_at_jump if follow_jumps else None, observe)
-
-    def _rule_at_jump(self, source: int) -> Rule | None:
-        address = source & self._arch.code_mask
-        for span in islice(self.starts.spans_before(address), 1):
-            point = self.region(span, follow_jumps=False).points.get(source)
-            return point.rules[0] if point and point.rules else None
+    def _in_table(self, table: Table, place: Place) -> Found | None:
+        modes = (0, self.modes.has_two) if place.thumb is None else (place.thumb,)
+        for pointer in (place.address | mode for mode in modes):
+            if table.reading and (row := table.row(place, pointer)):
+                function = table.function_at(pointer if place.interrupted else pointer - 1)
+                return Found(table, table.reading, row, function)
         return None
 
-    def _forward(self, pointer: int) -> Region:
-        """Needs no function start: reads on from `pointer` to wherever the code leaves."""
+    def table(self, span: Span, follow_jumps: bool = True) -> Table:
+        """With `follow_jumps`, a cold part can inherit the frame of a jump from another span."""
+        key = f"{span.start:x}-{span.end:x}" + ("" if follow_jumps else "-alone")
+        return self._stored(key, lambda: self.swept(span, follow_jumps).table())
 
-        def read_on() -> Region:
+    def swept(self, span: Span, follow_jumps: bool = True) -> "Sweep":
+        sweep = self._sweeper.begin(span, self._rule_at_jump if follow_jumps else None)
+        sweep.run()
+        return sweep
+
+    @cached_property
+    def _sweeper(self) -> "Sweeper":
+        from unspool.analysis.sweep import Sweeper  # with a warm cache, nothing is interpreted
+
+        return Sweeper(self.binary, self.plt, self.starts, self.decoder, self.callees, self.modes)
+
+    def _rule_at_jump(self, source: int) -> Rule | None:
+        for span in islice(self.starts.spans_before(source & self._arch.code_mask), 1):
+            row = self.table(span, follow_jumps=False).at(source)
+            return row.rules[0] if row and row.rules else None
+        return None
+
+    def _forward(self, pointer: int) -> Table:
+        """Of one instruction. It needs no function start, as it reads on to an exit."""
+
+        def read_on() -> Table:
             address = pointer & self._arch.code_mask
             span = Span(max(address - _FORWARD_REACH, 0), address + _FORWARD_REACH, Evidence.NONE)
-            point = self.sweep(span).only_from(pointer).points.get(pointer)
-            return Region(address, address, points={pointer: point} if point else {})
+            sweep = self._sweeper.begin(span, self._rule_at_jump)
+            sweep.run_from(pointer)
+            row = sweep.draft.row(pointer) or Row((), Certainty.INFERRED)
+            return Table(Method.CODE, pointer, pointer + 1, [pointer], [row])
 
         return self._stored(f"{pointer:x}-forward", read_on)
 
-    def _stored(self, name: str, compute: Callable[[], Region]) -> Region:
-        if name not in self._regions:
-            self._regions[name] = Region.from_json(
-                self._store.get(name, lambda: compute().to_json())
-            )
-        return self._regions[name]
+    def _stored(self, key: str, make: Callable[[], Table]) -> Table:
+        if (table := self._tables.get(key)) is None:
+            table = self._tables[key] = self._store.table(key, make)
+        return table

@@ -78,7 +78,7 @@ class EntryCode:
                 pending.append(target)
             goes_on = flow is Flow.NEXT or instruction.conditional or instruction.predicate
             if flow is Flow.CALL and not callees.runs_off_end(after):
-                goes_on = target is None or callees.outcome(target, look_inside=True).returns
+                goes_on = target is None or callees.returns(target)
             if goes_on and not self._begins_function(after):
                 pending.append(after)
         return sorted(ranges)

@@ -16,8 +16,8 @@ import re
 from dataclasses import dataclass, field
 
 from unspool.analysis.analysis import Analysis
-from unspool.analysis.callees import never_returns
-from unspool.analysis.state import Machine, State, Trail, slot_of
+from unspool.analysis.no_return import never_returns
+from unspool.analysis.state import Machine, State
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, direct, registers_in
 from unspool.memo import Memo
@@ -57,7 +57,7 @@ class Fibers:
         # The function around it must not lead there, as it does to the rest of its instructions.
         for start in pointer, pointer + _LANDING * self._is_idle(pointer):
             found = self._analysis.find(_place(self._arch, start))
-            if found and start in found[0].seeds:
+            if found and start in found.reading.seeds:
                 return True
         return False
 
@@ -77,7 +77,7 @@ class Fibers:
             found = self._analysis.find(place := place._replace(address=place.address + _LANDING))
         if not found:
             return False
-        seeds = found[0].seeds
+        seeds = found.reading.seeds
         seed = max((at for at in seeds if at & self._mask <= place.lookup), default=None)
         if seed is None or place.lookup - seed > _LONGEST:
             return False
@@ -115,7 +115,7 @@ class _Search:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._binary = analysis, analysis.binary
         self._arch, self._mask = self._binary.arch, self._binary.arch.code_mask
-        self._decoder, self._machine = analysis.decoder, Machine(self._binary)
+        self._decoder, self._machine = analysis.decoder, Machine(analysis.decoder)
         self._callees, self._starts = analysis.callees, analysis.starts
         self._found = _Trampoline()
         self._pending: list[tuple[int, State]] = []
@@ -138,8 +138,8 @@ class _Search:
                 return None
             if not self._step(start, pointer, instruction, state):
                 return None
-            if state.trail is None and instruction.flow is Flow.CALL:
-                saved |= {slot for slot in self._arch.preserved if _is_saved(state, slot)}
+            if not state.calls(1) and instruction.flow is Flow.CALL:
+                saved |= {slot for slot in self._arch.preserved if state.has_saved(slot)}
         self._found.inherited -= saved
         # In stripped code `exit` cannot be told from other functions, but setcontext can.
         unknown = [target for target in self._tail_calls if not self._ends(target)]
@@ -152,31 +152,30 @@ class _Search:
         found.addresses.update(range(address, address + instruction.size))
         if flow is Flow.RETURN or (flow is Flow.STOP and pointer == start):
             return False
-        done = machine.execute(state, instruction, pointer)
-        found.saves_link |= any(_is_saved(done, link) for link in self._arch.links)
-        if state.trail is None and pointer - start < _OPENING:
+        done = state.after(pointer)
+        found.saves_link |= any(map(done.has_saved, self._arch.links))
+        if not state.calls(1) and pointer - start < _OPENING:
             found.inherited |= self._inherited_by(instruction, state)
-            sp = done.registers[self._arch.sp]
-            found.resets_sp |= pointer == start and sp is not None and sp[0] != machine.stack
+            found.resets_sp |= pointer == start and machine.height(done.sp) is None
         if instruction.conditional or instruction.predicate is not None:
             self._pending.append((after, state))
         if flow is Flow.CALL:
             self._calls.append((after, instruction, state))
         elif flow is Flow.JUMP:
-            return self._jump(start, instruction, done)
-        elif flow is Flow.NEXT and not (instruction.system_call and machine.exits(state)):
+            return self._jump(start, pointer, instruction, done)
+        elif flow is Flow.NEXT and not (instruction.system_call and state.ends_thread()):
             self._pending.append((after, done))
         return True
 
     def _inherited_by(self, instruction: Instruction, state: State) -> set[int]:
         values = instruction.target, *(value for _, value in instruction.writes)
         read = {slot for value in values for slot in registers_in(value)}
-        return {s for s in self._arch.preserved if s in read and state.registers[s] == (s + 1, 0)}
+        read &= set(self._arch.preserved)
+        return {slot for slot in read if state.registers[slot] == self._machine.initial(slot)}
 
-    def _jump(self, start: int, instruction: Instruction, state: State) -> bool:
+    def _jump(self, start: int, pointer: int, instruction: Instruction, state: State) -> bool:
         if (target := direct(instruction.target)) is None:  # to the fiber's function, or who knows
-            value = self._machine.value(state, instruction.target)
-            return any(value == (slot + 1, 0) for slot in self._arch.preserved)
+            return state.target(pointer) in map(self._machine.initial, self._arch.preserved)
         if not 0 <= target - start <= _LONGEST or self._starts.is_entry(target):
             self._tail_calls.append(target)
         else:
@@ -185,31 +184,30 @@ class _Search:
 
     def _call(self, resume: int, call: Instruction, state: State) -> None:
         machine, following = self._machine, self._decoder.at(resume)
-        if state.trail is None and self._has_frame(state):
+        if not state.calls(1) and self._has_frame(state):
             self._found.calls_from_frame = True
-        elif state.trail is None and following and following.flow is Flow.STOP:
+        elif not state.calls(1) and following and following.flow is Flow.STOP:
             self._found.calls_and_traps = not following.idle
-        target, slot = direct(call.target), slot_of(machine.value(state, call.target))
+        target = direct(call.target)
+        slot = machine.as_constant(machine.loaded_from(state.target(resume - call.size)))
         if target is not None and self._ends(target):
             return
-        if slot and not self._callees.through_slot(slot).returns:
+        if slot and not self._callees.returns_through(slot):
             return
         if not self._callees.runs_off_end(resume):
-            trail = Trail(resume, None, True, None)
-            self._pending.append((resume, machine.after_call(state, trail, 0)))
+            self._pending.append((resume, state.after_call(resume)))
 
     def _has_frame(self, state: State) -> bool:
-        arch, stack = self._arch, self._machine.stack
-        if arch.link is not None:
-            return _is_saved(state, arch.link)
-        return any(value and value[0] == stack and value[1] < 0 for value in state.registers)
+        if self._arch.link is not None:
+            return state.has_saved(self._arch.link)
+        return any((self._machine.height(value) or 0) < 0 for value in state.registers)
 
     def _ends(self, callee: int) -> bool:
         """Whether the fiber can be over once it gets there."""
         if self._switches(callee):
             self._found.switches = True
             return True
-        return not self._callees.outcome(callee, look_inside=True).returns
+        return not self._callees.returns(callee)
 
     def _switches(self, callee: int) -> bool:
         address = callee & self._mask
@@ -226,17 +224,12 @@ class _Search:
             if not (instruction := self._decoder.at(pointer)):
                 break
             if instruction.flow is not Flow.NEXT:
-                target = machine.value(state, instruction.target)
-                is_given = target is not None and target in machine.start.registers
+                is_given = state.target(pointer) in machine.start.registers
                 return instruction.flow is Flow.CALL and is_given
-            state = machine.execute(state, instruction, pointer)
+            state = state.after(pointer)
             pointer += instruction.size
         return False
 
 
 def _place(arch: Arch, pointer: int) -> Place:
     return Place(pointer & arch.code_mask, True, bool(pointer & 1) if arch.isa.thumb_flag else None)
-
-
-def _is_saved(state: State, slot: int) -> bool:
-    return (slot + 1, 0) in state.slots.values()

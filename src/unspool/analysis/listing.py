@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
+from unspool.analysis.lifted import text
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.rule import Place
 
@@ -17,13 +18,11 @@ def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[L
     """Code cannot be read backward, so what comes before is taken from the analysis."""
     decoder, mask = analysis.decoder, analysis.binary.arch.code_mask
     found = analysis.find(place)
-    own = sorted(p for p, at in found[0].points.items() if at[0] == found[1][0]) if found else []
+    own = list(found.instructions()) if found else []
     pointers = [pointer for pointer in own if pointer & mask < place.address][-before:]
-    if place.thumb is None:
-        likely = decoder.pointers_to(place.address | bool(analysis.binary.arch.isa.thumb_flag))[0]
-        pointer = next((pointer for pointer in own if pointer & mask == place.address), likely)
-    else:
-        pointer = place.address | place.thumb
+    possible = analysis.modes.pointers_to(place)
+    known = (pointer for pointer in own if pointer & mask == place.address and place.thumb is None)
+    pointer = next(known, possible[0])
     for _ in range(after + 1):
         if not (instruction := decoder.at(pointer)):
             break
@@ -35,7 +34,7 @@ def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[L
         Line(
             at & mask,
             decoder.code(at & mask, each.size),
-            decoder.text(at) or _described(each, mask),
+            text(analysis.binary.arch, decoder.code(at & mask), at) or _described(each, mask),
         )
         for at in pointers
         if (each := decoder.at(at))
@@ -53,4 +52,4 @@ def _described(instruction: Instruction, mask: int) -> str:
         "(it)": instruction.predicates,
         "nop": instruction.idle,
     }
-    return next((text for text, fits in kinds.items() if fits), "(not decoded)")
+    return next((words for words, fits in kinds.items() if fits), "(not decoded)")

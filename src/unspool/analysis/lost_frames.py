@@ -73,11 +73,11 @@ class LostFrame:
     def _of(self, function: Function) -> Iterator[_Calling]:
         code, start = function
         found = code.find(Place(start, interrupted=True))
-        if not found or any(not jump.frameless for jump in found[0].exits):
+        if not found or any(not jump.frameless for jump in found.reading.exits):
             self._is_known = False  # it may make calls in a cold part
-        for pointer, point in found[0].calls.items() if found else ():
-            if point.rules and point.function == start and point.rules[0].return_address:
-                distances = [_distance(code.binary.arch, rule) for rule in point.rules]
+        for pointer, row in found.calls() if found and found.function == start else ():
+            if row.rules and row.rules[0].return_address:
+                distances = [_distance(code.binary.arch, rule) for rule in row.rules]
                 usual = next((each for each in distances if each is not None), None)
                 yield _Calling(function, pointer, distances[0], usual)
 

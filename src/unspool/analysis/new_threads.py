@@ -17,10 +17,9 @@ its callers.
 from enum import Flag, auto
 
 from unspool.analysis.callees import Callees
-from unspool.analysis.decoder import Decoder
+from unspool.analysis.decoder import FileDecoder
 from unspool.analysis.state import Machine
 from unspool.arch.instruction import Flow, Instruction, direct
-from unspool.binary.image import Binary
 from unspool.frames import Method
 from unspool.rule import Rule, outermost
 
@@ -33,20 +32,18 @@ class _Leads(Flag):
     ELSEWHERE = auto()
 
 
-def new_thread_rules(
-    binary: Binary, decoder: Decoder, callees: Callees, resume: int
-) -> dict[int, Rule]:
+def new_thread_rules(decoder: FileDecoder, callees: Callees, resume: int) -> dict[int, Rule]:
     """By address. `resume` points just past the system call."""
-    search = _Search(binary, decoder, callees)
+    search = _Search(decoder, callees)
     leads = search.follow(resume, _LONGEST_PATH, has_result=True, guarded=0)
     return search.rules if leads == _Leads.TO_THREAD | _Leads.ELSEWHERE else {}
 
 
 class _Search:
-    def __init__(self, binary: Binary, decoder: Decoder, callees: Callees) -> None:
-        arch, self._decoder = binary.arch, decoder
+    def __init__(self, decoder: FileDecoder, callees: Callees) -> None:
+        arch, self._decoder = decoder.arch, decoder
         self._mask, self._result = arch.code_mask, arch.slots[arch.platform.system_calls.result]
-        self._machine, self._callees = Machine(binary), callees
+        self._machine, self._callees = Machine(decoder), callees
         self._root = outermost(arch, Method.CODE)
         self._known: dict[int, _Leads] = {}
         self.rules: dict[int, Rule] = {}
@@ -93,16 +90,16 @@ class _Search:
         addresses: list[int] = []
         if not self._decoder.is_indirect(call):
             return []
-        machine, state = self._machine, self._machine.start
+        state = self._machine.start
         while len(addresses) < _LONGEST_EXIT and (instruction := self._decoder.at(pointer)):
             addresses.append(pointer & self._mask)
-            if (target := direct(instruction.target)) is not None and not machine.exits(state):
-                return [] if self._callees.outcome(target, look_inside=True).returns else addresses
+            if (target := direct(instruction.target)) is not None and not state.ends_thread():
+                return [] if self._callees.returns(target) else addresses
             if instruction.system_call or instruction.flow is Flow.CALL:
-                return addresses if machine.exits(state) else []
+                return addresses if state.ends_thread() else []
             if instruction.flow is not Flow.NEXT:
                 break
-            state = machine.execute(state, instruction, pointer)
+            state = state.after(pointer)
             pointer += instruction.size
         return []
 

@@ -4,10 +4,10 @@ Nearly every profile asks this of hundreds of functions, and interpreting one ta
 as long.
 """
 
-from unspool.analysis.region import Exit
 from unspool.analysis.starts import Starts
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
+from unspool.table.form import Exit
 
 _WORTH_INTERPRETING = 4096  # bytes; in a longer function a doubtful jump is taken for a real one
 

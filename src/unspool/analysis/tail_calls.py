@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
-from unspool.analysis.region import Exit
 from unspool.arch.model import Call
 from unspool.binary.image import Binary
 from unspool.rule import Place, Proof
+from unspool.table.form import Exit
 
 _MOST_FUNCTIONS = 24  # that one call's jumps are followed through
 _MAIN_CALLERS = ("__libc_start_main", "__libc_start_call_main", "libc_start_main_stage2")

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.callees import Callees
-from unspool.analysis.decoder import Decoder
+from unspool.analysis.decoder import FileDecoder
 from unspool.analysis.entry import EntryCode
 from unspool.analysis.fibers import Fibers
 from unspool.analysis.go_callers import GoCallers
@@ -65,8 +65,8 @@ class AnalysedBinary(Binary):
         return Starts(self, self.frames, self.go, self.plt)
 
     @cached_property
-    def decoder(self) -> Decoder:
-        return Decoder(self, self.starts)
+    def decoder(self) -> FileDecoder:
+        return FileDecoder(self, self.starts)
 
     @cached_property
     def callees(self) -> Callees:

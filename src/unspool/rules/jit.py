@@ -64,9 +64,9 @@ def rules_from_memory(
     """For a stopped program's code, which may keep no frame pointer, as HotSpot's does not."""
     if Method.CODE not in methods or not can_read_code():
         return
-    from unspool.analysis.generated import rule_ahead
+    from unspool.analysis.generated import rule_by_next_return
 
-    if rule := rule_ahead(arch, read, place):
+    if rule := rule_by_next_return(arch, read, place):
         yield rule._replace(guess=True, proof=Proof.UNSEEN)
     elif Method.FRAME_POINTER in methods and not place.interrupted and arch.abi.jit:
         yield _interpreted(arch)

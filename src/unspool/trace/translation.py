@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-from unspool.analysis.decoder import decode
+from unspool.analysis.lifted import decode
 from unspool.analysis.starts import Span
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, constant, direct

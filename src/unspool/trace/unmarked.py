@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
-from unspool.analysis.decoder import decode
+from unspool.analysis.lifted import decode
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, offset_from
 from unspool.modules.analysed import AnalysedBinary

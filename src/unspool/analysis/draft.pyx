@@ -1,0 +1,108 @@
+# cython: infer_types=True
+"""A table while a sweep fills it in: the Rules of each instruction, and which bytes are left."""
+
+cimport cython
+from libc.stdlib cimport free
+from libc.string cimport memset
+
+from unspool.native.pairs cimport resized
+
+from unspool.frames import Method
+from unspool.table.form import Reading, Table
+
+cdef object CODE = Method.CODE
+
+
+@cython.final
+cdef class Draft:
+    def __cinit__(self, RuleSets sets not None, uint64_t start, end):
+        self.sets, self.start, self.end = sets, start, start
+        self.literals, self.calls = PairSet(), {}
+        self.extend(end)
+
+    def __dealloc__(self):
+        free(self._points)
+
+    def extend(self, end):
+        cdef uint64_t had = self.end - self.start
+        cdef uint32_t size = min(max(end, self.end), <object>~0ULL) - self.start
+        self._points = <Point *>resized(self._points, size * sizeof(Point))
+        memset(self._points + had, 0, (size - had) * sizeof(Point))
+        self.end = self.start + size
+
+    cdef void cover(self, uint64_t address, uint64_t size) noexcept:
+        if self.contains(address) and size <= self.end - address:
+            for n in range(size):
+                self._points[address - self.start + n].covered = True
+
+    cdef int put(self, uint64_t pointer, RuleSet rules, uint64_t function, bint sure) except -1:
+        if not (self.contains(pointer) and self.contains(function)):
+            raise IndexError(pointer)
+        cdef Point *point = self._points + (pointer - self.start)
+        point.rules, point.function, point.sure = <PyObject *>rules, function - self.start, sure
+        self.has_rows = True
+        return 0
+
+    def next_gap(self, address):
+        if not self.start <= address < self.end:
+            return None
+        cdef uint64_t at = address
+        while at < self.end and self._points[at - self.start].covered:
+            at += 1
+        return at if at < self.end else None
+
+    def row(self, uint64_t pointer):
+        cdef Point *point = self.point(pointer)
+        return None if point == NULL else as_row(<RuleSet>point.rules, point.sure)
+
+    def function_at(self, uint64_t pointer):
+        cdef Point *point = self.point(pointer)
+        return None if point == NULL else self.start + point.function
+
+    def replace(self, uint64_t pointer, tuple rules not None):
+        cdef Point *point = self.point(pointer)
+        if point != NULL:
+            self.put(pointer, self.sets.of(rules), self.start + point.function, point.sure)
+
+    def replace_call(self, resume, tuple rules not None):
+        if (row := self.calls.get(resume)) is not None:
+            self.calls[resume] = row._replace(rules=self.sets.of(rules).rules)
+        return row is not None
+
+    def table(self, exits, has_entry, seeds, new_thread, set switching not None):
+        cdef uint64_t offset, size = self.end - self.start
+        cdef bytearray instructions = bytearray(size + 7 >> 3)
+        cdef list starts = [], rows = [], parts = [], functions = []
+        cdef Point *point
+        cdef Point *before = NULL
+        cdef bint may_switch = len(switching) > 0
+        for offset in range(size):
+            point = self._points + offset
+            if point.rules == NULL:
+                continue
+            instructions[offset >> 3] |= 1 << (offset & 7)
+            if before == NULL or point.function != before.function:
+                parts.append(self.start + offset)
+                functions.append(self.start + point.function)
+            if may_switch or before == NULL or point.rules != before.rules or point.sure != before.sure:
+                row = as_row(<RuleSet>point.rules, point.sure)
+                if may_switch and self.start + offset in switching:
+                    row = row._replace(switching=True)
+                if not (may_switch and rows and row == rows[-1]):
+                    starts.append(self.start + offset)
+                    rows.append(row)
+            before = point
+        for resume in switching:
+            if resume in self.calls:
+                self.calls[resume] = self.calls[resume]._replace(switching=True)
+        reading = Reading(
+            instructions=bytes(instructions),
+            calls=self.calls,
+            exits=tuple(exits),
+            parts=parts,
+            functions=functions,
+            has_entry=has_entry,
+            seeds=seeds,
+            new_thread=new_thread,
+        )
+        return Table(CODE, self.start, self.end, starts, rows, reading)
