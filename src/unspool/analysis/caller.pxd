@@ -71,6 +71,7 @@ cdef class RuleFinder:
     cdef bint _is_like_latest(self, const MachineState *state) noexcept
     cdef bint _is_wanted(self, Value value) noexcept
     cdef int _add_rules(self, const MachineState *state) except -1
+    cdef Whereabouts _through_memory(self, const MachineState *state, Value value) except *
     cdef int _add_rule(self, const MachineState *state, Whereabouts cfa) except -1
     cdef Whereabouts _address(self, const MachineState *state, Value value) noexcept
     cdef int _words_with(self, const MachineState *state, Value value, Slot *words) except -1

@@ -253,7 +253,6 @@ cdef class RuleFinder:
     cdef int _add_rules(self, const MachineState *state) except -1:
         cdef Machine machine = self._machine
         cdef Value sp = self._caller.sp, value
-        cdef Slot words[MOST_SLOTS + 1]
         cdef int link = machine.roles.link, size
         if not sp:
             return 0
@@ -264,13 +263,8 @@ cdef class RuleFinder:
         cdef Whereabouts cfa = self._address(state, sp)
         if cfa.base == machine.roles.sp or (cfa.base != NOWHERE and not self._bases >> cfa.base & 1):
             self._add_rule(state, cfa)
-        if cfa.base != machine.roles.sp:  # then perhaps through a word of the stack, as a back chain
-            for n in range(self._words_with(state, sp, words)):
-                cfa = self._address(state, words[n].address)
-                if cfa.base != NOWHERE:
-                    cfa.load, cfa.addend = True, distance(machine, sp, words[n].value)
-                    self._add_rule(state, cfa)
-                    break
+        if cfa.base != machine.roles.sp and (cfa := self._through_memory(state, sp)).base != NOWHERE:
+            self._add_rule(state, cfa)
         # A return address that is both saved and still in the link register can be had from either.
         if self._count and link != ABSENT and state.registers[link] == self._caller.return_address:
             if self._found[1].base != link or self._found[1].load:
@@ -281,6 +275,20 @@ cdef class RuleFinder:
                 self._found[self._count + 1] = Whereabouts(0, 0, OF_RETURN_ADDRESS, link, False)
                 self._count += size
         return 0
+
+    cdef Whereabouts _through_memory(self, const MachineState *state, Value value) except *:
+        """By a word of the stack, as a back chain is. Best is one that a steady register finds."""
+        cdef Slot words[MOST_SLOTS + 1]
+        cdef Whereabouts where, first = LOST
+        for n in range(self._words_with(state, value, words)):
+            where = self._address(state, words[n].address)
+            if where.base != NOWHERE:
+                where.load, where.addend = True, distance(self._machine, value, words[n].value)
+                if self._bases >> where.base & 1:
+                    return where
+                if first.base == NOWHERE:
+                    first = where
+        return first
 
     cdef int _add_rule(self, const MachineState *state, Whereabouts cfa) except -1:
         cdef Machine machine = self._machine
