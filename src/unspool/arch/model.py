@@ -151,8 +151,8 @@ class Abi(NamedTuple):
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 
-    stubs_in_text: bool = False  # not in sections of their own
-    stub_jump: bytes = b""  # if so, a pattern for a stub's last or last but one instruction
+    # Where stubs lie among the functions: a pattern for each one's last or last but one word.
+    stubs_in_text: bytes = b""
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
     retpoline: bytes | None = None  # a pattern for such a thunk, whole
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots

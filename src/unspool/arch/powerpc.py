@@ -182,8 +182,7 @@ PPC32 = Arch(
         decode_stub=_decode_stub_32,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=21, glob_dat=20, irelative=248),
-        stubs_in_text=True,
-        stub_jump=_stub_jump("big"),
+        stubs_in_text=_stub_jump("big"),
         veneer=_THUNK_32,
         entry_prefix=powerpc_entry_prefix,
         helper_length=28,  # _savegpr0_14 and its kin
@@ -220,7 +219,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         abi=PPC32.abi._replace(
             return_slot=16,
             decode_stub=_decode_stub_64,
-            stub_jump=_stub_jump(order),
+            stubs_in_text=_stub_jump(order),
             got_pointer=((".got", 0x8000),),
             veneer=None,
             glink_tag=0x70000000,

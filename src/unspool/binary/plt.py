@@ -36,21 +36,21 @@ class Plt:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch = binary, binary.arch
         self._stubs, self._callees = Memo(self._find_entry), Memo(self._find_callee)
-        self._in_text = self._arch.abi.stubs_in_text
-        self._stub_jump = re.compile(self._arch.abi.stub_jump)
+        self._in_text = bool(self._arch.abi.stubs_in_text)
+        self._stub_jump = re.compile(self._arch.abi.stubs_in_text)
         elf = binary.elf
         if elf.listed_sections:
             found = filter(None, map(elf.section, _SECTIONS))
-            self._sections = [section for section in found if section.executable]
+            self.sections = [section for section in found if section.executable]
             homes = ((elf.section(name), offset) for name, offset in self._arch.abi.got_pointer)
             got = next((section.address + offset for section, offset in homes if section), None)
             plt = elf.section(".plt")
             self._got = self._shifted(got, plt.address if plt else None)
         else:
             self._got = self._shifted(got_pointer(binary), plt_start(binary, self._slots))
-            self._sections = plt_sections(binary, self._slots, self._got)
-        self._low = min((section.address for section in self._sections), default=0)
-        self._high = max((section.address + section.size for section in self._sections), default=0)
+            self.sections = plt_sections(binary, self._slots, self._got)
+        self._low = min((section.address for section in self.sections), default=0)
+        self._high = max((section.address + section.size for section in self.sections), default=0)
 
     def _shifted(self, got: int | None, header: int | None) -> int | None:
         if got is None or header is None:
@@ -70,7 +70,7 @@ class Plt:
 
     def section_at(self, address: int) -> Section | None:
         if self._low <= address < self._high:
-            for section in self._sections:
+            for section in self.sections:
                 if section.holds(address):
                     return section
         return None

@@ -41,7 +41,7 @@ class Linkage:
 
     def is_glink(self, address: int) -> bool:
         """Whether PowerPC's stubs come here, among the functions, until they are bound."""
-        return self._binary.arch.abi.stubs_in_text and address in self._glink
+        return bool(self._binary.arch.abi.stubs_in_text) and address in self._glink
 
     @cached_property
     def _glink(self) -> range | set[int | None]:
