@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from unspool.arch.branches import X86Search, x86_calls_before, x86_size_with_operand
 from unspool.arch.instruction import Flow, Instruction, Write
@@ -22,6 +23,9 @@ from unspool.arch.model import (
     numbered,
 )
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
+
+if TYPE_CHECKING:
+    from unspool.arch.x86_decoder import X86Decoder
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
 _STUB = re.compile(
@@ -50,6 +54,13 @@ _RETPOLINE = rb"\xe8.\0\0\0\xf3\x90\x0f\xae\xe8\xeb\xf9.{0,15}?[\x48\x4c]?\x89.\
 _NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
 _VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
+
+
+@cache
+def decoder(arch: Arch) -> "X86Decoder":
+    from unspool.arch.x86_decoder import X86Decoder
+
+    return X86Decoder(arch)
 
 
 def _displacement(code: bytes) -> int:
@@ -114,6 +125,7 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         code_order="little",
         alignment=1,
         languages=(language,),
+        decoder=decoder,
         screen=_screen,
         unlifted=_unlifted,
         branches=X86Search,
