@@ -45,7 +45,7 @@ def write_repeated(recording: Path, output: Path, times: int) -> None:
         samples = [sample for batch in once.batches() for sample in batch]
         length = samples[-1].time_ns - samples[0].time_ns
         runs = (
-            [s._replace(comm=f"run {n}", tid=n, time_ns=s.time_ns + n * length) for s in samples]
+            [s.replace(comm=f"run {n}", tid=n, time_ns=s.time_ns + n * length) for s in samples]
             for n in range(times)
         )
         source.profile = Profile(once.source, runs, once.stacks, once.frames_of)

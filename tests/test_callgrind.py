@@ -46,10 +46,11 @@ EXACT = [
 def contents(profile):
     return Counter(
         {
-            (*sample[:6], tuple(map(profile.frames_of, steps)), end): sample.period
+            (sample.task, sample.time_ns, sample.cpu, frames, end): sample.period
             for batch in profile.batches()
             for sample in batch
             for steps, end in [profile.stacks.steps(sample.stack)]
+            for frames in [tuple(map(profile.frames_of, steps))]
         }
     )
 

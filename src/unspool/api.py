@@ -67,7 +67,7 @@ def _samples(profile: Profile) -> Iterator[Stack]:
     frames_of = Memo(profile.frames_of).__getitem__
     for batch in profile.batches():
         for sample in batch:
-            fields = sample._asdict()
+            fields = sample.as_dict()
             steps, end = profile.stacks.steps(fields.pop("stack"))
             frames = tuple(chain.from_iterable(map(frames_of, steps)))
             yield Stack(**fields, source=profile.source, end=end, frames=frames)

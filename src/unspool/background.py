@@ -1,5 +1,7 @@
 """Work that needs no GIL, done on another core while samples are unwound."""
 
+import struct
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _CHUNK, _CHUNKS_AHEAD = 2 << 20, 2
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\x04\x03"  # deflate at its fastest, no time, Unix
 
 
 @cache
@@ -35,3 +38,17 @@ def chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
         while coming:
             coming.extend(islice(reads, 1))
             yield coming.popleft().result()
+
+
+def gzipped(data: bytes) -> bytes:
+    """Half on each core. Deflate's blocks can be joined where a flush has ended them on a byte."""
+
+    def deflated(part: memoryview, ending: int) -> bytes:
+        compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=-zlib.MAX_WBITS)
+        return compressor.compress(part) + compressor.flush(ending)
+
+    whole, middle = memoryview(data), len(data) // 2
+    first = begun(lambda: deflated(whole[:middle], zlib.Z_SYNC_FLUSH))
+    second = deflated(whole[middle:], zlib.Z_FINISH)
+    trailer = struct.pack("<II", zlib.crc32(data), len(data) % 2**32)
+    return b"".join((_GZIP_HEADER, first(), second, trailer))

@@ -1,8 +1,8 @@
 """The formats of other viewers. Each holds all the events, unless the user chooses."""
 
-import gzip
 from typing import Any
 
+from unspool.background import gzipped
 from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.cli.request import Request, wanted_events
 from unspool.profile.model import CALLS
@@ -18,16 +18,12 @@ def _chosen(
     return {name: events.get(name, {}) for name in wanted_events(names, recording, request)}
 
 
-def _compressed(data: bytes) -> bytes:
-    return gzip.compress(data, compresslevel=1, mtime=0)
-
-
 def write_pprof(recording: Recording, request: Request) -> None:
     from unspool.outputs.pprof import pprof_message
 
     with writing_binary(request.output) as file:
         events = _chosen(weights_by_event(recording.profile, request.by_period), recording, request)
-        file.write(_compressed(pprof_message(recording.profile, events, request.by_period)))
+        file.write(gzipped(pprof_message(recording.profile, events, request.by_period)))
 
 
 def write_firefox(recording: Recording, request: Request) -> None:
@@ -38,7 +34,7 @@ def write_firefox(recording: Recording, request: Request) -> None:
         text = firefox_json(recording.profile, events, request.by_period)
         recording.close()
         is_gzip = request.output and request.output.suffix.lower() == ".gz"
-        file.write(_compressed(text) if is_gzip else text)
+        file.write(gzipped(text) if is_gzip else text)
 
 
 def write_callgrind(recording: Recording, request: Request) -> None:

@@ -24,7 +24,7 @@ def causes_of_guesses(recording: SampledRecording) -> Causes:
         return bool(site and site.lacks_file())
 
     causes, lacking, samples = Causes(Counter(), Counter()), Memo(lacks_file), Counter[int]()
-    for stacks in profile.tally.by_thread(by_period=False).values():
+    for stacks in profile.tally.by_task(by_period=False).values():
         samples.update(stacks)
     for stack, count in samples.items():
         if profile.stacks.ending(stack)[0] is not End.GUESSED:

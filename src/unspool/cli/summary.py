@@ -109,8 +109,8 @@ def _losses(recording: SampledRecording) -> Iterator[str]:
 def _scanned(recording: SampledRecording) -> int:
     profile = recording.profile.whole
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
-    groups = profile.tally.joined(marks, by_period=False) if any(marks) else ()
-    return sum(count for *_, paths in groups for marked, count in paths.items() if marked)
+    groups = profile.tally.joined(marks, by_period=False) if any(marks) else {}
+    return sum(count for paths in groups.values() for marked, count in paths.items() if marked)
 
 
 def _commonest(steps: Counter[int | None]) -> list[tuple[int, int]]:
@@ -123,10 +123,11 @@ def _is_at_return(site: Site) -> bool:
 
 
 def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
-    if end in (End.UNREADABLE_MEMORY, End.CALLCHAIN, End.GUESSED) and (last := _commonest(steps)):
+    step = next((step for step, _ in _commonest(steps)), None)
+    if end in (End.UNREADABLE_MEMORY, End.CALLCHAIN, End.GUESSED) and step is not None:
         from unspool.cli.go_advice import go_advice
 
-        if advice := go_advice(recording, end, recording.walker.step(last[0][0]).site):
+        if advice := go_advice(recording, end, recording.walker.step(step).site):
             return advice
     if end is End.GUESSED:
         return advice_on_guesses(recording)
@@ -147,12 +148,12 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
         return f"these samples hold no stack; record with {recording.copy_option}"
     if end is End.TOO_DEEP:
         return "these stacks are cut at their innermost 16,384 frames"
-    if not (commonest := _commonest(steps)):
+    if step is None:
         return None
-    site = recording.walker.step(commonest[0][0])[0]
+    site = recording.walker.step(step).site
     if site and site.module and site.module.problem:
         return None
-    frame = recording.profile.whole.frames_of(commonest[0][0])[-1]
+    frame = recording.profile.whole.frames_of(step)[-1]
     where = f"most often in {frame.label} ({frame.module or 'no mapping'})"
     if end is End.NO_RULE and not can_read_code():
         return f"{where}; install pypcode, which reads code that has no unwind tables"

@@ -10,22 +10,12 @@ import zlib
 from array import array
 from collections.abc import Mapping
 from itertools import accumulate, chain
-from operator import attrgetter
-from typing import NamedTuple
 
-from unspool.frames import End, Frame, Kind, Method, printable
+from unspool.frames import End, Kind, Method, printable
 from unspool.memo import Memo, numbering
 from unspool.profile.model import OFF_CPU, Profile
+from unspool.profile.tally import ByFunction
 from unspool.profile.totals import Function
-
-
-class Track(NamedTuple):
-    """What many samples have in common."""
-
-    event: str
-    pid: int | None
-    tid: int | None
-    comm: str | None
 
 
 def _planes(column: "array[int]") -> list[bytes]:
@@ -42,40 +32,27 @@ class Columns:
 
     def __init__(self, profile: Profile, by_period: bool) -> None:
         self._profile, self._by_period = profile, by_period
-        self._columns: dict[str, array[int]] = {}
-        self._tracks: Memo[tuple[str, int | None, int | None, str | None], int] = numbering()
         self._functions: Memo[Function, int] = numbering()
         self._files: Memo[str | None, int] = numbering()
-        back, values, stacks, steps = profile.stacks.excerpt(self._read_samples())
-        self._columns |= {"nodeBack": back, "nodeValue": values, "sampleStack": stacks}
-        self._read_frames(steps)
+        timeline = profile.timeline()
+        self._tasks, tree = timeline.tasks, profile.stacks.excerpt(timeline.stacks)
+        weights = timeline.periods if profile.weighs_periods(by_period) else []
+        self._columns = {
+            "sampleTrack": timeline.task_numbers,
+            "sampleTime": timeline.times,
+            "sampleWeight": array("Q", weights),
+            "nodeBack": tree.back,
+            "nodeValue": tree.values,
+            "sampleStack": tree.stacks,
+        }
+        self._read_frames(tree.steps)
 
     @property
     def events(self) -> list[str]:
-        return list(dict.fromkeys(Track(*track).event for track in self._tracks))
-
-    def _read_samples(self) -> "array[int]":
-        stacks, tracks, times, weights = array("I"), array("I"), array("Q"), array("Q")
-        profile, track_of = self._profile, attrgetter(*Track._fields)
-        for batch in profile.batches():
-            stacks.fromlist([sample.stack for sample in batch])
-            times.fromlist([sample.time_ns or 0 for sample in batch])
-            tracks.extend(map(self._tracks.__getitem__, map(track_of, batch)))
-            if profile.weighs_periods(self._by_period):
-                weights.fromlist([sample.period for sample in batch])
-        self._columns |= {"sampleTrack": tracks, "sampleTime": times, "sampleWeight": weights}
-        return stacks
+        return list(dict.fromkeys(task.event for task in self._tasks))
 
     def _read_frames(self, steps: list[int]) -> None:
-        named: dict[tuple[str | None, str | None], int] = {}
-
-        def function_of(frame: Frame) -> int:
-            if (number := named.get((frame.function, frame.module))) is None:
-                number = self._functions[Function.of(frame)]
-                if frame.function:
-                    named[frame.function, frame.module] = number
-            return number
-
+        function_of = ByFunction(lambda frame: self._functions[Function.of(frame)]).of
         by_step = list(map(self._profile.frames_of, steps))
         frames = list(chain.from_iterable(by_step))
         kinds, methods = ({value: n for n, value in enumerate(enum)} for enum in (Kind, Method))
@@ -102,8 +79,8 @@ class Columns:
                 for event in events
             ],
             "tracks": [
-                (printable(event), pid, tid, printable(comm or nameless))
-                for event, pid, tid, comm in self._tracks
+                (printable(task.event), task.pid, task.tid, printable(task.comm or nameless))
+                for task in self._tasks
             ],
             "functions": list(self._functions),
             "files": [file and printable(file) for file in self._files],

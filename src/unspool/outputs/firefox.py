@@ -3,31 +3,49 @@
 import json
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import numbering
+from unspool.outputs.numbers import json_indexes, json_milliseconds
 from unspool.profile.expansion import expanded
-from unspool.profile.model import Profile, Sample
+from unspool.profile.model import Profile
+from unspool.profile.samples import Task, Timeline
+from unspool.profile.tally import ByFunction
 from unspool.profile.totals import packed, roots_of
 
 _VERSION, _GECKO_VERSION = 66, 32  # the profiler upgrades older versions as it loads them
 _CATEGORIES = {"Other": "grey", "User": "yellow", "Kernel": "orange", "Cut stack": "red"}
 _USER, _KERNEL, _CUT = 1, 2, 3
 _LIBRARY = 1  # a type of resource
+_INTERVAL_SAMPLES = 1000  # that the interval is judged by
 
-Tracks = dict[tuple[int | None, int | None, str | None], list[Sample]]  # by pid, tid, else comm
+Tracks = dict[Task, Timeline]  # a Task has a comm only where it has no tid
+_encoded = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def tracks_by_event(profile: Profile) -> dict[str, Tracks]:
-    events = defaultdict[str, Tracks](lambda: defaultdict(list))
-    for batch in profile.batches():
-        for sample in batch:
-            pid, tid, comm = sample[:3]
-            events[sample.event][pid, tid, comm if tid is None else None].append(sample)
+    def track_of(task: Task) -> Task:
+        return task if task.tid is None else task._replace(comm=None)
+
+    events = defaultdict[str, Tracks](dict)
+    for task, samples in profile.timeline().split(track_of).items():
+        events[task.event][task] = samples
     return dict(events)
+
+
+def _json(value: object) -> Iterator[bytes]:
+    """Bytes, as the value itself or as one of a dict's, are JSON already."""
+    if isinstance(value, dict) and value:
+        for n, (key, item) in enumerate(value.items()):
+            yield b'%b"%b":' % (b"," if n else b"{", key.encode())
+            yield from _json(item)
+        yield b"}"
+    else:
+        yield value if isinstance(value, bytes) else _encoded(value).encode()
 
 
 def _table(names: str, rows: Iterable[Sequence[object]], **constants: object) -> dict[str, Any]:
@@ -35,54 +53,63 @@ def _table(names: str, rows: Iterable[Sequence[object]], **constants: object) ->
     rows, keys = list(rows), names.split()
     columns = list(zip(*rows, strict=True)) or [()] * len(keys)
     table: dict[str, Any] = dict(zip(keys, columns, strict=True))
-    return table | {key: [v] * len(rows) for key, v in constants.items()} | {"length": len(rows)}
+    for key, value in constants.items():
+        table[key] = b"[%b]" % (f"{_encoded(value)},".encode() * len(rows)).removesuffix(b",")
+    return table | {"length": len(rows)}
 
 
 class _Tables:
     """Frames have lines but no addresses, which are of use only with a symbol server."""
 
     def __init__(self, steps: list[tuple[Frame, ...]]) -> None:
-        self._frames, self._symbols, self._libraries = numbering(), numbering(), numbering()
-        self._functions = numbering()  # by label and module name
+        self._frames: dict[tuple[int, int, int | None, int, int | None], int] = {}
+        self._symbols: dict[tuple[int, int, int], int] = {}
+        self._functions: dict[tuple[str, str], int] = {}  # by label and module name
+        self._libraries = numbering()
         self._library_of: dict[int, int] = {}
-        self._named: dict[tuple[str | None, str | None], int] = {}
-        functions = [[self._function(frame) for frame in frames] for frames in steps]
-        files = Counter(
-            (function, frame.file)
-            for numbers, frames in zip(functions, steps, strict=True)
-            for function, frame in zip(numbers, frames, strict=True)
-            if frame.file
-        )
-        self._file_of = dict(key for key, _ in reversed(files.most_common()))  # it can have but one
-        self.pieces = list(map(self._piece, functions, steps))
+        self._function_of = ByFunction(self._function).of
+        frames = list(chain.from_iterable(steps))
+        functions = list(map(self._function_of, frames))
+        files = Counter(zip(functions, map(attrgetter("file"), frames), strict=True))
+        # A function can have but one.
+        self._file_of = {n: file for (n, file), _ in reversed(files.most_common()) if file}
+        self.pieces = self._pieces(steps, functions)
         self.roots = [b"".join(map(self._root, roots_of(end))) for end in End]
 
     def _function(self, frame: Frame) -> int:
-        if (number := self._named.get((frame.function, frame.module))) is None:
-            number = self._functions[frame.label, frame.module_name]
-            if frame.module:
-                self._library_of.setdefault(number, self._libraries[frame.module, frame.build_id])
-            if frame.function:
-                self._named[frame.function, frame.module] = number
+        number = self._functions.setdefault((frame.label, frame.module_name), len(self._functions))
+        if frame.module:
+            self._library_of.setdefault(number, self._libraries[frame.module, frame.build_id])
         return number
 
     def _root(self, name: str) -> bytes:
-        function = self._function(Frame(0, Kind.CALL, Method.CALLCHAIN, name))
-        return packed(self._frames[function, _CUT, None, 0, None])
+        function = self._function_of(Frame(0, Kind.CALL, Method.CALLCHAIN, name))
+        return packed(self._frames.setdefault((function, _CUT, None, 0, None), len(self._frames)))
 
-    def _piece(self, functions: list[int], frames: tuple[Frame, ...]) -> bytes:
-        numbers, depth, symbol = array("I"), 0, None
-        for function, frame in zip(functions[::-1], frames[::-1], strict=True):
-            if frame.kind is Kind.INLINE:
-                depth += 1
-            else:
-                depth, library = 0, self._library_of.get(function)
-                start = (frame.function_address or 0) & 0x7FFF_FFFF
-                symbol = None if library is None else self._symbols[library, start, function]
-            line = frame.line if frame.file == self._file_of.get(function) else None
-            category = _KERNEL if frame.kind is Kind.KERNEL else _USER
-            numbers.append(self._frames[function, category, line, depth, symbol])
-        return bytes(numbers)
+    def _pieces(self, steps: list[tuple[Frame, ...]], functions: list[int]) -> list[bytes]:
+        """Each step's rows of the frame table, outermost first. `functions` has each frame's."""
+        rows, symbols = self._frames, self._symbols
+        library_of, file_of = self._library_of.get, self._file_of.get
+        inline, kernel = Kind.INLINE, Kind.KERNEL
+        numbers, ends = array("I"), [0]
+        for frames in steps:
+            at, depth, symbol = len(numbers) + len(frames), 0, None
+            ends.append(at * numbers.itemsize)
+            for frame in reversed(frames):
+                at -= 1
+                function, kind = functions[at], frame.kind
+                if kind is inline:
+                    depth += 1
+                elif (library := library_of(function)) is None:
+                    depth, symbol = 0, None
+                else:
+                    start = (frame.function_address or 0) & 0x7FFF_FFFF
+                    depth, symbol = 0, symbols.setdefault((library, start, function), len(symbols))
+                line = frame.line if frame.file == file_of(function) else None
+                row = function, _KERNEL if kind is kernel else _USER, line, depth, symbol
+                numbers.append(rows.setdefault(row, len(rows)))
+        data = bytes(numbers)
+        return [data[start:end] for start, end in pairwise(ends)]
 
     def libraries(self) -> list[dict[str, str | None]]:
         return [
@@ -130,78 +157,101 @@ class _Tables:
         }
 
 
-def _times(samples: list[Sample], start: int, end: int) -> list[float]:
-    """In milliseconds, having sorted the samples.
+class _Track(NamedTuple):
+    task: Task
+    samples: Timeline
 
-    Those with no time come at the recording's `end`. If none has a time, they are 1 ms apart.
+    @property
+    def command(self) -> str:
+        """The latest, as a thread may be renamed."""
+        if not (samples := self.samples):
+            return "[no samples]"
+        return printable(samples.tasks[samples.task_numbers[-1]].comm or "[unknown]")
+
+
+def _tracks(events: dict[str, Tracks]) -> tuple[list[_Track], int | None]:
+    """Each in the order of time, and the time of the first sample if any has one.
+
+    Samples with no time come at the recording's end.
     """
-    if not end:
-        return list(range(len(samples)))
-    samples.sort(key=lambda sample: sample.time_ns or end)
-    return [((sample.time_ns or end) - start) // 1000 / 1000 for sample in samples]
+    tracks = [
+        _Track(task, samples)
+        for event, by_task in events.items()
+        for task, samples in (by_task or {Task(event, None, None, None): Timeline()}).items()
+    ]
+    if not (spans := [span for track in tracks if (span := track.samples.time_range())]):
+        return tracks, None
+    start, last = min(span.start for span in spans), max(span.stop for span in spans) - 1
+    return [_Track(track.task, track.samples.in_order(last)) for track in tracks], start
 
 
-def _interval(times: list[float]) -> float:
-    gaps = sorted(later - earlier for earlier, later in pairwise(times[:1000]))
+def _times(samples: Timeline, start: int | None) -> bytes:
+    """If no sample has a time, they are 1 ms apart."""
+    if start is None:
+        return json_indexes(array("i", range(len(samples))))
+    return json_milliseconds(samples.times, start)
+
+
+def _interval(samples: Timeline, start: int | None) -> float:
+    if start is None:
+        return 1
+    times = [(time - start) // 1000 / 1000 for time in samples.times[:_INTERVAL_SAMPLES]]
+    gaps = sorted(later - earlier for earlier, later in pairwise(times))
     return max(round(gaps[len(gaps) // 2], 3), 0.001) if gaps else 1
 
 
-def _weights(
-    profile: Profile, event: str, samples: list[Sample], by_period: bool
-) -> dict[str, Any]:
-    if profile.weighs_nanoseconds(event, by_period):
-        return {"weightType": "tracing-ms", "weight": [sample.period / 1e6 for sample in samples]}
-    weights = [sample.period for sample in samples] if profile.weighs_periods(by_period) else None
+def _weights(profile: Profile, track: _Track, by_period: bool) -> dict[str, Any]:
+    periods = track.samples.periods
+    if profile.weighs_nanoseconds(track.task.event, by_period):
+        return {"weightType": "tracing-ms", "weight": [period / 1e6 for period in periods]}
+    weights = periods if profile.weighs_periods(by_period) else None
     return {"weightType": "samples", "weight": weights}
 
 
 def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -> bytes:
     """Each thread has a track for each event, since events are never added up."""
-    tracks = [
-        (event, pid, tid, samples)
-        for event, by_thread in events.items()
-        for (pid, tid, _), samples in (by_thread or {(None, None, None): []}).items()
-    ]
-    known = [sample.time_ns for *_, samples in tracks for sample in samples if sample.time_ns]
-    start, end = min(known, default=0), max(known, default=0)
-    times = [_times(samples, start, end) for *_, samples in tracks]
-    stacks = array("I", [sample.stack for *_, samples in tracks for sample in samples])
+    tracks, start = _tracks(events)
+    stacks = array("I", b"".join(track.samples.stacks for track in tracks))
     tables = _Tables(profile.frames_in(stacks))
-    back, frames, leaves = expanded(profile.stacks, stacks, tables.pieces, tables.roots)
-    commands = [printable(s[-1].comm or "[unknown]") if s else "[no samples]" for *_, s in tracks]
+    tree = expanded(profile.stacks, stacks, tables.pieces, tables.roots)
     processes: dict[int | None, str] = {}
-    for (_, pid, tid, _), command in zip(tracks, commands, strict=True):
-        if pid == tid or pid not in processes:
-            processes[pid] = command
-    threads: list[dict[str, Any]] = []
+    for track in tracks:
+        if track.task.pid == track.task.tid or track.task.pid not in processes:
+            processes[track.task.pid] = track.command
+    threads: list[bytes] = []
     done, seen = 0, Counter[int | None]()
-    for (event, pid, tid, samples), command, when in zip(tracks, commands, times, strict=True):
-        nodes, done = leaves[done : done + len(samples)], done + len(samples)
-        seen[tid] += 1
-        threads.append(
-            {
-                "name": f"{command} ({printable(event)})" if len(events) > 1 else command,
-                "processName": processes[pid],
-                "processType": "default",
-                "pid": str(pid or 0),
-                "tid": (tid or 0) if seen[tid] == 1 else f"{tid or 0}.{seen[tid]}",
-                "isMainThread": pid == tid and seen[tid] == 1,
-                **dict.fromkeys(("processStartupTime", "registerTime"), 0),
-                **dict.fromkeys(("processShutdownTime", "unregisterTime")),
-                "pausedRanges": [],
-                "markers": _table("data name startTime endTime phase category", []),
-                "samples": {
-                    "stack": [None if node < 0 else node for node in nodes],
-                    "time": when,
-                    **_weights(profile, event, samples, by_period),
-                    "length": len(samples),
-                },
-            }
+    for track in tracks:
+        event, pid, tid, count = (
+            track.task.event,
+            track.task.pid,
+            track.task.tid,
+            len(track.samples),
         )
+        nodes, done = tree.leaves[done : done + count], done + count
+        seen[tid] += 1
+        thread = {
+            "name": f"{track.command} ({printable(event)})" if len(events) > 1 else track.command,
+            "processName": processes[pid],
+            "processType": "default",
+            "pid": str(pid or 0),
+            "tid": (tid or 0) if seen[tid] == 1 else f"{tid or 0}.{seen[tid]}",
+            "isMainThread": pid == tid and seen[tid] == 1,
+            **dict.fromkeys(("processStartupTime", "registerTime"), 0),
+            **dict.fromkeys(("processShutdownTime", "unregisterTime")),
+            "pausedRanges": [],
+            "markers": _table("data name startTime endTime phase category", []),
+            "samples": {
+                "stack": json_indexes(nodes),
+                "time": _times(track.samples, start),
+                **_weights(profile, track, by_period),
+                "length": count,
+            },
+        }
+        threads.append(b"".join(_json(thread)))
     meta = {
         "product": printable(profile.source),
         "importedFrom": "unspool",
-        "interval": _interval(max(times, key=len)),
+        "interval": _interval(max((track.samples for track in tracks), key=len), start),
         **dict.fromkeys(("startTime", "processType"), 0),
         "stackwalk": 1,
         "version": _GECKO_VERSION,
@@ -214,7 +264,15 @@ def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -
         **dict.fromkeys(("symbolicated", "symbolicationNotSupported"), True),
         **dict.fromkeys(("usesOnlyOneStackType", "sourceCodeIsNotOnSearchfox"), True),
     }
-    tree = {"frame": frames.tolist(), "prefixOffset": back.tolist(), "length": len(back)}
-    shared = tables.shared() | {"stackTable": tree}
-    document = {"meta": meta, "libs": tables.libraries(), "shared": shared, "threads": threads}
-    return json.dumps(document, separators=(",", ":"), check_circular=False).encode()
+    stack_table = {
+        "frame": json_indexes(tree.items),
+        "prefixOffset": json_indexes(tree.back),
+        "length": len(tree.back),
+    }
+    document = {
+        "meta": meta,
+        "libs": tables.libraries(),
+        "shared": tables.shared() | {"stackTable": stack_table},
+        "threads": b"[%b]" % b",".join(threads),
+    }
+    return b"".join(_json(document))

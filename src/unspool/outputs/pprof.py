@@ -56,6 +56,8 @@ class _Encoder:
 
     def step(self, frames: Sequence[Frame]) -> bytes:
         """A tail call has a location of its own, or it would pass for inlined."""
+        if len(frames) == 1:
+            return self.location(frames)
         ids, start = b"", 0
         for end, frame in enumerate(frames, 1):
             if frame.kind is not Kind.INLINE or end == len(frames):
@@ -72,7 +74,7 @@ class _Encoder:
         string = self.string
         # A mapping of every address tells pprof that addresses are the file's own. It takes the
         # first for the program, and looks up no names where it is told that it has them.
-        for path, build_id in sorted(self._mapping, key=lambda mapping: _is_library(mapping[0])):
+        for path, build_id in sorted(self._mapping, key=_is_library):
             place = self._mapping[path, build_id], 0, _ALL_BITS, 0
             yield self.field(3, self.numbers(*place, string[path], string[build_id], 1, 1, 1, 1))
         yield from self._locations
@@ -83,8 +85,9 @@ class _Encoder:
             yield self.field(6, printable(text).encode(errors="backslashreplace"))
 
 
-def _is_library(path: str) -> bool:
-    name = path.rpartition("/")[2]
+def _is_library(mapping: tuple[str, str]) -> bool:
+    path, _build_id = mapping
+    _, _, name = path.rpartition("/")
     return name.startswith("[") or ".so" in name or ".ko" in name
 
 
@@ -92,8 +95,7 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
     """Each event is a sample type, and the first is the default."""
     encoder, tree = _Encoder(), profile.stacks
     varint, string = encoder.varint, encoder.string
-    # `joined` runs outermost first, so the pieces are mirrored and the whole is mirrored back.
-    pieces = [encoder.step(frames)[::-1] for frames in profile.frames_in(stacks_of(events))]
+    pieces = list(map(encoder.step, profile.frames_in(stacks_of(events))))
     roots = Memo[End, bytes](
         lambda end: b"".join(
             encoder.location([Frame(0, Kind.CALL, Method.CALLCHAIN, name)])
@@ -114,8 +116,8 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
                 for weight in set(by_stack.values())
             }
             for stack, weight in by_stack.items():
-                mirrored, end = tree.joined(stack, pieces)
-                ids, ending = mirrored[::-1] + roots[end], endings[weight]
+                ids, end = tree.joined(stack, pieces, innermost_first=True)
+                ids, ending = ids + roots[end], endings[weight]
                 size = varint[len(ids)]
                 whole = varint[1 + len(size) + len(ids) + len(ending)]
                 parts += b"\x12", whole, b"\x0a", size, ids, ending

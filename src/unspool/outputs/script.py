@@ -20,9 +20,10 @@ def frame_as_json(frame: Frame) -> str:
 
 
 def frame_as_text(frame: Frame) -> str:
-    words = [f"{frame.address:16x}", frame.label]
+    name = frame.label
     if frame.function_offset is not None:
-        words[1] += f"{printable(frame.function_suffix or '')}+{frame.function_offset:#x}"
+        name += f"{printable(frame.function_suffix or '')}+{frame.function_offset:#x}"
+    words = [f"{frame.address:16x}", name]
     words.append(f"({printable(frame.module or '[unknown]')})")
     if frame.file:
         words.append(printable(f"{frame.file}:{frame.line}" if frame.line else frame.file))
@@ -53,11 +54,13 @@ def _stacks(
 def json_lines(profile: Profile, caller_first: bool = False) -> Iterator[bytes]:
     quoted, source = Memo[str | int | None, str](json.dumps), json.dumps(profile.source)
     samples = _stacks(profile, lambda frame: f"{frame_as_json(frame)}, ", caller_first)
-    for (pid, tid, comm, time_ns, cpu, event, period, _), (frames, end) in samples:
+    for sample, (frames, end) in samples:
+        time_ns = sample.time_ns
         yield (
-            f'{{"pid": {quoted[pid]}, "tid": {quoted[tid]}, "comm": {quoted[comm]}, '
-            f'"time_ns": {"null" if time_ns is None else time_ns}, "cpu": {quoted[cpu]}, '
-            f'"event": {quoted[event]}, "period": {period}, "source": {source}, '
+            f'{{"pid": {quoted[sample.pid]}, "tid": {quoted[sample.tid]}, '
+            f'"comm": {quoted[sample.comm]}, "time_ns": {"null" if time_ns is None else time_ns}, '
+            f'"cpu": {quoted[sample.cpu]}, "event": {quoted[sample.event]}, '
+            f'"period": {sample.period}, "source": {source}, '
             f'"signal": null, "end": "{end}", "frames": ['
         ).encode()
         yield frames[:-2]
@@ -74,7 +77,8 @@ def text_lines(profile: Profile, caller_first: bool = False) -> Iterator[bytes]:
     tasks, events = Memo(_task), Memo[str, bytes](lambda event: _encoded(printable(event)))
     endings = {end: f"\t{'':16} [end: {end}]\n".encode() for end in End} | {End.OUTERMOST: b""}
     samples = _stacks(profile, lambda frame: f"\t{frame_as_text(frame)}\n", caller_first)
-    for (pid, tid, comm, time_ns, cpu, event, period, _), (frames, end) in samples:
+    for sample, (frames, end) in samples:
+        task, time_ns = tasks[sample.pid, sample.tid, sample.comm, sample.cpu], sample.time_ns
         time = b"" if time_ns is None else b" %d.%06d:" % divmod(time_ns // 1000, 10**6)
-        yield b"%b%b %d %b:\n" % (tasks[pid, tid, comm, cpu], time, period, events[event])
+        yield b"%b%b %d %b:\n" % (task, time, sample.period, events[sample.event])
         yield from (endings[end], frames, b"\n") if caller_first else (frames, endings[end], b"\n")

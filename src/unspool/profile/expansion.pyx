@@ -2,19 +2,23 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
-from unspool.native.pairs cimport Pair, PairSet
+from unspool.native.pairs cimport Pair
 from unspool.profile.stacks cimport StackTree
 
 from array import array
+from collections import namedtuple
+
+Expansion = namedtuple("Expansion", ["back", "items", "leaves"])
 
 
 def expanded(
     StackTree tree not None, const uint32_t[::1] stacks not None, list pieces not None, list roots
 ):
-    cdef PairSet nodes = PairSet()  # (its parent + 1, its item)
-    cdef uint32_t[::1] done = array("I", [0]) * tree.nodes.count  # by old node: its new one + 2
+    cdef StackTree items = StackTree()  # under one root, node 0, which the result leaves out
+    items.root(0)
+    cdef uint32_t[::1] done = array("I", [0]) * tree.nodes.count  # by old node: its new one + 1
     cdef uint32_t[::1] waiting = array("I", [0]) * tree.nodes.count
-    cdef uint32_t old, new, depth
+    cdef uint32_t old, new, depth, parent
     cdef Py_ssize_t n, k
     cdef Pair node
     cdef bytes piece
@@ -32,18 +36,20 @@ def expanded(
             node = tree.nodes.pairs[waiting[depth]]
             piece = pieces[node.second] if node.first else roots[node.second]
             for k in range(len(piece) // 4):
-                new = nodes.number(new, (<const uint32_t *><char *>piece)[k]) + 1
+                new = items.child(new, (<const uint32_t *><char *>piece)[k])
             done[waiting[depth]] = new + 1
         leaves[n] = <int32_t>new - 1
-    columns = [array("I", [0]) * nodes.count for _ in range(2)]
-    cdef uint32_t[::1] back = columns[0], items = columns[1]
-    for n in range(nodes.count):
-        node = nodes.pairs[n]
-        back[n], items[n] = n + 1 - node.first if node.first else 0, node.second
-    return *columns, leaf_column
+    cdef Py_ssize_t count = items.nodes.count - 1
+    expansion = Expansion(array("i", [0]) * count, array("i", [0]) * count, leaf_column)
+    cdef int32_t[::1] back = expansion.back, values = expansion.items
+    for n in range(count):
+        node = items.nodes.pairs[n + 1]
+        parent = node.first - 1
+        back[n], values[n] = n + 1 - parent if parent else 0, node.second
+    return expansion
 
 
-def reentries(const uint32_t[::1] back not None, const uint32_t[::1] functions not None):
+def reentries(const int32_t[::1] back not None, const uint32_t[::1] functions not None):
     cdef Py_ssize_t n, above
     column = bytearray(len(back))
     cdef uint8_t[::1] found = column

@@ -223,7 +223,7 @@ class Filtered(Profile):
             samples = [sample for sample in samples if not self._is_hidden_call(sample)]
         if self._hides or self._filters.fold_recursion:
             reshaped = self._reshaped
-            samples = [Sample._make((*s[:-1], reshaped[s.stack])) for s in samples]
+            samples = [sample.with_stack(reshaped[sample.stack]) for sample in samples]
         self._count("kept", samples)
         self._counts["rows"] += len(samples)
         return samples
@@ -242,8 +242,9 @@ class Filtered(Profile):
                 length, first = (window.latest - window.first) / 1e9, window.first / 1e9
                 yield "--time", f"its samples span {length:.3f} seconds, from @{first:.3f}"
             return
-        for column, (option, wanted) in enumerate([("--pid", filters.pid), ("--tid", filters.tid)]):
-            present = dict.fromkeys(task[column] for task in tasks)
+        pids = dict.fromkeys(pid for pid, _tid, _comm, _event in tasks)
+        tids = dict.fromkeys(tid for _pid, tid, _comm, _event in tasks)
+        for option, wanted, present in ("--pid", filters.pid, pids), ("--tid", filters.tid, tids):
             yield from ((f"{option} {n}", _listed(present)) for n in wanted if n not in present)
         yield from self._comm.misses()
         events = sorted({event for *_, event in tasks})

@@ -3,9 +3,10 @@
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from unspool.frames import Frame
+from unspool.profile.samples import Sample as Sample
+from unspool.profile.samples import Timeline
 from unspool.profile.stacks import StackTree
 from unspool.profile.tally import Tally
 
@@ -25,17 +26,6 @@ def short_names(event: str) -> set[str]:
     Only a clock does without its terms, since those of `cpu/cycles/` say what is counted.
     """
     return {event.rpartition(":")[0], re.split("[:/]", event)[0] if is_time(event) else ""} - {""}
-
-
-class Sample(NamedTuple):
-    pid: int | None
-    tid: int | None
-    comm: str | None
-    time_ns: int | None
-    cpu: int | None
-    event: str
-    period: int
-    stack: int  # in the profile's StackTree
 
 
 def start_of(sample: Sample) -> int | None:
@@ -83,7 +73,7 @@ class Profile:
     def frames_in(self, stacks: Iterable[int]) -> list[tuple[Frame, ...]]:
         """By step. One that is in none of the stacks, as after a filter, has none."""
         frames: list[tuple[Frame, ...]] = [()] * self.stacks.step_count()
-        for step in sorted(self.stacks.excerpt(array("I", stacks))[3]):
+        for step in self.stacks.steps_in(array("I", stacks)):
             frames[step] = self.frames_of(step)
         return frames
 
@@ -115,6 +105,13 @@ class Profile:
         for _ in self.batches():
             pass
         return self.tally
+
+    def timeline(self) -> Timeline:
+        """For an output that needs every sample."""
+        timeline = Timeline()
+        for batch in self.batches():
+            timeline.add(batch)
+        return timeline
 
     def batches(self) -> Iterator[list[Sample]]:
         for batch in self._batches:

@@ -1,6 +1,15 @@
 from array import array
+from typing import NamedTuple
 
 from unspool.frames import End
+
+class Excerpt(NamedTuple):
+    """Part of a tree, numbered anew with callers first."""
+
+    back: array[int]  # by node: how far back its parent is, or 0 for a root
+    values: array[int]  # by node: its step's place in `steps`, or a root's place in End
+    stacks: array[int]  # those that were asked for, in the new numbers
+    steps: list[int]  # those that are used
 
 class StackTree:
     def add(self, steps: list[int], end: End) -> int:
@@ -17,12 +26,10 @@ class StackTree:
         """Steps are numbered from 0, with no gaps."""
     def ending(self, stack: int) -> tuple[End, int | None]:
         """The stack's End and its outermost step."""
-    def excerpt(self, stacks: array[int]) -> tuple[array[int], array[int], array[int], list[int]]:
-        """The part of the tree that `stacks` use, numbered anew with callers first.
-
-        By node: how far back its parent is, or 0 for a root. By node: its step's place in the last
-        result, or a root's place in End. `stacks` in the new numbers. The steps that are used.
-        """
+    def steps_in(self, stacks: array[int]) -> list[int]:
+        """The steps that `stacks` use, in the order of their numbers."""
+    def excerpt(self, stacks: array[int]) -> Excerpt:
+        """The part of the tree that `stacks` use."""
 
 def spelled(packed: bytes, words: list[bytes]) -> bytes:
     """`words[n]` for each 32-bit number in `packed`."""

@@ -8,10 +8,13 @@ from libc.string cimport memcpy
 from unspool.native.pairs cimport Pair, resized
 
 from array import array
+from collections import namedtuple
 
 from unspool.frames import End
 
 cdef tuple ENDS = tuple(End)
+
+Excerpt = namedtuple("Excerpt", ["back", "values", "stacks", "steps"])
 
 
 @cython.final
@@ -23,6 +26,7 @@ cdef class StackTree:
 
     def __dealloc__(self):
         free(self.links)
+        free(self.latest)
 
     cdef int64_t root(self, int end) except -1:
         cdef int64_t count = self.nodes.count, node = self.nodes.number(0, end)
@@ -47,6 +51,23 @@ cdef class StackTree:
             self.step_bound = max(self.step_bound, step + 1)
             self._made(node, link.outermost if self.nodes.pairs[parent].first else node)
         self.links[parent] = Link(step + 1, node, link.outermost, link.step != 0)
+        return node
+
+    cdef int64_t path(self, int end, const uint32_t *steps, int depth) except -1:
+        """The stack of some steps, outermost first. It mostly begins as the last one did."""
+        cdef int64_t node = self.root(end)
+        cdef int n = 0, known = min(depth, self.latest_depth) if node == self.latest_root else 0
+        if depth > self.latest_room:
+            self.latest = <Visit *>resized(self.latest, 2 * depth * sizeof(Visit))
+            self.latest_room = 2 * depth
+        while n < known and self.latest[n].step == steps[n]:
+            n += 1
+        self.latest_root, self.latest_depth = node, n
+        if n:
+            node = self.latest[n - 1].node
+        for n in range(n, depth):
+            node = self.child(node, steps[n])
+            self.latest[n], self.latest_depth = Visit(steps[n], node), n + 1
         return node
 
     cdef int64_t _made(self, int64_t node, uint32_t outermost) except -1:
@@ -107,23 +128,39 @@ cdef class StackTree:
             return ENDS[node.second], None
         return ENDS[self.nodes.pairs[node.first - 1].second], node.second
 
+    cdef bytearray _nodes_in(self, const uint32_t[::1] stacks):
+        """By node: whether it is part of one of the stacks."""
+        cdef bytearray marks = bytearray(self.nodes.count)
+        cdef char *marked = marks
+        cdef Py_ssize_t n
+        for n in range(len(stacks)):
+            self._check(stacks[n])
+            marked[stacks[n]] = True
+        for n in reversed(range(self.nodes.count)):  # a parent is numbered before its children
+            if marked[n] and self.nodes.pairs[n].first:
+                marked[self.nodes.pairs[n].first - 1] = True
+        return marks
+
+    def steps_in(self, const uint32_t[::1] stacks not None):
+        cdef bytearray marks = self._nodes_in(stacks), used = bytearray(self.step_bound)
+        cdef Py_ssize_t n
+        for n in range(len(marks)):
+            if marks[n] and self.nodes.pairs[n].first:
+                used[self.nodes.pairs[n].second] = True
+        return [n for n in range(len(used)) if used[n]]
+
     def excerpt(self, const uint32_t[::1] stacks not None):
-        cdef uint32_t n, stack, count = 0
+        cdef bytearray marks = self._nodes_in(stacks)
+        cdef uint32_t n, count = marks.count(1)
         cdef Pair node
         cdef uint32_t[::1] kept = array("I", [0]) * self.nodes.count  # by node: its new number + 1
         cdef uint32_t[::1] used = array("I", [0]) * self.step_count()  # by step: likewise
-        for n in range(len(stacks)):
-            stack = stacks[n]
-            self._check(stack)
-            while not kept[stack]:
-                kept[stack], count = 1, count + 1
-                if self.nodes.pairs[stack].first:
-                    stack = self.nodes.pairs[stack].first - 1
-        columns = [array("I", [0]) * size for size in (count, count, len(stacks))]
-        cdef uint32_t[::1] back = columns[0], values = columns[1], renumbered = columns[2]
-        steps, count = [], 0
+        zero, steps = array("I", [0]), []
+        excerpt = Excerpt(zero * count, zero * count, zero * len(stacks), steps)
+        cdef uint32_t[::1] back = excerpt.back, values = excerpt.values, renumbered = excerpt.stacks
+        count = 0
         for n in range(self.nodes.count):
-            if not kept[n]:
+            if not marks[n]:
                 continue
             node, kept[n] = self.nodes.pairs[n], count + 1
             if node.first and not used[node.second]:
@@ -134,7 +171,7 @@ cdef class StackTree:
             count += 1
         for n in range(len(stacks)):
             renumbered[n] = kept[stacks[n]] - 1
-        return *columns, steps
+        return excerpt
 
 
 def spelled(bytes packed not None, list words not None):

@@ -23,18 +23,17 @@ def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
     groups = [
         (e, thread, sums) for e, weights in events.items() for thread, sums in weights.items()
     ]
-    stacks = array("I", stacks_of(events))
-    back, values, leaves, steps = profile.stacks.excerpt(stacks)
-    nodes = iter(leaves)
+    tree = profile.stacks.excerpt(array("I", stacks_of(events)))
+    nodes = iter(tree.stacks)
     document = {
         "exact": profile.exact,
         "waits": profile.has_waits,
         "events": list(events),
         "ends": list(End),
         "fields": Frame._fields,
-        "steps": [profile.frames_of(step) for step in steps],
-        "back": back.tolist(),
-        "values": values.tolist(),
+        "steps": [profile.frames_of(step) for step in tree.steps],
+        "back": tree.back.tolist(),
+        "values": tree.values.tolist(),
         "sums": [
             {"event": event, "pid": pid, "tid": tid, "comm": comm}
             | {"nodes": [next(nodes) for _ in sums], "weights": list(sums.values())}
@@ -57,7 +56,7 @@ def _checked(value: Any, kind: type, optional: bool = True) -> Any:
 def _frame(fields: dict[str, Any]) -> Frame:
     known = {
         name: _checked(fields.get(name), str if name in _TEXTS else int)
-        for name in Frame._fields[3:]
+        for name in Frame._field_defaults
     }
     address = _checked(fields["address"], int, optional=False)
     return Frame(address, Kind(fields["kind"]), Method(fields["method"]), **known)

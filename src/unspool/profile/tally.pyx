@@ -1,103 +1,142 @@
-"""Sums samples by event, thread and stack."""
+"""Sums samples by task and stack."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memset
 
-from unspool.native.pairs cimport Pair, PairSet
+from unspool.native.pairs cimport PairSet, resized
+from unspool.profile.samples cimport Sample, have_one_task
 from unspool.profile.stacks cimport StackTree
 
-cdef enum:  # in a Sample
-    PID = 0
-    TID = 1
-    COMM = 2
-    EVENT = 5
-    PERIOD = 6
-    STACK = 7
-
-cdef enum:  # in a Frame
-    KIND = 1
-    FUNCTION = 3
-    MODULE = 7
-    MODULE_ADDRESS = 9
-    FUNCTION_ADDRESS = 10
+cdef struct Sum:
+    uint32_t task, stack
+    uint64_t count, period
 
 
 @cython.final
 cdef class Tally:
     cdef StackTree stacks
-    cdef PairSet numbers  # of (label, stack)
-    cdef dict labels  # by (event, pid, tid, comm)
-    cdef list counts, periods  # by number
+    cdef dict tasks  # their numbers
+    cdef PairSet numbers  # of (task, stack)
+    cdef Sum *sums  # by number
+    cdef dict carried  # by number: the part of its period that does not fit in a Sum
+    cdef uint32_t *first_sum  # by stack: a number + 1, or 0
+    cdef uint64_t sum_room, stack_room
 
     def __cinit__(self, StackTree stacks not None):
-        self.stacks, self.numbers, self.labels = stacks, PairSet(), {}
-        self.counts, self.periods = [], []
+        self.stacks, self.tasks, self.numbers, self.carried = stacks, {}, PairSet(), {}
+
+    def __dealloc__(self):
+        free(self.sums)
+        free(self.first_sum)
 
     def add(self, list samples not None):
-        cdef uint64_t label = 0
-        cdef int64_t number
-        cdef tuple sample
-        event = pid = tid = comm = None
-        for each in samples:
-            sample = <tuple>each
-            same_task = sample[PID] == pid and sample[TID] == tid and sample[COMM] is comm
-            if not same_task or sample[EVENT] is not event:
-                event, pid, tid, comm = sample[EVENT], sample[PID], sample[TID], sample[COMM]
-                label = self.labels.setdefault((event, pid, tid, comm), len(self.labels))
-            number = self.numbers.number(label, sample[STACK])
-            if number == len(self.counts):
-                self.counts.append(1)
-                self.periods.append(sample[PERIOD])
-            else:
-                self.counts[number] += 1
-                self.periods[number] += sample[PERIOD]
+        cdef Sample sample, last = None
+        cdef uint32_t task = 0, number
+        cdef uint64_t period
+        for sample in samples:
+            if last is None or not have_one_task(sample, last):
+                last, task = sample, self._task(sample)
+            number = self._number(task, sample.stack)
+            self.sums[number].count += 1
+            try:
+                period = sample.period
+                if period <= ~self.sums[number].period:
+                    self.sums[number].period += period
+                    continue
+            except OverflowError:
+                pass
+            self.carried[number] = self.carried.get(number, 0) + sample.period
+
+    cdef uint32_t _task(self, Sample sample) except? 0:
+        number = self.tasks.get((sample.event, sample.pid, sample.tid, sample.comm))
+        return self.tasks.setdefault(sample.task, len(self.tasks)) if number is None else number
+
+    cdef int64_t _number(self, uint32_t task, uint32_t stack) except -1:
+        """Most stacks are of one task only, whose Sum then needs no place in the hash table."""
+        cdef uint64_t room, count = self.numbers.count
+        cdef uint32_t number
+        if stack >= self.stack_room:
+            self.stacks._check(stack)
+            room = 2 * <uint64_t>stack + 1024
+            self.first_sum = <uint32_t *>resized(self.first_sum, room * sizeof(uint32_t))
+            memset(self.first_sum + self.stack_room, 0, (room - self.stack_room) * sizeof(uint32_t))
+            self.stack_room = room
+        if count == self.sum_room:
+            self.sums = <Sum *>resized(self.sums, (2 * count + 1024) * sizeof(Sum))
+            self.sum_room = 2 * count + 1024
+        if not self.first_sum[stack]:
+            number = self.numbers.unlisted(task, stack)
+            self.first_sum[stack] = number + 1
+        elif self.sums[self.first_sum[stack] - 1].task == task:
+            return self.first_sum[stack] - 1
+        else:
+            number = self.numbers.number(task, stack)
+        if number == count:
+            self.sums[number] = Sum(task, stack, 0, 0)
+        return number
+
+    cdef object _weight(self, uint32_t number, bint by_period):
+        if not by_period:
+            return self.sums[number].count
+        return self.carried.get(number, 0) + self.sums[number].period
 
     def endings(self):
-        cdef dict counts = {}
-        cdef int64_t n
-        for n in range(self.numbers.count):
-            ending = self.stacks.ending(self.numbers.pairs[n].second)
-            counts[ending] = counts.get(ending, 0) + self.counts[n]
-        return counts
+        cdef PairSet endings = PairSet()
+        cdef list counts = [], examples = []
+        cdef Sum each
+        for each in self.sums[:self.numbers.count]:
+            self.stacks._check(each.stack)
+            number = endings.number(self.stacks.links[each.stack].outermost, 0)
+            if number == len(counts):
+                counts.append(0)
+                examples.append(each.stack)
+            counts[number] += each.count
+        return dict(zip(map(self.stacks.ending, examples), counts))
 
-    def by_thread(self, bint by_period):
-        cdef list weights = [{} for _ in self.labels], amounts = self._amounts(by_period)
-        cdef int64_t n
+    def by_task(self, bint by_period):
+        cdef list weights = [{} for _ in self.tasks]
+        cdef uint32_t n
         for n in range(self.numbers.count):
-            weights[self.numbers.pairs[n].first][self.numbers.pairs[n].second] = amounts[n]
-        return dict(zip(self.labels, weights))
-
-    cdef list _amounts(self, bint by_period):
-        return self.periods if by_period else self.counts
+            weights[self.sums[n].task][self.sums[n].stack] = self._weight(n, by_period)
+        return dict(zip(self.tasks, weights))
 
     def joined(self, list pieces not None, bint by_period, leaves=None):
-        cdef dict sums = {}, weights
-        cdef list labels = [label[::3] for label in self.labels], amounts = self._amounts(by_period)
-        cdef Pair pair
-        cdef int64_t n
+        cdef dict groups = {}, weights
+        cdef list events = [task.event for task in self.tasks]
+        cdef list comms = [task.comm for task in self.tasks]
+        cdef Sum each
+        cdef uint32_t n
         for n in range(self.numbers.count):
-            pair = self.numbers.pairs[n]
-            packed, end = self.stacks.joined(pair.second, pieces)
+            each = self.sums[n]
+            packed, end = self.stacks.joined(each.stack, pieces)
             if leaves is not None:
-                packed = leaves(labels[pair.first][0], pair.second, packed)
-            if (weights := sums.get(key := (labels[pair.first], end))) is None:
-                weights = sums[key] = {}
-            weights[packed] = weights.get(packed, 0) + amounts[n]
-        return [(*label, end, weights) for (label, end), weights in sums.items()]
+                packed = leaves(events[each.task], each.stack, packed)
+            if (weights := groups.get(key := (events[each.task], comms[each.task], end))) is None:
+                weights = groups[key] = {}
+            weights[packed] = weights.get(packed, 0) + self._weight(n, by_period)
+        return groups
 
 
-def by_function(frames_of, int64_t count, spell):
-    cdef dict known = {}
-    cdef list steps = [], pieces
-    cdef tuple frame
-    cdef int64_t step
-    for step in range(count):
-        pieces = []
-        for each in reversed(frames_of(step)):
-            frame = <tuple>each
-            name = frame[FUNCTION] or frame[FUNCTION_ADDRESS] or (frame[KIND], frame[MODULE_ADDRESS])
-            if (piece := known.get(key := (name, frame[MODULE]))) is None:
-                piece = known[key] = spell(each)
-            pieces.append(piece)
-        steps.append(pieces[0] if len(pieces) == 1 else b"".join(pieces))
-    return steps
+@cython.final
+cdef class ByFunction:
+    cdef dict known
+    cdef object compute
+
+    def __cinit__(self, compute):
+        self.known, self.compute = {}, compute
+
+    cpdef object of(self, frame):
+        if name := frame.function:
+            key = name, frame.module
+        else:
+            place = frame.function_address or (frame.kind, frame.module_address)
+            key = place, frame.module, frame.build_id
+        if (result := self.known.get(key)) is None:
+            result = self.known[key] = self.compute(frame)
+        return result
+
+    def joined(self, tuple frames not None):
+        cdef list pieces = [self.of(frame) for frame in reversed(frames)]
+        return pieces[0] if len(pieces) == 1 else b"".join(pieces)

@@ -40,5 +40,5 @@ class Window:
                 if start <= time < end:
                     kept.append(sample)
             elif (length := min(time, end) - max(time - sample.period, start)) > 0:
-                kept.append(sample._replace(time_ns=min(time, end), period=length))
+                kept.append(sample.replace(time_ns=min(time, end), period=length))
         return kept

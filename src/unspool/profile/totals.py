@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
 from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
-from unspool.profile.tally import by_function
+from unspool.profile.tally import ByFunction
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
 
@@ -95,7 +95,8 @@ class Paths:
             return packed(numbers.setdefault(function, len(numbers)))
 
         self._profile = profile
-        self._by_step = by_function(profile.frames_of, profile.stacks.step_count(), number_of)
+        steps = map(profile.frames_of, range(profile.stacks.step_count()))
+        self._by_step = list(map(ByFunction(number_of).joined, steps))
         self.functions = list(numbers)
 
     def of(self, stack: int, event: str, comm: str = "") -> Path:
@@ -105,7 +106,8 @@ class Paths:
     def _as_called(self, event: str, stack: int, path: bytes) -> bytes:
         """What a call enters is the real frame."""
         if event == CALLS and self._profile.exact:
-            for step in self._profile.stacks.steps(stack)[0][:1]:
+            steps, _ = self._profile.stacks.steps(stack)
+            for step in steps[:1]:
                 inlined = sum(frame.kind is Kind.INLINE for frame in self._profile.frames_of(step))
                 path = path[: len(path) - 4 * inlined]
         return path
@@ -114,7 +116,8 @@ class Paths:
         """By event."""
         profile, sums = self._profile, defaultdict[str, Counter[Path]](Counter)
         leaves = self._as_called if profile.exact else None
-        for event, comm, end, paths in profile.tally.joined(self._by_step, by_period, leaves):
+        groups = profile.tally.joined(self._by_step, by_period, leaves)
+        for (event, comm, end), paths in groups.items():
             comm = printable(comm or ("" if profile.summed else "[unknown]"))
             sums[event].update({Path(comm, end, path): n for path, n in paths.items()})
         return sums

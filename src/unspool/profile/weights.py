@@ -10,9 +10,9 @@ Weights = dict[Thread, dict[int, int]]  # then by stack
 
 def weights_by_event(profile: Profile, by_period: bool) -> dict[str, Weights]:
     events = defaultdict[str, Weights](dict)
-    threads = profile.read().by_thread(profile.weighs_periods(by_period))
-    for (event, pid, tid, comm), stacks in threads.items():
-        events[event][pid, tid, comm] = stacks
+    tasks = profile.read().by_task(profile.weighs_periods(by_period))
+    for task, stacks in tasks.items():
+        events[task.event][task.pid, task.tid, task.comm] = stacks
     return dict(events)
 
 

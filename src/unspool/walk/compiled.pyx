@@ -24,8 +24,10 @@ cdef class CompiledRule:
             self.saved_count += 1
             self.saves |= 1ULL << <int>slot
         words = (rule.return_address, *[location for _, location in rule.saved])
+        is_special = self.signal or self.guess or self.proof or self.loose or self.slides
         self.plain = (
-            not (self.outermost or any(rule[5:]) or rule.cfa.load or rule.cfa.addend)
+            not (is_special or self.switches or self.skips or self.outermost)
+            and not (rule.cfa.load or rule.cfa.addend)
             and self.if_zero < 0
             and rule.cfa.base >= 0
             and len(words) <= SLOTS

@@ -7,7 +7,7 @@ from libc.string cimport memmove
 from unspool.native.pairs cimport PairSet, resized
 from unspool.native.reader cimport seek, u64, unsigned_of
 from unspool.walk.compiled cimport CompiledRule
-from unspool.walk.machine cimport Machine
+from unspool.walk.machine cimport Machine, prefetch
 from unspool.walk.sites cimport NO_SITE, UNKNOWN_MODE, SiteTable
 from unspool.walk.stepping cimport mode_of_pointer
 from unspool.walk.walker cimport Found
@@ -97,24 +97,34 @@ cdef class Thread:
                 break
             kept, found = kept + 1, found - 1
         self.depth = kept
-        while found >= frames and found.method != SCAN:  # a guess is not to be passed on
-            self._push(found, found - frames < last_doubt)
-            found -= 1
+        # All the new frames are looked up before any Spot is read, so that the misses of the
+        # processor's cache overlap.
+        cdef uint32_t first_new = self.numbers.count, number
+        cdef int n, added = 0
+        while found - added >= frames and found[-added].method != SCAN:  # no guess is passed on
+            number = self.numbers.number(key_of(found - added), found[-added].sp)
+            self.live[kept + added], added = number, added + 1
+            if number == self.room:
+                self.spots = <Spot *>resized(self.spots, (2 * number + 64) * sizeof(Spot))
+                self.room = 2 * number + 64
+            prefetch(self.spots + number)
+            prefetch(&self.spots[number].doubtful)
+        for n in range(added):
+            is_new = self.live[self.depth] == first_new
+            self._push(found - n, is_new, found - n - frames < last_doubt)
+            first_new += is_new
         return 0
 
-    cdef int _push(self, const Found *found, bint doubtful) except -1:
-        cdef uint32_t count = self.numbers.count, number, caller
+    cdef void _push(self, const Found *found, bint is_new, bint doubtful) noexcept:
+        """Its number is in `live` already."""
+        cdef uint32_t number = self.live[self.depth], caller = number
         cdef uint64_t callers = 0
-        caller = number = self.numbers.number(key_of(found), found.sp)
-        if number == self.room:
-            self.room = 2 * number + 64
-            self.spots = <Spot *>resized(self.spots, self.room * sizeof(Spot))
         if self.depth:
             caller = self.live[self.depth - 1]
             callers = self.spots[caller].callers * 0x9E3779B97F4A7C15ULL
             callers += self.spots[caller].found.address
         cdef Spot *spot = self.spots + number
-        if number == count:
+        if is_new:
             spot.varied, spot.forked, spot.twin = 0, False, False
         elif spot.callers != callers:
             spot.forked, spot.twin = True, spot.found.mark == found.mark
@@ -122,9 +132,7 @@ cdef class Thread:
             spot.varied, spot.twin = min(spot.varied + 1, VARIED_ENOUGH), False
         spot.found, spot.callers, spot.caller, spot.depth = found[0], callers, caller, self.depth
         spot.doubtful = doubtful
-        self.live[self.depth] = number
         self.depth += 1
-        return 0
 
     cdef Spot *anchor(self, const Found *last) noexcept:
         """The Spot whose callers are those of `last`, if the evidence allows only one answer."""
@@ -325,12 +333,13 @@ cdef class Stitcher:
         cdef Found *last = walker.found + walker.depth - 1
         cdef Reader copy = memory.copy
         seek(&copy, place - memory.start)
-        key = last[-1].site, last.site, unsigned_of(&copy, space.machine.word)
+        depth = unsigned_of(&copy, space.machine.word)
+        key = last[-1].site, last.site, depth
         if copy.failed or Method.CODE not in walker.table.methods:
             return UNREADABLE
         if key not in self.deduced:
             below, switch = walker.table.site(last[-1].site), walker.table.site(last.site)
-            self.deduced[key] = crossing.callers_of_c(below, switch, key[2])
+            self.deduced[key] = crossing.callers_of_c(below, switch, depth)
         callers = self.deduced[key]
         if walker.depth + len(callers.returns) > walker.max_depth:
             return TOO_DEEP

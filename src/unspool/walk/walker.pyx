@@ -1,14 +1,13 @@
 """The one loop that applies Rules. It calls Python only for a site that it has not seen."""
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdlib cimport free
 
-from unspool.native.pairs cimport Pair, resized
+from unspool.native.pairs cimport resized
 from unspool.native.reader cimport Reader, reader, seek, unsigned_of
 from unspool.walk.compiled cimport CompiledRule, copy
 from unspool.walk.guessing cimport guess, step_past_null
-from unspool.walk.machine cimport SLOTS, Machine, Source
+from unspool.walk.machine cimport SLOTS, Machine, Source, prefetch
 from unspool.walk.sites cimport NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply, mode_of, mode_of_pointer
 
@@ -44,13 +43,38 @@ cdef inline uint64_t bit(int slot) noexcept:
     return 0 if slot < 0 else 1ULL << slot
 
 
+cdef uint64_t WEIGHTS[SLOTS]  # of each register in a mark: odd, and unrelated to each other
+WEIGHTS[0] = 0x9E3779B97F4A7C15ULL
+for slot in range(1, SLOTS):
+    WEIGHTS[slot] = WEIGHTS[slot - 1] * WEIGHTS[0]
+
+
 cdef inline void note(Found *found, const Registers *registers, const Machine *machine) noexcept:
     cdef uint64_t left = machine.preserved & registers.known, mark = 0
     while left:
-        mark = (mark + registers.values[lowest_bit(left)]) * 0x9E3779B97F4A7C15ULL
+        mark += registers.values[lowest_bit(left)] * WEIGHTS[lowest_bit(left)]
         left &= left - 1
     found.sp, found.record = registers.values[machine.sp], registers.values[machine.record]
     found.mark = mark
+
+
+cdef enum:  # how a StepKey is packed beside its address
+    METHOD_MASK = 15
+    INTERRUPTED = 16
+    TRAMPOLINE = 32
+    CALLEE_SHIFT = 8
+    SITE_SHIFT = 36
+
+
+cdef inline uint64_t packed(const Found *found, uint64_t callee) noexcept:
+    cdef uint64_t flags = found.trampoline * TRAMPOLINE | found.interrupted * INTERRUPTED
+    return <uint64_t>found.site << SITE_SHIFT | callee << CALLEE_SHIFT | flags | found.method
+
+
+cdef inline uint32_t site_below(const Found *found, int index) noexcept:
+    """Of the frame that `found[index]` has called; NO_SITE if that is not known to be so."""
+    is_sure = index and not found[index].interrupted and not found[index].guessed
+    return found[index - 1].site if is_sure else NO_SITE
 
 
 @cython.final
@@ -61,26 +85,40 @@ cdef class Walker:
         self.table, self.steps, self.max_depth = SiteTable(methods), PairSet(), max_depth
         self.stitches = Method.STITCHED in methods
         self.found = <Found *>resized(NULL, max_depth * sizeof(Found))
+        self.numbers = <uint32_t *>resized(NULL, max_depth * sizeof(uint32_t))
+        self.numbered = <Pair *>resized(NULL, max_depth * sizeof(Pair))
 
     def __dealloc__(self):
         free(self.found)
+        free(self.numbers)
+        free(self.numbered)
 
-    def step(self, uint32_t number):
+    cdef StepKey step_key(self, uint32_t number) except *:
         if number >= self.steps.count:
             raise IndexError(number)
-        cdef Pair pair = self.steps.pairs[number]
-        cdef uint32_t site = pair.second >> 36, callee = pair.second >> 8 & NO_SITE
+        cdef uint64_t bits = self.steps.pairs[number].second
+        return StepKey(
+            address=self.steps.pairs[number].first,
+            site=bits >> SITE_SHIFT,
+            callee=bits >> CALLEE_SHIFT & NO_SITE,
+            method=bits & METHOD_MASK,
+            interrupted=bits & INTERRUPTED != 0,
+            trampoline=bits & TRAMPOLINE != 0,
+        )
+
+    def step(self, uint32_t number):
+        cdef StepKey key = self.step_key(number)
         return Step_(
-            None if site == NO_SITE else self.table.site(site),
-            pair.first,
-            METHODS[pair.second & 15],
-            bool(pair.second & 16),
-            bool(pair.second & 32),
-            None if callee == NO_SITE else self.table.site(callee),
+            None if key.site == NO_SITE else self.table.site(key.site),
+            key.address,
+            METHODS[key.method],
+            key.interrupted,
+            key.trampoline,
+            None if key.callee == NO_SITE else self.table.site(key.callee),
         )
 
     def methods(self):
-        return [METHODS[self.steps.pairs[n].second & 15] for n in range(self.steps.count)]
+        return [METHODS[self.step_key(n).method] for n in range(self.steps.count)]
 
     def walk_thread(
         self, AddressSpace space not None, dict values, read, bint cut, int depth, bint keep
@@ -111,11 +149,10 @@ cdef class Walker:
     cdef int64_t step_number(self, int index) except -1:
         """Numbers everything that `found[index]` says, so that it is named only once."""
         cdef Found *found = self.found + index
-        cdef uint64_t callee = NO_SITE, site = found.site
-        cdef uint64_t flags = found.trampoline << 5 | found.interrupted << 4 | found.method
-        if not found.interrupted and not found.guessed and index:
-            callee = self.table.other_function(site, found[-1].site)
-        flags |= site << 36 | callee << 8
+        cdef uint32_t site = found.site, callee = site_below(self.found, index)
+        if callee != NO_SITE:
+            callee = self.table.other_function(site, callee)
+        cdef uint64_t flags = packed(found, callee)
         if site == NO_SITE:
             return self.steps.number(found.address, flags)
         cdef Entry *entry = self.table.entries + site
@@ -126,6 +163,21 @@ cdef class Walker:
             entry.step_number = self.steps.number(address, flags)
             entry.step = Pair(address, flags)
         return entry.step_number
+
+    cdef const uint32_t *numbered_steps(self) except NULL:
+        """Of all the frames, outermost first. Most are as they were in the stack before."""
+        cdef int n, index
+        cdef Pair frame
+        for n in range(self.depth):
+            index = self.depth - 1 - n
+            frame.first = self.found[index].address
+            frame.second = packed(self.found + index, site_below(self.found, index))
+            if n < self.numbered_depth and self.numbered[n].first == frame.first:
+                if self.numbered[n].second == frame.second:
+                    continue
+            self.numbers[n] = self.step_number(index)
+            self.numbered[n], self.numbered_depth = frame, max(self.numbered_depth, n + 1)
+        return self.numbers
 
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1:
         """Takes a frame on trust, as from a call chain. With no `space`, it is the kernel's."""
@@ -162,6 +214,7 @@ cdef class Walker:
         self.last_doubt = 0
         if self.depth == self.max_depth:
             return TOO_DEEP
+        self._prefetch(memory)
         if machine.status >= 0:
             walk.pointer_mask = ~1ULL
         cdef uint64_t pc = registers.values[machine.pc] & walk.pointer_mask
@@ -181,11 +234,30 @@ cdef class Walker:
             else:
                 self._glide(&walk, registers, &callee)
             end = self._step(&walk, registers, &callee)
+        self.walked_depth = self.depth
         return self.qualified(end)
+
+    cdef void _prefetch(self, const Memory *memory) noexcept:
+        """A walk learns where each frame is from the one before, and would wait for memory at
+        each. Most lie where they did in the last walk, so those are all asked for at once."""
+        cdef uint64_t offset
+        cdef int n
+        for n in range(self.walked_depth):
+            offset = self.found[n].sp - memory.start
+            if 64 <= offset < memory.copy.size:
+                prefetch(memory.copy.data + offset - 1)
+                prefetch(memory.copy.data + offset - 56)
 
     cdef int qualified(self, int end) noexcept:
         """The End of the last walk, once it has been taken as far as `end`."""
         return GUESSED if end == OUTERMOST and self.last_doubt else end
+
+    cdef PyObject *_plain_rule(self, uint32_t site, uint64_t own) noexcept:
+        """The site's first Rule, if it has been fetched, is plain, and saves none of `own`."""
+        if not self.table.entries[site].count:
+            return NULL
+        cdef PyObject *rule = self.table.entries[site].rules[0]
+        return rule if (<CompiledRule>rule).plain and not (<CompiledRule>rule).saves & own else NULL
 
     cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """`_step`, in place, for as long as each frame's first Rule is plain and passes."""
@@ -196,27 +268,31 @@ cdef class Walker:
         cdef uint64_t cfa, base, pointer, changed = 0
         cdef uint64_t own = 1ULL << machine.sp | 1ULL << machine.pc
         cdef uint64_t clobbered = bit(machine.link) | bit(machine.status)
+        cdef uint32_t space = (<AddressSpace>walk.space).serial
         cdef Reader r = walk.memory.copy
         cdef int n, slot
-        cdef PyObject *rule
-        while self.depth < self.max_depth and not (here.tried or registers.loose):
-            if not self.table.entries[here.site].count:
-                break
-            rule = self.table.entries[here.site].rules[0]
+        cdef Return *known
+        cdef PyObject *rule = NULL
+        if not (here.tried or registers.loose):
+            rule = self._plain_rule(here.site, own)
+        while rule != NULL and self.depth < self.max_depth:
             slot = (<CompiledRule>rule).cfa.base
-            if not (<CompiledRule>rule).plain or (<CompiledRule>rule).saves & own:
-                break
             cfa = values[slot] + (<CompiledRule>rule).cfa.offset & machine.mask
             if not registers.known >> slot & 1 or cfa <= values[machine.sp]:
                 break
             base = cfa - walk.memory.start
+            seek(&r, base + (<CompiledRule>rule).return_address.offset)
+            pointer = unsigned_of(&r, machine.word)
+            known = self.returns + (pointer * 0x9E3779B97F4A7C15ULL >> 64 - RETURN_BITS)
+            prefetch(known)
             for n in range((<CompiledRule>rule).saved_count):
                 seek(&r, base + (<CompiledRule>rule).saved[n].where.offset)
                 words[n] = unsigned_of(&r, machine.word)
-            seek(&r, base + (<CompiledRule>rule).return_address.offset)
-            pointer = unsigned_of(&r, machine.word)
-            if r.failed or not pointer or (site := self._return_site(walk, pointer)) == NO_SITE:
+            if r.failed or not pointer:
                 break
+            if known.pointer != pointer or known.space != space:
+                if not self._check_return(walk, pointer, known):
+                    break
             # `callee` gets only what changes; the rest is filled in at the end.
             changed, callee.known = (<CompiledRule>rule).saves | own, registers.known
             for n in range((<CompiledRule>rule).saved_count):
@@ -228,9 +304,12 @@ cdef class Walker:
             registers.known = registers.known & ~((<CompiledRule>rule).lost | clobbered) | changed
             here.tried = 1
             here += 1
-            here[0] = Found(pointer, site, (<CompiledRule>rule).method, 0, 0, 0, 0, 0, 0, 0)
+            here[0] = Found(pointer, known.site, (<CompiledRule>rule).method, 0, 0, 0, 0, 0, 0, 0)
             note(here, registers, machine)
             self.depth += 1
+            if known.rule == NULL:
+                known.rule = self._plain_rule(known.site, own)
+            rule = known.rule
         if changed:
             callee.loose = False
             for slot in range(machine.slots):
@@ -238,19 +317,17 @@ cdef class Walker:
                     callee.values[slot] = values[slot]
         return 0
 
-    cdef int64_t _return_site(self, Walk *walk, uint64_t pointer) except -1:
-        """NO_SITE if no call can have left this return address."""
-        cdef Return *known = self.returns + (pointer * 0x9E3779B97F4A7C15ULL >> 64 - RETURN_BITS)
+    cdef int _check_return(self, Walk *walk, uint64_t pointer, Return *known) except -1:
+        """Fills `known`, unless no call can have left this return address."""
+        cdef AddressSpace space = <AddressSpace>walk.space
         cdef uint64_t pc = pointer & walk.pointer_mask
-        if known.pointer != pointer or known.space != (<AddressSpace>walk.space).serial:
-            if mapping_of(<AddressSpace>walk.space, pc, False) == NULL:
-                return NO_SITE
-            mode = mode_of_pointer(walk.machine, pointer)
-            site = self.table.number(<AddressSpace>walk.space, pc, False, mode)
-            if not self.table.returnable(site):
-                return NO_SITE
-            known[0] = Return(pointer, (<AddressSpace>walk.space).serial, site)
-        return known.site
+        if mapping_of(space, pc, False) == NULL:
+            return False
+        site = self.table.number(space, pc, False, mode_of_pointer(walk.machine, pointer))
+        if not self.table.returnable(site):
+            return False
+        known[0] = Return(pointer, space.serial, site, NULL)
+        return True
 
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1:
         """Moves `registers` to the caller, and `callee` to what they were; or gives an End."""

@@ -103,14 +103,14 @@ class _Writer:
             prefix, body = self._header.prefix, record[8 : 8 + size]
             if named:
                 body += padded(record[8 + size :].partition(b"\0")[0][:4096])
-            misc, *task = unpack_from(prefix + "4xH2xii", record)
-            ids = (task[0], task[1]) if named and kind != encoding.KSYMBOL else (0, 0)
+            misc, pid, tid = unpack_from(prefix + "4xH2xii", record)
+            ids = (pid, tid) if named and kind != encoding.KSYMBOL else (0, 0)
             self._packer.add_record(self._encoder.record(kind, body, misc, ids, time or self._time))
 
     def _changes(self, batch: list[Sample]) -> Iterator[bytes]:
         """For a source with no records of perf's: what is new about the tasks that were sampled."""
         time = min(sample.time_ns or 0 for sample in batch)
-        for pid, tid, comm in dict.fromkeys(sample[:3] for sample in batch):
+        for pid, tid, comm in dict.fromkeys((s.pid, s.tid, s.comm) for s in batch):
             if pid is None or tid is None:
                 continue
             if comm and comm != self._comms.get(tid):

@@ -7,6 +7,7 @@ from libc.string cimport memcpy, memset
 
 from unspool.native.pairs cimport Pair, resized
 from unspool.native.reader cimport HOST_IS_BIG, swap16, swap32, swap64
+from unspool.profile.samples cimport Sample
 from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.records cimport HAS_CPU, HAS_TID, HAS_TIME, RECORD_SAMPLE
 
@@ -27,6 +28,10 @@ cdef enum:
     LARGEST_RECORD = 10 * MOST_ENTRIES + 128
     ROOM = 64000
     MOST_CPUS = 8192  # in Linux
+
+cdef packed struct Head:
+    # Of a sample's notes.
+    uint8_t end, abi, spare
 
 cdef struct Step:
     uint64_t address
@@ -65,6 +70,7 @@ cdef class Packer:
 
     def add_samples(self, list samples not None):
         cdef uint64_t fields = 0, event_id = 0
+        cdef Sample sample
         event = None
         for sample in samples:
             if sample.event is not event:
@@ -113,14 +119,14 @@ cdef class Packer:
             step.known = True
         return step
 
-    cdef int _sample(self, sample, uint64_t fields, uint64_t event_id) except -1:
-        cdef uint32_t stack, processor, entries = 0, frames = 0
-        cdef uint8_t[3] head = [0, 0, 0]  # the end, the ABI, and a byte to spare
+    cdef int _sample(self, Sample sample, uint64_t fields, uint64_t event_id) except -1:
+        cdef uint32_t stack = sample.stack, processor, entries = 0, frames = 0
+        cdef Head head = Head(end=0, abi=0, spare=0)
         cdef uint64_t ip = 0
         cdef int64_t context
         cdef uint16_t mode = USER_MODE
         cdef Step *step
-        pid, tid, _, time, cpu, _, period, stack = sample
+        pid, tid, time, cpu = sample.pid, sample.tid, sample.time_ns, sample.cpu
         self.stacks._check(stack)
         self.at = 24
         if fields & HAS_TID:
@@ -134,7 +140,7 @@ cdef class Packer:
             self._u32(0)
             if processor < MOST_CPUS:
                 self.cpus = max(self.cpus, processor + 1)
-        self._u64(period)
+        self._u64(sample.period)
 
         cdef Py_ssize_t chain_at = self.at
         cdef Pair node = self.stacks.nodes.pairs[stack]
@@ -144,22 +150,22 @@ cdef class Packer:
             if not frames:
                 ip, mode = step.address, USER_MODE if step.abi else KERNEL_MODE
             context = step.context
-            if not frames or (step.abi != 0) != (head[1] != 0):  # a filter may hide a part's first
+            if not frames or (step.abi != 0) != (head.abi != 0):  # a filter may hide a part's first
                 context = CONTEXT_USER if step.abi else CONTEXT_KERNEL
             if context:
                 self._u64(context)
             self._u64(step.address)
             self.frame_notes[2 * frames], self.frame_notes[2 * frames + 1] = step.method, step.flags
-            frames, entries, head[1] = frames + 1, entries + 1 + (context != 0), step.abi
+            frames, entries, head.abi = frames + 1, entries + 1 + (context != 0), step.abi
             node = self.stacks.nodes.pairs[node.first - 1]
-        head[0] = TOO_DEEP if node.first else END_CODES[node.second]
+        head.end = TOO_DEEP if node.first else END_CODES[node.second]
 
-        cdef uint32_t raw_size = (len(SIGNATURE) + 3 + 2 * frames + 3) // 8 * 8 + 4
+        cdef uint32_t raw_size = (len(SIGNATURE) + sizeof(Head) + 2 * frames + 3) // 8 * 8 + 4
         self._u32(raw_size)
         cdef Py_ssize_t size = self.at + raw_size
         memset(self.record + self.at, 0, raw_size)
         self._bytes(<const char *>SIGNATURE, len(SIGNATURE))
-        self._bytes(head, 3)
+        self._bytes(&head, sizeof(Head))
         self._bytes(self.frame_notes, 2 * frames)
 
         self.at = chain_at

@@ -107,10 +107,12 @@ cdef class RecordQueue:
 
     cdef Py_ssize_t ready(self, uint64_t until, uint64_t keep) noexcept:
         """Sorts the entries. Returns how many are no later than `until` or exceed `keep` bytes."""
-        cdef Py_ssize_t n = 0
+        cdef Py_ssize_t n = 0, later
         cdef uint64_t held = self.held
-        if self.count:
-            qsort(self.entries, self.count, sizeof(Entry), in_order)
+        for later in range(1, self.count):
+            if in_order(self.entries + later - 1, self.entries + later) > 0:
+                qsort(self.entries, self.count, sizeof(Entry), in_order)
+                break
         while n < self.count and (self.entries[n].time <= until or held > keep):
             held -= max(self.entries[n].size, LEAST_HELD)
             n += 1

@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from unspool.native.reader cimport Reader, part, reader, skip, take, u8, u16, u32, u64
+from unspool.profile.samples cimport Sample
 from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.aligner cimport Aligner
 from unspool.sources.perf.records cimport (
@@ -13,14 +14,13 @@ from unspool.sources.perf.records cimport (
 )
 from unspool.sources.perf.registers cimport ends_at_page, take_registers
 from unspool.walk.compiled cimport CompiledRule
-from unspool.walk.machine cimport Memory, Registers
+from unspool.walk.machine cimport Memory, Registers, prefetch
 from unspool.walk.sites cimport ARM_MODE, FUNCTION, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Found, Walker
 
 from unspool.frames import End, Method
-from unspool.profile.model import Sample
 from unspool.sources.perf import notes
 
 cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
@@ -109,16 +109,12 @@ cdef bint decode(Reader r, Layout layout, Fields *out) noexcept:
     return not r.failed
 
 
-cdef extern from *:
-    void prefetch "__builtin_prefetch" (const void *) noexcept nogil
-
-
 cdef inline void warm_up(const Entry *entry) noexcept:
     """A record waits in the queue long enough to leave the processor's cache."""
     cdef uint64_t line
-    for line in range(min(entry.size, 2560) // 64):
+    for line in range(min(entry.size, 2048) // 64):
         prefetch(entry.data + 64 * line)
-    prefetch(entry.data + entry.size - 8)
+    prefetch(entry.data + max(entry.size, 24) - 24)  # how much of the stack copy is filled
 
 
 cdef uint64_t cookie_of(Reader chain) noexcept:
@@ -149,6 +145,10 @@ cdef class SampleReader:
     cdef StackTree stacks
     cdef object listener, processes
     cdef dict comms, slot_tables, deferred, totals
+    cdef uint64_t period  # the latest. A clock's samples share one object, which outputs keep
+    cdef object period_object
+    cdef object latest_arch, latest_layout
+    cdef bytes latest_slots  # in `slot_tables`, for those two
     cdef readonly uint64_t damaged, stopped_early
     cdef public bytes stored_methods
     cdef public list spaces
@@ -265,27 +265,26 @@ cdef class SampleReader:
                 key = event_id, fields.tid if layout.counts_by_thread else None
                 period, self.totals[key] = total - self.totals.get(key, 0), total
                 if period > 0:
-                    samples.append(sample._replace(event=member.event.name, period=period))
+                    samples.append(sample.replace(event=member.event.name, period=period))
         if member is None:
             samples.append(sample)
         return 0
 
-    cdef object _sample(self, Layout layout, Fields *fields, Reader user_chain):
-        cdef int index
-        cdef int64_t stack = self.stacks.root(self._walk(layout, fields, user_chain))
-        for index in range(self.walker.depth - 1, -1, -1):
-            stack = self.stacks.child(stack, self.walker.step_number(index))
-        pid, tid = (fields.pid, fields.tid) if layout.fields & HAS_TID else (None, None)
-        return tuple.__new__(Sample, (
-            pid,
-            tid,
-            self.comms.get(tid) or self.comms.get(pid),
-            fields.time if layout.fields & HAS_TIME and fields.time < NO_TIME else None,
-            fields.cpu if fields.cpu >= 0 else None,
-            layout.event.name,
-            fields.period,
-            stack,
-        ))
+    cdef Sample _sample(self, Layout layout, Fields *fields, Reader user_chain):
+        cdef int end = self._walk(layout, fields, user_chain)
+        cdef Sample sample = Sample.__new__(Sample)
+        sample.stack = self.stacks.path(end, self.walker.numbered_steps(), self.walker.depth)
+        if layout.fields & HAS_TID:
+            sample.pid, sample.tid = fields.pid, fields.tid
+        sample.comm = self.comms.get(sample.tid) or self.comms.get(sample.pid)
+        if layout.fields & HAS_TIME and fields.time < NO_TIME:
+            sample.time_ns = fields.time
+        if fields.cpu >= 0:
+            sample.cpu = fields.cpu
+        if fields.period != self.period or self.period_object is None:
+            self.period, self.period_object = fields.period, fields.period
+        sample.event, sample.period = layout.event.name, self.period_object
+        return sample
 
     cdef int _walk(self, Layout layout, Fields *fields, Reader user_chain) except -1:
         """Leaves the sample's frames in the walker, and returns the number of their End."""
@@ -442,11 +441,15 @@ cdef class SampleReader:
         self, AddressSpace space, Layout layout, Reader values, Registers *registers
     ) except -1:
         """False if they lack the pc or the stack pointer."""
-        cdef bytes slots = self.slot_tables.get((space.arch, layout))
-        if slots is None:
-            arch = space.arch
-            slots = self.slot_tables[arch, layout] = bytes([
+        if space.arch is not self.latest_arch or layout is not self.latest_layout:
+            self.latest_slots = self._slots(space.arch, layout)
+            self.latest_arch, self.latest_layout = space.arch, layout
+        return take_registers(&space.machine, self.latest_slots, values, registers)
+
+    cdef bytes _slots(self, arch, Layout layout):
+        if (arch, layout) not in self.slot_tables:
+            self.slot_tables[arch, layout] = bytes([
                 arch.slots.get(arch.platform.perf_numbers.get(bit), 255)
                 for bit in range(64) if layout.register_mask >> <int>bit & 1
             ])
-        return take_registers(&space.machine, slots, values, registers)
+        return self.slot_tables[arch, layout]

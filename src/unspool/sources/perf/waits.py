@@ -36,7 +36,7 @@ class Waits:
         sample = self._waiting.pop(tid, None)
         if not sample or not sample.time_ns or time <= sample.time_ns:
             return []
-        return [sample._replace(time_ns=time, period=time - sample.time_ns)]
+        return [sample.replace(time_ns=time, period=time - sample.time_ns)]
 
     def unfinished(self, time: int) -> list[Sample]:
         """The waits that outlast the recording, up to its end."""

@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 
 from unspool.native.reader cimport Reader, part, reader, seek, u16, u32, u64
+from unspool.profile.samples cimport Sample
 from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.aligner cimport Aligner
 from unspool.sources.perf.registers cimport ends_at_page, take_registers
@@ -13,7 +14,6 @@ from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Walker
 
 from unspool.frames import End, Method
-from unspool.profile.model import Sample
 
 cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
 cdef int FROM_CHAIN = tuple(Method).index(Method.CALLCHAIN)
@@ -133,15 +133,10 @@ cdef class SampleReader:
         return self._sample(r, tid, CHAIN_ENDED if self.walker.depth else NO_STACK)
 
     cdef object _sample(self, Reader frame, int32_t tid, int end):
-        cdef int index
-        cdef int64_t stack = self.stacks.root(end)
-        for index in range(self.walker.depth - 1, -1, -1):
-            stack = self.stacks.child(stack, self.walker.step_number(index))
+        cdef int64_t stack = self.stacks.path(end, self.walker.numbered_steps(), self.walker.depth)
         seek(&frame, 2)
         cdef int16_t cpu = u16(&frame)
         pid, time = <int32_t>u32(&frame), u64(&frame)
         self.leaders[tid] = pid
         comm = self.comms.get(pid)
-        return tuple.__new__(
-            Sample, (pid, tid, comm, time, None if cpu < 0 else cpu, "samples", 1, stack)
-        )
+        return Sample(pid, tid, comm, time, None if cpu < 0 else cpu, "samples", 1, stack)
