@@ -136,7 +136,7 @@ cdef class StackTree:
         for n in range(len(stacks)):
             self._check(stacks[n])
             marked[stacks[n]] = True
-        for n in reversed(range(self.nodes.count)):  # a parent is numbered before its children
+        for n in reversed(range(len(marks))):  # a parent is numbered before its children
             if marked[n] and self.nodes.pairs[n].first:
                 marked[self.nodes.pairs[n].first - 1] = True
         return marks
