@@ -88,14 +88,13 @@ class Starts:
         if span := self.stated(address):
             yield span
         elif any(start <= address < end for start, end in self.areas):
-            low, high = self._between_stated(address)
-            called = self._called
+            gap, called = self._between_stated(address), self._called
             index = called.bisect(address | self._mode_bits)
-            end = min(high, called[index] & self._mask) if index < len(called) else high
-            while index and (start := called[index - 1] & self._mask) > low:
+            end = min(gap.stop, called[index] & self._mask) if index < len(called) else gap.stop
+            while index and (start := called[index - 1] & self._mask) > gap.start:
                 yield Span(start, end, Evidence.CALLED, called[index - 1] != start)
                 index, end = index - 1, start
-            yield self._first_span(low, end)
+            yield self._first_span(gap.start, end)
 
     def _first_span(self, start: int, end: int) -> Span:
         symbol = self._binary.symbols.at(start)
@@ -169,22 +168,25 @@ class Starts:
         """The far jumps to a part of a function."""
         return sorted(self._far_jumps.values_at(pointer)) if pointer in self._extent else []
 
-    def _between_stated(self, address: int) -> tuple[int, int]:
-        index = self._bounds.bisect(address)
-        return self._bounds[index - 1], self._bounds[index]
+    def _between_stated(self, address: int) -> range:
+        low, high = 0, 1 << 64
+        for bounds in self._bounds:
+            index = bounds.bisect(address)
+            low = max(low, bounds[index - 1]) if index else low
+            high = min(high, bounds[index]) if index < len(bounds) else high
+        return range(low, high)
 
     @cached_property
-    def _bounds(self) -> AddressMap:
-        """Wherever the file says that code, a function or a part starts or ends."""
+    def _bounds(self) -> list[AddressMap]:
+        """Wherever the file says that code, a function or a part starts or ends.
+
+        Those of each table come in order as a rule, so they are kept apart to spare a sort.
+        """
         edges = array("Q", chain.from_iterable(self.areas))
         if entry := self._binary.entry_point:
             edges.append(entry & self._mask)
-        bounds = self._binary.symbols.function_bounds()
-        bounds.extend(edges.tobytes())
-        for table in self._frames.tables():
-            bounds.extend(table.bounds())
-        bounds.sort()
-        return bounds
+        arrays = edges.tobytes(), *(table.bounds() for table in self._frames.tables())
+        return [self._binary.symbols.function_bounds(), *map(AddressMap.of, arrays)]
 
     @cached_property
     def _extent(self) -> range:

@@ -29,7 +29,7 @@ class SymbolTable:
     def mark_at(self, address: int) -> str | None:
         """What the mapping symbols say is here: "a" for ARM, "t" for Thumb, "x" or "d" for data."""
     def function_bounds(self) -> AddressMap:
-        """Where the functions start, and where those with a size end. It is not yet sorted."""
+        """Where the functions start, and where those with a size end."""
     def start_of(self, name: str) -> int | None:
         """The first in the file, if several functions have this name."""
     def definitions(self, name: str) -> set[int | None]:

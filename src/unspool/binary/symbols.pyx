@@ -203,13 +203,16 @@ cdef class SymbolTable:
 
     def function_bounds(self):
         cdef AddressMap bounds = AddressMap()
-        cdef uint64_t start
+        cdef uint64_t start, end, start_before = 1, end_before = 0
         cdef Py_ssize_t n
         for n in range(self._entries.count):
-            if self._entry(n).kind != NOTYPE:
-                start = self._entries.items[n].address
+            start = self._entries.items[n].address
+            end = end_of(start, self._entry(n).size)
+            if self._entry(n).kind != NOTYPE and (start != start_before or end != end_before):
                 bounds.add(start, 0)
-                bounds.add(end_of(start, self._entry(n).size), 0)
+                bounds.add(end, 0)
+                start_before, end_before = start, end
+        bounds.sort()
         return bounds
 
     def start_of(self, str name not None):

@@ -17,7 +17,7 @@ cdef class AddressMap:
     cdef Py_ssize_t count, _room
 
     cdef int _grow(self) except -1
-    cpdef void sort(self) except *
+    cdef int sort(self) except -1
 
     cdef inline int add(self, uint64_t address, uint64_t value) except -1:
         if self.count == self._room:

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
 class AddressMap:
-    """To Python it is a sequence of addresses."""
+    """To Python it is a sorted sequence of addresses."""
 
-    def extend(self, addresses: bytes) -> None:
-        """Adds those of an array of the host's 64-bit integers, with the value 0."""
-    def sort(self) -> None: ...
+    @staticmethod
+    def of(addresses: bytes) -> AddressMap:
+        """From an array of this machine's 64-bit integers."""
     def __len__(self) -> int: ...
     def __getitem__(self, index: int) -> int: ...
     def __iter__(self) -> Iterator[int]: ...

@@ -39,12 +39,19 @@ cdef class AddressMap:
         self._room = 2 * self._room + 16
         return 0
 
-    def extend(self, bytes addresses not None):
+    @staticmethod
+    def of(bytes addresses not None):
         cdef Reader r = reader(addresses, len(addresses), HOST_IS_BIG)
-        for _ in range(len(addresses) // 8):
-            self.add(u64(&r), 0)
+        cdef AddressMap made = AddressMap()
+        cdef uint64_t address
+        while r.size - r.at >= 8:
+            address = u64(&r)
+            if not made.count or made.items[made.count - 1].address != address:
+                made.add(address, 0)
+        made.sort()
+        return made
 
-    cpdef void sort(self) except *:
+    cdef int sort(self) except -1:
         """A radix sort, so the items of one address keep their order."""
         cdef uint64_t differing = 0  # the bits that are not the same in every address
         cdef bint is_sorted = True
@@ -54,7 +61,7 @@ cdef class AddressMap:
             differing |= self.items[n].address ^ self.items[n - 1].address
             is_sorted &= self.items[n].address >= self.items[n - 1].address
         if is_sorted:
-            return
+            return 0
         cdef Item *spare = <Item *>resized(NULL, self.count * sizeof(Item))
         for shift in range(0, 64, DIGIT_BITS):
             if differing >> shift & (DIGITS - 1):
@@ -62,6 +69,7 @@ cdef class AddressMap:
                 self.items, spare = spare, self.items
         self._room = self.count
         free(spare)
+        return 0
 
     def __len__(self):
         return self.count
