@@ -76,12 +76,7 @@ class Store:
         """Likewise for any other value."""
         if not (data := next(self._file.saved(name), None)):
             value: Any = compute()
-            try:
-                data = marshal.dumps(value)
-            except ValueError:  # a Region
-                import json
-
-                data = marshal.dumps(json.loads(json.dumps(value)))
+            data = marshal.dumps(value)
             self._file.add(name, data)
         found: T = marshal.loads(data)
         return found
