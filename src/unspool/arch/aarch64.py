@@ -1,6 +1,8 @@
 """AArch64: the AAPCS64 and Linux's arch/arm64."""
 
 from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 from unspool.arch.branches import Aarch64Search, aarch64_calls_before
 from unspool.arch.instruction import Flow, Instruction, Write
@@ -21,6 +23,8 @@ from unspool.arch.model import (
 )
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
+if TYPE_CHECKING:
+    from unspool.arch.effects import InstructionDecoder
 _NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
 # mov sp, xN, other than x29; add sp, sp, xN
 _REPLACES_SP = (
@@ -39,6 +43,13 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     pages = signed((adrp >> 5 & 0x7FFFF) << 2 | adrp >> 29 & 3, 21)
     slot = ((address + 4 * at >> 12) + pages << 12) + 8 * (load >> 10 & 0xFFF)
     return Stub(4 * words.index(_BR_X17) + 4, slot)
+
+
+@cache
+def _decoder(arch: Arch) -> "InstructionDecoder":
+    from unspool.arch.aarch64_patterns import decoder
+
+    return decoder(arch)
 
 
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
@@ -64,6 +75,7 @@ AARCH64 = Arch(
         code_order="little",
         alignment=4,
         languages=("AARCH64:LE:64:v8A",),
+        decoder=_decoder,
         screen=_screen,
         unlifted=lambda arch, code: Instruction(4),
         branches=Aarch64Search,

@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 from unspool.arch.branches import PowerpcSearch, powerpc_calls_before, powerpc_entry_prefix
 from unspool.arch.instruction import Flow, Instruction, Write, constant
@@ -24,6 +26,8 @@ from unspool.arch.model import (
 from unspool.arch.runtimes import GoHabits
 from unspool.arch.switches import word_table
 
+if TYPE_CHECKING:
+    from unspool.arch.effects import InstructionDecoder
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
 _CMPLDI_R2, _BNECTR, _TRAP, _LR = 0x28220000, 0x4CE20420, 0x7FE00008, 32
@@ -89,6 +93,13 @@ def _stub_jump(order: ByteOrder) -> bytes:
 _TRACEBACK_TABLE = re.compile(rb"\0{5}(?!\0\0\0)[\0-\x0f]|\0{8}[\0-\x12\x80-\x92].\0\0", re.S)
 
 
+@cache
+def _decoder(arch: Arch) -> "InstructionDecoder":
+    from unspool.arch.powerpc_patterns import decoder
+
+    return decoder(arch)
+
+
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
     word = int.from_bytes(code[:4], arch.order)
     opcode = word >> 26
@@ -148,6 +159,7 @@ def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:
         code_order=order,
         alignment=4,
         languages=(language,),
+        decoder=_decoder,
         screen=_screen,
         unlifted=lambda arch, code: Instruction(4),
         branches=PowerpcSearch,

@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 from unspool.arch.branches import RiscvSearch, riscv_calls_before
 from unspool.arch.instruction import Flow, Instruction, Write
@@ -23,6 +25,8 @@ from unspool.arch.model import (
 )
 from unspool.arch.runtimes import GoHabits
 
+if TYPE_CHECKING:
+    from unspool.arch.effects import InstructionDecoder
 _AUIPC = 0x17
 _ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
 _INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
@@ -41,6 +45,13 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     if auipc & 0xFFF != 0xE17 or load & 0xFEFFF != 0xE2E03 or jump != 0x000E0367:
         return None
     return Stub(16, _pc_relative(auipc, load, address) & arch.address_mask)
+
+
+@cache
+def _decoder(arch: Arch) -> "InstructionDecoder":
+    from unspool.arch.riscv_patterns import decoder
+
+    return decoder(arch)
 
 
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
@@ -71,6 +82,7 @@ def _instruction_set(bits: int) -> InstructionSet:
         code_order="little",
         alignment=2,
         languages=(f"RISCV:LE:{bits}:default",),
+        decoder=_decoder,
         screen=_screen,
         unlifted=_unlifted,
         branches=RiscvSearch,
