@@ -21,7 +21,7 @@ _FLAGS = "-O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro"
 
 
 def seeds(folder: Path) -> Iterator[bytes]:
-    with_sections = dict.fromkeys(("x86_64", "ppc32", "thumb", "riscv32"), "-g0")
+    with_sections = dict.fromkeys(("x86_64", "ppc32", "thumb", "riscv64"), "-g0")
     for row, flags in (with_sections | dict.fromkeys(("i386", "ppc64", "aarch64"), "")).items():
         file = build(row, folder, _SOURCE, f"{_FLAGS} {flags}", name="program.cpp").file
         if not flags:
