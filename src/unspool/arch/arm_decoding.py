@@ -23,6 +23,7 @@ from unspool.arch.switches import word_table
 
 GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _LR, _PC, _ALWAYS = 14, 15, 14
+_ARM, _THUMB = 0, 1  # modes
 _UP_TO_ARM_RETURN = re.compile(rb"(....)*?(.[\x80-\xff]\xbd\xe8|\x1e\xff\x2f\xe1)", re.S)
 
 
@@ -156,6 +157,13 @@ def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
     return (arm, thumb) if odds_of_arm(code) > (1 if pointer & 1 else -1) else (thumb, arm)
 
 
+def _fitting_modes(address: int, sizes: bytes, code: bytes) -> tuple[int, ...]:
+    """In Thumb, an instruction's second byte tells whether it has four."""
+    if address & 2 or 2 in sizes:
+        return (_THUMB,)
+    return (_ARM, _THUMB) if min(code[1::4], default=0) >= 0xE8 else (_ARM,)
+
+
 INSTRUCTION_SET = InstructionSet(
     registers=(*GENERAL, "cpsr"),
     code_order="little",
@@ -168,5 +176,8 @@ INSTRUCTION_SET = InstructionSet(
     replaces_sp=b"",  # few files have call frame tables, so the code is read anyway
     thumb_flag=("cpsr", 0x20),
     modes=_modes,
+    fitting_modes=_fitting_modes,
+    marked_modes={"a": _ARM, "t": _THUMB},
+    predicated_modes=(_THUMB,),
     switch=_switch,
 )

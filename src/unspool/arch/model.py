@@ -113,6 +113,11 @@ class InstructionSet(NamedTuple):
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
+    # A mode is what a code pointer adds to an address. (the address of some instructions, the size
+    # of each, their bytes): the modes in which they have those sizes; at least one.
+    fitting_modes: Callable[[int, bytes, bytes], tuple[int, ...]] = lambda at, sizes, code: (0,)
+    marked_modes: Mapping[str, int] = {}  # by the letter of a mapping symbol
+    predicated_modes: tuple[int, ...] = ()  # where an instruction can make the next conditional
     # (an indirect jump, the bytes before it and from it on, its pointer): the table after it.
     switch: Callable[["Arch", Instruction, bytes, bytes, int], JumpTable | None] | None = None
     # (the 8 bytes before and after the end of a call to the very next instruction): whether a

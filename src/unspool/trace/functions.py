@@ -18,6 +18,7 @@ class Function(NamedTuple):
     start: Spot
     name: str | None
     traits: int
+    is_stub: bool = False
 
 
 class Files:
@@ -62,17 +63,21 @@ class Functions(list[Function]):
         self.at: dict[Spot, int] = {}  # by start
         self.matched: set[Pattern] = set()
 
-    def number(self, start: Spot, traits: int = 0, name: str | None = None) -> int:
+    def number(self, start: Spot, trait: int = 0, name: str | None = None) -> int:
         """Of the function that starts here. The other arguments count if it is new."""
-        if start not in self.at:
-            symbol = start.file and start.file.binary.symbols.at(start.address)
-            if symbol and not traits & (Trait.STUB | Trait.TRAMPOLINE):
-                name = function_name(symbol.name)
-            for trait, patterns in self._switches.items():
-                if name and not traits & Trait.STUB:
-                    matching = {pattern for pattern in patterns if pattern.matches(name)}
-                    traits |= trait if matching else 0
-                    self.matched |= matching
-            self.at[start] = len(self)
-            self.append(Function(start, name, traits))
-        return self.at[start]
+        if (number := self.at.get(start)) is None:
+            number = self.at[start] = len(self)
+            self.append(self._new(start, int(trait), name))
+        return number
+
+    def _new(self, start: Spot, traits: int, name: str | None) -> Function:
+        if traits == Trait.STUB:
+            return Function(start, name, traits, is_stub=True)
+        symbol = start.file and start.file.binary.symbols.at(start.address)
+        if symbol and traits != Trait.TRAMPOLINE:
+            name = function_name(symbol.name)
+        for trait, patterns in self._switches.items():
+            if name and (matching := {pattern for pattern in patterns if pattern.matches(name)}):
+                traits |= trait
+                self.matched |= matching
+        return Function(start, name, traits)

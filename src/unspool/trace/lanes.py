@@ -104,8 +104,8 @@ class Lanes:
     def _position(self, lane: _Lane) -> Position:
         latest, callers = lane.latest, self._tracker.stack(lane.thread)[:0:-1]
         if self._tracker.is_leaving_signal(lane.thread):
-            _, latest, _ = callers.pop()
-        ends = (self._blocks[block].end for _, block, has_jumped in callers if not has_jumped)
+            latest = callers.pop().block
+        ends = (self._blocks[caller.block].end for caller in callers if not caller.has_left)
         return Position(latest, tuple(ends), lane.has_ended)
 
     def _rivals(self, lanes: list[_Lane], address: int) -> list[_Lane]:

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from typing import NamedTuple
 
 from unspool.binary.dynamic import dynamic_tags
 from unspool.binary.relocations import Relocations
@@ -18,25 +19,32 @@ _LONGEST_VENEER = 20
 _GLINK_HEADER, _GLINK_ENTRY = 32, 12  # in bytes; an entry has at most this many
 
 
+class Stub(NamedTuple):
+    """A PLT's stub or header, or a veneer."""
+
+    start: int
+    name: str | None
+
+
 class Linkage:
     """Of one binary, by its own addresses."""
 
     def __init__(self, binary: AnalysedBinary) -> None:
         self._binary, self._plt = binary, binary.plt
+        self._veneer = binary.arch.abi.veneer and re.compile(binary.arch.abi.veneer, re.S)
 
-    def stub_at(self, address: int) -> tuple[int, str | None] | None:
-        """Its start and name."""
+    def stub_at(self, address: int) -> Stub | None:
         if entry := self._plt.entry_at(address):
-            return entry.start, entry.name and f"{function_name(entry.name)}@plt"
+            return Stub(entry.start, entry.name and f"{function_name(entry.name)}@plt")
         if section := self._plt.section_at(address):
-            return section.address, section.name
+            return Stub(section.address, section.name)
         symbol = self._binary.symbols.at(address)
         if symbol and symbol.start == address and _VENEER.match(symbol.name):
-            return address, symbol.name
-        pattern = self._binary.arch.abi.veneer
-        for start in (address - 4, address) if pattern else ():  # one may change its mode midway
-            if pattern and re.match(pattern, self._binary.read(start, _LONGEST_VENEER), re.S):
-                return start, symbol.name if symbol and symbol.start == start else None
+            return Stub(address, symbol.name)
+        if self._veneer:
+            for start in (address - 4, address):  # one may change its mode midway
+                if self._veneer.match(self._binary.read(start, _LONGEST_VENEER)):
+                    return Stub(start, symbol.name if symbol and symbol.start == start else None)
         return None
 
     def is_glink(self, address: int) -> bool:

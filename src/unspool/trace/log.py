@@ -45,7 +45,7 @@ class Log(Feed):
         self.options = ["-d", items, "-D", f"/proc/{os.getpid()}/fd/{writing}"]
         self._translations = [Translation(0, b"", b"", None, 0)]
         self._numbers = Memo(self._new_number)
-        self._in_thumb: set[int] = set()  # the numbers of ARM's blocks in that instruction set
+        self._modes: dict[int, int] = {}  # by number
         self._latest: dict[int, int] = {}  # the block last translated at an address
         self._fresh: set[int] = set()  # addresses whose latest block has not run yet
         self._by_key: dict[bytes, int] = {}  # by its address in QEMU's buffer, and in the program
@@ -62,9 +62,7 @@ class Log(Feed):
         return len(self._translations) - 1
 
     def _ending(self, number: int) -> Ending:
-        arch = self._qemu.arch
-        found = ending(arch, self._translations[number], number in self._in_thumb)
-        return found._replace(target=found.target & arch.code_mask)
+        return ending(self._qemu.arch, self._translations[number], self._modes[number])
 
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
         endings = Memo(self._ending).__getitem__
@@ -136,14 +134,13 @@ class Log(Feed):
                 u[::-1] if self._qemu.arch.isa.code_order == "little" else u for u in units
             )
             instructions.append(code if has_text or not instructions else instructions.pop() + code)
-        address, sizes = int(lines[0][0], 16), bytes(map(len, instructions))
+        first_address, first_digits, _ = lines[0]
+        address, sizes = int(first_address, 16), bytes(map(len, instructions))
         block = Translation(address, sizes, b"".join(instructions), *self._origin(address))
         self._latest[address] = self._numbers[block]
         self._fresh.add(address)
-        if (
-            self._qemu.arch.isa.thumb_flag and len(lines[0][1].split()[0]) == 4
-        ):  # listed by halfwords
-            self._in_thumb.add(self._latest[address])
+        by_halfwords = len(first_digits.split()[0]) == 4  # as QEMU lists Thumb code
+        self._modes[self._latest[address]] = bool(self._qemu.arch.isa.thumb_flag and by_halfwords)
 
     def _origin(self, address: int) -> tuple[str | None, int]:
         """The file and offset that an address is mapped from."""

@@ -58,7 +58,7 @@ void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t, on_translation * AND_USER_D
 void qemu_plugin_register_vcpu_exit_cb(uint64_t, on_thread_end * AND_USER_DATA(void *));
 void qemu_plugin_register_vcpu_syscall_ret_cb(uint64_t, on_return * AND_USER_DATA(void *));
 
-enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4 };
+enum { NAP_US = 100, NAPS_FOR_A_RING = 20000, MOST_CLONES = 4, SMALLEST_PAGE = 4096 };
 
 static struct shared *shared;
 static int64_t clones[MOST_CLONES];
@@ -205,41 +205,55 @@ static struct mapping {
 static unsigned mapping_count;
 static bool mappings_may_differ;
 
+/* The text of /proc/self/maps. With 200 libraries, the kernel takes a millisecond to write it. */
+static char *maps;
+
+static void read_maps(void)
+{
+    FILE *file = fopen("/proc/self/maps", "re");
+    size_t room = 0;
+    free(maps);
+    maps = NULL;
+    if (!file)
+        return;
+    if (getdelim(&maps, &room, '\0', file) < 0 && maps)
+        maps[0] = '\0';
+    fclose(file);
+}
+
 static bool look_up_mapping(uintptr_t at, struct mapping *found)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char *line = NULL;
-    size_t room = 0;
-    bool holds = false;
-    while (maps && !holds && getline(&line, &room, maps) > 0) {
+    for (char *line = maps, *end; line && (end = strchr(line, '\n')); line = end + 1) {
         char *rest;
         found->start = strtoull(line, &rest, 16);
         found->end = strtoull(rest + 1, &rest, 16);
-        if (!(holds = found->start <= at && at < found->end))
+        if (at < found->start || at >= found->end)
             continue;
         struct record file = {0};
-        char *path = strchr(rest, '/');
+        char *path = memchr(rest, '/', end - rest);
         sscanf(rest, "%*s %" SCNx64 " %*s %" SCNu64, &found->offset, &file.offset);
-        file.length = path ? strcspn(path, "\n") : 0;
+        file.length = path ? end - path : 0;
         found->file = path ? intern(file, path) : 0;
+        return true;
     }
-    free(line);
-    if (maps)
-        fclose(maps);
-    return holds;
+    return false;
 }
 
 static struct mapping mapping_at(uintptr_t at)
 {
     enum { KEPT = sizeof known_mappings / sizeof *known_mappings };
     struct mapping found;
-    if (__atomic_exchange_n(&mappings_may_differ, false, __ATOMIC_ACQ_REL))
+    bool stale = __atomic_exchange_n(&mappings_may_differ, false, __ATOMIC_ACQ_REL);
+    if (stale)
         mapping_count = 0;
     for (unsigned n = 0; n < mapping_count && n < KEPT; n++)
         if (known_mappings[n].start <= at && at < known_mappings[n].end)
             return known_mappings[n];
-    if (!look_up_mapping(at, &found))
-        return (struct mapping){0};
+    if (stale || !look_up_mapping(at, &found)) {
+        read_maps();
+        if (!look_up_mapping(at, &found))
+            return (struct mapping){0};
+    }
     return known_mappings[mapping_count++ % KEPT] = found;
 }
 
@@ -275,7 +289,9 @@ static void returned CALLBACK(unsigned cpu, int64_t call, int64_t result)
     if (makes_task && result > 0)
         note(cpu, (void *)(uintptr_t)(BORN | result));
     own.forking = false;
-    release(&mappings_may_differ, true);
+    /* Code can only come to lie where mmap, mremap or shmat has put it, which return the address. */
+    if (result && result % SMALLEST_PAGE == 0)
+        release(&mappings_may_differ, true);
 }
 
 int qemu_plugin_install(uint64_t id, const void *information, int count, char **arguments)

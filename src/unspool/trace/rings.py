@@ -13,6 +13,7 @@ from unspool.sources import libc
 from unspool.sources.live.command import Command
 from unspool.trace.feed import Feed
 from unspool.trace.qemu import Plugin, Qemu
+from unspool.trace.reports import Ring
 from unspool.trace.shared import CAPACITY, SIZE, Shared
 from unspool.trace.tracker import Thread, Tracker
 from unspool.trace.translation import Translation
@@ -38,15 +39,16 @@ class Rings(Feed):
         self.callback(self._shared.close)
         clones = (f"clone={number}" for number in qemu.arch.platform.system_calls.clones)
         self.options = plugin.options(f"shared=/proc/{os.getpid()}/fd/{file}", *clones)
-        self._paths = Memo[int, str](lambda n: os.fsdecode(self._shared.record(n)[4]))
+        self._paths = Memo[int, str](lambda n: os.fsdecode(self._shared.record(n).data))
         self._tasks: dict[int, _Task] = {}  # by ring
         self._waiting: dict[int, float] = {}  # since when a ring's thread has had no parent
         self._untraced = self._outliving = 0
 
     def translation(self, number: int) -> Translation:
-        address, offset, file, count, data = self._shared.record(number)
-        path = self._paths[file] if file else None
-        return Translation(address, data[:count], data[count:], path, offset)
+        record = self._shared.record(number)
+        sizes, code = record.data[: record.instructions], record.data[record.instructions :]
+        path = self._paths[record.file] if record.file else None
+        return Translation(record.address, sizes, code, path, record.offset)
 
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
         self._tracker, self._first, self._pid = tracker, first, command.pid
@@ -68,29 +70,29 @@ class Rings(Feed):
 
     def _drain(self, calls_roll: bool, patience: float) -> int:
         taken = 0
-        for ring, pid, tid, ended in self._shared.rings():
-            if not (task := self._tasks.get(ring) or self._adopt(ring, pid, tid, patience)):
+        for ring in self._shared.rings():
+            if not (task := self._tasks.get(ring.number) or self._adopt(ring, patience)):
                 continue
-            ended |= (
-                calls_roll and pid != self._pid and not Path(f"/proc/{pid}/task/{tid}").exists()
-            )
-            taken += self._shared.drain(ring, partial(self._tracker.follow, task.thread))
-            if ended:
-                del self._tasks[ring]
-                self._shared.free(ring)
+            may_be_gone = calls_roll and ring.pid != self._pid
+            is_gone = may_be_gone and not Path(f"/proc/{ring.pid}/task/{ring.tid}").exists()
+            taken += self._shared.drain(ring.number, partial(self._tracker.follow, task.thread))
+            if ring.has_ended or is_gone:
+                del self._tasks[ring.number]
+                self._shared.free(ring.number)
         return taken
 
-    def _adopt(self, ring: int, pid: int, tid: int, patience: float) -> _Task | None:
+    def _adopt(self, ring: Ring, patience: float) -> _Task | None:
         """A thread is followed once its parent has been, as far as its birth."""
+        number, pid, tid = ring.number, ring.pid, ring.tid
         if parent := self._tracker.born.pop(tid, None):
             thread = parent if pid == tid else parent.spawn()
         else:
             now = time.monotonic()
-            if tid != self._pid and now - self._waiting.setdefault(ring, now) < patience:
+            if tid != self._pid and now - self._waiting.setdefault(number, now) < patience:
                 return None
             thread = self._first.spawn()
-        self._waiting.pop(ring, None)
-        task = self._tasks[ring] = _Task(pid, tid, thread)
+        self._waiting.pop(number, None)
+        task = self._tasks[number] = _Task(pid, tid, thread)
         return task
 
     def remarks(self) -> Iterator[str]:

@@ -8,6 +8,7 @@ from unspool.native.reader cimport Reader, reader, seek, take
 import os
 
 from unspool.errors import FormatError
+from unspool.trace.reports import Record, Ring
 
 cdef extern from "shared.h":
     enum: RINGS, RING_WORDS, MOST_RECORDS, HEAP_BYTES, RING_FREE, RING_LIVE, RING_ENDED
@@ -49,7 +50,8 @@ cdef class Shared:
         for n in range(min(acquire(&self._at.rings_used), <uint32_t>RINGS)):
             state = acquire(&self._at.rings[n].state)
             if state == RING_LIVE or state == RING_ENDED:
-                found.append((n, self._at.rings[n].pid, self._at.rings[n].tid, state == RING_ENDED))
+                pid, tid = self._at.rings[n].pid, self._at.rings[n].tid
+                found.append(Ring(n, pid, tid, state == RING_ENDED))
         return found
 
     def drain(self, uint32_t number, follow):
@@ -76,7 +78,9 @@ cdef class Shared:
         cdef const uint8_t *data = take(&heap, found.length)
         if heap.failed or number >= MOST_RECORDS or not found.length:
             raise FormatError("the program has overwritten the plugin's memory")
-        return found.address, found.offset, found.file, found.instructions, data[:found.length]
+        return Record(
+            found.address, found.offset, found.file, found.instructions, data[:found.length]
+        )
 
     def close(self):
         release(&self._at.closed, 1)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from unspool.trace.blocks import Code
+from unspool.trace.reports import CallPath, Runs, StackEntry
 
 class Exit(IntEnum):
     """What a block's last instruction does, unless its condition fails."""
@@ -33,21 +34,19 @@ class Thread:
 
 class Tracker:
     born: dict[int, Thread]  # by the id of a new thread or process: its parent, as it was then
-    cuts: Counter[tuple[int, int]]  # how often a cell's block ran only as far as an address
+    cuts: dict[int, Counter[int]]  # by cell: how often its block ran only as far as each address
     ambiguous: int  # arrivals that more than one frame could have been the target of
     strays: int  # those that none could
 
     def __init__(self, code: Code, keeps_stubs: bool) -> None: ...
     def follow(self, thread: Thread, words: memoryview | array[int]) -> None:
         """`words` are as in a ring: see shared.h."""
-    def nodes(self) -> list[tuple[int, int, int, int, int]]:
-        """The parent, calling block, first block, function and calls of each. Node 0 is the top."""
-    def entered_by_jumps(self) -> set[int]:
-        """The nodes whose parents have left by a tail call."""
-    def cells(self) -> Iterator[tuple[int, int, int]]:
-        """The node, block and runs of each."""
-    def stack(self, thread: Thread) -> list[tuple[int, int, bool]]:
-        """Innermost first: the function, its latest block, and whether it left by a tail call."""
+    def nodes(self) -> list[CallPath]:
+        """Node 0 is the top."""
+    def cells(self) -> Iterator[Runs]:
+        """Those that have been counted in."""
+    def stack(self, thread: Thread) -> list[StackEntry]:
+        """Innermost first."""
     def latest(self, thread: Thread) -> int:
         """The block that it ran last."""
     def is_leaving_signal(self, thread: Thread) -> bool:

@@ -14,6 +14,8 @@ from unspool.native.pairs cimport PairSet, resized
 
 from collections import Counter
 
+from unspool.trace.reports import CallPath, Runs, StackEntry
+
 cdef extern from "shared.h":
     const uint32_t BORN
 
@@ -129,14 +131,13 @@ cdef class Tracker:
     cdef size_t _block_room, _node_room, _cell_room
     cdef PairSet _node_numbers, _cell_numbers
     cdef object _marks_given
-    cdef readonly dict born
-    cdef readonly object cuts
+    cdef readonly dict born, cuts
     cdef readonly uint64_t ambiguous, strays
 
     def __cinit__(self, code, bint keeps_stubs):
         self._code, self._keeps_stubs = code, keeps_stubs
         self._node_numbers, self._cell_numbers = PairSet(), PairSet()
-        self.born, self.cuts, self._marks_given = {}, Counter(), Counter()
+        self.born, self.cuts, self._marks_given = {}, {}, Counter()
         self._blocks = <Block *>with_room(NULL, &self._block_room, 0, sizeof(Block))
         self._nodes = <Node *>with_room(NULL, &self._node_room, 0, sizeof(Node))
         self._node_numbers.number(0, ~0ULL)  # number 0 of each kind stands for none
@@ -230,7 +231,7 @@ cdef class Tracker:
         if last.address <= address < last.end and (resumes or last.exit < INDIRECT_JUMP):
             # An instruction starts again: x86's rep, a restarted system call, a mended fault.
             if thread.collects:
-                self.cuts[thread.cell, address] += 1
+                self.cuts.setdefault(thread.cell, Counter())[address] += 1
             thread.cell = self._cell(cell.node, number)
             return 0
         if last.exit == INDIRECT_CALL:
@@ -242,12 +243,14 @@ cdef class Tracker:
         block.handler = True
         return self._enter(thread, number, INTERRUPT)
 
-    cdef int _learn(self, uint32_t number, tuple facts) except -1:
+    cdef int _learn(self, uint32_t number, described) except -1:
         self._blocks = <Block *>with_room(self._blocks, &self._block_room, number, sizeof(Block))
-        cdef Block *b = self._blocks + number
-        b.address, b.end, b.target, b.exit, b.conditional, b.site = facts[:6]
-        b.function, b.traits, b.entry = facts[6:]
-        b.known = True
+        cdef Block *block = self._blocks + number
+        block.address, block.end, block.site = described.address, described.end, described.site
+        block.exit, block.conditional = described.ending.exit, described.ending.conditional
+        block.target, block.entry = described.ending.target, described.entry
+        block.function, block.traits = described.function, described.traits
+        block.known = True
         return 0
 
     cdef int _is_entry(self, Thread thread, uint32_t number) except -1:
@@ -443,17 +446,15 @@ cdef class Tracker:
 
     def nodes(self):
         return [
-            (node.parent, node.origin, node.entry, node.function, node.calls)
+            CallPath(node.parent, node.origin, node.entry, node.function, node.calls, node.by_jump)
             for node in self._nodes[:self._node_numbers.count]
         ]
-
-    def entered_by_jumps(self):
-        return {n for n in range(self._node_numbers.count) if self._nodes[n].by_jump}
 
     def cells(self):
         cdef uint32_t n
         for n in range(self._cell_numbers.count):
-            yield self._cells[n].node, self._cells[n].block, self._cells[n].runs
+            if self._cells[n].runs:
+                yield Runs(n, self._cells[n].node, self._cells[n].block, self._cells[n].runs)
 
     def stack(self, Thread thread not None):
         cdef size_t n
@@ -461,10 +462,10 @@ cdef class Tracker:
         found = []
         for n in range(thread.depth, 0, -1):
             cell = thread.cell if n == thread.depth else thread.frames[n].origin
-            found.append((
-                self._nodes[self._cells[cell].node].function,
-                self._cells[cell].block,
-                n < thread.depth and thread.frames[n].move == CHAIN,
+            found.append(StackEntry(
+                function=self._nodes[self._cells[cell].node].function,
+                block=self._cells[cell].block,
+                has_left=n < thread.depth and thread.frames[n].move == CHAIN,
             ))
         return found
 

@@ -1,16 +1,17 @@
 """What both feeds tell of a block of code, and how such a block ends."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from unspool.analysis.lifted import decode
 from unspool.analysis.starts import Span
 from unspool.arch import Arch
-from unspool.arch.instruction import Flow, Instruction, constant, direct
+from unspool.arch.instruction import Flow, Instruction, Write, constant, direct
 from unspool.modules.analysed import AnalysedBinary
+from unspool.trace.linkage import Linkage
 from unspool.trace.tracker import Exit
-
-_PADDING = bytes(16)
 
 
 class Translation(NamedTuple):
@@ -30,28 +31,33 @@ class Translation(NamedTuple):
         """Of each instruction, from the block's."""
         return list(accumulate(self.sizes[:-1], initial=0))
 
+    def instruction(self, arch: Arch, start: int, pointer: int) -> Instruction | None:
+        """`start` is one of `starts()`, and `pointer` is to the block."""
+        if not arch.isa.decoder:
+            return decode(arch, self.code[start:], pointer + start)
+        return arch.isa.decoder(arch).instruction(arch, self.code[start:], pointer + start)
+
     def ends_in_system_call(self, arch: Arch) -> bool:
-        thumb = bool(arch.isa.thumb_flag) and self.sizes[-1] == 2
-        last = arch.isa.screen(arch, self.code[-self.sizes[-1] :] + _PADDING, thumb)
-        return isinstance(last, Instruction) and last.system_call
-
-    def can_be_thumb(self) -> bool:
-        wide = (self.code[at + 1 : at + 2] >= b"\xe8" for at in self.starts())
-        return all((size == 4) == is_wide for size, is_wide in zip(self.sizes, wide, strict=True))
-
-    def can_be_arm(self) -> bool:
-        return not self.address & 2 and 2 not in self.sizes
+        mode, *_ = arch.isa.fitting_modes(self.address, self.sizes, self.code)
+        last = self.instruction(arch, sum(self.sizes[:-1]), self.address + mode)
+        return bool(last and last.system_call)
 
 
 class Ending(NamedTuple):
     exit: Exit
-    target: int = 0  # a code pointer, if the branch is direct
     conditional: bool = False
+    target: int = 0  # an address, if the branch is direct
+    target_mode: int = 0
 
 
-class File(NamedTuple):
+@dataclass(eq=False)
+class File:
     binary: AnalysedBinary
     path: str  # as the program knows it
+
+    @cached_property
+    def linkage(self) -> Linkage:
+        return Linkage(self.binary)
 
 
 class Spot(NamedTuple):
@@ -64,40 +70,49 @@ class Spot(NamedTuple):
         return Spot(self.file, self.address + offset)
 
 
-class Block(NamedTuple):
-    """A Translation, with what has been learned of it."""
+@dataclass(slots=True)
+class Block:
+    """A Translation, with what has been learned of it. The tracker copies what it needs."""
 
     translation: Translation
-    spot: Spot
-    thumb: bool
+    address: int  # at run time
+    end: int
+    spot: Spot  # the same two, in its file
+    end_spot: Spot
+    mode: int  # see modes.py
     ending: Ending
+    site: int  # a number that the blocks which end with one instruction share
     span: Span | None  # the symbol or FDE around it
     previous: int  # the block before it in its function, when it first ran
     function: int = 0
-    entry: bool = False
+    traits: int = 0  # that function's
+    entry: bool = False  # to that function
 
     @property
-    def end(self) -> Spot:
-        return self.spot.plus(sum(self.translation.sizes))
+    def pointer(self) -> int:
+        """To it, in its file."""
+        return self.spot.address + self.mode
 
 
-def ending(arch: Arch, block: Translation, thumb: bool) -> Ending:
+_GOES_ON, _RETURNS = Ending(Exit.NEXT), Ending(Exit.RETURN)
+
+
+def ending(arch: Arch, block: Translation, mode: int) -> Ending:
     if not block.code:  # QEMU plays a routine of the kernel's
-        return Ending(Exit.RETURN)
-    starts, pointer = block.starts(), block.address | thumb
-    last = decode(arch, block.code[starts[-1] :], pointer + starts[-1])
+        return _RETURNS
+    start, pointer = len(block.code) - block.sizes[-1], block.address + mode
+    last = block.instruction(arch, start, pointer)
     # QEMU 7.2 lists a part of an x86 instruction that it then leaves to the next block.
     if not last or last.size != block.sizes[-1] or last.flow in (Flow.NEXT, Flow.STOP):
-        return Ending(Exit.NEXT)
+        return _GOES_ON
     conditional, calls = last.conditional or last.predicate is not None, last.flow is Flow.CALL
     if (target := direct(last.target)) is not None:
-        return Ending(Exit.CALL if calls else Exit.JUMP, target & arch.address_mask, conditional)
-    if arch.link and starts[1:] and not calls:  # ARM's `mov lr, pc` makes a call of a jump
-        code = block.code[starts[-2] :] + _PADDING
-        before = arch.isa.screen(arch, code, pointer + starts[-2])
-        links = ((arch.link, constant(block.end | thumb)),)
-        calls = isinstance(before, Instruction) and before.writes == links
-    if calls and last.reads_link and not starts[1:]:  # the `blrl` in PowerPC's old GOT
-        return Ending(Exit.RETURN)
+        address = target & arch.code_mask
+        return Ending(Exit.CALL if calls else Exit.JUMP, conditional, address, target - address)
+    if arch.link and start and not calls:  # `mov lr, pc; bx r3` is a call
+        before = block.instruction(arch, start - block.sizes[-2], pointer)
+        calls = bool(before and before.writes == (Write(arch.link, constant(block.end + mode)),))
+    if calls and last.reads_link and not start:  # the `blrl` in PowerPC's old GOT
+        return _RETURNS
     other = Exit.RETURN if last.flow is Flow.RETURN else Exit.INDIRECT_JUMP
-    return Ending(Exit.INDIRECT_CALL if calls else other, 0, conditional)
+    return Ending(Exit.INDIRECT_CALL if calls else other, conditional)

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
-from unspool.analysis.lifted import decode
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, offset_from
 from unspool.modules.analysed import AnalysedBinary
@@ -14,9 +13,8 @@ _LONGEST_GAP = 256  # of literals and padding after a function
 
 def _backward(arch: Arch, path: Iterable[Block]) -> Iterator[Instruction]:
     for block in path:
-        code, pointer = block.translation.code, block.spot.address | block.thumb
         for at in reversed(block.translation.starts()):
-            if instruction := decode(arch, code[at : at + 16], pointer + at):
+            if instruction := block.translation.instruction(arch, at, block.pointer):
                 yield instruction
 
 
@@ -29,11 +27,11 @@ def _starts_between(binary: AnalysedBinary, source: int, target: int) -> bool:
 
 
 def _is_gap(
-    binary: AnalysedBinary, start: int, end: int, thumb: bool, literals: dict[int, int]
+    binary: AnalysedBinary, start: int, end: int, mode: int, literals: dict[int, int]
 ) -> bool:
     decoder = binary.decoder
     while 0 < end - start < _LONGEST_GAP:
-        padding = None if start in literals else decoder.at(start | thumb)
+        padding = None if start in literals else decoder.at(start + mode)
         if not (size := padding.size if padding and padding.idle else literals.get(start)):
             return False
         start += size
@@ -59,9 +57,10 @@ def is_tail_call(
     if height:
         return False
     if jump.ending.conditional:  # as to a cold part
-        return binary.starts.is_entry(target | to.thumb)
+        return binary.starts.is_entry(to.pointer)
     if target < start or (has_dropped and height == 0):
         return True
-    return _starts_between(binary, jump.spot.address, target) or (
-        bool(jump.ending.target) and _is_gap(binary, jump.end.address, target, jump.thumb, literals)
-    )
+    if _starts_between(binary, jump.spot.address, target):
+        return True
+    after = jump.end_spot.address
+    return bool(jump.ending.target) and _is_gap(binary, after, target, jump.mode, literals)
