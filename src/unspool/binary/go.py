@@ -95,6 +95,9 @@ class GoTable:
                     if self._read(*home):
                         break
 
+    def __bool__(self) -> bool:
+        return bool(self._starts)
+
     def _read(self, address: int, data: bytes) -> bool:
         arch = self._arch
         magics = b"|".join(magic.to_bytes(4, arch.order) for magic in _LAYOUTS)
