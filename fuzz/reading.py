@@ -8,9 +8,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from unspool.modules.locate import Locator
+from unspool.outputs.firefox import firefox_json, tracks_by_event
 from unspool.sources.dump.opening import open_dump
 from unspool.sources.libc import memory_file
 from unspool.sources.opening import recording_from
+from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.recording import Input
 from unspool.sources.target import Target
 from unspool.sources.threads import Space, Unwinder
@@ -40,11 +42,10 @@ def unwinding(folder: Path) -> Unwinding:
 
 def read_recording(data: bytes, folder: Path) -> None:
     with source(data) as given, recording_from(given, unwinding(folder)) as recording:
-        profile = recording.profile
-        for batch in profile.batches():
-            for stack in {sample.stack for sample in batch}:
-                for step in profile.stacks.steps(stack)[0]:
-                    profile.frames_of(step)
+        if isinstance(recording, PerfRecording) and len(data) & 8:  # half of the inputs
+            recording._stream.read_ahead()
+        if events := tracks_by_event(recording.profile):
+            firefox_json(recording.profile, events, by_period=True)
 
 
 def read_threads(target: Target, folder: Path) -> None:

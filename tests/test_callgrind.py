@@ -49,8 +49,8 @@ def contents(profile):
             (sample.task, sample.time_ns, sample.cpu, frames, end): sample.period
             for batch in profile.batches()
             for sample in batch
-            for steps, end in [profile.stacks.steps(sample.stack)]
-            for frames in [tuple(map(profile.frames_of, steps))]
+            for end in [profile.stacks.end(sample.stack)]
+            for frames in [tuple(map(profile.frames_of, profile.stacks.steps(sample.stack)))]
         }
     )
 

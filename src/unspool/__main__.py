@@ -1,7 +1,10 @@
+import gc
 import os
 import sys
 
 from unspool import __version__
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # more than the imports make, none of which is garbage
 
 
 def run() -> None:
@@ -11,6 +14,7 @@ def run() -> None:
         except OSError as error:
             sys.exit(f"unspool: standard output: {error.strerror}")
         return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from unspool import cli
 

@@ -68,7 +68,8 @@ def _samples(profile: Profile) -> Iterator[Stack]:
     for batch in profile.batches():
         for sample in batch:
             fields = sample.as_dict()
-            steps, end = profile.stacks.steps(fields.pop("stack"))
+            del fields["stack"]
+            steps, end = profile.stacks.steps(sample.stack), profile.stacks.end(sample.stack)
             frames = tuple(chain.from_iterable(map(frames_of, steps)))
             yield Stack(**fields, source=profile.source, end=end, frames=frames)
 

@@ -1,43 +1,34 @@
-"""Work that needs no GIL, done on another core while samples are unwound."""
+"""Work that needs no GIL, done on another core."""
 
 import struct
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import islice
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
+from collections.abc import Callable
+from threading import Thread
+from typing import TypeVar
 
 T = TypeVar("T")
-_CHUNK, _CHUNKS_AHEAD = 2 << 20, 2
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\x04\x03"  # deflate at its fastest, no time, Unix
 
 
-@cache
-def _workers() -> "Executor":
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(3)
-
-
 def begun(work: Callable[[], T]) -> Callable[[], T]:
-    """Starts it, and gives a function that waits for its result."""
-    return _workers().submit(work).result
+    """Starts it, and gives a function that waits for its result or raises its error."""
+    results: list[T] = []
+    errors: list[Exception] = []
 
+    def run() -> None:
+        try:
+            results.append(work())
+        except Exception as error:
+            errors.append(error)
 
-def chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
-    """The next `size` bytes. They come in large pieces, as each costs a turn with the GIL."""
-    from concurrent.futures import ThreadPoolExecutor
+    def result() -> T:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
 
-    with ThreadPoolExecutor(1) as reader:
-        reads = (reader.submit(file.read, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
-        coming = deque(islice(reads, _CHUNKS_AHEAD))
-        while coming:
-            coming.extend(islice(reads, 1))
-            yield coming.popleft().result()
+    (thread := Thread(target=run, daemon=True)).start()
+    return result
 
 
 def gzipped(data: bytes) -> bytes:

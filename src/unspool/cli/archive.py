@@ -24,11 +24,11 @@ def _inputs(path: Path, files: contextlib.ExitStack) -> list[tuple[str, Contents
         raise UnspoolError(first, "it is no file" if first.exists() else "no such file", _ADVICE)
     others = sorted(first.parent.glob("data.[0-9]*")) if first.name == "data" else []
     try:
-        opened = [(p.name, files.enter_context(p.open("rb"))) for p in (first, *others)]
-        if is_archive(opened[0][1].read(512)):
-            held = Archive(str(path), opened[0][1])
-            return [(member, of_file(held.open(member))) for member in held.inputs]
-        return [(name, of_file(file)) for name, file in opened]
+        opened = {p.name: files.enter_context(p.open("rb")) for p in (first, *others)}
+        if is_archive(opened[first.name].read(512)):
+            archive = Archive(str(path), opened[first.name])
+            return [(member, of_file(archive.open(member))) for member in archive.inputs]
+        return [(name, of_file(file)) for name, file in opened.items()]
     except OSError as error:
         raise UnspoolError(path, str(error.strerror), _ADVICE) from error
 

@@ -67,12 +67,14 @@ def _runs(sides: list[tuple[Samples, list[str]]]) -> list[Run]:
     (_, before), (_, after) = sides
     pairs = [(a, b) for a in before for b in after]
     alike = [(a, b) for a, b in pairs if _stem(a) == _stem(b)]
-    equal = [(a, b) for a, b in alike if a == b and _stem(a) == _stem(alike[0][0])]
+    stem = next((_stem(a) for a, _ in alike), None)
+    equal = [(a, b) for a, b in alike if a == b and _stem(a) == stem]
     pair = (equal or alike or pairs)[0]
     if not alike and FOLDED not in pair:
         log.warning("the profiles have no event in common; comparing %s with %s", *pair)
     elif len(pairs) > 1:
-        log.warning("comparing %s only; --event selects another", pair[1])
+        _, later = pair
+        log.warning("comparing %s only; --event selects another", later)
     return [samples.run(event) for (samples, _), event in zip(sides, pair, strict=True)]
 
 

@@ -48,3 +48,9 @@ def write_callgrind(recording: Recording, request: Request) -> None:
         lines = list(callgrind_lines(recording.profile, events))
         recording.close()
         write(lines)
+
+
+def write_gmon(recording: Recording, request: Request) -> None:
+    from unspool.cli import gmon
+
+    gmon.write_gmon(recording, request)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 import click
@@ -20,14 +19,17 @@ _FOR_EVER = 2**64
 def _span(context: click.Context, option: click.Parameter, text: str | None) -> Span | None:
     if text is None:
         return None
-    match = re.fullmatch(f"(@?){_SECONDS}[-,]@?{_SECONDS}", text)
-    if not match or not (match[2] or match[3]):
+    from decimal import Decimal
+
+    match = re.fullmatch(f"@?{_SECONDS}[-,]@?{_SECONDS}", text)
+    first, last = match.groups() if match else (None, None)
+    if not (first or last):
         raise click.BadParameter("give seconds from the first sample, as in 1.5-3, 2- or -0.5")
-    start, end = (int(Decimal(number or 0) * 10**9) for number in match.group(2, 3))
-    if match[3] and end <= start:
+    start, end = (int(Decimal(number or 0) * 10**9) for number in (first, last))
+    if last and end <= start:
         raise click.BadParameter("it must end after it starts")
     # A wait that ends late may have begun before the first sample.
-    return Span(start if match[2] else -_FOR_EVER, end or _FOR_EVER, "@" in text)
+    return Span(start if first else -_FOR_EVER, end or _FOR_EVER, "@" in text)
 
 
 def _numbers(

@@ -1,12 +1,13 @@
 """The formats that `report` and `record` write, and the options that choose among them."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import click
 
+from unspool.cli import exports, writers
 from unspool.cli.options import Command, output_option, with_options
 from unspool.cli.output import say
 from unspool.cli.request import Request
@@ -14,37 +15,36 @@ from unspool.sources.recording import Recording
 
 
 class Format(NamedTuple):
-    """A writer takes a Recording and a Request, and opens its output before the first sample."""
+    """A writer imports what it needs, and opens its output before the first sample."""
 
     suffixes: tuple[str, ...]
-    writer: str  # a module here and a function, which is imported only if it is wanted
+    writer: Callable[[Recording, Request], None]
     has_load_addresses: bool = False
 
     def write(self, recording: Recording, request: Request) -> None:
-        writer = resolve_name(f"unspool.cli.{self.writer}")
         if not self.has_load_addresses:
             recording.ignore_load_addresses()
         if not request.verbose:
-            writer(recording, request)
+            self.writer(recording, request)
             return
         from unspool.cli.processes import ProcessTable
 
         table = ProcessTable(recording.sampled("--verbose"))
         recording.profile.whole.watchers.append(table.take)
-        writer(recording, request)
+        self.writer(recording, request)
         say(*table.lines("pid / sample counts"))
 
 
 FORMATS = {
-    "top": Format((".txt",), "writers:write_top"),
-    "folded": Format((".folded", ".collapsed"), "writers:write_folded"),
-    "html": Format((".html", ".htm"), "writers:write_html"),
-    "svg": Format((".svg",), "writers:write_svg"),
-    "pprof": Format((".pb.gz", ".pprof"), "exports:write_pprof"),
-    "firefox": Format((".json", ".json.gz"), "exports:write_firefox"),
-    "callgrind": Format((".callgrind",), "exports:write_callgrind"),
-    "gmon": Format((), "gmon:write_gmon"),
-    "perf": Format((".data", ".perf"), "writers:write_perf", has_load_addresses=True),
+    "top": Format((".txt",), writers.write_top),
+    "folded": Format((".folded", ".collapsed"), writers.write_folded),
+    "html": Format((".html", ".htm"), writers.write_html),
+    "svg": Format((".svg",), writers.write_svg),
+    "pprof": Format((".pb.gz", ".pprof"), exports.write_pprof),
+    "firefox": Format((".json", ".json.gz"), exports.write_firefox),
+    "callgrind": Format((".callgrind",), exports.write_callgrind),
+    "gmon": Format((), exports.write_gmon),
+    "perf": Format((".data", ".perf"), writers.write_perf, has_load_addresses=True),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
 

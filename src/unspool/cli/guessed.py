@@ -27,9 +27,9 @@ def causes_of_guesses(recording: SampledRecording) -> Causes:
     for stacks in profile.tally.by_task(by_period=False).values():
         samples.update(stacks)
     for stack, count in samples.items():
-        if profile.stacks.ending(stack)[0] is not End.GUESSED:
+        if profile.stacks.end(stack) is not End.GUESSED:
             continue
-        steps = profile.stacks.steps(stack)[0]
+        steps = profile.stacks.steps(stack)
         if blamed := [step for step in steps if lacking[step]]:
             causes.in_lacking_files[blamed[0]] += count
             continue

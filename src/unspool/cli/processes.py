@@ -66,7 +66,7 @@ class ProcessTable:
 
     def _sources(self, stack: int) -> list[int]:
         """Of each frame, innermost first. Which table found a frame is a fact of its callee."""
-        steps = self._recording.profile.stacks.steps(stack)[0][: self._longest]
+        steps = self._recording.profile.stacks.steps(stack)[: self._longest]
         return [
             _DWARF
             if method is Method.CFI and self._in_dwarf[steps[n - 1]]

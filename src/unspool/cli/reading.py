@@ -42,7 +42,6 @@ def _show_progress(recording: Recording) -> None:
 def summarized(recording: Recording, lead: str = "") -> Iterator[Recording]:
     """Closes the recording, and prints its summary with `lead` before each line."""
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
-    sys.setswitchinterval(0.001)  # a thread that reads ahead needs the GIL only for a moment
     with recording:
         yield recording
     say(*(lead + line for line in summary(recording)))

@@ -134,7 +134,8 @@ def _described(capture: Capture, passed: Passed, level: int) -> Iterator[str]:
     elif not sample:
         yield f"{who}: callchain sample with {frames} frames"
     else:
-        steps, end = capture.profile.stacks.steps(sample.stack)
+        stacks = capture.profile.stacks
+        steps, end = stacks.steps(sample.stack), stacks.end(sample.stack)
         for n, step in enumerate(steps[:frames] if level == _FRAMES else ()):
             frame = capture.profile.frames_of(step)[-1]
             yield f"* frame {n}: pc={frame.address:x} {frame.label} [{frame.method}]"

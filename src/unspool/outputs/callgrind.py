@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from unspool import __version__
 from unspool.frames import printable
@@ -12,7 +13,20 @@ from unspool.profile.stored import stored_lines
 from unspool.profile.weights import Weights, stacks_of
 
 _UNKNOWN = "???"
-_Position = tuple[str, int]  # file, line
+
+
+class _Position(NamedTuple):
+    file: str
+    line: int
+
+
+class _Record(NamedTuple):
+    """A line's own costs, or those of its calls to one function."""
+
+    line: int
+    costs: list[int]
+    callee: int | None = None
+    calls: int = 0
 
 
 class _Names:
@@ -52,11 +66,13 @@ class _Body:
             for line in flow.own:
                 self._own[graph.lines[line].function].add(line)
             self._recursive.update(
-                arc[1] for arc, weight in flow.crossing.items() if weight > flow.inclusive[arc]
+                callee
+                for (line, callee), weight in flow.crossing.items()
+                if weight > flow.inclusive[line, callee]
             )
         arcs = {arc for flow in flows for arc in flow.crossing}.union(calls or ())
-        for arc in arcs:
-            self._arcs[graph.lines[arc[0]].function].add(arc)
+        for line, callee in arcs:
+            self._arcs[graph.lines[line].function].add((line, callee))
         self._used = sorted({*self._own, *self._arcs, *(callee for _, callee in arcs)})
         self._homes = self._find_homes()
         self._labels = self._find_labels()
@@ -67,10 +83,10 @@ class _Body:
         for line in self._graph.lines:
             if line.file:
                 found[line.function][line.file].append(line.number or 0)
-        homes = dict.fromkeys(self._used, (_UNKNOWN, 0))
+        homes = dict.fromkeys(self._used, _Position(_UNKNOWN, 0))
         for function, files in found.items():
             file = max(files, key=lambda file: len(files[file]))
-            homes[function] = _file(file), min(filter(None, files[file]), default=0)
+            homes[function] = _Position(_file(file), min(filter(None, files[file]), default=0))
         return homes
 
     def _find_labels(self) -> dict[int, str]:
@@ -79,56 +95,59 @@ class _Body:
         for function in self._used:
             label, module = self._graph.functions[function]
             ending = f" ({module.rpartition('/')[2] or _UNKNOWN})"
-            labels[function] = _distinct(label, taken[self._homes[function][0]], ending)
+            labels[function] = _distinct(label, taken[self._homes[function].file], ending)
         return labels
 
     def _position(self, line: int) -> _Position:
         function, file, number, _ = self._graph.lines[line]
-        return (_file(file), number or 0) if file else (self._homes[function][0], 0)
+        if file:
+            return _Position(_file(file), number or 0)
+        return _Position(self._homes[function].file, 0)
 
     def _calls_from(self, function: int) -> dict[tuple[_Position, int], list[Arc]]:
         """By where they are made, and by callee."""
-        home, arcs = self._homes[function][0], sorted(self._arcs[function])
+        home, arcs = self._homes[function].file, sorted(self._arcs[function])
         # Each record must claim a call, so cost that came with none joins one that has some.
-        counted = {arc[1]: arc[0] for arc in arcs if self._calls and self._calls[arc]}
+        counted = {to: line for line, to in arcs if self._calls and self._calls[line, to]}
         found = defaultdict[tuple[_Position, int], list[Arc]](list)
         for line, callee in arcs:
             has_calls = self._calls and self._calls[line, callee]
             position = self._position(line if has_calls else counted.get(callee, line))
             # callgrind_annotate totals a function's lines in another file by the calls that
             # they make, of which a recursive function has several on one stack.
-            if position[0] != home and function in self._recursive:
-                position = home, 0
+            if position.file != home and function in self._recursive:
+                position = _Position(home, 0)
             found[position, callee].append((line, callee))
         return found
 
     def _heading(self, function: int, keys: tuple[str, str, str]) -> str:
+        _, module = self._graph.functions[function]
         names = (
-            self._objects(self._graph.functions[function][1] or _UNKNOWN),
-            self._files(self._homes[function][0]),
+            self._objects(module or _UNKNOWN),
+            self._files(self._homes[function].file),
             self._names(self._labels[function]),
         )
         return "".join(f"{key}={name}\n" for key, name in zip(keys, names, strict=True))
 
     def _function(self, function: int) -> Iterator[str]:
         yield "\n" + self._heading(function, ("ob", "fl", "fn"))
-        flows, home = self._flows, self._homes[function][0]
-        records = defaultdict[str, list[tuple[int, int | None, int, list[int]]]](list)
+        flows, home = self._flows, self._homes[function].file
+        records = defaultdict[str, list[_Record]](list)
         for line in self._own[function]:
             file, number = self._position(line)
-            records[file].append((number, None, 0, [flow.own[line] for flow in flows]))
+            records[file].append(_Record(number, [flow.own[line] for flow in flows]))
         counts = [flow.crossing for flow in flows] if self._calls is None else [self._calls]
         for ((file, number), callee), arcs in self._calls_from(function).items():
             calls = sum(count[arc] for count in counts for arc in arcs)
             costs = [sum(flow.inclusive[arc] for arc in arcs) for flow in flows]
-            records[file].append((number, callee, calls, costs))
+            records[file].append(_Record(number, costs, callee, calls))
         for file in sorted(records, key=lambda file: (file != home, file)):
             if file != home:
                 yield f"fi={self._files(file)}\n"
-            for number, called, calls, costs in sorted(records[file], key=lambda r: r[0]):
+            for number, costs, called, calls in sorted(records[file], key=lambda r: r.line):
                 if called is not None:
                     yield self._heading(called, ("cob", "cfi", "cfn"))
-                    yield f"calls={max(calls, 1)} {self._homes[called][1]}\n"
+                    yield f"calls={max(calls, 1)} {self._homes[called].line}\n"
                 yield f"{number} {' '.join(map(str, costs))}\n"
         if records.keys() - {home}:
             yield f"fe={self._files(home)}\n"

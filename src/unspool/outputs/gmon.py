@@ -33,7 +33,7 @@ def hits_by_binary(
     """`counts` are by stack. Time in the kernel goes to the instruction that entered it."""
     found: dict[object, Hits] = {}
     for stack, count in counts.items():
-        steps = (step for step in map(step_of, stacks.steps(stack)[0]) if step.site)
+        steps = (step for step in map(step_of, stacks.steps(stack)) if step.site)
         leaf, caller = next(steps, None), next(steps, None)
         if not (leaf and (site := leaf.site) and site.module and site.binary and site.place):
             continue
@@ -50,7 +50,7 @@ def exact_hits(profile: Profile, binary_of: Callable[[str], Binary | None]) -> l
     """Reads an exact profile. `binary_of` takes a frame's module."""
     found: dict[Binary, Hits] = {}
     for sample in (sample for batch in profile.batches() for sample in batch):
-        if not (steps := profile.stacks.steps(sample.stack)[0]):
+        if not (steps := profile.stacks.steps(sample.stack)):
             continue
         leaf, *callers = (profile.frames_of(step)[-1] for step in steps[:2])
         if not (leaf.module and leaf.module_address and (binary := binary_of(leaf.module))):

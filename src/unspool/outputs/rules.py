@@ -122,7 +122,7 @@ def finding_as_text(arch: Arch, name: str | None, finding: Finding) -> str:
     lines = [
         f"{finding.start:10x}  {finding.method:6} {finding.verdict:12}  {printable(name or '')}"
     ]
-    for (table, code), same in groupby(finding.disagreements, key=lambda each: each[3:]):
+    for (table, code), same in groupby(finding.disagreements, key=lambda d: (d.table, d.code)):
         first, *others = (each.address for each in same)
         where = f"{first:#x}" + (f" and {len(others)} more" if others else "")
         lines.append(

@@ -131,9 +131,10 @@ class View:
         if self.registers and stack.snapshot:
             extras["registers"] = {name: hex(v) for name, v in stack.snapshot.registers.items()}
         if fault:
+            _, lines = fault
             extras["code"] = [
                 {"module_address": hex(address), "bytes": code.hex(), "text": text}
-                for address, code, text in fault[1]
+                for address, code, text in lines
             ]
         return extras
 

@@ -1,7 +1,7 @@
 """Two runs side by side, with their functions matched by name."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from unspool.profile.totals import Function, Path, Totals, packed
 from unspool.profile.tree import WIDTH, CallTree, Rooted
 
 LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
-_UNNAMED = re.compile(r"(.*)\+0x[0-9a-f]+")
+_UNNAMED = re.compile(r"(?P<module>.*)\+0x[0-9a-f]+")
 _START_UP = re.compile(  # what calls `main`, or a thread's function
     r"_start(_c)?|_*(libc|uClibc|generic)_(start_)?(call_)?main\w*|(__GI_)?_*clone3?"
     r"|start_thread|_*thread_start|\[?(libc|libpthread|ld-musl)[-.].*"
@@ -62,6 +62,13 @@ def _renamed(totals: Totals, words: list[bytes], functions: list[Function]) -> T
     return replace(totals, functions=functions, paths=paths)
 
 
+class Column(NamedTuple):
+    """A function's weights in each part of a run."""
+
+    own: list[int]
+    total: list[int]
+
+
 class Side:
     """A run, in the functions that both runs share."""
 
@@ -78,15 +85,19 @@ class Side:
             return 0
         return noise.scatter([w / (size or 1) for w, size in zip(weights, self.sizes, strict=True)])
 
-    def columns(self) -> dict[str, tuple[list[int], list[int]]]:
-        """Each function's own and total weight in each part."""
-        found: dict[str, tuple[list[int], list[int]]] = {}
+    def columns(self) -> defaultdict[str, Column]:
+        """By function. One that the run lacks has zeros."""
+        zeros = [0] * len(self.parts)
+        found = defaultdict[str, Column](lambda: Column(zeros.copy(), zeros.copy()))
         for n, part in enumerate(self.parts):
             for function, own, total in part.costs():
-                if function.label not in found:
-                    found[function.label] = [0] * len(self.parts), [0] * len(self.parts)
-                found[function.label][0][n], found[function.label][1][n] = own, total
+                column = found[function.label]
+                column.own[n], column.total[n] = own, total
         return found
+
+    def call_counts(self) -> Counter[str]:
+        costs = self.calls.costs() if self.calls else []
+        return Counter({cost.function.label: cost.own for cost in costs})
 
 
 class Comparison:
@@ -98,14 +109,14 @@ class Comparison:
         def word(function: Function) -> bytes:
             """An address means the same only in the same build."""
             name, unnamed = function.label, _UNNAMED.fullmatch(function.label)
-            if unnamed and unnamed[1] not in same:
-                name = f"[{unnamed[1].strip('[]')}]"
+            if unnamed and unnamed["module"] not in same:
+                name = f"[{unnamed['module'].strip('[]')}]"
             return packed(numbers.setdefault(name, len(numbers)))
 
-        words = [list(map(word, run.parts[0].functions)) for run in (before, after)]
+        old, new = (list(map(word, run.parts[0].functions)) for run in (before, after))
         self.functions = [Function(name, "") for name in numbers]
-        self.before = Side(before, words[0], self.functions)
-        self.after = Side(after, words[1], self.functions)
+        self.before = Side(before, old, self.functions)
+        self.after = Side(after, new, self.functions)
 
     def is_tested(self, before: int, after: int) -> bool:
         sides = (self.before, before), (self.after, after)
@@ -122,9 +133,10 @@ class Comparison:
         parts: Callable[[], tuple[Sequence[int], Sequence[int]]],
     ) -> Change:
         """`parts` gives the two weights by stretch, and is asked only if that can matter."""
+        old, new = weights
         if self.exact:
-            return Change(*weights, weights[0] != weights[1])
-        before, after = weights[0] / (self.before.whole or 1), weights[1] / (self.after.whole or 1)
+            return Change(old, new, old != new)
+        before, after = old / (self.before.whole or 1), new / (self.after.whole or 1)
         size = abs(after - before)
         if not self.is_tested(*weights) or size <= level.margin(before, after):
             return Change(before, after, False)
@@ -135,32 +147,29 @@ class Comparison:
     @cached_property
     def differences(self) -> list[Difference]:
         """Those beyond noise first, and among them the largest."""
-        sides = self.before, self.after
-        columns = [side.columns() for side in sides]
-        absent = [([0] * len(side.parts),) * 2 for side in sides]
-        calls = [side.calls.costs() for side in sides if side.calls]
-        counts = [Counter({cost.function.label: cost.own for cost in costs}) for costs in calls]
-        pairs = {
-            name: [
-                (columns[0].get(name, absent[0])[n], columns[1].get(name, absent[1])[n])
-                for n in (0, 1)
-            ]
-            for name in set[str]().union(*columns, *counts)
-        }
-        tested = sum(self.is_tested(sum(a), sum(b)) for both in pairs.values() for a, b in both)
-        level = self.level(tested)
+        old, new = self.before.columns(), self.after.columns()
+        old_calls, new_calls = self.before.call_counts(), self.after.call_counts()
+        has_calls = self.before.calls and self.after.calls
+        names = {*old, *new, *old_calls, *new_calls}
+        level = self.level(
+            sum(
+                self.is_tested(sum(before), sum(after))
+                for name in names
+                for before, after in zip(old[name], new[name], strict=True)
+            )
+        )
 
-        def change(pair: tuple[list[int], list[int]]) -> Change:
-            return self.change(level, (sum(pair[0]), sum(pair[1])), lambda: pair)
+        def change(before: list[int], after: list[int]) -> Change:
+            return self.change(level, (sum(before), sum(after)), lambda: (before, after))
 
         found = [
             Difference(
                 name,
-                change(own),
-                change(total),
-                change(([counts[0][name]], [counts[1][name]])) if len(counts) == 2 else None,
+                change(old[name].own, new[name].own),
+                change(old[name].total, new[name].total),
+                change([old_calls[name]], [new_calls[name]]) if has_calls else None,
             )
-            for name, (own, total) in pairs.items()
+            for name in names
         ]
         return sorted(
             found,
@@ -204,7 +213,8 @@ class Trees:
         return {child for tree in self._whole for child in tree.children(node)}
 
     def weights(self, node: bytes) -> tuple[int, int]:
-        return self._whole[0].total(node), self._whole[1].total(node)
+        before, after = (tree.total(node) for tree in self._whole)
+        return before, after
 
     def by_part(self, node: bytes) -> tuple[list[int], list[int]]:
         before, after = ([tree.total(node) for tree in trees] for trees in self._parts)

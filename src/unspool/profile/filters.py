@@ -122,9 +122,7 @@ class Filtered(Profile):
         self._shown = Memo(self._shown_frames)
         self._step_in_focus = Memo(self._has_focus)
         self._in_focus = Memo[int, bool](
-            lambda stack: any(
-                list(map(self._step_in_focus.__getitem__, self.stacks.steps(stack)[0]))
-            )
+            lambda stack: any(list(map(self._step_in_focus.__getitem__, self.stacks.steps(stack))))
         )
         numbers = numbering()
         self._function = Memo[int, int](lambda step: numbers[_function(self._shown[step][-1])])
@@ -190,15 +188,15 @@ class Filtered(Profile):
         return self._shown[step] or self._all_frames[step]
 
     def _reshape(self, stack: int) -> int:
-        steps, end = self.stacks.steps(stack)
+        steps = self.stacks.steps(stack)
         steps = list(compress(steps, map(self._shown.__getitem__, steps)))
         if self._filters.fold_recursion:
             steps = _without_cycles(steps, list(map(self._function.__getitem__, steps)))
-        return self.stacks.add(steps, end)
+        return self.stacks.add(steps, self.stacks.end(stack))
 
     def _is_hidden_call(self, sample: Sample) -> bool:
         """Its caller gets a hidden function's instructions, but was not called more often."""
-        steps = self.stacks.steps(sample.stack)[0] if sample.event == CALLS else []
+        steps = self.stacks.steps(sample.stack) if sample.event == CALLS else []
         return bool(steps) and self._is_hidden(self._all_frames[steps[0]][-1])
 
     def _count(self, stage: str, samples: list[Sample]) -> None:

@@ -16,8 +16,10 @@ class StackTree:
         """The stack that has these steps, innermost first."""
     def extend(self, stack: int, step: int) -> int:
         """The stack in which `stack` has called one step more."""
-    def steps(self, stack: int) -> tuple[list[int], End]:
-        """The steps of a stack, innermost first, and why there are no more."""
+    def steps(self, stack: int) -> list[int]:
+        """Innermost first."""
+    def end(self, stack: int) -> End:
+        """Why it has no more steps."""
     def joined(
         self, stack: int, pieces: list[bytes], innermost_first: bool = False
     ) -> tuple[bytes, End]:

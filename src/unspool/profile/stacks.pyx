@@ -99,7 +99,11 @@ cdef class StackTree:
         while node.first:
             steps.append(node.second)
             node = self.nodes.pairs[node.first - 1]
-        return steps, ENDS[node.second]
+        return steps
+
+    def end(self, uint32_t stack):
+        end, _ = self.ending(stack)
+        return end
 
     def joined(self, uint32_t stack, list pieces not None, bint innermost_first=False):
         self._check(stack)

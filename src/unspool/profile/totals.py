@@ -106,8 +106,7 @@ class Paths:
     def _as_called(self, event: str, stack: int, path: bytes) -> bytes:
         """What a call enters is the real frame."""
         if event == CALLS and self._profile.exact:
-            steps, _ = self._profile.stacks.steps(stack)
-            for step in steps[:1]:
+            for step in self._profile.stacks.steps(stack)[:1]:
                 inlined = sum(frame.kind is Kind.INLINE for frame in self._profile.frames_of(step))
                 path = path[: len(path) - 4 * inlined]
         return path

@@ -1,7 +1,6 @@
 """Copies what a recording needs into perf's build-id cache, so that it outlives its files."""
 
 import contextlib
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -87,6 +86,8 @@ def _copy_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> 
 
 
 def _digest(chunks: Iterable[bytes]) -> str:
+    import hashlib
+
     hashed = hashlib.sha256()
     for chunk in chunks:
         hashed.update(chunk)

@@ -6,9 +6,9 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from unspool.errors import UnspoolError
 from unspool.sources.recording import Input, Recording
@@ -17,22 +17,63 @@ from unspool.sources.unwinding import Unwinding
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_PERF = "unspool.sources.perf.recording:PerfRecording"
 _GZIP = b"\x1f\x8b\x08"
-_FOLDED = "unspool.sources.folded:folded_recording"
 _CALLGRIND = (b"# callgrind format", b"version: 1\n", b"events: ", b"desc: ")
-# (offset, magic, what makes a Recording of an Input and an Unwinding). Of the rest, text is taken
-# for folded stacks, and perf's reader takes what is left.
-_READERS = [
-    (0, b"PERFILE2", _PERF),
-    (0, b"\x5e\x97\xca\xfd", "unspool.sources.sysprof.capture:Capture"),
-    (0, _GZIP, "unspool.sources.folded:gzipped_recording"),
-    *((0, start, "unspool.sources.callgrind:callgrind_recording") for start in _CALLGRIND),
-    (257, b"ustar", "unspool.sources.archive:archived_recording"),
-]
 _COMPRESSIONS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"\x04\x22\x4d\x18": "lz4"}
 _ELF, _CORE_TYPES = b"\x7fELF", (b"\4\0", b"\0\4")  # ET_CORE, in either byte order
 _START = 512
+
+
+def _perf(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.perf.recording import PerfRecording
+
+    return PerfRecording(source, unwinding)
+
+
+def _sysprof(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.sysprof.capture import Capture
+
+    return Capture(source, unwinding)
+
+
+def _folded(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.folded import folded_recording
+
+    return folded_recording(source, unwinding)
+
+
+def _gzipped(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.folded import gzipped_recording
+
+    return gzipped_recording(source, unwinding)
+
+
+def _callgrind(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.callgrind import callgrind_recording
+
+    return callgrind_recording(source, unwinding)
+
+
+def _archive(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.archive import archived_recording
+
+    return archived_recording(source, unwinding)
+
+
+class _Reader(NamedTuple):
+    magic: bytes
+    read: Callable[[Input, Unwinding], Recording]
+    offset: int = 0  # of the magic
+
+
+# Of the rest, text is taken for folded stacks, and perf's reader takes what is left.
+_READERS = [
+    _Reader(b"PERFILE2", _perf),
+    _Reader(b"\x5e\x97\xca\xfd", _sysprof),
+    _Reader(_GZIP, _gzipped),
+    *(_Reader(start, _callgrind) for start in _CALLGRIND),
+    _Reader(b"ustar", _archive, offset=257),
+]
 
 
 class _Rewound(io.RawIOBase):
@@ -51,7 +92,7 @@ class _Rewound(io.RawIOBase):
 
 def is_recording(start: bytes) -> bool:
     """By its first bytes, for a command that wanted a dump. Folded stacks end in a count."""
-    known = (magic for at, magic, _ in _READERS if not at and magic != _GZIP)
+    known = (each.magic for each in _READERS if not each.offset and each.magic != _GZIP)
     return start.startswith((*known, b"2ELIFREP")) or bool(
         re.match(rb"[^\0\n]+;.* \d+\r?\n", start)
     )
@@ -90,12 +131,9 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
     else:
         source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
     _refuse_others(source, start)
-    found = (reader for at, magic, reader in _READERS if start.startswith(magic, at))
+    found = (each.read for each in _READERS if start.startswith(each.magic, each.offset))
     is_text = start and b"\0" not in start
-    recording: Recording = resolve_name(next(found, _FOLDED if is_text else _PERF))(
-        source, unwinding
-    )
-    return recording
+    return next(found, _folded if is_text else _perf)(source, unwinding)
 
 
 def open_recording(path: Path, unwinding: Unwinding) -> Recording:

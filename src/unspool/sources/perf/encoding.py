@@ -125,7 +125,7 @@ class Encoder:
         self, pid: int, mapping: Mapping, time: int = 0, inode: int = 0, code: bool = True
     ) -> bytes:
         """The kernel's own has the pid -1."""
-        start, end, offset, path, build_id = mapping[:5]
+        start, end, offset, path, build_id = mapping
         name = os.fsencode(path[:4096])
         body = pack(self.prefix + "iiQQQ", pid, max(pid, 0), start, end - start, offset % 2**64)
         if pid < 0:

@@ -3,9 +3,7 @@
 import contextlib
 import logging
 import os
-import shutil
 import struct
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -124,6 +122,9 @@ class PerfRecording(SampledRecording):
         header = Header(start)
         if not header.piped:
             if not file.seekable():  # the build-ids and the architecture come last
+                import shutil
+                import tempfile
+
                 file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 file.write(start)
                 shutil.copyfileobj(source.file, file)

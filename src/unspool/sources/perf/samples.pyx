@@ -138,6 +138,21 @@ cdef bint has_notes(Reader *raw) noexcept:
 
 
 @cython.final
+cdef class Running:
+    """What Tasks said of the latest sample's thread. Any other kind of record may outdate it."""
+
+    cdef int32_t pid, tid
+    cdef object pid_object, tid_object, comm
+    cdef AddressSpace space  # None until a sample has needed it
+    cdef uint64_t abi, expires  # as in Process
+
+
+cdef inline bint holds(Running running, const Fields *fields) noexcept:
+    """Whether its space is also that of this sample."""
+    return fields.time < running.expires and fields.abi in (0, running.abi)
+
+
+@cython.final
 cdef class SampleReader:
     cdef Walker walker
     cdef Aligner aligner
@@ -145,6 +160,7 @@ cdef class SampleReader:
     cdef StackTree stacks
     cdef object listener, processes
     cdef dict comms, slot_tables, deferred, totals
+    cdef Running running
     cdef uint64_t period  # the latest. A clock's samples share one object, which outputs keep
     cdef object period_object
     cdef object latest_arch, latest_layout
@@ -166,6 +182,7 @@ cdef class SampleReader:
         cdef Fields fields
         cdef Layout layout
         cdef list samples = []
+        self.running = None
         for n in range(count):
             entry = queue.entries + n
             if n + 1 < count:
@@ -179,6 +196,7 @@ cdef class SampleReader:
             elif kind == RECORD_MMAP2 and entry.time and self._is_idle_mapping(record):
                 pass
             elif kind != RECORD_SAMPLE:
+                self.running = None
                 self.listener.take_record(kind, entry.data[:entry.size], entry.time, samples)
             elif not decode(reader(entry.data, entry.size, queue.big), layout, &fields):
                 self.damaged += 1
@@ -275,8 +293,9 @@ cdef class SampleReader:
         cdef Sample sample = Sample.__new__(Sample)
         sample.stack = self.stacks.path(end, self.walker.numbered_steps(), self.walker.depth)
         if layout.fields & HAS_TID:
-            sample.pid, sample.tid = fields.pid, fields.tid
-        sample.comm = self.comms.get(sample.tid) or self.comms.get(sample.pid)
+            running = self._running(fields)
+            sample.pid, sample.tid = running.pid_object, running.tid_object
+            sample.comm = running.comm
         if layout.fields & HAS_TIME and fields.time < NO_TIME:
             sample.time_ns = fields.time
         if fields.cpu >= 0:
@@ -429,13 +448,28 @@ cdef class SampleReader:
                 first = False
         return False
 
+    cdef Running _running(self, Fields *fields):
+        cdef Running running = self.running
+        if running is None or running.pid != fields.pid or running.tid != fields.tid:
+            self.running = running = Running.__new__(Running)
+            running.pid, running.tid = fields.pid, fields.tid
+            running.pid_object, running.tid_object = fields.pid, fields.tid
+            running.comm = self.comms.get(running.tid_object) or self.comms.get(running.pid_object)
+        return running
+
     cdef AddressSpace _space(self, Layout layout, Fields *fields):
-        process = self.processes[fields.pid]
-        cdef uint64_t time = fields.time, expires = process.expires
-        if process.space is None or (fields.abi and process.abi != fields.abi) or time >= expires:
-            process.space = self.listener.space(fields.pid, time, fields.abi, layout.register_mask)
+        cdef Running running = self._running(fields)
+        if running.space is not None and holds(running, fields):
+            return running.space
+        process = self.processes[running.pid_object]
+        running.abi, running.expires = process.abi, process.expires
+        if process.space is None or not holds(running, fields):
+            mask = layout.register_mask
+            process.space = self.listener.space(fields.pid, fields.time, fields.abi, mask)
             process.abi = fields.abi
-        return process.space
+            running.abi, running.expires = fields.abi, process.expires
+        running.space = process.space
+        return running.space
 
     cdef bint _registers(
         self, AddressSpace space, Layout layout, Reader values, Registers *registers

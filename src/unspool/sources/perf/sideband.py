@@ -97,7 +97,8 @@ class Sideband:
             if pid == tid:
                 self._tasks.exit(pid)
         elif kind == LOST:
-            self._lost_in_ring += self._unpack("8xQ", record)[1]
+            _, count = self._unpack("8xQ", record)
+            self._lost_in_ring += count
         elif kind == LOST_SAMPLES:
             misc, count = self._unpack("Q", record)
             self._lost_samples += 0 if misc & _DROPPED_BY_FILTER else count
@@ -119,6 +120,7 @@ class Sideband:
             self._machine.map_kernel(mapping)
             return
         if kind == MMAP2 and executable and not misc & MMAP_BUILD_ID:
-            mapping = self._files_by_inode.identified(mapping, self._unpack("40xQ", record)[1])
+            _, inode = self._unpack("40xQ", record)
+            mapping = self._files_by_inode.identified(mapping, inode)
         # The records that perf makes up from /proc have no time.
         (self._tasks.map if time else self._tasks.map_earlier)(pid, mapping, executable)

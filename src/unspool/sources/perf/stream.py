@@ -8,15 +8,15 @@ from typing import BinaryIO
 import zstandard
 
 from unspool import limits
-from unspool.background import chunks
 from unspool.errors import FormatError
 from unspool.sources.holes import Framing, Hole, after_hole
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
+from unspool.sources.perf.read_ahead import chunks
 from unspool.sources.perf.records import NoRecord, RecordQueue, Splitter
 
 _TRACING_DATA, _FINISHED_ROUND, _AUXTRACE, _COMPRESSED, _COMPRESSED2 = 66, 68, 71, 81, 83
 _KINDS = rb"[\x01-\x1f\x40-\x5f]"  # of the kernel's records and of perf's, with room to grow
-_CHUNK = 1 << 20
+_CHUNK, _LARGEST_FILE = 1 << 20, 1 << 60
 _ZSTD_SLICE = 1024  # inflates to 32 MB at most
 # Old recordings and those of --threads have no rounds. Past this much, the older half goes.
 _MOST_HELD = 96 << 20
@@ -87,9 +87,10 @@ class RecordStream:
         self.lost_compressed = False  # a hole has cost all the compressed records after it
 
     def read_ahead(self) -> None:
-        """For a file that nothing else reads. Copying it is an eighth of all the work."""
+        """For a regular file. Copying it out of the kernel is a fifth of all the work."""
         if (stream := self._streams[0]).left:
-            stream.ahead = chunks(stream.file, stream.left)
+            start = stream.file.tell()
+            stream.ahead = chunks(stream.file.fileno(), start, min(stream.left, _LARGEST_FILE))
 
     def releases(self) -> Iterator[Release]:
         """Fills the queue. Damage costs only the stream that it is in."""

@@ -32,11 +32,10 @@ class Filter:
         """A stack is joined outermost first, so reversing its bytes puts all of them in order."""
         stacks, known = self._capture.profile.stacks, self._backward_addresses
         try:
-            return stacks.joined(stack, known)[0][: -8 * LONGEST_CHAIN - 1 : -1]
+            backward, _ = stacks.joined(stack, known)
+            return backward[: -8 * LONGEST_CHAIN - 1 : -1]
         except IndexError:
-            steps = map(
-                self._capture.walker.step, range(len(known), max(stacks.steps(stack)[0]) + 1)
-            )
+            steps = map(self._capture.walker.step, range(len(known), max(stacks.steps(stack)) + 1))
             known += [self._address.pack(step.address)[::-1] for step in steps]
             return self._chain(stack)
 
