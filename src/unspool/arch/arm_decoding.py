@@ -5,8 +5,10 @@ would change how other code lifts. VFP loads and stores corrupt the heap in pypc
 """
 
 import re
+from functools import cache
 from itertools import pairwise
 from struct import unpack_from
+from typing import TYPE_CHECKING
 
 from unspool.arch.branches import ArmSearch, arm_calls_before, odds_of_arm
 from unspool.arch.instruction import (
@@ -20,6 +22,9 @@ from unspool.arch.instruction import (
 )
 from unspool.arch.model import Arch, InstructionSet, JumpTable, numbered, signed
 from unspool.arch.switches import word_table
+
+if TYPE_CHECKING:
+    from unspool.arch.effects import InstructionDecoder
 
 GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _LR, _PC, _ALWAYS = 14, 15, 14
@@ -131,6 +136,13 @@ def _screen_arm(word: int, pointer: int) -> Instruction | None:
     return None
 
 
+@cache
+def _decoder(arch: Arch) -> "InstructionDecoder":
+    from unspool.arch.arm_patterns import decoder
+
+    return decoder(arch)
+
+
 def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, int | None]:
     if pointer & 1:
         return _screen_thumb(code, pointer)
@@ -169,6 +181,7 @@ INSTRUCTION_SET = InstructionSet(
     code_order="little",
     alignment=2,
     languages=("ARM:LE:32:v8", "ARM:LE:32:v8T"),
+    decoder=_decoder,
     screen=_screen,
     unlifted=_unlifted,
     branches=ArmSearch,
