@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.frames import Method
@@ -60,6 +60,7 @@ class Place(NamedTuple):
         return self.address if self.interrupted else self.address - 1
 
 
+@cache
 def at_entry(arch: Arch, method: Method = Method.CODE) -> Rule:
     """The Rule just after any call."""
     if arch.link is None:
@@ -69,18 +70,3 @@ def at_entry(arch: Arch, method: Method = Method.CODE) -> Rule:
 
 def outermost(arch: Arch, method: Method) -> Rule:
     return Rule(method, Location(arch.sp), None)
-
-
-@cache
-def as_plain(rule: Rule) -> tuple[Any, ...]:
-    """With none but Python's own types, to be kept on disk."""
-    method, cfa, address, saved, lost, signal, guess, proof, *flags = rule
-    places = tuple(cfa), address and tuple(address), tuple((n, *at) for n, at in saved)
-    return str(method), *places, lost, signal, guess, int(proof), *flags
-
-
-def from_plain(plain: tuple[Any, ...]) -> Rule:
-    method, cfa, address, saved, lost, signal, guess, proof, *flags = plain
-    slots = tuple((n, Location(*at)) for n, *at in saved)
-    places = Location(*cfa), address and Location(*address), slots
-    return Rule(Method(method), *places, lost, signal, guess, Proof(proof), *flags)

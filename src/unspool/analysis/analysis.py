@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _DOUBTFUL_STARTS = 4  # how many false calls we look past for a function's true start
 _FORWARD_REACH = 1 << 12  # bytes on either side of a pc that no sweep has reached
-_CLONE_REACH = 128  # bytes, from a clone system call to the last that the new thread runs there
+CLONE_REACH = 128  # bytes, from a clone system call to the last that the new thread runs there
 
 
 class Found(NamedTuple):
@@ -94,9 +94,9 @@ class Analysis:
 
         That call can lie in the function before, so it is looked for in the bytes.
         """
-        before = self.binary.read_before(address, _CLONE_REACH)
+        before = self.binary.read_before(address, CLONE_REACH)
         for call in re.finditer(self._arch.platform.system_calls.instruction, before):
-            at = address - _CLONE_REACH + call.start()  # maybe in the zeros before a segment
+            at = address - CLONE_REACH + call.start()  # maybe in the zeros before a segment
             found = self.binary.is_code(at) and self.find(Place(at, interrupted=True))
             if found and (rule := found.reading.new_thread.get(address)):
                 return rule

@@ -40,10 +40,10 @@ class EntryCode:
         self._store = store
 
     def holds(self, place: Place) -> bool:
-        return any(start <= place.lookup < end for start, end in self._ranges)
+        return any(start <= place.lookup < end for start, end in self.ranges)
 
     @cached_property
-    def _ranges(self) -> list[list[int]]:
+    def ranges(self) -> list[list[int]]:
         if not self._can_be_started() or not can_read_code():
             return []
         found: list[list[int]] = self._store.get("entry", self._search)

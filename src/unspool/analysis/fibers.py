@@ -22,6 +22,7 @@ from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, direct, registers_in
 from unspool.memo import Memo
 from unspool.rule import Place
+from unspool.table.form import Reading
 
 _MOST_INSTRUCTIONS = 48
 _LONGEST = 256  # bytes, from a trampoline's start to any of its instructions
@@ -77,18 +78,23 @@ class Fibers:
             found = self._analysis.find(place := place._replace(address=place.address + _LANDING))
         if not found:
             return False
-        seeds = found.reading.seeds
-        seed = max((at for at in seeds if at & self._mask <= place.lookup), default=None)
-        if seed is None or place.lookup - seed > _LONGEST:
-            return False
-        trampoline = self._trampolines[seed]
-        if not trampoline or trampoline.saves_link or place.lookup not in trampoline.addresses:
+        seed = self.trampoline_before(found.reading, place.lookup)
+        trampoline = None if seed is None else self._trampolines[seed]
+        if seed is None or not trampoline or place.lookup not in trampoline.addresses:
             return False
         if trampoline.resets_sp and trampoline.switches:
             return True
         compiled = self._analysis.frames.span(place.lookup)
         by_its_frame = trampoline.calls_and_traps and not compiled
-        return seeds[seed] and (bool(trampoline.inherited) or by_its_frame)
+        return found.reading.seeds[seed] and (bool(trampoline.inherited) or by_its_frame)
+
+    def trampoline_before(self, reading: Reading, address: int) -> int | None:
+        """The last seed up to `address`, if it is near and may start one that is no function."""
+        seed = max((at for at in reading.seeds if at & self._mask <= address), default=None)
+        if seed is None or address - seed > _LONGEST:
+            return None
+        trampoline = self._trampolines[seed]
+        return seed if trampoline and not trampoline.saves_link else None
 
     def _trampoline(self, pointer: int) -> _Trampoline | None:
         """The questions are in order of cost: most code pointers on a stack fail an early one."""
@@ -97,6 +103,8 @@ class Fibers:
             return None
         span, symbol = starts.stated(address), binary.symbols.at(address)
         if self._analysis.plt.section_at(address) or (span and span.end - address > _LONGEST):
+            return None
+        if not span and starts.is_called(pointer):  # here the calls have been searched for already
             return None
         name = symbol.name if symbol and symbol.start == address else ""
         if name == "main" or never_returns(name) or binary.is_jit_builtin(address):

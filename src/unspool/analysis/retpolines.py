@@ -10,11 +10,17 @@ The inner call makes no frame, though clang's tables and the code itself both sa
 
 import re
 
+from unspool.analysis.extent import Landmark
 from unspool.analysis.starts import Starts
+from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.rule import Rule, at_entry
 
 _LONGEST = 32  # bytes
+
+
+def retpoline_landmark(arch: Arch) -> Landmark:
+    return Landmark(arch.abi.retpoline or b"", 0)
 
 
 def is_retpoline(binary: Binary, start: int) -> bool:

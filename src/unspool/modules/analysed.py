@@ -16,9 +16,9 @@ from unspool.binary.plt import Plt
 from unspool.rules.candidates import Candidates
 from unspool.rules.go import Go
 from unspool.rules.in_flight import MaySwitch
+from unspool.rules.ordinary import OrdinaryCode
 from unspool.rules.roots import Roots
 from unspool.symbolize.names import Names
-from unspool.table.answers import Answers
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 from unspool.table.go import GoFrames
@@ -43,10 +43,6 @@ class AnalysedBinary(Binary):
     @cached_property
     def store(self) -> Store:
         return Store(self)
-
-    @cached_property
-    def answers(self) -> Answers:
-        return Answers(self.store)
 
     @cached_property
     def cfi(self) -> Cfi:
@@ -103,11 +99,17 @@ class AnalysedBinary(Binary):
         )
 
     @cached_property
+    def ordinary_code(self) -> OrdinaryCode:
+        return OrdinaryCode(self, self.go, self.plt, self.starts, self.analysis)
+
+    @cached_property
     def candidates(self) -> Candidates:
         return Candidates(
             self,
             self.go,
+            self.go_frames,
             self.go_rules,
+            self.frames,
             self.cfi,
             self.exidx,
             self.analysis,

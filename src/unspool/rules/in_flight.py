@@ -15,7 +15,10 @@ _REGISTERS, _WORD = 16, 4  # of ARM
 
 
 class MaySwitch:
-    """Which FDEs hold an instruction that may put the stack pointer on another stack."""
+    """Which FDEs hold an instruction that may put the stack pointer on another stack.
+
+    mov 0xa0(%rdi),%rsp         as in setcontext, whose CFI goes on describing the old stack
+    """
 
     def __init__(self, binary: Binary, frames: CallFrames) -> None:
         self._binary, self._frames = binary, frames

@@ -3,18 +3,25 @@
 import re
 from functools import cached_property
 
-from unspool.analysis.analysis import Analysis
+from unspool.analysis.analysis import CLONE_REACH, Analysis
 from unspool.analysis.entry import EntryCode
+from unspool.analysis.extent import Extent, Landmark
 from unspool.analysis.fibers import Fibers
+from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry, outermost
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
+from unspool.table.form import Reading
 from unspool.table.store import can_read_code
 
 _NUMBER_REACH, _EXIT_REACH = 64, 24  # bytes: back to where clone is chosen, and on to the exit
+
+
+def new_thread_landmark(arch: Arch) -> Landmark:
+    return Landmark(arch.platform.system_calls.instruction, CLONE_REACH)
 
 
 class Roots:
@@ -40,6 +47,11 @@ class Roots:
             return outermost(self._arch, Method.CODE)
         return self._as_new_thread(place)
 
+    def leave_out_before_tables(self, extent: Extent) -> None:
+        """Wherever `before_tables` may give a Rule, other than near `new_thread_landmark`."""
+        if self._entry_needs_reading:
+            self._leave_out_entry(extent)
+
     def by_code(self, place: Place) -> Rule | None:
         if self._go.at(place.lookup):
             return None
@@ -47,6 +59,19 @@ class Roots:
             self._may_be_trampoline(place.lookup) and self._fibers.is_in_trampoline(place)
         )
         return outermost(self._arch, Method.CODE) if is_root else None
+
+    def leave_out_by_code(self, extent: Extent, reading: Reading) -> None:
+        """Wherever `by_code` may give a Rule at an instruction that the reading has found."""
+        self._leave_out_entry(extent)
+        mask = self._arch.code_mask
+        for seed in reading.seeds:  # a trampoline is told from the last of them
+            extent.leave_out(seed & mask, seed & mask)
+        if self._fibers.trampoline_before(reading, extent.start) is not None:
+            extent.leave_out(extent.start, extent.end)
+
+    def _leave_out_entry(self, extent: Extent) -> None:
+        for start, end in self._entry.ranges:
+            extent.leave_out(start, end)
 
     def is_planted(self, pointer: int) -> bool:
         """Whether a return address that follows no call is the one that a fiber was made with."""

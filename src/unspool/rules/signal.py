@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from unspool.analysis.extent import Landmark
 from unspool.arch import Arch
 from unspool.arch.model import Trampoline
 from unspool.frames import Method
@@ -37,11 +38,17 @@ def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
     return rule._replace(cfa=rule.cfa._replace(base=EXPRESSION, expression=expression))
 
 
+def trampoline_landmark(arch: Arch) -> Landmark:
+    """Each ends with a system call, though on ARM not always with the usual one."""
+    usual = arch.platform.system_calls.instruction
+    last = dict.fromkeys(each.instructions[-1] for each in arch.platform.trampolines)
+    others = (re.escape(each) for each in last if not re.fullmatch(usual, each, re.S))
+    return Landmark(b"|".join([usual, *others]), _REACH + 1)
+
+
 @cache
 def _system_calls(arch: Arch) -> re.Pattern[bytes]:
-    return re.compile(
-        b"|".join({re.escape(each.instructions[-1]) for each in arch.platform.trampolines})
-    )
+    return re.compile(trampoline_landmark(arch).pattern, re.S)
 
 
 def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:

@@ -9,15 +9,8 @@ from unspool.binary.frame_table import FrameTable, How, StatedRegister, StatedRo
 from unspool.frames import Method
 from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Rule
-from unspool.table import form
-from unspool.table.form import Certainty, Table
+from unspool.table.form import Certainty, Row, Table
 from unspool.table.lookup import best_rule
-
-
-class Row(NamedTuple):
-    rule: Rule
-    describes_epilogues: bool  # of its function; if not, it may hold only at calls
-    mixes_expressions: bool  # for saved registers, but not for the CFA
 
 
 class Cfi:
@@ -35,15 +28,6 @@ class Cfi:
 
     def rule(self, address: int) -> Rule | None:
         return best_rule(self.table_at(address), address)
-
-    def row(self, address: int) -> Row | None:
-        table = self.table_at(address)
-        row = table and table.at(address)
-        if not row or not row.rules:
-            return None
-        rule = row.rules[0]
-        mixes = not rule.cfa.expression and any(at.expression for _, at in rule.saved)
-        return Row(rule, row.certainty is Certainty.EXACT, mixes)
 
 
 class _Registers(NamedTuple):
@@ -82,10 +66,10 @@ class FdeTables:
             return None
         return Table(Method.CFI, start, end, fde.starts, rows)
 
-    def _row(self, certainty: Certainty, number: int) -> form.Row:
+    def _row(self, certainty: Certainty, number: int) -> Row:
         stated = self._section.stated(number)
         rule = stated and self._rule(stated)
-        return form.Row((rule,) if rule else (), certainty)
+        return Row((rule,) if rule else (), certainty)
 
     def _rule(self, row: StatedRow) -> Rule | None:
         slots = self._arch.dwarf_slots

@@ -15,6 +15,7 @@ from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Proof
 from unspool.rules.go import INJECTED, comes_back
 from unspool.table.store import can_read_code
+from unspool.walk.proofs import proof_of_calling
 from unspool.walk.site import Site
 
 _GROWS, _CALLS_BACK, _CALLS_C = "runtime.morestack", "runtime.cgocallback", "runtime.cgocall"
@@ -76,7 +77,7 @@ def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
             return found
         # A change of stack is never called through a pointer, and is where a chain may go astray.
         needed = Proof.CERTAIN if running.switches else Proof.POSSIBLE
-        return found if caller.proof_of_calling(callee) >= needed else None
+        return found if proof_of_calling(caller, callee) >= needed else None
     if not can_read_code():
         return found._replace(has_gap=True)
     calls = _skipped_calls(callee.binary, running, go_function(below), target)

@@ -1,56 +1,137 @@
-"""Keeps the named frames of each site with its other answers, whatever address it runs at."""
+"""Builds each step's frames from notes on its site, which hold at whatever address it runs.
+
+The store takes no NamedTuple, so a Function, a Source and a TailCall are noted as plain tuples.
+"""
 
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
-from unspool.native.pairs cimport Pair
-from unspool.walk.sites cimport FUNCTION, NO_SITE, Home, SiteTable
-from unspool.walk.walker cimport Walker
+from unspool.walk.sites cimport NO_SITE, Home, SiteTable
+from unspool.walk.stretches cimport KnownStretch, as_place, lookup_of
+from unspool.walk.walker cimport StepKey, Walker
 
 from unspool.frames import Frame, Kind, Method
+from unspool.symbolize.lines import NOWHERE
 
-cdef tuple KINDS = tuple(Kind), METHODS = tuple(Method)
+cdef tuple METHODS = tuple(Method), NO_SOURCES = tuple(map(tuple, NOWHERE))
+cdef object CALL = Kind.CALL, SIGNAL = Kind.SIGNAL, INLINE = Kind.INLINE, TAIL_CALL = Kind.TAIL_CALL
+cdef object new_tuple = tuple.__new__
+
+
+cdef inline object frame(
+    address, kind, method, function=None, function_offset=None, file=None, line=None, module=None,
+    build_id=None, module_address=None, function_address=None, function_suffix=None,
+):
+    """As `Frame(...)`, whose constructor is in Python."""
+    return new_tuple(Frame, (
+        address, kind, method, function, function_offset, file, line, module,
+        build_id, module_address, function_address, function_suffix,
+    ))
+
+
+cpdef tuple frames_in_file(address, kind, method, path, build_id, in_file, function, sources):
+    cdef list frames = []
+    cdef Py_ssize_t inlined = len(sources) - 1
+    name, start, suffix = function
+    for callee, file, line in sources:
+        if len(frames) < inlined:
+            found = frame(address, INLINE, method, callee, None, file, line, path, build_id, in_file)
+        else:
+            offset = None if start is None else in_file - start
+            found = frame(
+                address, kind, method, name, offset, file, line, path, build_id, in_file, start,
+                suffix,
+            )
+        frames.append(found)
+    return tuple(frames)
+
+
+cpdef tuple tail_call_frames(address, method, tail_calls, caller, callee):
+    cdef list frames = []
+    for name, start, in_callers_file in tail_calls:
+        module = caller if in_callers_file else callee
+        frames.append(frame(
+            address, TAIL_CALL, method, name, None, None, None, module.path,
+            module.binary.elf.build_id, None, start,
+        ))
+    return tuple(frames)
+
+
+cdef inline tuple plain(items):
+    return tuple([tuple(item) for item in items])
 
 
 @cython.final
 cdef class KnownFrames:
     cdef Walker walker
-    cdef object frames_at, lasts, name
+    cdef SiteTable table
+    cdef object frames_at, tail_calls_at
+    cdef bint lines, tail_calls
 
-    def __cinit__(self, Walker walker not None, frames_at, lasts, name):
-        self.walker, self.frames_at, self.lasts, self.name = walker, frames_at, lasts, name
+    def __cinit__(self, Walker walker not None, frames_at, tail_calls_at, lines, tail_calls):
+        self.walker, self.table = walker, walker.table
+        self.frames_at, self.tail_calls_at = frames_at, tail_calls_at
+        self.lines, self.tail_calls = lines, tail_calls
 
     def frames(self, uint32_t number):
-        if number >= self.walker.steps.count:
-            raise IndexError(number)
-        cdef SiteTable table = self.walker.table
-        cdef Pair pair = self.walker.steps.pairs[number]
-        cdef uint32_t site = pair.second >> 36, callee = pair.second >> 8 & NO_SITE
-        cdef tuple row, rows
-        if site == NO_SITE or (key := table.key(site)) is None:
+        cdef StepKey step = self.walker.step_key(number)
+        if step.site == NO_SITE or not self.table.entries[step.site].is_in_file:
             return self.frames_at(self.walker.step(number))
-        cdef Home home = table.home(site), other = home
-        if callee != NO_SITE:
-            other = table.home(callee)
-            key = key, other is home or other.answers.identity, table.ask(callee, FUNCTION)
-        if pair.second & 32:  # left as a signal's trampoline
-            key = (key,)
-        cdef dict known = home.answers[self.name]
-        paths = other.module.path, home.module.path
-        if (rows := known.get(key)) is None:
-            step = self.walker.step(number)
-            frames = self.frames_at(step)
-            if self.lasts(step.site):
-                known[key] = tuple([
-                    (KINDS.index(row[1]), *row[3:7], row[7] == paths[1], *row[8:])
-                    for row in map(tuple, frames)
-                ])
-            return frames
-        address, method = pair.first, METHODS[pair.second & 15]
-        return tuple([
-            tuple.__new__(Frame, (
-                address, KINDS[row[0]], method, row[1], row[2], row[3], row[4], paths[row[5]],
-                *row[6:],
-            ))
-            for row in rows
-        ])
+        cdef Home home = self.table.home(step.site)
+        cdef object key = self.table.key(step.site) << 1 | step.trampoline
+        cdef object address = step.address, method = METHODS[step.method]
+        cdef dict names = home.notes("names")
+        if (name := names.get(key)) is None:
+            name = names[key] = self._name(home, step)
+        function, is_signal = name
+        sources = self._sources(home, step, key) if self.lines else NO_SOURCES
+        frames = frames_in_file(
+            address, SIGNAL if is_signal else CALL, method, home.module.path,
+            home.binary.elf.build_id, self.table.entries[step.site].address, function, sources,
+        )
+        if step.callee != NO_SITE and self.tail_calls and (left := self._tail_calls(home, step)):
+            callee = self.table.home(step.callee).module
+            return tail_call_frames(address, method, left, home.module, callee) + frames
+        return frames
+
+    cdef KnownStretch _stretch(self, StepKey step):
+        return None if step.trampoline else self.table.stretch(step.site)
+
+    cdef tuple _name(self, Home home, StepKey step):
+        """Its Function, and whether its frame is a signal's."""
+        cdef KnownStretch stretch = self._stretch(step)
+        if stretch is None:
+            site = self.table.site(step.site)
+            function = home.binary.names.function_at(site.place_to_name(step.trampoline))
+            return tuple(function), site.kind(step.trampoline) is SIGNAL
+        spot = self.table.spot(step.site)
+        if (start := stretch.function(spot)) != stretch.named_function:
+            stretch.name = tuple(home.binary.names.function_at(as_place(spot))), False
+            stretch.named_function = start
+        return stretch.name
+
+    cdef tuple _sources(self, Home home, StepKey step, key):
+        cdef dict notes = home.notes("sources")
+        if (sources := notes.get(key)) is not None:
+            return sources
+        if self._stretch(step) is None:
+            lookup = self.table.site(step.site).place_to_name(step.trampoline).lookup
+        else:
+            lookup = lookup_of(self.table.spot(step.site))
+        names = home.binary.names
+        found = names.sources_at(lookup)
+        sources = NO_SOURCES if found is NOWHERE else plain(found)
+        if names.lines.lasting:
+            notes[key] = sources
+        return sources
+
+    cdef tuple _tail_calls(self, Home home, StepKey step):
+        """They follow from the function that was called and the one that runs."""
+        cdef Home other = self.table.home(step.callee)
+        cdef dict notes = home.notes("tail calls", other)
+        cdef uint64_t running = self.table.function(step.callee)
+        key = self.table.entries[step.site].target, running
+        if (left := notes.get(key)) is None:
+            left = self.tail_calls_at(self.table.site(step.site), other.binary, running)
+            left = notes[key] = plain(left)
+        return left

@@ -1,18 +1,20 @@
-"""What the compiled loop asks Python, once for each distinct place in a module."""
+"""All that can be said of one place in a module, with every special case.
+
+The walk asks here only about the few sites that walk/stretches.pyx cannot settle.
+"""
 
 import re
 from collections.abc import Iterator
 from enum import IntFlag, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from unspool.analysis.lost_frames import LostFrame
-from unspool.analysis.tail_calls import Function, Jumps, calls_main, jumps_from_main
+from unspool.analysis.tail_calls import calls_main
 from unspool.arch import Arch
 from unspool.arch.model import Call
-from unspool.frames import End, Method
+from unspool.frames import End, Kind, Method
 from unspool.modules.locate import VDSO
 from unspool.modules.module import Module
-from unspool.rule import Location, Place, Proof, Rule, as_plain, at_entry, outermost
+from unspool.rule import Location, Place, Proof, Rule, at_entry, outermost
 from unspool.rules.candidates import Methods, guesses
 from unspool.rules.go import may_lose_caller, planted_in
 from unspool.rules.jit import jit_rules, rules_from_memory
@@ -22,7 +24,6 @@ from unspool.rules.signal import (
     unseen_sigreturn_rules,
     unseen_trampoline_rules,
 )
-from unspool.table.answers import Answers
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _LOADER = re.compile(r"/ld(64|-linux[^/]*|-2\.\d+)?\.so[.\d]*$")  # glibc's, which binds lazily
@@ -38,11 +39,6 @@ class Trait(IntFlag):
     UNMAPPED = auto()  # a call or a return has gone astray
     IN_LOADER = auto()
     IN_MAIN = auto()
-
-
-def known_of(module: Module | None) -> Answers | None:
-    """Where the answers for a module's sites are kept, if they depend on its file alone."""
-    return module.binary.answers if module and module.binary else None
 
 
 class Site:
@@ -129,29 +125,26 @@ class Site:
 
     def traits(self) -> int:
         jit = self.module and self.module.jit
-        held = {
-            Trait.GENERATED: self._is_generated() and not self._is_stray(),
+        traits = {
+            Trait.GENERATED: self.is_generated() and not self.is_stray(),
             Trait.HAS_BOUNDS: jit and not self.trampoline and jit.function_at(self.offset),
-            Trait.UNMAPPED: self._is_stray(),
+            Trait.UNMAPPED: self.is_stray(),
             Trait.IN_LOADER: self.module and _LOADER.search(self.module.path),
             Trait.IN_MAIN: self._is_in_main(),
         }
-        return sum(trait.value for trait, holds in held.items() if holds)
+        return sum(trait.value for trait, holds in traits.items() if holds)
 
-    def _is_stray(self) -> bool:
+    def is_stray(self) -> bool:
         """A gdb stub tells of no mappings, so there the sign is that the pc cannot be read."""
-        if self.interrupted and self._is_generated() and self.module and self.module.memory:
+        if self.interrupted and self.is_generated() and self.module and self.module.memory:
             return not self.module.memory(self.offset, 1)
         return not self.is_mapped
 
     def lacks_file(self) -> bool:
         return bool(self.module and self.module.problem)
 
-    def _is_generated(self) -> bool:
+    def is_generated(self) -> bool:
         return self.module is not None and self.is_mapped and self.module.is_generated
-
-    def first_rule(self) -> tuple[Any, ...] | None:
-        return next(map(as_plain, self.rules()), None)
 
     def rules(self) -> Iterator[Rule]:
         if self.sigreturn:
@@ -167,14 +160,14 @@ class Site:
             if module and module.jit:
                 place = Place(self.offset, self.interrupted)
                 yield from jit_rules(self.arch, module.jit, place, self.methods)
-            if module and module.memory and self._is_generated():
+            if module and module.memory and self.is_generated():
                 place = Place(self.offset, self.interrupted, self.thumb)
                 yield from rules_from_memory(self.arch, module.memory, place, self.methods)
             if self.interrupted and module and module.path in _MADE_BY_KERNEL:
                 yield from unseen_sigreturn_rules(self.arch)
             if self.interrupted and (not module or module.memory or self.binary):
                 # A call through a bad pointer, or into a stub, which has built no frame.
-                proof = Proof.NONE if self._is_stray() else Proof.UNSEEN
+                proof = Proof.NONE if self.is_stray() else Proof.UNSEEN
                 yield at_entry(self.arch)._replace(guess=True, proof=proof)
             elif module and module.path in _MADE_BY_KERNEL and not self.interrupted:
                 yield from unseen_trampoline_rules(self.arch)
@@ -202,73 +195,27 @@ class Site:
 
     def called(self) -> int | None:
         """What the call before this return address names: a function, a stub or a GOT slot."""
-        if self._calls_main():
+        if self.calls_main():
             return _MAIN
         if not self.binary or not self.call or self.call.target is None:
             return self.call and self.call.slot
         return self.binary.starts.function_start(self.call.target) & self.arch.code_mask
 
-    def _calls_main(self) -> bool:
+    def calls_main(self) -> bool:
         binary, place = self.binary, self.place
         return bool(binary and place and self.call == Call() and calls_main(binary, place))
 
-    def left_by_tail_calls(self, callee: "Site") -> list[Function]:
-        """The functions between this call and its callee, outermost first."""
-        jumps = self._jumps_to(callee)
-        return jumps.path() if jumps else []
+    def kind(self, left_as_trampoline: bool) -> Kind:
+        """Of its frame. In Go, a handler only makes the interrupted code call a function."""
+        if self.call and self.binary and self.place and self.binary.go.at(self.place.lookup):
+            return Kind.CALL
+        return Kind.SIGNAL if left_as_trampoline or self.trampoline else Kind.CALL
 
-    def _jumps_to(self, callee: "Site") -> Jumps | None:
-        if not (self.binary and self.call and callee.binary and (start := callee.function())):
-            return None
-        running = Function(callee.binary.analysis, start)
-        if self._calls_main():
-            return jumps_from_main(running)
-        return Jumps(self.binary.analysis, self.call, running)
-
-    def proof_of_calling(self, callee: "Site") -> Proof:
-        if not self.binary:  # an interpreter that was generated pushes return addresses itself
-            pushed = self._is_generated() and callee._is_generated() and not callee._is_stray()
-            return Proof.UNSEEN if pushed or self.can_be_returned_to() else Proof.NONE
-        if self.planted and self.place:
-            stray = self.binary.roots.may_be_stray(self.place.address | bool(self.thumb))
-            # UNSEEN is too little for a scan: any saved context can hold such a word.
-            return Proof.NONE if stray and not callee.may_be_root() else Proof.UNSEEN
-        if not self.call:
-            return Proof.POSSIBLE  # a signal's handler can be any function
-        if jumps := self._jumps_to(callee):
-            proof = jumps.proof()
-            own = self.binary is callee.binary and self.function() == callee.function()
-            # A function's own return addresses are mostly those that its callees have left.
-            return Proof.UNSEEN if own and proof is Proof.POSSIBLE else proof
-        if self.call.target is None or self.binary is callee.binary:
-            return Proof.POSSIBLE
-        # We lack the callee's bytes. A call gets there through a stub, or by a tail call.
-        target = self.call.target & self.arch.code_mask
-        # Into generated code that is so rare that a scan would mostly find stale words.
-        possible = Proof.UNSEEN if callee._is_generated() else Proof.POSSIBLE
-        if self.binary.plt.entry_at(target):
-            return possible
-        exits = self.binary.analysis.exits(self.called() or 0)
-        return possible if exits is None or any(e.frameless for e in exits) else Proof.NONE
-
-    def proof_of_calling_lost(self, callee: "Site", distance: int) -> Proof:
-        """That this call entered the caller of `callee`, whose own return address is destroyed.
-
-        This one lies `distance` bytes above the frame of `callee`. From POSSIBLE up, `callee` is
-        not the first function of a fiber whose stack lies in between.
-        """
-        if not (self.trampoline or (self.binary and self.call)):
-            return Proof.NONE
-        jumps = self._jumps_to(callee)
-        proof = LostFrame(jumps).proof(distance) if jumps else Proof.UNSEEN
-        return Proof.POSSIBLE if proof is Proof.UNSEEN and self._file_calls(callee) else proof
-
-    def _file_calls(self, callee: "Site") -> bool:
-        """Whether this site's file calls that function by name, as a program does `__cxa_throw`."""
-        symbol = callee.binary and callee.place and callee.binary.symbols.at(callee.place.lookup)
-        if not (symbol and self.binary):
-            return False
-        return symbol.name.partition("@")[0] in self.binary.plt.called_names
+    def place_to_name(self, left_as_trampoline: bool) -> Place | None:
+        """No call precedes a trampoline, but a pc may be just past its end."""
+        if self.place and self.kind(left_as_trampoline) is Kind.SIGNAL:
+            return self.place._replace(interrupted=not (left_as_trampoline and self.sigreturn))
+        return self.place
 
     def stale_chain_entries(self) -> list[int]:
         """Which entries after this pc, in a chain from the kernel, are no return addresses.

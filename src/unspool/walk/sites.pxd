@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from unspool.native.pairs cimport Pair, PairSet
 from unspool.walk.space cimport AddressSpace, Range
+from unspool.walk.stretches cimport KnownStretch, Spot, Stretches
 
 cdef enum Mode:
     UNKNOWN_MODE
@@ -12,19 +13,11 @@ cdef enum Mode:
 cdef enum:
     NO_SITE = (1 << 28) - 1  # as for a frame in the kernel
 
-cdef enum Question:  # whose answer is kept from one run to the next
-    ADDRESS
-    RETURNABLE
-    FIRST_RULE
-    CALLED
-    FUNCTION
-    MAY_BE_ROOT
-    TRAITS
-    LATER_RULE  # by key and number
-
 cdef struct Entry:
-    # What Python has said of a site so far. An `int` is -1 until it has been asked.
+    # What is known of a site so far. An `int` is -1 until it has been asked.
     uint64_t address  # in the file
+    bint is_in_file  # so its answers depend on that alone, and are kept for later runs
+    PyObject *stretch  # its KnownStretch; None if it is not ordinary; NULL until that is asked
     int returnable, may_be_root, dead_end, stale, traits
     bint knows_target, knows_function
     uint64_t target  # of the call before it; 0 if it states none
@@ -39,14 +32,22 @@ cdef struct Entry:
 
 cdef class Home:
     # The module of some sites.
-    cdef object module, arch, answers
-    cdef tuple tables  # of the answers, by Question; None if they are not kept
+    cdef object module, arch, binary
+    cdef bint has_thumb
+    cdef Stretches stretches
+    cdef dict topics
+
+    cdef dict notes(self, str topic, Home about=*)
+
+
+ctypedef object (*Question)(SiteTable table, uint32_t site)
 
 
 cdef class SiteTable:
     cdef Entry *entries
     cdef uint32_t room
     cdef tuple methods
+    cdef str first_rules, later_rules  # the topics that they are noted under
     cdef list homes
     cdef dict module_numbers, sites, pending, compiled, functions
     cdef PairSet numbers, calls
@@ -56,11 +57,14 @@ cdef class SiteTable:
         self, AddressSpace space, uint64_t at, bint interrupted, int mode
     ) except -1
     cdef Home home(self, uint32_t site)
-    cdef object key(self, uint32_t site)
+    cdef uint64_t key(self, uint32_t site) noexcept
+    cdef Spot spot(self, uint32_t site) except *
+    cdef KnownStretch stretch(self, uint32_t site)
     cdef object site(self, uint32_t site)
-    cdef object ask(self, uint32_t site, Question question)
-    cdef object later_rule(self, uint32_t site, int number)
-    cdef int ask_proof(self, uint32_t site, uint32_t callee) except -1
+    cdef object _answer(self, uint32_t site, str topic, Question question)
+    cdef object _later_rule(self, uint32_t site, int number)
+    cdef int _proof(self, uint32_t site, uint32_t callee) except -1
+    cdef uint64_t function(self, uint32_t site) except? 0
     cdef bint fetch_rule(self, uint32_t site) except -1
     cdef bint has_rule(self, uint32_t site, int number) except -1
     cdef bint returnable(self, uint32_t site) except -1

@@ -15,7 +15,7 @@ from unspool.sources.perf.records cimport (
 from unspool.sources.perf.registers cimport ends_at_page, take_registers
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport Memory, Registers, prefetch
-from unspool.walk.sites cimport ARM_MODE, FUNCTION, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
+from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
 from unspool.walk.walker cimport Found, Walker
@@ -400,7 +400,7 @@ cdef class SampleReader:
         """At run time; 0 if it is not known."""
         cdef SiteTable table = self.walker.table
         cdef uint32_t site = table.number(space, pc, True, UNKNOWN_MODE)
-        cdef uint64_t in_file = table.ask(site, FUNCTION) or 0
+        cdef uint64_t in_file = table.function(site)
         return pc - table.entries[site].address + in_file if in_file else 0
 
     cdef int _read_back(self, Layout layout, Fields *fields) except -1:
