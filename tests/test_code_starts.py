@@ -7,8 +7,11 @@ import pytest
 
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import Sample
-from tests.support import ROWS, unspool
+from tests.support import ROWS, assemble, output, unspool
 from tests.support.executed import stepped, unwind
+from unspool.binary.elf import ElfFile
+from unspool.modules.analysed import AnalysedBinary
+from unspool.rule import Place
 
 
 def _true_start(sample: Sample, depth: int = 0) -> int | None:
@@ -39,3 +42,18 @@ def test_report_has_one_line_a_function(tmp_path: Path) -> None:
     assert len(counts) == 6
     for start, count in counts.items():
         assert own[f"{case.name}+{start:#x}"] == f"{count / len(samples):.2%}"
+
+
+def test_a_call_at_a_function_s_end_is_not_the_next_function_s(tmp_path: Path) -> None:
+    source = """
+        func caller; push {r4, lr}; bl fails; pop {r4, pc}; endfunc caller
+        func hangs; b hangs; endfunc hangs
+        func fails; push {r4, lr}; bl hangs; endfunc fails
+        func uncalled; push {r4, lr}; pop {r4, pc}; endfunc uncalled
+    """
+    program = assemble("thumb", tmp_path, source)
+    output("arm-linux-gnueabihf-strip", "-o", tmp_path / "stripped", program.file)
+    elf = ElfFile.open(tmp_path / "stripped")
+    start_at = AnalysedBinary(elf, elf.arch).analysis.function_start
+    assert start_at(Place(program["uncalled"], interrupted=False, thumb=True)) == program["fails"]
+    assert start_at(Place(program["uncalled"], interrupted=True, thumb=True)) == program["uncalled"]

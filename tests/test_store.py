@@ -122,6 +122,7 @@ def test_a_table_comes_back_as_it_was(file: Path) -> None:
         exits=(Exit(16, None, 2**64 - 1, frameless=True),),
         parts=[20],
         functions=[20],
+        call_functions={20: 20},
         has_entry=True,
         seeds={20: False},
         new_thread={24: root},

@@ -38,14 +38,13 @@ class Found(NamedTuple):
 
     def instructions(self) -> Iterator[int]:
         """Those of its function."""
-        return (at for at in self.table.instructions() if self._is_own(at))
+        table = self.table
+        return (at for at in table.instructions() if table.function_at(at) == self.function)
 
     def calls(self) -> Iterator[tuple[int, Row]]:
         """Its function's return addresses, each with the Row that holds during the call."""
-        return ((at, row) for at, row in self.reading.calls.items() if self._is_own(at - 1))
-
-    def _is_own(self, pointer: int) -> bool:
-        return self.table.function_at(pointer) == self.function
+        calls, function_calling = self.reading.calls.items(), self.table.function_calling
+        return ((at, row) for at, row in calls if function_calling(at) == self.function)
 
 
 class Analysis:
@@ -144,8 +143,8 @@ class Analysis:
         modes = (0, self.modes.has_two) if place.thumb is None else (place.thumb,)
         for pointer in (place.address | mode for mode in modes):
             if table.reading and (row := table.row(place, pointer)):
-                function = table.function_at(pointer if place.interrupted else pointer - 1)
-                return Found(table, table.reading, row, function)
+                function_at = table.function_at if place.interrupted else table.function_calling
+                return Found(table, table.reading, row, function_at(pointer))
         return None
 
     def table(self, span: Span, follow_jumps: bool = True) -> Table:

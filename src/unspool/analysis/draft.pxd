@@ -21,10 +21,11 @@ cdef class Draft:
     cdef RuleSets sets
     cdef Point *_points
     cdef PairSet literals  # the addresses that code loads from
-    cdef dict calls  # a Row for each return address
+    cdef dict _calls, _call_functions  # as in a Reading
 
     cdef void cover(self, uint64_t address, uint64_t size) noexcept
     cdef int put(self, uint64_t pointer, RuleSet rules, uint64_t function, bint sure) except -1
+    cdef int put_call(self, uint64_t resume, RuleSet rules, uint64_t function, bint sure) except -1
 
     cdef inline bint contains(self, uint64_t pointer) noexcept:
         return self.start <= pointer < self.end

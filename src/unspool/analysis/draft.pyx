@@ -17,7 +17,7 @@ cdef object CODE = Method.CODE
 cdef class Draft:
     def __cinit__(self, RuleSets sets not None, uint64_t start, end):
         self.sets, self.start, self.end = sets, start, start
-        self.literals, self.calls = PairSet(), {}
+        self.literals, self._calls, self._call_functions = PairSet(), {}, {}
         self.extend(end)
 
     def __dealloc__(self):
@@ -43,6 +43,12 @@ cdef class Draft:
         self.has_rows = True
         return 0
 
+    cdef int put_call(self, uint64_t resume, RuleSet rules, uint64_t function, bint sure) except -1:
+        self._calls[resume] = as_row(rules, sure)
+        if function != self.start:
+            self._call_functions[resume] = function
+        return 0
+
     def next_gap(self, address):
         if not self.start <= address < self.end:
             return None
@@ -65,8 +71,8 @@ cdef class Draft:
             self.put(pointer, self.sets.of(rules), self.start + point.function, point.sure)
 
     def replace_call(self, resume, tuple rules not None):
-        if (row := self.calls.get(resume)) is not None:
-            self.calls[resume] = row._replace(rules=self.sets.of(rules).rules)
+        if (row := self._calls.get(resume)) is not None:
+            self._calls[resume] = row._replace(rules=self.sets.of(rules).rules)
         return row is not None
 
     def table(self, exits, has_entry, seeds, new_thread, set switching not None):
@@ -93,14 +99,15 @@ cdef class Draft:
                     rows.append(row)
             before = point
         for resume in switching:
-            if resume in self.calls:
-                self.calls[resume] = self.calls[resume]._replace(switching=True)
+            if resume in self._calls:
+                self._calls[resume] = self._calls[resume]._replace(switching=True)
         reading = Reading(
             instructions=bytes(instructions),
-            calls=self.calls,
+            calls=self._calls,
             exits=tuple(exits),
             parts=parts,
             functions=functions,
+            call_functions=self._call_functions,
             has_entry=has_entry,
             seeds=seeds,
             new_thread=new_thread,

@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from unspool.analysis.caller cimport Caller, RuleFinder, RuleSet
-from unspool.analysis.draft cimport Draft, Point, as_row
+from unspool.analysis.draft cimport Draft, Point
 from unspool.analysis.explore cimport Exploration, Node, Transfer
 from unspool.analysis.state cimport Machine, MachineState, initial, is_stored, register_with
 from unspool.arch.effects cimport ABSENT, NEXT, RETURN, Literal
@@ -41,6 +41,7 @@ cdef class Recorder:
     cdef Notes notes
     cdef list finders
     cdef RuleSet outermost, latest_stretch
+    cdef uint64_t function
     cdef bint sure
 
     cdef RuleSet rules_in(self, const MachineState *state):
@@ -68,8 +69,7 @@ cdef class Recorder:
             self.notes.odd_calls.append(self.found.visit(node)._replace(state=during))
         if call.after_building != NULL:
             rules = self.draft.sets.joined(rules, self.rules_in(call.after_building))
-        self.draft.calls[node.pointer + node.decoded.size] = as_row(rules, self.sure)
-        return 0
+        return self.draft.put_call(node.pointer + node.decoded.size, rules, self.function, self.sure)
 
     cdef int add_transfer(self, const Transfer *transfer, RuleSet rules) except -1:
         cdef bint is_jump = transfer != NULL and transfer.is_jump
@@ -113,6 +113,7 @@ def record(
     cdef Point *earlier
     cdef RuleSet rules
     recorder.draft, recorder.found, recorder.notes, recorder.sure = draft, found, Notes(), sure
+    recorder.function = function
     recorder.finders = [RuleFinder(draft.sets, caller, pointers) for caller in callers]
     recorder.outermost = None if callers else draft.sets.of(outermost)
     for node in found.nodes.items[:found.nodes.count]:

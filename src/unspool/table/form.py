@@ -43,6 +43,7 @@ class Reading(NamedTuple):
     # that of the function which starts at the same place in `functions`.
     parts: list[int]
     functions: list[int]
+    call_functions: Mapping[int, int]  # likewise by return address, unless it is the table's start
     has_entry: bool  # the code at the table's start behaves as a function's entry
     # Where the reading had to start afresh; and whether no frame is known that it could run in.
     seeds: Mapping[int, bool]
@@ -83,6 +84,14 @@ class Table(NamedTuple):
         """Where the function starts that an instruction is in."""
         index = bisect_right(self.reading.parts, pointer) if self.reading else 0
         return self.reading.functions[index - 1] if self.reading and index else self.start
+
+    def function_calling(self, return_address: int) -> int:
+        """Likewise, for the call before a return address."""
+        return (
+            self.reading.call_functions.get(return_address, self.start)
+            if self.reading
+            else self.start
+        )
 
     def instructions(self) -> Iterator[int]:
         """Those that a reading of the code has found, in order."""

@@ -47,19 +47,24 @@ def _row_from_bytes(data: bytes) -> Row:
 
 def table_from_bytes(data: bytes) -> Table:
     method, start, end, starts, rows, reading = marshal.loads(data)
-    if reading:
-        instructions, returns, calls, exits, parts, functions, entry, seeds, new_thread = reading
-        reading = Reading(
-            instructions,
-            dict(zip(returns, map(_row_from_bytes, calls), strict=True)),
-            tuple(map(Exit._make, exits)),
-            parts,
-            functions,
-            entry,
-            seeds,
-            new_thread and {at: rule_from_bytes(rule) for at, rule in new_thread.items()},
-        )
-    return Table(Method(method), start, end, starts, list(map(_row_from_bytes, rows)), reading)
+    return Table(
+        Method(method),
+        start,
+        end,
+        starts,
+        list(map(_row_from_bytes, rows)),
+        reading and _reading(reading),
+    )
+
+
+def _reading(fields: tuple[Any, ...]) -> Reading:
+    plain: Any = Reading._make(fields)
+    returns, rows = plain.calls
+    return Reading._make(fields)._replace(
+        calls=dict(zip(returns, map(_row_from_bytes, rows), strict=True)),
+        exits=tuple(map(Exit._make, plain.exits)),
+        new_thread={at: rule_from_bytes(rule) for at, rule in plain.new_thread.items()},
+    )
 
 
 class TableWriter:
@@ -75,17 +80,13 @@ class TableWriter:
         return marshal.dumps((method.value, start, end, starts, self._as_bytes(rows), plain))
 
     def _plain_reading(self, reading: Reading) -> tuple[Any, ...]:
-        instructions, calls, exits, parts, functions, has_entry, seeds, new_thread = reading
-        return (
-            instructions,
-            list(calls),
-            self._as_bytes(calls.values()),
-            list(map(tuple, exits)),
-            parts,
-            functions,
-            has_entry,
-            dict(seeds),
-            {at: rule_to_bytes(rule) for at, rule in new_thread.items()},
+        plain: Any = reading
+        return tuple(
+            plain._replace(
+                calls=(list(reading.calls), self._as_bytes(reading.calls.values())),
+                exits=list(map(tuple, reading.exits)),
+                new_thread={at: rule_to_bytes(rule) for at, rule in reading.new_thread.items()},
+            )
         )
 
     def _as_bytes(self, rows: Iterable[Row]) -> list[bytes]:
