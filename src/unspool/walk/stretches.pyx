@@ -71,10 +71,12 @@ cdef class KnownStretch:
         self.at_pcs, self.at_calls = [], []
 
     cdef object function(self, Spot spot):
-        """Where it starts. As `Table.function_at`, if only the code tells."""
+        """Its start. As `Table.function_at` and `function_calling`, if only the code tells."""
         if self.code is None:
             return self.stated_function
-        reading, pointer = self.code.reading, pointer_in(self.code, spot) - (not spot.interrupted)
+        reading, pointer = self.code.reading, pointer_in(self.code, spot)
+        if not spot.interrupted:
+            return reading.call_functions.get(pointer, self.code.start)
         cdef Py_ssize_t index = bisect_right(reading.parts, pointer)
         return reading.functions[index - 1] if index else self.code.start
 
