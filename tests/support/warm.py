@@ -4,7 +4,6 @@ import gc
 from importlib import import_module
 
 from benchmarks.referee import ARCHES as ROWS
-from unspool.analysis.lift import lifter
 from unspool.arch import ARCHES
 from unspool.table.store import store_folder
 
@@ -20,7 +19,6 @@ _SLOW_IMPORTS = (
 for module in _SLOW_IMPORTS:
     import_module(module)
 for arch in (ARCHES[name] for name in ROWS if name in ARCHES):
-    for mode in range(len(arch.isa.languages)):
-        lifter(arch, mode)  # pypcode takes up to 0.1 s to load a language
+    arch.isa.decoder(arch)
 store_folder()
 gc.freeze()  # a collection would write to every page, and so copy it

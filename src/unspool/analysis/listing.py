@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
-from unspool.analysis.lifted import text
+from unspool.analysis.disassembler import disassemble
+from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.rule import Place
 
@@ -34,11 +35,17 @@ def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[L
         Line(
             at & mask,
             decoder.code(at & mask, each.size),
-            text(analysis.binary.arch, decoder.code(at & mask), at) or _described(each, mask),
+            _text(analysis.binary.arch, decoder.code(at & mask), at, each),
         )
         for at in pointers
         if (each := decoder.at(at))
     ]
+
+
+def _text(arch: Arch, code: bytes, pointer: int, instruction: Instruction) -> str:
+    is_gap = instruction.flow is Flow.STOP and instruction.idle  # zeros, which may disassemble
+    text = None if is_gap else disassemble(arch, code, pointer)
+    return text or _described(instruction, arch.code_mask)
 
 
 def _described(instruction: Instruction, mask: int) -> str:

@@ -5,7 +5,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unspool.arch.branches import Aarch64Search, aarch64_calls_before
-from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
     Abi,
     Arch,
@@ -25,7 +24,7 @@ from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
-_NOP, _BTI_C, _BR_X17, _SVC = 0xD503201F, 0xD503245F, 0xD61F0220, 0xD4000001
+_BTI_C, _BR_X17, _SVC = 0xD503245F, 0xD61F0220, 0xD4000001
 # mov sp, xN, other than x29; add sp, sp, xN
 _REPLACES_SP = (
     rb"(?!\xbf\x03)[\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff][\0-\3]\0\x91|\xff\x63[\x20-\x3f]\x8b"
@@ -52,17 +51,6 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
-    word = int.from_bytes(code[:4], "little")
-    if word & 0xFFFFF01F == _NOP:  # a hint; those that sign the link register leave its meaning
-        return Instruction(4, idle=word == _NOP)
-    if word >> 16 == 0 or word >> 21 in (0x6A1, 0x6A2):  # udf, brk, hlt
-        return Instruction(4, Flow.STOP, idle=not word)
-    if word == _SVC:
-        return Instruction(4, writes=(Write(0, None),), system_call=True)
-    return code, None
-
-
 _REGISTERS = (*numbered("x", 0, 30), "sp", "pc")
 
 AARCH64 = Arch(
@@ -76,8 +64,6 @@ AARCH64 = Arch(
         alignment=4,
         languages=("AARCH64:LE:64:v8A",),
         decoder=_decoder,
-        screen=_screen,
-        unlifted=lambda arch, code: Instruction(4),
         branches=Aarch64Search,
         calls_before=aarch64_calls_before,
         replaces_sp=_REPLACES_SP,

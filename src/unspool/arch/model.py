@@ -95,21 +95,17 @@ class InstructionSet(NamedTuple):
     registers: tuple[str, ...]
     code_order: ByteOrder  # big-endian ARM, AArch64 and RISC-V keep little-endian instructions
     alignment: int
-    languages: tuple[str, ...]  # SLEIGH's, by bit 0 of a code pointer
-    # (the bytes at a code pointer, that pointer): an instruction that we decode ourselves, or
-    # else the bytes to lift and the ARM condition that was taken out of them.
-    screen: Callable[["Arch", bytes, int], Instruction | tuple[bytes, int | None]]
-    # (the bytes): what stands in for an instruction that does not lift; None if it is data.
-    unlifted: Callable[["Arch", bytes], Instruction | None]
+    languages: tuple[str, ...]  # the disassembler's, by bit 0 of a code pointer
+    # Imports and builds it on first use, and then gives the same one: a warm run decodes nothing.
+    decoder: Callable[["Arch"], "InstructionDecoder"]
     branches: Callable[["Arch"], "BranchSearch"]  # begins a search for calls or far jumps
     # (the 8 bytes before a return address, that address with its Thumb bit)
     calls_before: Callable[["Arch", bytes, int], Iterator[Call]]
     # A pattern that is found in any code which takes its stack pointer from memory or from another
     # register than the frame pointer, or adds a register to it. It spares reading all other code.
     replaces_sp: bytes
-    # Imports and builds it on first use, and then gives the same one: a warm run decodes nothing.
-    decoder: Callable[["Arch"], "InstructionDecoder"] | None = None
-    sleigh_names: Mapping[str, str] = {}  # where they are not ours
+    # (16 bytes of code, their code pointer): whether the disassembler must not see that instruction
+    upsets_pypcode: Callable[["Arch", bytes, int], bool] = lambda arch, code, pointer: False
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)

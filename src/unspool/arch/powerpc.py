@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unspool.arch.branches import PowerpcSearch, powerpc_calls_before, powerpc_entry_prefix
-from unspool.arch.instruction import Flow, Instruction, Write, constant
 from unspool.arch.model import (
     Abi,
     Arch,
@@ -30,8 +29,7 @@ if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
-_CMPLDI_R2, _BNECTR, _TRAP, _LR = 0x28220000, 0x4CE20420, 0x7FE00008, 32
-_NOPS = (0x60000000, 0x60420000)
+_CMPLDI_R2, _BNECTR = 0x28220000, 0x4CE20420
 _READS_PC = (0x7D8802A6, 0x429F0005, 0x7D6802A6, 0x7D8803A6)  # into r11, keeping lr in r12
 _SAVES_TOC = (0xF8410018, 0xF8410028)
 _CALLS_DESCRIPTOR = (0xE84C0008, 0xE98C0000, _MTCTR_R12, _BCTR)  # that r12 points at
@@ -88,11 +86,6 @@ def _stub_jump(order: ByteOrder) -> bytes:
     return b"|".join(map(re.escape, encoded(order, _BCTR, _BNECTR)))
 
 
-# A zero word, the version, the language, flags, and how many registers of each kind are saved.
-# Where all up to those counts is zero, only the rest tells it from padding before a function.
-_TRACEBACK_TABLE = re.compile(rb"\0{5}(?!\0\0\0)[\0-\x0f]|\0{8}[\0-\x12\x80-\x92].\0\0", re.S)
-
-
 @cache
 def _decoder(arch: Arch) -> "InstructionDecoder":
     from unspool.arch.powerpc_patterns import decoder
@@ -100,27 +93,9 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
-    word = int.from_bytes(code[:4], arch.order)
-    opcode = word >> 26
-    if word in _NOPS:
-        return Instruction(4, idle=True)
-    if arch.word == 8 and _TRACEBACK_TABLE.match(code):
-        return Instruction(12, Flow.STOP, idle=True)
-    if opcode == 0 or word == _TRAP:
-        return Instruction(4, Flow.STOP, idle=not opcode)
-    if opcode == 1 and arch.word == 8:  # prefixed; paddi and the loads write a register
-        suffix = int.from_bytes(code[4:8], arch.order)
-        writes = suffix >> 26 in (14, 32, 34, 40, 41, 42, 57)
-        return Instruction(8, writes=(Write(suffix >> 21 & 31, None),) if writes else ())
-    if opcode == 4:  # AltiVec, on which pypcode 3.3.3 corrupts its heap
-        return Instruction(4)
-    if opcode == 17:
-        return Instruction(4, writes=(Write(3, None),), system_call=True)
-    if word & 0xFFFF0003 == 0x429F0001:  # bcl 20,31
-        target = constant(pointer + signed(word & ~3, 16))
-        return Instruction(4, Flow.JUMP, target, (Write(_LR, constant(pointer + 4)),))
-    return code, None
+def _upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
+    """Release 3.3.3 knows no prefixes, and corrupts its heap on AltiVec."""
+    return arch.instruction_words(code)[0] >> 26 in (1, 4)
 
 
 def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
@@ -160,12 +135,10 @@ def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:
         alignment=4,
         languages=(language,),
         decoder=_decoder,
-        screen=_screen,
-        unlifted=lambda arch, code: Instruction(4),
+        upsets_pypcode=_upsets_pypcode,
         branches=PowerpcSearch,
         calls_before=powerpc_calls_before,
         replaces_sp=_replaces_sp(order),
-        sleigh_names={"lr": "LR", "ctr": "CTR"},
         switch=word_table,
         calls_next=_calls_next,
     )

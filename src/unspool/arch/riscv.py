@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unspool.arch.branches import RiscvSearch, riscv_calls_before
-from unspool.arch.instruction import Flow, Instruction, Write
 from unspool.arch.model import (
     Abi,
     Arch,
@@ -28,8 +27,7 @@ from unspool.arch.runtimes import GoHabits
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
 _AUIPC = 0x17
-_ECALL, _EBREAK, _UNIMP = 0x73, 0x00100073, 0xC0001073
-_INTEGER_OPCODES = (0x13, 0x1B, 0x33, 0x3B)
+_ECALL = 0x73
 # lw or ld sp; mv sp; c.mv sp and c.add sp, but not from s0, the frame pointer.
 _REPLACES_SP = rb"\x03[\x21\x31\xa1\xb1]|\x13[\x01\x81][\0-\x0f]\0|(?![\x02\x22])[%b][\x81\x91]" % (
     re.escape(bytes(range(2, 128, 4)))
@@ -54,26 +52,9 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
-    size = 4 if code[0] & 3 == 3 else 2
-    word = int.from_bytes(code[:size], "little")
-    if word in (0, 0x9002, _EBREAK, _UNIMP):
-        return Instruction(size, Flow.STOP, idle=not word)
-    if word in (0x01, 0x13):
-        return Instruction(size, idle=True)
-    if word == _ECALL:
-        return Instruction(4, writes=(Write(10, None),), system_call=True)
-    # SLEIGH's drafts of the bit-manipulation extensions lift the ratified ones as others.
-    if word & 0x7F in (0x33, 0x3B) and word >> 25 not in (0, 1, 32):
-        return _unlifted(arch, code)
-    return code, None
-
-
-def _unlifted(arch: Arch, code: bytes) -> Instruction:
-    if code[0] & 3 != 3:
-        return Instruction(2)
-    word = int.from_bytes(code[:4], "little")
-    return Instruction(4, writes=(Write(word >> 7 & 31, None),) * (word & 0x7F in _INTEGER_OPCODES))
+def _upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
+    """It knows only drafts of the bit-manipulation extensions, and misreads the ratified ones."""
+    return code[0] & 0x77 == 0x33 and code[3] >> 1 not in (0, 1, 32)
 
 
 def _instruction_set(bits: int) -> InstructionSet:
@@ -83,8 +64,7 @@ def _instruction_set(bits: int) -> InstructionSet:
         alignment=2,
         languages=(f"RISCV:LE:{bits}:default",),
         decoder=_decoder,
-        screen=_screen,
-        unlifted=_unlifted,
+        upsets_pypcode=_upsets_pypcode,
         branches=RiscvSearch,
         calls_before=riscv_calls_before,
         replaces_sp=_REPLACES_SP,

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from unspool.arch.branches import X86Search, x86_calls_before, x86_size_with_operand
-from unspool.arch.instruction import Flow, Instruction, Write
+from unspool.arch.branches import X86Search, x86_calls_before
 from unspool.arch.model import (
     Abi,
     Arch,
@@ -51,9 +50,6 @@ _REPLACES_SP = {  # by word size; with another REX prefix these name r12
 }
 # call; pause; lfence; jmp back, and padding; mov %reg,(%rsp); ret
 _RETPOLINE = rb"\xe8.\0\0\0\xf3\x90\x0f\xae\xe8\xeb\xf9.{0,15}?[\x48\x4c]?\x89.\x24\xc3"
-_NOP_WITH_OPERAND = re.compile(rb"[\x66\x2e]{0,8}\x0f\x1f")
-_VECTOR_PREFIX_SIZES = {0xC5: 2, 0xC4: 3, 0x62: 4}
-_TAKES_IMMEDIATE = (0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6)  # in the 0F opcode map
 
 
 @cache
@@ -89,28 +85,6 @@ def _got_shift(header: bytes) -> int:
     return 4 - _displacement(lea[2:]) if lea.startswith(b"\x8d\x8b") else 0
 
 
-def _screen(arch: Arch, code: bytes, pointer: int) -> Instruction | tuple[bytes, None]:
-    if code[0] in (0xCC, 0xF4) or code[:2] in (b"\x0f\x0b", b"\0\0"):  # int3, hlt, ud2; a gap
-        return Instruction(2 if code[0] == 0x0F else 1, Flow.STOP, idle=code[0] in (0, 0xCC))
-    if code[:2] in (b"\x0f\x05", b"\x0f\x34", b"\xcd\x80"):
-        return Instruction(2, writes=(Write(0, None),), system_call=True)
-    if padding := _NOP_WITH_OPERAND.match(code):
-        at = padding.end()
-        return Instruction(at - 1 + x86_size_with_operand(code[at], code[at + 1]), idle=True)
-    return code, None
-
-
-def _unlifted(arch: Arch, code: bytes) -> Instruction | None:
-    """Vector instructions that SLEIGH does not know."""
-    if not (prefix := _VECTOR_PREFIX_SIZES.get(code[0])):
-        return None
-    table, opcode = 1 if prefix == 2 else code[1] & 7, code[prefix]
-    immediate = table == 3 or (table == 1 and opcode in _TAKES_IMMEDIATE)
-    return Instruction(
-        prefix + x86_size_with_operand(code[prefix + 1], code[prefix + 2]) + immediate
-    )
-
-
 def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
     for match in _ANY_JUMP.finditer(code):
         form = match.lastindex or 0
@@ -126,12 +100,9 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         alignment=1,
         languages=(language,),
         decoder=decoder,
-        screen=_screen,
-        unlifted=_unlifted,
         branches=X86Search,
         calls_before=x86_calls_before,
         replaces_sp=_REPLACES_SP[word],
-        sleigh_names={name: name.upper() for name in registers},
         calls_next=_calls_next,
         possible_jumps=_possible_jumps if word == 8 else None,
     )

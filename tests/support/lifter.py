@@ -1,4 +1,4 @@
-"""From bytes to Instructions, through Ghidra's p-code."""
+"""From bytes to Instructions through Ghidra's p-code: what our decoders are compared with."""
 
 import operator
 from collections.abc import Callable
@@ -59,40 +59,34 @@ _OPERATIONS = {
     OpCode.INT_LEFT: Operation.SHIFT_LEFT,
     OpCode.INT_RIGHT: Operation.SHIFT_RIGHT,
 }
-_COMMON_SIZES, _REMEMBERED = (4, 2, 3, 1), 100_000
+_ALWAYS = 14  # ARM's condition
 _LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
 
 
-class Lifter:
-    """One for each architecture and mode. What it lifts does not depend on what it has lifted."""
+def lifted(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
+    """None for what pypcode does not know or must not see. It knows of no traps or system calls."""
+    code, mode = code.ljust(16, b"\0"), pointer & ~arch.code_mask
+    if arch.isa.upsets_pypcode(arch, code, pointer):
+        return None
+    if arch.isa.thumb_flag and not mode and (condition := code[3] >> 4) < _ALWAYS:
+        found = lifted(arch, code[:3] + bytes([_ALWAYS << 4 | code[3] & 15]), pointer)
+        return found and found._replace(predicate=condition)
+    return _lifter(arch, mode).lift(code, pointer)
 
+
+class Lifter:
     def __init__(self, arch: Arch, language: str) -> None:
         self.arch, self._context = arch, pypcode.Context(language)
-        known, names = self._context.registers, arch.isa.sleigh_names
+        known = self._context.registers
         tracked = {
-            known[names.get(name, name)].offset: slot
+            known[name if name in known else name.upper()].offset: slot
             for slot, name in enumerate(arch.isa.registers)
             if name not in ("pc", "cpsr")
         }
         self.slots, self.system_call = tracked, arch.slots[arch.platform.system_calls.number]
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
-        self._first_seen: dict[bytes, tuple[int, Instruction]] = {}
-        self._anywhere: dict[bytes, Instruction] = {}  # those that do not depend on their address
 
     def lift(self, code: bytes, pointer: int) -> Instruction | None:
-        """Most encodings recur. One that lifts alike on two pages has no pc in it."""
-        for size in _COMMON_SIZES:
-            if known := self._anywhere.get(code[:size]):
-                return known
-        found = self._lift(code, pointer)
-        if found and found.size in _COMMON_SIZES and len(self._first_seen) < _REMEMBERED:
-            encoding, page = code[: found.size], pointer >> 12
-            first_page, first = self._first_seen.setdefault(encoding, (page, found))
-            if first_page != page and first == found and direct(found.target) is None:
-                self._anywhere[encoding] = found
-        return found
-
-    def _lift(self, code: bytes, pointer: int) -> Instruction | None:
         address = pointer & self.arch.code_mask
         try:
             mark, *operations = self._context.translate(code, address, 0, len(code), 1).ops
@@ -103,17 +97,9 @@ class Lifter:
             reduction.add(operation)
         return reduction.instruction(idle=not operations)
 
-    def disassemble(self, code: bytes, pointer: int) -> str | None:
-        try:
-            address = pointer & self.arch.code_mask
-            (found,) = self._context.disassemble(code, address, 0, len(code), 1).instructions
-        except (*_LIFT_ERRORS, ValueError):
-            return None
-        return f"{found.mnem} {found.body}".strip()
-
 
 @cache
-def lifter(arch: Arch, mode: int) -> Lifter:
+def _lifter(arch: Arch, mode: int) -> Lifter:
     return Lifter(arch, arch.isa.languages[mode])
 
 
