@@ -13,7 +13,6 @@ from unspool.profile.patterns import Pattern, hint
 from unspool.sources.live.command import Command
 from unspool.sources.recording import Recording
 from unspool.sources.unwinding import Unwinding
-from unspool.table.store import can_read_code
 from unspool.trace.blocks import Code
 from unspool.trace.feed import Feed
 from unspool.trace.functions import Files, Functions
@@ -68,9 +67,6 @@ def _pass_on_signals(command: Command) -> None:
 class TracedRecording(Recording):
     def __init__(self, qemu: Qemu, tracing: Tracing, unwinding: Unwinding) -> None:
         super().__init__(qemu.words[0])
-        if not can_read_code():
-            advice = "install it, on an x86_64 or AArch64 workstation"
-            raise UnspoolError("trace", "it needs pypcode to read machine code", advice)
         self._qemu, self._tracing, self._feed = qemu, tracing, self.enter_context(_feed(qemu))
         self._switches = {
             "--start-at": list(map(Pattern, tracing.start_at)),

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from unspool.analysis.lifted import decode
 from unspool.analysis.starts import Span
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, Write, constant, direct
@@ -33,8 +32,6 @@ class Translation(NamedTuple):
 
     def instruction(self, arch: Arch, start: int, pointer: int) -> Instruction | None:
         """`start` is one of `starts()`, and `pointer` is to the block."""
-        if not arch.isa.decoder:
-            return decode(arch, self.code[start:], pointer + start)
         return arch.isa.decoder(arch).instruction(arch, self.code[start:], pointer + start)
 
     def ends_in_system_call(self, arch: Arch) -> bool:
