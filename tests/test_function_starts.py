@@ -50,6 +50,20 @@ def test_relocations_have_their_symbols_and_addends(row: str) -> None:
     assert ours == theirs and ours
 
 
+def test_labels_name_only_what_no_function_holds(tmp_path: Path) -> None:
+    source = """
+        func first; .skip 8; inside: .skip 8; endfunc first; .skip 8
+        outside: .skip 8
+        func second; .skip 8; endfunc second; .skip 8
+    """
+    program = assemble("x86_64", tmp_path, source)
+    symbols, start = _open(program.file).symbols, program["first"]
+    for n, name in enumerate(["first", "first", None, "outside", "second"]):
+        stretch = range(start + 8 * n, start + 8 * n + 8)
+        assert {symbol and symbol.name for symbol in map(symbols.at, stretch)} == {name}
+        assert set(map(symbols.bounds_at, stretch)) == {stretch}
+
+
 def test_a_number_that_is_no_address_finds_nothing() -> None:
     binary = _open(library("x86_64", "libc.so.6"))
     for number in (-1, (1 << 64) - 1, 1 << 64):

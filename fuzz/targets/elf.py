@@ -47,6 +47,7 @@ def _read(binary: AnalysedBinary) -> None:
             binary.plt.entry_at(address)
             binary.code_address(address)
             symbols.mark_at(address)
+            symbols.bounds_at(address)
             list(islice(starts.spans_before(address), 2))
             starts.call_before(address)
             starts.jumps_to(address)

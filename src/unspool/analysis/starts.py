@@ -1,7 +1,7 @@
 """Where functions start: by their symbols and FDEs, or else by the calls to them."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
 from functools import cached_property
 from itertools import chain
@@ -67,9 +67,11 @@ class Starts:
         self.areas = sorted(_areas(binary))
         self._mode_bits = binary.arch.address_mask ^ self._mask  # of a code pointer
         self._named, self._described = Memo(_span_of), Memo(_span_of_fde)
-        self._entries = Memo(self._is_entry)
+        # These are asked often and of the same addresses, so a repeat runs no Python.
+        self.stated: Callable[[int], Span | None] = Memo(self._stated).__getitem__
+        self.is_entry: Callable[[int], bool] = Memo(self._is_entry).__getitem__
 
-    def stated(self, address: int) -> Span | None:
+    def _stated(self, address: int) -> Span | None:
         """The function or part around `address`, if the file says where it starts and ends."""
         if self._plt.section_at(address):
             entry = self._plt.entry_at(address)
@@ -148,11 +150,8 @@ class Starts:
     def is_called(self, pointer: int) -> bool:
         return pointer in self._called
 
-    def is_entry(self, pointer: int) -> bool:
-        """Whether code that jumps here makes a tail call."""
-        return self._entries[pointer]
-
     def _is_entry(self, target: int) -> bool:
+        """Whether code that jumps here makes a tail call."""
         pointer = self.function_start(target)
         address = pointer & self._mask
         if self._plt.entry_at(address):

@@ -259,6 +259,11 @@ class ElfFile:
             return b""
         return _decompress(data[packing.header_size :], packing.kind, packing.size)
 
+    def part_of(self, section: Section, start: int, size: int) -> bytes:
+        """Of one that is not compressed."""
+        held = 0 if section.type in _WITHOUT_BYTES else section.size
+        return self.read(section.offset + start, min(size, held - start))
+
     def entries(self, section: Section, size: int) -> bytes:
         """The bytes of a table of symbols or relocations, each of this size."""
         fits = self.within(limits.SYMBOLS, min(section.size, self.size) // size, section.name)

@@ -5,15 +5,17 @@ from collections import namedtuple
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from unspool.binary.symbol_rows cimport Row, next_row, string_at
+from unspool.binary.symbol_rows cimport Row, next_row
 from unspool.native.address_map cimport AddressMap, Item, as_address
 from unspool.native.arena cimport Arena
-from unspool.native.reader cimport Reader, reader, seek, signed_of, unsigned_of
+from unspool.native.reader cimport Reader, reader, signed_of, unsigned_of
 
-from unspool.binary.elf import SHF_ALLOC, SHT_REL, SHT_RELA
+from unspool.binary.elf import SHF_ALLOC, SHT_REL, SHT_RELA, text
 
 cdef enum:
     MOST_TABLES = 16  # linkers make two or three
+    USUAL_NAME = 512  # bytes
+    LONGEST_NAME = 1 << 16
 
 Relocation = namedtuple("Relocation", "type symbol value addend")
 
@@ -30,12 +32,11 @@ cdef class Relocations:
 
     cdef object _elf
     cdef list _tables
-    cdef dict _contents  # of the tables of symbols and strings that have been needed
     cdef AddressMap _entries
     cdef Arena _arena
 
     def __cinit__(self, elf, types=None):
-        self._elf, self._contents, self._entries, self._arena = elf, {}, AddressMap(), Arena()
+        self._elf, self._entries, self._arena = elf, AddressMap(), Arena()
         loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & SHF_ALLOC]
         self._tables = loaded[:MOST_TABLES]
         for table in range(len(self._tables)):
@@ -95,8 +96,7 @@ cdef class Relocations:
         name, value = "", None
         symbols = self._elf.linked(self._tables[entry.table])
         if entry.symbol and symbols and self._read_symbol(symbols, entry.symbol, &row):
-            strings = self._strings(self._elf.linked(symbols))
-            name = string_at(strings, row.name).decode("utf-8", "backslashreplace")
+            name = self._read_name(self._elf.linked(symbols), row.name)
             value = row.value if row.section else None
         return Relocation(entry.type, name, value, self._addend(entry))
 
@@ -105,14 +105,12 @@ cdef class Relocations:
 
     cdef bint _read_symbol(self, table, uint64_t index, Row *row) except -1:
         cdef int word = self._elf.word, size = 8 + 2 * word
-        if table not in self._contents:
-            self._contents[table] = self._elf.entries(table, size)
-        cdef bytes data = self._contents[table]
+        cdef bytes data = self._elf.part_of(table, index * size, size)
         cdef Reader rows = reader(data, len(data), self._elf.order == "big")
-        seek(&rows, index * size)
         return next_row(&rows, word, row)
 
-    cdef bytes _strings(self, table):
-        if table not in self._contents:
-            self._contents[table] = self._elf.contents(table)
-        return self._contents[table]
+    cdef str _read_name(self, table, uint64_t offset):
+        data = self._elf.part_of(table, offset, USUAL_NAME) if table else b""
+        if len(data) == USUAL_NAME and 0 not in data:
+            data = self._elf.part_of(table, offset, LONGEST_NAME)
+        return text(data)

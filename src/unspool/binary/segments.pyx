@@ -7,8 +7,9 @@ from unspool.native.arena cimport Arena
 
 cdef enum:
     PEEK = 64  # a read of up to this many bytes is served from a block that is kept
-    BLOCK = 2048
-    BLOCKS_KEPT = 512
+    BLOCK = 1024
+    BLOCKS_KEPT = 4096
+    LONGEST_KEPT = 1 << 18  # bytes of the latest larger read
 
 
 cdef struct Load:
@@ -23,13 +24,15 @@ cdef class Segments:
     cdef Py_ssize_t _count
     cdef Arena _arena
     cdef dict _blocks
+    cdef bytes _latest  # as a rule one function, parts of which are read next
+    cdef uint64_t _latest_offset
 
     def __init__(self, elf):
         self._elf, self._segments, self._blocks, self._arena = elf, list(elf.loads), {}, Arena()
         self._loads = <Load *>self._arena.take(len(self._segments) * sizeof(Load))
         for n, s in enumerate(self._segments):
             self._loads[n] = Load(s.address, s.offset, s.file_size, s.memory_size, s.executable)
-        self._count = len(self._segments)
+        self._count, self._latest = len(self._segments), b""
 
     cdef const Load *_around(self, address) noexcept:
         cdef uint64_t wanted
@@ -68,8 +71,14 @@ cdef class Segments:
             return b""
         if not as_address(size, &count) or count > load.file_size - skip:
             count = load.file_size - skip
+        cdef uint64_t at = offset - self._latest_offset, kept = len(self._latest)
+        if offset >= self._latest_offset and at < kept and count <= kept - at:
+            return self._latest[at : at + count]
         if count > PEEK:
-            return self._elf.read(offset, count)
+            data = self._elf.read(offset, count)
+            if count <= LONGEST_KEPT:
+                self._latest, self._latest_offset = data, offset
+            return data
         return self._block(offset - offset % BLOCK)[offset % BLOCK : offset % BLOCK + count]
 
     cdef bytes _block(self, offset):

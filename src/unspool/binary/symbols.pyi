@@ -24,6 +24,8 @@ class SymbolTable:
     ) -> None: ...
     def at(self, address: int) -> Symbol | None:
         """The function around `address`. A label counts only outside every sized function."""
+    def bounds_at(self, address: int) -> range:
+        """Addresses around this one for which `at` gives the same."""
     def nth(self, index: int) -> Symbol:
         """The symbol at `starts[index]`, under the most familiar of its names."""
     def mark_at(self, address: int) -> str | None:

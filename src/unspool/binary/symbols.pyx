@@ -36,6 +36,19 @@ cdef struct Entry:
     uint8_t kind, binding
 
 
+cdef struct Stretch:
+    uint64_t start, end
+
+
+cdef inline bint is_before(uint64_t address, uint64_t border, Stretch *alike) noexcept:
+    """It also cuts `alike` down to the address's side of the border."""
+    if address < border:
+        alike.end = min(alike.end, border)
+    else:
+        alike.start = max(alike.start, border)
+    return address < border
+
+
 cdef inline size_t unversioned_length(const char *name) noexcept:
     """Of `memcpy` in `memcpy@GLIBC_2.14`."""
     cdef size_t length = strnlen(name, LONGEST_COMPARED)
@@ -279,17 +292,30 @@ cdef class SymbolTable:
         return Symbol(start, end, name, best.pointer, best.kind != NOTYPE, size > 0)
 
     def at(self, address):
-        cdef uint64_t wanted, start, size
-        cdef Py_ssize_t index, last
-        if not as_address(address, &wanted):
-            return None
-        label, last = None, self.starts.up_to(wanted) - 1
+        cdef uint64_t wanted
+        cdef Stretch alike
+        return self._at(wanted, &alike) if as_address(address, &wanted) else None
+
+    def bounds_at(self, uint64_t address):
+        cdef Stretch alike
+        self._at(address, &alike)
+        return range(alike.start, alike.end)
+
+    cdef _at(self, uint64_t address, Stretch *alike):
+        """`alike` is set to the addresses around this one that have the same answer."""
+        cdef Py_ssize_t index, last = self.starts.up_to(address) - 1
+        cdef uint64_t start, size
+        alike.start = self.starts.items[last].address if last >= 0 else 0
+        alike.end = self.starts.items[last + 1].address if last + 1 < self.starts.count else ~0ULL
+        label = None
         for index in range(last, max(last - MOST_LABELS, -1), -1):
             start, size = self.starts.items[index].address, self.starts.items[index].value
-            if wanted - start < size:
-                return self.nth(index)
-            if size:  # a label inside a function does not name the gap after it
-                return label if label and label.start >= start + size else None
-            if index == last and address < self.nth(index).end:  # a label ends at the next start
+            if size:
+                if is_before(address, end_of(start, size), alike):
+                    return self.nth(index)
+                # A label inside a function does not name the gap after it.
+                return label if label and label.start >= end_of(start, size) else None
+            # An earlier label has ended at the next start.
+            if index == last and is_before(address, self.nth(index).end, alike):
                 label = self.nth(index)
         return label
