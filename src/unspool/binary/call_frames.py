@@ -16,18 +16,18 @@ class CallFrames:
 
     def span(self, address: int) -> tuple[int, int] | None:
         """The start and end of the code that one FDE describes."""
-        return self._eh_frame.span(address) or self._debug_frame.span(address)
+        return self.eh_frame.span(address) or self.debug_frame.span(address)
 
     def tables(self) -> Iterator[FrameTable]:
-        yield self._eh_frame
-        yield self._debug_frame
+        yield self.eh_frame
+        yield self.debug_frame
 
     def _table(self, data: bytes, address: int, eh: bool) -> FrameTable:
         arch = self._binary.arch
         return FrameTable(data, address, arch.word, arch.order == "big", eh, arch.code_mask)
 
     @cached_property
-    def _eh_frame(self) -> FrameTable:
+    def eh_frame(self) -> FrameTable:
         binary, elf = self._binary, self._binary.elf
         if section := elf.section(".eh_frame"):
             return self._table(elf.contents(section), section.address, eh=True)
@@ -41,6 +41,6 @@ class CallFrames:
         return self._table(binary.read(address, elf.size), address, eh=True)
 
     @cached_property
-    def _debug_frame(self) -> FrameTable:
+    def debug_frame(self) -> FrameTable:
         elf = self._binary.elf if self._binary.elf.has(".debug_frame") else self._binary.debug
         return self._table(elf.contents(elf.section(".debug_frame")), 0, eh=False)

@@ -24,9 +24,7 @@ class StatedRow(NamedTuple):
     signal: bool
     registers: tuple[StatedRegister, ...]  # those that have a rule
 
-class Fde(NamedTuple):
-    start: int
-    end: int
+class Fde:
     starts: list[int]
     rows: list[int]  # the number of the row that holds from each of `starts` on
     describes_epilogues: bool

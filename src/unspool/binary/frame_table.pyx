@@ -35,7 +35,6 @@ cpdef enum How:
     AT_EXPRESSION
     IS_EXPRESSION
 
-Fde = namedtuple("Fde", "start end starts rows describes_epilogues")
 StatedRow = namedtuple("StatedRow", "base offset return_column signal registers")
 StatedRegister = namedtuple("StatedRegister", "column how value")
 
@@ -106,6 +105,12 @@ cdef void sort(Span *spans, Py_ssize_t count, Span *spare) noexcept:
         else:
             spans[left + right - half] = spare[left]
             left += 1
+
+
+@cython.final
+cdef class Fde:
+    cdef readonly list starts, rows
+    cdef readonly bint describes_epilogues
 
 
 @cython.final
@@ -203,7 +208,9 @@ cdef class FrameTable:
             if program.failed or m.pc <= reached:  # the last row holds to the end
                 break
         self._run(&m, &program, ~0ULL)
-        return Fde(span.start, span.end, starts, rows, m.shrinks)
+        cdef Fde fde = Fde.__new__(Fde)
+        fde.starts, fde.rows, fde.describes_epilogues = starts, rows, m.shrinks
+        return fde
 
     def row(self, uint64_t address):
         from bisect import bisect_right

@@ -22,8 +22,7 @@ def _uleb(data: BytesIO) -> int:
 
 def landing_pad(binary: Binary, frames: CallFrames, exidx: Exidx, address: int) -> int | None:
     """For an exception that passes through the instruction at `address`."""
-    eh_frame = next(frames.tables())
-    if not (found := eh_frame.landing_pads(address) or exidx.landing_pads(address)):
+    if not (found := frames.eh_frame.landing_pads(address) or exidx.landing_pads(address)):
         return None
     function, table = found
     header = BytesIO(binary.read(table, _LONGEST_HEADER))

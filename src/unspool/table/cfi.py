@@ -1,6 +1,6 @@
 """Tables from DWARF call frame information."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from unspool.arch import Arch
@@ -17,14 +17,18 @@ class Cfi:
     """Those of a binary. Its .debug_frame is read only for code that .eh_frame leaves out."""
 
     def __init__(self, arch: Arch, frames: CallFrames) -> None:
-        self._frames = frames
-        self._sections = Memo(partial(FdeTables, arch))
+        self._arch, self._frames = arch, frames
+
+    @cached_property
+    def _eh_frame(self) -> "FdeTables":
+        return FdeTables(self._arch, self._frames.eh_frame)
+
+    @cached_property
+    def _debug_frame(self) -> "FdeTables":
+        return FdeTables(self._arch, self._frames.debug_frame)
 
     def table_at(self, address: int) -> Table | None:
-        for section in self._frames.tables():
-            if table := self._sections[section].table_at(address):
-                return table
-        return None
+        return self._eh_frame.table_at(address) or self._debug_frame.table_at(address)
 
     def rule(self, address: int) -> Rule | None:
         return best_rule(self.table_at(address), address)
@@ -43,28 +47,22 @@ class FdeTables:
 
     def __init__(self, arch: Arch, section: FrameTable) -> None:
         self._arch, self._section = arch, section
-        self._tables = Memo(self._table)
-        self._rows = {
-            certainty: Memo(partial(self._row, certainty))
-            for certainty in (Certainty.AT_CALLS, Certainty.EXACT)
-        }
+        self._tables = dict[tuple[int, int], Table | None]()
+        self._exact = Memo(partial(self._row, Certainty.EXACT))
+        # Many compilers describe a frame only once it is built, and never its end.
+        at_calls = Memo(partial(self._row, Certainty.AT_CALLS))
+        self._without_epilogues = self._exact if arch.abi.tables_are_exact else at_calls
         self._registers, self._locations = Memo(self._as_registers), Memo(self._location)
 
     def table_at(self, address: int) -> Table | None:
-        span = self._section.span(address)
-        return span and self._tables[span]
-
-    def _table(self, span: tuple[int, int]) -> Table | None:
-        start, end = span
-        if not (fde := self._section.fde(start)):
+        if not (span := self._section.span(address)):
             return None
-        # Many compilers describe a frame only once it is built, and never its end.
-        is_exact = fde.describes_epilogues or self._arch.abi.tables_are_exact
-        known = self._rows[Certainty.EXACT if is_exact else Certainty.AT_CALLS]
-        rows = list(map(known.__getitem__, fde.rows))
-        if not rows[0].rules and not any(row.rules for row in rows):
-            return None
-        return Table(Method.CFI, start, end, fde.starts, rows)
+        if span not in self._tables and (fde := self._section.fde(address)):
+            known = self._exact if fde.describes_epilogues else self._without_epilogues
+            rows = list(map(known.__getitem__, fde.rows))
+            is_usable = rows[0].rules or any(row.rules for row in rows)
+            self._tables[span] = Table(Method.CFI, *span, fde.starts, rows) if is_usable else None
+        return self._tables.get(span)
 
     def _row(self, certainty: Certainty, number: int) -> Row:
         stated = self._section.stated(number)
