@@ -16,7 +16,6 @@ from unspool.arch.model import Call
 
 cdef enum:
     LONGEST_CALL = 5  # bytes
-    RECENT_BITS = 16
 
 cdef object INDIRECT = Call()
 
@@ -60,15 +59,16 @@ cdef class BranchSearch:
         cdef AddressMap calls = AddressMap(), targets = AddressMap()
         cdef Item call
         # Most calls go to a few functions. Remembering the latest spares sorting all the repeats.
+        cdef int bits = 16 if high - low > 1 << 22 else 11
         cdef Arena arena = Arena()
-        cdef uint64_t *recent = <uint64_t *>arena.zeroed(sizeof(uint64_t) << RECENT_BITS)
+        cdef uint64_t *recent = <uint64_t *>arena.zeroed(sizeof(uint64_t) << bits)
         cdef uint64_t *seen
         self._wants_calls = True
         for start, code in chunks:
             calls.count = 0
             self._scan(reader_of(self._arch, code), start, calls)
             for call in calls.items[: calls.count]:
-                seen = &recent[call.address * 0x9E3779B97F4A7C15ULL >> 64 - RECENT_BITS]
+                seen = &recent[call.address * 0x9E3779B97F4A7C15ULL >> 64 - bits]
                 if seen[0] == ~call.address or not low <= call.address < high:
                     continue
                 if 0 < call.address - call.value <= LONGEST_CALL:
