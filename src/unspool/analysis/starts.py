@@ -165,7 +165,8 @@ class Starts:
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""
-        return sorted(self._far_jumps.values_at(pointer)) if pointer in self._extent else []
+        chunks = self._far_jumps if pointer in self._extent else ()
+        return sorted({source for jumps in chunks for source in jumps.values_at(pointer)})
 
     def _between_stated(self, address: int) -> range:
         low, high = 0, 1 << 64
@@ -199,8 +200,10 @@ class Starts:
         return search.called(self._chunks(), extent.start, extent.stop, self.follows_its_call)
 
     @cached_property
-    def _far_jumps(self) -> AddressMap:
-        return self._arch.isa.branches(self._arch).sources(self._chunks(), calls=False)
+    def _far_jumps(self) -> list[AddressMap]:
+        """By chunk, whose jumps are few enough to be sorted within the processor's cache."""
+        search = self._arch.isa.branches(self._arch)
+        return [search.sources([chunk], calls=False) for chunk in self._chunks()]
 
     def _chunks(self) -> Iterator[tuple[int, bytes]]:
         """Each starts where an instruction of any mode can. A damaged file's areas may overlap."""
