@@ -43,11 +43,11 @@ class EntryCode:
         return any(start <= place.lookup < end for start, end in self.ranges)
 
     @cached_property
-    def ranges(self) -> list[list[int]]:
+    def ranges(self) -> list[tuple[int, int]]:
+        """The start and end of each stretch of it."""
         if not self._can_be_started() or not can_read_code():
             return []
-        found: list[list[int]] = self._store.get("entry", self._search)
-        return found
+        return self._store.get("entry", self._search)
 
     def _can_be_started(self) -> bool:
         """A library's entry point may be any function: old linkers name whatever comes first."""
