@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.executed import Unwound, assert_exact, stepped, unwind
 from tests.support.tools import output, require_row
-from unspool.analysis.plain_exits import plain_exits
+from unspool.analysis.cfi_exits import exits_by_cfi
 from unspool.binary.elf import open_all
 from unspool.modules.analysed import AnalysedBinary
 
@@ -84,12 +84,10 @@ def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> No
     require_row("x86_64")
     (elf,) = open_all([Path(output("gcc", "-print-file-name=libc.so.6").strip())])
     binary, compared = AnalysedBinary(elf, elf.arch), 0
-    for start, end in next(binary.frames.tables()).spans()[::12]:
-        plain = (
-            plain_exits(binary, binary.frames, binary.starts, start) if end - start < 1000 else None
-        )
-        if plain is not None and (found := binary.analysis.interpreted_exits(start)):
-            assert set(found) <= set(plain), hex(start)
-            assert not any(jump.frameless for jump in set(plain) - set(found)), hex(start)
+    for start, end in next(binary.frames.tables()).spans()[::3]:
+        stated = exits_by_cfi(binary, binary.cfi, binary.starts, binary.decoder, start)
+        if stated is not None and (found := binary.analysis.interpreted_exits(start)):
+            assert set(found) <= set(stated), hex(start)
+            assert not any(jump.frameless for jump in set(stated) - set(found)), hex(start)
             compared += 1
     assert compared > 20

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.analysis.callees import Callees
+from unspool.analysis.cfi_exits import exits_by_cfi
 from unspool.analysis.decoder import FileDecoder
 from unspool.analysis.modes import Modes
-from unspool.analysis.plain_exits import plain_exits
 from unspool.analysis.retpolines import is_retpoline
 from unspool.analysis.starts import Evidence, Span, Starts
 from unspool.binary.call_frames import CallFrames
@@ -17,6 +17,7 @@ from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry
+from unspool.table.cfi import Cfi
 from unspool.table.form import Certainty, Exit, Reading, Row, Table
 from unspool.table.store import Store, can_read_code
 
@@ -54,6 +55,7 @@ class Analysis:
         self,
         binary: Binary,
         frames: CallFrames,
+        cfi: Cfi,
         plt: Plt,
         starts: Starts,
         decoder: FileDecoder,
@@ -62,7 +64,7 @@ class Analysis:
     ) -> None:
         self.binary, self.frames, self.plt, self.starts = binary, frames, plt, starts
         self.decoder, self.callees, self._arch, self._store = decoder, callees, binary.arch, store
-        self.modes = Modes(binary, decoder)
+        self.modes, self._cfi = Modes(binary, decoder), cfi
         self._tables: dict[str, Table] = {}
         self._exits: dict[int, list[Exit] | None] = {}
 
@@ -114,8 +116,8 @@ class Analysis:
         if start not in self._exits and is_retpoline(self.binary, start):
             self._exits[start] = [Exit(start, None, None, frameless=True)]
         if start not in self._exits:
-            plain = plain_exits(self.binary, self.frames, self.starts, start)
-            self._exits[start] = self.interpreted_exits(start) if plain is None else plain
+            exits = exits_by_cfi(self.binary, self._cfi, self.starts, self.decoder, start)
+            self._exits[start] = self.interpreted_exits(start) if exits is None else exits
         return self._exits[start]
 
     def interpreted_exits(self, start: int) -> list[Exit] | None:

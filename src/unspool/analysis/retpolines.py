@@ -10,22 +10,18 @@ The inner call makes no frame, though clang's tables and the code itself both sa
 
 import re
 
-from unspool.analysis.extent import Landmark
 from unspool.analysis.starts import Starts
-from unspool.arch import Arch
 from unspool.binary.image import Binary
 from unspool.rule import Rule, at_entry
 
-_LONGEST = 32  # bytes
-
-
-def retpoline_landmark(arch: Arch) -> Landmark:
-    return Landmark(arch.abi.retpoline or b"", 0)
+LONGEST_RETPOLINE = 32  # bytes
 
 
 def is_retpoline(binary: Binary, start: int) -> bool:
     pattern = binary.arch.abi.retpoline
-    return pattern is not None and bool(re.match(pattern, binary.read(start, _LONGEST), re.S))
+    return pattern is not None and bool(
+        re.match(pattern, binary.read(start, LONGEST_RETPOLINE), re.S)
+    )
 
 
 def rule_in_retpoline(binary: Binary, starts: Starts, address: int) -> Rule | None:
@@ -33,10 +29,10 @@ def rule_in_retpoline(binary: Binary, starts: Starts, address: int) -> Rule | No
     arch = binary.arch
     if arch.abi.retpoline is None:
         return None
-    code = binary.read_before(address, _LONGEST) + binary.read(address, _LONGEST)
+    code = binary.read_before(address, LONGEST_RETPOLINE) + binary.read(address, LONGEST_RETPOLINE)
     for match in re.finditer(arch.abi.retpoline, code, re.S):
-        start = address - _LONGEST + match.start()
-        if match.start() < _LONGEST < match.end() and starts.is_entry(start):
+        start = address - LONGEST_RETPOLINE + match.start()
+        if match.start() < LONGEST_RETPOLINE < match.end() and starts.is_entry(start):
             entry = at_entry(arch)
             return entry._replace(cfa=entry.cfa._replace(offset=entry.cfa.offset + arch.word))
     return None

@@ -12,6 +12,7 @@ from unspool.rule import Place, Proof
 from unspool.table.form import Exit
 
 _MOST_FUNCTIONS = 24  # that one call's jumps are followed through
+MAIN = 1  # as what is called, this stands for its address, which is in another file
 _MAIN_CALLERS = ("__libc_start_main", "__libc_start_call_main", "libc_start_main_stage2")
 
 

@@ -82,13 +82,6 @@ class JumpTable(NamedTuple):
     cases: tuple[int, ...]  # code pointers
 
 
-class PossibleJump(NamedTuple):
-    start: int
-    end: int
-    target: int | None  # None if it is indirect
-    far: bool  # so that other bytes hardly ever look like it and point at code
-
-
 class InstructionSet(NamedTuple):
     """What the processor defines. Each hook takes the Arch first."""
 
@@ -119,9 +112,6 @@ class InstructionSet(NamedTuple):
     # (the 8 bytes before and after the end of a call to the very next instruction): whether a
     # function seems to start there. If not, the call only reads the pc.
     calls_next: Callable[["Arch", bytes, bytes], bool] = lambda arch, before, after: True
-    # (code, its address): whatever may be a jump, wherever instructions start. Only where the
-    # tables are exact, as they tell which of those can be tail calls.
-    possible_jumps: Callable[[bytes, int], Iterator[PossibleJump]] | None = None
 
 
 class Abi(NamedTuple):
@@ -156,6 +146,7 @@ class Abi(NamedTuple):
     stubs_in_text: bytes = b""
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on
     retpoline: bytes | None = None  # a pattern for such a thunk, whole
+    speculation_trap: bytes = b""  # the same for its loop alone, which is quicker to search for
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
     # (the first 16 bytes of the PLT): what to add to that, where the header tells of another.

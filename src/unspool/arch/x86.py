@@ -1,7 +1,6 @@
 """x86_64 and i386: the System V psABIs and Linux's arch/x86."""
 
 import re
-from collections.abc import Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,6 @@ from unspool.arch.model import (
     InstructionSet,
     MinidumpContext,
     Platform,
-    PossibleJump,
     SlotRelocations,
     Stub,
     SystemCalls,
@@ -32,12 +30,6 @@ _STUB = re.compile(
 )
 _PUSHES_INDEX = re.compile(rb"(\xf3\x0f\x1e[\xfa\xfb])?(\x41\x53|\x51)")  # as mold's header does
 
-# With a distance of four bytes, or of one; or through a register or memory.
-_ANY_JUMP = re.compile(
-    rb"(?=(?:\xe9|\x0f[\x80-\x8f])(...[\x00-\x07\xf8-\xff])|[\xeb\x70-\x7f\xe0-\xe3](.)"
-    rb"|\xff([\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]))",
-    re.S,
-)
 # endbr; a push of a register; or sub $n from the stack pointer.
 _PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
 # The first bytes of `movl $0,-0x18(%reg)`, whose last five are those of a call to the next byte.
@@ -48,8 +40,9 @@ _REPLACES_SP = {  # by word size; with another REX prefix these name r12
     4: rb"%b|%b" % (_LOADS_SP, _MOVES_SP),
     8: rb"[\x48\x49]%b|[\x48\x4c]%b" % (_LOADS_SP, _MOVES_SP),
 }
-# call; pause; lfence; jmp back, and padding; mov %reg,(%rsp); ret
-_RETPOLINE = rb"\xe8.\0\0\0\xf3\x90\x0f\xae\xe8\xeb\xf9.{0,15}?[\x48\x4c]?\x89.\x24\xc3"
+_SPECULATION_TRAP = rb"\xf3\x90\x0f\xae\xe8\xeb\xf9"  # pause; lfence; jmp back
+# call; that trap, and padding; mov %reg,(%rsp); ret
+_RETPOLINE = rb"\xe8.\0\0\0%b.{0,15}?[\x48\x4c]?\x89.\x24\xc3" % _SPECULATION_TRAP
 
 
 @cache
@@ -85,14 +78,6 @@ def _got_shift(header: bytes) -> int:
     return 4 - _displacement(lea[2:]) if lea.startswith(b"\x8d\x8b") else 0
 
 
-def _possible_jumps(code: bytes, start: int) -> Iterator[PossibleJump]:
-    for match in _ANY_JUMP.finditer(code):
-        form = match.lastindex or 0
-        end = start + match.end(form)
-        target = end + _displacement(match[form]) if form < 3 else None
-        yield PossibleJump(start + match.start(), end, target, far=form == 1)
-
-
 def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> InstructionSet:
     return InstructionSet(
         registers=registers,
@@ -104,7 +89,6 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         calls_before=x86_calls_before,
         replaces_sp=_REPLACES_SP[word],
         calls_next=_calls_next,
-        possible_jumps=_possible_jumps if word == 8 else None,
     )
 
 
@@ -155,6 +139,7 @@ X86_64 = Arch(
             },
         ),
         retpoline=_RETPOLINE,
+        speculation_trap=_SPECULATION_TRAP,
         binder_pushed=partial(_binder_pushed, 8),
     ),
     platform=Platform(
@@ -211,6 +196,7 @@ I386 = Arch(
             opening=16,
         ),
         retpoline=_RETPOLINE,
+        speculation_trap=_SPECULATION_TRAP,
         binder_pushed=partial(_binder_pushed, 4),
         helper_length=2,  # the thunks that read the pc
         callees_pop=True,

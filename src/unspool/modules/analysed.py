@@ -71,7 +71,14 @@ class AnalysedBinary(Binary):
     @cached_property
     def analysis(self) -> Analysis:
         return Analysis(
-            self, self.frames, self.plt, self.starts, self.decoder, self.callees, self.store
+            self,
+            self.frames,
+            self.cfi,
+            self.plt,
+            self.starts,
+            self.decoder,
+            self.callees,
+            self.store,
         )
 
     @cached_property
@@ -114,7 +121,7 @@ class AnalysedBinary(Binary):
             self.exidx,
             self.analysis,
             self.roots,
-            MaySwitch(self, self.frames),
+            MaySwitch(self),
         )
 
     @cached_property

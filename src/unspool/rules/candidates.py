@@ -68,7 +68,7 @@ class Candidates:
     ) -> None:
         self._binary, self._arch = binary, binary.arch
         self._go, self._go_frames, self._go_rules = go, go_frames, go_rules
-        self._frames, self._cfi, self._exidx = frames, cfi, exidx
+        self._has_go, self._frames, self._cfi, self._exidx = bool(go), frames, cfi, exidx
         self._analysis, self._roots, self._may_switch = analysis, roots, may_switch
 
     def at(self, place: Place, methods: Methods) -> Iterator[Rule]:
@@ -95,9 +95,11 @@ class Candidates:
                     yield rule
                 if rule and rule.switches:
                     return  # all else would find what earlier calls left on this stack
-            elif method is Method.CFI and (row := self._stated_row(place.lookup)):
+            elif method is Method.CFI and (table := self._cfi.table_at(place.lookup)):
+                if not (row := table.at(place.lookup)) or not row.rules:
+                    continue
                 (rule,) = row.rules
-                asks = Method.CODE in methods and self._may_switch.at(place)
+                asks = Method.CODE in methods and self._may_switch.within(table)
                 if asks and (only := self._analysis.switching_rules(place)) is not None:
                     yield from only
                     return
@@ -130,11 +132,6 @@ class Candidates:
             else:
                 yield from guesses(self._arch, place.interrupted, (method,))
 
-    def _stated_row(self, address: int) -> Row | None:
-        table = self._cfi.table_at(address)
-        row = table and table.at(address)
-        return row if row and row.rules else None
-
     def _leads_to_forgotten_push(self, place: Place, rule: Rule) -> bool:
         """Such a function's landing pad comes before the row that gives the fault away."""
         arch = self._arch
@@ -147,7 +144,7 @@ class Candidates:
         """For the places like this one in as much of its stretch as one answer covers."""
         address, checks = place.lookup, Method.CODE in methods
         extent = Extent(address, stretch.start, stretch.end)
-        if go := self._go_frames.table_at(address):
+        if self._has_go and (go := self._go_frames.table_at(address)):
             return _shortcut(extent, go, Trust.GO) if methods[:1] == (Method.CFI,) else None
         if checks:
             self._roots.leave_out_before_tables(extent)
@@ -175,7 +172,7 @@ class Candidates:
             return None
         if not checks:
             return _shortcut(extent, table, Trust.PLAIN)
-        if self._may_switch.at(place):
+        if self._may_switch.within(table):
             return None
         if place.interrupted and self._arch.links:  # for `_leads_to_forgotten_push`
             if any(_forgets_a_push(self._arch, rule) for row in table.rows for rule in row.rules):

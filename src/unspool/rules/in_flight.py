@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from unspool.analysis.formulas import only_if_cfa_is_at
 from unspool.arch import Arch
-from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
-from unspool.memo import Memo
-from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule
+from unspool.rule import CFA, EXPRESSION, Location, Proof, Rule
+from unspool.table.form import Table
 
 _LONGEST_SWITCH = 2048  # bytes, of a function that trades one stack for another
 _REGISTERS, _WORD = 16, 4  # of ARM
@@ -20,23 +19,25 @@ class MaySwitch:
     mov 0xa0(%rdi),%rsp         as in setcontext, whose CFI goes on describing the old stack
     """
 
-    def __init__(self, binary: Binary, frames: CallFrames) -> None:
-        self._binary, self._frames = binary, frames
+    def __init__(self, binary: Binary) -> None:
+        self._binary = binary
         self._pattern = re.compile(binary.arch.isa.replaces_sp, re.S)
-        self._known = Memo(self._search)
+        self._known = dict[tuple[int, int], bool]()
 
-    def at(self, place: Place) -> bool:
-        span = self._frames.span(place.lookup)
-        return span is not None and self._known[span]
-
-    def _search(self, span: tuple[int, int]) -> bool:
-        start, end = span
-        code = self._binary.read(start, end - start) if end - start <= _LONGEST_SWITCH else b""
-        step = self._binary.arch.isa.alignment
-        at = 0
-        while (match := self._pattern.search(code, at)) and match.start() % step:
-            at = match.start() + 1
-        return bool(code and match)
+    def within(self, table: Table) -> bool:
+        start, end = bounds = table.start, table.end
+        if end - start > _LONGEST_SWITCH:
+            return False
+        if bounds not in self._known:
+            code, step, at = (
+                self._binary.read(start, end - start),
+                self._binary.arch.isa.alignment,
+                0,
+            )
+            while (match := self._pattern.search(code, at)) and match.start() % step:
+                at = match.start() + 1
+            self._known[bounds] = bool(code and match)
+        return self._known[bounds]
 
 
 def _in_block(slot: int) -> Location:

@@ -6,14 +6,12 @@ Whoever teaches `Site` or `Candidates` another special case must keep it out of 
 here or in `Candidates.shortcut`.
 """
 
-import re
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
-from unspool.analysis.extent import Extent, Landmark
-from unspool.analysis.retpolines import retpoline_landmark
+from unspool.analysis.extent import Extent
+from unspool.analysis.retpolines import LONGEST_RETPOLINE
 from unspool.analysis.starts import Evidence, Starts
-from unspool.analysis.tail_calls import calls_main
 from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
@@ -21,6 +19,7 @@ from unspool.binary.plt import Plt
 from unspool.binary.plt_bounds import LONGEST_STUB
 from unspool.rule import Place
 from unspool.rules.go import is_ordinary
+from unspool.rules.landmarks import Landmark, Landmarks
 from unspool.rules.roots import new_thread_landmark
 from unspool.rules.signal import trampoline_landmark
 from unspool.table.form import Table
@@ -38,28 +37,31 @@ class Stretch(NamedTuple):
 
 
 def _landmarks(arch: Arch) -> list[Landmark]:
-    stubs = Landmark(arch.abi.stubs_in_text, LONGEST_STUB)
-    return [trampoline_landmark(arch), new_thread_landmark(arch), retpoline_landmark(arch), stubs]
+    return [
+        trampoline_landmark(arch),
+        new_thread_landmark(arch),
+        Landmark(arch.abi.speculation_trap, LONGEST_RETPOLINE),
+        Landmark(arch.abi.stubs_in_text, LONGEST_STUB),
+    ]
 
 
 class OrdinaryCode:
     def __init__(
         self, binary: Binary, go: GoTable, plt: Plt, starts: Starts, analysis: Analysis
     ) -> None:
-        self._binary, self._go, self._starts, self._analysis = binary, go, starts, analysis
+        self._symbols, self._starts, self._analysis = binary.symbols, starts, analysis
+        self._go, self._has_go = go, bool(go)
         self._plts = [(each.address, each.address + each.size) for each in plt.sections]
-        reaches = dict(sorted(_landmarks(binary.arch)))  # of equal patterns, the longest
-        self._landmarks = [(re.compile(each, re.S), n) for each, n in reaches.items() if each]
-        self._margin = max(reaches.values()) + LONGEST_STUB  # in which a whole match lies
+        self._landmarks = Landmarks(binary, _landmarks(binary.arch))
 
     def around(self, place: Place) -> Stretch | None:
         """None if the place itself is not ordinary."""
         address = place.lookup
         extent = Extent(address, address & -BLOCK, (address & -BLOCK) + BLOCK)
-        for start, end in self._plts:
-            extent.leave_out(start, end)
-        self._keep_to_symbol(extent)
-        if not extent or calls_main(self._binary, place):
+        extent.leave_out_all(self._plts)
+        named_alike = self._symbols.bounds_at(address)
+        extent.keep_within(named_alike.start, named_alike.stop)
+        if not extent:
             return None
         stated = self._starts.stated(address)
         if not (span := stated or next(self._starts.spans_before(address), None)):
@@ -67,9 +69,9 @@ class OrdinaryCode:
         extent.keep_within(span.start, span.end)
         if span.evidence is Evidence.DESCRIBED and self._starts.stated(extent.end - 1) != span:
             return None  # another FDE starts inside this one
-        if not self._keep_to_go_function(extent):
+        if self._has_go and not self._keep_to_go_function(extent):
             return None
-        self._leave_out_landmarks(extent)
+        self._landmarks.leave_out_of(extent)
         if not extent:
             return None
         if stated:
@@ -80,16 +82,6 @@ class OrdinaryCode:
             return None
         return Stretch(extent.start, extent.end, None, found.table)
 
-    def _keep_to_symbol(self, extent: Extent) -> None:
-        """Or to the gap between two."""
-        symbols, starts = self._binary.symbols, self._binary.symbols.starts
-        index = starts.bisect(extent.address)
-        following = starts[index] if index < len(starts) else extent.end
-        if symbol := symbols.at(extent.address):
-            extent.keep_within(starts[index - 1], min(symbol.end, following))
-        else:
-            extent.keep_within(symbols.nth(index - 1).end if index else 0, following)
-
     def _keep_to_go_function(self, extent: Extent) -> bool:
         """False if it is one of the runtime's special ones, or if C runs on into Go."""
         if not (function := self._go.at(extent.address)):
@@ -97,15 +89,3 @@ class OrdinaryCode:
         # A return address at its very end may be one that the runtime has planted.
         extent.keep_within(function.start, function.end - 1)
         return is_ordinary(function)
-
-    def _leave_out_landmarks(self, extent: Extent) -> None:
-        first, binary = extent.start - self._margin, self._binary
-        size = extent.end + self._margin - first
-        if len(code := binary.read(first, size)) < size:  # it is near an end of its segment
-            code = binary.read_before(extent.start, self._margin)
-            code += binary.read(extent.start, size - self._margin)
-        for pattern, reach in self._landmarks:
-            at = 0
-            while match := pattern.search(code, at):
-                extent.leave_out(first + match.start() - reach, first + match.end() + reach)
-                at = match.start() + 1

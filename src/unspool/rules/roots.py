@@ -5,13 +5,14 @@ from functools import cached_property
 
 from unspool.analysis.analysis import CLONE_REACH, Analysis
 from unspool.analysis.entry import EntryCode
-from unspool.analysis.extent import Extent, Landmark
+from unspool.analysis.extent import Extent
 from unspool.analysis.fibers import Fibers
 from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry, outermost
+from unspool.rules.landmarks import Landmark
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 from unspool.table.form import Reading
@@ -50,7 +51,7 @@ class Roots:
     def leave_out_before_tables(self, extent: Extent) -> None:
         """Wherever `before_tables` may give a Rule, other than near `new_thread_landmark`."""
         if self._entry_needs_reading:
-            self._leave_out_entry(extent)
+            extent.leave_out_all(self._entry.ranges)
 
     def by_code(self, place: Place) -> Rule | None:
         if self._go.at(place.lookup):
@@ -62,16 +63,12 @@ class Roots:
 
     def leave_out_by_code(self, extent: Extent, reading: Reading) -> None:
         """Wherever `by_code` may give a Rule at an instruction that the reading has found."""
-        self._leave_out_entry(extent)
+        extent.leave_out_all(self._entry.ranges)
         mask = self._arch.code_mask
         for seed in reading.seeds:  # a trampoline is told from the last of them
             extent.leave_out(seed & mask, seed & mask)
         if self._fibers.trampoline_before(reading, extent.start) is not None:
             extent.leave_out(extent.start, extent.end)
-
-    def _leave_out_entry(self, extent: Extent) -> None:
-        for start, end in self._entry.ranges:
-            extent.leave_out(start, end)
 
     def is_planted(self, pointer: int) -> bool:
         """Whether a return address that follows no call is the one that a fiber was made with."""

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from unspool.analysis.extent import Landmark
 from unspool.arch import Arch
 from unspool.arch.model import Trampoline
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule
+from unspool.rules.landmarks import Landmark
 
 _REACH = 12  # no trampoline is longer
 _CONST2S, _DIV, _EQ, _BREGX = 0x0B, 0x1B, 0x29, 0x92  # DWARF's operations

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import IntFlag, auto
 from typing import NamedTuple
 
-from unspool.analysis.tail_calls import calls_main
+from unspool.analysis.tail_calls import MAIN, calls_main
 from unspool.arch import Arch
 from unspool.arch.model import Call
 from unspool.frames import End, Kind, Method
@@ -27,7 +27,6 @@ from unspool.rules.signal import (
 
 _MADE_BY_KERNEL = (VDSO, "[sigpage]")
 _LOADER = re.compile(r"/ld(64|-linux[^/]*|-2\.\d+)?\.so[.\d]*$")  # glibc's, which binds lazily
-_MAIN = 1  # stands for its address, which is in another file
 _FIRST_PAGES = 1 << 16  # where nothing is mapped
 
 
@@ -196,7 +195,7 @@ class Site:
     def called(self) -> int | None:
         """What the call before this return address names: a function, a stub or a GOT slot."""
         if self.calls_main():
-            return _MAIN
+            return MAIN
         if not self.binary or not self.call or self.call.target is None:
             return self.call and self.call.slot
         return self.binary.starts.function_start(self.call.target) & self.arch.code_mask

@@ -61,9 +61,10 @@ cdef object first_rule(SiteTable table, uint32_t site):
 
 
 cdef object called(SiteTable table, uint32_t site):
-    if table.stretch(site) is None:
+    cdef KnownStretch stretch = table.stretch(site)
+    if stretch is None:
         return table.site(site).called()
-    return table.home(site).stretches.called(table.spot(site))
+    return table.home(site).stretches.called(stretch, table.spot(site))
 
 
 cdef object function_start(SiteTable table, uint32_t site):

@@ -13,6 +13,7 @@ cdef struct Spot:
 cdef class KnownStretch:
     cdef uint64_t start, end
     cdef object stretch, stated_function, code
+    cdef object calls_main  # by its calls through a pointer; None until that is asked
     cdef list at_pcs, at_calls  # its KnownShortcuts
     cdef object named_function, name  # for KnownFrames: the function that it last named here
 
@@ -22,13 +23,14 @@ cdef class KnownStretch:
 cdef class Stretches:
     cdef object binary, methods
     cdef dict blocks  # the KnownStretches in each
+    cdef dict calls  # by return address
     cdef PairSet cases  # the arguments that `Candidates.first_rule` has been given
     cdef list first_rules  # what it has answered, by number in `cases`
 
     cdef KnownStretch around(self, Spot spot)
     cdef object first_rule(self, KnownStretch stretch, Spot spot)
     cdef object call_before(self, Spot spot)
-    cdef object called(self, Spot spot)
+    cdef object called(self, KnownStretch stretch, Spot spot)
 
 
 cdef inline uint64_t lookup_of(Spot spot) noexcept:

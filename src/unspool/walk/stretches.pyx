@@ -9,6 +9,7 @@ from cpython.object cimport PyObject
 
 from bisect import bisect_right
 
+from unspool.analysis.tail_calls import MAIN, calls_main
 from unspool.rule import Place
 from unspool.rules.ordinary import BLOCK
 from unspool.table.serial import rule_to_bytes
@@ -84,7 +85,7 @@ cdef class KnownStretch:
 @cython.final
 cdef class Stretches:
     def __cinit__(self, binary, methods):
-        self.binary, self.methods, self.blocks = binary, methods, {}
+        self.binary, self.methods, self.blocks, self.calls = binary, methods, {}, {}
         self.cases, self.first_rules = PairSet(), []
 
     cdef KnownStretch around(self, Spot spot):
@@ -134,15 +135,23 @@ cdef class Stretches:
     cdef object call_before(self, Spot spot):
         if spot.interrupted:
             return None
-        return self.binary.starts.call_before(spot.address | spot.thumb)
+        cdef object pointer = spot.address | spot.thumb
+        if (call := self.calls.get(pointer)) is None:
+            if (call := self.binary.starts.call_before(pointer)) is not None:
+                self.calls[pointer] = call
+        return call
 
-    cdef object called(self, Spot spot):
+    cdef object called(self, KnownStretch stretch, Spot spot):
         """As `Site.called`."""
         if (call := self.call_before(spot)) is None:
             return None
-        if call.target is None:
+        if call.target is not None:
+            return self.binary.starts.function_start(call.target) & self.binary.arch.code_mask
+        if call.slot is not None:
             return call.slot
-        return self.binary.starts.function_start(call.target) & self.binary.arch.code_mask
+        if stretch.calls_main is None:
+            stretch.calls_main = calls_main(self.binary, as_place(spot))
+        return MAIN if stretch.calls_main else None
 
     def settle(self, place):
         """All that is told of a place, to compare with its Site. None if it is not ordinary."""
@@ -155,4 +164,5 @@ cdef class Stretches:
         )
         if (known := self.around(spot)) is None:
             return None
-        return known.stretch, known.function(spot), self.called(spot), self.first_rule(known, spot)
+        called, rule = self.called(known, spot), self.first_rule(known, spot)
+        return known.stretch, known.function(spot), called, rule
