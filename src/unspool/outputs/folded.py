@@ -1,11 +1,12 @@
 """Folded stacks: a line for each call path, as flamegraph.pl and its kin read them."""
 
 from collections.abc import Iterator
+from itertools import repeat, zip_longest
 
 from unspool.frames import End
 from unspool.memo import Memo
 from unspool.profile.stacks import spelled
-from unspool.profile.totals import Path, Totals, roots_of
+from unspool.profile.totals import Totals, roots_of
 
 
 def _word(name: str) -> bytes:
@@ -18,13 +19,14 @@ def folded_lines(totals: Totals) -> Iterator[bytes]:
     # The lines can be hundreds of megabytes, so they are sorted and merged by a short form.
     ranks = {word: rank.to_bytes(4) for rank, word in enumerate(sorted(set(words)))}
     short = [ranks[word] for word in words]  # functions of two files can share a name
-    paths: dict[bytes, Path] = {}
-    weights: dict[bytes, int] = {}
-    for path, weight in totals.paths.items():
-        key = b"%b\0%b" % (roots[path.end, path.comm], spelled(path.packed, short))
-        paths[key], weights[key] = path, weights.get(key, 0) + weight
-    for key in sorted(paths):
-        path = paths[key]
-        stack = roots[path.end, path.comm] + spelled(path.packed, words)
-        yield stack.removeprefix(b";")
-        yield b" %d\n" % weights[key]
+    paths, weights = list(totals.paths), list(totals.paths.values())
+    starts = [roots[end, comm] for comm, end, _ in paths]
+    stacks = [path.packed for path in paths]
+    keys = list(map(b"\0".join, zip(starts, map(spelled, stacks, repeat(short)), strict=True)))
+    order, weight = sorted(range(len(keys)), key=keys.__getitem__), 0
+    for n, following in zip_longest(order, order[1:]):
+        weight += weights[n]
+        if following is None or keys[following] != keys[n]:
+            line = b"%b%b %d\n" % (starts[n], spelled(stacks[n], words), weight)
+            yield line.removeprefix(b";")
+            weight = 0

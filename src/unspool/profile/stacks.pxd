@@ -9,6 +9,7 @@ cdef struct Link:
 
 cdef struct Visit:
     uint32_t step, node
+    uint64_t hash  # of the stack up to here
 
 
 cdef class StackTree:
@@ -19,6 +20,7 @@ cdef class StackTree:
     cdef Visit *latest  # the last `path`, outermost first
     cdef int latest_depth, latest_room
     cdef int64_t latest_root
+    cdef uint32_t *hints  # of nodes; NULL until the first `path`
 
     cdef int64_t root(self, int end) except -1
     cdef int64_t child(self, uint32_t parent, uint32_t step) except -1

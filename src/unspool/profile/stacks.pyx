@@ -5,6 +5,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
+from unspool.native.hints cimport hint_for, mixed, new_hints, prefetch
 from unspool.native.pairs cimport Pair, resized
 
 from array import array
@@ -27,6 +28,7 @@ cdef class StackTree:
     def __dealloc__(self):
         free(self.links)
         free(self.latest)
+        free(self.hints)
 
     cdef int64_t root(self, int end) except -1:
         cdef int64_t count = self.nodes.count, node = self.nodes.number(0, end)
@@ -56,18 +58,33 @@ cdef class StackTree:
     cdef int64_t path(self, int end, const uint32_t *steps, int depth) except -1:
         """The stack of some steps, outermost first. It mostly begins as the last one did."""
         cdef int64_t node = self.root(end)
-        cdef int n = 0, known = min(depth, self.latest_depth) if node == self.latest_root else 0
+        cdef int n, shared = 0
+        cdef int known = min(depth, self.latest_depth) if node == self.latest_root else 0
+        cdef uint64_t hash = node
+        cdef Visit *visit
+        cdef Pair hinted
+        if self.hints == NULL:
+            self.hints = new_hints()
         if depth > self.latest_room:
             self.latest = <Visit *>resized(self.latest, 2 * depth * sizeof(Visit))
             self.latest_room = 2 * depth
-        while n < known and self.latest[n].step == steps[n]:
-            n += 1
-        self.latest_root, self.latest_depth = node, n
-        if n:
-            node = self.latest[n - 1].node
-        for n in range(n, depth):
-            node = self.child(node, steps[n])
-            self.latest[n], self.latest_depth = Visit(steps[n], node), n + 1
+        while shared < known and self.latest[shared].step == steps[shared]:
+            shared += 1
+        self.latest_root, self.latest_depth = node, shared
+        if shared:
+            node, hash = self.latest[shared - 1].node, self.latest[shared - 1].hash
+        for n in range(shared, depth):
+            hash = mixed(hash, steps[n] + 1)
+            self.latest[n] = Visit(steps[n], hint_for(self.hints, hash)[0], hash)
+            prefetch(self.nodes.pairs + self.latest[n].node)
+        for n in range(shared, depth):
+            visit = self.latest + n
+            hinted = self.nodes.pairs[visit.node]
+            if hinted.first != <uint64_t>node + 1 or hinted.second != visit.step:
+                visit.node = self.child(node, visit.step)
+                hint_for(self.hints, visit.hash)[0] = visit.node
+            node = visit.node
+        self.latest_depth = depth
         return node
 
     cdef int64_t _made(self, int64_t node, uint32_t outermost) except -1:

@@ -3,13 +3,6 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from unspool.native.reader cimport Reader
 
-cdef extern from *:
-    """
-    /* With no side effect beside it, GCC drops every call of a function that only prefetches. */
-    #define UNSPOOL_PREFETCH(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
-    """
-    void prefetch "UNSPOOL_PREFETCH" (const void *) noexcept nogil
-
 cdef enum:
     SLOTS = 40
     DWARF_NUMBERS = 128

@@ -9,6 +9,7 @@ from unspool.walk.walker cimport Walker
 cdef class Stitcher:
     cdef Walker walker
     cdef dict threads
+    cdef uint32_t *hints  # of the Spots of every thread
     cdef object thread  # the latest sample's
     cdef int64_t thread_id
     cdef dict switches, links, deduced  # the answers of crossing.py, by site

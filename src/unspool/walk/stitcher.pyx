@@ -4,10 +4,11 @@ cimport cython
 from libc.stdlib cimport free
 from libc.string cimport memmove
 
+from unspool.native.hints cimport hint_for, mixed, new_hints, prefetch
 from unspool.native.pairs cimport PairSet, resized
 from unspool.native.reader cimport seek, u64, unsigned_of
 from unspool.walk.compiled cimport CompiledRule
-from unspool.walk.machine cimport Machine, prefetch
+from unspool.walk.machine cimport Machine
 from unspool.walk.sites cimport NO_SITE, UNKNOWN_MODE, SiteTable
 from unspool.walk.stepping cimport mode_of_pointer
 from unspool.walk.walker cimport Found
@@ -46,6 +47,14 @@ cdef inline uint64_t key_of(const Found *found) noexcept:
     return found.address ^ <uint64_t>found.site << 36
 
 
+cdef inline bint is_same_spot(const Found *a, const Found *b) noexcept:
+    return key_of(a) == key_of(b) and a.sp == b.sp
+
+
+cdef inline uint32_t *hint_of(uint32_t *hints, const Found *found) noexcept:
+    return hint_for(hints, mixed(mixed(0, key_of(found)), found.sp))
+
+
 cdef bint reach_other_stack(
     Reader *chain, const Found *last, uint64_t pointer, const Memory *memory, int word
 ) noexcept:
@@ -82,9 +91,10 @@ cdef class Thread:
         free(self.spots)
         free(self.live)
 
-    cdef int learn(self, const Found *frames, int count, int last_doubt) except -1:
+    cdef int learn(self, const Found *frames, int count, int last_doubt, uint32_t *hints) except -1:
         """`frames` are innermost first and end in the outermost. `last_doubt` counts in them."""
-        cdef uint32_t kept = 0
+        cdef uint32_t kept = 0, number
+        cdef int n
         cdef const Found *found = frames + count - 1
         cdef const Found *known
         if self.numbers.count > MOST_SPOTS:
@@ -93,38 +103,34 @@ cdef class Thread:
             self.live, self.live_room = <uint32_t *>resized(self.live, 8 * count), 2 * count
         while kept < self.depth and found >= frames:
             known = &self.spots[self.live[kept]].found
-            if key_of(known) != key_of(found) or known.sp != found.sp or known.mark != found.mark:
+            if not is_same_spot(known, found) or known.mark != found.mark:
                 break
             kept, found = kept + 1, found - 1
         self.depth = kept
-        # All the new frames are looked up before any Spot is read, so that the misses of the
-        # processor's cache overlap.
-        cdef uint32_t first_new = self.numbers.count, number
-        cdef int n, added = 0
-        while found - added >= frames and found[-added].method != SCAN:  # no guess is passed on
-            number = self.numbers.number(key_of(found - added), found[-added].sp)
-            self.live[kept + added], added = number, added + 1
-            if number == self.room:
-                self.spots = <Spot *>resized(self.spots, (2 * number + 64) * sizeof(Spot))
-                self.room = 2 * number + 64
-            prefetch(self.spots + number)
-            prefetch(&self.spots[number].doubtful)
-        for n in range(added):
-            is_new = self.live[self.depth] == first_new
-            self._push(found - n, is_new, found - n - frames < last_doubt)
-            first_new += is_new
+        for n in range(found - frames + 1):
+            if (number := hint_of(hints, found - n)[0]) < self.numbers.count:
+                prefetch(&self.spots[number].found)
+                prefetch(&self.spots[number].doubtful)
+        while found >= frames and found.method != SCAN:  # a guess is not to be passed on
+            self._push(found, found - frames < last_doubt, hint_of(hints, found))
+            found -= 1
         return 0
 
-    cdef void _push(self, const Found *found, bint is_new, bint doubtful) noexcept:
-        """Its number is in `live` already."""
-        cdef uint32_t number = self.live[self.depth], caller = number
+    cdef int _push(self, const Found *found, bint doubtful, uint32_t *hint) except -1:
+        cdef uint32_t count = self.numbers.count, number = hint[0], caller
         cdef uint64_t callers = 0
+        if number >= count or not is_same_spot(&self.spots[number].found, found):
+            hint[0] = number = self.numbers.number(key_of(found), found.sp)
+        if number == self.room:
+            self.spots = <Spot *>resized(self.spots, (2 * number + 64) * sizeof(Spot))
+            self.room = 2 * number + 64
+        caller = number
         if self.depth:
             caller = self.live[self.depth - 1]
             callers = self.spots[caller].callers * 0x9E3779B97F4A7C15ULL
             callers += self.spots[caller].found.address
         cdef Spot *spot = self.spots + number
-        if is_new:
+        if number == count:
             spot.varied, spot.forked, spot.twin = 0, False, False
         elif spot.callers != callers:
             spot.forked, spot.twin = True, spot.found.mark == found.mark
@@ -132,7 +138,9 @@ cdef class Thread:
             spot.varied, spot.twin = min(spot.varied + 1, VARIED_ENOUGH), False
         spot.found, spot.callers, spot.caller, spot.depth = found[0], callers, caller, self.depth
         spot.doubtful = doubtful
+        self.live[self.depth] = number
         self.depth += 1
+        return 0
 
     cdef Spot *anchor(self, const Found *last) noexcept:
         """The Spot whose callers are those of `last`, if the evidence allows only one answer."""
@@ -165,7 +173,10 @@ cdef class Stitcher:
     def __cinit__(self, Walker walker not None):
         self.walker, self.threads = walker, {}
         self.switches, self.links, self.deduced = {}, {}, {}
-        self.ordinary = bytearray()
+        self.ordinary, self.hints = bytearray(), new_hints()
+
+    def __dealloc__(self):
+        free(self.hints)
 
     cdef int mend(self, int64_t thread_id, int first, int end) except -1:
         """Learns from a whole stack, and completes a cut one from those. Returns the new End."""
@@ -198,7 +209,8 @@ cdef class Stitcher:
                 walker.found[walker.depth].method = STITCHED
                 walker.depth += 1
         first += 1  # a pc is no place to return to
-        thread.learn(walker.found + first, walker.depth - first, walker.last_doubt - first)
+        count, last_doubt = walker.depth - first, walker.last_doubt - first
+        thread.learn(walker.found + first, count, last_doubt, self.hints)
         return walker.qualified(OUTERMOST)
 
     cdef int follow(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1:

@@ -2,19 +2,17 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from unspool.native.pairs cimport Pair, PairSet
-from unspool.walk.machine cimport Memory, Registers
+from unspool.walk.machine cimport Machine, Memory, Registers
 from unspool.walk.sites cimport SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport Found, Step, Walk
 
-cdef enum:
-    RETURN_BITS = 13
-
-cdef struct Return:
-    # A return address that has passed its checks.
+cdef struct Seen:
+    # A pc, or a return address that has passed its checks.
     uint64_t pointer
     uint32_t space, site
     PyObject *rule  # the site's first, once it has been fetched, if that is plain; else NULL
+    int mode  # of a pc; else AS_RETURN
 
 cdef struct StepKey:
     # What a step's number stands for.
@@ -35,7 +33,7 @@ cdef class Walker:
     cdef uint32_t *numbers  # of the steps of the last stack that was numbered, outermost first
     cdef Pair *numbered  # the frames that they were worked out from, packed
     cdef int numbered_depth, walked_depth
-    cdef Return returns[1 << RETURN_BITS]
+    cdef Seen *seen  # by a hash of the pointer; the latest wins
     cdef public bint ignores_load_addresses
     cdef bint stitches  # whether a Stitcher may add to its stacks
 
@@ -47,9 +45,12 @@ cdef class Walker:
     cdef const uint32_t *numbered_steps(self) except NULL
     cdef StepKey step_key(self, uint32_t number) except *
     cdef void _prefetch(self, const Memory *memory) noexcept
-    cdef PyObject *_plain_rule(self, uint32_t site, uint64_t own) noexcept
-    cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1
-    cdef int _check_return(self, Walk *walk, uint64_t pointer, Return *known) except -1
+    cdef Seen *_leaf(self, AddressSpace space, uint64_t pc, int mode) except NULL
+    cdef PyObject *_plain_rule(self, const Machine *machine, uint32_t site) noexcept
+    cdef int _glide(
+        self, Walk *walk, PyObject *rule, Registers *registers, Registers *callee
+    ) except -1
+    cdef int _check_return(self, Walk *walk, uint64_t pointer, Seen *seen) except -1
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1
     cdef int _next_rule(
         self, Walk *walk, Registers *registers, int among, Step *step, uint64_t *lost_at

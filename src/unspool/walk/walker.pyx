@@ -3,11 +3,12 @@
 cimport cython
 from libc.stdlib cimport free
 
+from unspool.native.hints cimport mixed, prefetch, prefetch_once, zeroed
 from unspool.native.pairs cimport resized
 from unspool.native.reader cimport Reader, reader, seek, unsigned_of
 from unspool.walk.compiled cimport CompiledRule, copy
 from unspool.walk.guessing cimport guess, step_past_null
-from unspool.walk.machine cimport SLOTS, Machine, Source, prefetch
+from unspool.walk.machine cimport SLOTS, Source
 from unspool.walk.sites cimport NO_SITE, THUMB_MODE, UNKNOWN_MODE, Entry, mapping_of
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply, mode_of, mode_of_pointer
 
@@ -26,6 +27,10 @@ cdef int EFFORT = 200_000  # Rules that one walk's trials may apply: a few milli
 
 cdef extern from *:
     int lowest_bit "__builtin_ctzll" (unsigned long long) noexcept nogil
+
+cdef enum:
+    SEEN_BITS = 15
+    AS_RETURN = -1
 
 cdef enum:  # which Rules to try
     FOUNDED
@@ -58,6 +63,10 @@ cdef inline void note(Found *found, const Registers *registers, const Machine *m
     found.mark = mark
 
 
+cdef inline Seen *place_in(Seen *table, uint64_t pointer) noexcept:
+    return table + (mixed(0, pointer) >> 64 - SEEN_BITS)
+
+
 cdef enum:  # how a StepKey is packed beside its address
     METHOD_MASK = 15
     INTERRUPTED = 16
@@ -87,11 +96,13 @@ cdef class Walker:
         self.found = <Found *>resized(NULL, max_depth * sizeof(Found))
         self.numbers = <uint32_t *>resized(NULL, max_depth * sizeof(uint32_t))
         self.numbered = <Pair *>resized(NULL, max_depth * sizeof(Pair))
+        self.seen = <Seen *>zeroed(sizeof(Seen) << SEEN_BITS)
 
     def __dealloc__(self):
         free(self.found)
         free(self.numbers)
         free(self.numbered)
+        free(self.seen)
 
     cdef StepKey step_key(self, uint32_t number) except *:
         if number >= self.steps.count:
@@ -210,11 +221,11 @@ cdef class Walker:
             <PyObject *>space, <PyObject *>self.table, machine, memory, ~0ULL, EFFORT
         )
         cdef Registers callee
+        cdef Found *here
         cdef int end = STEPPED, shift
         self.last_doubt = 0
         if self.depth == self.max_depth:
             return TOO_DEEP
-        self._prefetch(memory)
         if machine.status >= 0:
             walk.pointer_mask = ~1ULL
         cdef uint64_t pc = registers.values[machine.pc] & walk.pointer_mask
@@ -224,16 +235,22 @@ cdef class Walker:
             for shift in range(6):
                 walk.pointer_mask |= walk.pointer_mask >> (1 << shift)
         registers.loose = False
-        site = self.table.number(space, pc, True, mode_of(machine, registers))
-        self.found[self.depth] = Found(pc, site, CONTEXT, True, False, False, 0, 0, 0, 0)
+        prefetch(place_in(self.seen, pc))
+        self._prefetch(memory)
+        cdef Seen *leaf = self._leaf(space, pc, mode_of(machine, registers))
+        cdef PyObject *rule = leaf.rule
+        self.found[self.depth] = Found(pc, leaf.site, CONTEXT, True, False, False, 0, 0, 0, 0)
         self.depth += 1
         while end == STEPPED:
             note(self.found + self.depth - 1, registers, machine)
             if self.history != NULL:
                 self.history[self.depth - 1] = registers[0]
-            else:
-                self._glide(&walk, registers, &callee)
+            elif rule != NULL:
+                self._glide(&walk, rule, registers, &callee)
             end = self._step(&walk, registers, &callee)
+            here, rule = self.found + self.depth - 1, NULL
+            if not (here.tried or registers.loose):
+                rule = self._plain_rule(machine, here.site)
         self.walked_depth = self.depth
         return self.qualified(end)
 
@@ -245,22 +262,39 @@ cdef class Walker:
         for n in range(self.walked_depth):
             offset = self.found[n].sp - memory.start
             if 64 <= offset < memory.copy.size:
-                prefetch(memory.copy.data + offset - 1)
-                prefetch(memory.copy.data + offset - 56)
+                prefetch_once(memory.copy.data + offset - 1)
+                prefetch_once(memory.copy.data + offset - 56)
 
     cdef int qualified(self, int end) noexcept:
         """The End of the last walk, once it has been taken as far as `end`."""
         return GUESSED if end == OUTERMOST and self.last_doubt else end
 
-    cdef PyObject *_plain_rule(self, uint32_t site, uint64_t own) noexcept:
-        """The site's first Rule, if it has been fetched, is plain, and saves none of `own`."""
+    cdef Seen *_leaf(self, AddressSpace space, uint64_t pc, int mode) except NULL:
+        cdef Seen *seen = place_in(self.seen, pc)
+        if seen.pointer != pc or seen.space != space.serial or seen.mode != mode:
+            site = self.table.number(space, pc, True, mode)
+            seen[0] = Seen(pc, space.serial, site, NULL, mode)
+        prefetch(&self.table.entries[seen.site].step)
+        if seen.rule == NULL:
+            seen.rule = self._plain_rule(&space.machine, seen.site)
+        return seen
+
+    cdef PyObject *_plain_rule(self, const Machine *machine, uint32_t site) noexcept:
+        """The site's first Rule, if it has been fetched, is plain, and saves neither sp nor pc."""
         if not self.table.entries[site].count:
             return NULL
         cdef PyObject *rule = self.table.entries[site].rules[0]
-        return rule if (<CompiledRule>rule).plain and not (<CompiledRule>rule).saves & own else NULL
+        if (<CompiledRule>rule).saves & (1ULL << machine.sp | 1ULL << machine.pc):
+            return NULL
+        return rule if (<CompiledRule>rule).plain else NULL
 
-    cdef int _glide(self, Walk *walk, Registers *registers, Registers *callee) except -1:
-        """`_step`, in place, for as long as each frame's first Rule is plain and passes."""
+    cdef int _glide(
+        self, Walk *walk, PyObject *rule, Registers *registers, Registers *callee
+    ) except -1:
+        """`_step`, in place, for as long as each frame's first Rule is plain and passes.
+
+        `rule` is that of the last frame so far.
+        """
         cdef const Machine *machine = walk.machine
         cdef Found *here = self.found + self.depth - 1
         cdef uint64_t *values = registers.values
@@ -271,10 +305,7 @@ cdef class Walker:
         cdef uint32_t space = (<AddressSpace>walk.space).serial
         cdef Reader r = walk.memory.copy
         cdef int n, slot
-        cdef Return *known
-        cdef PyObject *rule = NULL
-        if not (here.tried or registers.loose):
-            rule = self._plain_rule(here.site, own)
+        cdef Seen *seen
         while rule != NULL and self.depth < self.max_depth:
             slot = (<CompiledRule>rule).cfa.base
             cfa = values[slot] + (<CompiledRule>rule).cfa.offset & machine.mask
@@ -283,16 +314,18 @@ cdef class Walker:
             base = cfa - walk.memory.start
             seek(&r, base + (<CompiledRule>rule).return_address.offset)
             pointer = unsigned_of(&r, machine.word)
-            known = self.returns + (pointer * 0x9E3779B97F4A7C15ULL >> 64 - RETURN_BITS)
-            prefetch(known)
+            seen = place_in(self.seen, pointer)
+            prefetch(seen)
             for n in range((<CompiledRule>rule).saved_count):
                 seek(&r, base + (<CompiledRule>rule).saved[n].where.offset)
                 words[n] = unsigned_of(&r, machine.word)
             if r.failed or not pointer:
                 break
-            if known.pointer != pointer or known.space != space:
-                if not self._check_return(walk, pointer, known):
+            if seen.pointer != pointer or seen.space != space or seen.mode != AS_RETURN:
+                if not self._check_return(walk, pointer, seen):
                     break
+            prefetch(&self.table.entries[seen.site].target)  # for `step_number`
+            prefetch(&self.table.entries[seen.site].step)
             # `callee` gets only what changes; the rest is filled in at the end.
             changed, callee.known = (<CompiledRule>rule).saves | own, registers.known
             for n in range((<CompiledRule>rule).saved_count):
@@ -304,12 +337,12 @@ cdef class Walker:
             registers.known = registers.known & ~((<CompiledRule>rule).lost | clobbered) | changed
             here.tried = 1
             here += 1
-            here[0] = Found(pointer, known.site, (<CompiledRule>rule).method, 0, 0, 0, 0, 0, 0, 0)
+            here[0] = Found(pointer, seen.site, (<CompiledRule>rule).method, 0, 0, 0, 0, 0, 0, 0)
             note(here, registers, machine)
             self.depth += 1
-            if known.rule == NULL:
-                known.rule = self._plain_rule(known.site, own)
-            rule = known.rule
+            if seen.rule == NULL:
+                seen.rule = self._plain_rule(machine, seen.site)
+            rule = seen.rule
         if changed:
             callee.loose = False
             for slot in range(machine.slots):
@@ -317,8 +350,8 @@ cdef class Walker:
                     callee.values[slot] = values[slot]
         return 0
 
-    cdef int _check_return(self, Walk *walk, uint64_t pointer, Return *known) except -1:
-        """Fills `known`, unless no call can have left this return address."""
+    cdef int _check_return(self, Walk *walk, uint64_t pointer, Seen *seen) except -1:
+        """Fills `seen`, unless no call can have left this return address."""
         cdef AddressSpace space = <AddressSpace>walk.space
         cdef uint64_t pc = pointer & walk.pointer_mask
         if mapping_of(space, pc, False) == NULL:
@@ -326,7 +359,7 @@ cdef class Walker:
         site = self.table.number(space, pc, False, mode_of_pointer(walk.machine, pointer))
         if not self.table.returnable(site):
             return False
-        known[0] = Return(pointer, space.serial, site, NULL)
+        seen[0] = Seen(pointer, space.serial, site, NULL, AS_RETURN)
         return True
 
     cdef int _step(self, Walk *walk, Registers *registers, Registers *callee) except -1:

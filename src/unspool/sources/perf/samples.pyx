@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
+from unspool.native.hints cimport prefetch_once
 from unspool.native.reader cimport Reader, part, reader, skip, take, u8, u16, u32, u64
 from unspool.profile.samples cimport Sample
 from unspool.profile.stacks cimport StackTree
@@ -14,7 +15,7 @@ from unspool.sources.perf.records cimport (
 )
 from unspool.sources.perf.registers cimport ends_at_page, take_registers
 from unspool.walk.compiled cimport CompiledRule
-from unspool.walk.machine cimport Memory, Registers, prefetch
+from unspool.walk.machine cimport Memory, Registers
 from unspool.walk.sites cimport ARM_MODE, NO_SITE, THUMB_MODE, UNKNOWN_MODE, SiteTable
 from unspool.walk.space cimport AddressSpace
 from unspool.walk.stitcher cimport Stitcher
@@ -113,8 +114,8 @@ cdef inline void warm_up(const Entry *entry) noexcept:
     """A record waits in the queue long enough to leave the processor's cache."""
     cdef uint64_t line
     for line in range(min(entry.size, 2048) // 64):
-        prefetch(entry.data + 64 * line)
-    prefetch(entry.data + max(entry.size, 24) - 24)  # how much of the stack copy is filled
+        prefetch_once(entry.data + 64 * line)
+    prefetch_once(entry.data + max(entry.size, 24) - 24)  # how much of the stack copy is filled
 
 
 cdef uint64_t cookie_of(Reader chain) noexcept:
