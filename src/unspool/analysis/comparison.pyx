@@ -19,7 +19,7 @@ from unspool.arch.effects cimport CALL
 from bisect import bisect_right
 from collections import namedtuple
 
-Disagreement = namedtuple("Disagreement", "address at_call about table code")
+Disagreement = namedtuple("Disagreement", "address at_call about table code", module=__name__)
 
 
 @cython.final

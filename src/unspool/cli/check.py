@@ -1,4 +1,5 @@
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from unspool.rule import Place
 from unspool.rules.audit import Audit, Verdict
 from unspool.table.store import can_read_code
 
+_MOST_CORES = 8  # each holds the findings of its share
 _AROUND = 8  # instructions on either side of --at
 
 
@@ -52,7 +54,8 @@ def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
 def _show_functions(
     binary: AnalysedBinary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
 ) -> Iterator[str]:
-    for finding in Audit(binary.analysis, binary.cfi, binary.exidx).findings():
+    cores = min(os.cpu_count() or 1, _MOST_CORES)
+    for finding in Audit(binary.analysis, binary.cfi, binary.exidx).findings(cores):
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue

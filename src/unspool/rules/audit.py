@@ -1,17 +1,21 @@
 """Compares a binary's unwind tables with its code, function by function."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.comparison import Comparison, Disagreement, Tally
+from unspool.forking import in_fork
 from unspool.frames import Method
 from unspool.rule import Place, Rule
 from unspool.rules.signal import trampoline_rule
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 
+_SMALLEST_SHARE = 1 << 17  # bytes of code that are worth a fork
 _BEST_FIRST = Method.CFI, Method.SIGNAL, Method.EXIDX
 
 
@@ -32,10 +36,18 @@ class Finding(NamedTuple):
     disagreements: list[Disagreement]
 
 
+class _Audited(NamedTuple):
+    """One span."""
+
+    findings: list[Finding]
+    end: int
+
+
 class Audit:
     def __init__(self, analysis: Analysis, cfi: Cfi, exidx: Exidx) -> None:
         self._binary, self._arch = analysis.binary, analysis.binary.arch
         self._analysis, self._cfi, self._exidx = analysis, cfi, exidx
+        self._comparison = Comparison(cfi.table_at, exidx.table_at)
 
     def rules_at(self, address: int) -> dict[Method, Rule | None]:
         """What each method says of a frame that was interrupted there."""
@@ -47,20 +59,59 @@ class Audit:
             Method.CODE: next(self._analysis.rules(place), None),
         }
 
-    def findings(self) -> Iterator[Finding]:
-        """Every function, by address."""
-        starts = self._analysis.starts
-        comparison = Comparison(self._cfi.table_at, self._exidx.table_at)
-        for address, end in starts.areas:
-            while address < end:
-                sweep = self._analysis.swept(next(starts.spans_before(address)))
-                tallies: dict[int, Tally] = {}
-                for found, (callers, sure) in sweep.pieces:
-                    if callers:
-                        comparison.add(tallies, sweep.draft, found, callers[0], sure, address)
-                for start in sorted(tallies):
-                    yield _finding(start, tallies[start])
-                address = max(sweep.draft.end, address + 1)
+    def findings(self, cores: int = 1) -> Iterator[Finding]:
+        """Every function, by address. Each core beyond the first gets a fork and a share.
+
+        A share need not begin where the span before it ends. Until the two are in step, this
+        process does the work; so the result is the same on any number of cores.
+        """
+        areas = self._analysis.starts.areas
+        size = sum(end - start for start, end in areas)
+        count = max(min(cores, size // _SMALLEST_SHARE), 1)
+        _, *shares = (
+            _share(areas, size * n // count, size * (n + 1) // count) for n in range(count)
+        )
+        with ExitStack() as forks:
+            coming = {
+                share[0].start: forks.enter_context(in_fork(partial(self._all_in, share)))
+                for share in shares
+            }
+            ready: dict[int, _Audited] = {}
+            for address, end in areas:
+                while address < end:
+                    while coming and (first := min(coming)) <= address:
+                        ready = coming.pop(first)() or {}
+                    audited = ready.pop(address, None) or self._span_at(address)
+                    yield from audited.findings
+                    address = audited.end
+
+    def _all_in(self, share: list[range]) -> dict[int, _Audited]:
+        found = {}
+        for part in share:
+            address = part.start
+            while address < part.stop:
+                found[address] = audited = self._span_at(address)
+                address = audited.end
+        return found
+
+    def _span_at(self, address: int) -> _Audited:
+        """From `address` on."""
+        sweep = self._analysis.swept(next(self._analysis.starts.spans_before(address)))
+        tallies: dict[int, Tally] = {}
+        for found, (callers, sure) in sweep.pieces:
+            if callers:
+                self._comparison.add(tallies, sweep.draft, found, callers[0], sure, address)
+        findings = [_finding(start, tallies[start]) for start in sorted(tallies)]
+        return _Audited(findings, max(sweep.draft.end, address + 1))
+
+
+def _share(areas: list[tuple[int, int]], first: int, last: int) -> list[range]:
+    """The addresses from one byte to another, if the areas are counted as one."""
+    parts = []
+    for start, end in areas:
+        parts.append(range(start + max(first, 0), min(start + last, end)))
+        first, last = first - (end - start), last - (end - start)
+    return list(filter(None, parts))
 
 
 def _finding(start: int, tally: Tally) -> Finding:
