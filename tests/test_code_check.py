@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from tests.support import LIBC_ROWS, assemble, build, refusal, unspool
+from tests.support import LIBC_ROWS, assemble, build, library, refusal, unspool
+from unspool.binary.elf import ElfFile
+from unspool.modules.analysed import AnalysedBinary
+from unspool.rules.audit import Audit
 
 _SOURCE = """
     func leaf; .cfi_startproc; ret; .cfi_endproc; endfunc leaf
@@ -119,3 +122,14 @@ def test_what_cannot_be_checked_is_refused(program, tmp_path: Path):
     assert "No such file" in refusal("check", tmp_path / "absent")
     assert "no code at 0x1" in refusal("check", "--at", "1", program.file)
     assert "neither an address" in refusal("check", "--at", "nowhere", program.file)
+
+
+def test_the_findings_are_the_same_on_any_number_of_cores():
+    """ARM's library is stripped and has no FDEs, so shares begin in the middle of spans."""
+    elf = ElfFile.open(library("thumb", "libc.so.6"))
+
+    def findings(cores):
+        binary = AnalysedBinary(elf, elf.arch)
+        return list(Audit(binary.analysis, binary.cfi, binary.exidx).findings(cores))
+
+    assert findings(5) == findings(1) != []

@@ -4,6 +4,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 from unspool.analysis.state cimport (
     MOST_FRAME_POINTERS, MOST_REGISTERS, MOST_SLOTS, Machine, MachineState, Slot, Value,
 )
+from unspool.native.pairs cimport PairSet
 
 cdef enum:
     # Bases that are no register's slot; the first two as in rule.py.
@@ -47,10 +48,13 @@ cdef class RuleSet:
 cdef class RuleSets:
     cdef object _entry
     cdef dict _by_whereabouts, _by_rules, _joined
+    cdef PairSet _saved_numbers
+    cdef list _saved_registers
 
     cdef RuleSet of(self, tuple rules)
     cdef RuleSet joined(self, RuleSet first, RuleSet second)
     cdef RuleSet _found(self, const Whereabouts *found, int count)
+    cdef object _saved_register(self, const Whereabouts *where)
 
 
 @cython.final

@@ -6,10 +6,11 @@ known Rule to a state gives the Caller; finding the Caller's values in any state
 """
 
 cimport cython
+from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
 from unspool.analysis.state cimport (
-    INITIAL, LOADED, NEW_STACK, ZERO, State, initial, register_with, same_slots, stored_at,
+    INITIAL, LOADED, NEW_STACK, ZERO, State, is_stored, register_with, same_slots, stored_at,
 )
 from unspool.arch.effects cimport ABSENT
 
@@ -18,6 +19,9 @@ from unspool.rule import Location, Rule, at_entry
 from unspool.table.form import Certainty, Row
 
 cdef Whereabouts LOST = Whereabouts(0, 0, 0, NOWHERE, False)
+cdef object CODE = Method.CODE, EXACT = Certainty.EXACT, INFERRED = Certainty.INFERRED
+# For the fields after `lost`. A NamedTuple's own constructor is Python, and several times slower.
+cdef tuple RULE_DEFAULTS = tuple(Rule(CODE, None, None))[Rule._fields.index("lost") + 1:]
 
 
 @cython.final
@@ -133,7 +137,8 @@ cdef class RuleSet:
 
     def __cinit__(self, tuple rules, entry):
         self.rules = rules
-        self.exact, self.inferred = Row(rules, Certainty.EXACT), Row(rules, Certainty.INFERRED)
+        self.exact = tuple.__new__(Row, (rules, EXACT, False))
+        self.inferred = tuple.__new__(Row, (rules, INFERRED, False))
         if not rules:
             return
         best = rules[0]
@@ -146,10 +151,11 @@ cdef class RuleSet:
 
 @cython.final
 cdef class RuleSets:
-    """Makes each RuleSet of a binary once."""
+    """Those of one binary. Most are made only once."""
 
     def __cinit__(self, arch):
         self._entry, self._by_whereabouts, self._by_rules, self._joined = at_entry(arch), {}, {}, {}
+        self._saved_numbers, self._saved_registers = PairSet(), []
 
     cdef RuleSet of(self, tuple rules):
         if (found := self._by_rules.get(rules)) is None:
@@ -178,11 +184,21 @@ cdef class RuleSets:
                 if found[n].base == NOWHERE:
                     lost |= 1ULL << found[n].of
                 else:
-                    saved.append((found[n].of, as_location(found[n])))
+                    saved.append(self._saved_register(found + n))
                 n += 1
-            rules.append(Rule(Method.CODE, cfa, return_address, tuple(saved), lost))
-        known = self._by_whereabouts[key] = self.of(tuple(rules))
+            fields = CODE, cfa, return_address, tuple(saved), lost, *RULE_DEFAULTS
+            rules.append(tuple.__new__(Rule, fields))
+        known = self._by_whereabouts[key] = RuleSet(tuple(rules), self._entry)
         return <RuleSet>known
+
+    cdef object _saved_register(self, const Whereabouts *where):
+        """Rules share these."""
+        cdef uint32_t number = self._saved_numbers.number(
+            where.offset, <uint64_t>where.of << 32 | <uint16_t>where.base << 1 | where.load
+        )
+        if number == len(self._saved_registers):
+            self._saved_registers.append((where.of, as_location(where[0])))
+        return self._saved_registers[number]
 
 
 cdef object as_location(Whereabouts where):
@@ -323,10 +339,11 @@ cdef class RuleFinder:
         cdef Machine machine = self._machine
         cdef int count = 0, at
         cdef Slot word
+        cdef uint64_t origin = machine.origin(value)
         for n in range(state.slot_count + 1):
             if n < state.slot_count:
                 word = state.slots[n]
-                if machine.origin(word.value) != machine.origin(value):
+                if machine.origin(word.value) != origin:
                     continue
             elif machine.has_kind(value, LOADED) and not stored_at(state, machine.source(value)):
                 word = Slot(machine.source(value), machine.plus(value, -machine.offset(value)))
@@ -348,6 +365,8 @@ cdef class RuleFinder:
         if not value:
             return LOST
         if is_home and (machine.has_kind(value, LOADED) or state.restored >> home & 1):
+            return in_register(home, 0)
+        if is_home and not is_stored(state, value):
             return in_register(home, 0)
         for n in range(self._words_with(state, value, words)):
             address = words[n].address
