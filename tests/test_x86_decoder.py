@@ -89,7 +89,8 @@ def faults_by_objdump(row, code, listed):
 
 def distinct_in_libc(row, end):
     lines = listing(row, "-d", f"--stop-address={end}", library(row, "libc.so.6"))
-    return {(each.code[:4], len(each.code)): each for each in lines[:-1]}.values()
+    whole = (each for each in lines if each.address < end - 15)
+    return {(each.code[:4], len(each.code)): each for each in whole}.values()
 
 
 def expected_differences(listed, ours):

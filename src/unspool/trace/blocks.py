@@ -241,9 +241,10 @@ class Code:
         """The other functions that the call is in."""
         block = self.blocks[number]
         file, end = block.spot.file, block.end_spot.address
-        sources = file.binary.names.sources_at(end - 1)[:-1] if file and self.lines else ()
-        inlined = frozenset(source.function for source in sources)
-        return inlined - {self.functions[block.function].name}
+        if not (self.lines and file and file.has_lines):
+            return frozenset()
+        *inlined, _ = file.binary.names.sources_at(end - 1)
+        return frozenset(each.function for each in inlined) - {self.functions[block.function].name}
 
     def _landing_pad(self, number: int) -> int | None:
         """At run time."""

@@ -31,15 +31,6 @@ class CallPath(NamedTuple):
     by_jump: bool  # its parent has left by a tail call
 
 
-class Runs(NamedTuple):
-    """How often a block ran in a node."""
-
-    cell: int
-    node: int
-    block: int
-    times: int
-
-
 class StackEntry(NamedTuple):
     function: int
     block: int  # the latest that it ran

@@ -1,7 +1,8 @@
 """From the tracker's tree to samples and frames."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from functools import partial
 
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
@@ -11,16 +12,9 @@ from unspool.symbolize.lines import NOWHERE, Sources
 from unspool.trace.blocks import Code
 from unspool.trace.reports import CallPath, StackEntry
 from unspool.trace.tracker import Exit, Thread, Tracker, Trait
-from unspool.trace.translation import Block, File, Spot
+from unspool.trace.translation import Block, Spot
 
 _TRAMPOLINE = int(Trait.TRAMPOLINE)  # an enum's own `&` is slow
-
-
-class _Visit(NamedTuple):
-    """A block as a part of a function, which need not be its own."""
-
-    function: int
-    block: int
 
 
 class Results:
@@ -31,16 +25,19 @@ class Results:
         self._keeps_stubs, self._shows_tail_calls = keeps_stubs, tail_calls
         self.stacks, self.steps = StackTree(), list[tuple[Frame, ...]]()
         self._numbers: dict[tuple[int, Sources | Spot], int] = {}
-        self._has_lines, self._sources = Memo(self._may_have_lines), Memo(self._sources_at)
-        self._calls, self._shares = Memo(self._call), Memo(self._share_out)
+        self._known_sources: dict[Spot, Sources] = {}
+        # By function, and then by block: one may run as a part of another function than its own.
+        self._shares = Memo[int, Memo[int, dict[int, int]]](
+            lambda function: Memo(partial(self._share_out, function))
+        )
 
-    def _may_have_lines(self, file: File | None) -> bool:
-        return bool(self._code.lines and file and file.binary.debug.has(".debug_info"))
-
-    def _sources_at(self, spot: Spot) -> Sources:
-        if self._code.lines and spot.file:
-            return spot.file.binary.names.sources_at(spot.address)
-        return NOWHERE
+    def _sources(self, block: Block, offset: int) -> Sources:
+        file = block.spot.file
+        if not (self._code.lines and file and file.has_lines):
+            return NOWHERE
+        if (spot := block.spot.plus(offset)) not in self._known_sources:
+            self._known_sources[spot] = file.binary.names.sources_at(spot.address)
+        return self._known_sources[spot]
 
     def _frames(self, number: int, block: Block, offset: int, sources: Sources) -> list[Frame]:
         function, place = self._code.functions[number], block.spot.plus(offset)
@@ -68,24 +65,21 @@ class Results:
         return [*(bare._replace(**source._asdict()) for source in inlined), frame]
 
     def _step(self, function: int, block: Block, offset: int, is_call: bool = False) -> int:
-        sources = self._sources[block.spot.plus(offset - is_call)]
+        sources = self._sources(block, offset - is_call)
         key = function, block.end_spot if is_call else sources
         if (number := self._numbers.get(key)) is None:
             number = self._numbers[key] = len(self.steps)
             self.steps.append(tuple(self._frames(function, block, offset, sources)))
         return number
 
-    def _call(self, visit: _Visit) -> int:
-        block = self._code.blocks[visit.block]
-        return self._step(visit.function, block, block.end - block.address, is_call=True)
-
-    def _share_out(self, visit: _Visit, skipped: int = 0) -> dict[int, int]:
+    def _share_out(self, function: int, number: int, skipped: int = 0) -> dict[int, int]:
         """How many of a block's instructions each step has, after some bytes."""
-        block = self._code.blocks[visit.block]
-        starts = [at for at in block.translation.starts() if at >= skipped]
-        if not self._has_lines[block.spot.file]:
-            return {self._step(visit.function, block, 0): len(starts)}
-        return Counter(self._step(visit.function, block, at) for at in starts)
+        block = self._code.blocks[number]
+        starts, file = block.translation.starts(), block.spot.file
+        del starts[: bisect_left(starts, skipped)]
+        if not (self._code.lines and file and file.has_dwarf):
+            return {self._step(function, block, 0): len(starts)}
+        return Counter(self._step(function, block, at) for at in starts)
 
     def samples(self, comm: str) -> list[Sample]:
         nodes = self._tracker.nodes()
@@ -109,8 +103,9 @@ class Results:
             if node.by_jump and not self._shows_tail_calls:
                 above[n] = above[node.parent]
             elif node.parent:
-                call = self._calls[_Visit(nodes[node.parent].function, node.origin)]
-                above[n] = extend(above[node.parent], call)
+                caller, call = nodes[node.parent].function, self._code.blocks[node.origin]
+                step = self._step(caller, call, call.end - call.address, is_call=True)
+                above[n] = extend(above[node.parent], step)
             if node.calls and not self._is_hidden(node):
                 step = self._step(node.function, self._code.blocks[node.entry], 0)
                 calls[extend(above[n], step)] += node.calls
@@ -127,12 +122,11 @@ class Results:
                 step = self._step(nodes[node.parent].function, call, call.translation.starts()[-1])
                 counts[extend(above[node.parent], step)] += runs.times * size
                 continue
-            visit = _Visit(node.function, runs.block)
-            for step, count in self._shares[visit].items():
+            for step, count in self._shares[node.function][runs.block].items():
                 counts[extend(callers, step)] += runs.times * count
             for address, times in cuts[runs.cell].items() if runs.cell in cuts else ():
-                not_run = self._share_out(visit, skipped=address - blocks[runs.block].address)
-                for step, count in not_run.items():
+                run = address - blocks[runs.block].address
+                for step, count in self._share_out(node.function, runs.block, run).items():
                     counts[extend(callers, step)] -= times * count
         return counts
 
@@ -148,7 +142,7 @@ class Results:
         block = self._code.blocks[entry.block]
         code = block.translation
         at = code.starts()[-1] if code.ends_in_system_call(self._code.arch) else 0
-        return self._frames(entry.function, block, at, self._sources[block.spot.plus(at)])
+        return self._frames(entry.function, block, at, self._sources(block, at))
 
     def _waiting_frames(self, entry: StackEntry) -> list[Frame]:
         block, traits = self._code.blocks[entry.block], self._code.functions[entry.function].traits
@@ -157,6 +151,6 @@ class Results:
         jumped = entry.has_left and block.ending.exit is not Exit.RETURN  # or a signal has come
         if jumped and not self._shows_tail_calls:
             return []
-        sources = self._sources[block.end_spot.plus(-1)]
-        *inlined, real = self._frames(entry.function, block, block.end - block.address, sources)
+        size = block.end - block.address
+        *inlined, real = self._frames(entry.function, block, size, self._sources(block, size - 1))
         return [*inlined, real._replace(kind=Kind.TAIL_CALL) if jumped else real]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from unspool.trace.blocks import Code
-from unspool.trace.reports import CallPath, Runs, StackEntry
+from unspool.trace.reports import CallPath, StackEntry
 
 class Exit(IntEnum):
     """What a block's last instruction does, unless its condition fails."""
@@ -31,6 +31,14 @@ class Thread:
         """As after a fork."""
     def spawn(self) -> Thread:
         """One that this thread has started."""
+
+class Runs:
+    """How often a block ran in a node."""
+
+    cell: int
+    node: int
+    block: int
+    times: int
 
 class Tracker:
     born: dict[int, Thread]  # by the id of a new thread or process: its parent, as it was then

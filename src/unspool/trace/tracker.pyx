@@ -14,7 +14,7 @@ from unspool.native.pairs cimport PairSet, resized
 
 from collections import Counter
 
-from unspool.trace.reports import CallPath, Runs, StackEntry
+from unspool.trace.reports import CallPath, StackEntry
 
 cdef extern from "shared.h":
     const uint32_t BORN
@@ -119,6 +119,12 @@ cdef class Thread:
 
     def spawn(self):
         return Thread(self.collects)
+
+
+@cython.final
+cdef class Runs:
+    cdef readonly uint32_t cell, node, block
+    cdef readonly uint64_t times
 
 
 @cython.final
@@ -452,9 +458,13 @@ cdef class Tracker:
 
     def cells(self):
         cdef uint32_t n
+        cdef Runs runs
         for n in range(self._cell_numbers.count):
             if self._cells[n].runs:
-                yield Runs(n, self._cells[n].node, self._cells[n].block, self._cells[n].runs)
+                runs = Runs.__new__(Runs)
+                runs.cell, runs.times = n, self._cells[n].runs
+                runs.node, runs.block = self._cells[n].node, self._cells[n].block
+                yield runs
 
     def stack(self, Thread thread not None):
         cdef size_t n

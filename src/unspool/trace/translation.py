@@ -56,6 +56,15 @@ class File:
     def linkage(self) -> Linkage:
         return Linkage(self.binary)
 
+    @cached_property
+    def has_dwarf(self) -> bool:
+        return self.binary.debug.has(".debug_info")
+
+    @cached_property
+    def has_lines(self) -> bool:
+        """Most libraries have none, and are spared all that `binary.names` sets up."""
+        return self.has_dwarf or bool(self.binary.go)
+
 
 class Spot(NamedTuple):
     """An address in a file's own terms, or else one at run time."""
