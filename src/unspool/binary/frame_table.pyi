@@ -46,4 +46,3 @@ class FrameTable:
         """Runs the whole FDE around an address. Equal rows have one number in the whole section."""
     def stated(self, row: int) -> StatedRow | None:
         """None for what lies past damage, or has no CFA."""
-    def row(self, address: int) -> tuple[StatedRow, bool] | None: ...

@@ -212,12 +212,6 @@ cdef class FrameTable:
         fde.starts, fde.rows, fde.describes_epilogues = starts, rows, m.shrinks
         return fde
 
-    def row(self, uint64_t address):
-        from bisect import bisect_right
-        fde = self.fde(address)
-        row = fde and self.stated(fde.rows[bisect_right(fde.starts, address) - 1])
-        return row and (row, fde.describes_epilogues)
-
     def stated(self, uint32_t row):
         if not NO_REGISTERS < row < self._links.count:
             return None
