@@ -86,12 +86,9 @@ def _check_that_it_works(folder: Path, visit: Callable[..., Page]) -> None:
 def _check_without_the_optional_packages(folder: Path) -> None:
     _pip(folder, "uninstall", "--yes", "pypcode")
     done = _run(folder, "script", "--json", *DEMO)
-    assert "pypcode is not installed" in done.stderr
-    for line, wanted in zip(done.stdout.splitlines(), script(*DEMO), strict=True):
-        real = [frame["function"] for frame in wanted["frames"] if frame["kind"] != "tail-call"]
-        assert Stack(json.loads(line)).functions == real
-    for command in "check", "trace":
-        assert "pypcode" in _run(folder, command, demo_program().file, status=1).stderr
+    found = [Stack(json.loads(line)).functions for line in done.stdout.splitlines()]
+    assert found == [stack.functions for stack in script(*DEMO)]
+    assert "=>" in _run(folder, "check", "--at", "main", demo_program().file).stdout
 
 
 def _check_that_it_is_whole(wheel: Path, repository: Path) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from unittest.mock import patch
 
 from fuzz.patching import patched, seed, walk_from
 from tests.support.chain import DIALECTS, chain
@@ -35,7 +34,6 @@ def seeds(folder: Path) -> Iterator[bytes]:
         )
 
 
-@patch("unspool.analysis.analysis.can_read_code", lambda: False)  # that has a target of its own
 def run(data: bytes, folder: Path) -> None:
     binary = patched(data, folder)
     pcs = [binary.symbols.start_of(f"{name}_return") for name in _CALLERS]

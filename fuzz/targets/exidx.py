@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 from fuzz.patching import patched, seed, walk_from
 from tests.support.chain import chain
@@ -26,7 +25,6 @@ def seeds(folder: Path) -> Iterator[bytes]:
     yield seed(0, chain("arm", folder, more), ".ARM.extab", ".ARM.exidx")
 
 
-@patch("unspool.analysis.analysis.can_read_code", lambda: False)  # that has a target of its own
 def run(data: bytes, folder: Path) -> None:
     binary = patched(data, folder)
     pcs = [binary.symbols.start_of(f"f{n}_return") for n in range(len(_FRAMES))]

@@ -19,7 +19,7 @@ from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry
 from unspool.table.cfi import Cfi
 from unspool.table.form import Certainty, Exit, Reading, Row, Table
-from unspool.table.store import Store, can_read_code
+from unspool.table.store import Store
 
 if TYPE_CHECKING:
     from unspool.analysis.sweep import Sweep, Sweeper
@@ -72,7 +72,7 @@ class Analysis:
         if place.interrupted and self._arch.links and self.plt.entry_at(place.address):
             yield at_entry(self._arch)
             return
-        if not can_read_code() or not 0 <= place.address < self._arch.address_mask:
+        if not 0 <= place.address < self._arch.address_mask:
             return
         if found := self.find(place):
             yield from found.row.rules
@@ -130,7 +130,7 @@ class Analysis:
 
     def find(self, place: Place, follow_jumps: bool = True) -> Found | None:
         """None if no sweep has reached the instruction at `place`."""
-        if not can_read_code() or not 0 <= place.lookup < self._arch.address_mask:
+        if not 0 <= place.lookup < self._arch.address_mask:
             return None
         doubtful = None
         for span in islice(self.starts.spans_before(place.lookup), _DOUBTFUL_STARTS):

@@ -6,7 +6,7 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 
 from unspool.arch.effects cimport (
-    CALL, CONSTANT, JUMP, LONGEST_INSTRUCTION, NEXT, Expression, Term, as_instruction, is_direct,
+    CALL, CONSTANT, JUMP, LONGEST_INSTRUCTION, NEXT, Term, as_instruction, is_direct,
 )
 from unspool.native.pairs cimport resized
 from unspool.native.reader cimport reader, seek, unsigned_of
@@ -40,7 +40,7 @@ cdef class Decoder:
         if pointer + LONGEST_TABLE < pointer:  # so that the next instruction has an address
             return NULL
         if self._instruction_set is None:
-            self._instruction_set = (self.arch.isa.decoder or Lifted)(self.arch)
+            self._instruction_set = self.arch.isa.decoder(self.arch)
         cdef Decoded *decoded = effects.begin()
         return decoded if self._instruction_set.decode(effects, code, pointer) else NULL
 
@@ -171,44 +171,3 @@ cdef class FileDecoder(Decoder):
             return True
         first = self.at(target)
         return first is not None and first.flow == JUMP and direct(first.target) is None
-
-
-# ---- Until every instruction set has a decoder ----
-
-cdef Term as_term(Effects effects, value) except NULL:
-    if value is None:
-        return effects.unknown
-    cdef Expression *made = effects._new(value.operation, <uint64_t>(value.addend & (1 << 64) - 1))
-    made.slot = value.slot
-    if value.left is not None:
-        made.left = as_term(effects, value.left)
-    if value.right is not None:
-        made.right = as_term(effects, value.right)
-    return made
-
-
-cdef class Lifted(InstructionDecoder):
-    cdef object arch
-
-    def __init__(self, arch):
-        self.arch = arch
-
-    cdef bint decode(self, Effects effects, Reader code, uint64_t pointer) except -1:
-        from unspool.analysis.lifted import decode
-
-        found = decode(self.arch, code.data[:min(code.size, 32)], pointer)
-        if found is None:
-            return False
-        cdef Decoded *d = effects.decoded
-        d.size, d.flow, d.target = found.size, found.flow, as_term(effects, found.target)
-        for write in found.writes:
-            effects.write(write.slot, as_term(effects, write.value))
-        for store in found.stores:
-            effects.store(as_term(effects, store.address), as_term(effects, store.value), store.size)
-        for literal in found.literals:
-            effects.literal(literal.address & effects.mask, literal.size)
-        d.conditional, d.reads_link, d.idle = bool(found.conditional), found.reads_link, bool(found.idle)
-        d.system_call, d.predicates = found.system_call, found.predicates
-        d.predicate = -1 if found.predicate is None else found.predicate
-        d.compares_sp = -1 if found.compares_sp is None else found.compares_sp
-        return True

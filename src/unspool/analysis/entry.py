@@ -19,7 +19,7 @@ from unspool.binary.elf import PT_INTERP
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.rule import Place
-from unspool.table.store import Store, can_read_code
+from unspool.table.store import Store
 
 _MOST_INSTRUCTIONS = 300
 _ET_EXEC, _DF_1_PIE = 2, 1 << 27
@@ -45,7 +45,7 @@ class EntryCode:
     @cached_property
     def ranges(self) -> list[tuple[int, int]]:
         """The start and end of each stretch of it."""
-        if not self._can_be_started() or not can_read_code():
+        if not self._can_be_started():
             return []
         return self._store.get("entry", self._search)
 

@@ -49,7 +49,7 @@ class Fibers:
         self._analysis, self._binary = analysis, analysis.binary
         self._arch, self._mask = self._binary.arch, self._binary.arch.code_mask
         self._starts = analysis.starts
-        self._trampolines = Memo(self._trampoline)
+        self._shapes, self._trampolines = Memo(self._shape), Memo(self._trampoline)
 
     def is_planted(self, pointer: int) -> bool:
         """Whether a return address that follows no call is a trampoline's start."""
@@ -80,23 +80,29 @@ class Fibers:
             return False
         seed = self.trampoline_before(found.reading, place.lookup)
         trampoline = None if seed is None else self._trampolines[seed]
-        if seed is None or not trampoline or place.lookup not in trampoline.addresses:
-            return False
-        if trampoline.resets_sp and trampoline.switches:
-            return True
-        compiled = self._analysis.frames.span(place.lookup)
-        by_its_frame = trampoline.calls_and_traps and not compiled
-        return found.reading.seeds[seed] and (bool(trampoline.inherited) or by_its_frame)
+        return trampoline is not None and place.lookup in trampoline.addresses
 
     def trampoline_before(self, reading: Reading, address: int) -> int | None:
-        """The last seed up to `address`, if it is near and may start one that is no function."""
+        """The last seed up to `address`, if it is near and starts one that is no function."""
         seed = max((at for at in reading.seeds if at & self._mask <= address), default=None)
         if seed is None or address - seed > _LONGEST:
             return None
-        trampoline = self._trampolines[seed]
-        return seed if trampoline and not trampoline.saves_link else None
+        if not (shape := self._shapes[seed]) or shape.saves_link:
+            return None
+        by_its_frame = shape.calls_and_traps and not self._analysis.frames.span(seed & self._mask)
+        by_its_start = reading.seeds[seed] and (shape.inherited or by_its_frame)
+        is_no_function = by_its_start or (shape.resets_sp and shape.switches)
+        return seed if is_no_function and self._trampolines[seed] else None
 
     def _trampoline(self, pointer: int) -> _Trampoline | None:
+        """Code of that shape which nothing enters. To know that takes a search of all the file."""
+        if not (shape := self._shapes[pointer]) or self._starts.is_called(pointer):
+            return None
+        # A loop may jump back to its start.
+        sources = self._starts.jumps_to(pointer)
+        return shape if all(at & self._mask in shape.addresses for at in sources) else None
+
+    def _shape(self, pointer: int) -> _Trampoline | None:
         """The questions are in order of cost: most code pointers on a stack fail an early one."""
         binary, starts, address = self._binary, self._starts, pointer & self._mask
         if pointer == binary.entry_point:
@@ -109,12 +115,7 @@ class Fibers:
         name = symbol.name if symbol and symbol.start == address else ""
         if name == "main" or never_returns(name) or binary.is_jit_builtin(address):
             return None
-        found = _Search(self._analysis).run(pointer)
-        if not found or starts.is_called(pointer):
-            return None
-        # A loop may jump back to its start.
-        entered = any(at & self._mask not in found.addresses for at in starts.jumps_to(pointer))
-        return None if entered else found
+        return _Search(self._analysis).run(pointer)
 
 
 class _Search:

@@ -120,7 +120,3 @@ def registers_in(value: Expression | None) -> Iterator[int]:
         yield value.slot
     yield from registers_in(value.left)
     yield from registers_in(value.right)
-
-
-def call_through(link: int, size: int, resume: int, target: Expression) -> Instruction:
-    return Instruction(size, Flow.CALL, target, (Write(link, constant(resume)),))

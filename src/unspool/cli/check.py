@@ -15,7 +15,6 @@ from unspool.modules.locate import Locator
 from unspool.outputs import rules as shown
 from unspool.rule import Place
 from unspool.rules.audit import Audit, Verdict
-from unspool.table.store import can_read_code
 
 _MOST_CORES = 8  # each holds the findings of its share
 _AROUND = 8  # instructions on either side of --at
@@ -75,8 +74,6 @@ def _show_functions(
 def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Locator) -> None:
     """Say how each function will unwind, and whether its tables are right."""
     binary = locator.open(path)
-    if not can_read_code():
-        raise UnspoolError(path, "its code cannot be read without pypcode", "pip install pypcode")
     with writing(None) as write:
         if at is None:
             write(_show_functions(binary, as_json, problems, verdicts := Counter[Verdict]()))

@@ -14,7 +14,6 @@ from unspool.frames import Method
 from unspool.modules.locate import Locator
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
 from unspool.sources.unwinding import Unwinding as Unwinding
-from unspool.table.store import can_read_code
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -24,10 +23,6 @@ log = logging.getLogger(__name__)
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 WORD = click.Path(allow_dash=True, readable=False)  # of a command; completed as a file
 Command = Callable[..., None]
-_WITHOUT_PYPCODE = (
-    "pypcode is not installed, so code with no unwind tables is guessed at, "
-    "and tail calls are not shown"
-)
 
 
 class _Folder(click.Path):
@@ -171,8 +166,6 @@ def unwinding_options(command: Command) -> Command:
             methods=methods,
             tail_calls=not no_tail_calls,
         )
-        if Method.CODE in methods and not can_read_code():
-            log.warning(_WITHOUT_PYPCODE)
         command(unwinding=unwinding, **others)
 
     return locating_options(with_options(_UNWINDING, wrapper))

@@ -29,7 +29,6 @@ from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule, outermost
 from unspool.table.go import GoFrames, frame_rule, lost_in_calls
 from unspool.table.lookup import best_rule
-from unspool.table.store import can_read_code
 
 _ROOTS = "runtime.goexit", "runtime.rt0_go"
 _STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing to return to
@@ -117,15 +116,13 @@ class Go:
 
         A callback may move that stack, so the way back is its top minus this depth.
         """
-        back = self._way_back(function, place.address) if can_read_code() else None
+        back = self._way_back(function, place.address)
         if back and back.sp and back.sp.operation is Operation.SUBTRACT:
             return offset_from(self._arch.sp, loaded_from(back.sp.right))
         return None
 
     def _as_new_thread(self, clone: GoFunction, place: Place) -> Rule | None:
         """Both threads run from the system call to the first return, and the new one the rest."""
-        if not can_read_code():
-            return None
         arch, root = self._arch, outermost(self._arch, Method.CFI)
         code = self._instructions(clone, clone.start, in_order=True)
         before = [each for at, each in code if at < place.address]
@@ -144,15 +141,15 @@ class Go:
         return rule._replace(method=Method.SIGNAL, saved=saved, signal=True)
 
     def _across(self, function: GoFunction, place: Place, usual: Rule) -> Iterator[Rule]:
-        name, readable = function.name, can_read_code()
-        before = self._instructions(function, function.start, in_order=True) if readable else ()
+        name = function.name
+        before = self._instructions(function, function.start, in_order=True)
         earlier = (at for at, each in before if self._is_switch(function, at, each))
-        on_own_stack = readable and next(earlier, place.address) >= place.address
+        on_own_stack = next(earlier, place.address) >= place.address
         if on_own_stack or name in _CALLED_AS_C:
             yield usual
         elif name in _STARTS_AFRESH:
             yield outermost(self._arch, Method.CFI)
-        elif name in _NEVER_BACK or not readable:
+        elif name in _NEVER_BACK:
             yield self._elsewhere(None, 0)
         elif name == "runtime.morestack":
             yield self._growing()

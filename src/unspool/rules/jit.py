@@ -15,7 +15,6 @@ from unspool.rules.candidates import Methods
 from unspool.rules.guesses import frameless_rules, record_rule
 from unspool.table.cfi import FdeTables
 from unspool.table.lookup import best_rule
-from unspool.table.store import can_read_code
 
 # V8 keeps a frame pointer in all of these.
 _V8 = re.compile(r"(JS|LazyCompile|Function|Script|Eval|RegExp)(\.[<>])?:(?P<unoptimized>[~^])?")
@@ -62,7 +61,7 @@ def rules_from_memory(
     arch: Arch, read: Callable[[int, int], bytes], place: Place, methods: Methods
 ) -> Iterator[Rule]:
     """For a stopped program's code, which may keep no frame pointer, as HotSpot's does not."""
-    if Method.CODE not in methods or not can_read_code():
+    if Method.CODE not in methods:
         return
     from unspool.analysis.generated import rule_by_next_return
 

@@ -23,7 +23,6 @@ from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
 from unspool.sources.target import Loaded, Target, image_at
 from unspool.stacks import Stack
-from unspool.table.store import can_read_code
 from unspool.walk import mappings
 from unspool.walk.naming import Namer
 from unspool.walk.site import Site
@@ -238,7 +237,7 @@ def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":
     """The innermost frame that has any code, and the code around it."""
     from unspool.analysis.listing import listing
 
-    if stack.snapshot and can_read_code():
+    if stack.snapshot:
         space: Space = stack.snapshot._space
         for step in space.walk(stack.snapshot.registers, depth=3).steps:
             if (site := space.unwinder.site(step)) and site.binary and site.place:

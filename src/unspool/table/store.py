@@ -24,7 +24,7 @@ T = TypeVar("T")
 Notes = dict[Any, Any]
 
 _PACKAGES = "", "arch", "binary", "table", "analysis", "rules", "symbolize", "walk"
-_LIBRARIES = "pypcode", "pycxxfilt"
+_LIBRARIES = ("pycxxfilt",)
 _MOST_UNSAVED = 4 << 20  # bytes of records, before they are written out
 _MOST_NOTES = 16 << 20  # bytes of one name, so that a short run does not pay for many long ones
 

@@ -14,7 +14,6 @@ from unspool.binary.go import GoFunction
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Proof
 from unspool.rules.go import INJECTED, comes_back
-from unspool.table.store import can_read_code
 from unspool.walk.proofs import proof_of_calling
 from unspool.walk.site import Site
 
@@ -78,8 +77,6 @@ def link(below: Site | None, callee: Site, caller: Site) -> Link | None:
         # A change of stack is never called through a pointer, and is where a chain may go astray.
         needed = Proof.CERTAIN if running.switches else Proof.POSSIBLE
         return found if proof_of_calling(caller, callee) >= needed else None
-    if not can_read_code():
-        return found._replace(has_gap=True)
     calls = _skipped_calls(callee.binary, running, go_function(below), target)
     if len(calls) == 1:
         return found._replace(skipped=calls[0].returns_to)

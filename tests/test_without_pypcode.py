@@ -1,4 +1,4 @@
-"""Where pypcode has no wheel, the other methods still work."""
+"""Where pypcode has no wheel, the code is read all the same."""
 
 import json
 import sys
@@ -13,8 +13,8 @@ from tests.support.executed import Unwound, assert_exact, stepped
 _WITHOUT = "import sys; sys.modules['pypcode'] = None; from unspool.cli import main; main()"
 
 
-@pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "frame-pointer")])
-def test_tables_and_frame_pointers_need_no_lifter(level: str, method: str, tmp_path: Path) -> None:
+@pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "code")])
+def test_no_method_needs_it(level: str, method: str, tmp_path: Path) -> None:
     case = stepped("chain.c", "x86_64", "-O2 -fno-omit-frame-pointer")
     perf_data, sysroot, samples = referee.write_inputs([case], tmp_path, level)
     lines = output(
