@@ -79,7 +79,7 @@ def test_a_file_that_shrinks_while_it_is_read(tmp_path: Path, home: Path) -> Non
     sysroot = shutil.copytree(DEMO[-1], tmp_path / "sysroot")
     command = sys.executable, "-c", _SHRINKING, DEMO[0], sysroot
     count = output(*command, -1)
-    shutil.rmtree(next(home.glob(".cache/unspool/places-*")))
+    shutil.rmtree(next(home.glob(".cache/unspool/tables-*")))
     assert output(*command, 0, *sysroot.glob("bin/*")) == count != "1\n"
 
 

@@ -156,9 +156,10 @@ def test_a_signal_at_a_function_s_first_instruction(row: str, runs, tmp_path: Pa
 @pytest.mark.pitfall("signal on a first instruction")
 @pytest.mark.pitfall("signed return addresses")
 @pytest.mark.parametrize("row", ["x86_64", "aarch64"])
+@pytest.mark.usefixtures("empty_cache")
 def test_a_warm_cache_changes_nothing(row: str, runs, home: Path) -> None:
     cold, warm = runs(row).unwind(), runs(row).unwind()
-    assert list(home.glob(".cache/unspool/places-*/*"))
+    assert list(home.glob(".cache/unspool/tables-*/*"))
     assert [each.stack for each in cold] == [each.stack for each in warm]
     assert_exact(warm)
 

@@ -7,7 +7,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -31,8 +31,6 @@ _MOST_NOTES = 16 << 20  # bytes of one name, so that a short run does not pay fo
 
 @cache
 def can_read_code() -> bool:
-    from importlib.util import find_spec
-
     return find_spec("pypcode") is not None
 
 
@@ -46,7 +44,7 @@ def store_folder() -> str:
         for item in os.scandir(top / package)
         if item.name.endswith((".py", ".so"))
     ]
-    specs = filter(None, map(PathFinder.find_spec, _LIBRARIES))
+    specs = filter(None, map(find_spec, _LIBRARIES))
     files += [Path(spec.origin) for spec in specs if spec.origin]
     stamps = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
     checksum = zlib.crc32(ascii((sys.implementation.cache_tag, stamps)).encode())
