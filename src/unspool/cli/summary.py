@@ -8,7 +8,6 @@ from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
 from unspool.frames import End, Method
 from unspool.sources.perf.instructions import frame_change
 from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
-from unspool.table.store import can_read_code
 from unspool.walk.site import Site
 
 _FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page
@@ -155,8 +154,6 @@ def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -
         return None
     frame = recording.profile.whole.frames_of(step)[-1]
     where = f"most often in {frame.label} ({frame.module or 'no mapping'})"
-    if end is End.NO_RULE and not can_read_code():
-        return f"{where}; install pypcode, which reads code that has no unwind tables"
     if end is End.NO_RULE and site and not site.binary:
         return f"{where}, which is in no file; have the JIT keep frame pointers"
     if end is End.NO_RULE:
