@@ -59,6 +59,10 @@ def _stored(arch: Arch, instruction: Instruction, *, needed: bool = False) -> se
     }
 
 
+def _literal_bytes(instruction: Instruction) -> set[int]:
+    return {each.address + n for each in instruction.literals for n in range(each.size)}
+
+
 def _values(arch: Arch, instruction: Instruction) -> Iterator[tuple[object, Expression | None]]:
     yield "pc", instruction.target
     for write in instruction.writes:
@@ -77,7 +81,7 @@ def differences(arch: Arch, ours: Instruction, theirs: Instruction) -> set[str]:
         "extra write": written - expected,
         "missing store": _stored(arch, theirs, needed=True) - stored,
         "extra store": stored - _stored(arch, theirs),
-        "literals": set(ours.literals) ^ set(theirs.literals),
+        "literals": _literal_bytes(ours) ^ _literal_bytes(theirs),
     }
     found |= {name for name, fault in faults.items() if fault}
     values = {place: value_of(arch, ours, value) for place, value in _values(arch, ours)}

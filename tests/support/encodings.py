@@ -1,7 +1,6 @@
 """Instructions to try a decoder on: a library's, and random ones."""
 
 import random
-from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.arch import (
@@ -51,16 +50,17 @@ def distinct_encodings(row: str, file: Path) -> list[bytes]:
     return list(found)
 
 
-def random_encodings(row: str, count: int) -> Iterator[bytes]:
+def random_encodings(row: str, count: int) -> list[bytes]:
     """Half are made to fit a pattern, as most patterns are too narrow to be hit by chance."""
     table, chance = _TABLES[row], random.Random(row)
-    patterns = list(read_patterns(table))
+    patterns, encodings = list(read_patterns(table)), []
     for n in range(count):
         bits = chance.getrandbits(16 * table.unit)
         if n % 2:
             pattern = patterns[n // 2 % len(patterns)]
             bits = bits & ~pattern.mask | pattern.value
-        yield _in_memory(arch_of(row), table, bits)
+        encodings.append(_in_memory(arch_of(row), table, bits))
+    return encodings
 
 
 def _in_memory(arch: Arch, table: PatternTable, bits: int) -> bytes:

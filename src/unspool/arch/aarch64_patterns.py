@@ -135,7 +135,7 @@ ldxr ldar     size:2 001000 x10 x:11 Xn|SP Xt            Xt = Mem[Xn, 1 << size]
 stlr          size:2 001000 100 x:11 Xn|SP Xt            Mem[Xn, 1 << size] = Xt
 cas           size:2 001000 1x1 Xs x:6 Xn|SP x:5         Xs = Mem[Xn, 1 << size] = unknown
 casp          0 size 001000 0x1 Xs x:6 Xn|SP x:5         Xs = Xs[1] = Mem[Xn, 8 << size] = unknown
-ldapr         size:2 111000 101 11111 110000 Xn|SP Xt    Xt = Mem[Xn, 1 << size]
+ldapr         size:2 111000 101 x:5 110000 Xn|SP Xt      Xt = Mem[Xn, 1 << size]
 ld64b         11 111000 001 11111 110100 Xn|SP Xt
     load_multiple(Xn, 0xFF << number(Xt) & 0x7FFFFFFF, 8)
 st64b st64bv  11 111000 001 Xs 9,10,11:4 00 Xn|SP x:5    Xs = Mem[Xn, 64] = unknown
