@@ -4,18 +4,22 @@ Go's frames have fixed sizes, and a function whose address is never taken is ent
 calls. So if the depth of a goroutine's stack is known, often just one chain of calls can have it.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from unspool.analysis.decoder import Decoder
 from unspool.analysis.formulas import substituted
 from unspool.arch.instruction import Expression, Flow, direct, loaded_from
 from unspool.binary.go import GoFunction, GoTable
-from unspool.binary.image import Binary
 from unspool.memo import Memo
-from unspool.native.address_map import AddressMap
+
+if TYPE_CHECKING:
+    from unspool.analysis.decoder import Decoder
+    from unspool.binary.image import Binary
+    from unspool.native.address_map import AddressMap
 
 # A function, a method or a closure: `net/http.Get`, `main.(*T).Run`, `main.T.Run.func1`. Wrappers
 # (`main.T.Run-fm`) and instances of generics are reached in ways that are not looked for here.

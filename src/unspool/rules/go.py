@@ -4,13 +4,12 @@ A thread runs goroutines on their stacks, and the scheduler and C on its own. A 
 from one to the other mostly comes back, so the code ahead of it shows where its caller is.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from __future__ import annotations
 
-from unspool.analysis.analysis import Analysis
-from unspool.analysis.decoder import Decoder
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
 from unspool.analysis.formulas import as_dwarf, first_not_zero, substituted
-from unspool.arch import Arch
 from unspool.arch.instruction import (
     Expression,
     Flow,
@@ -24,11 +23,16 @@ from unspool.arch.instruction import (
     plus,
     register,
 )
-from unspool.binary.go import GoFunction, GoTable
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule, outermost
 from unspool.table.go import GoFrames, frame_rule, lost_in_calls
 from unspool.table.lookup import best_rule
+
+if TYPE_CHECKING:
+    from unspool.analysis.analysis import Analysis
+    from unspool.analysis.decoder import Decoder
+    from unspool.arch import Arch
+    from unspool.binary.go import GoFunction, GoTable
 
 _ROOTS = "runtime.goexit", "runtime.rt0_go"
 _STARTS_AFRESH = "runtime.mcall", "runtime.clone"  # on a stack that has nothing to return to
