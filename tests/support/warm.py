@@ -2,6 +2,7 @@
 
 import gc
 from importlib import import_module
+from pkgutil import iter_modules
 
 from benchmarks.referee import ARCHES as ROWS
 from unspool.arch import ARCHES
@@ -10,7 +11,13 @@ from unspool.table.store import store_folder
 from .forking import COMMANDS
 
 _SLOW_IMPORTS = (
-    "unspool.analysis.sweep",
+    *(
+        module.name
+        for package in ("analysis", "rules", "symbolize", "table")
+        for module in iter_modules(
+            import_module(f"unspool.{package}").__path__, f"unspool.{package}."
+        )
+    ),
     "unspool.sources.perf.recording",
     "unspool.trace.recording",
     *(f"unspool.cli.{command}" for command in COMMANDS),

@@ -229,7 +229,7 @@ def firefox_json(profile: Profile, events: dict[str, Tracks], by_period: bool) -
         )
         nodes, done = tree.leaves[done : done + count], done + count
         seen[tid] += 1
-        thread = {
+        thread: dict[str, object] = {
             "name": f"{track.command} ({printable(event)})" if len(events) > 1 else track.command,
             "processName": processes[pid],
             "processType": "default",

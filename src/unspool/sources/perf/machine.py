@@ -123,7 +123,15 @@ class Machine:
         names, name, offset, suffix = self._kallsyms, None, None, None
         self.lacks_kernel_names, self.kallsyms_used = not names, names.path if names else None
         if found := names and names.at(lookup, moves=module in (KERNEL, None)):
-            name, offset = function_name(found[0]), address - found[1]
-            suffix = function_suffix(found[0])
-        frame = Frame(address, Kind.KERNEL, method, name, offset, None, None, module, build_id)
-        return frame._replace(function_suffix=suffix)
+            symbol, start = found
+            name, offset, suffix = function_name(symbol), address - start, function_suffix(symbol)
+        return Frame(
+            address,
+            Kind.KERNEL,
+            method,
+            name,
+            offset,
+            module=module,
+            build_id=build_id,
+            function_suffix=suffix,
+        )
