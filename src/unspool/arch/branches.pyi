@@ -30,9 +30,6 @@ def arm_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]:
 def aarch64_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
 def powerpc_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
 def riscv_calls_before(arch: Arch, before: bytes, pointer: int) -> Iterator[Call]: ...
-def x86_size_with_operand(modrm: int, sib: int) -> int:
-    """Of an opcode byte and its ModRM operand."""
-
 def odds_of_arm(code: bytes) -> float:
     """Above 0 if it looks like ARM, not Thumb: most of its words have the condition "always"."""
 

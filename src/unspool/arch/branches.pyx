@@ -120,7 +120,7 @@ cdef class X86Search(BranchSearch):
         return 0
 
 
-cpdef int x86_size_with_operand(uint8_t modrm, uint8_t sib) noexcept:
+cdef int x86_size_with_operand(uint8_t modrm, uint8_t sib) noexcept:
     cdef int mode = modrm >> 6, base = modrm & 7
     if mode == 3:
         return 2

@@ -77,7 +77,7 @@ class Code:
             mode=mode,
             ending=ending(self.arch, translation, mode),
             site=self._sites[end_spot],
-            span=spot.file and spot.file.binary.starts.stated(spot.address),
+            span=spot.file.binary.starts.stated(spot.address) if spot.file else None,
             previous=self._call_before(spot) if way is Way.BACK else previous,
         )
         self._modes.learn_from(block)
@@ -250,5 +250,7 @@ class Code:
         """At run time."""
         block = self.blocks[number]
         file, end = block.spot.file, block.end_spot.address
-        pad = file and landing_pad(file.binary, file.binary.frames, file.binary.exidx, end - 1)
+        if not file:
+            return None
+        pad = landing_pad(file.binary, file.binary.frames, file.binary.exidx, end - 1)
         return pad and pad + block.end - end

@@ -21,7 +21,7 @@ class BlockModes:
         if len(fitting) == 1:
             return fitting[0]
         if binary and (symbol := binary.symbols.at(spot.address)):
-            if (mark := binary.symbols.mark_at(spot.address)) in isa.marked_modes:
+            if (mark := binary.symbols.mark_at(spot.address) or "") in isa.marked_modes:
                 return isa.marked_modes[mark]
             if symbol.is_function:
                 return symbol.pointer - symbol.start
