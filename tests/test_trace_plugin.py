@@ -8,7 +8,7 @@ import pytest
 import unspool.trace
 from tests.support import build
 from tests.support.tools import output
-from tests.support.tracing import SOURCES, build_counted, counted_arcs, trace, traced_arcs
+from tests.support.tracing import SOURCES, build_counted, counted_arcs, link, trace, traced_arcs
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -69,3 +69,25 @@ def test_the_warning_gives_qemu_s_own_reason(first, second, reason, advice, tmp_
     assert [n for path, n in calls.items() if path[-1] == "main"] == [1]
     assert f"loads no plugin ({reason})" in err and advice in err
     assert ("--enable-plugins" in err) == (advice == "--enable-plugins")
+
+
+def test_a_library_that_takes_another_s_place_has_its_own_names(tmp_path):
+    source = """
+        #include <dlfcn.h>
+        int main(int count, char **words) {
+            void (*functions[2])(void);
+            for (int n = 0; n < 2; n++) {
+                void *library = dlopen(words[1 + 2 * n], RTLD_NOW);
+                (functions[n] = dlsym(library, words[2 + 2 * n]))();
+                dlclose(library);
+            }
+            return functions[0] != functions[1];
+        }
+    """
+    program, words = build("x86_64", tmp_path, source).file, []
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.c").write_text(f"void {name}(void) {{}}")
+        flags = "-shared", "-fPIC", "-Wl,-Ttext-segment=0x70000000", tmp_path / f"{name}.c"
+        words += [link("x86_64", tmp_path / f"{name}.so", *flags), name]
+    calls = trace(tmp_path, "--event", "calls", "--", program, *words).stacks
+    assert {("main", "one"), ("main", "two")} <= {path[-2:] for path in calls}

@@ -31,6 +31,6 @@ def inside(root: Path, path: str | PurePosixPath) -> Path:
 
 def _link_target(path: str) -> str | None:
     try:
-        return os.readlink(path)
+        return os.readlink(path)  # noqa: PTH115
     except (OSError, ValueError):
         return None

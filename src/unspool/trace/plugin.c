@@ -289,7 +289,7 @@ static void returned CALLBACK(unsigned cpu, int64_t call, int64_t result)
     if (makes_task && result > 0)
         note(cpu, (void *)(uintptr_t)(BORN | result));
     own.forking = false;
-    /* Code can only come to lie where mmap, mremap or shmat has put it, which return the address. */
+    /* A mapping is replaced only by mmap, mremap and shmat, which return its address. */
     if (result && result % SMALLEST_PAGE == 0)
         release(&mappings_may_differ, true);
 }

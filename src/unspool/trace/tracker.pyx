@@ -489,7 +489,8 @@ cdef class Tracker:
         cdef Block *last = self._blocks + self._cells[thread.cell].block
         if last.exit == RETURN and self._returns_to(thread, address):
             return 2
-        if address == last.target or address == last.end and (last.exit == NEXT or last.conditional):
+        cdef bint may_go_on = last.exit == NEXT or last.conditional
+        if address == last.target or address == last.end and may_go_on:
             return 2
         if last.exit in (INDIRECT_JUMP, INDIRECT_CALL) or last.address <= address <= last.end:
             return 1
