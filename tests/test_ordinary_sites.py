@@ -66,6 +66,7 @@ def _compare(path, methods=DEFAULT_METHODS, names=_SPECIAL):
         assert (site.function(), site.called()) == (function, called), place
         name = binary.names.function_at(place)
         assert named.setdefault((stretch.start, stretch.end, function), name) == name, place
+        assert stretch.is_go or binary.names.function_of(stretch.symbol, function) == name, place
         if rule:
             assert rule_from_bytes(rule) == next(site.rules()), place
             counts[rule_from_bytes(rule).method] += 1

@@ -17,8 +17,6 @@ from unspool.table.cfi import Cfi
 from unspool.table.form import Exit
 from unspool.table.lookup import best_rule
 
-_WORTH_INTERPRETING = 4096  # bytes; in a longer function `jmp *%rax` is taken to lead anywhere
-
 
 def exits_by_cfi(
     binary: Binary, cfi: Cfi, starts: Starts, decoder: Decoder, start: int
@@ -39,7 +37,4 @@ def exits_by_cfi(
     if not is_frameless(start) or (jumps := jumps_out(decoder, start, span.end)) is None:
         return None
     exits = [Exit(start, jump.target, jump.slot, is_frameless(jump.address)) for jump in jumps]
-    exits = [jump for jump in dict.fromkeys(exits) if jump.frameless or jump.target is not None]
-    # The interpreter may know what the register holds.
-    is_unsure = any(jump.target is None and jump.slot is None for jump in exits)
-    return None if is_unsure and span.end - start <= _WORTH_INTERPRETING else exits
+    return [jump for jump in dict.fromkeys(exits) if jump.frameless or jump.target is not None]

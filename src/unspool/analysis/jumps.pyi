@@ -8,4 +8,6 @@ class Jump(NamedTuple):
     slot: int | None  # the pointer that it goes through, if the instruction names it
 
 def jumps_out(decoder: Decoder, start: int, end: int) -> list[Jump] | None:
-    """With every indirect one. None if these bytes are not a whole number of instructions."""
+    """With every indirect one. None if these bytes are not a whole number of instructions, or
+    if the interpreter may know where one leads, as after `mov f@GOTPCREL(%rip),%rax`.
+    """

@@ -30,12 +30,14 @@ class Jumps:
         self._open: set[Function] = set()  # these also jump to we know not where
         self._holders = {running}  # the running function, or those that it is a part of
         self._first = self._resolve(code, call.target, call.slot)
-        self._call_leaves_the_file = code is running.code and _is_import(code, call, running)
+        self._code, self._call = code, call
 
     def proof(self) -> Proof:
         """That the call is the one which led to the running function."""
         if self._first is None:
-            return Proof.NONE if self._call_leaves_the_file else Proof.POSSIBLE
+            code, running = self._code, self.running
+            leaves_the_file = code is running.code and _is_import(code, self._call, running)
+            return Proof.NONE if leaves_the_file else Proof.POSSIBLE
         if self._holders & self.reachable:
             return Proof.CERTAIN
         return Proof.POSSIBLE if self._open else Proof.NONE
@@ -62,7 +64,10 @@ class Jumps:
         return path
 
     def _leading_to_holder(self) -> set[Function]:
-        return {at for at in self.reachable if self._holders & self._closure({at})}
+        leading = self.reachable & self._holders
+        while more := {at for at, to in self._edges.items() if to & leading} - leading:
+            leading |= more
+        return leading
 
     def _closure(self, start: set[Function], avoiding: Function | None = None) -> set[Function]:
         found, pending = set(), list(start)

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 _BTI_C, _BR_X17, _SVC = 0xD503245F, 0xD61F0220, 0xD4000001
 # mov sp, xN, other than x29; add sp, sp, xN
 _REPLACES_SP = (
-    rb"(?!\xbf\x03)[\x1f\x3f\x5f\x7f\x9f\xbf\xdf\xff][\0-\3]\0\x91|\xff\x63[\x20-\x3f]\x8b"
+    (rb"[\x1f\x3f\x5f\x7f\x9f\xdf\xff]", rb"[\0-\3]", rb"\0", rb"\x91"),
+    (rb"\xbf", rb"[\0-\2]", rb"\0", rb"\x91"),
+    (rb"\xff", rb"\x63", rb"[\x20-\x3f]", rb"\x8b"),
 )
 
 

@@ -94,9 +94,10 @@ class InstructionSet(NamedTuple):
     branches: Callable[["Arch"], "BranchSearch"]  # begins a search for calls or far jumps
     # (the 8 bytes before a return address, that address with its Thumb bit)
     calls_before: Callable[["Arch", bytes, int], Iterator[Call]]
-    # A pattern that is found in any code which takes its stack pointer from memory or from another
-    # register than the frame pointer, or adds a register to it. It spares reading all other code.
-    replaces_sp: bytes
+    # One of these is found in any code which takes its stack pointer from memory or from another
+    # register than the frame pointer, or adds a register to it. They spare reading all other code.
+    # Each is a pattern for each of an instruction's first bytes, up to four.
+    replaces_sp: tuple[tuple[bytes, ...], ...]
     # (16 bytes of code, their code pointer): whether the disassembler must not see that instruction
     upsets_pypcode: Callable[["Arch", bytes, int], bool] = lambda arch, code, pointer: False
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit

@@ -117,7 +117,7 @@ def _system_calls(order: ByteOrder) -> SystemCalls:
     )
 
 
-def _replaces_sp(order: ByteOrder) -> bytes:
+def _replaces_sp(order: ByteOrder) -> tuple[tuple[bytes, ...], ...]:
     """`lwz r1` or `ld r1`, but not from the back chain; `add r1,r1,rN`; `mr r1` or `xor r1`."""
     into_r1 = rb"[\x01\x21\x41\x61\x81\xa1\xc1\xe1]"
     forms = (
@@ -125,7 +125,7 @@ def _replaces_sp(order: ByteOrder) -> bytes:
         (rb"\x7c", rb"\x21", b".", rb"\x14"),
         (rb"[\x7c-\x7f]", into_r1, b".", rb"\x78"),
     )
-    return b"|".join(b"".join(form if order == "big" else form[::-1]) for form in forms)
+    return tuple(form if order == "big" else form[::-1] for form in forms)
 
 
 def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:

@@ -29,8 +29,10 @@ if TYPE_CHECKING:
 _AUIPC = 0x17
 _ECALL = 0x73
 # lw or ld sp; mv sp; c.mv sp and c.add sp, but not from s0, the frame pointer.
-_REPLACES_SP = rb"\x03[\x21\x31\xa1\xb1]|\x13[\x01\x81][\0-\x0f]\0|(?![\x02\x22])[%b][\x81\x91]" % (
-    re.escape(bytes(range(2, 128, 4)))
+_REPLACES_SP = (
+    (rb"\x03", rb"[\x21\x31\xa1\xb1]"),
+    (rb"\x13", rb"[\x01\x81]", rb"[\0-\x0f]", rb"\0"),
+    (b"[%b]" % re.escape(bytes(range(6, 128, 4)).replace(b"\x22", b"")), rb"[\x81\x91]"),
 )
 
 

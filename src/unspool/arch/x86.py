@@ -35,10 +35,11 @@ _PROLOGUE = re.compile(rb"\xf3\x0f\x1e|\x41?[\x50-\x57]|\x48?[\x81\x83]\xec")
 # The first bytes of `movl $0,-0x18(%reg)`, whose last five are those of a call to the next byte.
 _STORES_ZERO = re.compile(rb"\xc7([\x40-\x47]|\x44.)\xe8\0{4}\Z", re.S)
 # mov to the stack pointer: from memory, or from a register other than the frame pointer.
-_LOADS_SP, _MOVES_SP = rb"\x8b[\x20-\x27\x60-\x67\xa0-\xa7]", rb"\x89[\xc4\xcc\xd4\xdc\xf4\xfc]"
-_REPLACES_SP = {  # by word size; with another REX prefix these name r12
-    4: rb"%b|%b" % (_LOADS_SP, _MOVES_SP),
-    8: rb"[\x48\x49]%b|[\x48\x4c]%b" % (_LOADS_SP, _MOVES_SP),
+_LOADS_SP = rb"\x8b", rb"[\x20-\x27\x60-\x67\xa0-\xa7]"
+_MOVES_SP = rb"\x89", rb"[\xc4\xcc\xd4\xdc\xf4\xfc]"
+_REPLACES_SP: dict[int, tuple[tuple[bytes, ...], ...]] = {  # by word size
+    4: (_LOADS_SP, _MOVES_SP),
+    8: ((rb"[\x48\x49]", *_LOADS_SP), (rb"[\x48\x4c]", *_MOVES_SP)),  # other prefixes name r12
 }
 _SPECULATION_TRAP = rb"\xf3\x90\x0f\xae\xe8\xeb\xf9"  # pause; lfence; jmp back
 # call; that trap, and padding; mov %reg,(%rsp); ret

@@ -139,7 +139,7 @@ class AnalysedBinary(Binary):
     def ordinary_code(self) -> OrdinaryCode:
         from unspool.rules.ordinary import OrdinaryCode
 
-        return OrdinaryCode(self, self.go, self.plt, self.starts, self.analysis)
+        return OrdinaryCode(self, self.frames, self.go, self.plt, self.starts, self.analysis)
 
     @cached_property
     def candidates(self) -> Candidates:

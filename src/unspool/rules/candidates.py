@@ -68,7 +68,7 @@ class Candidates:
     ) -> None:
         self._binary, self._arch = binary, binary.arch
         self._go, self._go_frames, self._go_rules = go, go_frames, go_rules
-        self._has_go, self._frames, self._cfi, self._exidx = bool(go), frames, cfi, exidx
+        self._frames, self._cfi, self._exidx = frames, cfi, exidx
         self._analysis, self._roots, self._may_switch = analysis, roots, may_switch
 
     def at(self, place: Place, methods: Methods) -> Iterator[Rule]:
@@ -144,7 +144,7 @@ class Candidates:
         """For the places like this one in as much of its stretch as one answer covers."""
         address, checks = place.lookup, Method.CODE in methods
         extent = Extent(address, stretch.start, stretch.end)
-        if self._has_go and (go := self._go_frames.table_at(address)):
+        if stretch.is_go and (go := self._go_frames.table_at(address)):
             return _shortcut(extent, go, Trust.GO) if methods[:1] == (Method.CFI,) else None
         if checks:
             self._roots.leave_out_before_tables(extent)
@@ -168,7 +168,7 @@ class Candidates:
 
     def _by_cfi(self, extent: Extent, place: Place, table: Table, checks: bool) -> Shortcut | None:
         extent.keep_within(table.start, table.end)
-        if self._cfi.table_at(extent.end - 1) is not table:  # another FDE starts inside it
+        if self._frames.span(extent.end - 1) != (table.start, table.end):  # another starts in it
             return None
         if not checks:
             return _shortcut(extent, table, Trust.PLAIN)

@@ -1,11 +1,11 @@
 """Code that is replacing the registers that its frame is found by. See analysis/switching.py."""
 
-import re
 from collections.abc import Iterator
 
 from unspool.analysis.formulas import only_if_cfa_is_at
 from unspool.arch import Arch
 from unspool.binary.image import Binary
+from unspool.native.byte_forms import ByteForms
 from unspool.rule import CFA, EXPRESSION, Location, Proof, Rule
 from unspool.table.form import Table
 
@@ -20,24 +20,13 @@ class MaySwitch:
     """
 
     def __init__(self, binary: Binary) -> None:
-        self._binary = binary
-        self._pattern = re.compile(binary.arch.isa.replaces_sp, re.S)
-        self._known = dict[tuple[int, int], bool]()
+        self._read, self._alignment = binary.read, binary.arch.isa.alignment
+        self._forms = ByteForms(binary.arch.isa.replaces_sp)
 
     def within(self, table: Table) -> bool:
-        start, end = bounds = table.start, table.end
-        if end - start > _LONGEST_SWITCH:
-            return False
-        if bounds not in self._known:
-            code, step, at = (
-                self._binary.read(start, end - start),
-                self._binary.arch.isa.alignment,
-                0,
-            )
-            while (match := self._pattern.search(code, at)) and match.start() % step:
-                at = match.start() + 1
-            self._known[bounds] = bool(code and match)
-        return self._known[bounds]
+        size = table.end - table.start
+        code = self._read(table.start, size) if size <= _LONGEST_SWITCH else b""
+        return self._forms.found_in(code, self._alignment)
 
 
 def _in_block(slot: int) -> Location:

@@ -16,7 +16,6 @@ from unspool.rules.landmarks import Landmark
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 from unspool.table.form import Reading
-from unspool.table.store import can_read_code
 
 _NUMBER_REACH, _EXIT_REACH = 64, 24  # bytes: back to where clone is chosen, and on to the exit
 
@@ -89,7 +88,7 @@ class Roots:
 
     def _may_be_trampoline(self, address: int) -> bool:
         """A landing pad or a cold part can look like one, but by its table it runs in a frame."""
-        if not can_read_code() or self._go.at(address):
+        if self._go.at(address):
             return False
         rule = self._cfi.rule(address)
         if rule and rule.return_address:

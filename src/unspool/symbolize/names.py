@@ -42,13 +42,18 @@ class Names:
         if function := self._go.at(address):
             return Function(function.name, function.start)
         symbol = self._binary.symbols.at(address)
-        if symbol and (symbol.sized or self._binary.debug.section(".symtab")):
-            return self._named[symbol]
-        # An exported name with no size would reach over the nameless functions after it.
-        start = self._analysis.function_start(place)
-        if symbol and (start is None or start <= symbol.start):
+        is_sure = symbol and self._is_sure(symbol)
+        return self.function_of(symbol, None if is_sure else self._analysis.function_start(place))
+
+    def function_of(self, symbol: Symbol | None, start: int | None) -> Function:
+        """For a place that is in no stub nor in Go, from its symbol and its function's start."""
+        if symbol and (start is None or start <= symbol.start or self._is_sure(symbol)):
             return self._named[symbol]
         return Function(None, start)
+
+    def _is_sure(self, symbol: Symbol) -> bool:
+        """An exported name with no size would reach over the nameless functions after it."""
+        return symbol.sized or self._binary.debug.section(".symtab") is not None
 
     def sources_at(self, address: int) -> Sources:
         go = self._go

@@ -106,8 +106,11 @@ cdef class KnownFrames:
             return tuple(function), site.kind(step.trampoline) is SIGNAL
         spot = self.table.spot(step.site)
         if (start := stretch.function(spot)) != stretch.named_function:
-            stretch.name = tuple(home.binary.names.function_at(as_place(spot))), False
-            stretch.named_function = start
+            if stretch.stretch.is_go:
+                function = home.binary.names.function_at(as_place(spot))
+            else:
+                function = home.binary.names.function_of(stretch.stretch.symbol, start)
+            stretch.name, stretch.named_function = (tuple(function), False), start
         return stretch.name
 
     cdef tuple _sources(self, Home home, StepKey step, key):
