@@ -10,6 +10,7 @@ from unspool.profile.totals import Totals, roots_of
 
 
 def _word(name: str) -> bytes:
+    """With the separator before it, which a line's first word then sheds."""
     return b";" + name.replace(";", ":").encode(errors="backslashreplace")
 
 
@@ -27,6 +28,6 @@ def folded_lines(totals: Totals) -> Iterator[bytes]:
     for n, following in zip_longest(order, order[1:]):
         weight += weights[n]
         if following is None or keys[following] != keys[n]:
-            line = b"%b%b %d\n" % (starts[n], spelled(stacks[n], words), weight)
-            yield line.removeprefix(b";")
+            start, stack = starts[n], spelled(stacks[n], words)
+            yield from (start[1:], stack if start else stack[1:], b" %d\n" % weight)
             weight = 0
