@@ -94,7 +94,10 @@ def read_patterns(table: PatternTable) -> Iterator[Pattern]:
             part = known.get(text) or known.setdefault(text, _part(text, table.registers))
             parts.append(part)
             width, mask = width + part.width, mask << part.width | part.mask
-            values = [value << part.width | low for value in values for low in part.values]
+            if len(values) == len(part.values) == 1:  # the usual case, which this makes quick
+                values[0] = values[0] << part.width | part.values[0]
+            else:
+                values = [value << part.width | low for value in values for low in part.values]
         if width not in (8 * table.unit, 16 * table.unit):
             raise ValueError(f"the encoding of {mnemonics} has {width} bits")
         shift = 0 if table.first_unit_low else 16 * table.unit - width
