@@ -8,11 +8,16 @@
 The inner call makes no frame, though clang's tables and the code itself both say so.
 """
 
-import re
+from __future__ import annotations
 
-from unspool.analysis.starts import Starts
-from unspool.binary.image import Binary
+import re
+from typing import TYPE_CHECKING
+
 from unspool.rule import Rule, at_entry
+
+if TYPE_CHECKING:
+    from unspool.analysis.starts import Starts
+    from unspool.binary.image import Binary
 
 LONGEST_RETPOLINE = 32  # bytes
 

@@ -1,15 +1,19 @@
 """Where a call can lead by tail jumps: to restore their frames, and to judge a guessed one."""
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from unspool.analysis.analysis import Analysis
 from unspool.arch.model import Call
-from unspool.binary.image import Binary
 from unspool.rule import Place, Proof
-from unspool.table.form import Exit
+
+if TYPE_CHECKING:
+    from unspool.analysis.analysis import Analysis
+    from unspool.binary.image import Binary
+    from unspool.table.form import Exit
 
 _MOST_FUNCTIONS = 24  # that one call's jumps are followed through
 MAIN = 1  # as what is called, this stands for its address, which is in another file

@@ -1,29 +1,33 @@
 """Which Rules to try at a place, and in what order."""
 
+from __future__ import annotations
+
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from unspool.analysis.analysis import Analysis
 from unspool.analysis.extent import Extent
 from unspool.analysis.retpolines import rule_in_retpoline
-from unspool.arch import Arch
-from unspool.binary.call_frames import CallFrames
-from unspool.binary.go import GoTable
-from unspool.binary.image import Binary
 from unspool.frames import Method
 from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.go import Go, usual_rule
 from unspool.rules.guesses import frame_pointer_rules, record_rule, scan_for, scan_rules
 from unspool.rules.in_flight import MaySwitch, is_register_block, register_block_rules
-from unspool.rules.ordinary import Stretch
-from unspool.rules.roots import Roots
-from unspool.table.cfi import Cfi
-from unspool.table.exidx import Exidx
 from unspool.table.form import Certainty, Row, Table
-from unspool.table.go import GoFrames
+
+if TYPE_CHECKING:
+    from unspool.analysis.analysis import Analysis
+    from unspool.arch import Arch
+    from unspool.binary.call_frames import CallFrames
+    from unspool.binary.go import GoTable
+    from unspool.binary.image import Binary
+    from unspool.rules.ordinary import Stretch
+    from unspool.rules.roots import Roots
+    from unspool.table.cfi import Cfi
+    from unspool.table.exidx import Exidx
+    from unspool.table.go import GoFrames
 
 Methods = tuple[Method, ...]
 DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "scan", "stitched")))

@@ -26,8 +26,6 @@ from unspool.rules.roots import new_thread_landmark
 from unspool.rules.signal import trampoline_landmark
 from unspool.table.form import Table
 
-BLOCK = 1 << 14  # no stretch crosses a multiple of this, so none is slow to read or to find
-
 
 class Stretch(NamedTuple):
     """It holds the sites whose `Place.lookup` is in its range."""
@@ -64,10 +62,10 @@ class OrdinaryCode:
         self._plts = [(each.address, each.address + each.size) for each in plt.sections]
         self._landmarks = Landmarks(binary, _landmarks(binary.arch))
 
-    def around(self, place: Place) -> Stretch | None:
-        """None if the place itself is not ordinary."""
+    def around(self, place: Place, start: int, end: int) -> Stretch | None:
+        """As much of that range as one Stretch can cover. None if the place itself is not ordinary."""
         address, code, function = place.lookup, None, None
-        extent = Extent(address, address & -BLOCK, (address & -BLOCK) + BLOCK)
+        extent = Extent(address, start, end)
         extent.leave_out_all(self._plts)
         symbol, named_alike = self._symbols.at(address), self._symbols.bounds_at(address)
         extent.keep_within(named_alike.start, named_alike.stop)

@@ -28,9 +28,12 @@ class _NoLines:
         return NOWHERE
 
 
+NO_LINES = _NoLines()
+
+
 def lines_of(binary: Binary) -> Lines:
     if not binary.debug.has(".debug_info"):
-        return _NoLines()
+        return NO_LINES
     from unspool.symbolize.dwarf_lines import DwarfLines  # which most binaries do not need
 
     return DwarfLines(binary)

@@ -11,7 +11,7 @@ from unspool.binary.symbols import Symbol
 from unspool.memo import Memo
 from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
-from unspool.symbolize.lines import Lines, Source, Sources, lines_of
+from unspool.symbolize.lines import NO_LINES, Lines, Source, Sources, lines_of
 
 
 class Function(NamedTuple):
@@ -32,6 +32,10 @@ class Names:
     @cached_property
     def lines(self) -> Lines:
         return lines_of(self._binary)
+
+    @cached_property
+    def has_sources(self) -> bool:
+        return bool(self._go) or self.lines is not NO_LINES
 
     def function_at(self, place: Place) -> Function:
         plt, address = self._plt, place.lookup

@@ -66,12 +66,14 @@ cdef class KnownFrames:
     cdef Walker walker
     cdef SiteTable table
     cdef object frames_at, tail_calls_at
+    cdef str topic
     cdef bint lines, tail_calls
 
     def __cinit__(self, Walker walker not None, frames_at, tail_calls_at, lines, tail_calls):
         self.walker, self.table = walker, walker.table
         self.frames_at, self.tail_calls_at = frames_at, tail_calls_at
         self.lines, self.tail_calls = lines, tail_calls
+        self.topic = "frames with lines" if lines else "frames"
 
     def frames(self, uint32_t number):
         cdef StepKey step = self.walker.step_key(number)
@@ -80,53 +82,41 @@ cdef class KnownFrames:
         cdef Home home = self.table.home(step.site)
         cdef object key = self.table.key(step.site) << 1 | step.trampoline
         cdef object address = step.address, method = METHODS[step.method]
-        cdef dict names = home.notes("names")
-        if (name := names.get(key)) is None:
-            name = names[key] = self._name(home, step)
-        function, is_signal = name
-        sources = self._sources(home, step, key) if self.lines else NO_SOURCES
+        cdef dict notes = home.notes(self.topic)
+        if (note := notes.get(key)) is None:
+            note = self._note(home, step)
+            if not self.lines or home.binary.names.lines.lasting:
+                notes[key] = note
+        function, is_signal, sources = note
         frames = frames_in_file(
-            address, SIGNAL if is_signal else CALL, method, home.module.path,
-            home.binary.elf.build_id, self.table.entries[step.site].address, function, sources,
+            address, SIGNAL if is_signal else CALL, method, home.path, home.build_id,
+            self.table.entries[step.site].address, function, sources,
         )
         if step.callee != NO_SITE and self.tail_calls and (left := self._tail_calls(home, step)):
             callee = self.table.home(step.callee).module
             return tail_call_frames(address, method, left, home.module, callee) + frames
         return frames
 
-    cdef KnownStretch _stretch(self, StepKey step):
-        return None if step.trampoline else self.table.stretch(step.site)
-
-    cdef tuple _name(self, Home home, StepKey step):
-        """Its Function, and whether its frame is a signal's."""
-        cdef KnownStretch stretch = self._stretch(step)
+    cdef tuple _note(self, Home home, StepKey step):
+        """Its Function, whether its frame is a signal's, and its Sources."""
+        cdef KnownStretch stretch = None if step.trampoline else self.table.stretch(step.site)
+        names = home.binary.names
         if stretch is None:
             site = self.table.site(step.site)
-            function = home.binary.names.function_at(site.place_to_name(step.trampoline))
-            return tuple(function), site.kind(step.trampoline) is SIGNAL
+            place = site.place_to_name(step.trampoline)
+            sources = plain(names.sources_at(place.lookup)) if self.lines else NO_SOURCES
+            return tuple(names.function_at(place)), site.kind(step.trampoline) is SIGNAL, sources
         spot = self.table.spot(step.site)
         if (start := stretch.function(spot)) != stretch.named_function:
             if stretch.stretch.is_go:
-                function = home.binary.names.function_at(as_place(spot))
+                function = names.function_at(as_place(spot))
             else:
-                function = home.binary.names.function_of(stretch.stretch.symbol, start)
-            stretch.name, stretch.named_function = (tuple(function), False), start
-        return stretch.name
-
-    cdef tuple _sources(self, Home home, StepKey step, key):
-        cdef dict notes = home.notes("sources")
-        if (sources := notes.get(key)) is not None:
-            return sources
-        if self._stretch(step) is None:
-            lookup = self.table.site(step.site).place_to_name(step.trampoline).lookup
-        else:
-            lookup = lookup_of(self.table.spot(step.site))
-        names = home.binary.names
-        found = names.sources_at(lookup)
-        sources = NO_SOURCES if found is NOWHERE else plain(found)
-        if names.lines.lasting:
-            notes[key] = sources
-        return sources
+                function = names.function_of(stretch.stretch.symbol, start)
+            stretch.note, stretch.named_function = (tuple(function), False, NO_SOURCES), start
+        if not (self.lines and names.has_sources):
+            return stretch.note
+        function, is_signal, _ = stretch.note
+        return function, is_signal, plain(names.sources_at(lookup_of(spot)))
 
     cdef tuple _tail_calls(self, Home home, StepKey step):
         """They follow from the function that was called and the one that runs."""

@@ -32,7 +32,7 @@ cdef struct Entry:
 
 cdef class Home:
     # The module of some sites.
-    cdef object module, arch, binary
+    cdef object module, arch, binary, path, build_id
     cdef bint has_thumb
     cdef Stretches stretches
     cdef dict topics

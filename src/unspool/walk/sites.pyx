@@ -32,8 +32,10 @@ cdef class Home:
     def __cinit__(self, module, arch, methods):
         self.module, self.arch, self.topics = module, arch, {}
         self.binary = module.binary if module else None
-        self.has_thumb = bool(self.binary and self.binary.arch.isa.thumb_flag)
-        self.stretches = Stretches(self.binary, methods) if self.binary else None
+        if self.binary is not None:
+            self.path, self.build_id = module.path, module.build_id
+            self.has_thumb = bool(self.binary.arch.isa.thumb_flag)
+            self.stretches = Stretches(self.binary, methods)
 
     cdef dict notes(self, str topic, Home about=None):
         """They last from run to run. They may depend on the file of `about` as well."""

@@ -15,7 +15,7 @@ cdef class KnownStretch:
     cdef object stretch, stated_function, code
     cdef object calls_main  # by its calls through a pointer; None until that is asked
     cdef list at_pcs, at_calls  # its KnownShortcuts
-    cdef object named_function, name  # for KnownFrames: the function that it last named here
+    cdef object named_function, note  # of KnownFrames, on the function that it last named here
 
     cdef object function(self, Spot spot)
 

@@ -11,10 +11,9 @@ from bisect import bisect_right
 
 from unspool.analysis.tail_calls import MAIN, calls_main
 from unspool.rule import Place
-from unspool.rules.ordinary import BLOCK
 from unspool.table.serial import rule_to_bytes
 
-cdef uint64_t BLOCK_SIZE = BLOCK
+cdef uint64_t BLOCK = 1 << 14  # no stretch crosses a multiple of this, so each is quick to find
 cdef object new_tuple = tuple.__new__
 
 
@@ -90,18 +89,19 @@ cdef class Stretches:
 
     cdef KnownStretch around(self, Spot spot):
         """None if the site is not ordinary. The result lives as long as this object."""
-        cdef uint64_t lookup = lookup_of(spot)
+        cdef uint64_t lookup = lookup_of(spot), first = lookup - lookup % BLOCK
         cdef KnownStretch known
         if not spot.interrupted and self.call_before(spot) is None:
             return None
-        cdef list block = self.blocks.get(lookup // BLOCK_SIZE)
+        cdef list block = self.blocks.get(first)
         if block is None:
-            block = self.blocks[lookup // BLOCK_SIZE] = []
+            block = self.blocks[first] = []
         for known in block:
             if known.start <= lookup < known.end:
                 break
         else:
-            if (stretch := self.binary.ordinary_code.around(as_place(spot))) is None:
+            stretch = self.binary.ordinary_code.around(as_place(spot), first, first + BLOCK)
+            if stretch is None:
                 return None
             known = KnownStretch(stretch)
             block.append(known)
