@@ -8,7 +8,10 @@ from pathlib import Path
 
 from fuzz.patching import patched, seed, walk_from
 from tests.support import ROWS, build
+from unspool.analysis.generated import rule_by_next_return
 from unspool.frames import Method
+from unspool.rule import Place
+from unspool.rules.audit import Audit
 
 _SOURCE = """
 #define APART __attribute__((noipa)) static
@@ -43,3 +46,6 @@ def run(data: bytes, folder: Path) -> None:
     text, thumb = binary.elf.section(".text"), binary.elf.entry & 1
     pc = text.address + (text.size * sum(data[:1]) // 256 & -binary.arch.isa.alignment)
     walk_from(binary, [pc | thumb], folder, Method.CODE, Method.FRAME_POINTER, Method.SCAN)
+    place = Place(pc, interrupted=True, thumb=bool(thumb))
+    rule_by_next_return(binary.arch, binary.read, place)
+    list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())
