@@ -17,7 +17,8 @@ cdef class ByteForms:
     cdef uint8_t _fitting[LONGEST][256]  # a bit for each form that allows this byte there
 
     def __cinit__(self, forms):
-        cdef int n, position, byte
+        cdef int n, position
+        cdef uint8_t byte
         if len(forms) > MOST or any([len(form) > LONGEST for form in forms]):
             raise ValueError("too many forms, or too long a one")
         every = bytes(range(256))
