@@ -100,7 +100,7 @@ brk hlt       11010100 1,2:3 x:21                        trap()
 nop           1101010100 0 00 011 0010 0000 000 11111    idle()
 dc zva        1101010100 0 01 011 0111 0100 001 Xt       Mem[Xt, 1] = unknown
 mrs sysl      1101010100 1 x:16 Xt                       Xt = unknown
-mrrs          1101010101 1 1 x:15 Xt                     Xt = Xt[1] = unknown
+mrrs          1101010101 1 1 x:15 Xt[4:1] 0              Xt = Xt[1] = unknown
 
 # Loads and stores
 ldr str       size:2 111 0 01 opc:2 imm:12 Xn|SP Xt      transfer(Xn + (imm << size))
@@ -134,7 +134,8 @@ ldxp          1 size 001000 0 L=1:1 1 x:6 Xt2 Xn|SP Xt   transfer_pair(Xn, 4 << 
 ldxr ldar     size:2 001000 x10 x:11 Xn|SP Xt            Xt = Mem[Xn, 1 << size]
 stlr          size:2 001000 100 x:11 Xn|SP Xt            Mem[Xn, 1 << size] = Xt
 cas           size:2 001000 1x1 Xs x:6 Xn|SP x:5         Xs = Mem[Xn, 1 << size] = unknown
-casp          0 size 001000 0x1 Xs x:6 Xn|SP x:5         Xs = Xs[1] = Mem[Xn, 8 << size] = unknown
+casp          0 size 001000 0x1 Xs[4:1] 0 x:6 Xn|SP x:5
+    Xs = Xs[1] = Mem[Xn, 8 << size] = unknown
 ldapr         size:2 111000 101 x:5 110000 Xn|SP Xt      Xt = Mem[Xn, 1 << size]
 ld64b         11 111000 001 11111 110100 Xn|SP Xt
     load_multiple(Xn, 0xFF << number(Xt) & 0x7FFFFFFF, 8)

@@ -47,7 +47,7 @@ paddi         1:6 100 xx R xx D[33:16] 14:6 RT RA|0 D[15:0]        RT = prefixed
 pld           1:6 000 xx R xx D[33:16] 57:6 RT RA|0 D[15:0]        RT = Mem[prefixed(), 8]
 plwz plbz plhz plha  1:6 100 x:23 32,34,40,42:6 RT x:21            RT = unknown
 plwa          1:6 000 x:23 41:6 RT x:21                            RT = unknown
-plq           1:6 000 x:23 56:6 RT x:21                            RT = RT[1] = unknown
+plq           1:6 000 x:23 56:6 RT[4:1] x:22                       RT = RT[1] = unknown
 pstd          1:6 000 xx R xx D[33:16] 61:6 RS RA|0 D[15:0]        Mem[prefixed(), 8] = RS
 pstb          1:6 100 xx R xx D[33:16] 38:6 x:5 RA|0 D[15:0]       Mem[prefixed(), 1] = unknown
 psth          1:6 100 xx R xx D[33:16] 44:6 x:5 RA|0 D[15:0]       Mem[prefixed(), 2] = unknown
@@ -106,7 +106,7 @@ lbz           op=34,35:6 RT RA|0 D:16                    RT = Mem[displaced(), 1
 lhz lha       op=40,41,42,43:6 RT RA|0 D:16              RT = Mem[displaced(), 2]
 ld            58:6 RT RA|0 D[15:2] op=0,1:2              RT = Mem[displaced(), 8]
 lwa           58:6 RT x:19 2:2                           RT = unknown
-lq            56:6 RT x:21                               RT = RT[1] = unknown
+lq            56:6 RT[4:1] x:22                          RT = RT[1] = unknown
 lfsu lfdu     49,51:6 x:5 RA|0 D:16                      RA += signed(D)
 stw           op=36,37:6 RS RA|0 D:16                    Mem[displaced(), 4] = RS
 stb           op=38,39:6 RS RA|0 D:16                    Mem[displaced(), 1] = RS
@@ -167,7 +167,7 @@ slbmfev slbmfee slbfee.           31:6 RT x:10 851,915,979:10 x                 
 lbarx lharx lhbrx lwbrx ldbrx     31:6 RT x:10 52,116,790,534,532:10 x          RT = unknown
 lwzcix lhzcix lbzcix ldcix        31:6 RT x:10 789,821,853,885:10 x             RT = unknown
 
-lqarx         31:6 RT x:10 276:10 x                      RT = RT[1] = unknown
+lqarx         31:6 RT[4:1] x:11 276:10 x                 RT = RT[1] = unknown
 lwat          31:6 RT RA|0 x:5 582:10 x                  RT = Mem[RA, 4] = unknown
 ldat          31:6 RT RA|0 x:5 614:10 x                  RT = Mem[RA, 8] = unknown
 lfsux lfdux   31:6 x:5 RA|0 RB 567,631:10 x              RA += RB

@@ -27,7 +27,7 @@ _ONLY_32_BIT = """
 c.jal       001 imm[11|4|9:8|10|6|7|3:1|5] 01            pc += signed(imm); ra = next
 c.fsw       111 imm[5:3] rs1' imm[2|6] xxx 00            Mem[rs1 + imm, 4] = unknown
 c.fswsp     111 imm[5:2|7:6] x:5 10                      Mem[sp + imm, 4] = unknown
-amocas.d    00101 x:7 rs1 011 rd 0101111                 Mem[rs1, 8] = unknown
+amocas.d    00101 x:7 rs1 011 rd[4:1] 0 0101111          Mem[rs1, 8] = unknown
     if number(rd): rd = rd[1] = unknown
 """
 
@@ -41,7 +41,7 @@ addiw       imm:12 rs1 000 rd 0011011                    rd = low_word(rs1 + sig
 slli.uw     000010 shamt:6 rs1 001 rd 0011011            rd = (rs1 & 0xFFFFFFFF) << shamt
 add.uw      0000100 rs2 rs1 000 rd 0111011               rd = (rs1 & 0xFFFFFFFF) + rs2
 addw slliw ...  x:20 rd 0x11011                          rd = unknown
-amocas.q    00101 x:7 rs1 100 rd 0101111                 Mem[rs1, 16] = unknown
+amocas.q    00101 x:7 rs1 100 rd[4:1] 0 0101111          Mem[rs1, 16] = unknown
     if number(rd): rd = rd[1] = unknown
 """
 
