@@ -51,8 +51,8 @@ class _Writer:
         self._recording, self._out, self._header = recording, out, out.header
         self._source = recording.header if isinstance(recording, PerfRecording) else None
         self._layouts: dict[str, tuple[int, int]] = {}
-        stacks, step_of = recording.profile.stacks, recording.walker.step
-        self._packer = Packer(stacks, step_of, self._layout, out.compress)
+        stacks, walker = recording.profile.stacks, recording.walker
+        self._packer = Packer(stacks, walker, self._layout, out.compress)
         self._comms: dict[int, str | None] = {}
         self._mappings: dict[int, Mappings] = {}
         self._time = 0

@@ -5,7 +5,6 @@ Users keep these files. A code is a position in the lists below: only ever add t
 
 from unspool.frames import End, Method
 from unspool.rules.candidates import DEFAULT_METHODS, Methods
-from unspool.walk.site import Step
 
 SIGNATURE = b"UNSP\x01"  # ends in the version
 METHOD_CODES = (
@@ -18,14 +17,6 @@ END_CODES = (
 )
 INTERRUPTED, TRAMPOLINE, TAIL_CALLS, ARM_CODE, THUMB_CODE = 1, 2, 4, 8, 16
 RULED_OUT = 128
-
-
-def frame_note(step: Step) -> tuple[int, int]:
-    flags = INTERRUPTED * step.interrupted | TRAMPOLINE * step.trampoline
-    flags |= TAIL_CALLS * (step.callee is not None)
-    if step.site and step.site.place and step.site.place.thumb is not None:
-        flags |= THUMB_CODE if step.site.place.thumb else ARM_CODE
-    return METHOD_CODES.index(step.method), flags
 
 
 def ends_by_code() -> bytes:

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from unspool.profile.model import Sample
 from unspool.profile.stacks import StackTree
-from unspool.walk.site import Step
+from unspool.walk.walker import Walker
 
 class Packer:
     """Gathers whole records into pieces that each fit one compressed record."""
@@ -12,7 +12,7 @@ class Packer:
     def __init__(
         self,
         stacks: StackTree,
-        step_of: Callable[[int], Step],
+        walker: Walker,
         layout_of: Callable[[Sample], tuple[int, int]],  # its event's fields and id
         flush_to: Callable[[bytes], None],
     ) -> None: ...

@@ -10,6 +10,9 @@ from unspool.native.reader cimport HOST_IS_BIG, swap16, swap32, swap64
 from unspool.profile.samples cimport Sample
 from unspool.profile.stacks cimport StackTree
 from unspool.sources.perf.records cimport HAS_CPU, HAS_TID, HAS_TIME, RECORD_SAMPLE
+from unspool.walk.sites cimport NO_SITE
+from unspool.walk.stretches cimport Spot
+from unspool.walk.walker cimport StepKey, Walker
 
 from unspool.frames import End, Method
 from unspool.sources.perf import notes
@@ -17,6 +20,10 @@ from unspool.sources.perf import notes
 cdef bytes SIGNATURE = notes.SIGNATURE, END_CODES = bytes(map(notes.END_CODES.index, End))
 cdef uint64_t NO_TIME = 0xFFFFFFFF00000000ULL  # as perf marks a sample that has none
 cdef uint8_t TOO_DEEP = notes.END_CODES.index(End.TOO_DEEP)
+cdef bytes METHOD_CODES = bytes(map(notes.METHOD_CODES.index, Method))
+cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
+cdef int INTERRUPTED = notes.INTERRUPTED, TRAMPOLINE = notes.TRAMPOLINE
+cdef int TAIL_CALLS = notes.TAIL_CALLS, ARM_CODE = notes.ARM_CODE, THUMB_CODE = notes.THUMB_CODE
 
 cdef enum:
     KERNEL_MODE = 1
@@ -40,10 +47,28 @@ cdef struct Step:
     bint known
 
 
+cdef Step described(Walker walker, uint32_t number) except *:
+    cdef StepKey key = walker.step_key(number)
+    cdef Step step = Step(
+        address=key.address, context=0, method=METHOD_CODES[key.method], flags=0, abi=0, known=True
+    )
+    cdef Spot spot
+    step.flags = INTERRUPTED * key.interrupted | TRAMPOLINE * key.trampoline
+    step.flags |= TAIL_CALLS * (key.callee != NO_SITE)
+    if key.site != NO_SITE:
+        spot, step.abi = walker.table.spot(key.site), walker.table.home(key.site).arch.word // 4
+        if spot.knows_mode and walker.table.entries[key.site].is_in_file:
+            step.flags |= THUMB_CODE if spot.thumb else ARM_CODE
+    if key.method == CONTEXT:
+        step.context = CONTEXT_KERNEL if key.site == NO_SITE else CONTEXT_USER
+    return step
+
+
 @cython.final
 cdef class Packer:
     cdef StackTree stacks
-    cdef object step_of, layout_of, flush_to
+    cdef Walker walker
+    cdef object layout_of, flush_to
     cdef Step *steps
     cdef uint64_t step_room
     cdef public bint big
@@ -53,8 +78,8 @@ cdef class Packer:
     cdef uint8_t frame_notes[2 * MOST_ENTRIES + 2]
     cdef Py_ssize_t filled, at
 
-    def __cinit__(self, StackTree stacks not None, step_of, layout_of, flush_to):
-        self.stacks, self.step_of = stacks, step_of
+    def __cinit__(self, StackTree stacks not None, Walker walker not None, layout_of, flush_to):
+        self.stacks, self.walker = stacks, walker
         self.layout_of, self.flush_to = layout_of, flush_to
 
     def __dealloc__(self):
@@ -111,12 +136,7 @@ cdef class Packer:
             self.step_room = room
         cdef Step *step = self.steps + number
         if not step.known:
-            found = self.step_of(number)
-            step.address, step.abi = found.address, found.site.arch.word // 4 if found.site else 0
-            step.method, step.flags = notes.frame_note(found)
-            if found.method is Method.CONTEXT:
-                step.context = CONTEXT_USER if found.site else CONTEXT_KERNEL
-            step.known = True
+            step[0] = described(self.walker, number)
         return step
 
     cdef int _sample(self, Sample sample, uint64_t fields, uint64_t event_id) except -1:
