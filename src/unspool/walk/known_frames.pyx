@@ -80,7 +80,7 @@ cdef class KnownFrames:
         if step.site == NO_SITE or not self.table.entries[step.site].is_in_file:
             return self.frames_at(self.walker.step(number))
         cdef Home home = self.table.home(step.site)
-        cdef object key = self.table.key(step.site) << 1 | step.trampoline
+        cdef object key = self.table.key(step.site) | <uint64_t>step.trampoline << 63
         cdef object address = step.address, method = METHODS[step.method]
         cdef dict notes = home.notes(self.topic)
         if (note := notes.get(key)) is None:

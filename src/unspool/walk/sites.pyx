@@ -19,7 +19,7 @@ from unspool.walk.proofs import proof_of_calling, proof_of_calling_lost
 from unspool.walk.site import Site
 
 cdef object UNASKED = object()
-cdef uint64_t FARTHEST = 1ULL << 59  # offset or address in a file: a key has room for no more
+cdef uint64_t FARTHEST = 1ULL << 60  # offset or address in a file: a key has room for no more
 
 cdef enum:  # how a site is packed beside its offset
     INTERRUPTED = 1
@@ -136,9 +136,9 @@ cdef class SiteTable:
         return <Home>self.homes[(self.numbers.pairs[site].first >> MODULE_SHIFT) - 1]
 
     cdef uint64_t key(self, uint32_t site) noexcept:
-        """In the notes of its file."""
+        """In the notes of its file, with the top bit spare. A dict hashes it by its lowest bits."""
         cdef Pair pair = self.numbers.pairs[site]
-        return pair.second << MODULE_SHIFT | pair.first & (1 << MODULE_SHIFT) - 1
+        return pair.second + pair.first % (1 << MODULE_SHIFT) * FARTHEST
 
     cdef Spot spot(self, uint32_t site) except *:
         cdef uint64_t bits = self.numbers.pairs[site].first

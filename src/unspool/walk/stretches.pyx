@@ -93,9 +93,9 @@ cdef class Stretches:
         cdef KnownStretch known
         if not spot.interrupted and self.call_before(spot) is None:
             return None
-        cdef list block = self.blocks.get(first)
+        cdef list block = self.blocks.get(lookup // BLOCK)
         if block is None:
-            block = self.blocks[first] = []
+            block = self.blocks[lookup // BLOCK] = []
         for known in block:
             if known.start <= lookup < known.end:
                 break
