@@ -101,8 +101,7 @@ class Jumps:
             self._open.add(function)
         for jump in exits or ():
             if jump.target is not None and not self._is_tail_call(code, jump):
-                part = Place(jump.target & code.binary.arch.code_mask, interrupted=True)
-                if code is self.running.code and code.function_start(part) == self.running.start:
+                if self._is_in_running(code, jump.target & code.binary.arch.code_mask):
                     self._holders.add(function)
                 elif jump.frameless:
                     self._open.add(function)
@@ -111,6 +110,16 @@ class Jumps:
             else:
                 yield from callees - edges - {function}
                 edges |= callees - {function}
+
+    def _is_in_running(self, code: Analysis, address: int) -> bool:
+        """As `f.cold` is for the `jne f.cold` in `f`."""
+        if code is not self.running.code:
+            return False
+        if (
+            span := code.starts.stated(self.running.start)
+        ) and not span.start <= address < span.end:
+            return False
+        return code.function_start(Place(address, interrupted=True)) == self.running.start
 
     @staticmethod
     def _is_tail_call(code: Analysis, jump: Exit) -> bool:

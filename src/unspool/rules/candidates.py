@@ -45,13 +45,14 @@ class Trust(IntEnum):
 
 
 class Shortcut(NamedTuple):
-    """Where the first Rule comes from, for the pcs or else the return addresses in a range."""
+    """Where the first Rule comes from, for the pcs or the return addresses in a range, or both."""
 
     start: int
     end: int
     table: Table
     trust: Trust
     code: Table | None = None  # to check it against, if all its Rows are doubtful
+    for_both: bool = False
 
 
 class Candidates:
@@ -146,16 +147,16 @@ class Candidates:
 
     def shortcut(self, stretch: Stretch, place: Place, methods: Methods) -> Shortcut | None:
         """For the places like this one in as much of its stretch as one answer covers."""
-        address, checks = place.lookup, Method.CODE in methods
+        address = place.lookup
         extent = Extent(address, stretch.start, stretch.end)
         if stretch.is_go and (go := self._go_frames.table_at(address)):
             return _shortcut(extent, go, Trust.GO) if methods[:1] == (Method.CFI,) else None
-        if checks:
+        if Method.CODE in methods:
             self._roots.leave_out_before_tables(extent)
         for method in methods:
             if method is Method.CFI:
                 if table := self._cfi.table_at(address):
-                    return self._by_cfi(extent, place, table, checks)
+                    return self._by_cfi(extent, place, table, methods)
                 for section in self._frames.tables():
                     extent.keep_within(*section.gap(address))
             elif method is Method.EXIDX:
@@ -170,21 +171,26 @@ class Candidates:
                 break
         return None
 
-    def _by_cfi(self, extent: Extent, place: Place, table: Table, checks: bool) -> Shortcut | None:
+    def _by_cfi(
+        self, extent: Extent, place: Place, table: Table, methods: Methods
+    ) -> Shortcut | None:
         extent.keep_within(table.start, table.end)
         if self._frames.span(extent.end - 1) != (table.start, table.end):  # another starts in it
             return None
-        if not checks:
+        if Method.CODE not in methods:
             return _shortcut(extent, table, Trust.PLAIN)
         if self._may_switch.within(table):
             return None
-        if place.interrupted and self._arch.links:  # for `_leads_to_forgotten_push`
+        is_exact, links = table.rows[0].certainty is Certainty.EXACT, self._arch.links
+        if place.interrupted and links:  # for `_leads_to_forgotten_push`
             if any(_forgets_a_push(self._arch, rule) for row in table.rows for rule in row.rules):
                 return None
             extent.keep_within(table.start, table.end - _LANDING_PAD)
-        all_doubtful = place.interrupted and table.rows[0].certainty is not Certainty.EXACT
-        code = self._code(extent, place) if all_doubtful and extent else None
-        return _shortcut(extent, table, Trust.CHECKED, code)
+        code = self._code(extent, place) if place.interrupted and not is_exact and extent else None
+        if not extent:
+            return None
+        for_both = methods[0] is Method.CFI and (place.interrupted or (is_exact and not links))
+        return Shortcut(extent.start, extent.end, table, Trust.CHECKED, code, for_both)
 
     def _keep_to_exidx_entry(self, extent: Extent) -> None:
         starts = self._exidx.starts
@@ -214,10 +220,8 @@ class Candidates:
         return None if not interrupted and is_register_block(self._arch, rule) else rule
 
 
-def _shortcut(
-    extent: Extent, table: Table, trust: Trust, code: Table | None = None
-) -> Shortcut | None:
-    return Shortcut(extent.start, extent.end, table, trust, code) if extent else None
+def _shortcut(extent: Extent, table: Table, trust: Trust) -> Shortcut | None:
+    return Shortcut(extent.start, extent.end, table, trust) if extent else None
 
 
 def guesses(arch: Arch, interrupted: bool, methods: Methods) -> Iterator[Rule]:

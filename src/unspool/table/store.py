@@ -152,7 +152,9 @@ class _File:
             if len(notes) > (count := self._saved_counts[topic]):
                 name = topic.record_name()
                 if not topic.about or topic.about.holds():
-                    new.setdefault(name, {}).update(islice(notes.items(), count, None))
+                    # No copy if it can be helped: marshal is slower at what has two references.
+                    added = dict(islice(notes.items(), count, None)) if count else notes
+                    new[name] = new[name] | added if name in new else added
         self._unsaved |= {name: marshal.dumps(notes) for name, notes in new.items()}
         self._write()
 

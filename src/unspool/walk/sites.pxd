@@ -49,8 +49,9 @@ cdef class SiteTable:
     cdef tuple methods
     cdef str first_rules, later_rules  # the topics that they are noted under
     cdef list homes
-    cdef dict module_numbers, sites, pending, compiled, functions
-    cdef PairSet numbers, calls
+    cdef dict module_numbers, sites, pending, compiled
+    cdef PairSet numbers, calls, functions
+    cdef list first_sites  # by number in `functions`
     cdef bytearray proofs  # by number in `calls`
 
     cdef int64_t number(

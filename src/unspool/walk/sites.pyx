@@ -88,7 +88,8 @@ cdef class SiteTable:
         self.methods, self.homes, self.module_numbers = methods, [], {}
         self.first_rules = " ".join(("first rules by", *methods))
         self.later_rules = " ".join(("later rules by", *methods))
-        self.sites, self.pending, self.compiled, self.functions = {}, {}, {}, {}
+        self.sites, self.pending, self.compiled = {}, {}, {}
+        self.functions, self.first_sites = PairSet(), []
         self.numbers, self.calls, self.proofs = PairSet(), PairSet(), bytearray()
 
     def __dealloc__(self):
@@ -210,9 +211,10 @@ cdef class SiteTable:
         cdef Entry *entry = self.entries + site
         if not entry.knows_function:
             entry.function = self._answer(site, "functions", function_start) or 0
-            key = self.numbers.pairs[site].first >> MODULE_SHIFT, entry.function
-            entry.first_in_function = self.functions.setdefault(key, site)
-            entry.knows_function = True
+            module = self.numbers.pairs[site].first >> MODULE_SHIFT
+            if (number := self.functions.number(module, entry.function)) == len(self.first_sites):
+                self.first_sites.append(site)
+            entry.first_in_function, entry.knows_function = self.first_sites[number], True
         return entry.function
 
     cdef bint fetch_rule(self, uint32_t site) except -1:

@@ -10,11 +10,20 @@ cdef struct Spot:
     bint may_be_thumb  # the architecture has two instruction sets
 
 
+cdef class KnownShortcut:
+    cdef uint64_t start, end
+    cdef bint interrupted, for_both
+    cdef object table, trust, code
+    cdef KnownShortcut following
+
+    cdef bint covers(self, uint64_t lookup, bint interrupted) noexcept
+
+
 cdef class KnownStretch:
     cdef uint64_t start, end
     cdef object stretch, stated_function, code
     cdef object calls_main  # by its calls through a pointer; None until that is asked
-    cdef list at_pcs, at_calls  # its KnownShortcuts
+    cdef KnownShortcut shortcuts  # the first of them
     cdef object named_function, note  # of KnownFrames, on the function that it last named here
 
     cdef object function(self, Spot spot)

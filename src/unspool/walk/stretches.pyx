@@ -55,12 +55,13 @@ cdef object row_for(table, Spot spot):
 
 @cython.final
 cdef class KnownShortcut:
-    cdef uint64_t start, end
-    cdef object table, trust, code
-
-    def __cinit__(self, shortcut):
-        self.start, self.end = shortcut.start, shortcut.end
+    def __cinit__(self, shortcut, bint interrupted, KnownShortcut following):
+        self.start, self.end, self.following = shortcut.start, shortcut.end, following
+        self.interrupted, self.for_both = interrupted, shortcut.for_both
         self.table, self.trust, self.code = shortcut.table, shortcut.trust, shortcut.code
+
+    cdef bint covers(self, uint64_t lookup, bint interrupted) noexcept:
+        return self.start <= lookup < self.end and (self.for_both or interrupted == self.interrupted)
 
 
 @cython.final
@@ -68,7 +69,6 @@ cdef class KnownStretch:
     def __cinit__(self, stretch):
         self.stretch, self.start, self.end = stretch, stretch.start, stretch.end
         self.stated_function, self.code = stretch.function, stretch.code
-        self.at_pcs, self.at_calls = [], []
 
     cdef object function(self, Spot spot):
         """Its start. As `Table.function_at` and `function_calling`, if only the code tells."""
@@ -110,17 +110,14 @@ cdef class Stretches:
     cdef object first_rule(self, KnownStretch stretch, Spot spot):
         """As bytes. None if it takes a Site to tell."""
         cdef uint64_t lookup = lookup_of(spot)
-        cdef list shortcuts = stretch.at_pcs if spot.interrupted else stretch.at_calls
-        cdef KnownShortcut known
-        for known in shortcuts:
-            if known.start <= lookup < known.end:
-                break
-        else:
+        cdef KnownShortcut known = stretch.shortcuts
+        while known is not None and not known.covers(lookup, spot.interrupted):
+            known = known.following
+        if known is None:
             found = self.binary.candidates.shortcut(stretch.stretch, as_place(spot), self.methods)
             if found is None:
                 return None
-            known = KnownShortcut(found)
-            shortcuts.append(known)
+            known = stretch.shortcuts = KnownShortcut(found, spot.interrupted, stretch.shortcuts)
         if (row := row_for(known.table, spot)) is None:
             return None
         by_code = None if known.code is None else row_for(known.code, spot)
