@@ -9,6 +9,8 @@ from unittest.mock import patch
 
 from unspool.modules.locate import Locator
 from unspool.outputs.firefox import firefox_json, tracks_by_event
+from unspool.outputs.folded import folded_lines
+from unspool.profile.totals import totals_by_event
 from unspool.sources.dump.opening import open_dump
 from unspool.sources.libc import memory_file
 from unspool.sources.opening import recording_from
@@ -46,6 +48,7 @@ def read_recording(data: bytes, folder: Path) -> None:
             recording._stream.read_ahead()
         if events := tracks_by_event(recording.profile):
             firefox_json(recording.profile, events, by_period=True)
+            list(map(list, map(folded_lines, totals_by_event(recording.profile))))
 
 
 def read_threads(target: Target, folder: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from unspool.arch.instruction import Flow
 from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
 from unspool.frames import End, Method
+from unspool.profile.stacks import Pieces
 from unspool.sources.perf.instructions import frame_change
 from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
 from unspool.walk.site import Site
@@ -108,7 +109,7 @@ def _losses(recording: SampledRecording) -> Iterator[str]:
 def _scanned(recording: SampledRecording) -> int:
     profile = recording.profile.whole
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
-    groups = profile.tally.joined(marks, by_period=False) if any(marks) else {}
+    groups = profile.tally.joined(Pieces(marks), by_period=False) if any(marks) else {}
     return sum(count for paths in groups.values() for marked, count in paths.items() if marked)
 
 

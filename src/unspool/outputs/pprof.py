@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import Memo, numbering
 from unspool.profile.model import Profile
+from unspool.profile.stacks import Pieces
 from unspool.profile.totals import roots_of
 from unspool.profile.weights import Thread, Weights, stacks_of
 
@@ -95,7 +96,7 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
     """Each event is a sample type, and the first is the default."""
     encoder, tree = _Encoder(), profile.stacks
     varint, string = encoder.varint, encoder.string
-    pieces = list(map(encoder.step, profile.frames_in(stacks_of(events))))
+    pieces = Pieces(map(encoder.step, profile.frames_in(stacks_of(events))))
     roots = Memo[End, bytes](
         lambda end: b"".join(
             encoder.location([Frame(0, Kind.CALL, Method.CALLCHAIN, name)])

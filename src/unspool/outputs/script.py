@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import Memo
 from unspool.profile.model import Profile, Sample
+from unspool.profile.stacks import Pieces
 
 _ADDRESSES = ("address", "module_address", "function_address")
 _UNREMARKABLE = (Kind.CALL, Method.CONTEXT, Method.CFI, Method.EXIDX, Method.CALLCHAIN)
@@ -42,11 +43,11 @@ def _stacks(
     profile: Profile, spell: Callable[[Frame], str], caller_first: bool
 ) -> Iterator[tuple[Sample, tuple[bytes, End]]]:
     """Each sample with its frames, of which each step's are spelled once."""
-    steps: list[bytes] = []
+    steps = Pieces()
     order, stacks = -1 if caller_first else 1, profile.stacks
     for batch in profile.batches():
-        for step in range(len(steps), stacks.step_count()):
-            steps.append(_encoded("".join(map(spell, profile.frames_of(step)[::order]))))
+        new = map(profile.frames_of, range(len(steps), stacks.step_count()))
+        steps.extend(_encoded("".join(map(spell, frames[::order]))) for frames in new)
         for sample in batch:
             yield sample, stacks.joined(sample.stack, steps, not caller_first)
 

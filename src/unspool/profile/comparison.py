@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from unspool.profile import noise
 from unspool.profile.runs import Run
-from unspool.profile.stacks import spelled
+from unspool.profile.stacks import Pieces
 from unspool.profile.totals import Function, Path, Totals, packed
 from unspool.profile.tree import WIDTH, CallTree, Rooted
 
@@ -50,12 +50,12 @@ class Difference(NamedTuple):
         return next((c for c in (self.own, self.total, self.calls) if c and c.real), None)
 
 
-def _renamed(totals: Totals, words: list[bytes], functions: list[Function]) -> Totals:
+def _renamed(totals: Totals, words: Pieces, functions: list[Function]) -> Totals:
     """Also leaves out the start-up code, or no path would match under another C library."""
     starting = {packed(n) for n, f in enumerate(functions) if _START_UP.fullmatch(f.label)}
     paths = Counter[Path]()
     for path, weight in totals.paths.items():
-        new, is_cut = spelled(path.packed, words), bool(path.roots)
+        new, is_cut = words.joined(path.packed), bool(path.roots)
         while not is_cut and new[WIDTH:] and new[:WIDTH] in starting:
             new = new[WIDTH:]
         paths[path._replace(packed=new)] += weight
@@ -72,7 +72,7 @@ class Column(NamedTuple):
 class Side:
     """A run, in the functions that both runs share."""
 
-    def __init__(self, run: Run, words: list[bytes], functions: list[Function]) -> None:
+    def __init__(self, run: Run, words: Pieces, functions: list[Function]) -> None:
         self.source, self.samples = run.source, run.samples
         self.parts = [_renamed(part, words, functions) for part in run.parts]
         self.event, self.unit = self.parts[0].event, self.parts[0].unit
@@ -113,7 +113,7 @@ class Comparison:
                 name = f"[{unnamed['module'].strip('[]')}]"
             return packed(numbers.setdefault(name, len(numbers)))
 
-        old, new = (list(map(word, run.parts[0].functions)) for run in (before, after))
+        old, new = (Pieces(map(word, run.parts[0].functions)) for run in (before, after))
         self.functions = [Function(name, "") for name in numbers]
         self.before = Side(before, old, self.functions)
         self.after = Side(after, new, self.functions)

@@ -1,7 +1,17 @@
 from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unspool.frames import End
+
+class Pieces:
+    """What stands for each step, or each function, in an output. They are numbered from 0."""
+
+    def __init__(self, pieces: Iterable[bytes] = (), /) -> None: ...
+    def __len__(self) -> int: ...
+    def extend(self, pieces: Iterable[bytes]) -> None: ...
+    def joined(self, packed: bytes) -> bytes:
+        """The piece of each 32-bit number in `packed`. Raises IndexError if one has none."""
 
 class Excerpt(NamedTuple):
     """Part of a tree, numbered anew with callers first."""
@@ -21,9 +31,9 @@ class StackTree:
     def end(self, stack: int) -> End:
         """Why it has no more steps."""
     def joined(
-        self, stack: int, pieces: list[bytes], innermost_first: bool = False
+        self, stack: int, pieces: Pieces, innermost_first: bool = False
     ) -> tuple[bytes, End]:
-        """`pieces[step]` for each step, by default outermost first."""
+        """The piece of each step, by default outermost first."""
     def step_count(self) -> int:
         """Steps are numbered from 0, with no gaps."""
     def ending(self, stack: int) -> tuple[End, int | None]:
@@ -32,6 +42,3 @@ class StackTree:
         """The steps that `stacks` use, in the order of their numbers."""
     def excerpt(self, stacks: array[int]) -> Excerpt:
         """The part of the tree that `stacks` use."""
-
-def spelled(packed: bytes, words: list[bytes]) -> bytes:
-    """`words[n]` for each 32-bit number in `packed`."""

@@ -1,6 +1,7 @@
 """Interns stacks in a tree, so that a stack is one number and shares its callers' storage."""
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -16,6 +17,61 @@ from unspool.frames import End
 cdef tuple ENDS = tuple(End)
 
 Excerpt = namedtuple("Excerpt", ["back", "values", "stacks", "steps"])
+
+
+@cython.final
+cdef class Pieces:
+    """They lie end to end, so that joining them touches no Python object."""
+
+    cdef bytearray data
+    cdef uint64_t *starts  # by number, and one more for the end
+    cdef uint64_t count, room
+
+    def __cinit__(self, pieces=()):
+        self.data, self.room = bytearray(), 64
+        self.starts = <uint64_t *>resized(NULL, self.room * sizeof(uint64_t))
+        self.starts[0] = 0
+        self.extend(pieces)
+
+    def __dealloc__(self):
+        free(self.starts)
+
+    def __len__(self):
+        return self.count
+
+    def extend(self, pieces):
+        for piece in pieces:
+            if self.count + 1 == self.room:
+                self.starts = <uint64_t *>resized(self.starts, 2 * self.room * sizeof(uint64_t))
+                self.room *= 2
+            self.data += piece
+            self.count += 1
+            self.starts[self.count] = len(self.data)
+
+    cdef inline Py_ssize_t size(self, uint64_t number) except -1:
+        if number >= self.count:
+            raise IndexError(number)
+        return self.starts[number + 1] - self.starts[number]
+
+    cdef inline void copy(self, uint64_t number, char *to, Py_ssize_t size) noexcept:
+        cdef const char *piece = PyByteArray_AS_STRING(self.data) + self.starts[number]
+        if size == 4:  # as most are, and a copy of a known size is no call
+            memcpy(to, piece, 4)
+        else:
+            memcpy(to, piece, size)
+
+    def joined(self, bytes packed not None):
+        cdef const uint32_t *numbers = <const uint32_t *><char *>packed
+        cdef Py_ssize_t n, size = 0, count = len(packed) // 4
+        for n in range(count):
+            size += self.size(numbers[n])
+        cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+        cdef char *to = PyBytes_AS_STRING(whole)
+        for n in range(count):
+            size = self.size(numbers[n])
+            self.copy(numbers[n], to, size)
+            to += size
+        return whole
 
 
 @cython.final
@@ -122,21 +178,19 @@ cdef class StackTree:
         end, _ = self.ending(stack)
         return end
 
-    def joined(self, uint32_t stack, list pieces not None, bint innermost_first=False):
+    def joined(self, uint32_t stack, Pieces pieces not None, bint innermost_first=False):
         self._check(stack)
         cdef Pair node = self.nodes.pairs[stack]
-        cdef Py_ssize_t size = 0, at
-        cdef bytes piece
+        cdef Py_ssize_t total = 0, done = 0, size
         while node.first:
-            piece = pieces[node.second]
-            size, node = size + len(piece), self.nodes.pairs[node.first - 1]
-        cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+            total, node = total + pieces.size(node.second), self.nodes.pairs[node.first - 1]
+        cdef bytes whole = PyBytes_FromStringAndSize(NULL, total)
+        cdef char *to = PyBytes_AS_STRING(whole)
         node = self.nodes.pairs[stack]
         while node.first:
-            piece = pieces[node.second]
-            at = len(whole) - size if innermost_first else size - len(piece)
-            size, node = size - len(piece), self.nodes.pairs[node.first - 1]
-            memcpy(PyBytes_AS_STRING(whole) + at, <char *>piece, len(piece))
+            size = pieces.size(node.second)
+            pieces.copy(node.second, to + (done if innermost_first else total - done - size), size)
+            done, node = done + size, self.nodes.pairs[node.first - 1]
         return whole, ENDS[node.second]
 
     def step_count(self):
@@ -193,19 +247,3 @@ cdef class StackTree:
         for n in range(len(stacks)):
             renumbered[n] = kept[stacks[n]] - 1
         return excerpt
-
-
-def spelled(bytes packed not None, list words not None):
-    cdef const uint32_t *numbers = <const uint32_t *><char *>packed
-    cdef Py_ssize_t n, size = 0, count = len(packed) // 4
-    cdef bytes word
-    for n in range(count):
-        word = words[numbers[n]]
-        size += len(word)
-    cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
-    cdef char *to = PyBytes_AS_STRING(whole)
-    for n in range(count):
-        word = words[numbers[n]]
-        memcpy(to, <char *>word, len(word))
-        to += len(word)
-    return whole

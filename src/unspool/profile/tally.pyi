@@ -3,7 +3,7 @@ from typing import Generic, TypeVar
 
 from unspool.frames import End, Frame
 from unspool.profile.samples import Sample, Task
-from unspool.profile.stacks import StackTree
+from unspool.profile.stacks import Pieces, StackTree
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ class Tally:
         """The weight of each stack."""
     def joined(
         self,
-        pieces: list[bytes],
+        pieces: Pieces,
         by_period: bool,
         leaves: Callable[[str, int, bytes], bytes] | None = None,
     ) -> dict[tuple[str, str | None, End], dict[bytes, int]]:

@@ -102,7 +102,7 @@ cdef class Tally:
             weights[self.sums[n].task][self.sums[n].stack] = self._weight(n, by_period)
         return dict(zip(self.tasks, weights))
 
-    def joined(self, list pieces not None, bint by_period, leaves=None):
+    def joined(self, pieces, bint by_period, leaves=None):
         cdef dict groups = {}, weights
         cdef list events = [task.event for task in self.tasks]
         cdef list comms = [task.comm for task in self.tasks]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from unspool.frames import End, Frame, Kind, printable
 from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
+from unspool.profile.stacks import Pieces
 from unspool.profile.tally import ByFunction
 
 _NOT_CUT = (End.OUTERMOST, End.CALLCHAIN, End.NO_STACK)
@@ -96,7 +97,7 @@ class Paths:
 
         self._profile = profile
         steps = map(profile.frames_of, range(profile.stacks.step_count()))
-        self._by_step = list(map(ByFunction(number_of).joined, steps))
+        self._by_step = Pieces(map(ByFunction(number_of).joined, steps))
         self.functions = list(numbers)
 
     def of(self, stack: int, event: str, comm: str = "") -> Path:

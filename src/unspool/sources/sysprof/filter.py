@@ -5,6 +5,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from unspool.profile.model import Sample
+from unspool.profile.stacks import Pieces
 from unspool.sources.sysprof.capture import Capture
 from unspool.sources.sysprof.stream import TYPE_AT, Type
 
@@ -26,7 +27,7 @@ class Filter:
         prefix = capture.stream.prefix
         self._address, self._length = Struct(prefix + "Q"), Struct(prefix + "H")
         self._pid, self._rest = Struct(prefix + "4xi"), Struct(prefix + "B7xH2xi")
-        self._backward_addresses: list[bytes] = []  # by step
+        self._backward_addresses = Pieces()  # by step
 
     def _chain(self, stack: int) -> bytes:
         """A stack is joined outermost first, so reversing its bytes puts all of them in order."""
@@ -36,7 +37,7 @@ class Filter:
             return backward[: -8 * LONGEST_CHAIN - 1 : -1]
         except IndexError:
             steps = map(self._capture.walker.step, range(len(known), max(stacks.steps(stack)) + 1))
-            known += [self._address.pack(step.address)[::-1] for step in steps]
+            known.extend(self._address.pack(step.address)[::-1] for step in steps)
             return self._chain(stack)
 
     def _unwind(self, frame: bytes) -> tuple[bytes, Passed]:
