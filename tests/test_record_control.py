@@ -97,6 +97,14 @@ def test_a_process_is_recorded_until_ctrl_c_or_its_end(interrupted, program, pat
     with_chain(script(path), "thread_spin thread_work thread_main")
 
 
+def test_it_ends_with_the_command_though_a_child_lives_on(path):
+    with running(*UNSPOOL, "record", "-o", path, "sh", "-c", "exec 3<&0; cat <&3 &") as job:
+        assert job.wait() == 0
+        job.stdin.write(b"still here\n")
+        assert job.stdout.readline() == b"still here\n"
+        job.stdin.close()
+
+
 def test_the_duration_ends_a_command(path):
     unspool("record", "-d", 0.1, "-o", path, "sleep", 1000)
     assert path.exists()

@@ -12,7 +12,7 @@ import socket
 import struct
 from collections import deque
 
-_BUFFERS, _BUFFER_SIZE = 4, 1 << 20
+_BUFFERS, _BUFFER_SIZE = 6, 1 << 20
 _NOTICE = struct.Struct("I")
 
 

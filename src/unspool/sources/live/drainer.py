@@ -15,6 +15,7 @@ from unspool.sources.live.ring import Ring
 from unspool.sources.live.running import ENCODER
 from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.encoding import (
+    EXIT,
     FINISHED_ROUND,
     FORK,
     LOST_SAMPLES,
@@ -25,10 +26,10 @@ from unspool.sources.perf.encoding import (
 )
 
 MOST_BACKLOG = 256 << 20  # bytes that the unwinder has yet to take. Samples beyond it are lost.
-# The unwinder is woken once a round. It finds the processor's caches cold each time, so that the
-# same samples cost it less in fewer rounds. A round ends sooner if a ring is filling up.
-_ROUND_SECONDS = 0.25
-# An event hangs up a little before its process is a zombie. We look after this long, then twice it.
+# The unwinder is woken once for each batch of records. Both processes then find the processor's
+# caches cold, which costs as much as fifty samples do.
+_BATCH_SECONDS, _BATCH_BYTES = 0.5, 4_000_000  # a batch ends at whichever comes first
+# A process is a zombie only a little after the news of its end. We look this soon, then ever later.
 _FIRST_LOOK_SECONDS = 0.002
 _ROUND = framed(PREFIX, FINISHED_ROUND)
 
@@ -64,7 +65,9 @@ def _has_ended(pid: int) -> bool:
 class Drainer:
     def __init__(self, sampler: Sampler, holder: Holder, outlet: Outlet) -> None:
         self._sampler, self._holder, self._outlet = sampler, holder, outlet
-        self._samplers, self._dropped, self._end_of_round = set(sampler.samplers), 0, 0.0
+        self._dropped = 0
+        self._exits = set[int]()  # the processes of which a thread has just ended
+        self._batch_ends, self._batch_bytes = 0.0, 0
         self._has_records = self._had_records = False  # in this round, and in the last
 
     def _track(self, records: list[tuple[int, bytes]]) -> None:
@@ -73,6 +76,8 @@ class Drainer:
                 pid, parent = struct.unpack_from("8xii", record)
                 if pid != parent:
                     self._holder.parents[pid] = parent
+            elif kind == EXIT:
+                self._exits.add(struct.unpack_from("8xi", record)[0])
         identified, self._has_records = self._holder.identified, True
         self._outlet.send(b"".join(identified(r) if _maps_code(r) else r for _, r in records))
 
@@ -88,23 +93,47 @@ class Drainer:
             others.append(ENCODER.lost(count, time.monotonic_ns()))
         self._outlet.send(b"".join(others))
 
-    def _end_round(self) -> None:
+    def _empty_rings(self) -> None:
         outlet = self._outlet
         self._drain_tracking()
         for ring in self._sampler.sample_rings:
             if not (pieces := ring.unread()):
                 continue
-            self._has_records = True
             if outlet.backlog > MOST_BACKLOG:
                 self._drop_samples(b"".join(pieces))
             else:
                 for piece in pieces:
                     outlet.send(piece)
-            ring.release(sum(map(len, pieces)))
-        if self._has_records or self._had_records:  # the next round releases a round's records
-            outlet.send(_ROUND)
-        outlet.post()
+            ring.release(size := sum(map(len, pieces)))
+            self._has_records, self._batch_bytes = True, self._batch_bytes + size
+
+    def _end_round(self) -> None:
+        if self._has_records or self._had_records:  # a round's records are taken when the next ends
+            self._outlet.send(_ROUND)
         self._has_records, self._had_records = False, self._has_records
+
+    def _end_batch(self) -> None:
+        """The second round finds next to nothing, but lets the unwinder take the first at once.
+
+        Whatever led up to one of its records, as a mapping does to a sample, is in a ring by then.
+        """
+        self._end_round()
+        self._empty_rings()
+        self._end_round()
+        self._outlet.post()
+
+    def _drain(self) -> bool:
+        """True if a batch was due."""
+        self._outlet.catch_up()
+        has_room = self._outlet.backlog < 2 * MOST_BACKLOG  # else the kernel drops, and counts
+        if has_room:
+            self._empty_rings()
+        if (now := time.monotonic()) < self._batch_ends and self._batch_bytes < _BATCH_BYTES:
+            return False
+        if has_room:
+            self._end_batch()
+        self._batch_ends, self._batch_bytes = now + _BATCH_SECONDS, 0
+        return True
 
     def describe(self, records: Iterable[bytes]) -> None:
         self._track(list(_records(b"".join(records))))
@@ -123,20 +152,6 @@ class Drainer:
                 running.blocked_samples(pid, sampler.events[len(sampling.counters)], began)
             )
 
-    def _drain(self, ready: Iterable[int]) -> bool:
-        """True if that ended a round. Between rounds only the files that were mapped are held."""
-        self._outlet.catch_up()
-        now = time.monotonic()
-        is_due = now >= self._end_of_round or not self._samplers.isdisjoint(ready)
-        if is_due:
-            self._end_of_round = now + _ROUND_SECONDS
-        if self._outlet.backlog < 2 * MOST_BACKLOG:  # else the kernel drops the rest, and counts it
-            if is_due:
-                self._end_round()
-            else:
-                self._drain_tracking()
-        return is_due
-
     def run(self, pid: int, seconds: float | None, stop: int) -> bool:
         """Until the process ends, `stop` can be read, or the time is up; True for the last."""
         sampler, outlet, poll = self._sampler, self._outlet, select.epoll()
@@ -148,16 +163,17 @@ class Drainer:
             if awaits_room != bool(outlet.backlog):
                 awaits_room = not awaits_room
                 poll.modify(outlet, select.EPOLLIN * awaits_room)
-            timeout = min(deadline - now, self._end_of_round - now, next_look)
+            timeout = min(deadline - now, self._batch_ends - now, next_look)
             ready = dict(poll.poll(max(timeout, 0)))
             if stop in ready:
                 return False
-            has_round_ended = self._drain(ready)
+            was_due = self._drain()
             gone = [descriptor for descriptor, mask in ready.items() if mask & select.EPOLLHUP]
             for descriptor in gone:
                 poll.unregister(descriptor)
-            next_look = _FIRST_LOOK_SECONDS if gone else 2 * next_look
-            should_look = has_round_ended or next_look < _ROUND_SECONDS
+            next_look = _FIRST_LOOK_SECONDS if gone or pid in self._exits else 2 * next_look
+            self._exits.clear()
+            should_look = was_due or next_look < _BATCH_SECONDS
             if should_look and pid != EVERY_PROCESS and _has_ended(pid):
                 return False
         return True
@@ -165,6 +181,7 @@ class Drainer:
     def finish(self) -> None:
         sampler, end = self._sampler, time.monotonic_ns()
         sampler.switch([*sampler.samplers, *sampler.trackers], on=False)
+        self._empty_rings()
         self._end_round()
         total = struct.pack("Q", sampler.lost() + self._dropped * sampler.granted.counts_losses)
         self._outlet.send(ENCODER.record(LOST_SAMPLES, total, time=end))  # and the end of waits

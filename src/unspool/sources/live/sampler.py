@@ -25,9 +25,10 @@ EVERY_PROCESS = -1
 _ENABLE, _DISABLE, _SET_OUTPUT = 0x2400, 0x2401, 0x2405
 _CLOSE_ON_EXEC = 8
 _SMALLEST_RING, _LARGEST_RING, _ALL_RINGS = 128 << 10, 32 << 20, 256 << 20
-_RING_SECONDS = 0.5  # of samples, which is how long the drainer may be kept off a CPU
+_RING_SECONDS = 0.5  # of samples, that a ring should hold
+_SPARE_SECONDS = 0.25  # how long the drainer may be kept off a CPU once it has been woken
 _SWITCHES_A_SECOND = 8000
-_LARGEST_WAKE = 2 << 20  # bytes: a round of one thread's samples, by default
+_EARLY_WAKE, _LATE_WAKE = 512 << 10, 4 << 20  # bytes in a ring
 
 
 @cache
@@ -104,10 +105,19 @@ class Sampler:
                     return granted
         raise min(errors, key=lambda error: error.errno == errno.EINVAL)
 
-    def _ring_sizes(self) -> Iterator[int]:
+    def _bytes_in(self, seconds: float) -> int:
+        """Of one CPU's samples, at most."""
         sampling = self._sampling
         rate = sampling.frequency * len(sampling.counters) + _SWITCHES_A_SECOND * sampling.off_cpu
-        wanted = max(int(rate * (sampling.stack_size + 512) * _RING_SECONDS), 1 << 20)
+        return int(rate * (sampling.stack_size + 512) * seconds)
+
+    def _watermark(self, ring_size: int) -> int:
+        """The drainer is woken as seldom as the ring has room for."""
+        late = min(ring_size - self._bytes_in(_SPARE_SECONDS), ring_size // 2, _LATE_WAKE)
+        return max(late, min(ring_size // 4, _EARLY_WAKE))
+
+    def _ring_sizes(self) -> Iterator[int]:
+        wanted = max(self._bytes_in(_RING_SECONDS), 1 << 20)
         size = 1 << min(2 * wanted, _LARGEST_RING, _ALL_RINGS // len(self._cpus)).bit_length() - 1
         while size >= _SMALLEST_RING:
             yield size
@@ -115,8 +125,7 @@ class Sampler:
 
     def _open(self, ring_size: int) -> bool:
         """False if rings of this size may not be locked in memory."""
-        watermark = min(ring_size // 4, _LARGEST_WAKE)
-        attrs = attributes(self._sampling, self.granted, self._flags, watermark)
+        attrs = attributes(self._sampling, self.granted, self._flags, self._watermark(ring_size))
         self.events = [parse_event(attr, b"", PREFIX) for attr in attrs.values()]
         self._owners: dict[tuple[int, bool], int] = {}
         for name, event in zip(attrs, self.events, strict=True):
