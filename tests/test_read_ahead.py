@@ -27,6 +27,15 @@ def test_the_bytes_come_in_order_up_to_the_size_or_the_end(file, size):
     assert b"".join(chunks(file.fileno(), 104, size)) == DATA[104 : 104 + size]
 
 
+def test_a_chunk_that_is_kept_is_not_filled_again(file):
+    kept = {}
+    for n, chunk in enumerate(chunks(file.fileno(), 0, len(DATA))):
+        assert chunk == DATA[n * MB : (n + 1) * MB]
+        if n % 3 == 0:
+            kept[n] = chunk
+    assert kept == {n: DATA[n * MB : (n + 1) * MB] for n in range(0, 13, 3)}
+
+
 def test_a_file_that_shrinks_meanwhile_reads_short(file):
     coming = chunks(file.fileno(), 0, len(DATA))
     first = next(coming)

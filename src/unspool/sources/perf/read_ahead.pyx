@@ -7,6 +7,8 @@ The file is not mapped, since one that is cut short would then end the process w
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t
 from posix.unistd cimport pread
@@ -21,9 +23,13 @@ cdef extern from "<semaphore.h>" nogil:
     int sem_post(sem_t *)
     int sem_wait(sem_t *)
 
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT" (PyObject *)
+
 cdef enum:
     CHUNK = 1 << 20
     AHEAD = 4  # chunks
+    MOST_RECENT = 32
 
 cdef struct Read:
     char *to
@@ -49,11 +55,12 @@ cdef class Ring:
     cdef int descriptor
     cdef Read reads[AHEAD]
     cdef list buffers  # by place in `reads`
+    cdef list recent  # whole buffers, to be filled again once nothing else refers to them
     cdef sem_t asked, performed
     cdef bint closed
 
     def __cinit__(self, int descriptor):
-        self.descriptor, self.buffers = descriptor, [None] * AHEAD
+        self.descriptor, self.buffers, self.recent = descriptor, [None] * AHEAD, []
         sem_init(&self.asked, False, 0)
         sem_init(&self.performed, False, 0)
 
@@ -69,8 +76,19 @@ cdef class Ring:
                 sem_post(&self.performed)
                 place = (place + 1) % AHEAD
 
+    cdef bytes _buffer(self, int64_t size):
+        """A new one would cost a fault for each of its pages."""
+        cdef Py_ssize_t n
+        if size < CHUNK:
+            return PyBytes_FromStringAndSize(NULL, size)
+        for n in range(len(self.recent)):
+            if references(PyList_GET_ITEM(self.recent, n)) == 1:
+                return self.recent[n]
+        self.recent = [*self.recent[1 - MOST_RECENT:], PyBytes_FromStringAndSize(NULL, size)]
+        return self.recent[-1]
+
     cdef int ask(self, int place, int64_t offset, int64_t size) except -1:
-        self.buffers[place] = buffer = PyBytes_FromStringAndSize(NULL, size)
+        self.buffers[place] = buffer = self._buffer(size)
         self.reads[place] = Read(PyBytes_AS_STRING(buffer), offset, size, 0, 0)
         return sem_post(&self.asked)
 
