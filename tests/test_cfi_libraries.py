@@ -1,7 +1,6 @@
 """Every row of call frame information in whole libraries, against pyelftools."""
 
 from bisect import bisect_right
-from itertools import chain
 
 import pytest
 from elftools.dwarf.callframe import FDE
@@ -69,4 +68,3 @@ def test_rows_equal_those_of_pyelftools(row: str, name: str) -> None:
                 assert found.signal == (b"S" in fde.cie["augmentation"])
     assert len(spans) > 100
     assert table.spans() == sorted(spans)
-    assert list(memoryview(table.bounds()).cast("Q")) == list(chain(*sorted(spans)))

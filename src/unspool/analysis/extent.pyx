@@ -5,15 +5,13 @@ cimport cython
 
 @cython.final
 cdef class Extent:
-    cdef readonly object address, start, end
-
     def __cinit__(self, address, start, end):
         self.address, self.start, self.end = address, start, end
 
     def __bool__(self):
         return self.start <= self.address < self.end
 
-    def keep_within(self, start, end):
+    cpdef keep_within(self, start, end):
         self.start, self.end = max(self.start, start), min(self.end, end)
 
     cpdef leave_out(self, start, end):
@@ -22,6 +20,6 @@ cdef class Extent:
         else:
             self.end = min(self.end, start)
 
-    def leave_out_all(self, ranges):
+    cpdef leave_out_all(self, ranges):
         for start, end in ranges:
             self.leave_out(start, end)

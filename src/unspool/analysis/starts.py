@@ -174,19 +174,18 @@ class Starts:
             index = bounds.bisect(address)
             low = max(low, bounds[index - 1]) if index else low
             high = min(high, bounds[index]) if index < len(bounds) else high
+        for table in self._frames.tables():
+            start, end = table.span(address) or table.gap(address)
+            low, high = max(low, start), min(high, end)
         return range(low, high)
 
     @cached_property
     def _bounds(self) -> list[AddressMap]:
-        """Wherever the file says that code, a function or a part starts or ends.
-
-        Those of each table come in order as a rule, so they are kept apart to spare a sort.
-        """
+        """Wherever the file says that code starts or ends, other than by its FDEs."""
         edges = array("Q", chain.from_iterable(self.areas))
         if entry := self._binary.entry_point:
             edges.append(entry & self._mask)
-        arrays = edges.tobytes(), *(table.bounds() for table in self._frames.tables())
-        return [self._binary.symbols.function_bounds(), *map(AddressMap.of, arrays)]
+        return [self._binary.symbols.function_bounds(), AddressMap.of(edges.tobytes())]
 
     @cached_property
     def _extent(self) -> range:

@@ -35,8 +35,6 @@ class FrameTable:
     ) -> None: ...
     def spans(self) -> list[tuple[int, int]]:
         """The start and end of the code of each FDE, in order."""
-    def bounds(self) -> bytes:
-        """The same, as this machine's 64-bit integers."""
     def span(self, address: int) -> tuple[int, int] | None: ...
     def gap(self, address: int) -> tuple[int, int]:
         """For an address that no FDE describes, the start and end of such code around it."""

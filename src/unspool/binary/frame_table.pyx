@@ -146,13 +146,6 @@ cdef class FrameTable:
     def spans(self):
         return [(self._spans[n].start, self._spans[n].end) for n in range(self._count)]
 
-    def bounds(self):
-        cdef bytearray found = bytearray(2 * sizeof(uint64_t) * self._count)
-        cdef uint64_t *bounds = <uint64_t *><char *>found
-        for n in range(self._count):
-            bounds[2 * n], bounds[2 * n + 1] = self._spans[n].start, self._spans[n].end
-        return bytes(found)
-
     def span(self, uint64_t address):
         cdef Span *span = self._find(address)
         return (span.start, span.end) if span else None

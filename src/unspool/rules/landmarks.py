@@ -1,34 +1,30 @@
-"""Bytes without which a special case cannot arise, as a system call is for a new thread."""
+"""Bytes without which a special case cannot arise. Code near them is not ordinary.
+
+Whoever teaches `Site` or `Candidates.at` another special case must keep it out of the stretches
+of ordinary code: by a landmark here, or by a test of the function in `Candidates.shortcut`.
+"""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from unspool.analysis.extent import Extent
-from unspool.binary.image import Binary
-
-_LONGEST_MATCH = 32  # bytes
+from unspool.analysis.analysis import CLONE_REACH
+from unspool.analysis.retpolines import LONGEST_RETPOLINE
+from unspool.arch import Arch
+from unspool.binary.plt_bounds import LONGEST_STUB
+from unspool.rules.signal import LONGEST_TRAMPOLINE, trampoline_calls
 
 
 class Landmark(NamedTuple):
-    pattern: bytes  # in which a dot matches any byte; empty if the architecture has no such case
+    pattern: re.Pattern[bytes]
     reach: int  # how far from a match the special case can lie, on either side
 
 
-class Landmarks:
-    def __init__(self, binary: Binary, landmarks: Iterable[Landmark]) -> None:
-        reaches = dict(sorted(landmarks))  # of equal patterns, the longest
-        self._searches = [(re.compile(each, re.S).search, n) for each, n in reaches.items() if each]
-        self._binary, self._margin = binary, max(reaches.values()) + _LONGEST_MATCH
-
-    def leave_out_of(self, extent: Extent) -> None:
-        binary, margin = self._binary, self._margin
-        first, size = extent.start - margin, extent.end - extent.start + 2 * margin
-        if len(code := binary.read(first, size)) < size:  # it is near an end of its segment
-            code = binary.read_before(extent.start, margin)
-            code += binary.read(extent.start, size - margin)
-        for search, reach in self._searches:
-            at = 0
-            while match := search(code, at):
-                extent.leave_out(first + match.start() - reach, first + match.end() + reach)
-                at = match.start() + 1
+def landmarks(arch: Arch) -> list[Landmark]:
+    cases = (
+        (trampoline_calls(arch).pattern, LONGEST_TRAMPOLINE + 1),
+        (arch.platform.system_calls.instruction, CLONE_REACH),  # a new thread
+        (arch.abi.speculation_trap, LONGEST_RETPOLINE),
+        (arch.abi.stubs_in_text, LONGEST_STUB),
+    )
+    reaches = dict(sorted(cases))  # of equal patterns, the longest
+    return [Landmark(re.compile(each, re.S), reach) for each, reach in reaches.items() if each]

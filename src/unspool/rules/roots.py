@@ -3,25 +3,19 @@
 import re
 from functools import cached_property
 
-from unspool.analysis.analysis import CLONE_REACH, Analysis
+from unspool.analysis.analysis import Analysis
 from unspool.analysis.entry import EntryCode
 from unspool.analysis.extent import Extent
 from unspool.analysis.fibers import Fibers
-from unspool.arch import Arch
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry, outermost
-from unspool.rules.landmarks import Landmark
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 from unspool.table.form import Reading
 
 _NUMBER_REACH, _EXIT_REACH = 64, 24  # bytes: back to where clone is chosen, and on to the exit
-
-
-def new_thread_landmark(arch: Arch) -> Landmark:
-    return Landmark(arch.platform.system_calls.instruction, CLONE_REACH)
 
 
 class Roots:
@@ -48,7 +42,7 @@ class Roots:
         return self._as_new_thread(place)
 
     def leave_out_before_tables(self, extent: Extent) -> None:
-        """Wherever `before_tables` may give a Rule, other than near `new_thread_landmark`."""
+        """Wherever `before_tables` may give a Rule, other than near a system call."""
         if self._entry_needs_reading:
             extent.leave_out_all(self._entry.ranges)
 

@@ -8,9 +8,8 @@ from unspool.arch import Arch
 from unspool.arch.model import Trampoline
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Rule
-from unspool.rules.landmarks import Landmark
 
-_REACH = 12  # no trampoline is longer
+LONGEST_TRAMPOLINE = 12  # bytes
 _CONST2S, _DIV, _EQ, _BREGX = 0x0B, 0x1B, 0x29, 0x92  # DWARF's operations
 
 
@@ -38,22 +37,18 @@ def _rule_within_call(arch: Arch, trampoline: Trampoline) -> Rule:
     return rule._replace(cfa=rule.cfa._replace(base=EXPRESSION, expression=expression))
 
 
-def trampoline_landmark(arch: Arch) -> Landmark:
+@cache
+def trampoline_calls(arch: Arch) -> re.Pattern[bytes]:
     """Each ends with a system call, though on ARM not always with the usual one."""
     usual = arch.platform.system_calls.instruction
     last = dict.fromkeys(each.instructions[-1] for each in arch.platform.trampolines)
     others = (re.escape(each) for each in last if not re.fullmatch(usual, each, re.S))
-    return Landmark(b"|".join([usual, *others]), _REACH + 1)
-
-
-@cache
-def _system_calls(arch: Arch) -> re.Pattern[bytes]:
-    return re.compile(trampoline_landmark(arch).pattern, re.S)
+    return re.compile(b"|".join([usual, *others]), re.S)
 
 
 def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:
     """A return address can only be a trampoline's start, but a pc any of its instructions."""
-    if not _system_calls(arch).search(read(place.address, _REACH)):
+    if not trampoline_calls(arch).search(read(place.address, LONGEST_TRAMPOLINE)):
         return None
     for trampoline in arch.platform.trampolines:
         code, done = b"".join(trampoline.instructions), 0
@@ -66,8 +61,10 @@ def trampoline_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place)
 
 def sigreturn_rule(arch: Arch, read: Callable[[int, int], bytes], place: Place) -> Rule | None:
     """While the kernel runs a trampoline's call, the pc is past it: maybe on another function."""
-    before = read(place.address - _REACH, _REACH) if place.interrupted else b""
-    if _system_calls(arch).search(before):
+    before = (
+        read(place.address - LONGEST_TRAMPOLINE, LONGEST_TRAMPOLINE) if place.interrupted else b""
+    )
+    if trampoline_calls(arch).search(before):
         for trampoline in arch.platform.trampolines:
             if before.endswith(b"".join(trampoline.instructions)):
                 return _rule_within_call(arch, trampoline)
