@@ -289,8 +289,7 @@ cdef class SymbolTable:
         if not size and index + 1 < self.starts.count:
             end = min(end, self.starts.items[index + 1].address)
         name = best.name.decode("utf-8", "backslashreplace")
-        fields = start, end, name, best.pointer, best.kind != NOTYPE, size > 0
-        return tuple.__new__(Symbol, fields)
+        return tuple.__new__(Symbol, (start, end, name, best.pointer, best.kind != NOTYPE, size > 0))
 
     def at(self, address):
         cdef uint64_t wanted
