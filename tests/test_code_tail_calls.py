@@ -84,7 +84,7 @@ def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> No
     require_row("x86_64")
     (elf,) = open_all([Path(output("gcc", "-print-file-name=libc.so.6").strip())])
     binary, compared = AnalysedBinary(elf, elf.arch), 0
-    for start, end in next(binary.frames.tables()).spans()[::3]:
+    for start, _ in binary.frames.eh_frame.spans()[::3]:
         stated = exits_by_cfi(binary, binary.cfi, binary.starts, binary.decoder, start)
         if stated is not None and (found := binary.analysis.interpreted_exits(start)):
             assert set(found) <= set(stated), hex(start)

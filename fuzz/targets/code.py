@@ -9,7 +9,9 @@ from pathlib import Path
 from fuzz.patching import patched, seed, walk_from
 from tests.support import ROWS, build
 from unspool.analysis.generated import rule_by_next_return
+from unspool.analysis.jumps import jumps_out
 from unspool.frames import Method
+from unspool.native.byte_forms import ByteForms
 from unspool.rule import Place
 from unspool.rules.audit import Audit
 
@@ -47,5 +49,7 @@ def run(data: bytes, folder: Path) -> None:
     pc = text.address + (text.size * sum(data[:1]) // 256 & -binary.arch.isa.alignment)
     walk_from(binary, [pc | thumb], folder, Method.CODE, Method.FRAME_POINTER, Method.SCAN)
     place = Place(pc, interrupted=True, thumb=bool(thumb))
+    jumps_out(binary.decoder, pc, text.address + text.size)
+    ByteForms(binary.arch.isa.replaces_sp).found_in(data, binary.arch.isa.alignment)
     rule_by_next_return(binary.arch, binary.read, place)
     list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())

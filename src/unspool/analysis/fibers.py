@@ -85,7 +85,7 @@ class Fibers:
     def trampoline_before(self, reading: Reading, address: int) -> int | None:
         """The last seed up to `address`, if it is near and starts one that is no function."""
         seed = max((at for at in reading.seeds if at & self._mask <= address), default=None)
-        if seed is None or address - seed > _LONGEST:
+        if seed is None or address - seed > _LONGEST or self._opens_by_saving_link(seed):
             return None
         if not (shape := self._shapes[seed]) or shape.saves_link:
             return None
@@ -93,6 +93,19 @@ class Fibers:
         by_its_start = reading.seeds[seed] and (shape.inherited or by_its_frame)
         is_no_function = by_its_start or (shape.resets_sp and shape.switches)
         return seed if is_no_function and self._trampolines[seed] else None
+
+    def _opens_by_saving_link(self, pointer: int) -> bool:
+        """As most functions do, with `push {r4, lr}`. This spares them the search of all paths."""
+        decoder, end = self._analysis.decoder, pointer + _OPENING
+        state = Machine(decoder).start
+        while self._arch.links and pointer < end and (instruction := decoder.at(pointer)):
+            is_conditional = instruction.conditional or instruction.predicate is not None
+            if instruction.flow is not Flow.NEXT or instruction.system_call or is_conditional:
+                break
+            state, pointer = state.after(pointer), pointer + instruction.size
+            if any(map(state.has_saved, self._arch.links)):
+                return True
+        return False
 
     def _trampoline(self, pointer: int) -> _Trampoline | None:
         """Code of that shape which nothing enters. To know that takes a search of all the file."""

@@ -30,7 +30,7 @@ cdef class ByteForms:
 
     def found_in(self, bytes code not None, int alignment):
         cdef Reader rest = reader(code, len(code), False)
-        cdef uint8_t one = 0, two = 0, three = 0, byte  # the forms that the last so many bytes begin
+        cdef uint8_t one = 0, two = 0, three = 0, byte  # the forms begun so many bytes ago
         cdef Py_ssize_t at
         for at in range(len(code) + LONGEST - 1):
             byte = u8(&rest)  # 0 past the end

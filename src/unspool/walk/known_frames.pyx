@@ -35,7 +35,9 @@ cpdef tuple frames_in_file(address, kind, method, path, build_id, in_file, funct
     name, start, suffix = function
     for callee, file, line in sources:
         if len(frames) < inlined:
-            found = frame(address, INLINE, method, callee, None, file, line, path, build_id, in_file)
+            found = frame(
+                address, INLINE, method, callee, None, file, line, path, build_id, in_file
+            )
         else:
             offset = None if start is None else in_file - start
             found = frame(

@@ -44,7 +44,9 @@ cdef uint64_t pointer_in(table, Spot spot) except? 0:
     """A site whose instruction set is not known is in the one for which the code has a Row."""
     if spot.knows_mode:
         return spot.address | spot.thumb
-    return spot.address | (spot.may_be_thumb and not read_row(table, spot.address, spot.interrupted))
+    if spot.may_be_thumb and read_row(table, spot.address, spot.interrupted) is None:
+        return spot.address | 1
+    return spot.address
 
 
 cdef object row_for(table, Spot spot):
@@ -61,7 +63,8 @@ cdef class KnownShortcut:
         self.table, self.trust, self.code = shortcut.table, shortcut.trust, shortcut.code
 
     cdef bint covers(self, uint64_t lookup, bint interrupted) noexcept:
-        return self.start <= lookup < self.end and (self.for_both or interrupted == self.interrupted)
+        cdef bint is_for_it = self.for_both or interrupted == self.interrupted
+        return is_for_it and self.start <= lookup < self.end
 
 
 @cython.final
