@@ -3,6 +3,8 @@
 import gc
 import os
 import shutil
+import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,9 +19,11 @@ from unspool.rule import CFA, EXPRESSION, Location, Proof, Rule
 from unspool.table import digest
 from unspool.table.form import Certainty, Exit, Reading, Row, Table
 from unspool.table.records import Records
-from unspool.table.store import Store
+from unspool.table.store import Store, checksum_of_code
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
+
+_KIND = "tables-1"
 
 
 @pytest.fixture
@@ -136,12 +140,12 @@ def test_a_table_comes_back_as_it_was(file: Path) -> None:
 
 
 def _records(name: str = "entry") -> Records:
-    return Records(cache.folder() / "kind" / name)
+    return Records(cache.folder() / _KIND / name)
 
 
 def _three_batches() -> tuple[Path, list[bytes]]:
     """The file, and the bytes of each batch."""
-    path, batches = cache.folder() / "kind/entry", []
+    path, batches = cache.folder() / _KIND / "entry", []
     for names in ("ab", "cd", "ef"):
         _records().add({name: name.encode() * 8 for name in names})
         batches.append(path.read_bytes()[sum(map(len, batches)) :])
@@ -210,7 +214,7 @@ def _fill(*names: str) -> None:
 
 
 def _left() -> str:
-    return "".join(sorted(path.name for path in cache.folder().glob("kind/*")))
+    return "".join(sorted(path.name for path in cache.folder().glob(f"{_KIND}/*")))
 
 
 def test_the_least_recently_used_go_first(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -235,14 +239,55 @@ def test_the_bound_covers_other_releases_and_nothing_outside(
     monkeypatch.setenv("UNSPOOL_CACHE_SIZE", "0")
     (outside := tmp_path / "outside/folder/file").parent.mkdir(parents=True)
     outside.write_bytes(bytes(100_000))
-    for name in ("code-0123/binary", "debuginfod-1/ab12"):
+    for name in ("code-0123/binary", "debuginfod-1/ab12", "lines-3/a", "places-01-cpython-311/a"):
         (cache.folder() / name).mkdir(parents=True)
         (cache.folder() / name / "file").write_bytes(bytes(100_000))
     for link in ("link", "code-0123/link", "code-0123/binary/link"):
         (cache.folder() / link).symlink_to(tmp_path / "outside")
     _fill("a")
-    assert sorted(path.name for path in cache.folder().iterdir()) == ["kind", "link", "size"]
+    assert sorted(path.name for path in cache.folder().iterdir()) == ["link", "size", _KIND]
     assert outside.exists()
+
+
+def test_a_trim_leaves_what_no_release_has_made(monkeypatch: pytest.MonkeyPatch) -> None:
+    """With XDG_CACHE_HOME=~/src, the cache's folder may be a checkout."""
+    monkeypatch.setenv("UNSPOOL_CACHE_SIZE", "0")
+    files = [cache.folder() / name for name in (".git/objects/a", "docs/a.md", "code-review/a")]
+    for path in files:
+        path.parent.mkdir(parents=True)
+        path.write_bytes(b"the user's own")
+    _fill("a", "b")
+    assert _left() == "b" and all(path.exists() for path in files)
+
+
+def test_a_trim_while_another_thread_opens_entries(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("UNSPOOL_CACHE_SIZE", "0")
+    in_use, done = [_records(str(n)) for n in range(500)], threading.Event()
+
+    def open_more() -> None:
+        while not done.is_set():
+            in_use.append(_records("more"))
+
+    interval, other = sys.getswitchinterval(), threading.Thread(target=open_more)
+    sys.setswitchinterval(1e-5)
+    other.start()
+    try:
+        for _ in range(20):
+            in_use[0].add({"name": b"data"})
+    finally:
+        done.set()
+        other.join()
+        sys.setswitchinterval(interval)
+    assert list(in_use[0].named("name")) == [b"data"] * 20
+
+
+def test_a_release_is_known_by_its_code_and_not_by_its_times(tmp_path: Path) -> None:
+    def installed(text: str, time: int) -> int:
+        (tmp_path / "rules.py").write_text(text)
+        os.utime(tmp_path / "rules.py", (time, time))
+        return checksum_of_code([tmp_path])
+
+    assert installed("WORD = 4", 1) == installed("WORD = 4", 2) != installed("WORD = 8", 2)
 
 
 @pytest.mark.parametrize("ledger", [b"", b"\xff junk", b"0 0", b"9" * 400 + b" 0"])

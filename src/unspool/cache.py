@@ -1,8 +1,8 @@
 """The user's cache folder, and the bound on its size.
 
-Each kind of entry has a folder that is named with its version. An *entry* is a file or a folder
-directly inside one of those. Its modification time is that of its last use, as many file systems
-keep no access times.
+Each kind of entry has a folder that is named with its version, and listed in `_KINDS`. An *entry*
+is a file or a folder directly inside one of those. Its modification time is that of its last use,
+as many file systems keep no access times.
 """
 
 import contextlib
@@ -20,6 +20,8 @@ from unspool.files import replacing
 
 log = logging.getLogger(__name__)
 
+# The folders of this release and of earlier ones. Whatever else is there is not ours to drop.
+_KINDS = r"(tables|digests|debuginfod|code|places|lines)-[0-9a-f]+([-.].*)?"
 _DEFAULT_BOUND = 2 << 30
 _UNITS = "", "K", "M", "G", "T"
 _SHARE_LEFT = 0.8  # of the bound, by a trim: the next one is then some way off
@@ -43,7 +45,7 @@ class Entry:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        _in_use.add(self)
+        _in_use[id(self)] = self
         self._touch()
 
     def has_grown(self, size: int) -> None:
@@ -66,7 +68,8 @@ class Entry:
             os.utime(self.path, follow_symlinks=False)
 
 
-_in_use = weakref.WeakSet[Entry]()
+# Unlike a WeakSet, it can be listed in one step while another thread adds to it.
+_in_use = weakref.WeakValueDictionary[int, Entry]()
 
 
 def appending(path: Path) -> BinaryIO:
@@ -109,7 +112,7 @@ def _trim(top: Path) -> int:
     entries = sorted(_entries(top))
     size, bound = sum(entry.size for entry in entries), _bound()
     goal = bound * _SHARE_LEFT if size > bound else bound
-    spared = {entry.path for entry in _in_use}
+    spared = {used.path for reference in _in_use.valuerefs() if (used := reference())}
     for entry in entries:
         if size > goal and entry.path not in spared:
             size -= entry.size
@@ -130,7 +133,8 @@ def _drop(path: Path) -> None:
 
 def _entries(top: Path) -> Iterator[_Found]:
     for kind in _inside(top):
-        for item in _inside(kind) if kind.is_dir(follow_symlinks=False) else ():
+        is_ours = re.fullmatch(_KINDS, kind.name) and kind.is_dir(follow_symlinks=False)
+        for item in _inside(kind) if is_ours else ():
             with contextlib.suppress(OSError):
                 yield _Found(item.stat(follow_symlinks=False).st_mtime_ns, _size(item), Path(item))
 

@@ -20,6 +20,7 @@ from unspool.table.records import Records
 
 FOLDER = "digests-1"
 _END = 4096  # bytes; the ends hold the headers and, as a rule, the build-id
+_DIGITS = 32
 _PIECE = 8 << 20  # large, as a thread waits for the GIL twice for each
 _SECOND, _TICK = 10**9, 20_000_000  # in ns; no kernel's clock for files is coarser than this tick
 
@@ -44,9 +45,8 @@ class Digest:
 
             offsets = range(0, self._elf.size, _PIECE)
             self._work(reversed(offsets))
-            self._text = hashlib.sha256(b"".join(self._pieces[at] for at in offsets)).hexdigest()[
-                :32
-            ]
+            whole = hashlib.sha256(b"".join(self._pieces[at] for at in offsets))
+            self._text = whole.hexdigest()[:_DIGITS]
             if (self._stamp or self.is_new) and self.holds():
                 self._likeness.add({self._stamp: self._text.encode()})
         return self._text

@@ -1,11 +1,12 @@
 """What has been learned of one binary, kept in the cache under the digest of its contents."""
 
+import io
 import marshal
 import os
 import sys
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import islice
@@ -23,32 +24,37 @@ from unspool.table.serial import TableWriter, table_from_bytes
 T = TypeVar("T")
 Notes = dict[Any, Any]
 
-_PACKAGES = "", "arch", "binary", "table", "analysis", "rules", "symbolize", "walk"
-_LIBRARIES = ("pycxxfilt",)
+_PACKAGES = "", "native", "arch", "binary", "table", "analysis", "rules", "symbolize", "walk"
+_CODE = ".py", ".so"
 _MOST_UNSAVED = 4 << 20  # bytes of records, before they are written out
 _MOST_NOTES = 16 << 20  # bytes of one name, so that a short run does not pay for many long ones
 
 
 @cache
-def can_read_code() -> bool:
-    return find_spec("pypcode") is not None
-
-
-@cache
 def store_folder() -> str:
-    """Its name changes with the code that fills it. As for a .pyc file, sizes and times tell."""
-    top = Path(__file__).parent.parent
-    files: list[os.DirEntry[str] | Path] = [
-        item
-        for package in _PACKAGES
-        for item in os.scandir(top / package)
-        if item.name.endswith((".py", ".so"))
+    """Its name changes with the code that fills it."""
+    folders = [Path(__file__).parent.parent / package for package in _PACKAGES]
+    demangler = find_spec("pycxxfilt")
+    # Sizes stand for its version, which would take long to ask for.
+    sizes = [
+        item.stat().st_size
+        for folder in (demangler and demangler.submodule_search_locations) or ()
+        for item in os.scandir(folder)
+        if item.name.endswith(_CODE)
     ]
-    specs = filter(None, map(find_spec, _LIBRARIES))
-    files += [Path(spec.origin) for spec in specs if spec.origin]
-    stamps = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
-    checksum = zlib.crc32(ascii((sys.implementation.cache_tag, stamps)).encode())
+    checksum = checksum_of_code(folders)
+    checksum = zlib.crc32(f"{sys.implementation.cache_tag} {sum(sizes)}".encode(), checksum)
     return f"tables-{__version__}-{checksum:08x}"
+
+
+def checksum_of_code(folders: Iterable[Path]) -> int:
+    """Times would not do: pip sets new ones at each install, and an image may fix them all."""
+    checksum = 0
+    for folder in folders:
+        for path in sorted(item.path for item in os.scandir(folder) if item.name.endswith(_CODE)):
+            with io.FileIO(path) as file:
+                checksum = zlib.crc32(file.readall(), checksum)
+    return checksum
 
 
 class Store:
