@@ -56,7 +56,7 @@ cdef class Callees:
         cdef const Decoded *decoded
         cdef list body = []
         cdef uint64_t at = pointer
-        self._helpers[pointer] = ()
+        cdef tuple found = ()
         for _ in range(self._helper_length):
             decoded = self._decoder.decode(effects, at)
             if decoded == NULL or decoded.conditional or decoded.system_call:
@@ -67,9 +67,10 @@ cdef class Callees:
             elif decoded.flow == JUMP and is_direct(decoded):
                 at = decoded.target.addend
             else:
-                self._helpers[pointer] = tuple(body) if decoded.flow == RETURN else ()
+                found = tuple(body) if decoded.flow == RETURN else ()
                 break
-        return self._helpers[pointer]
+        self._helpers[pointer] = found
+        return found
 
     cdef int through_slot(self, uint64_t slot) except? -1:
         if (known := self._slots.get(slot)) is None:

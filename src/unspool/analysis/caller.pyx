@@ -40,7 +40,9 @@ cdef class Caller:
         return hash((self.sp, self.return_address))
 
     cpdef bint agrees(self, Caller other) except -1:
-        return other is not None and (self.sp, self.return_address) == (other.sp, other.return_address)
+        return other is not None and self.sp == other.sp and (
+            self.return_address == other.return_address
+        )
 
     cpdef bint is_possible(self) noexcept:
         cdef Machine machine = self.machine
@@ -73,8 +75,9 @@ cdef class Caller:
 
 
 cdef void keep_registers(Caller caller, const MachineState *state) noexcept:
+    cdef uint64_t preserved = caller.machine.roles.preserved
     for slot in range(MOST_REGISTERS):
-        caller.preserved[slot] = state.registers[slot] * (caller.machine.roles.preserved >> slot & 1)
+        caller.preserved[slot] = state.registers[slot] * (preserved >> slot & 1)
 
 
 cdef Whereabouts whereabouts(location) except *:
@@ -227,7 +230,7 @@ cdef class RuleFinder:
         self._bases = 1ULL << caller.machine.roles.sp
         cdef int slot
         for slot in pointers:
-            if self._machine.roles.frame_pointers >> (slot & 63) & ~(self._bases >> (slot & 63)) & 1:
+            if (self._machine.roles.frame_pointers & ~self._bases) >> (slot & 63) & 1:
                 self._pointers[self._pointer_count] = slot & 63
                 self._pointer_count += 1
                 self._bases |= 1ULL << (slot & 63)
@@ -246,7 +249,7 @@ cdef class RuleFinder:
         return self._latest_rules
 
     cdef bint _is_like_latest(self, const MachineState *state) noexcept:
-        """Whether they differ in nothing that a Rule depends on, as in most of a function's body."""
+        """Whether they differ in nothing that a Rule depends on, as in most of a function."""
         if state.restored != self._latest.restored or not same_slots(state, &self._latest):
             return False
         cdef Value now, before
@@ -277,9 +280,10 @@ cdef class RuleFinder:
             if machine.origin(value) == machine.origin(sp):
                 self._add_rule(state, in_register(self._pointers[n], distance(machine, sp, value)))
         cdef Whereabouts cfa = self._address(state, sp)
-        if cfa.base == machine.roles.sp or (cfa.base != NOWHERE and not self._bases >> cfa.base & 1):
+        cdef bint by_sp = cfa.base == machine.roles.sp
+        if by_sp or (cfa.base != NOWHERE and not self._bases >> cfa.base & 1):
             self._add_rule(state, cfa)
-        if cfa.base != machine.roles.sp and (cfa := self._through_memory(state, sp)).base != NOWHERE:
+        if not by_sp and (cfa := self._through_memory(state, sp)).base != NOWHERE:
             self._add_rule(state, cfa)
         # A return address that is both saved and still in the link register can be had from either.
         if self._count and link != ABSENT and state.registers[link] == self._caller.return_address:
@@ -308,7 +312,8 @@ cdef class RuleFinder:
 
     cdef int _add_rule(self, const MachineState *state, Whereabouts cfa) except -1:
         cdef Machine machine = self._machine
-        cdef Whereabouts where = self._locate(state, self._caller.return_address, machine.roles.link)
+        cdef int link = machine.roles.link
+        cdef Whereabouts where = self._locate(state, self._caller.return_address, link)
         if where.base == NOWHERE:
             return 0
         cfa.of, where.of = OF_CFA, OF_RETURN_ADDRESS
@@ -335,7 +340,7 @@ cdef class RuleFinder:
         return LOST
 
     cdef int _words_with(self, const MachineState *state, Value value, Slot *words) except -1:
-        """Lists the words that hold a value of the same origin, the highest first, and counts them."""
+        """Lists the words with a value of the same origin, the highest first, and counts them."""
         cdef Machine machine = self._machine
         cdef int count = 0, at
         cdef Slot word

@@ -90,7 +90,9 @@ cdef class Draft:
             if before == NULL or point.function != before.function:
                 parts.append(self.start + offset)
                 functions.append(self.start + point.function)
-            if may_switch or before == NULL or point.rules != before.rules or point.sure != before.sure:
+            if may_switch or before == NULL or (
+                point.rules != before.rules or point.sure != before.sure
+            ):
                 row = as_row(<RuleSet>point.rules, point.sure)
                 if may_switch and self.start + offset in switching:
                     row = row._replace(switching=True)

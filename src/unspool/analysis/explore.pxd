@@ -72,7 +72,9 @@ cdef class Exploration:
     cdef bint _runs_helper(self, Value callee, MachineState *state, uint64_t resume) except -1
     cdef int _outcome(self, uint64_t resume, Value callee, const MachineState *state) except? -1
     cdef bint _leave(self, Caller caller, const MachineState *state) except -1
-    cdef bint _cannot_join(self, const MachineState *old, const MachineState *new, bint backward) noexcept
+    cdef bint _cannot_join(
+        self, const MachineState *old, const MachineState *new, bint backward
+    ) noexcept
     cdef bint _loses_register(self, const MachineState *kept, const MachineState *moved) noexcept
     cdef int _revise(self, revisions) except -1
     cdef object visit(self, const Node *node)

@@ -29,7 +29,7 @@ Visit = namedtuple("Visit", "pointer instruction state")
 cdef enum:
     OUTSIDE_LIMIT = 3000  # instructions beyond the Draft, in looking for a way out
     MOST_MEMORY = 96 << 20  # of one Machine. Only data that is taken for code comes near it.
-    # A context is a block of conditions (see effects.pxd) above the condition that is known to hold.
+    # A context is a block of conditions (see effects.pxd) above the one that is known to hold.
     BLOCK_SHIFT = 8
     ASSUMPTION = 0xFF
     HOLDS = 0x10
@@ -110,6 +110,7 @@ cdef class Exploration:
         self._run()
         while self._revised:
             self._run()
+        self._numbers = self._literals = None  # a sweep may keep many thousands of results
 
     def __dealloc__(self):
         free(self.nodes.items)
@@ -233,7 +234,9 @@ cdef class Exploration:
             node.only_source = NULL
             if not self.machine.merge(&node.state, state, pointer):
                 return 0
-        return push(waiting, node) if self._draft.contains(pointer) else append(&self._outside, node)
+        if self._draft.contains(pointer):
+            return push(waiting, node)
+        return append(&self._outside, node)
 
     cdef int _step(self, Node *node) except -1:
         cdef Machine machine = self.machine
@@ -294,7 +297,8 @@ cdef class Exploration:
         cdef bint is_known = machine.origin(value) == ZERO
         cdef int link = machine.roles.link
         if is_known and target == resume:
-            enters = self._starts.follows_its_call if decoded.flow == CALL else self._starts.is_entry
+            starts = self._starts
+            enters = starts.follows_its_call if decoded.flow == CALL else starts.is_entry
             if not enters(resume):  # it only reads the pc
                 return self._arrive(resume, context, node, done)
         # ARM's `mov lr, pc` makes a call of the jump after it.
@@ -479,7 +483,9 @@ cdef class Exploration:
 
     def calls(self):
         cdef Node **nodes = self.nodes.items
-        return [self.visit(nodes[n]) for n in range(self.nodes.count) if nodes[n].decoded.flow == CALL]
+        return [
+            self.visit(nodes[n]) for n in range(self.nodes.count) if nodes[n].decoded.flow == CALL
+        ]
 
     def exits(self):
         cdef Node **nodes = self.nodes.items
@@ -500,8 +506,9 @@ cdef class Exploration:
     def leaves_its_stack(self):
         cdef Machine machine = self.machine
         cdef Node *node
+        cdef int sp = machine.roles.sp
         for node in self.nodes.items[:self.nodes.count]:
-            if node.decoded.flow == NEXT or machine.on_stack(node.state.registers[machine.roles.sp]):
+            if node.decoded.flow == NEXT or machine.on_stack(node.state.registers[sp]):
                 continue
             if is_exit(node.decoded):
                 return True

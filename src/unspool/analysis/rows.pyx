@@ -69,7 +69,8 @@ cdef class Recorder:
             self.notes.odd_calls.append(self.found.visit(node)._replace(state=during))
         if call.after_building != NULL:
             rules = self.draft.sets.joined(rules, self.rules_in(call.after_building))
-        return self.draft.put_call(node.pointer + node.decoded.size, rules, self.function, self.sure)
+        cdef uint64_t resume = node.pointer + node.decoded.size
+        return self.draft.put_call(resume, rules, self.function, self.sure)
 
     cdef int add_transfer(self, const Transfer *transfer, RuleSet rules) except -1:
         cdef bint is_jump = transfer != NULL and transfer.is_jump
@@ -88,7 +89,9 @@ cdef class Recorder:
             self.notes.jumps.append(tuple.__new__(Jump, jump))
         return 0
 
-    cdef bint is_stored_away(self, const MachineState *state, Caller caller, RuleSet rules) noexcept:
+    cdef bint is_stored_away(
+        self, const MachineState *state, Caller caller, RuleSet rules
+    ) noexcept:
         cdef int link = self.found.machine.roles.link
         if rules.rules and (rules.return_address_is_in_frame or not rules.loads_return_address):
             return False
@@ -108,7 +111,7 @@ def record(
     tuple at_returns,
 ):
     cdef Recorder recorder = Recorder()
-    cdef Caller likeliest = callers[0] if callers else None
+    cdef Caller certain = callers[0] if callers and sure else None
     cdef Node *node
     cdef Point *earlier
     cdef RuleSet rules
@@ -131,6 +134,6 @@ def record(
             recorder.add_transfer(node.transfer, rules)
         if node.decoded.system_call:
             recorder.notes.system_calls.append(found.visit(node))
-        if sure and likeliest is not None and recorder.is_stored_away(&node.state, likeliest, rules):
+        if certain is not None and recorder.is_stored_away(&node.state, certain, rules):
             recorder.notes.stored_away.append(found.visit(node))
     return recorder.notes

@@ -76,10 +76,16 @@ cdef class Machine:
     cdef Value load(self, const MachineState *state, Value address) except? 0
     cdef Value evaluate(self, const MachineState *state, Term term) except? 0
     cdef int run(
-        self, const MachineState *state, const Decoded *decoded, uint64_t pointer, MachineState *done
+        self,
+        const MachineState *state,
+        const Decoded *decoded,
+        uint64_t pointer,
+        MachineState *done,
     ) except -1
     cdef int skip(self, MachineState *state, bint leaving_loop) except -1
-    cdef const Trail *trail(self, const MachineState *state, uint64_t resume, bint opaque) except NULL
+    cdef const Trail *trail(
+        self, const MachineState *state, uint64_t resume, bint opaque
+    ) except NULL
     cdef int returned(self, MachineState *state, const Trail *trail, int popped) except -1
     cdef bint merge(self, MachineState *old, const MachineState *new, uint64_t pointer) except -1
     cdef State wrapped(self, const MachineState *state)

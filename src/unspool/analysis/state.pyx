@@ -163,7 +163,11 @@ cdef class Machine:
     # ---- States ----
 
     cdef int run(
-        self, const MachineState *state, const Decoded *decoded, uint64_t pointer, MachineState *done
+        self,
+        const MachineState *state,
+        const Decoded *decoded,
+        uint64_t pointer,
+        MachineState *done,
     ) except -1:
         """`done` is the state once the instruction has done its work; a call has not returned."""
         cdef const Write *write = decoded.writes
@@ -181,7 +185,8 @@ cdef class Machine:
         if not sp[0]:
             sp[0] = self.values.number(pointer << 3 | NEW_STACK, 0)
         while store != NULL:
-            address = sp[0] if store.address.operation == NEW_SP else self.evaluate(state, store.address)
+            is_push = store.address.operation == NEW_SP
+            address = sp[0] if is_push else self.evaluate(state, store.address)
             if address and self.origin(address) != ZERO:
                 value = self.evaluate(state, store.value)
                 if not self._matters(value) or done.slot_count >= MOST_SLOTS:
@@ -225,7 +230,8 @@ cdef class Machine:
             kept[n] = Slot(address, value)
         elif count == state.slot_count:
             return 0
-        state.slots = <Slot *>memcpy(self.arena.take(count * sizeof(Slot)), kept, count * sizeof(Slot))
+        cdef size_t length = count * sizeof(Slot)
+        state.slots = <Slot *>memcpy(self.arena.take(length), kept, length)
         state.slot_count = count
         return 0
 
@@ -267,9 +273,11 @@ cdef class Machine:
         """Turns the state before a call into the one after it."""
         cdef int link = self.roles.link
         # Assembly may keep its return address in a scratch register that it knows to be safe.
-        cdef Value precious = 0 if link == ABSENT or is_stored(state, initial(link)) else initial(link)
+        cdef Value unsaved_link = 0
+        if link != ABSENT and not is_stored(state, initial(link)):
+            unsaved_link = initial(link)
         for slot in range(self.roles.count):
-            if self.roles.scratch >> slot & 1 and state.registers[slot] != precious:
+            if self.roles.scratch >> slot & 1 and state.registers[slot] != unsaved_link:
                 state.registers[slot] = 0
         if link != ABSENT:
             state.registers[link] = self.constant(trail.resume)

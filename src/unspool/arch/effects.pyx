@@ -96,7 +96,7 @@ cdef class Effects:
         return made
 
     cdef Term load(self, Term address, int size) except NULL:
-        """Only whole words are followed. A load of any size from a constant address is a literal."""
+        """Only whole words are followed. Any load from a constant address is a literal."""
         if address.operation == CONSTANT:
             self.literal(address.addend, size)
         if address.operation == UNKNOWN or size != self.word:
@@ -106,7 +106,7 @@ cdef class Effects:
         return made
 
     cdef Term combine(self, Operation operation, Term left, Term right) except NULL:
-        """On whole words. It sees through the idioms for a move and for zero, as `or r3, r4, r4`."""
+        """On whole words. It sees through idioms for a move and for zero, as `or r3, r4, r4`."""
         if left.operation == UNKNOWN or right.operation == UNKNOWN:
             return self.unknown
         if left.operation == right.operation == CONSTANT:
