@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from unspool.analysis.state import Machine
 from unspool.binary.elf import ElfFile
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Location, Place
+from unspool.rules.audit import Audit
 
 _STEPS = 2000
 
@@ -56,3 +58,23 @@ def test_a_fill_pattern_of_pushes_does_not_swell_the_state(tmp_path: Path) -> No
     for count in range(_STEPS):
         state = state.after(program["fill"] + count)
     assert 32 < len(state.slots) < _STEPS // 10
+
+
+def test_check_sweeps_a_function_of_over_a_megabyte_once(tmp_path: Path) -> None:
+    huge = "func huge; .fill (1 << 20) + 200, 1, 0x50; ret; endfunc huge"
+    program = assemble("x86_64", tmp_path, f"{huge}; func later; ret; endfunc later")
+    binary = _opened(program)
+    with mock.patch.object(binary.analysis, "swept", wraps=binary.analysis.swept) as swept:
+        findings = list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())
+    assert [call.args[0].start for call in swept.call_args_list].count(program["huge"]) == 1
+    assert {program["huge"], program["later"]} <= {finding.start for finding in findings}
+
+
+def test_a_fill_pattern_of_returns_makes_a_bounded_number_of_pieces(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(sweep, "MOST_PIECES", 50)
+    program = assemble("x86_64", tmp_path, "func fill; .fill 499, 1, 0xC3; last: ret; endfunc fill")
+    binary = _opened(program)
+    assert len(binary.analysis.swept(binary.starts.stated(program["fill"])).pieces) == 50
+    assert next(binary.analysis.rules(Place(program["last"], True))).cfa == Location(7, 8)

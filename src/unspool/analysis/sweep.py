@@ -27,7 +27,8 @@ from unspool.rule import Location, Proof, Rule, at_entry, outermost
 from unspool.table.form import Exit, Table
 
 STEPS_PER_SPAN = 250_000
-_LONGEST_SPAN = 1 << 20
+LONGEST_SPAN = 1 << 20  # bytes that are swept; a pc beyond them is read forward
+MOST_PIECES = 20_000  # of one span. Each takes several kilobytes, however few its steps.
 _MOST_JUMPS = 4  # from other spans, whose frames a cold part may inherit
 
 RuleAtJump = Callable[[int], Rule | None]  # for a jump that lies in another span
@@ -76,7 +77,7 @@ class Sweep:
 
     def _reset(self) -> None:
         span = self._span
-        self.draft = Draft(self._shared.sets, span.start, min(span.end, span.start + _LONGEST_SPAN))
+        self.draft = Draft(self._shared.sets, span.start, min(span.end, span.start + LONGEST_SPAN))
         self.pieces: list[Piece] = []
         self._function = Function(self._arch, span.start, span.whole)  # the latest
         self._mode = span.thumb  # that of the latest piece
@@ -108,7 +109,7 @@ class Sweep:
     def _cover_gaps(self) -> None:
         machine, next_gap, modes = self._machine, self.draft.next_gap, self._shared.modes
         address = next_gap(self._span.start)
-        while address is not None and machine.steps > 0:
+        while address is not None and machine.steps > 0 and len(self.pieces) < MOST_PIECES:
             machine.steps -= 1
             presumed = self._presumed() if address == self._span.start else None
             pointer = self._pointer_to(address) if modes.has_two else address
@@ -179,10 +180,10 @@ class Sweep:
         That start was false: the target of data that looks like a call, or of a local one.
         """
         draft = self.draft
-        if draft.end - draft.start > _LONGEST_SPAN or not found.runs_past(draft.end):
+        if draft.end - draft.start > LONGEST_SPAN or not found.runs_past(draft.end):
             return False
         if end := self._shared.starts.next_start(draft.end):
-            draft.extend(min(end, draft.end + _LONGEST_SPAN))
+            draft.extend(min(end, draft.end + LONGEST_SPAN))
         return bool(end)
 
     def _rejoins(self, found: Exploration) -> bool:

@@ -261,8 +261,8 @@ class ElfFile:
 
     def part_of(self, section: Section, start: int, size: int) -> bytes:
         """Of one that is not compressed."""
-        held = 0 if section.type in _WITHOUT_BYTES else section.size
-        return self.read(section.offset + start, min(size, held - start))
+        stored = 0 if section.type in _WITHOUT_BYTES else section.size
+        return self.read(section.offset + start, min(size, stored - start))
 
     def entries(self, section: Section, size: int) -> bytes:
         """The bytes of a table of symbols or relocations, each of this size."""

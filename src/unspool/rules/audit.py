@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.comparison import Comparison, Disagreement, Tally
+from unspool.analysis.sweep import LONGEST_SPAN
 from unspool.forking import in_fork
 from unspool.frames import Method
 from unspool.rule import Place, Rule
@@ -96,7 +97,12 @@ class Audit:
 
     def _span_at(self, address: int) -> _Audited:
         """From `address` on."""
-        sweep = self._analysis.swept(next(self._analysis.starts.spans_before(address)))
+        span = next(self._analysis.starts.spans_before(address))
+        if address >= span.start + LONGEST_SPAN:
+            # No sweep comes so far. If the span's size is false, other functions lie within it.
+            next_symbol = self._binary.symbols.bounds_at(address).stop
+            return _Audited([], max(min(span.end, next_symbol), address + 1))
+        sweep = self._analysis.swept(span)
         tallies: dict[int, Tally] = {}
         for found, (callers, sure) in sweep.pieces:
             if callers:
