@@ -54,12 +54,13 @@ def test_they_are_those_of_the_headers(row: str) -> None:
     prefix, pc, sp = _NAMES[arch.elf_machine]
     registers = {"pc": pc, arch.abi.stack_pointer: sp}
     perf_numbers = {name: n for n, name in sorted(platform.perf_numbers.items(), reverse=True)}
+    in_sigreturn = "-ENOSYS" if prefix == "X86" else "SYS_rt_sigreturn"
     facts = [
         f"SYS_perf_event_open == {platform.perf_event_open}",
         "SYS_clone == {} && SYS_clone3 == {}".format(*platform.system_calls.clones),
         "SYS_exit == {} && SYS_exit_group == {}".format(*platform.system_calls.exits),
         f"PERF_EVENT_IOC_ENABLE == {platform.plain_ioctl | 0x2400}",
-        f"{platform.trampolines[-1].number} == {'-ENOSYS' if prefix == 'X86' else 'SYS_rt_sigreturn'}",
+        f"{platform.trampolines[-1].number} == {in_sigreturn}",
         *(f"PERF_REG_{prefix}_{perf} == {perf_numbers[n]}" for n, (perf, _) in registers.items()),
         *_signal_frames(arch, {name: member for name, (_, member) in registers.items()}),
         *(f"USP_{name.upper()} == SYS_{name}" for name in _CALLS.split()),

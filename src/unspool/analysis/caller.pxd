@@ -37,24 +37,37 @@ cdef class Caller:
 
 
 @cython.final
+cdef class SavedRegisters:
+    cdef PairSet _numbers
+    cdef list _items
+
+    cdef object item(self, Whereabouts where)
+
+
+@cython.final
 cdef class RuleSet:
-    cdef readonly tuple rules
-    cdef object exact, inferred  # as Rows
+    cdef bint has_rules
     # Of the first Rule:
     cdef bint is_frameless, loses_register, loads_return_address, return_address_is_in_frame
+    cdef bytes _found  # Whereabouts
+    cdef SavedRegisters _saved
+    cdef tuple _rules
+    cdef object _exact, _inferred  # as Rows
+
+    cdef tuple rules(self)
+    cdef object row(self, bint sure)
 
 
 @cython.final
 cdef class RuleSets:
-    cdef object _entry
+    cdef Whereabouts _entry_cfa, _entry_return_address
     cdef dict _by_whereabouts, _by_rules, _joined
-    cdef PairSet _saved_numbers
-    cdef list _saved_registers
+    cdef SavedRegisters _saved
 
     cdef RuleSet of(self, tuple rules)
     cdef RuleSet joined(self, RuleSet first, RuleSet second)
     cdef RuleSet _found(self, const Whereabouts *found, int count)
-    cdef object _saved_register(self, const Whereabouts *where)
+    cdef void _describe(self, RuleSet made, Whereabouts cfa, Whereabouts return_address) noexcept
 
 
 @cython.final
@@ -78,7 +91,9 @@ cdef class RuleFinder:
     cdef Whereabouts _through_memory(self, const MachineState *state, Value value) except *
     cdef int _add_rule(self, const MachineState *state, Whereabouts cfa) except -1
     cdef Whereabouts _address(self, const MachineState *state, Value value) noexcept
-    cdef int _words_with(self, const MachineState *state, Value value, Slot *words) except -1
+    cdef int _words_with(
+        self, const MachineState *state, Value value, Slot *words, bint any_offset
+    ) except -1
     cdef Whereabouts _locate(self, const MachineState *state, Value value, int home) except *
 
 

@@ -6,11 +6,12 @@ known Rule to a state gives the Caller; finding the Caller's values in any state
 """
 
 cimport cython
+from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
 from unspool.analysis.state cimport (
-    INITIAL, LOADED, NEW_STACK, ZERO, State, is_stored, register_with, same_slots, stored_at,
+    INITIAL, LOADED, NEW_STACK, ZERO, State, register_with, same_slots, stored_at,
 )
 from unspool.arch.effects cimport ABSENT
 
@@ -83,8 +84,9 @@ cdef void keep_registers(Caller caller, const MachineState *state) noexcept:
 cdef Whereabouts whereabouts(location) except *:
     if location is None:
         return LOST
-    offset, addend = location.offset & (1 << 64) - 1, location.addend & (1 << 64) - 1
-    return Whereabouts(<uint64_t>offset, <uint64_t>addend, 0, location.base, location.load)
+    cdef uint64_t offset = PyLong_AsUnsignedLongLongMask(location.offset)
+    cdef uint64_t addend = PyLong_AsUnsignedLongLongMask(location.addend)
+    return Whereabouts(offset, addend, 0, location.base, location.load)
 
 
 cdef Value value_at(
@@ -135,51 +137,31 @@ def caller_at_entry(State state not None):
 
 
 @cython.final
-cdef class RuleSet:
-    """The Rules of one instruction. A whole C library has only a few thousand distinct sets."""
+cdef class SavedRegisters:
+    """The items of `Rule.saved`, which Rules share."""
 
-    def __cinit__(self, tuple rules, entry):
-        self.rules = rules
-        self.exact = tuple.__new__(Row, (rules, EXACT, False))
-        self.inferred = tuple.__new__(Row, (rules, INFERRED, False))
-        if not rules:
-            return
-        best = rules[0]
-        self.is_frameless = best.cfa == entry.cfa and best.return_address == entry.return_address
-        self.loses_register = best.lost != 0
-        if (found := best.return_address) is not None:
-            self.loads_return_address = found.load
-            self.return_address_is_in_frame = found.base == AT_CFA
+    def __cinit__(self):
+        self._numbers, self._items = PairSet(), []
+
+    cdef object item(self, Whereabouts where):
+        cdef uint32_t number = self._numbers.number(
+            where.offset, <uint64_t>where.of << 32 | <uint16_t>where.base << 1 | where.load
+        )
+        if number == len(self._items):
+            self._items.append((where.of, as_location(where)))
+        return self._items[number]
 
 
 @cython.final
-cdef class RuleSets:
-    """Those of one binary. Most are made only once."""
+cdef class RuleSet:
+    """The Rules of one instruction. They become objects when asked for, which in `check` few are."""
 
-    def __cinit__(self, arch):
-        self._entry, self._by_whereabouts, self._by_rules, self._joined = at_entry(arch), {}, {}, {}
-        self._saved_numbers, self._saved_registers = PairSet(), []
-
-    cdef RuleSet of(self, tuple rules):
-        if (found := self._by_rules.get(rules)) is None:
-            found = self._by_rules[rules] = RuleSet(rules, self._entry)
-        return <RuleSet>found
-
-    cdef RuleSet joined(self, RuleSet first, RuleSet second):
-        if first is second:
-            return first
-        if (found := self._joined.get((first, second))) is None:
-            rules = tuple(dict.fromkeys(first.rules + second.rules))
-            found = self._joined[first, second] = self.of(rules)
-        return <RuleSet>found
-
-    cdef RuleSet _found(self, const Whereabouts *found, int count):
-        """Each Rule is its CFA, its return address, and then the registers that are not at home."""
-        key = (<const char *>found)[:count * sizeof(Whereabouts)]
-        if (known := self._by_whereabouts.get(key)) is not None:
-            return <RuleSet>known
+    cdef tuple rules(self):
+        if self._rules is not None:
+            return self._rules
+        cdef const Whereabouts *found = <const Whereabouts *><const char *>self._found
+        cdef Py_ssize_t n = 0, count = len(self._found) // sizeof(Whereabouts)
         cdef list rules = []
-        cdef int n = 0
         while n < count:
             cfa, return_address = as_location(found[n]), as_location(found[n + 1])
             saved, lost, n = [], 0, n + 2
@@ -187,21 +169,79 @@ cdef class RuleSets:
                 if found[n].base == NOWHERE:
                     lost |= 1ULL << found[n].of
                 else:
-                    saved.append(self._saved_register(found + n))
+                    saved.append(self._saved.item(found[n]))
                 n += 1
-            fields = CODE, cfa, return_address, tuple(saved), lost, *RULE_DEFAULTS
-            rules.append(tuple.__new__(Rule, fields))
-        known = self._by_whereabouts[key] = RuleSet(tuple(rules), self._entry)
-        return <RuleSet>known
+            rules.append(tuple.__new__(
+                Rule, (CODE, cfa, return_address, tuple(saved), lost, *RULE_DEFAULTS)
+            ))
+        self._rules = tuple(rules)
+        return self._rules
 
-    cdef object _saved_register(self, const Whereabouts *where):
-        """Rules share these."""
-        cdef uint32_t number = self._saved_numbers.number(
-            where.offset, <uint64_t>where.of << 32 | <uint16_t>where.base << 1 | where.load
+    cdef object row(self, bint sure):
+        if self._exact is None:
+            self._inferred = tuple.__new__(Row, (self.rules(), INFERRED, False))
+            self._exact = tuple.__new__(Row, (self.rules(), EXACT, False))
+        return self._exact if sure else self._inferred
+
+
+cdef inline bint is_same(Whereabouts one, Whereabouts other) noexcept:
+    one.of = other.of
+    return not memcmp(&one, &other, sizeof(Whereabouts))
+
+
+@cython.final
+cdef class RuleSets:
+    """Those of one binary. A whole C library has only some ten thousand."""
+
+    def __cinit__(self, arch):
+        entry = at_entry(arch)
+        self._entry_cfa = whereabouts(entry.cfa)
+        self._entry_return_address = whereabouts(entry.return_address)
+        self._by_whereabouts, self._by_rules, self._joined = {}, {}, {}
+        self._saved = SavedRegisters()
+
+    cdef RuleSet of(self, tuple rules):
+        cdef RuleSet made = self._by_rules.get(rules)
+        if made is None:
+            made = RuleSet()
+            made._rules = rules
+            if rules:
+                best = rules[0]
+                self._describe(made, whereabouts(best.cfa), whereabouts(best.return_address))
+                made.loses_register = best.lost != 0
+            self._by_rules[rules] = made
+        return made
+
+    cdef RuleSet joined(self, RuleSet first, RuleSet second):
+        if first is second:
+            return first
+        if (found := self._joined.get((first, second))) is None:
+            rules = tuple(dict.fromkeys(first.rules() + second.rules()))
+            found = self._joined[first, second] = self.of(rules)
+        return <RuleSet>found
+
+    cdef RuleSet _found(self, const Whereabouts *found, int count):
+        """Each Rule is its CFA, its return address, and then the registers that are not at home."""
+        key = (<const char *>found)[:count * sizeof(Whereabouts)]
+        cdef RuleSet made = self._by_whereabouts.get(key)
+        if made is None:
+            made = RuleSet()
+            made._found, made._saved = key, self._saved
+            if count:
+                self._describe(made, found[0], found[1])
+            for n in range(2, count):
+                if found[n].of == OF_CFA:
+                    break
+                made.loses_register |= found[n].base == NOWHERE
+            self._by_whereabouts[key] = made
+        return made
+
+    cdef void _describe(self, RuleSet made, Whereabouts cfa, Whereabouts return_address) noexcept:
+        made.has_rules, made.loads_return_address = True, return_address.load
+        made.return_address_is_in_frame = return_address.base == AT_CFA
+        made.is_frameless = is_same(cfa, self._entry_cfa) and (
+            is_same(return_address, self._entry_return_address)
         )
-        if number == len(self._saved_registers):
-            self._saved_registers.append((where.of, as_location(where[0])))
-        return self._saved_registers[number]
 
 
 cdef object as_location(Whereabouts where):
@@ -238,7 +278,7 @@ cdef class RuleFinder:
     def rules(self, State state not None):
         if state.machine is not self._machine:
             raise ValueError("a state of another machine")
-        return self.find(&state.inner).rules
+        return self.find(&state.inner).rules()
 
     cdef RuleSet find(self, const MachineState *state):
         """Equivalent Rules that need different registers. None at all if the Caller is lost."""
@@ -300,7 +340,7 @@ cdef class RuleFinder:
         """By a word of the stack, as a back chain is. Best is one that a steady register finds."""
         cdef Slot words[MOST_SLOTS + 1]
         cdef Whereabouts where, first = LOST
-        for n in range(self._words_with(state, value, words)):
+        for n in range(self._words_with(state, value, words, True)):
             where = self._address(state, words[n].address)
             if where.base != NOWHERE:
                 where.load, where.addend = True, distance(self._machine, value, words[n].value)
@@ -339,21 +379,24 @@ cdef class RuleFinder:
             self._rests_on_others = True
         return LOST
 
-    cdef int _words_with(self, const MachineState *state, Value value, Slot *words) except -1:
-        """Lists the words with a value of the same origin, the highest first, and counts them."""
+    cdef int _words_with(
+        self, const MachineState *state, Value value, Slot *words, bint any_offset
+    ) except -1:
+        """Lists the words that hold the value, the highest first, and counts them."""
         cdef Machine machine = self._machine
         cdef int count = 0, at
         cdef Slot word
-        cdef uint64_t origin = machine.origin(value)
         for n in range(state.slot_count + 1):
             if n < state.slot_count:
                 word = state.slots[n]
-                if machine.origin(word.value) != origin:
-                    continue
             elif machine.has_kind(value, LOADED) and not stored_at(state, machine.source(value)):
                 word = Slot(machine.source(value), machine.plus(value, -machine.offset(value)))
             else:
                 break
+            if word.value != value and not (
+                any_offset and machine.origin(word.value) == machine.origin(value)
+            ):
+                continue
             at, count = count, count + 1
             while at and machine.offset(words[at - 1].address) < machine.offset(word.address):
                 words[at], at = words[at - 1], at - 1
@@ -371,16 +414,14 @@ cdef class RuleFinder:
             return LOST
         if is_home and (machine.has_kind(value, LOADED) or state.restored >> home & 1):
             return in_register(home, 0)
-        if is_home and not is_stored(state, value):
-            return in_register(home, 0)
-        for n in range(self._words_with(state, value, words)):
+        for n in range(self._words_with(state, value, words, False)):
             address = words[n].address
             by_cfa = machine.origin(address) == machine.origin(cfa)
             if by_cfa:
                 where = in_register(AT_CFA, distance(machine, address, cfa))
             else:
                 where = self._address(state, address)
-            if where.base == NOWHERE or words[n].value != value:
+            if where.base == NOWHERE:
                 continue
             if machine.origin(address) == machine.origin(sp):
                 in_frame = machine.offset(address) >= machine.offset(sp)

@@ -97,6 +97,7 @@ cdef class Comparison:
         cdef Node *node
         cdef Point *point
         cdef Point *before = NULL
+        cdef RuleSet rules
         cdef Tally tally = None
         cdef Stated stated, counted = None
         cdef uint64_t address
@@ -106,24 +107,25 @@ cdef class Comparison:
                 continue
             if before == NULL or point.function != before.function:
                 tally, counted = tallies.setdefault(draft.start + point.function, Tally()), None
-            rules, at_call = (<RuleSet>point.rules).rules, node.decoded.flow == CALL
+            rules, at_call = <RuleSet>point.rules, node.decoded.flow == CALL
             stated = self.everywhere.at(address)
             if stated is None and at_call:
                 stated = self.at_calls.at(address)
             if point != before:  # else it is the same instruction, under the opposite condition
                 tally.instructions += 1
-                tally.unsolved += stated is None and not rules
+                tally.unsolved += stated is None and not rules.has_rules
             before = point
             if stated is None:
                 continue
             if stated is not counted:
                 tally.methods.add(stated.rule.method)
                 counted = stated
-            if sure and rules and stated.can_differ:
+            if sure and rules.has_rules and stated.can_differ:
                 about = difference(machine, stated, &node.state, caller, is_entered)
                 if about is not None:
-                    disagreement = Disagreement(address, at_call, about, stated.rule, rules[0])
-                    tally.disagreements[address] = disagreement
+                    tally.disagreements[address] = Disagreement(
+                        address, at_call, about, stated.rule, rules.rules()[0]
+                    )
 
 
 cdef str difference(

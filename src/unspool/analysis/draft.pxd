@@ -35,7 +35,3 @@ cdef class Draft:
         if self.contains(pointer) and self._points[pointer - self.start].rules != NULL:
             return self._points + (pointer - self.start)
         return NULL
-
-
-cdef inline object as_row(RuleSet rules, bint sure):
-    return rules.exact if sure else rules.inferred

@@ -44,7 +44,7 @@ cdef class Draft:
         return 0
 
     cdef int put_call(self, uint64_t resume, RuleSet rules, uint64_t function, bint sure) except -1:
-        self._calls[resume] = as_row(rules, sure)
+        self._calls[resume] = rules.row(sure)
         if function != self.start:
             self._call_functions[resume] = function
         return 0
@@ -59,7 +59,7 @@ cdef class Draft:
 
     def row(self, uint64_t pointer):
         cdef Point *point = self.point(pointer)
-        return None if point == NULL else as_row(<RuleSet>point.rules, point.sure)
+        return None if point == NULL else (<RuleSet>point.rules).row(point.sure)
 
     def function_at(self, uint64_t pointer):
         cdef Point *point = self.point(pointer)
@@ -72,7 +72,7 @@ cdef class Draft:
 
     def replace_call(self, resume, tuple rules not None):
         if (row := self._calls.get(resume)) is not None:
-            self._calls[resume] = row._replace(rules=self.sets.of(rules).rules)
+            self._calls[resume] = row._replace(rules=self.sets.of(rules).rules())
         return row is not None
 
     def table(self, exits, has_entry, seeds, new_thread, set switching not None):
@@ -93,7 +93,7 @@ cdef class Draft:
             if may_switch or before == NULL or (
                 point.rules != before.rules or point.sure != before.sure
             ):
-                row = as_row(<RuleSet>point.rules, point.sure)
+                row = (<RuleSet>point.rules).row(point.sure)
                 if may_switch and self.start + offset in switching:
                     row = row._replace(switching=True)
                 if not (may_switch and rows and row == rows[-1]):

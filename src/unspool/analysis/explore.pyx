@@ -215,7 +215,7 @@ cdef class Exploration:
             return 0
         if point != NULL:
             self.joins.append(pointer)
-            if point.sure and (rules := (<RuleSet>point.rules).rules):
+            if point.sure and (rules := (<RuleSet>point.rules).rules()):
                 self._leave(caller_by_rule(self.machine, rules[0], state), state)
             return 0
         cdef Node *node = self._node(pointer, context)
@@ -539,7 +539,7 @@ cdef class Exploration:
         cdef Node *node
         for node in self.nodes.items[:self.nodes.count]:
             found = finder.find(&node.state)
-            if not found.rules or found.loses_register:
+            if not found.has_rules or found.loses_register:
                 return False
         return True
 

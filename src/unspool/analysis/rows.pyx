@@ -64,7 +64,7 @@ cdef class Recorder:
 
     cdef int add_call(self, const Node *node, const Transfer *call) except -1:
         cdef RuleSet rules = self.rules_in(call.during_call)
-        if call.during_call.cloned or not rules.rules:
+        if call.during_call.cloned or not rules.has_rules:
             during = self.found.machine.wrapped(call.during_call)
             self.notes.odd_calls.append(self.found.visit(node)._replace(state=during))
         if call.after_building != NULL:
@@ -78,14 +78,14 @@ cdef class Recorder:
         if rules.loads_return_address and not rules.is_frameless:
             if rules is not self.latest_stretch:
                 self.latest_stretch, stretch = rules, Stretch()
-                stretch.rule = rules.rules[0]
+                stretch.rule = rules.rules()[0]
                 self.notes.stretches.append(stretch)
             stretch = self.notes.stretches[-1]
             stretch.jumps += is_jump
             stretch.others += not is_jump
         if is_jump and not (transfer.has_target and self.draft.contains(transfer.target)):
             target = transfer.target if transfer.has_target else None
-            jump = target, transfer.slot or None, rules.rules[0], rules.is_frameless
+            jump = target, transfer.slot or None, rules.rules()[0], rules.is_frameless
             self.notes.jumps.append(tuple.__new__(Jump, jump))
         return 0
 
@@ -93,7 +93,7 @@ cdef class Recorder:
         self, const MachineState *state, Caller caller, RuleSet rules
     ) noexcept:
         cdef int link = self.found.machine.roles.link
-        if rules.rules and (rules.return_address_is_in_frame or not rules.loads_return_address):
+        if rules.has_rules and (rules.return_address_is_in_frame or not rules.loads_return_address):
             return False
         if link == ABSENT or caller.return_address != initial(link):
             return False
@@ -130,7 +130,7 @@ def record(
         recorder.cover(node)
         if node.transfer != NULL and node.transfer.during_call != NULL:
             recorder.add_call(node, node.transfer)
-        if node.decoded.flow != NEXT and rules.rules:
+        if node.decoded.flow != NEXT and rules.has_rules:
             recorder.add_transfer(node.transfer, rules)
         if node.decoded.system_call:
             recorder.notes.system_calls.append(found.visit(node))

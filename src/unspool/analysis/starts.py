@@ -55,8 +55,8 @@ def _areas(binary: Binary) -> Iterator[tuple[int, int]]:
     sections = [(s.address, s.size) for s in elf.sections if s.executable]
     for start, size in sections or [(s.address, s.file_size) for s in binary.code_segments]:
         if (segment := binary.segment_at(start)) and segment.executable:
-            held = segment.address + min(segment.file_size, elf.size - segment.offset)
-            if start < (end := min(start + size, held)):
+            in_file = segment.address + min(segment.file_size, elf.size - segment.offset)
+            if start < (end := min(start + size, in_file)):
                 yield start, end
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from collections import Counter
@@ -73,6 +74,7 @@ def _show_functions(
 @locating_options
 def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Locator) -> None:
     """Say how each function will unwind, and whether its tables are right."""
+    gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     binary = locator.open(path)
     with writing(None) as write:
         if at is None:
