@@ -4,17 +4,17 @@ import contextlib
 import os
 import pickle
 import signal
-from collections.abc import Callable, Iterator
-from typing import NoReturn, TypeVar
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NoReturn, TypeVar
 
 T = TypeVar("T")
 
 
 @contextlib.contextmanager
-def in_fork(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
-    """Gives a function that waits for the result.
+def in_fork(work: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Gives the items of `work`, which a child makes and sends on, as far ahead as a pipe holds.
 
-    That is None if the child has failed, or could not be made. The caller then does the work
+    They end early if the child fails, or cannot be made. The caller then does the rest of the work
     itself, and so meets any error itself.
     """
     reading, writing = os.pipe()
@@ -26,16 +26,8 @@ def in_fork(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
         _serve(work, writing)
     os.close(writing)
     with os.fdopen(reading, "rb") as answers:
-
-        def result() -> T | None:
-            try:
-                found: T = pickle.load(answers)
-            except (EOFError, pickle.UnpicklingError):
-                return None
-            return found
-
         try:
-            yield result
+            yield _received(answers)
         finally:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD is ignored
                 if pid and not os.waitpid(pid, os.WNOHANG)[0]:
@@ -43,12 +35,20 @@ def in_fork(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
                     os.waitpid(pid, 0)
 
 
-def _serve(work: Callable[[], object], writing: int) -> NoReturn:
+def _received(answers: BinaryIO) -> Iterator[Any]:
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(answers)
+
+
+def _serve(work: Iterator[object], writing: int) -> NoReturn:
     try:
         # Whoever reads the parent's output waits for every writer to close it.
         with open(os.devnull, "wb") as quiet, os.fdopen(writing, "wb") as answers:  # noqa: PTH123
             os.dup2(quiet.fileno(), 1)
             os.dup2(quiet.fileno(), 2)
-            pickle.dump(work(), answers)
+            for item in work:
+                pickle.dump(item, answers)
+                answers.flush()
     finally:
         os._exit(0)

@@ -69,9 +69,9 @@ class Sweep:
     def __init__(self, shared: Sweeper, span: Span, rule_at_jump: RuleAtJump | None) -> None:
         self._shared, self._arch, self._span = shared, shared.arch, span
         self._rule_at_jump = rule_at_jump
-        self._machine = Machine(shared.decoder, STEPS_PER_SPAN)
-        self._contradictions = Contradictions(shared.arch, self._machine)
-        self._entry = caller_at_entry(self._machine.start)
+        self.machine = Machine(shared.decoder, STEPS_PER_SPAN)
+        self._contradictions = Contradictions(shared.arch, self.machine)
+        self._entry = caller_at_entry(self.machine.start)
         self._late_pointers: dict[int, tuple[int, ...]] = {}  # by function
         self._reset()
 
@@ -107,7 +107,7 @@ class Sweep:
             self._record(found, Callers([caller], sure=False))
 
     def _cover_gaps(self) -> None:
-        machine, next_gap, modes = self._machine, self.draft.next_gap, self._shared.modes
+        machine, next_gap, modes = self.machine, self.draft.next_gap, self._shared.modes
         address = next_gap(self._span.start)
         while address is not None and machine.steps > 0 and len(self.pieces) < MOST_PIECES:
             machine.steps -= 1
@@ -129,7 +129,7 @@ class Sweep:
             pushed = self._arch.abi.binder_pushed(header) if section.name == ".plt" else 0
             entry = at_entry(self._arch)
             rule = entry._replace(cfa=entry.cfa._replace(offset=entry.cfa.offset + pushed))
-            return caller_by(rule, self._machine.start)
+            return caller_by(rule, self.machine.start)
         return None if span.evidence is Evidence.NONE else self._entry
 
     def _pointer_to(self, address: int) -> int:
@@ -141,7 +141,7 @@ class Sweep:
     def _explore(self, pointer: int, presumed: Caller | None) -> Exploration:
         shared = self._shared
         return Exploration(
-            self._machine,
+            self.machine,
             shared.callees,
             shared.starts,
             self._contradictions,
@@ -205,16 +205,16 @@ class Sweep:
             return Callers([found.caller], sure=True)
         if found.seed == self._shared.binary.entry_point:
             return Callers([], sure=True)
-        inference = Inference(self._arch, self._machine, self._span, self._rules_at_jumps_to)
+        inference = Inference(self._arch, self.machine, self._span, self._rules_at_jumps_to)
         return inference.callers(found, self._function, presumed)
 
     def _record_switch(self, found: Exploration, callers: Callers, presumed: Caller | None) -> None:
         """For code that may leave on another stack than it was entered on."""
         draft, function = self.draft, self._function
-        switching = Switching(self._arch, self._machine, self._shared.sets)
+        switching = Switching(self._arch, self.machine, self._shared.sets)
         overwritten = switching.overwritten(found)
         # A part of a function may set the stack pointer too: for an alloca, or in an epilogue.
-        is_epilogue = found.caller and self._machine.loaded_from(found.caller.sp)
+        is_epilogue = found.caller and self.machine.loaded_from(found.caller.sp)
         may_be_part = function.contains(found.seed) or function.dispatches or is_epilogue
         switched = switching.rules_after_switch(found) if presumed or not may_be_part else {}
         # PowerPC's _restgpr_14_x also sets it, but to drop its caller's frame.
@@ -254,8 +254,8 @@ class Sweep:
         if late := self._late_pointers.get(function.start):
             return tuple(dict.fromkeys(late + own))
         if own and not function.frame_pointers:
-            set_earlier = function.dispatches and self._machine.first_held_by(caller.sp) == own[0]
-            if set_earlier and self._machine.steps > STEPS_PER_SPAN // 2:
+            set_earlier = function.dispatches and self.machine.first_held_by(caller.sp) == own[0]
+            if set_earlier and self.machine.steps > STEPS_PER_SPAN // 2:
                 self._late_pointers[function.start] = own
                 raise _LatePointer
             function.frame_pointers = own
@@ -284,7 +284,7 @@ class Sweep:
         if notes.system_calls or notes.odd_calls:
             self._find_new_threads(notes)
         for pointer, instruction, state in notes.stored_away:
-            if Switching(self._arch, self._machine, self._shared.sets).is_in_context(state):
+            if Switching(self._arch, self.machine, self._shared.sets).is_in_context(state):
                 self._switching |= {pointer, pointer + instruction.size}
 
     def _after_building(self, caller: Caller) -> tuple[Rule, ...] | None:
@@ -295,7 +295,7 @@ class Sweep:
         Without the link register, the caller must take its later Rule: that of the built frame.
         """
         link, alternate = self._arch.links
-        if caller.return_address != self._machine.initial(alternate):
+        if caller.return_address != self.machine.initial(alternate):
             return None
         return (at_entry(self._arch)._replace(return_address=Location(alternate), lost=1 << link),)
 
@@ -312,5 +312,5 @@ class Sweep:
 
     def _is_first_call(self, call: Visit) -> bool:
         """Of a new thread: after `clone`; or apart from it, with no frame and no way back."""
-        height = self._machine.height(call.state.sp)
+        height = self.machine.height(call.state.sp)
         return call.state.cloned or (height is not None and height >= 0)

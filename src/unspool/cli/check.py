@@ -17,7 +17,7 @@ from unspool.outputs import rules as shown
 from unspool.rule import Place
 from unspool.rules.audit import Audit, Verdict
 
-_MOST_CORES = 8  # each holds the findings of its share
+_MOST_CORES = 8  # one of them prints for all
 _AROUND = 8  # instructions on either side of --at
 
 

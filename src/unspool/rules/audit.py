@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from enum import StrEnum
-from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.comparison import Comparison, Disagreement, Tally
-from unspool.analysis.sweep import LONGEST_SPAN
+from unspool.analysis.sweep import LONGEST_SPAN, Sweep
 from unspool.forking import in_fork
 from unspool.frames import Method
 from unspool.rule import Place, Rule
@@ -16,7 +16,8 @@ from unspool.rules.signal import trampoline_rule
 from unspool.table.cfi import Cfi
 from unspool.table.exidx import Exidx
 
-_SMALLEST_SHARE = 1 << 17  # bytes of code that are worth a fork
+_LONGEST_PADDING = 64  # bytes
+_SHARE, _WORTH_A_FORK = 1 << 14, 1 << 17  # bytes of code
 _BEST_FIRST = Method.CFI, Method.SIGNAL, Method.EXIDX
 
 
@@ -61,38 +62,38 @@ class Audit:
         }
 
     def findings(self, cores: int = 1) -> Iterator[Finding]:
-        """Every function, by address. Each core beyond the first gets a fork and a share.
+        """Every function, by address. This process and its forks take shares of the code in turn.
 
-        A share need not begin where the span before it ends. Until the two are in step, this
-        process does the work; so the result is the same on any number of cores.
+        A span can grow past its end, so a fork may begin a share where no span does. Until the two
+        are in step this process does the work, so the result is the same on any number of cores.
         """
         areas = self._analysis.starts.areas
-        size = sum(end - start for start, end in areas)
-        count = max(min(cores, size // _SMALLEST_SHARE), 1)
-        _, *shares = (
-            _share(areas, size * n // count, size * (n + 1) // count) for n in range(count)
-        )
+        shares = [
+            range(at, min(at + _SHARE, end))
+            for start, end in areas
+            for at in range(start, end, _SHARE)
+        ]
+        count = max(min(cores, sum(map(len, shares)) // _WORTH_A_FORK), 1)
         with ExitStack() as forks:
-            coming = {
-                share[0].start: forks.enter_context(in_fork(partial(self._all_in, share)))
-                for share in shares
-            }
-            ready: dict[int, _Audited] = {}
-            for address, end in areas:
-                while address < end:
-                    while coming and (first := min(coming)) <= address:
-                        ready = coming.pop(first)() or {}
-                    audited = ready.pop(address, None) or self._span_at(address)
+            results: list[Iterator[dict[int, _Audited]]] = [iter(())]
+            for n in range(1, count):
+                results.append(forks.enter_context(in_fork(map(self._all_in, shares[n::count]))))
+            address, area_starts = 0, dict(areas)
+            for share, coming in zip(shares, cycle(results)):
+                ready = next(coming, {})
+                address = share.start if share.start in area_starts else address
+                while address < share.stop:
+                    audited = ready.get(address) or self._span_at(address)
                     yield from audited.findings
                     address = audited.end
 
-    def _all_in(self, share: list[range]) -> dict[int, _Audited]:
-        found = {}
-        for part in share:
-            address = part.start
-            while address < part.stop:
-                found[address] = audited = self._span_at(address)
-                address = audited.end
+    def _all_in(self, share: range) -> dict[int, _Audited]:
+        """The spans that start in it, by address."""
+        found, first = {}, next(self._analysis.starts.spans_before(share.start))
+        address = share.start if first.start == share.start else first.end
+        while address < share.stop:
+            found[address] = audited = self._span_at(address)
+            address = audited.end
         return found
 
     def _span_at(self, address: int) -> _Audited:
@@ -108,16 +109,19 @@ class Audit:
             if callers:
                 self._comparison.add(tallies, sweep.draft, found, callers[0], sure, address)
         findings = [_finding(start, tallies[start]) for start in sorted(tallies)]
-        return _Audited(findings, max(sweep.draft.end, address + 1))
+        return _Audited(findings, max(self._past_padding(sweep), address + 1))
 
-
-def _share(areas: list[tuple[int, int]], first: int, last: int) -> list[range]:
-    """The addresses from one byte to another, if the areas are counted as one."""
-    parts = []
-    for start, end in areas:
-        parts.append(range(start + max(first, 0), min(start + last, end)))
-        first, last = first - (end - start), last - (end - start)
-    return list(filter(None, parts))
+    def _past_padding(self, sweep: Sweep) -> int:
+        """Its end; or the next stated function, if only padding lies between: a sweep less."""
+        analysis, end = self._analysis, sweep.draft.end
+        address = end
+        while address - end <= _LONGEST_PADDING and not analysis.modes.has_two:
+            if analysis.starts.stated(address):
+                return address
+            if not (size := sweep.machine.padding(address)):
+                break
+            address += size
+        return end
 
 
 def _finding(start: int, tally: Tally) -> Finding:
