@@ -44,7 +44,7 @@ _RAW = "--raw", "-o", "r.data"
 _WITHOUT_COPIES = (
     sys.executable,
     "-c",
-    "from unspool.sources.live import holder; holder.LARGEST_COPY = 0;"
+    "from unspool.sources.live import pinning; pinning.LARGEST_COPY = 0;"
     "from unspool.cli import run; run()",
 )
 

@@ -29,7 +29,7 @@ class Machine:
     def as_constant(self, value: Value) -> int | None: ...
     def loaded_from(self, value: Value) -> Value:
         """The address, if its base is the word that lay there at the start."""
-    def first_held_by(self, value: Value) -> int | None:
+    def initial_slot(self, value: Value) -> int | None:
         """The slot, if its base is what a register held at the start."""
 
 class State:

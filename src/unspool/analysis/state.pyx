@@ -349,7 +349,7 @@ cdef class Machine:
     def loaded_from(self, Value value):
         return self.source(value) if self.has_kind(self.plus(value, 0), LOADED) else 0
 
-    def first_held_by(self, Value value):
+    def initial_slot(self, Value value):
         return self.origin(value) >> 2 if self.has_kind(self.plus(value, 0), INITIAL) else None
 
 

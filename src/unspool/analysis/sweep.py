@@ -254,7 +254,7 @@ class Sweep:
         if late := self._late_pointers.get(function.start):
             return tuple(dict.fromkeys(late + own))
         if own and not function.frame_pointers:
-            set_earlier = function.dispatches and self.machine.first_held_by(caller.sp) == own[0]
+            set_earlier = function.dispatches and self.machine.initial_slot(caller.sp) == own[0]
             if set_earlier and self.machine.steps > STEPS_PER_SPAN // 2:
                 self._late_pointers[function.start] = own
                 raise _LatePointer

@@ -60,9 +60,9 @@ class Switching:
         arch, machine = self._arch, self._machine
         address = machine.initial(arch.links[0])
         homes = (at for at, value in state.slots.items() if value == address)
-        bases = set(map(machine.first_held_by, homes))
+        bases = set(map(machine.initial_slot, homes))
         # libffi is given a place on the stack for it, and points its frame pointer there.
-        framed = (machine.first_held_by(state.registers[slot]) for slot in arch.frame_pointers)
+        framed = (machine.initial_slot(state.registers[slot]) for slot in arch.frame_pointers)
         return bases.isdisjoint((None, arch.sp, *arch.preserved, *framed))
 
     def overwritten(self, found: Exploration) -> set[int]:
@@ -136,7 +136,7 @@ class Switching:
         """Whether it comes from a callee-saved register, as in a part of a function it may."""
         while address := self._machine.loaded_from(value):
             value = address
-        return self._machine.first_held_by(value) in self._arch.preserved
+        return self._machine.initial_slot(value) in self._arch.preserved
 
     def _replaces_sp(self, instruction: Instruction) -> bool:
         arch = self._arch

@@ -28,7 +28,7 @@ class _Trace:
 
     last: printed.Line
     state: printed.State | None = None
-    held: list[tuple[printed.Line, printed.Address, bytes]] = field(default_factory=list)
+    waiting: list[tuple[printed.Line, printed.Address, bytes]] = field(default_factory=list)
     callee: tuple[int, Site | None] = -1, None  # the number and site of the last address
     shown: int = 0  # frames so far
 
@@ -113,7 +113,7 @@ class Annotator:
         if isinstance(record, printed.Address):
             if not state or not state.can_be_unwound:
                 return self._address(trace, line, record, text)
-            trace.held.append((line, record, text))
+            trace.waiting.append((line, record, text))
         elif not state:  # its first line is lost, and with it the architecture
             return text
         elif isinstance(record, Mapping):
@@ -146,8 +146,8 @@ class Annotator:
         if not trace.state or not trace.state.can_be_unwound:
             return b""
         steps, end = self._unwind(trace.state)
-        if end is not End.OUTERMOST and len(steps) < len(trace.held):
-            return b"".join(self._address(trace, *held) for held in trace.held)
+        if end is not End.OUTERMOST and len(steps) < len(trace.waiting):
+            return b"".join(self._address(trace, *each) for each in trace.waiting)
         self.named += len(steps)
         frames = [frame for step in steps for frame in self._unwinder.frames_of[step]]
         return _like(trace.last, frame_lines(frames, end, caller_first=False))

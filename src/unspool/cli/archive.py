@@ -85,10 +85,10 @@ def archive(file: Path, output: Path | None, exe: Path | None, unwinding: Unwind
             else:
                 missing = _add_for_recording(writer, file, replace(unwinding, lines=False))
             size = writer.write(out.write)
-    say(f"{output}: {size / 1e6:,.1f} MB, with {_held(writer, missing)}")
+    say(f"{output}: {size / 1e6:,.1f} MB, with {_contents(writer, missing)}")
 
 
-def _held(writer: ArchiveWriter, missing: int) -> str:
+def _contents(writer: ArchiveWriter, missing: int) -> str:
     counts = {
         "binaries": len({entry.file for entry in writer.entries}),
         "debug files": len({entry.debug for entry in writer.entries if entry.debug}),
@@ -96,5 +96,5 @@ def _held(writer: ArchiveWriter, missing: int) -> str:
     }
     parts = [f"{what} ({count})" for what, count in counts.items() if count]
     parts += ["kernel names"] if writer.kallsyms else []
-    held = ", ".join(parts) or "no other file"
-    return f"{held}; it lacks the files named above ({missing})" if missing else held
+    contents = ", ".join(parts) or "no other file"
+    return f"{contents}; it lacks the files named above ({missing})" if missing else contents

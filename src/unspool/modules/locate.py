@@ -142,7 +142,7 @@ class Locator:
         self.assumes_host = not (sysroots or archive or vdso)  # as the one that ran the programs
         self._debuginfod = Debuginfod()
         # (path, build-id): the very file that a live process mapped
-        self.held_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
+        self.pinned_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
         self._warned = set[str]()
         self._binaries: dict[Path, AnalysedBinary] = {}
         self.found: dict[
@@ -212,8 +212,8 @@ class Locator:
             return NotFound(f"{wanted}: {unusable[0]}; {advice}", mismatch=False)
         if rejected:
             return NotFound(f"{wanted} does not match: {rejected[0]}; {advice}", mismatch=True)
-        held = [self.archive.name] if self.archive else []
-        places = ", ".join(map(str, (*held, *self._roots, *self._debug_dirs)))
+        archived = [self.archive.name] if self.archive else []
+        places = ", ".join(map(str, (*archived, *self._roots, *self._debug_dirs)))
         return NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
 
     def _warn(self, message: str) -> None:
@@ -226,7 +226,7 @@ class Locator:
 
     def places(self, path: str) -> Iterator[Path]:
         """Where there may be a file that need not be ELF, such as an APK."""
-        yield from self.held_files(path, None)
+        yield from self.pinned_files(path, None)
         yield from (inside(root, path) for root in self._roots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
 
@@ -280,7 +280,7 @@ class Locator:
     def _candidates(
         self, path: str, build_id: str | None, unusable: list[str]
     ) -> Iterator[ElfFile]:
-        yield from open_all(self.held_files(path, build_id))
+        yield from open_all(self.pinned_files(path, build_id))
         if self.archive:
             yield from open_all(self.archive.binaries(path, build_id))
         if path != VDSO:

@@ -112,8 +112,8 @@ def _looks_frameless(arch: Arch, habits: JitHabits, jit: Jit, place: Place) -> b
     """
     if not place.interrupted or arch.link is not None or not habits.prologue:
         return False
-    ahead = re.match(habits.prologue, jit.memory(place.address - 1, habits.opening), re.DOTALL)
-    return bool(ahead) or _in_epilogue(habits, jit.memory, place.address)
+    prologue = re.match(habits.prologue, jit.memory(place.address - 1, habits.opening), re.DOTALL)
+    return bool(prologue) or _in_epilogue(habits, jit.memory, place.address)
 
 
 def _in_epilogue(habits: JitHabits, code: Callable[[int, int], bytes], offset: int) -> bool:

@@ -50,9 +50,11 @@ def difference(elf: ElfFile, bias: int, memory: Read, named: bool = False) -> st
     own = dynamic_bytes(elf)
     dynamic = dynamic_tags(elf, own)
     if segment := elf.segment(PT_DYNAMIC):
-        held = memory(bias + segment.address, len(own))
-        held_tags = dynamic_tags(elf, held)
-        if len(held) == len(own) and any(dynamic.get(t) != held_tags.get(t) for t in _UNMOVED):
+        in_memory = memory(bias + segment.address, len(own))
+        in_memory_tags = dynamic_tags(elf, in_memory)
+        if len(in_memory) == len(own) and any(
+            dynamic.get(t) != in_memory_tags.get(t) for t in _UNMOVED
+        ):
             return "is laid out otherwise"
     if Tag.TEXTREL in dynamic or dynamic.get(Tag.FLAGS, 0) & _DF_TEXTREL:
         return None  # the loader has written to every segment
@@ -81,10 +83,10 @@ def _end_of_headers(elf: ElfFile) -> int:
 def _has_other_bytes(elf: ElfFile, segment: Segment, bias: int, memory: Read) -> bool:
     headers_end = _end_of_headers(elf)
     for page in _pages(segment):
-        held = memory(bias + segment.address + page.start - segment.offset, len(page))
-        if (own := elf.read(page.start, len(held))) == held:
+        in_memory = memory(bias + segment.address + page.start - segment.offset, len(page))
+        if (own := elf.read(page.start, len(in_memory))) == in_memory:
             continue
-        pairs = zip(page, own, held, strict=False)
+        pairs = zip(page, own, in_memory, strict=False)
         changed = [at for at, ours, theirs in pairs if ours != theirs and at >= headers_end]
         if not all(_is_code(elf, segment, at) for at in changed):
             return True

@@ -145,11 +145,11 @@ def rebuilt(image: Loaded, memory: Read) -> bytes | None:
             continue
         if segment.offset > len(data) + _LARGEST_GAP or segment.offset + size > _LARGEST_REBUILT:
             return None
-        if not memory(start + size - 1, 1) or len(held := memory(start, size)) < size:
+        if not memory(start + size - 1, 1) or len(loaded := memory(start, size)) < size:
             return None
         data = data.ljust(segment.offset + size, b"\0")
         data[segment.offset : segment.offset + size] = (
-            _unrelocated(image, segment, held) if segment.writable else held
+            _unrelocated(image, segment, loaded) if segment.writable else loaded
         )
     sections_at, counts_at = 24 + 2 * header.word, 36 + 3 * header.word
     data[sections_at : sections_at + header.word] = bytes(header.word)

@@ -88,7 +88,7 @@ class Loader:
             target.problems[path] = NotFound(f"{problem}{advice}", problem.mismatch)
             end = dynamic or max(self._auxv.get(AT_ENTRY, 0), header) + 1
             anonymous = [m for m in target.mappings if header < m.end and m.start < end]
-            ranges = [m[:2] for m in anonymous] or [(header, end)]
+            ranges = [(m.start, m.end) for m in anonymous] or [(header, end)]
             target.mappings += [Mapping(*each, 0, path, build_id) for each in ranges]
             return None
         bias = self._program_bias(binary.elf) if bias is None else bias

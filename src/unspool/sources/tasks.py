@@ -194,7 +194,7 @@ class Tasks:
         if mapping.build_id or self.origin.kept(path) or self.origin.kept(path + BY_DIGEST):
             return True
         archived = self.locator.archive.paths if self.locator.archive else ()
-        return path in archived or any(open_all(self.locator.held_files(path, None)))
+        return path in archived or any(open_all(self.locator.pinned_files(path, None)))
 
     def prepare(self, space: AddressSpace) -> None:
         """Makes the module of each of its files, as any of them may be in a stack."""

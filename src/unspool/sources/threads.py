@@ -132,9 +132,9 @@ class Unwinder:
         copy = data and self._copies.write(hashlib.sha256(data).digest(), lacked.path, [data], 0)
         if not copy or not problem:
             return None
-        held = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [copy])
+        in_memory = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [copy])
         note = "it is read from memory, where only its exported functions have names"
-        return held.given(held.binary, NotFound(f"{problem}; {note}", problem.mismatch))
+        return in_memory.given(in_memory.binary, NotFound(f"{problem}; {note}", problem.mismatch))
 
 
 def _has_image(target: Target, mapping: mappings.Mapping) -> bool:

@@ -44,13 +44,13 @@ class Lanes:
         self.has_forked = False
         # From the first fork on, lines wait here, so that those which follow one can be seen.
         self._waiting = deque[Callable[[], None]]()
-        self._ahead = defaultdict[bytes, deque[int]](deque)  # their blocks, by CPU
+        self._unread = defaultdict[bytes, deque[int]](deque)  # their blocks, by CPU
         self._lookahead = Lookahead(blocks, ending)
         self._plans = defaultdict[bytes, deque[_Lane]](deque)  # whose the next blocks seem to be
 
     def add(self, cpu: bytes, number: int, key: bytes) -> None:
         if self.has_forked:
-            self._ahead[cpu].append(number)
+            self._unread[cpu].append(number)
             self._waiting.append(partial(self._add_waiting, cpu, key))
         else:
             self._add(cpu, number, key)
@@ -69,7 +69,7 @@ class Lanes:
             action()
 
     def _add_waiting(self, cpu: bytes, key: bytes) -> None:
-        self._add(cpu, self._ahead[cpu].popleft(), key)
+        self._add(cpu, self._unread[cpu].popleft(), key)
 
     def _add(self, cpu: bytes, number: int, key: bytes) -> None:
         lanes = self._by_cpu[cpu]
@@ -91,7 +91,7 @@ class Lanes:
             plan = self._plans[cpu]
             rivals = [] if plan else self._rivals(lanes, address)
             if len(rivals) > 1:
-                lines = [number, *islice(self._ahead[cpu], LINES_AHEAD)]
+                lines = [number, *islice(self._unread[cpu], LINES_AHEAD)]
                 writers = self._lookahead.writers([self._position(each) for each in lanes], lines)
                 plan.extend(lanes[writer] for writer in writers)
             if plan:

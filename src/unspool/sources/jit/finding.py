@@ -128,7 +128,7 @@ class Finder:
         root = process.folder / "root" if process else _HOST
         if process and process.own_pid == self._pid and not os.access(root, os.F_OK):
             root = _HOST  # it has just ended, and a zombie has no root
-        places = locator.held_files(name, None) or [inside(root, str(path.parent)) / path.name]
+        places = locator.pinned_files(name, None) or [inside(root, str(path.parent)) / path.name]
         if not self.is_live:
             for copy in _opened(name, locator.kept(name, origin.kept(name))):
                 if is_jitdump(name):  # its writer may have held the end in a buffer

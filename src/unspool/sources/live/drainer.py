@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unspool.sources.live import running
 from unspool.sources.live.channel import Outlet
-from unspool.sources.live.holder import Holder
+from unspool.sources.live.pinning import Pinner
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.ring import Ring
 from unspool.sources.live.running import ENCODER
@@ -63,8 +63,8 @@ def _has_ended(pid: int) -> bool:
 
 
 class Drainer:
-    def __init__(self, sampler: Sampler, holder: Holder, outlet: Outlet) -> None:
-        self._sampler, self._holder, self._outlet = sampler, holder, outlet
+    def __init__(self, sampler: Sampler, pinner: Pinner, outlet: Outlet) -> None:
+        self._sampler, self._pinner, self._outlet = sampler, pinner, outlet
         self._dropped = 0
         self._exits = set[int]()  # the processes of which a thread has just ended
         self._batch_ends, self._batch_bytes = 0.0, 0
@@ -75,10 +75,10 @@ class Drainer:
             if kind == FORK:
                 pid, parent = struct.unpack_from("8xii", record)
                 if pid != parent:
-                    self._holder.parents[pid] = parent
+                    self._pinner.parents[pid] = parent
             elif kind == EXIT:
                 self._exits.add(struct.unpack_from("8xi", record)[0])
-        identified, self._has_records = self._holder.identified, True
+        identified, self._has_records = self._pinner.identified, True
         self._outlet.send(b"".join(identified(r) if _maps_code(r) else r for _, r in records))
 
     def _drain_tracking(self) -> None:

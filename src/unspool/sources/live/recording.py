@@ -29,10 +29,10 @@ class LiveRecording(PerfRecording):
 
     def __init__(self, session: Session, unwinding: Unwinding) -> None:
         self._session = session
-        unwinding.locator.held_files = session.held_files
+        unwinding.locator.pinned_files = session.pinned_files
         super().__init__(Input(session.name, session.records), unwinding)
         self.tasks.origin = self.tasks.origin._replace(live=True)
-        self.tasks.differs = session.held_files.differs
+        self.tasks.differs = session.pinned_files.differs
 
     def _open(self, source: Input, files: object) -> tuple[Header, RecordStream]:
         return self._session.header, RecordStream(self._session.header, source.file, [])
@@ -47,7 +47,7 @@ class LiveRecording(PerfRecording):
         elif not count:
             log.warning("no samples were taken; record for longer, or at a higher --frequency")
         for (path, *_), binary in self.tasks.locator.found.items():
-            if self._session.held_files.is_overwritten(binary.elf):
+            if self._session.pinned_files.is_overwritten(binary.elf):
                 log.warning(_OVERWRITTEN, path, "may be wrong")
         for module in self._overwritten_unread():
             log.warning(_OVERWRITTEN, module.path, "have no names")
@@ -55,13 +55,13 @@ class LiveRecording(PerfRecording):
 
     def _overwritten_unread(self) -> list[Module]:
         """Those whose files were written over before the unwinder first looked at them."""
-        is_overwritten = self._session.held_files.is_overwritten_unread
+        is_overwritten = self._session.pinned_files.is_overwritten_unread
         lacking = (module for module in self.tasks.modules.values() if module.problem)
         return [m for m in lacking if is_overwritten(m.path, m.recorded_build_id)]
 
     def keep_files(self) -> dict[str, str]:
         lost = {m.path: NO_FILES_ID for m in self._overwritten_unread() if not m.recorded_build_id}
-        return copy_to_cache(self.tasks, self._session.held_files.is_overwritten) | lost
+        return copy_to_cache(self.tasks, self._session.pinned_files.is_overwritten) | lost
 
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()

@@ -20,8 +20,8 @@ from unspool.sources.live import running
 from unspool.sources.live.channel import Outlet, channel
 from unspool.sources.live.command import Command
 from unspool.sources.live.drainer import Drainer
-from unspool.sources.live.held import HeldFiles
-from unspool.sources.live.holder import Holder
+from unspool.sources.live.pinned import PinnedFiles
+from unspool.sources.live.pinning import Pinner
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.container import empty_header
@@ -71,19 +71,19 @@ class Session(contextlib.ExitStack):
         self.status = 0 if self._timed_out and status == 128 + signal.SIGTERM else status
 
     def _fork_drainer(self) -> None:
-        (inlet, outlet), listing = channel(), libc.memory_file("held files")
+        (inlet, outlet), listing = channel(), libc.memory_file("pinned files")
         self._control, theirs = socket.socketpair()
         if not (pid := os.fork()):
             inlet.close()
             self._control.close()
-            self._drain(theirs, Holder(listing), outlet)
+            self._drain(theirs, Pinner(listing), outlet)
         outlet.close()
         theirs.close()
         self.callback(os.waitpid, pid, 0)
         self.callback(os.close, listing)
         self.enter_context(self._control)
         self.records = cast(BinaryIO, self.enter_context(inlet))
-        self.held_files = HeldFiles(listing, pid)
+        self.pinned_files = PinnedFiles(listing, pid)
         with self._control.makefile("rb") as answers:
             answer = pickle.load(answers)
         if isinstance(answer, str):
@@ -95,7 +95,7 @@ class Session(contextlib.ExitStack):
         if build_id := host_kernel_build_id():
             self.header.build_ids[KERNEL] = build_id
 
-    def _drain(self, control: socket.socket, holder: Holder, outlet: Outlet) -> NoReturn:
+    def _drain(self, control: socket.socket, pinner: Pinner, outlet: Outlet) -> NoReturn:
         """The drainer's life. It holds the files until the other end of `control` is closed."""
         try:
             os.setsid()  # out of the terminal's reach
@@ -104,7 +104,7 @@ class Session(contextlib.ExitStack):
             except UnspoolError as error:
                 control.sendall(pickle.dumps(str(error)))
                 raise BrokenPipeError from None
-            drainer = Drainer(sampler, holder, outlet)
+            drainer = Drainer(sampler, pinner, outlet)
             drainer.describe(running.kernel_records() if sampler.granted.kernel else ())
             control.sendall(pickle.dumps((sampler.events, sampler.granted.kernel)))
             if control.recv(1):

@@ -155,9 +155,9 @@ class Places:
         offset = _offset_of(binary, frame.module_address & module.arch.code_mask)
         if offset is not None:
             step = binary.arch.isa.alignment
-            for ahead in (1,) if step == 1 else (2, 4):
-                site = self._site(module, offset + ahead, interrupted=False)
-                if not (offset + ahead) % step and site.can_be_returned_to():
+            for size in (1,) if step == 1 else (2, 4):
+                site = self._site(module, offset + size, interrupted=False)
+                if not (offset + size) % step and site.can_be_returned_to():
                     self._fit[module] += 1
                     return site if frame.build_id or self._fit[module] > 0 else None
         elif self._fit[module] > 0:

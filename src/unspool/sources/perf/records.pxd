@@ -44,7 +44,7 @@ cdef struct Entry:
 
 
 cdef class RecordQueue:
-    cdef readonly uint64_t latest, held
+    cdef readonly uint64_t latest, queued_bytes
     cdef bint big
     cdef list layouts
     cdef dict by_id

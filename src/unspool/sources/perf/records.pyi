@@ -13,7 +13,7 @@ class RecordQueue:
     def latest(self) -> int:
         """The largest time seen."""
     @property
-    def held(self) -> int:
+    def queued_bytes(self) -> int:
         """Bytes in the queue."""
 
 class Splitter:

@@ -14,7 +14,7 @@ cdef enum:
     FIRST_TOOL_RECORD = 64  # from here on, perf made the record and not the kernel
     MOST_KINDS = 256
     HEADER_SIZE = 8
-    LEAST_HELD = 48  # what a smaller record costs in memory
+    LEAST_QUEUED = 48  # what a smaller record costs in memory
 
 
 class NoRecord(FormatError):
@@ -102,26 +102,26 @@ cdef class RecordQueue:
         )
         self.count, self.serial = self.count + 1, self.serial + 1
         self.latest = max(self.latest, time)
-        self.held += max(record.size, LEAST_HELD)
+        self.queued_bytes += max(record.size, LEAST_QUEUED)
         return 0
 
     cdef Py_ssize_t ready(self, uint64_t until, uint64_t keep) noexcept:
         """Sorts the entries. Returns how many are no later than `until` or exceed `keep` bytes."""
         cdef Py_ssize_t n = 0, later
-        cdef uint64_t held = self.held
+        cdef uint64_t left = self.queued_bytes
         for later in range(1, self.count):
             if in_order(self.entries + later - 1, self.entries + later) > 0:
                 qsort(self.entries, self.count, sizeof(Entry), in_order)
                 break
-        while n < self.count and (self.entries[n].time <= until or held > keep):
-            held -= max(self.entries[n].size, LEAST_HELD)
+        while n < self.count and (self.entries[n].time <= until or left > keep):
+            left -= max(self.entries[n].size, LEAST_QUEUED)
             n += 1
         return n
 
     cdef void discard(self, Py_ssize_t count) noexcept:
         cdef Py_ssize_t n
         for n in range(count):
-            self.held -= max(self.entries[n].size, LEAST_HELD)
+            self.queued_bytes -= max(self.entries[n].size, LEAST_QUEUED)
             Py_XDECREF(self.entries[n].owner)
         self.count -= count
         if self.count:
@@ -159,7 +159,7 @@ cdef class Splitter:
         if queue.count and last.serial == self.just_pushed:
             if not any(last.data[last.size - 8 : last.size]):
                 spoilt, queue.count = last.data[:last.size], queue.count - 1
-                queue.held -= max(last.size, LEAST_HELD)
+                queue.queued_bytes -= max(last.size, LEAST_QUEUED)
                 Py_XDECREF(last.owner)
         return spoilt + rest
 

@@ -19,7 +19,7 @@ _KINDS = rb"[\x01-\x1f\x40-\x5f]"  # of the kernel's records and of perf's, with
 _CHUNK, _LARGEST_FILE = 1 << 20, 1 << 60
 _ZSTD_SLICE = 1024  # inflates to 32 MB at most
 # Old recordings and those of --threads have no rounds. Past this much, the older half goes.
-_MOST_HELD = 96 << 20
+_MOST_QUEUED = 96 << 20
 _FREE_BYTES, _FREE_RECORDS = 256 << 20, 1 << 20  # before the limits on compression apply
 
 Release = tuple[int, int]  # the records up to this time, and those beyond this many bytes
@@ -44,7 +44,7 @@ class _Stream:
         self.file, self.left = file, size
         self.position = start  # in the file, of the end of what has been read
         self.is_compressed = False
-        self.ahead: Iterator[bytes] | None = None
+        self.prefetched: Iterator[bytes] | None = None
         self.outer, self.inner = Splitter(queue), Splitter(queue)
         self.inflater = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
         self._taken = self._given = 0  # by the inflater
@@ -62,7 +62,11 @@ class _Stream:
     def read(self) -> bytes:
         if self.left is None:
             return self.file.read(_CHUNK)
-        chunk = next(self.ahead, b"") if self.ahead else self.file.read(min(_CHUNK, self.left))
+        chunk = (
+            next(self.prefetched, b"")
+            if self.prefetched
+            else self.file.read(min(_CHUNK, self.left))
+        )
         self.left -= len(chunk)
         return chunk
 
@@ -90,7 +94,7 @@ class RecordStream:
         """For a regular file. Copying it out of the kernel is a fifth of all the work."""
         if (stream := self._streams[0]).left:
             start = stream.file.tell()
-            stream.ahead = chunks(stream.file.fileno(), start, min(stream.left, _LARGEST_FILE))
+            stream.prefetched = chunks(stream.file.fileno(), start, min(stream.left, _LARGEST_FILE))
 
     def releases(self) -> Iterator[Release]:
         """Fills the queue. Damage costs only the stream that it is in."""
@@ -147,7 +151,7 @@ class RecordStream:
         while found := splitter.next_tool_record():
             kind, record = found
             if kind == _FINISHED_ROUND and not self._header.has_thread_files:
-                yield self._round, _MOST_HELD
+                yield self._round, _MOST_QUEUED
                 self._round = self.queue.latest
             elif kind in (_COMPRESSED, _COMPRESSED2) and splitter is stream.outer:
                 data = record[8:]
@@ -164,5 +168,5 @@ class RecordStream:
                 self._add_events()
             stream.check_records()
         stream.check_records()
-        if self.queue.held > _MOST_HELD:
-            yield 0, _MOST_HELD // 2
+        if self.queue.queued_bytes > _MOST_QUEUED:
+            yield 0, _MOST_QUEUED // 2

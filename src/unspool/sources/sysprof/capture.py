@@ -31,16 +31,19 @@ class Capture(SampledRecording):
         super().__init__(source, unwinding.methods)
         with self._reporting_errors():
             self.stream = stream = FrameStream(source.file)
-            ahead = stream.ahead((Type.MAP, Type.FORK, Type.FILE_CHUNK))
-        self.sideband = Sideband(stream.prefix, unwinding.locator, ahead)
+            early_frames = stream.early_frames((Type.MAP, Type.FORK, Type.FILE_CHUNK))
+        self.sideband = Sideband(stream.prefix, unwinding.locator, early_frames)
         self.tasks, stacks = self.sideband.tasks, StackTree()
         here = unwinding.locator.assumes_host
         self.tasks.origin = Origin(
             source.path, lambda: here, live=here and not source.file.seekable()
         )
         self.reader = SampleReader(self.walker, stacks, self.sideband, stream.prefix == ">")
-        self._kernel, self._has_all_chunks = Kernel(stream.prefix, unwinding.kallsyms), bool(ahead)
-        for frame in ahead:
+        self._kernel, self._has_all_chunks = (
+            Kernel(stream.prefix, unwinding.kallsyms),
+            bool(early_frames),
+        )
+        for frame in early_frames:
             if frame[TYPE_AT] == Type.FILE_CHUNK:
                 self._kernel.take_chunk(frame)
         namer = Namer(self.walker, self._kernel.frame, unwinding.lines, unwinding.tail_calls)

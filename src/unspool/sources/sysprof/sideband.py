@@ -47,7 +47,7 @@ class Sideband:
     What /proc shows is later still than any sample, so it only fills the gaps that are left.
     """
 
-    def __init__(self, prefix: str, locator: Locator, ahead: Iterable[bytes]) -> None:
+    def __init__(self, prefix: str, locator: Locator, early_frames: Iterable[bytes]) -> None:
         self._prefix, self._locator = prefix, locator
         self.tasks = Tasks(locator, self._build_id_of)
         self.leaders: dict[int, int] = {}  # by tid; a FORK frame names a thread as the parent
@@ -62,7 +62,7 @@ class Sideband:
         self._ended: set[int] = set()
         self._to_come = defaultdict[int, deque[Mapping]](deque)
         self._parents: dict[int, int] = {}  # of the processes whose FORK frame is to come
-        for frame in ahead:
+        for frame in early_frames:
             if frame[TYPE_AT] == Type.MAP and (mapping := self._mapping(frame)):
                 self._to_come[self._pid(frame)].append(mapping)
             elif frame[TYPE_AT] == Type.FORK and len(frame) >= _FORK_SIZE:

@@ -79,7 +79,7 @@ class FrameStream:
         if data:
             self.damage = f"it ends in the middle of the frame at byte {self.bytes_read}"
 
-    def ahead(self, types: Container[int]) -> list[bytes]:
+    def early_frames(self, types: Container[int]) -> list[bytes]:
         """The frames of these types, before `batches` is begun. A pipe has none."""
         file, frames = self._file, list[bytes]()
         if not file.seekable():

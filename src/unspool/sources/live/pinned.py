@@ -1,4 +1,4 @@
-"""The list of the files that the drainer holds, which lies in a file in memory.
+"""The list of the files that the drainer has pinned, which lies in a file in memory.
 
 The unwinder, when it gets to them, opens them again through the drainer's /proc folder.
 """
@@ -30,7 +30,7 @@ class Stamp(NamedTuple):
 def list_file(
     listing: int, key: str, descriptor: int, below: str = "", stamp: Stamp | None = None
 ) -> None:
-    """`key` is a build-id or a path. With `below`, what is held is the file's folder.
+    """`key` is a build-id or a path. With `below`, what is pinned is the file's folder.
 
     A file with no `stamp`, such as a JIT's, is free to change.
     """
@@ -38,7 +38,7 @@ def list_file(
     os.write(listing, os.fsencode(f"{descriptor}/{below} {stamped} {key}\0"))
 
 
-class HeldFiles:
+class PinnedFiles:
     def __init__(self, listing: int, drainer: int) -> None:
         self._listing, self._drainer, self._read = listing, drainer, 0
         self._files: dict[str, Path] = {}

@@ -1,7 +1,7 @@
-"""Holds each file that is mapped as code, from the moment that the drainer hears of it.
+"""Pins each file that is mapped as code: keeps it open from when the drainer hears of it.
 
 To keep a file open saves it from being deleted or replaced, but not from being written over, as by
-`cp`. So one that may be rebuilt is copied, and the copy is held.
+`cp`. So one that may be rebuilt is copied, and the copy is pinned.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from unspool.modules.module import is_file, is_generated, is_jitdump, is_memfd
 from unspool.modules.sysroot import inside
 from unspool.sources import libc
 from unspool.sources.jit.finding import dump_name, map_path, own_pid
-from unspool.sources.live.held import Stamp, list_file
+from unspool.sources.live.pinned import Stamp, list_file
 from unspool.sources.live.plan import PREFIX
 from unspool.sources.maps import path_at
 from unspool.sources.perf.encoding import MMAP2, MMAP_BUILD_ID, build_id_field, framed, padded
@@ -52,7 +52,7 @@ class _Mapped(NamedTuple):
     time_ns: int  # by CLOCK_MONOTONIC; 0 if it was mapped before the recording
 
 
-class _Held(NamedTuple):
+class _Pinned(NamedTuple):
     name: str  # for the recording
     build_id: str = ""
     original: int | None = None  # to look at again, where only its inode tells the file
@@ -70,12 +70,12 @@ def _mapped(record: bytes) -> _Mapped:
     return _Mapped(pid, tid, start, size, offset, name, build_id, inode, time_ns)
 
 
-def _rewritten(record: bytes, held: _Held) -> bytes:
+def _rewritten(record: bytes, pinned: _Pinned) -> bytes:
     (misc,), identity = struct.unpack_from("4xH", record), record[_IDENTITY]
-    if held.build_id:
-        misc, identity = misc | MMAP_BUILD_ID, build_id_field(held.build_id)
+    if pinned.build_id:
+        misc, identity = misc | MMAP_BUILD_ID, build_id_field(pinned.build_id)
     body = record[8 : _IDENTITY.start] + identity + record[_IDENTITY.stop : _PATH_AT]
-    body += padded(os.fsencode(held.name)) + record[-_ID_FIELDS_SIZE:]
+    body += padded(os.fsencode(pinned.name)) + record[-_ID_FIELDS_SIZE:]
     return framed(PREFIX, MMAP2, body, misc)
 
 
@@ -102,10 +102,10 @@ def _is_written_since(status: os.stat_result, mapped: _Mapped) -> bool:
     return _is_since(status.st_ctime_ns if status.st_nlink else status.st_mtime_ns, mapped)
 
 
-class Holder:
+class Pinner:
     def __init__(self, listing: int) -> None:
         self._listing, self._copied = listing, 0
-        self._held: dict[Hashable, _Held] = {}
+        self._pinned: dict[Hashable, _Pinned] = {}
         self._versions = defaultdict[str, list[Stamp]](list)  # of the paths with no build-id
         self._folders: dict[tuple[int, int], int] = {}
         self._jit_names = set[str]()
@@ -123,18 +123,18 @@ class Holder:
         key: Hashable = mapped.build_id or (record[_IDENTITY], mapped.name)
         if mapped.name == VDSO:  # each kind of process has one
             key = mapped.size, mapped.start >> 32 > 0
-        held = self._held.get(key)
-        if not held or not held.is_current():
-            if not (held := self._vdso(mapped) if mapped.name == VDSO else self._file(mapped)):
+        pinned = self._pinned.get(key)
+        if not pinned or not pinned.is_current():
+            if not (pinned := self._vdso(mapped) if mapped.name == VDSO else self._file(mapped)):
                 return self._unheld(record, mapped)
-            self._held[key] = held
-        return record if mapped.build_id else _rewritten(record, held)
+            self._pinned[key] = pinned
+        return record if mapped.build_id else _rewritten(record, pinned)
 
     def _unheld(self, record: bytes, mapped: _Mapped) -> bytes:
         """With no build-id, whatever has taken the file's place would pass for it."""
         with contextlib.suppress(OSError):
             if not mapped.build_id and _is_since(Path(mapped.name).stat().st_ctime_ns, mapped):
-                return _rewritten(record, _Held(f"{mapped.name} (overwritten)"))
+                return _rewritten(record, _Pinned(f"{mapped.name} (overwritten)"))
         return record
 
     def _jit_folder(self, mapped: _Mapped) -> None:
@@ -165,7 +165,7 @@ class Holder:
             yield f"/proc/{pid}/root{mapped.name}"
         yield mapped.name
 
-    def _file(self, mapped: _Mapped) -> _Held | None:
+    def _file(self, mapped: _Mapped) -> _Pinned | None:
         for place in self._places(mapped):
             with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
                 descriptor = os.open(place, os.O_PATH)  # which does nothing to a device
@@ -174,35 +174,35 @@ class Holder:
                 has_inode = "/map_files/" in place or status.st_ino == mapped.inode
                 if mapped.build_id:
                     if elf and (elf.build_id or "")[:40] == mapped.build_id:
-                        return self._hold(descriptor, elf, mapped)
+                        return self._pin(descriptor, elf, mapped)
                 elif has_inode and elf:
                     is_written = _is_written_since(status, mapped)
-                    return None if is_written else self._hold(descriptor, elf, mapped)
+                    return None if is_written else self._pin(descriptor, elf, mapped)
                 elif has_inode and stat.S_ISREG(status.st_mode):
                     if status.st_size <= mapped.offset and _is_written_since(status, mapped):
                         return None  # `cp` has emptied it. A JIT's file only grows
                     if mapped.offset and self._has_room(descriptor):  # a library may lie inside
                         list_file(self._listing, mapped.name, os.dup(descriptor))
-                    return _Held(mapped.name)
+                    return _Pinned(mapped.name)
         return None
 
     def _has_room(self, lowest_free: int) -> bool:
         """For more open files. Without it, a file is still known by its build-id."""
         return lowest_free < self._last_descriptor
 
-    def _hold(self, descriptor: int, elf: ElfFile, mapped: _Mapped) -> _Held | None:
+    def _pin(self, descriptor: int, elf: ElfFile, mapped: _Mapped) -> _Pinned | None:
         build_id, stamp = elf.build_id or "", Stamp.when_opened(elf)
         name = mapped.name if build_id else self._version_name(mapped.name, stamp)
         if not self._has_room(descriptor):
-            return _Held(name, build_id)
+            return _Pinned(name, build_id)
         copy = None if build_id and _PACKAGED.match(name) else self._copy(descriptor, stamp)
         if elf.has_changed():
             if copy is not None:
                 os.close(copy)
             return None
-        held = os.dup(descriptor) if copy is None else copy
-        list_file(self._listing, build_id[:40] or name, held, stamp=stamp)
-        return _Held(name, build_id, None if mapped.build_id else os.dup(descriptor), stamp)
+        pinned = os.dup(descriptor) if copy is None else copy
+        list_file(self._listing, build_id[:40] or name, pinned, stamp=stamp)
+        return _Pinned(name, build_id, None if mapped.build_id else os.dup(descriptor), stamp)
 
     def _version_name(self, path: str, stamp: Stamp) -> str:
         """Nothing but its name can tell a file with no build-id from an earlier one at its path."""
@@ -226,7 +226,7 @@ class Holder:
                 return os.dup(copy.fileno())
         return None
 
-    def _vdso(self, mapped: _Mapped) -> _Held | None:
+    def _vdso(self, mapped: _Mapped) -> _Pinned | None:
         own = host_vdso()
         if not (own and own.size == mapped.size and own.word == (8 if mapped.start >> 32 else 4)):
             try:
@@ -238,4 +238,4 @@ class Holder:
         descriptor, build_id = libc.memory_file("vdso"), own.build_id or ""
         os.write(descriptor, own.read(0, own.size))
         list_file(self._listing, build_id[:40] or VDSO, descriptor)
-        return _Held(VDSO, build_id)
+        return _Pinned(VDSO, build_id)
