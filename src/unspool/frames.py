@@ -1,6 +1,7 @@
 """The vocabulary that every layer shares: a frame, how it was found, and why a stack ended."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 # Names come from binaries and recordings. These must not reach a terminal or a page as they are.
@@ -68,7 +69,7 @@ class Frame(NamedTuple):
 
     @property
     def module_name(self) -> str:
-        return printable((self.module or "").rpartition("/")[2])
+        return _file_name(self.module or "")
 
     @property
     def label(self) -> str:
@@ -79,6 +80,11 @@ class Frame(NamedTuple):
         if place is not None:
             return f"{self.module_name}+{place:#x}"
         return f"[{self.module_name.strip('[]') or 'unknown'}]"
+
+
+@lru_cache(1024)
+def _file_name(path: str) -> str:
+    return printable(path.rpartition("/")[2])
 
 
 def printable(name: str) -> str:

@@ -13,7 +13,6 @@ from unspool.rule import Place, Proof
 if TYPE_CHECKING:
     from unspool.analysis.analysis import Analysis
     from unspool.binary.image import Binary
-    from unspool.table.form import Exit
 
 _MOST_FUNCTIONS = 24  # that one call's jumps are followed through
 MAIN = 1  # as what is called, this stands for its address, which is in another file
@@ -99,31 +98,33 @@ class Jumps:
         exits = code.exits(function.start)
         if exits is None:
             self._open.add(function)
+        is_entry, mask = code.starts.is_entry, code.binary.arch.code_mask
+        near = self._around_running if code is self.running.code else range(0)
         for jump in exits or ():
-            if jump.target is not None and not self._is_tail_call(code, jump):
-                if self._is_in_running(code, jump.target & code.binary.arch.code_mask):
+            target = jump.target
+            if target is not None and not (jump.frameless and is_entry(target)):  # no tail call
+                if target & mask in near and self._is_in_running(target & mask):
                     self._holders.add(function)
                 elif jump.frameless:
                     self._open.add(function)
-            elif (callees := self._resolve(code, jump.target, jump.slot)) is None:
+            elif (callees := self._resolve(code, target, jump.slot)) is None:
                 self._open.add(function)
             else:
-                yield from callees - edges - {function}
-                edges |= callees - {function}
+                for callee in callees:
+                    if callee not in edges and callee != function:
+                        edges.add(callee)
+                        yield callee
 
-    def _is_in_running(self, code: Analysis, address: int) -> bool:
+    @cached_property
+    def _around_running(self) -> range:
+        """No address outside it is in the running function."""
+        span = self.running.code.starts.stated(self.running.start)
+        return range(span.start, span.end) if span else range(1 << 64)
+
+    def _is_in_running(self, address: int) -> bool:
         """As `f.cold` is for the `jne f.cold` in `f`."""
-        if code is not self.running.code:
-            return False
-        if (
-            span := code.starts.stated(self.running.start)
-        ) and not span.start <= address < span.end:
-            return False
-        return code.function_start(Place(address, interrupted=True)) == self.running.start
-
-    @staticmethod
-    def _is_tail_call(code: Analysis, jump: Exit) -> bool:
-        return jump.frameless and code.starts.is_entry(jump.target or 0)
+        code, start = self.running
+        return code.function_start(Place(address, interrupted=True)) == start
 
     def _resolve(
         self, code: Analysis, target: int | None, slot: int | None

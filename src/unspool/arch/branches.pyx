@@ -17,7 +17,12 @@ from unspool.arch.model import Call
 cdef enum:
     LONGEST_CALL = 5  # bytes
 
-cdef object INDIRECT = Call()
+cdef object INDIRECT = Call(), new_tuple = tuple.__new__
+
+
+cdef inline object direct_call(target):
+    """As `Call(target)`, whose constructor is in Python."""
+    return new_tuple(Call, (target, None))
 
 
 cdef inline uint32_t bits_at(Reader code, uint64_t offset, int size) noexcept:
@@ -136,7 +141,7 @@ def x86_calls_before(arch, bytes before not None, pointer):
     cdef int size
     calls = []
     if bits_at(code, 3, 1) == 0xE8:
-        calls.append(Call(pointer + displacement & arch.address_mask))
+        calls.append(direct_call(pointer + displacement & arch.address_mask))
     if bits_at(code, 2, 2) == 0x15FF:  # call *slot(%rip), or on i386 *slot
         calls.append(Call(None, displacement + (pointer if arch.word == 8 else 0)))
     for size in range(2, 8):

@@ -24,6 +24,7 @@ SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA = 0, 1, 2, 3, 4
 SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 7, 8, 9, 11
 SHF_ALLOC, SHF_EXECINSTR, _SHF_COMPRESSED = 2, 4, 0x800
 _PF_X, _PF_W = 1, 2
+_ENTRIES_IN_RUN = 4096
 _WITHOUT_BYTES = SHT_NULL, SHT_NOBITS
 _NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 3, 1, 2
 _LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
@@ -266,8 +267,17 @@ class ElfFile:
 
     def entries(self, section: Section, size: int) -> bytes:
         """The bytes of a table of symbols or relocations, each of this size."""
-        fits = self.within(limits.SYMBOLS, min(section.size, self.size) // size, section.name)
+        fits = self._has_few_enough(section, size)
         return self.contents(section)[: size * limits.SYMBOLS.most] if fits else b""
+
+    def entries_in_runs(self, section: Section, size: int) -> Iterator[bytes]:
+        """Likewise for a table that is loaded, and so not compressed, with little in memory."""
+        if self._has_few_enough(section, size):
+            for start in range(0, min(section.size, self.size), size * _ENTRIES_IN_RUN):
+                yield self.part_of(section, start, size * _ENTRIES_IN_RUN)
+
+    def _has_few_enough(self, section: Section, size: int) -> bool:
+        return self.within(limits.SYMBOLS, min(section.size, self.size) // size, section.name)
 
     def linked(self, section: Section) -> Section | None:
         return self.sections[section.link] if section.link < len(self.sections) else None

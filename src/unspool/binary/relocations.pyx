@@ -39,14 +39,15 @@ cdef class Relocations:
         self._elf, self._entries, self._arena = elf, AddressMap(), Arena()
         loaded = [s for s in elf.sections if s.type in (SHT_REL, SHT_RELA) and s.flags & SHF_ALLOC]
         self._tables = loaded[:MOST_TABLES]
-        for table in range(len(self._tables)):
-            self._add(table, types)
+        for table, section in enumerate(self._tables):
+            words = 3 if section.type == SHT_RELA else 2
+            for data in elf.entries_in_runs(section, words * elf.word):
+                self._add(table, data, types)
         self._entries.sort()
 
-    cdef int _add(self, int table, types) except -1:
+    cdef int _add(self, int table, bytes data, types) except -1:
         cdef int word = self._elf.word, type_bits = 32 if word == 8 else 8
         cdef bint has_addends = self._tables[table].type == SHT_RELA, is_wanted = False
-        cdef bytes data = self._elf.entries(self._tables[table], (2 + has_addends) * word)
         cdef Reader rows = reader(data, len(data), self._elf.order == "big")
         cdef int64_t addend, kind, kind_before = -1
         cdef uint64_t address, info

@@ -4,12 +4,21 @@ cimport cython
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
 
+from unspool.native.hints cimport prefetch
+
+cdef enum:
+    AHEAD = 32  # buckets, whose pairs are fetched before they are moved to a larger table
+
 
 cdef void *resized(void *block, size_t size) except NULL:
     block = realloc(block, size or 1)
     if block == NULL:
         raise MemoryError
     return block
+
+
+cdef inline uint64_t hash_of(uint64_t first, uint64_t second) noexcept:
+    return (first * 0x9E3779B97F4A7C15ULL + second) * 0xD6E8FEB86659FD93ULL >> 32
 
 
 @cython.final
@@ -54,7 +63,7 @@ cdef class PairSet:
 
     cdef uint32_t *_bucket(self, uint64_t first, uint64_t second) noexcept:
         """Where the pair's number plus one is, or would go."""
-        cdef uint64_t at = (first * 0x9E3779B97F4A7C15ULL + second) * 0xD6E8FEB86659FD93ULL >> 32
+        cdef uint64_t at = hash_of(first, second)
         cdef uint32_t *bucket
         while True:
             bucket = self._buckets + (at & self._mask)
@@ -66,14 +75,19 @@ cdef class PairSet:
             at += 1
 
     cdef int _grow(self) except -1:
-        cdef uint64_t n, size = self._mask + 1
+        cdef uint64_t n, at, size = self._mask + 1
         cdef uint32_t *old = self._buckets
         cdef uint32_t *new = <uint32_t *>resized(NULL, 2 * size * sizeof(uint32_t))
         memset(new, 0, 2 * size * sizeof(uint32_t))
         self._buckets, self._mask = new, 2 * size - 1
         for n in range(size if old else 0):
+            if n + AHEAD < size and old[n + AHEAD]:
+                prefetch(self.pairs + old[n + AHEAD] - 1)
             if old[n]:
                 pair = self.pairs[old[n] - 1]
-                self._bucket(pair.first, pair.second)[0] = old[n]
+                at = hash_of(pair.first, pair.second)
+                while new[at & self._mask]:  # by another pair, so there is nothing to compare
+                    at += 1
+                new[at & self._mask] = old[n]
         free(old)
         return 0

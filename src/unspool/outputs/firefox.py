@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from unspool.frames import End, Frame, Kind, Method, printable
 from unspool.memo import numbering
+from unspool.outputs.firefox_frames import FrameRows
 from unspool.outputs.numbers import json_indexes, json_milliseconds
 from unspool.profile.expansion import expanded
 from unspool.profile.model import Profile
@@ -62,8 +63,6 @@ class _Tables:
     """Frames have lines but no addresses, which are of use only with a symbol server."""
 
     def __init__(self, steps: list[tuple[Frame, ...]]) -> None:
-        self._frames: dict[tuple[int, int, int | None, int, int | None], int] = {}
-        self._symbols: dict[tuple[int, int, int], int] = {}
         self._functions: dict[tuple[str, str], int] = {}  # by label and module name
         self._libraries = numbering()
         self._library_of: dict[int, int] = {}
@@ -73,7 +72,8 @@ class _Tables:
         files = Counter(zip(functions, map(attrgetter("file"), frames), strict=True))
         # A function can have but one.
         self._file_of = {n: file for (n, file), _ in reversed(files.most_common()) if file}
-        self.pieces = self._pieces(steps, functions)
+        self._frames = FrameRows(self._library_of, self._file_of, user=_USER, kernel=_KERNEL)
+        self.pieces = self._frames.of_steps(steps, functions)
         self.roots = [b"".join(map(self._root, roots_of(end))) for end in End]
 
     def _function(self, frame: Frame) -> int:
@@ -84,32 +84,7 @@ class _Tables:
 
     def _root(self, name: str) -> bytes:
         function = self._function_of(Frame(0, Kind.CALL, Method.CALLCHAIN, name))
-        return packed(self._frames.setdefault((function, _CUT, None, 0, None), len(self._frames)))
-
-    def _pieces(self, steps: list[tuple[Frame, ...]], functions: list[int]) -> list[bytes]:
-        """Each step's rows of the frame table, outermost first. `functions` has each frame's."""
-        rows, symbols = self._frames, self._symbols
-        library_of, file_of = self._library_of.get, self._file_of.get
-        inline, kernel = Kind.INLINE, Kind.KERNEL
-        numbers, ends = array("I"), [0]
-        for frames in steps:
-            at, depth, symbol = len(numbers) + len(frames), 0, None
-            ends.append(at * numbers.itemsize)
-            for frame in reversed(frames):
-                at -= 1
-                function, kind = functions[at], frame.kind
-                if kind is inline:
-                    depth += 1
-                elif (library := library_of(function)) is None:
-                    depth, symbol = 0, None
-                else:
-                    start = (frame.function_address or 0) & 0x7FFF_FFFF
-                    depth, symbol = 0, symbols.setdefault((library, start, function), len(symbols))
-                line = frame.line if frame.file == file_of(function) else None
-                row = function, _KERNEL if kind is kernel else _USER, line, depth, symbol
-                numbers.append(rows.setdefault(row, len(rows)))
-        data = bytes(numbers)
-        return [data[start:end] for start, end in pairwise(ends)]
+        return packed(self._frames.of_root(function, _CUT))
 
     def libraries(self) -> list[dict[str, str | None]]:
         return [
@@ -128,11 +103,11 @@ class _Tables:
             for file in [self._file_of.get(n)]
         ]
         resources = [(n, string[library["name"]]) for n, library in enumerate(self.libraries())]
-        symbols = [(library, start, names[n]) for library, start, n in self._symbols]
+        symbols = [(library, start, names[n]) for library, start, n in self._frames.symbols]
         return {
             "frameTable": _table(
                 "func category line inlineDepth nativeSymbol",
-                self._frames,
+                self._frames.rows,
                 address=-1,
                 subcategory=0,
                 innerWindowID=0,

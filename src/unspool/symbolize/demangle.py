@@ -1,7 +1,6 @@
 """From a symbol to the name that people know a function by, the same in every build."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from math import prod
@@ -49,7 +48,7 @@ def function_name(symbol: str) -> str:
 
 def function_suffix(symbol: str) -> str | None:
     """What `function_name` leaves out of the symbol of a part or a clone, such as ".cold"."""
-    found = _SUFFIX.search(_unversioned(symbol), 1)
+    found = "." in symbol and _SUFFIX.search(_unversioned(symbol), 1)
     return found[0] if found else None
 
 
@@ -68,8 +67,8 @@ def _may_explode(symbol: str) -> bool:
     size: int = len(symbol) * _USUAL_PACK ** (symbol.count("Dp") + symbol.count("sp"))
     if size << symbol.count("_") <= _SAFE_RESULT:  # a quick bound: each reference ends in "_"
         return False
-    references = Counter(_REFERENCE[symbol[:2]].findall(symbol))
-    return size * prod(n + 1 for n in references.values()) > _SAFE_RESULT
+    references = _REFERENCE[symbol[:2]].findall(symbol)
+    return size * prod([references.count(each) + 1 for each in set(references)]) > _SAFE_RESULT
 
 
 def _demangled(symbol: str) -> str:
