@@ -1,4 +1,4 @@
-"""Reads a file's loadable segments by address. Each new place has a few bytes read around it."""
+"""Reads a file's loadable segments by address. Each new place has a page read around it."""
 
 from libc.stdint cimport uint64_t
 
@@ -6,9 +6,8 @@ from unspool.native.address_map cimport as_address
 from unspool.native.arena cimport Arena
 
 cdef enum:
-    PEEK = 64  # a read of up to this many bytes is served from a block that is kept
-    BLOCK = 1024
-    BLOCKS_KEPT = 4096
+    BLOCK = 4096  # a read of up to this many bytes is served from blocks that are kept
+    BLOCKS_KEPT = 1024
     LONGEST_KEPT = 1 << 18  # bytes of the latest larger read
 
 
@@ -74,19 +73,23 @@ cdef class Segments:
         cdef uint64_t at = offset - self._latest_offset, kept = len(self._latest)
         if offset >= self._latest_offset and at < kept and count <= kept - at:
             return self._latest[at : at + count]
-        if count > PEEK:
+        if count > BLOCK:
             data = self._elf.read(offset, count)
             if count <= LONGEST_KEPT:
                 self._latest, self._latest_offset = data, offset
             return data
-        return self._block(offset - offset % BLOCK)[offset % BLOCK : offset % BLOCK + count]
+        at = offset % BLOCK
+        cdef bytes first = self._block(offset // BLOCK)[at : at + count]
+        if at + count <= BLOCK:
+            return first
+        return first + self._block(offset // BLOCK + 1)[: at + count - BLOCK]
 
-    cdef bytes _block(self, offset):
-        block = self._blocks.get(offset)
+    cdef bytes _block(self, number):
+        block = self._blocks.get(number)
         if block is None:
             if len(self._blocks) >= BLOCKS_KEPT:
                 self._blocks.clear()
-            block = self._blocks[offset] = self._elf.read(offset, BLOCK + PEEK)
+            block = self._blocks[number] = self._elf.read(number * BLOCK, BLOCK)
         return block
 
     def read_before(self, address, Py_ssize_t size):
