@@ -20,7 +20,7 @@ _REFERENCE = {"_Z": re.compile(r"[ST][0-9A-Z]*_"), "_R": re.compile(r"B[0-9A-Za-
 _USUAL_PACK = 16
 _SAFE_SYMBOL, _SAFE_RESULT = 2048, 1 << 22  # in characters
 _SECONDS, _MEMORY = 2, 1 << 24  # for any other name
-_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_RUST_HASH, _RUST_HASH_LENGTH = re.compile(r"::h[0-9a-f]{16}$"), 19
 _RUST_ESCAPE = re.compile(r"(?:(?<![^:])_)?\$(?:u([0-9a-f]{2,4})|([A-Z]{1,2}))\$|\.\.")
 _RUST_SIGNS = {
     "SP": "@",
@@ -37,11 +37,12 @@ _RUST_SIGNS = {
 @cache
 def function_name(symbol: str) -> str:
     """One that would be absurdly long stays mangled."""
-    name = _SUFFIX.sub("", _unversioned(symbol)) or symbol[: limits.DEMANGLED_NAME.most]
+    name = _unversioned(symbol)
+    name = (_SUFFIX.sub("", name) if "." in name else name) or symbol[: limits.DEMANGLED_NAME.most]
     if not name.startswith(("_Z", "_R")):
         return name
     name = (_isolated_demangler() if _may_explode(name) else _demangled)(name) or name
-    if legacy_rust := _RUST_HASH.search(name):
+    if legacy_rust := _RUST_HASH.search(name, len(name) - _RUST_HASH_LENGTH):
         return _RUST_ESCAPE.sub(_unescape, name[: legacy_rust.start()])
     return name
 
