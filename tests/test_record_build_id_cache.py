@@ -87,17 +87,17 @@ class _Recorder:
         self._process.stdin.write(f"{line}; echo\n".encode())
         assert self._process.stdout.readline() == b"\n"
 
-    def run_and_hold(self, name: str) -> None:
-        """Waits until the program is in the list of held files, by its build-id or its path."""
+    def run_and_pin(self, name: str) -> None:
+        """Waits until the program is in the list of pinned files, by its build-id or its path."""
         self.run(f"./{name}")
         build_ids = re.findall(r"Build ID: (\w+)", output("readelf", "-n", name))
         key = os.fsencode(build_ids[0] if build_ids else Path(name).resolve())
-        until(lambda: key + b"\0" in self._held_files())
+        until(lambda: key + b"\0" in self._pinned_files())
 
-    def _held_files(self) -> bytes:
+    def _pinned_files(self) -> bytes:
         for descriptor in Path(f"/proc/{self.drainer}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
-                if "held files" in descriptor.readlink().name:
+                if "pinned files" in descriptor.readlink().name:
                     return descriptor.read_bytes()
         return b""
 
@@ -125,7 +125,7 @@ def _record_a_change(change: str, *options: str, command: Sequence[str] = UNSPOO
     """The change comes after the drainer's look at `app`, and before the unwinder's."""
     with _recording(*options, command=command) as recorder:
         stop(recorder.unwinder)
-        recorder.run_and_hold("app")
+        recorder.run_and_pin("app")
         recorder.run(change)
         return recorder.end()
 
@@ -169,14 +169,14 @@ def test_nor_is_it_named_in_a_format_that_is_written_at_once(folder: Path) -> No
 
 
 @pytest.mark.parametrize("change", [": >app", "cp new app", "cp -p new app"])
-def test_a_change_before_the_file_is_held(change: str, folder: Path) -> None:
+def test_a_change_before_the_file_is_pinned(change: str, folder: Path) -> None:
     shutil.copy(shutil.which("true"), "marker")
     with _recording() as recorder:
         stop(recorder.unwinder)
         stop(recorder.drainer)
         recorder.run(f"./app; sleep 0.02; {change}")  # a file's times move on by the kernel's tick
         os.kill(recorder.drainer, signal.SIGCONT)
-        recorder.run_and_hold("marker")
+        recorder.run_and_pin("marker")
         shutil.copy("new", "app")
         recorder.end()
     assert _workers("r.data") == []

@@ -126,11 +126,11 @@ class Pinner:
         pinned = self._pinned.get(key)
         if not pinned or not pinned.is_current():
             if not (pinned := self._vdso(mapped) if mapped.name == VDSO else self._file(mapped)):
-                return self._unheld(record, mapped)
+                return self._unpinned(record, mapped)
             self._pinned[key] = pinned
         return record if mapped.build_id else _rewritten(record, pinned)
 
-    def _unheld(self, record: bytes, mapped: _Mapped) -> bytes:
+    def _unpinned(self, record: bytes, mapped: _Mapped) -> bytes:
         """With no build-id, whatever has taken the file's place would pass for it."""
         with contextlib.suppress(OSError):
             if not mapped.build_id and _is_since(Path(mapped.name).stat().st_ctime_ns, mapped):
