@@ -9,7 +9,8 @@ import pytest
 
 from benchmarks import referee
 from benchmarks.referee.inputs.samples import replay
-from tests.support import Stack, script
+from tests.support import PerfData, Stack, script
+from tests.support.chain import chain, frames
 from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.tools import output
 from unspool.table.store import Store
@@ -90,6 +91,23 @@ def test_a_cache_that_cannot_be_written(
     (home / "file").touch()  # unlike a folder's mode, this stops root too
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "file"))
     assert _run(inputs) == cold
+
+
+def test_what_follows_from_a_files_path_is_not_kept_with_its_contents(tmp_path: Path) -> None:
+    """A scan passes over the stale frames of the loader, which it knows by its name."""
+    program, missing_code = chain("x86_64", tmp_path, "framed indirect, *%rax"), 0x7000_0000
+
+    def scanned_as(path: str) -> list[str | None]:
+        program.file.rename(program.sysroot / path[1:])
+        program.path = path
+        recording = PerfData.of(program)
+        recording.mmap("/lib/missing.so", missing_code, 4096)
+        recording.sample(missing_code + 16, frames(program, "indirect"))
+        (stack,) = recording.unwind("--sysroot", program.sysroot, "--methods", "scan")
+        return stack.functions
+
+    assert scanned_as("/bin/renamed") == [None, "indirect"]
+    assert scanned_as("/bin/ld-linux.so.2") == [None]
 
 
 def test_samples_in_reverse_order(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import PerfData, assemble
 from tests.support.executed import Unwound, assert_exact, stepped, unwind
 from tests.support.tools import output, require_row
 from unspool.analysis.cfi_exits import exits_by_cfi
@@ -78,6 +79,26 @@ def test_a_jump_is_found_after_an_instruction_that_ends_in_its_opcode(tmp_path: 
     (elf,) = open_all([library])
     exits = AnalysedBinary(elf, elf.arch).analysis.exits(starts["halve"])
     assert [jump.target for jump in exits] == [starts["next"]]
+
+
+def test_a_function_at_the_address_that_the_callers_stub_has_in_its_own_file(tmp_path):
+    def function(name, body):
+        return f"func {name}; .cfi_startproc; {body}; .cfi_endproc; endfunc {name}\n"
+
+    source = ".hidden runs;" + function("runs", "nop; ret") + function("jumps", "jmp runs")
+    library = assemble("x86_64", tmp_path, source, "-shared -Wl,-Ttext=0x2010", name="lib.S")
+    source = function("calls", ".cfi_undefined 16; call jumps@plt; back: ud2")
+    flags = f"-shared -Wl,--section-start=.plt=0x2000 {library.file}"
+    program = assemble("x86_64", tmp_path, source, flags)
+    assert "call   2010 <jumps@plt>" in output("objdump", "-d", program.file)
+    assert library.symbols["runs"] == 0x2010
+    library.bias *= 2
+    recording = PerfData.of(program)
+    for mapping in library.mappings():
+        recording.mmap(library.path, *mapping)
+    recording.sample(library["runs"], [program["back"]])
+    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    assert stack.functions == ["runs", "jumps", "calls"]
 
 
 def test_exits_that_the_tables_show_are_those_that_the_interpreter_finds() -> None:

@@ -2,6 +2,7 @@
 
 import re
 import string
+import sys
 from pathlib import Path
 
 import pytest
@@ -109,14 +110,34 @@ def _rust_tower(levels: int) -> str:
     return f"_R{name}E"
 
 
+# As many references as would explode, but side by side.
+_MANY = "_Z4many1z" + "".join(f"1{c}S{_base_36(n)}_" for n, c in enumerate(string.ascii_lowercase))
+_MANY_DEMANGLED = f"many(z, {', '.join(f'{c}, {c}' for c in string.ascii_lowercase)})"
+_WITHOUT_FORK = """
+import os
+def fork(): raise BlockingIOError
+os.fork = fork
+from unspool.cli import run
+run()
+"""
+
+
+def test_a_name_that_stayed_mangled_for_want_of_a_fork_is_not_kept(tmp_path: Path) -> None:
+    program = assemble("x86_64", tmp_path, f"func {_MANY}; nop; endfunc {_MANY}")
+    recording = PerfData.of(program)
+    recording.sample(program[_MANY])
+    (path := tmp_path / "perf.data").write_bytes(recording.as_file())
+    arguments = "script", path, "--sysroot", program.sysroot
+    assert _MANY in output(sys.executable, "-c", _WITHOUT_FORK, *arguments)
+    assert _MANY_DEMANGLED in unspool(*arguments).out
+
+
 def test_a_name_that_would_explode_stays_mangled(tmp_path: Path) -> None:
     pair, two = "Pair<int, int>", "(u8, u8)"
-    letters = string.ascii_lowercase  # as many references as would explode, but side by side
-    many = "_Z4many1z" + "".join(f"1{c}S{_base_36(n)}_" for n, c in enumerate(letters))
     names = {
         _cxx_tower(1): f"fall({pair}, Pair<{pair}, {pair}>)",
         _rust_tower(1): f"a::f::<{two}, ({two}, {two})>",
-        many: f"many(z, {', '.join(f'{c}, {c}' for c in letters)})",
+        _MANY: _MANY_DEMANGLED,
     }
     huge = _cxx_tower(14), _cxx_tower(60), _rust_tower(14), _rust_tower(60), f"_Z1f{'PK' * 32765}i"
     names |= {symbol: symbol for symbol in huge}

@@ -28,12 +28,14 @@ class Isolated:
     """Calls `work` in a child, where each call gets so much CPU time, and all so much more memory.
 
     A fork takes milliseconds, so one child serves until it has been idle for a second.
+    `was_hindered` says that a call has failed through no fault of its input, as for want of a fork.
     """
 
     _child: _Child | None
 
     def __init__(self, work: Callable[[str], str], seconds: float, memory: int) -> None:
         self._work, self._seconds, self._memory = work, seconds, memory
+        self.was_hindered = False
         self._forget_child()
         os.register_at_fork(after_in_child=self._forget_child)
         atexit.register(self._end_child)
@@ -41,7 +43,14 @@ class Isolated:
     def __call__(self, text: str) -> str | None:
         """None if it fails in a new child. An older one may only have been idle too long."""
         with self._lock:
-            return (self._child and self._ask(text)) or self._ask(text)
+            with contextlib.suppress(OSError):
+                if self._child and (answer := self._ask(text)):
+                    return answer
+            try:
+                return self._ask(text)
+            except OSError:
+                self.was_hindered = True
+                return None
 
     def _ask(self, text: str) -> str | None:
         answer: str | None = None
@@ -49,7 +58,7 @@ class Isolated:
             self._child = self._child or self._fork()
             self._child.channel.send(pickle.dumps(text), socket.MSG_NOSIGNAL)
             answer = pickle.loads(self._child.channel.recv(_LONGEST_MESSAGE))
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except (EOFError, pickle.UnpicklingError):  # the input has cost the child its life
             pass
         finally:
             if answer is None:  # also after Ctrl-C, or the next call would get this one's answer

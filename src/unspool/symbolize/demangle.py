@@ -1,13 +1,16 @@
 """From a symbol to the name that people know a function by, the same in every build."""
 
 import re
-from collections.abc import Callable
 from functools import cache
 from math import prod
+from typing import TYPE_CHECKING
 
 import pycxxfilt
 
 from unspool import limits
+
+if TYPE_CHECKING:
+    from unspool.isolation import Isolated
 
 # What compilers append to the parts and clones of a function.
 _SUFFIX = re.compile(
@@ -47,6 +50,11 @@ def function_name(symbol: str) -> str:
     return name
 
 
+def names_are_lasting() -> bool:
+    """False once a name has stayed mangled that another run may well demangle."""
+    return not (_isolated_demangler.cache_info().currsize and _isolated_demangler().was_hindered)
+
+
 def function_suffix(symbol: str) -> str | None:
     """What `function_name` leaves out of the symbol of a part or a clone, such as ".cold"."""
     found = "." in symbol and _SUFFIX.search(_unversioned(symbol), 1)
@@ -82,7 +90,7 @@ def _demangled(symbol: str) -> str:
 
 
 @cache
-def _isolated_demangler() -> Callable[[str], str | None]:
+def _isolated_demangler() -> "Isolated":
     """The demangler cannot be told to stop, but a process can be."""
     from unspool.isolation import Isolated
 

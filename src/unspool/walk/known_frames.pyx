@@ -11,6 +11,7 @@ from unspool.walk.stretches cimport KnownStretch, as_place, lookup_of
 from unspool.walk.walker cimport StepKey, Walker
 
 from unspool.frames import Frame, Kind, Method
+from unspool.symbolize.demangle import names_are_lasting
 from unspool.symbolize.lines import NOWHERE
 
 cdef tuple METHODS = tuple(Method), NO_SOURCES = tuple(map(tuple, NOWHERE))
@@ -87,7 +88,7 @@ cdef class KnownFrames:
         cdef dict notes = home.notes(self.topic)
         if (note := notes.get(key)) is None:
             note = self._note(home, step)
-            if not self.lines or home.binary.names.lines.lasting:
+            if (not self.lines or home.binary.names.lines.lasting) and names_are_lasting():
                 notes[key] = note
         function, is_signal, sources = note
         frames = frames_in_file(
@@ -127,6 +128,7 @@ cdef class KnownFrames:
         cdef uint64_t running = self.table.function(step.callee)
         key = self.table.entries[step.site].target, running
         if (left := notes.get(key)) is None:
-            left = self.tail_calls_at(self.table.site(step.site), other.binary, running)
-            left = notes[key] = plain(left)
+            left = plain(self.tail_calls_at(self.table.site(step.site), other.binary, running))
+            if names_are_lasting():
+                notes[key] = left
         return left

@@ -40,6 +40,11 @@ class Trait(IntFlag):
     IN_MAIN = auto()
 
 
+def traits_by_path(module: Module | None) -> int:
+    """They cannot be noted with the others, as the cache knows a file by its contents alone."""
+    return Trait.IN_LOADER.value if module and _LOADER.search(module.path) else 0
+
+
 class Site:
     """A pc or return address, as an offset in a module's file. No module: nothing is mapped."""
 
@@ -123,12 +128,12 @@ class Site:
         return bool(symbol and symbol.name == "main")
 
     def traits(self) -> int:
+        """But for `traits_by_path`."""
         jit = self.module and self.module.jit
         traits = {
             Trait.GENERATED: self.is_generated() and not self.is_stray(),
             Trait.HAS_BOUNDS: jit and not self.trampoline and jit.function_at(self.offset),
             Trait.UNMAPPED: self.is_stray(),
-            Trait.IN_LOADER: self.module and _LOADER.search(self.module.path),
             Trait.IN_MAIN: self._is_in_main(),
         }
         return sum(trait.value for trait, holds in traits.items() if holds)

@@ -34,6 +34,7 @@ cdef class Home:
     # The module of some sites.
     cdef object module, arch, binary, path, build_id
     cdef bint has_thumb
+    cdef int traits  # that all of them have
     cdef Stretches stretches
     cdef dict topics
 
@@ -57,6 +58,7 @@ cdef class SiteTable:
     cdef int64_t number(
         self, AddressSpace space, uint64_t at, bint interrupted, int mode
     ) except -1
+    cdef uint64_t module(self, uint32_t site) noexcept
     cdef Home home(self, uint32_t site)
     cdef uint64_t key(self, uint32_t site) noexcept
     cdef Spot spot(self, uint32_t site) except *

@@ -16,7 +16,7 @@ from itertools import islice
 from unspool.frames import End
 from unspool.table.serial import rule_from_bytes, rule_to_bytes
 from unspool.walk.proofs import proof_of_calling, proof_of_calling_lost
-from unspool.walk.site import Site
+from unspool.walk.site import Site, traits_by_path
 
 cdef object UNASKED = object()
 cdef uint64_t FARTHEST = 1ULL << 60  # offset or address in a file: a key has room for no more
@@ -31,7 +31,7 @@ cdef enum:  # how a site is packed beside its offset
 cdef class Home:
     def __cinit__(self, module, arch, methods):
         self.module, self.arch, self.topics = module, arch, {}
-        self.binary = module.binary if module else None
+        self.binary, self.traits = module.binary if module else None, traits_by_path(module)
         if self.binary is not None:
             self.path, self.build_id = module.path, module.build_id
             self.has_thumb = bool(self.binary.arch.isa.thumb_flag)
@@ -133,8 +133,12 @@ cdef class SiteTable:
             entry.is_in_file = offset < FARTHEST and lookup < FARTHEST
         return number
 
+    cdef uint64_t module(self, uint32_t site) noexcept:
+        """The number of its Home, from 1."""
+        return self.numbers.pairs[site].first >> MODULE_SHIFT
+
     cdef Home home(self, uint32_t site):
-        return <Home>self.homes[(self.numbers.pairs[site].first >> MODULE_SHIFT) - 1]
+        return <Home>self.homes[self.module(site) - 1]
 
     cdef uint64_t key(self, uint32_t site) noexcept:
         """In the notes of its file, with the top bit spare. A dict hashes it by its lowest bits."""
@@ -211,8 +215,8 @@ cdef class SiteTable:
         cdef Entry *entry = self.entries + site
         if not entry.knows_function:
             entry.function = self._answer(site, "functions", function_start) or 0
-            module = self.numbers.pairs[site].first >> MODULE_SHIFT
-            if (number := self.functions.number(module, entry.function)) == len(self.first_sites):
+            number = self.functions.number(self.module(site), entry.function)
+            if number == len(self.first_sites):
                 self.first_sites.append(site)
             entry.first_in_function, entry.knows_function = self.first_sites[number], True
         return entry.function
@@ -250,7 +254,7 @@ cdef class SiteTable:
     cdef int traits(self, uint32_t site) except -1:
         if self.entries[site].traits < 0:
             self.entries[site].traits = self._answer(site, "traits", traits)
-        return self.entries[site].traits
+        return self.entries[site].traits | self.home(site).traits
 
     cdef bint returnable(self, uint32_t site) except -1:
         if self.entries[site].returnable < 0:
@@ -285,6 +289,9 @@ cdef class SiteTable:
         if not caller.knows_target:
             target = (self._answer(site, "called", called) or 0) & 0xFFFFFFFFFFFFFFFF
             caller.target, caller.knows_target = target, True
-        if caller.target and self.function(callee) not in (0, caller.target):
-            return self.entries[callee].first_in_function
-        return NO_SITE
+        if not (caller.target and self.function(callee)):
+            return NO_SITE
+        # A stub in one file can have the very address that a function has in another.
+        if self.function(callee) == caller.target and self.module(callee) == self.module(site):
+            return NO_SITE
+        return self.entries[callee].first_in_function

@@ -1,6 +1,6 @@
 """Settles the ordinary sites of one binary by searching their functions' Tables.
 
-It holds no policy. Python marks off a stretch (rules/ordinary.py), says which Table to believe in
+It holds no policy. Python marks off a stretch (rules/ordinary.pyx), says which Table to believe in
 it (`Candidates.shortcut`), and what to make of each distinct Row (`Candidates.first_rule`).
 """
 
