@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,26 @@ def test_too_little_memory(tmp_path: Path) -> None:
     os.truncate(path, 1 << 32)
     done = _limited(resource.RLIMIT_AS, 1 << 30, "symbolize", "--maps", path, input="")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "memory" in done.stderr
+
+
+def test_no_thread_can_be_started(tmp_path: Path) -> None:
+    """A thread's stack is as large as this limit, which is more than any address space."""
+    done = _limited(resource.RLIMIT_STACK, 1 << 62, "report", *DEMO, "-o", tmp_path / "a.txt")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "no thread" in done.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_ctrl_c_while_it_saves_what_it_has_learned(tmp_path: Path) -> None:
+    interrupted_digest = (
+        "import signal; from unspool.table.digest import Digest;"
+        "Digest.text = lambda _: signal.raise_signal(signal.SIGINT);"
+        "from unspool.cli import run; run()"
+    )
+    command = "env", "--default-signal", f"XDG_CACHE_HOME={tmp_path}", sys.executable, "-c"
+    report = "report", *DEMO, "-o", tmp_path / "a.txt"
+    done = subprocess.run([*command, interrupted_digest, *report], capture_output=True, text=True)
+    assert done.returncode == -signal.SIGINT and "Traceback" not in done.stderr
+    assert "read_sensor" in (tmp_path / "a.txt").read_text()
 
 
 def test_runs_at_once_share_a_new_cache_and_an_output(

@@ -94,6 +94,16 @@ def test_a_known_file_is_not_read_whole(file: Path, monkeypatch: pytest.MonkeyPa
     assert 0 < sum(sizes) < file.stat().st_size / 4
 
 
+def test_no_file_is_read_whole_for_a_cache_that_cannot_be_written(
+    file: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))  # unlike a folder's mode, this stops root too
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *given: sizes.append(given[1]) or pread(*given))
+    assert _learned(file, "first") == "first"
+    assert 0 < sum(sizes) < file.stat().st_size / 4
+
+
 def test_two_threads_make_one_digest(file: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(digest, "_PIECE", 512)
     _learned(file, "first")

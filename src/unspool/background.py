@@ -1,5 +1,6 @@
 """Work that needs no GIL, done on another core."""
 
+import errno
 import struct
 import zlib
 from collections.abc import Callable
@@ -8,6 +9,16 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\x04\x03"  # deflate at its fastest, no time, Unix
+
+
+def start_thread(work: Callable[[], object]) -> Thread:
+    """Raises OSError, as for any other thing that the machine has run out of."""
+    thread = Thread(target=work, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        raise OSError(errno.EAGAIN, "no thread can be started (see ulimit -u and -s)") from None
+    return thread
 
 
 def begun(work: Callable[[], T]) -> Callable[[], T]:
@@ -27,7 +38,7 @@ def begun(work: Callable[[], T]) -> Callable[[], T]:
             raise errors[0]
         return results[0]
 
-    (thread := Thread(target=run, daemon=True)).start()
+    thread = start_thread(run)
     return result
 
 

@@ -40,6 +40,12 @@ def folder() -> Path:
         return Path(os.devnull, "unspool")
 
 
+def can_be_written(top: Path) -> bool:
+    """Or made, if it is not there yet."""
+    nearest = next(filter(os.path.exists, (top, *top.parents)))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
 class Entry:
     """While the object lives, this process does not drop the entry; and others drop it last."""
 

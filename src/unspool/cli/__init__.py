@@ -102,6 +102,10 @@ def run() -> None:
     except OSError as error:  # of the machine, since an input's errors are named where it is read
         subject = error.filename or "this machine"
         say(f"unspool: {subject}: {error.strerror or error}; mend that and try again")
+    # Saving what was learned of a large binary can take seconds, in which Ctrl-C may come.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        _clean_up_on(signal.SIGINT)
     atexit._run_exitfuncs()
     with contextlib.suppress(OSError):  # a command has flushed its data, and told of a failure
         sys.stdout.flush()

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import click
 
 from unspool import __version__
+from unspool.background import start_thread
 from unspool.cli import run
 from unspool.cli.options import PATH, locating_options, methods_option
 from unspool.cli.output import say
@@ -67,7 +67,7 @@ def _exit_at_next_interrupt() -> None:
         os._exit(_INTERRUPTED)
 
     signal.set_wakeup_fd(wakeup)
-    threading.Thread(target=wait, daemon=True).start()
+    start_thread(wait)
 
 
 def _outlast_sysprof() -> None:

@@ -15,7 +15,9 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from unspool.background import start_thread
 from unspool.binary.elf import ElfFile
+from unspool.cache import can_be_written
 from unspool.table.records import Records
 
 FOLDER = "digests-1"
@@ -35,8 +37,9 @@ class Digest:
         self.is_new = self._likeness.is_empty()
         self._text = next(self._likeness.named(self._stamp), b"").decode() if self._stamp else ""
         self._pieces = dict[int, bytes]()  # the digest of each, by its offset
-        if not self._text and elf.size > _PIECE:
-            threading.Thread(target=self._work_in_background, daemon=True).start()
+        if not self._text and elf.size > _PIECE and can_be_written(cache_folder):
+            with contextlib.suppress(OSError):  # `text` does whatever is left
+                start_thread(self._work_in_background)
 
     def text(self) -> str:
         """It never waits for the other thread, which a fork leaves behind, but meets it halfway."""

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from unspool import __version__
 from unspool.binary.image import Binary
+from unspool.cache import can_be_written
 from unspool.cache import folder as cache_folder
 from unspool.table.digest import Digest
 from unspool.table.form import Table
@@ -153,6 +154,8 @@ class _File:
 
     def save(self) -> None:
         """A dict keeps its order, so the new notes are its last items."""
+        if not can_be_written(self._cache):  # which spares the digests that would name them
+            return
         new = dict[str, Notes]()  # two copies of one file are two topics, with one name
         for topic, notes in self._notes.items():
             if len(notes) > (count := self._saved_counts[topic]):
@@ -165,7 +168,7 @@ class _File:
         self._write()
 
     def _write(self) -> None:
-        if self._unsaved:
+        if self._unsaved and can_be_written(self._cache):
             records = self._records  # first, as it may read the file for its digest
             if self.key.holds():
                 records.add(self._unsaved)

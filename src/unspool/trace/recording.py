@@ -2,10 +2,10 @@
 
 import logging
 import signal
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from unspool.background import start_thread
 from unspool.errors import FormatError, UnspoolError
 from unspool.frames import Frame
 from unspool.profile.model import CALLS, INSTRUCTIONS, Profile, Sample
@@ -61,7 +61,7 @@ def _pass_on_signals(command: Command) -> None:
             if info.si_pid:  # the terminal's own have reached it
                 command.send(info.si_signo, unless_it_ends=True)
 
-    threading.Thread(target=take, daemon=True).start()
+    start_thread(take)
 
 
 class TracedRecording(Recording):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from unspool.background import start_thread
 from unspool.errors import UnspoolError
 
 Environment = dict[bytes, bytes]
@@ -66,7 +67,7 @@ class Command:
             os.write(self._go, b"!")
         if cause := os.read(self._errors, 1000).decode():
             raise UnspoolError(self._name, f"cannot be run ({cause})", "check the command")
-        threading.Thread(target=self._watch, daemon=True).start()
+        start_thread(self._watch)
 
     def _watch(self) -> None:
         """Leaves it a zombie, so that its number stays its own."""

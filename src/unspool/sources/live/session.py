@@ -7,12 +7,12 @@ import re
 import signal
 import socket
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NoReturn, cast
 
+from unspool.background import start_thread
 from unspool.errors import UnspoolError
 from unspool.modules.host import host_kernel_build_id
 from unspool.sources import libc
@@ -132,11 +132,10 @@ class Session(contextlib.ExitStack):
         self._control.sendall(b"!")
         if self._command:
             self._command.start()
-        threading.Thread(target=self._take_signals, args=(caught, ignored), daemon=True).start()
-        self._outcome = threading.Thread(target=self._take_outcome, daemon=True)
-        self._outcome.start()
+        start_thread(lambda: self._take_signals(caught, ignored))
+        self._outcome = start_thread(self._take_outcome)
 
-    def _take_signals(self, caught: set[int], ignored: set[int]) -> None:
+    def _take_signals(self, caught: set[signal.Signals], ignored: set[signal.Signals]) -> None:
         while info := signal.sigwaitinfo(caught):
             with contextlib.suppress(OSError):
                 self._control.sendall(b"!")

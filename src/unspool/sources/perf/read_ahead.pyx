@@ -14,7 +14,8 @@ from libc.stdint cimport int64_t
 from posix.unistd cimport pread
 
 import os
-from threading import Thread
+
+from unspool.background import start_thread
 
 cdef extern from "<semaphore.h>" nogil:
     ctypedef struct sem_t:
@@ -110,7 +111,7 @@ cdef class Ring:
 def chunks(int descriptor, int64_t start, int64_t size):
     cdef Ring ring = Ring(descriptor)
     cdef int64_t asked = 0, taken = 0, count = (size + CHUNK - 1) // CHUNK
-    Thread(target=ring.serve, daemon=True).start()
+    start_thread(ring.serve)
     try:
         while taken < count:
             while asked < min(taken + AHEAD, count):
