@@ -47,7 +47,7 @@ class Listed(NamedTuple):
 
 
 def listing(row, *arguments):
-    text = output(binutil(row, "objdump"), "-Mintel", "--insn-width=16", *arguments)
+    text = output(binutil(row, "objdump"), "-Mintel,intel64", "--insn-width=16", *arguments)
     lines = re.findall(r"^ *(\w+):\t([0-9a-f ]+)\t(.*?) *(?:#.*)?$", text, re.M)
     return [Listed(int(address, 16), bytes.fromhex(code), text) for address, code, text in lines]
 
@@ -165,6 +165,12 @@ def test_random_bytes_read_as_objdump_has_them(row, tmp_path):
 )
 def test_what_the_processor_refuses_is_no_instruction(row, code):
     assert decoded(row, bytes.fromhex(code)) is None
+
+
+def test_the_call_that_gnu_ld_makes_of_a_local_tls_get_addr():
+    call = decoded("x86_64", bytes.fromhex("664867e810000000"))
+    assert (call.size, direct(call.target)) == (8, AT + 8 + 0x10)
+    assert [store.size for store in call.stores] == [8]
 
 
 @both_modes

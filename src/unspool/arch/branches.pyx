@@ -143,7 +143,8 @@ def x86_calls_before(arch, bytes before not None, pointer):
     if bits_at(code, 3, 1) == 0xE8:
         calls.append(direct_call(pointer + displacement & arch.address_mask))
     if bits_at(code, 2, 2) == 0x15FF:  # call *slot(%rip), or on i386 *slot
-        calls.append(Call(None, displacement + (pointer if arch.word == 8 else 0)))
+        slot = displacement + (pointer if arch.word == 8 else 0)
+        calls.append(Call(None, slot & arch.address_mask))
     for size in range(2, 8):
         modrm = bits_at(code, 9 - size, 1)
         if bits_at(code, 8 - size, 1) == 0xFF and modrm >> 3 & 7 == 2:
@@ -351,9 +352,9 @@ def powerpc_calls_before(arch, bytes before not None, uint64_t pointer):
     calls = []
     if word & 1 and not pointer & 3:
         if opcode == 18:
-            calls.append(Call(base + sign_extend(word & ~3U, 26)))
+            calls.append(Call(base + sign_extend(word & ~3U, 26) & arch.address_mask))
         elif opcode == 16 and word >> 16 != 0x429F:  # bcl 20,31 only reads the pc
-            calls.append(Call(base + sign_extend(word & ~3U, 16)))
+            calls.append(Call(base + sign_extend(word & ~3U, 16) & arch.address_mask))
         elif opcode == 19 and word >> 1 & 1023 in (16, 528):  # blrl, bctrl
             calls.append(INDIRECT)
     return iter(calls)

@@ -338,8 +338,10 @@ cdef inline void read_modrm(Fields *fields, Reader *code) noexcept:
 
 
 cdef inline int64_t read_immediate(Reader *code, int size) noexcept:
+    cdef uint16_t first
     if size in (3, 6):  # two in a row, for `enter` and far pointers
-        return <uint16_t>signed_of(code, 2) | <uint64_t>signed_of(code, size - 2) << 16
+        first = signed_of(code, 2)
+        return first | <uint64_t>signed_of(code, size - 2) << 16
     return signed_of(code, size)
 
 
@@ -359,6 +361,9 @@ cdef inline bint parse(Fields *fields, Reader *code) except -1:
     cdef const Form *form = fields.form
     if form == NULL:
         return False
+    # Intel ignores this prefix here, and GNU ld leaves it on a call of a local __tls_get_addr.
+    if fields.word == 8 and form.action in (NEAR_CALL, NEAR_JUMP, BRANCH):
+        fields.has_66 = False
     if form.addressed.place == b"O":
         fields.in_memory, fields.base, fields.index = True, ABSENT, ABSENT
         fields.displacement = signed_of(code, fields.word >> fields.has_67)

@@ -11,6 +11,7 @@ from unspool.native.address_map cimport AddressMap, as_address, end_of
 from unspool.native.arena cimport Arena
 from unspool.native.reader cimport Reader, reader, u8, u64
 
+from unspool import limits
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB
 
 cdef extern from "<string.h>":
@@ -25,6 +26,8 @@ cdef enum:
     SHN_LORESERVE = 0xFF00  # from here on, a section index names no section
     MOST_LABELS = 64  # that are passed over on the way back to the function around an address
     LONGEST_COMPARED = 4096  # bytes of a name
+
+cdef size_t LONGEST_NAME = limits.DEMANGLED_NAME.most
 
 Symbol = namedtuple("Symbol", "start end name pointer is_function sized")
 
@@ -103,6 +106,11 @@ cdef inline bint is_mapping_symbol(const char *name) noexcept:
     return name[0] == c"$" and name[1] in b"atdx"
 
 
+cdef inline str name_text(const char *name):
+    """Every symbol of a table could point into one string of megabytes."""
+    return name[:strnlen(name, LONGEST_NAME)].decode("utf-8", "backslashreplace")
+
+
 def dynamic_values(elf):
     cdef int word = elf.word
     cdef bytes strings, data
@@ -114,8 +122,7 @@ def dynamic_values(elf):
             strings, data = elf.contents(elf.linked(table)), elf.entries(table, 8 + 2 * word)
             rows = reader(data, len(data), elf.order == "big")
             while next_row(&rows, word, &row):
-                name = string_at(strings, row.name).decode("utf-8", "backslashreplace")
-                found.setdefault(name, []).append(row.value)
+                found.setdefault(name_text(string_at(strings, row.name)), []).append(row.value)
             break  # ELF allows one
     return found
 
@@ -288,7 +295,7 @@ cdef class SymbolTable:
         end = end_of(start, size) if size else best.section_end
         if not size and index + 1 < self.starts.count:
             end = min(end, self.starts.items[index + 1].address)
-        name = best.name.decode("utf-8", "backslashreplace")
+        name = name_text(best.name)
         return tuple.__new__(Symbol, (start, end, name, best.pointer, best.kind != NOTYPE, size > 0))
 
     def at(self, address):
