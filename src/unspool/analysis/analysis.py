@@ -19,6 +19,7 @@ from unspool.frames import Method
 from unspool.rule import Place, Rule, at_entry
 from unspool.table.cfi import Cfi
 from unspool.table.form import Certainty, Exit, Reading, Row, Table
+from unspool.table.lookup import best_rule
 from unspool.table.store import Store
 
 if TYPE_CHECKING:
@@ -167,8 +168,7 @@ class Analysis:
 
     def _rule_at_jump(self, source: int) -> Rule | None:
         for span in islice(self.starts.spans_before(source & self._arch.code_mask), 1):
-            row = self.table(span, follow_jumps=False).at(source)
-            return row.rules[0] if row and row.rules else None
+            return best_rule(self.table(span, follow_jumps=False), source)
         return None
 
     def _forward(self, pointer: int) -> Table:

@@ -190,7 +190,10 @@ class Starts:
     @cached_property
     def _extent(self) -> range:
         """From the first byte of code to the last."""
-        return range(self.areas[0][0], self.areas[-1][1]) if self.areas else range(0)
+        if not self.areas:
+            return range(0)
+        (start, _), (_, end) = self.areas[0], self.areas[-1]
+        return range(start, end)
 
     @cached_property
     def _called(self) -> AddressMap:

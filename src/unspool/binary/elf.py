@@ -32,6 +32,19 @@ _CHUNK = 1 << 24
 _SECTION_HEADER = "IILLLLIILL"
 
 
+class _SectionHeader(NamedTuple):
+    name: int  # an offset in the section of names
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
 class Segment(NamedTuple):
     type: int
     flags: int
@@ -167,7 +180,8 @@ class ElfFile:
             return []
         if self.word == 8:
             return [Segment(*row) for row in self._table("IILL8xLL8x", at, count)]
-        return [Segment(r[0], r[5], *r[1:5]) for r in self._table("ILL4xLLI4x", at, count)]
+        rows = self._table("ILL4xLLI4x", at, count)
+        return [Segment(kind, flags, *extents) for kind, *extents, flags in rows]
 
     @cached_property
     def loads(self) -> list[Segment]:
@@ -193,17 +207,17 @@ class ElfFile:
     @cached_property
     def listed_sections(self) -> list[Section]:
         fields, at = _SECTION_HEADER, self._sections_at
-        first = self._table(fields, at, 1) if at else []
-        if not first:
+        if not (rows := self._table(fields, at, 1) if at else []):
             return []
-        # Numbers too large for the header are kept in section 0.
-        count = self._section_count or first[0][5]
+        first = _SectionHeader(*rows[0])  # it keeps the numbers that are too large for the header
+        count = self._section_count or first.size
         if not self.within(limits.SECTIONS, count, "its section table"):
             return []
         if len(rows := self._table(fields, at, count)) < count:
             return []  # the names are lost, as their section is listed last
-        index = first[0][6] if self._names_index == 0xFFFF else self._names_index
-        strings = self.read(*rows[index][4:6]) if index < len(rows) else b""
+        index = first.link if self._names_index == 0xFFFF else self._names_index
+        names = _SectionHeader(*rows[index]) if index < len(rows) else None
+        strings = self.read(names.offset, names.size) if names else b""
         size = self.layout(fields).size
 
         def name_at(start: int) -> str:

@@ -107,7 +107,8 @@ class GoTable:
         self._layout, self._quantum = _LAYOUTS[int.from_bytes(header[1], arch.order)], header[2][0]
         words = arch.words(data[8 : 8 + 8 * arch.word].ljust(8 * arch.word, b"\0"))
         count, _, _, self._names, self._units, self._files, self._values, self._records = words
-        if count > len(data) // 8 or max(words[3:]) > len(data):
+        offsets = self._names, self._units, self._files, self._values, self._records
+        if count > len(data) // 8 or max(offsets) > len(data):
             return False
         if (module := self._module(address + header.start(), count)) is None:
             return False

@@ -29,6 +29,7 @@ class Binary(Segments):
         super().__init__(elf)
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
         self.find_related, self.path = find_related, path
+        self.debug_so_far = elf  # as `debug`, but reading it starts no search
         self.code_segments = [segment for segment in elf.loads if segment.executable]
 
     def is_jit_builtin(self, address: int) -> bool:
@@ -62,7 +63,9 @@ class Binary(Segments):
     @cached_property
     def debug(self) -> ElfFile:
         """The file with the most debug information: a separate one, or else this one."""
-        return (None if self.elf.has(".debug_info") else self._find_debug()) or self.elf
+        separate = None if self.elf.has(".debug_info") else self._find_debug()
+        self.debug_so_far = separate or self.elf
+        return self.debug_so_far
 
     @cached_property
     def symbols(self) -> SymbolTable:

@@ -24,7 +24,15 @@ _V8_LINE_SHIFT = 0x40  # it adds the size of the header of the ELF file that `pe
 _V8_SCRIPT = re.compile(r" (.+):\d+:\d+$")  # at the end of a function's name
 _CHUNK, _LONGEST_NAME, _ENDS = 1 << 22, 1 << 12, 1 << 12
 
-Extent = tuple[int, int]  # an offset in the file, and a size
+
+class Extent(NamedTuple):
+    """Bytes of the file."""
+
+    offset: int
+    size: int
+
+
+_NOTHING = Extent(0, 0)
 
 
 class JitFunction(NamedTuple):
@@ -33,9 +41,9 @@ class JitFunction(NamedTuple):
     size: int
     file: "JitFile"
     time: int = 0  # from when it lay there, by CLOCK_MONOTONIC; 0 if that is not known
-    code: Extent = (0, 0)
-    lines: Extent = (0, 0)
-    table: Extent = (0, 0)
+    code: Extent = _NOTHING
+    lines: Extent = _NOTHING
+    table: Extent = _NOTHING
 
     def named(self, frame: Frame, lookup: int, lines: bool) -> Frame:
         file, line = self.file.source(self, lookup) if lines else (None, None)
@@ -125,7 +133,7 @@ class JitDump(JitFile):
             at, self._at = self._at, self._at + size
             time *= self._has_times
             if kind in (_LINES, _TABLE):
-                self._pending[kind] = at + 16, size - 16
+                self._pending[kind] = Extent(at + 16, size - 16)
             elif kind == _LOAD and min(size, len(data)) > 56:
                 yield self._loaded(data[:size], at, size, time)
             elif kind == _MOVE and min(size, len(data)) >= 64:
@@ -138,8 +146,8 @@ class JitDump(JitFile):
         if 0 not in data[56:]:
             data = self.read(at, min(size, _LONGEST_NAME))
         code_at = data.find(0, 56) + 1
-        code = (at + code_at, length) if 0 < code_at <= size - length else (0, 0)
-        lines, table = (self._pending.pop(kind, (0, 0)) for kind in (_LINES, _TABLE))
+        code = Extent(at + code_at, length) if 0 < code_at <= size - length else _NOTHING
+        lines, table = (self._pending.pop(kind, _NOTHING) for kind in (_LINES, _TABLE))
         function = JitFunction(text(data, 56), start, length, self, time, code, lines, table)
         self._by_index[index] = function
         return function

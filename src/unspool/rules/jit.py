@@ -32,8 +32,8 @@ def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[
 
     def code(start: int, size: int) -> bytes:
         size = min(size, function.size - start)
-        if function.code[1]:
-            return function.file.read(function.code[0] + start, size)
+        if function.code.size:
+            return function.file.read(function.code.offset + start, size)
         return jit.memory(function.start + start, size)
 
     for method in methods:
@@ -86,7 +86,8 @@ def _from_table(arch: Arch, function: JitFunction, address: int) -> Rule | None:
     follows_at = function.start + (function.size + 7 & -8) & arch.address_mask
     frames = FrameTable(data, follows_at, arch.word, arch.order == "big", True, arch.code_mask)
     if len(spans := frames.spans()) == 1:  # writers differ on where the table is taken to lie
-        address += spans[0][0] - function.start
+        ((stated_start, _),) = spans
+        address += stated_start - function.start
     table = FdeTables(arch, frames).table_at(address & arch.address_mask)
     return best_rule(table, address & arch.address_mask)
 

@@ -81,7 +81,7 @@ def _copy_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> 
     elf, entry = binary.elf, _entry(cache, path, build_id[:40])
     _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
     # To look for one only now could mean a download for every file that is mapped.
-    if (debug := vars(binary).get("debug", elf)) is not elf:
+    if (debug := binary.debug_so_far) is not elf:
         _copy(debug, entry / "debug")
 
 

@@ -11,7 +11,7 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -192,9 +192,16 @@ def _is_ending(tasks: list[Path]) -> bool:
     return not lives
 
 
+class _Piece(NamedTuple):
+    """Of memory, as it was when it was copied."""
+
+    start: int
+    data: bytes
+
+
 def _copy_threads(folder: Path, target: Target) -> None:
     live, vdsos = target.memory, (m for m in target.mappings if m.path == VDSO)
-    copies = [(vdso.start, live(vdso.start, vdso.end - vdso.start)) for vdso in vdsos]
+    copies = [_Piece(vdso.start, live(vdso.start, vdso.end - vdso.start)) for vdso in vdsos]
     tasks = sorted((folder / "task").iterdir(), key=lambda task: int(task.name))
     ends = [mapping.end for mapping, _ in _maps(folder)]
     for task in tasks:
@@ -205,12 +212,12 @@ def _copy_threads(folder: Path, target: Target) -> None:
             if isinstance(error, PermissionError) and not _has_ended(task):
                 raise
             continue
-        copies.append((copy.start, copy.stack))
+        copies.append(_Piece(copy.start, copy.stack))
         target.threads.append(Thread(int(task.name), copy.registers, comm))
 
     if not target.threads:
         raise ProcessLookupError
-    copies.sort(key=itemgetter(0))
+    copies.sort(key=attrgetter("start"))
     # After an exec the process lives on, but the memory that we opened has gone.
     has_memory = any(live(start, 1) for start, _ in copies)
     if len(target.threads) < len(tasks) and (not has_memory or _is_ending(tasks)):
@@ -218,7 +225,7 @@ def _copy_threads(folder: Path, target: Target) -> None:
         log.warning("%s ended as it was read; showing %d of its %d threads", target.source, *counts)
 
     def read(address: int, size: int) -> bytes:
-        index = bisect_right(copies, address, key=itemgetter(0))
+        index = bisect_right(copies, address, key=attrgetter("start"))
         start, data = copies[index - 1] if index else (address, b"")
         copied = data[address - start : address - start + size]
         return copied if len(copied) == size else live(address, size)
