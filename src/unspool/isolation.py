@@ -28,29 +28,26 @@ class Isolated:
     """Calls `work` in a child, where each call gets so much CPU time, and all so much more memory.
 
     A fork takes milliseconds, so one child serves until it has been idle for a second.
-    `was_hindered` says that a call has failed through no fault of its input, as for want of a fork.
     """
 
     _child: _Child | None
 
     def __init__(self, work: Callable[[str], str], seconds: float, memory: int) -> None:
         self._work, self._seconds, self._memory = work, seconds, memory
-        self.was_hindered = False
         self._forget_child()
         os.register_at_fork(after_in_child=self._forget_child)
         atexit.register(self._end_child)
 
     def __call__(self, text: str) -> str | None:
-        """None if it fails in a new child. An older one may only have been idle too long."""
+        """None if it fails in a new child. An older one may only have been idle too long.
+
+        Raises OSError if the input is not to blame, as when there can be no child.
+        """
         with self._lock:
             with contextlib.suppress(OSError):
                 if self._child and (answer := self._ask(text)):
                     return answer
-            try:
-                return self._ask(text)
-            except OSError:
-                self.was_hindered = True
-                return None
+            return self._ask(text)
 
     def _ask(self, text: str) -> str | None:
         answer: str | None = None

@@ -1,16 +1,13 @@
 """From a symbol to the name that people know a function by, the same in every build."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import TYPE_CHECKING
 
 import pycxxfilt
 
 from unspool import limits
-
-if TYPE_CHECKING:
-    from unspool.isolation import Isolated
 
 # What compilers append to the parts and clones of a function.
 _SUFFIX = re.compile(
@@ -36,6 +33,9 @@ _RUST_SIGNS = {
     "C": ",",
 }
 
+# The names that have stayed mangled for want of a fork or the like, and may not in another run.
+mangled_by_mishap = set[str]()
+
 
 @cache
 def function_name(symbol: str) -> str:
@@ -44,15 +44,10 @@ def function_name(symbol: str) -> str:
     name = (_SUFFIX.sub("", name) if "." in name else name) or symbol[: limits.DEMANGLED_NAME.most]
     if not name.startswith(("_Z", "_R")):
         return name
-    name = (_isolated_demangler() if _may_explode(name) else _demangled)(name) or name
+    name = _demangled_in_child(name) if _may_explode(name) else _demangled(name)
     if legacy_rust := _RUST_HASH.search(name, len(name) - _RUST_HASH_LENGTH):
         return _RUST_ESCAPE.sub(_unescape, name[: legacy_rust.start()])
     return name
-
-
-def names_are_lasting() -> bool:
-    """False once a name has stayed mangled that another run may well demangle."""
-    return not (_isolated_demangler.cache_info().currsize and _isolated_demangler().was_hindered)
 
 
 def function_suffix(symbol: str) -> str | None:
@@ -89,8 +84,16 @@ def _demangled(symbol: str) -> str:
     return name if name and len(name) <= limits.DEMANGLED_NAME.most else symbol
 
 
+def _demangled_in_child(symbol: str) -> str:
+    try:
+        return _isolated_demangler()(symbol) or symbol
+    except OSError:
+        mangled_by_mishap.add(symbol)
+        return symbol
+
+
 @cache
-def _isolated_demangler() -> "Isolated":
+def _isolated_demangler() -> Callable[[str], str | None]:
     """The demangler cannot be told to stop, but a process can be."""
     from unspool.isolation import Isolated
 

@@ -11,7 +11,7 @@ from unspool.walk.stretches cimport KnownStretch, as_place, lookup_of
 from unspool.walk.walker cimport StepKey, Walker
 
 from unspool.frames import Frame, Kind, Method
-from unspool.symbolize.demangle import names_are_lasting
+from unspool.symbolize.demangle import mangled_by_mishap
 from unspool.symbolize.lines import NOWHERE
 
 cdef tuple METHODS = tuple(Method), NO_SOURCES = tuple(map(tuple, NOWHERE))
@@ -88,7 +88,7 @@ cdef class KnownFrames:
         cdef dict notes = home.notes(self.topic)
         if (note := notes.get(key)) is None:
             note = self._note(home, step)
-            if (not self.lines or home.binary.names.lines.lasting) and names_are_lasting():
+            if (not self.lines or home.binary.names.lines.lasting) and not mangled_by_mishap:
                 notes[key] = note
         function, is_signal, sources = note
         frames = frames_in_file(
@@ -129,6 +129,6 @@ cdef class KnownFrames:
         key = self.table.entries[step.site].target, running
         if (left := notes.get(key)) is None:
             left = plain(self.tail_calls_at(self.table.site(step.site), other.binary, running))
-            if names_are_lasting():
+            if not mangled_by_mishap:
                 notes[key] = left
         return left
