@@ -123,12 +123,16 @@ run()
 
 
 def test_a_name_that_stayed_mangled_for_want_of_a_fork_is_not_kept(tmp_path: Path) -> None:
-    program = assemble("x86_64", tmp_path, f"func {_MANY}; nop; endfunc {_MANY}")
-    recording = PerfData.of(program)
+    """One that only repeats a few types many times needs none."""
+    repeats = "_Z7repeats1a1b1c1d" + "S_S0_S1_S2_" * 20
+    source = "".join(f"func {symbol}; nop; endfunc {symbol}\n" for symbol in (_MANY, repeats))
+    recording = PerfData.of(program := assemble("x86_64", tmp_path, source))
     recording.sample(program[_MANY])
+    recording.sample(program[repeats])
     (path := tmp_path / "perf.data").write_bytes(recording.as_file())
     arguments = "script", path, "--sysroot", program.sysroot
-    assert _MANY in output(sys.executable, "-c", _WITHOUT_FORK, *arguments)
+    without_fork = output(sys.executable, "-c", _WITHOUT_FORK, *arguments)
+    assert _MANY in without_fork and f"repeats({', '.join('abcd' * 21)})" in without_fork
     assert _MANY_DEMANGLED in unspool(*arguments).out
 
 

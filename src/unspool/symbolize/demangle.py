@@ -16,7 +16,8 @@ _SUFFIX = re.compile(
 )
 # A mangled name refers to its own earlier parts: C++'s substitutions and template parameters,
 # and Rust's back-references. C++ also repeats a pattern for each type in a pack: "Dp", "sp".
-_REFERENCE = {"_Z": re.compile(r"[ST][0-9A-Z]*_"), "_R": re.compile(r"B[0-9A-Za-z]*_")}
+_BACK_REFERENCE = {"_Z": re.compile(r"S[0-9A-Z]*_"), "_R": re.compile(r"B[0-9A-Za-z]*_")}
+_PARAMETER = re.compile(r"T[0-9A-Z]*_")
 _USUAL_PACK = 16
 _SAFE_SYMBOL, _SAFE_RESULT = 2048, 1 << 22  # in characters
 _SECONDS, _MEMORY = 2, 1 << 24  # for any other name
@@ -63,16 +64,21 @@ def _unversioned(symbol: str) -> str:
 def _may_explode(symbol: str) -> bool:
     """`Pair<T, T>` nested 30 deep takes 200 bytes mangled, and gigabytes written out.
 
-    A part that is referred to n times can be written out n + 1 times, with all that it refers to
-    in turn. The product is far above the true length, yet few real names reach the threshold.
+    A back-reference stands for no more than all that came before its first use, written out. A
+    template parameter can stand for any part, so n uses of it may write the whole n + 1 times.
+    The result is far above the true length, yet few real names reach the threshold.
     """
     if len(symbol) > _SAFE_SYMBOL:  # it may also nest deeper than the demangler's stack
         return True
-    size: int = len(symbol) * _USUAL_PACK ** (symbol.count("Dp") + symbol.count("sp"))
-    if size << symbol.count("_") <= _SAFE_RESULT:  # a quick bound: each reference ends in "_"
+    times: int = _USUAL_PACK ** (symbol.count("Dp") + symbol.count("sp"))
+    if len(symbol) * times << symbol.count("_") <= _SAFE_RESULT:  # as each reference ends in "_"
         return False
-    references = _REFERENCE[symbol[:2]].findall(symbol)
-    return size * prod([references.count(each) + 1 for each in set(references)]) > _SAFE_RESULT
+    added, lengths = 0, dict[str, int]()
+    for reference in _BACK_REFERENCE[symbol[:2]].finditer(symbol):
+        added += lengths.setdefault(reference[0], reference.start() + added)
+    parameters = _PARAMETER.findall(symbol)
+    times *= prod([parameters.count(each) + 1 for each in set(parameters)])
+    return (len(symbol) + added) * times > _SAFE_RESULT
 
 
 def _demangled(symbol: str) -> str:
