@@ -11,6 +11,7 @@ from pathlib import Path
 from unspool.cli.options import Unwinding
 from unspool.cli.output import say, spare
 from unspool.cli.summary import summary
+from unspool.native.huge_pages import use_huge_pages
 from unspool.profile.filters import Filters
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
@@ -57,6 +58,7 @@ def reading(
     lead: str = "",
 ) -> Iterator[Recording]:
     spare(output, [path, path / "data"], "the recording itself")
+    use_huge_pages()
     with summarized(open_recording(path, unwinding), lead) as recording:
         filters = filters or Filters()
         if recording.profile.summed:  # it comes with these frames, which others never look up

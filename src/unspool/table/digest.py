@@ -23,7 +23,7 @@ from unspool.table.records import Records
 FOLDER = "digests-1"
 _END = 4096  # bytes; the ends hold the headers and, as a rule, the build-id
 _DIGITS = 32
-_PIECE = 8 << 20  # large, as a thread waits for the GIL twice for each
+_PIECE = 4 << 20  # large, as a thread waits for the GIL twice for each
 _SECOND, _TICK = 10**9, 20_000_000  # in ns; no kernel's clock for files is coarser than this tick
 
 _in_background = threading.Lock()  # one file at a time, which leaves the other core to the caller
