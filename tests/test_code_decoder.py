@@ -49,7 +49,7 @@ _EXCUSES = {
         r"isel|eqv|[ls]\w*swi": "unknown value, extra write, idle, missing store",
         r".*(\(0\)|,0,)": "literals",
         # It is wrong about these, or takes them for the instructions of an embedded processor.
-        r"\w+cix|l[bh]arx|rldcr|eratilx|wchkall|tlb|\w+dx [rf]": _ANYTHING,
+        r"\w+cix|l[bh]arx|l[vwd]epx|rldcr|eratilx|wchkall|tlb|\w+dx [rf]": _ANYTHING,
         # A conditional call to the next instruction only reads the pc; bcl 20,31 is no call.
         r"b\w*l |bcctr": "flow, conditional, unknown value, extra write",
         # Invalid forms: an update of r0 or of the register loaded, and an odd pair.

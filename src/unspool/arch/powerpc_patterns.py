@@ -59,6 +59,7 @@ pstxv pstq    1:6 000 xx R xx D[33:16] 54,55,60:6 x:5 RA|0 D[15:0]  Mem[prefixed
 pstxvp        1:6 000 xx R xx D[33:16] 62:6 x:5 RA|0 D[15:0]       Mem[prefixed(), 32] = unknown
 others        1:6 x:58
 
+cmpw cmplw    31:6 x:4 0 x:10 0,32:10 x
 sldi rldicr   30:6 RS RA sh[4:0] me[4:0|5] 1:3 sh[5] x   RA = RS << sh if sh + me == 63 else unknown
 clrldi rldicl  30:6 RS RA 0:5 mb[4:0|5] 0:3 0 x          RA = RS & ~0 >> mb if mb else RS
 rldic         30:6 RS RA sh[4:0] mb[4:0|5] 2:3 sh[5] x
@@ -136,8 +137,8 @@ neg           31:6 RT RA x:6 104:9 x                     RT = -RA
 and           31:6 RS RA RB 28:10 x                      RA = RS & RB
 xor           31:6 RS RA RB 316:10 x                     RA = RS ^ RB
 extsw extsh extsb extswsli        31:6 x:5 RA x:5 986,922,954,890,891:10 x      RA = unknown
-lwzx lwarx    31:6 RT RA|0 RB XO=23,55,20:10 x           RT = Mem[indexed(), 4]
-ldx ldarx     31:6 RT RA|0 RB XO=21,53,84:10 x           RT = Mem[indexed(), 8]
+lwzx lwarx lwepx  31:6 RT RA|0 RB XO=23,55,20,31:10 x    RT = Mem[indexed(), 4]
+ldx ldarx ldepx  31:6 RT RA|0 RB XO=21,53,84,29:10 x     RT = Mem[indexed(), 8]
 lbzx          31:6 RT RA|0 RB XO=87,119:10 x             RT = Mem[indexed(), 1]
 stwx          31:6 RS RA|0 RB XO=151,183:10 x            Mem[indexed(), 4] = RS
 stdx          31:6 RS RA|0 RB XO=149,181:10 x            Mem[indexed(), 8] = RS
@@ -165,6 +166,7 @@ mfcr mfspr mftb mfmsr darn mfbhrbe  31:6 RT x:10 19,339,371,83,755,302:10 x     
 mfsr mfsrin mfdcr mfpmr eciwx     31:6 RT x:10 595,659,323,334,310:10 x         RT = unknown
 slbmfev slbmfee slbfee.           31:6 RT x:10 851,915,979:10 x                 RT = unknown
 lbarx lharx lhbrx lwbrx ldbrx     31:6 RT x:10 52,116,790,534,532:10 x          RT = unknown
+lbepx lhepx mfapidi               31:6 RT x:10 95,287,275:10 x                  RT = unknown
 lwzcix lhzcix lbzcix ldcix        31:6 RT x:10 789,821,853,885:10 x             RT = unknown
 
 lqarx         31:6 RT[4:1] x:11 276:10 x                 RT = RT[1] = unknown
