@@ -11,7 +11,7 @@ from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
 from unspool.analysis.state cimport (
-    INITIAL, LOADED, NEW_STACK, ZERO, State, register_with, same_slots, stored_at,
+    INITIAL, LOADED, NEW_STACK, ZERO, State, initial, register_with, same_slots, stored_at,
 )
 from unspool.arch.effects cimport ABSENT
 
@@ -256,6 +256,32 @@ cdef inline int64_t distance(Machine machine, Value value, Value base) noexcept:
     return <uint64_t>machine.offset(value) - <uint64_t>machine.offset(base)
 
 
+cdef inline int insert(Machine machine, Slot *words, int count, Slot word) noexcept:
+    """Among words that are in order, the highest first. Returns their new count."""
+    cdef int at = count
+    while at and machine.offset(words[at - 1].address) < machine.offset(word.address):
+        words[at], at = words[at - 1], at - 1
+    words[at] = word
+    return count + 1
+
+
+cdef uint64_t untouched(Machine machine, const MachineState *state, Caller caller) noexcept:
+    """The registers that hold the caller's value, of which the stack has no copy.
+
+    Most do, and one pass over the stack then spares a search for each.
+    """
+    cdef uint64_t found = 0
+    cdef Value value
+    for slot in range(machine.roles.count):
+        if state.registers[slot] == caller.preserved[slot] == initial(slot):
+            found |= 1ULL << slot
+    for n in range(state.slot_count):
+        value = state.slots[n].value
+        if initial(0) <= value < initial(machine.roles.count):
+            found &= ~(1ULL << value - initial(0))
+    return found
+
+
 @cython.final
 cdef class RuleFinder:
     """Finds one Caller in many states.
@@ -359,8 +385,9 @@ cdef class RuleFinder:
         cfa.of, where.of = OF_CFA, OF_RETURN_ADDRESS
         self._found[self._count], self._found[self._count + 1] = cfa, where
         self._count += 2
+        cdef uint64_t moved = machine.roles.preserved & ~untouched(machine, state, self._caller)
         for slot in range(machine.roles.count):
-            if machine.roles.preserved >> slot & 1:
+            if moved >> slot & 1:
                 where = self._locate(state, self._caller.preserved[slot], slot)
                 if where.base != slot or where.load:
                     where.of = slot
@@ -384,23 +411,20 @@ cdef class RuleFinder:
     ) except -1:
         """Lists the words that hold the value, the highest first, and counts them."""
         cdef Machine machine = self._machine
-        cdef int count = 0, at
-        cdef Slot word
-        for n in range(state.slot_count + 1):
-            if n < state.slot_count:
-                word = state.slots[n]
-            elif machine.has_kind(value, LOADED) and not stored_at(state, machine.source(value)):
-                word = Slot(machine.source(value), machine.plus(value, -machine.offset(value)))
-            else:
-                break
-            if word.value != value and not (
+        cdef int count = 0
+        cdef const Slot *word = state.slots
+        cdef const Slot *end = word + state.slot_count
+        cdef Value loaded
+        while word < end:
+            if word.value == value or (
                 any_offset and machine.origin(word.value) == machine.origin(value)
             ):
-                continue
-            at, count = count, count + 1
-            while at and machine.offset(words[at - 1].address) < machine.offset(word.address):
-                words[at], at = words[at - 1], at - 1
-            words[at] = word
+                count = insert(machine, words, count, word[0])
+            word += 1
+        if machine.has_kind(value, LOADED) and not stored_at(state, machine.source(value)):
+            loaded = machine.plus(value, -machine.offset(value))
+            if any_offset or loaded == value:
+                count = insert(machine, words, count, Slot(machine.source(value), loaded))
         return count
 
     cdef Whereabouts _locate(self, const MachineState *state, Value value, int home) except *:

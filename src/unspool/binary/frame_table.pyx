@@ -211,10 +211,11 @@ cdef class FrameTable:
         cdef Pair cie = self._links.pairs[row]
         cdef Pair offset = self._links.pairs[cie.first >> 32]
         cdef Pair base = self._links.pairs[offset.first >> 32]
-        return StatedRow(
+        # A NamedTuple's own constructor is Python, and several times slower.
+        return tuple.__new__(StatedRow, (
             self._value(<uint8_t>base.first, base.second), <int64_t>offset.second,
             cie.second, cie.first & 1 != 0, self._registers_up_to(base.first >> 32),
-        )
+        ))
 
     cdef int64_t _number(self, Machine *m) except -1:
         cdef State *state = &m.state
@@ -240,7 +241,7 @@ cdef class FrameTable:
         if link <= NO_REGISTERS:
             return ()
         if (registers := self._registers.get(link)) is None:
-            last = StatedRegister(column, how, self._value(how, pair.second))
+            last = tuple.__new__(StatedRegister, (column, how, self._value(how, pair.second)))
             registers = self._registers[link] = self._registers_up_to(pair.first >> 32) + (last,)
         return registers
 

@@ -13,6 +13,7 @@ from unspool.cli.output import say, writing
 from unspool.errors import UnspoolError
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator
+from unspool.native.huge_pages import use_huge_pages
 from unspool.outputs import rules as shown
 from unspool.rule import Place
 from unspool.rules.audit import Audit, Verdict
@@ -75,6 +76,8 @@ def _show_functions(
 def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Locator) -> None:
     """Say how each function will unwind, and whether its tables are right."""
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
+    if at is None:
+        use_huge_pages()
     binary = locator.open(path)
     with writing(None) as write:
         if at is None:
