@@ -12,7 +12,6 @@ from unspool.analysis.state import Machine
 from unspool.binary.elf import ElfFile
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Location, Place
-from unspool.rules.audit import Audit
 
 _STEPS = 2000
 
@@ -65,7 +64,7 @@ def test_check_sweeps_a_function_of_over_a_megabyte_once(tmp_path: Path) -> None
     program = assemble("x86_64", tmp_path, f"{huge}; func later; ret; endfunc later")
     binary = _opened(program)
     with mock.patch.object(binary.analysis, "swept", wraps=binary.analysis.swept) as swept:
-        findings = list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())
+        findings = list(binary.audit.findings())
     assert [call.args[0].start for call in swept.call_args_list].count(program["huge"]) == 1
     assert {program["huge"], program["later"]} <= {finding.start for finding in findings}
 

@@ -9,7 +9,6 @@ from elftools.elf.elffile import ELFFile
 from tests.support import LIBC_ROWS, assemble, build, library, refusal, unspool
 from unspool.binary.elf import ElfFile
 from unspool.modules.analysed import AnalysedBinary
-from unspool.rules.audit import Audit
 
 _SOURCE = """
     func leaf; .cfi_startproc; ret; .cfi_endproc; endfunc leaf
@@ -130,6 +129,6 @@ def test_the_findings_are_the_same_on_any_number_of_cores():
 
     def findings(cores):
         binary = AnalysedBinary(elf, elf.arch)
-        return list(Audit(binary.analysis, binary.cfi, binary.exidx).findings(cores))
+        return list(binary.audit.findings(cores))
 
     assert findings(5) == findings(1) != []

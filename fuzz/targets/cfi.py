@@ -7,7 +7,6 @@ from pathlib import Path
 from fuzz.patching import patched, seed, walk_from
 from tests.support.chain import DIALECTS, chain
 from unspool.frames import Method
-from unspool.rules.audit import Audit
 
 _ROWS = "x86_64", "i386", "aarch64", "ppc64"
 _CALLERS = "root", "middle", "leaf", "varied", "computed"
@@ -43,4 +42,4 @@ def run(data: bytes, folder: Path) -> None:
         for start, end in table.spans():
             binary.cfi.table_at(end - 1)
             table.landing_pads(start)
-    list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())
+    list(binary.audit.findings())

@@ -13,7 +13,6 @@ from unspool.analysis.jumps import jumps_out
 from unspool.frames import Method
 from unspool.native.byte_forms import ByteForms
 from unspool.rule import Place
-from unspool.rules.audit import Audit
 
 _SOURCE = """
 #define APART __attribute__((noipa)) static
@@ -52,4 +51,4 @@ def run(data: bytes, folder: Path) -> None:
     jumps_out(binary.decoder, pc, text.address + text.size)
     ByteForms(binary.arch.isa.replaces_sp).found_in(data, binary.arch.isa.alignment)
     rule_by_next_return(binary.arch, binary.read, place)
-    list(Audit(binary.analysis, binary.cfi, binary.exidx).findings())
+    list(binary.audit.findings())

@@ -3,11 +3,20 @@
 import contextlib
 import os
 import pickle
+import selectors
 import signal
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, where the system tells."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
@@ -17,6 +26,12 @@ def in_fork(work: Iterator[T]) -> Iterator[Iterator[T]]:
     They end early if the child fails, or cannot be made. The caller then does the rest of the work
     itself, and so meets any error itself.
     """
+    with _forked(work) as answers:
+        yield _received(answers)
+
+
+@contextlib.contextmanager
+def _forked(work: Iterator[object]) -> Iterator[BinaryIO]:
     reading, writing = os.pipe()
     pid = None
     with contextlib.suppress(OSError):
@@ -27,12 +42,34 @@ def in_fork(work: Iterator[T]) -> Iterator[Iterator[T]]:
     os.close(writing)
     with os.fdopen(reading, "rb") as answers:
         try:
-            yield _received(answers)
+            yield answers
         finally:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):  # SIGCHLD is ignored
                 if pid and not os.waitpid(pid, os.WNOHANG)[0]:
                     os.kill(pid, signal.SIGKILL)
                     os.waitpid(pid, 0)
+
+
+def each_in_fork(
+    work: Callable[[T], R], items: Iterable[T], cores: int
+) -> Iterator[tuple[T, R | None]]:
+    """Each item with its result, as they are done. None if its child has failed.
+
+    An item has a child to itself, so its memory goes back to the system at once.
+    """
+    waiting = deque(items)
+    with contextlib.ExitStack() as children, selectors.DefaultSelector() as selector:
+        while waiting or selector.get_map():
+            while waiting and len(selector.get_map()) < cores:
+                item, child = waiting.popleft(), children.enter_context(contextlib.ExitStack())
+                answers = child.enter_context(_forked(map(work, [item])))
+                selector.register(answers, selectors.EVENT_READ, (item, answers, child))
+            for key, _ in selector.select():
+                item, answers, child = key.data
+                selector.unregister(answers)
+                with child:
+                    result = next(_received(answers), None)
+                yield item, result
 
 
 def _received(answers: BinaryIO) -> Iterator[Any]:

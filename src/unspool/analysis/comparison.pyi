@@ -11,9 +11,10 @@ from unspool.table.form import Table
 class Disagreement(NamedTuple):
     address: int
     at_call: bool
-    about: str  # "cfa" or "return-address"
+    about: str  # "cfa", "return-address" or "saved-register"
     table: Rule
     code: Rule
+    registers: int  # a bit for the slot of each saved register that it is about
 
 class Tally:
     """Of one function."""
@@ -36,5 +37,9 @@ class Comparison:
         caller: Caller,
         sure: bool,
         lowest: int,
+        keeps_registers: bool,
     ) -> None:
-        """Counts the instructions from `lowest` on, under the start of their function."""
+        """Counts the instructions from `lowest` on, under the start of their function.
+
+        Saved registers are compared only if the code `keeps_registers` as the ABI says.
+        """

@@ -6,20 +6,27 @@ do. So the stated Rule is run on the abstract state, and must arrive at the Call
 """
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from unspool.analysis.caller cimport (
-    BY_EXPRESSION, NOWHERE, Caller, RuleSet, Whereabouts, caller_on_entry, value_at, whereabouts,
+    AT_CFA, BY_EXPRESSION, Caller, RuleSet, Whereabouts, caller_on_entry, value_at, whereabouts,
 )
 from unspool.analysis.draft cimport Draft, Point
 from unspool.analysis.explore cimport Exploration, Node
-from unspool.analysis.state cimport INITIAL, LOADED, Machine, MachineState, Value
+from unspool.analysis.state cimport (
+    INITIAL, LOADED, MOST_REGISTERS, Machine, MachineState, Slot, Value,
+)
 from unspool.arch.effects cimport CALL
 
 from bisect import bisect_right
 from collections import namedtuple
 
-Disagreement = namedtuple("Disagreement", "address at_call about table code", module=__name__)
+cdef extern from *:
+    int lowest_bit "__builtin_ctzll" (uint64_t) noexcept nogil
+
+Disagreement = namedtuple(
+    "Disagreement", "address at_call about table code registers", module=__name__
+)
 
 
 @cython.final
@@ -29,10 +36,24 @@ cdef class Stated:
     cdef object rule
     cdef Whereabouts cfa, return_address
     cdef bint can_differ
+    cdef Whereabouts saved[MOST_REGISTERS]  # by slot, of those in the next two sets
+    cdef uint64_t in_frame, elsewhere  # a bit for each slot: at an offset from the CFA, or not
+    cdef uint64_t untold  # lost, or found by an expression
 
     def __cinit__(self, rule):
         self.rule, self.can_differ = rule, rule.return_address is not None and not rule.signal
         self.cfa, self.return_address = whereabouts(rule.cfa), whereabouts(rule.return_address)
+        self.untold = rule.lost
+        cdef int slot
+        for slot, location in rule.saved:
+            if 0 <= slot < MOST_REGISTERS:
+                self.saved[slot] = where = whereabouts(location)
+                if where.base == BY_EXPRESSION:
+                    self.untold |= 1ULL << slot
+                elif where.base == AT_CFA:
+                    self.in_frame |= 1ULL << slot
+                else:
+                    self.elsewhere |= 1ULL << slot
 
 
 @cython.final
@@ -91,16 +112,19 @@ cdef class Comparison:
         Caller caller not None,
         bint sure,
         uint64_t lowest,
+        bint keeps_registers,
     ):
         cdef Machine machine = found.machine
-        cdef bint is_entered = caller.agrees(caller_on_entry(machine, &machine.first)), at_call
+        cdef bint at_call, is_misled = False
+        cdef list of_registers = []
         cdef Node *node
         cdef Point *point
         cdef Point *before = NULL
         cdef RuleSet rules
         cdef Tally tally = None
-        cdef Stated stated, counted = None
+        cdef Stated stated, counted = None, calling = None
         cdef uint64_t address
+        cdef Comparer comparer = Comparer(machine, caller, keeps_registers)
         for node in found.nodes.items[:found.nodes.count]:
             point, address = draft.point(node.pointer), node.pointer & machine.roles.code_mask
             if point == NULL or node.pointer < lowest:
@@ -120,27 +144,83 @@ cdef class Comparison:
             if stated is not counted:
                 tally.methods.add(stated.rule.method)
                 counted = stated
+            if node.state.resumed and calling is not None and stated is not calling:
+                is_misled |= stated.in_frame != calling.in_frame
+            if not node.state.resumed or at_call:
+                calling = stated if at_call else None
             if sure and rules.has_rules and stated.can_differ:
-                about = difference(machine, stated, &node.state, caller, is_entered)
+                about = comparer.difference(stated, &node.state, rules)
                 if about is not None:
                     tally.disagreements[address] = Disagreement(
-                        address, at_call, about, stated.rule, rules.rules()[0]
+                        address, at_call, about, stated.rule, rules.rules()[0], comparer.misplaced
                     )
+                    if comparer.misplaced:
+                        of_registers.append((tally, address))
+        # No call saves or restores a register. If the table says otherwise, the call never returns,
+        # and we have carried its state into other code.
+        for tally, address in of_registers if is_misled else ():
+            tally.disagreements.pop(address, None)
 
 
-cdef str difference(
-    Machine machine, Stated stated, const MachineState *state, Caller real, bint is_entered
-):
-    cdef Value cfa = value_at(machine, state, stated.cfa, 0)
-    if not cfa or machine.origin(cfa) != machine.origin(real.sp):
-        return None  # it rests on something that the interpreter does not follow
-    if cfa != real.sp:
-        return "cfa"
-    cdef Value address = value_at(machine, state, stated.return_address, cfa)
-    if address == real.return_address or stated.return_address.base == BY_EXPRESSION:
-        return None
-    # In a part of a function, a value that was already there may be a second copy of the address.
-    cdef bint was_there = not machine.offset(address) and (
-        machine.has_kind(address, LOADED) or machine.has_kind(address, INITIAL)
-    )
-    return "return-address" if is_entered or not was_there else None
+@cython.final
+cdef class Comparer:
+    """Holds stated Rules to one Caller."""
+
+    cdef Machine machine
+    cdef Caller real
+    cdef bint is_entered
+    cdef uint64_t compared  # a bit for each register whose value in the Caller is known
+    cdef uint64_t misplaced  # likewise, for those of the latest difference
+    # A frame's words seldom change, so those that were last found right need no second look.
+    cdef Stated right
+    cdef const Slot *right_words
+    cdef uint32_t right_count
+
+    def __cinit__(self, Machine machine, Caller real, bint keeps_registers):
+        self.machine, self.real = machine, real
+        self.is_entered = real.agrees(caller_on_entry(machine, &machine.first))
+        for slot in range(MOST_REGISTERS * keeps_registers):
+            self.compared |= <uint64_t>(real.preserved[slot] != 0) << slot
+
+    cdef str difference(self, Stated stated, const MachineState *state, RuleSet by_code):
+        cdef Machine machine = self.machine
+        cdef Value cfa = value_at(machine, state, stated.cfa, 0)
+        self.misplaced = 0
+        if not cfa or machine.origin(cfa) != machine.origin(self.real.sp):
+            return None  # it rests on something that the interpreter does not follow
+        if cfa != self.real.sp:
+            return "cfa"
+        cdef Value address = value_at(machine, state, stated.return_address, cfa)
+        if address != self.real.return_address and stated.return_address.base != BY_EXPRESSION:
+            if not self.may_be_copy(address):
+                return "return-address"
+        self.misplaced = self.misplaced_registers(stated, state)
+        if self.misplaced and by_code.loses_register:  # no table could do better
+            self.misplaced &= ~<uint64_t>by_code.rules()[0].lost
+        return "saved-register" if self.misplaced else None
+
+    cdef inline bint may_be_copy(self, Value value) noexcept:
+        """In a part of a function, a value that was already there may be a copy of another."""
+        cdef Machine machine = self.machine
+        return not (self.is_entered or machine.offset(value)) and (
+            machine.has_kind(value, LOADED) or machine.has_kind(value, INITIAL)
+        )
+
+    cdef uint64_t misplaced_registers(self, Stated stated, const MachineState *state) except? 0:
+        cdef uint64_t left = self.compared & ~stated.untold, found = 0, bit
+        cdef Value value
+        cdef int slot
+        if stated is self.right and state.slots == self.right_words:
+            if state.slot_count == self.right_count:
+                left &= ~stated.in_frame
+        while left:
+            slot = lowest_bit(left)
+            bit, value = 1ULL << slot, state.registers[slot]
+            left ^= bit
+            if bit & (stated.in_frame | stated.elsewhere):
+                value = value_at(self.machine, state, stated.saved[slot], self.real.sp)
+            if value != self.real.preserved[slot] and not self.may_be_copy(value):
+                found |= bit
+        if not found:
+            self.right, self.right_words, self.right_count = stated, state.slots, state.slot_count
+        return found

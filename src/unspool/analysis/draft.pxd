@@ -11,6 +11,7 @@ cdef struct Point:
     PyObject *rules  # a RuleSet, which RuleSets keeps alive. NULL if no instruction is known here.
     uint32_t function  # where it starts, from the start of the Draft
     uint8_t sure  # the code itself shows whose frame this is
+    uint8_t size  # of the instruction
     uint8_t covered  # by an instruction or a literal
 
 

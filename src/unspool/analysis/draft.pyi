@@ -1,8 +1,16 @@
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from unspool.analysis.caller import RuleSets
 from unspool.rule import Rule
 from unspool.table.form import Exit, Row, Table
+
+class Run(NamedTuple):
+    """Instructions of one function that follow each other, with no padding or data between."""
+
+    pointer: int  # to the first
+    end: int
+    function: int
 
 class Draft:
     start: int
@@ -18,6 +26,7 @@ class Draft:
         """The Rules of an instruction, if one is known there."""
     def replace_call(self, resume: int, rules: tuple[Rule, ...]) -> bool:
         """Those that hold during a call. False if none returns there."""
+    def runs(self, code_mask: int) -> list[Run]: ...
     def table(
         self,
         exits: Iterable[Exit],

@@ -7,10 +7,18 @@ from libc.string cimport memset
 
 from unspool.native.pairs cimport resized
 
+from collections import namedtuple
+
 from unspool.frames import Method
 from unspool.table.form import Reading, Table
 
+Run = namedtuple("Run", "pointer end function")
+
 cdef object CODE = Method.CODE
+
+
+cdef inline object new_run(pointer, end, function):
+    return tuple.__new__(Run, (pointer, end, function))
 
 
 @cython.final
@@ -74,6 +82,27 @@ cdef class Draft:
         if (row := self._calls.get(resume)) is not None:
             self._calls[resume] = row._replace(rules=self.sets.of(rules).rules())
         return row is not None
+
+    def runs(self, uint64_t code_mask):
+        cdef uint64_t offset, address, first = 0, end = 0
+        cdef list found = []
+        cdef Point *point
+        cdef Point *opening = NULL
+        for offset in range(self.end - self.start):
+            point, address = self._points + offset, self.start + offset & code_mask
+            if point.rules == NULL:
+                continue
+            # An instruction can lie within another, as one does after x86's `lock`.
+            if opening == NULL or address > end or address == end and (
+                point.function != opening.function or (self.start + offset ^ first) & ~code_mask
+            ):
+                if opening != NULL:
+                    found.append(new_run(first, end, self.start + opening.function))
+                opening, first = point, self.start + offset
+            end = max(end, address + point.size)
+        if opening != NULL:
+            found.append(new_run(first, end, self.start + opening.function))
+        return found
 
     def table(self, exits, has_entry, seeds, new_thread, set switching not None):
         cdef uint64_t offset, size = self.end - self.start

@@ -14,15 +14,12 @@ from unspool.analysis.callees import Callees
 from unspool.analysis.decoder import Decoder
 from unspool.analysis.starts import Starts
 from unspool.arch.instruction import Flow, direct
-from unspool.binary.dynamic import Tag, dynamic_tags
-from unspool.binary.elf import PT_INTERP
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.rule import Place
 from unspool.table.store import Store
 
 _MOST_INSTRUCTIONS = 300
-_ET_EXEC, _DF_1_PIE = 2, 1 << 27
 
 
 class EntryCode:
@@ -45,22 +42,9 @@ class EntryCode:
     @cached_property
     def ranges(self) -> list[tuple[int, int]]:
         """The start and end of each stretch of it."""
-        if not self._can_be_started():
+        if not self._binary.can_be_started:
             return []
         return self._store.get("entry", self._search)
-
-    def _can_be_started(self) -> bool:
-        """A library's entry point may be any function: old linkers name whatever comes first."""
-        binary, elf = self._binary, self._binary.elf
-        if not binary.entry_point:
-            return False
-        tags = dynamic_tags(elf)
-        if elf.type == _ET_EXEC or tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE:
-            return True
-        if elf.segment(PT_INTERP):  # a PIE of an old linker; or a library that can be run, as libc
-            return Tag.SONAME not in tags
-        is_loader = Tag.NEEDED not in tags and binary.symbols.definitions("_dl_debug_state")
-        return bool(is_loader)
 
     def _search(self) -> list[tuple[int, int]]:
         decoder, callees = self._decoder, self._callees

@@ -118,7 +118,7 @@ class Fibers:
     def _shape(self, pointer: int) -> _Trampoline | None:
         """The questions are in order of cost: most code pointers on a stack fail an early one."""
         binary, starts, address = self._binary, self._starts, pointer & self._mask
-        if pointer == binary.entry_point:
+        if pointer in (binary.entry_point, starts.main):
             return None
         span, symbol = starts.stated(address), binary.symbols.at(address)
         if self._analysis.plt.section_at(address) or (span and span.end - address > _LONGEST):
@@ -126,7 +126,7 @@ class Fibers:
         if not span and starts.is_called(pointer):  # here the calls have been searched for already
             return None
         name = symbol.name if symbol and symbol.start == address else ""
-        if name == "main" or never_returns(name) or binary.is_jit_builtin(address):
+        if never_returns(name) or binary.is_jit_builtin(address):
             return None
         return _Search(self._analysis).run(pointer)
 

@@ -55,6 +55,7 @@ cdef class Recorder:
         cdef uint64_t address = node.pointer & self.found.machine.roles.code_mask
         cdef const Literal *literal = node.decoded.literals
         self.draft.cover(address, node.decoded.size)
+        self.draft.point(node.pointer).size = node.decoded.size
         self.notes.end = max(self.notes.end, address + node.decoded.size)
         while literal != NULL:
             self.draft.cover(literal.address, literal.size)

@@ -102,8 +102,9 @@ class Starts:
         symbol = self._binary.symbols.at(start)
         if symbol and symbol.start == start and symbol.is_function:
             return Span(start, end, Evidence.NAMED, symbol.pointer != start)
-        if (entry := self._binary.entry_point) and entry & self._mask == start:
-            return Span(start, end, Evidence.NAMED, entry != start)
+        for entry in self._binary.entry_point, self.main:
+            if entry and entry & self._mask == start:
+                return Span(start, end, Evidence.NAMED, entry != start)
         for pointer in (start | self._mode_bits, start):
             if self.is_called(pointer):
                 return Span(start, end, Evidence.CALLED, pointer != start)
@@ -161,7 +162,7 @@ class Starts:
             return span.start == address and span.evidence is Evidence.NAMED
         symbol = self._binary.symbols.at(address)
         named = symbol is not None and symbol.pointer == pointer and symbol.is_function
-        return named or self.is_called(pointer)
+        return named or self.is_called(pointer) or pointer == self.main
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""
@@ -180,11 +181,30 @@ class Starts:
         return range(low, high)
 
     @cached_property
+    def main(self) -> int | None:
+        """As a code pointer."""
+        symbols = self._binary.symbols
+        for start in symbols.definitions("main") or [symbols.start_of("main")]:  # LTO may hide it
+            if symbol := start and symbols.at(start):
+                return symbol.pointer
+        if not self._binary.can_be_started:
+            return None
+        from unspool.analysis.main_function import find_main
+
+        return find_main(self._binary)
+
+    @cached_property
+    def known_names(self) -> dict[int, str]:
+        """Of the functions that every program has, by their starts."""
+        known = {self._binary.entry_point: "_start", self.main: "main"}
+        is_program = self._binary.can_be_started
+        return {at & self._mask: name for at, name in known.items() if at and is_program}
+
+    @cached_property
     def _bounds(self) -> list[AddressMap]:
         """Wherever the file says that code starts or ends, other than by its FDEs."""
         edges = array("Q", chain.from_iterable(self.areas))
-        if entry := self._binary.entry_point:
-            edges.append(entry & self._mask)
+        edges.extend(entry & self._mask for entry in (self._binary.entry_point, self.main) if entry)
         return [self._binary.symbols.function_bounds(), AddressMap.of(edges.tobytes())]
 
     @cached_property

@@ -95,6 +95,10 @@ class Sweep:
             except _LatePointer:
                 self._reset()
 
+    def was_cut_short(self) -> bool:
+        """By a limit, so that its gaps may be code."""
+        return self.machine.steps <= 0 or len(self.pieces) >= MOST_PIECES
+
     def table(self) -> Table:
         return self.draft.table(
             self._exits, self._has_entry, self._seeds, self._new_thread, self._switching

@@ -175,8 +175,5 @@ def calls_main(binary: Binary, place: Place) -> bool:
 
 
 def jumps_from_main(running: Function) -> Jumps | None:
-    symbols = running.code.binary.symbols
-    for start in symbols.definitions("main") or [symbols.start_of("main")]:  # LTO may hide it
-        if symbol := start and symbols.at(start):
-            return Jumps(running.code, Call(symbol.pointer), running)
-    return None
+    main = running.code.starts.main
+    return Jumps(running.code, Call(main), running) if main else None

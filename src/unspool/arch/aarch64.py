@@ -8,6 +8,7 @@ from unspool.arch.branches import Aarch64Search, aarch64_calls_before
 from unspool.arch.model import (
     Abi,
     Arch,
+    BreakpadNames,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
@@ -77,11 +78,14 @@ AARCH64 = Arch(
         frame_records=(FrameRecord("x29", 0, 8, 16),),
         return_slot=None,
         dwarf_numbers=dict(enumerate(_REGISTERS)),
+        other_dwarf_numbers=tuple(range(64, 96)),  # v0 to v31
+        arguments=numbered("x", 0, 2),
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=1026, glob_dat=1025, irelative=1032),
         veneer=rb"...[\x90\xb0\xd0\xf0]\x10..\x91\x00\x02\x1f\xd6",  # adrp x16; add x16; br x16
-        signs_return_addresses=True,
+        # paciasp, pacibsp, autiasp and autibsp; retaa and retab
+        signing=rb"[\x3f\x7f\xbf\xff]\x23\x03\xd5|\xff[\x0b\x0f]\x5f\xd6",
         go=GoHabits("x28", injected=16, saved_pointer=-8),
         jit=JitHabits(
             # mov x29, sp
@@ -108,6 +112,7 @@ AARCH64 = Arch(
         perf_numbers=dict(enumerate(_REGISTERS)),
         core_registers=(*_REGISTERS, "pstate"),
         minidump=MinidumpContext((12, 0x8003), 8, _REGISTERS),
+        breakpad=BreakpadNames("arm64"),
         aliases={},
         perf_masks=(0x1FFFFFFFF, 0x4001FFFFFFFF),
         perf_event_open=241,

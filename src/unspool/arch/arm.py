@@ -7,6 +7,7 @@ from unspool.arch.arm_decoding import GENERAL, INSTRUCTION_SET
 from unspool.arch.model import (
     Abi,
     Arch,
+    BreakpadNames,
     FrameRecord,
     MinidumpContext,
     Platform,
@@ -81,6 +82,8 @@ ARM = Arch(
         ),
         return_slot=-4,
         dwarf_numbers=dict(enumerate(GENERAL)),
+        other_dwarf_numbers=(*range(64, 96), *range(256, 288)),  # s0 to s31, and d0 to d31
+        arguments=numbered("r", 0, 2),
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=22, glob_dat=21, irelative=160),
@@ -101,6 +104,7 @@ ARM = Arch(
         perf_numbers=dict(enumerate(GENERAL)) | {30: "lr", 31: "sp", 32: "pc"},  # AArch64's too
         core_registers=(*GENERAL, "cpsr"),
         minidump=MinidumpContext((5,), 4, (*GENERAL, "cpsr")),
+        breakpad=BreakpadNames("arm"),
         aliases={"ip": "r12", "r13": "sp", "r14": "lr", "r15": "pc"},
         perf_masks=(0xFFFF, 0x1FFFFFFFF),
         perf_event_open=364,

@@ -74,6 +74,21 @@ class MinidumpContext(NamedTuple):
     registers: tuple[str, ...]
 
 
+class BreakpadNames(NamedTuple):
+    """As a symbol file spells them."""
+
+    machine: str
+    prefix: str = ""  # of each register
+    pc: str = "pc"
+
+
+class StartTable(NamedTuple):
+    """How PowerPC's `_start` hands over: with a table that has `main` as its second word."""
+
+    table: str  # the register that points at it
+    stack: str  # the register with the stack pointer that the program began with
+
+
 class JumpTable(NamedTuple):
     """The table of a switch, where it lies in the code just after the jump."""
 
@@ -100,6 +115,7 @@ class InstructionSet(NamedTuple):
     replaces_sp: tuple[tuple[bytes, ...], ...]
     # (16 bytes of code, their code pointer): whether the disassembler must not see that instruction
     upsets_pypcode: Callable[["Arch", bytes, int], bool] = lambda arch, code, pointer: False
+    landing: bytes = b""  # opens what is entered through a pointer, and passes for padding
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
@@ -125,6 +141,9 @@ class Abi(NamedTuple):
     # Where a return address lies from the CFA, for scanning. None: anywhere in the frame.
     return_slot: int | None
     dwarf_numbers: Mapping[int, str]
+    # DWARF's numbers for the floating-point, vector and condition registers, which we ignore.
+    other_dwarf_numbers: tuple[int, ...]
+    arguments: tuple[str, ...]  # the registers of a call's first three; none if they are pushed
     # (arch, the bytes from an address on, that address, the GOT or TOC pointer)
     decode_stub: Callable[["Arch", bytes, int, int | None], Stub | None]
     stub_alignment: int
@@ -134,12 +153,16 @@ class Abi(NamedTuple):
     link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
-    signs_return_addresses: bool = False
+    signing: bytes = b""  # a pattern for the instructions that sign a return address or check one
+    renumbered: range = range(0)  # registers that .eh_frame numbers otherwise than DWARF does
+    start_table: StartTable | None = None
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     # Arguments are pushed, and a function that returns a struct takes a word off the stack.
     callees_pop: bool = False
     call_alignment: int = 16  # of the stack pointer at a call. Only asked where calls push.
     descriptors: bool = False  # a function's symbol is the address of its descriptor
+    descriptor_register: str | None = None  # that a call loads from a descriptor's second word
+    entry_address: str | None = None  # the register in which a function finds its own address
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 
@@ -170,6 +193,7 @@ class Platform(NamedTuple):
     signal_context: tuple[str, ...]  # the saved registers, a word each
     core_registers: tuple[str, ...]  # elf_gregset_t, in cores and from ptrace
     minidump: MinidumpContext
+    breakpad: BreakpadNames
     aliases: Mapping[str, str]  # other names for registers, as gdb's and people's
     perf_numbers: Mapping[int, str]  # where a register appears twice, the higher number counts
     perf_masks: tuple[int, ...]  # what perf asks for, newest first; they can tell the machine
@@ -234,6 +258,11 @@ class Arch:
     @cached_property
     def dwarf_slots(self) -> dict[int, int]:
         return {number: self.slots[name] for number, name in self.abi.dwarf_numbers.items()}
+
+    @cached_property
+    def dwarf_columns(self) -> dict[int, int]:
+        """By slot. Of two numbers for one register it has the first, which compilers use."""
+        return {slot: number for number, slot in reversed(self.dwarf_slots.items())}
 
     @cached_property
     def address_mask(self) -> int:

@@ -9,6 +9,7 @@ from unspool.arch.branches import RiscvSearch, riscv_calls_before
 from unspool.arch.model import (
     Abi,
     Arch,
+    BreakpadNames,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
@@ -105,6 +106,8 @@ RISCV64 = Arch(
         frame_records=_frame_records(8),
         return_slot=-8,
         dwarf_numbers=dict(enumerate(_GENERAL)),
+        other_dwarf_numbers=(*range(32, 64), *range(96, 128)),  # f0 to f31, and v0 to v31
+        arguments=numbered("a", 0, 2),
         decode_stub=_decode_stub,
         stub_alignment=16,
         slot_relocations=SlotRelocations(jump_slot=5, glob_dat=2, irelative=58),
@@ -125,6 +128,7 @@ RISCV64 = Arch(
         perf_numbers=dict(enumerate(_PT_REGS)),
         core_registers=_PT_REGS,
         minidump=MinidumpContext((0x8006,), 8, _PT_REGS),
+        breakpad=BreakpadNames("riscv64"),
         aliases={f"x{n}": name for n, name in enumerate(_GENERAL)},
         perf_masks=(0xFFFFFFFF,),
         perf_event_open=241,
@@ -147,6 +151,7 @@ RISCV32 = replace(
     platform=RISCV64.platform._replace(
         kernels="riscv.*",
         minidump=MinidumpContext((0x8005,), 8, _PT_REGS),
+        breakpad=BreakpadNames("riscv"),
         trampolines=_trampolines(288),
         perf_abi_is_fixed=True,
     ),

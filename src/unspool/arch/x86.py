@@ -8,6 +8,7 @@ from unspool.arch.branches import X86Search, x86_calls_before
 from unspool.arch.model import (
     Abi,
     Arch,
+    BreakpadNames,
     FrameRecord,
     InstructionSet,
     MinidumpContext,
@@ -90,6 +91,7 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         calls_before=x86_calls_before,
         replaces_sp=_REPLACES_SP[word],
         calls_next=_calls_next,
+        landing=b"\xf3\x0f\x1e" + (b"\xfa" if word == 8 else b"\xfb"),  # endbr
     )
 
 
@@ -121,6 +123,8 @@ X86_64 = Arch(
         frame_records=(FrameRecord("rbp", 0, 8, 16),),
         return_slot=-8,
         dwarf_numbers=dict(enumerate(_REGISTERS_64)),
+        other_dwarf_numbers=tuple(range(17, 49)),  # xmm0 to xmm15, st0 to st7, and mm0 to mm7
+        arguments=names("rdi rsi rdx"),
         decode_stub=_decode_stub,
         stub_alignment=8,
         slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=37),
@@ -160,6 +164,7 @@ X86_64 = Arch(
         minidump=MinidumpContext(
             (9,), 120, (*names("rax rcx rdx rbx rsp rbp rsi rdi"), *_HIGH, "pc")
         ),
+        breakpad=BreakpadNames("x86_64", "$", "rip"),
         aliases={"rip": "pc"},
         perf_masks=(0xFF0FFF, 0xFF01FF),
         perf_event_open=298,
@@ -186,6 +191,8 @@ I386 = Arch(
         frame_records=(FrameRecord("ebp", 0, 4, 8),),
         return_slot=-4,
         dwarf_numbers=dict(enumerate(_REGISTERS_32)),
+        other_dwarf_numbers=(*range(11, 19), *range(21, 37)),  # st0 to st7; xmm0 to mm7
+        arguments=(),
         decode_stub=_decode_stub,
         stub_alignment=8,
         slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=42),
@@ -217,6 +224,7 @@ I386 = Arch(
             "ebx ecx edx esi edi ebp eax ds es fs gs orig_eax pc cs eflags esp ss"
         ),
         minidump=MinidumpContext((0,), 156, names("edi esi ebx edx ecx eax ebp pc cs eflags esp")),
+        breakpad=BreakpadNames("x86", "$", "eip"),
         aliases={"eip": "pc"},
         perf_masks=(0xFFFF, 0xFF0FFF, 0x1FF),
         perf_event_open=336,

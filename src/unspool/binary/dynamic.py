@@ -71,10 +71,19 @@ def dynamic_tags(elf: ElfFile, data: bytes | None = None) -> dict[int, int]:
 
 def needed_libraries(elf: ElfFile) -> list[str]:
     """The names that it asks the loader for, such as libz.so.1."""
+    return _names(elf, Tag.NEEDED)
+
+
+def library_name(elf: ElfFile) -> str | None:
+    """Its soname, by which others ask for it."""
+    return next(iter(_names(elf, Tag.SONAME)), None)
+
+
+def _names(elf: ElfFile, wanted: Tag) -> list[str]:
     entries = list(_entries(elf, dynamic_bytes(elf)))
     if (strings := _offset_of(elf, dict(entries).get(Tag.STRTAB, -1))) is None:
         return []
-    names = (elf.read(strings + at, _LONGEST_NAME) for tag, at in entries if tag == Tag.NEEDED)
+    names = (elf.read(strings + at, _LONGEST_NAME) for tag, at in entries if tag == wanted)
     return [os.fsdecode(name.partition(b"\0")[0]) for name in names]
 
 

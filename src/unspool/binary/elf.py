@@ -29,20 +29,20 @@ _WITHOUT_BYTES = SHT_NULL, SHT_NOBITS
 _NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 3, 1, 2
 _LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
 _CHUNK = 1 << 24
-_SECTION_HEADER = "IILLLLIILL"
+SECTION_HEADER = "IILLLLIILL"
 
 
-class _SectionHeader(NamedTuple):
-    name: int  # an offset in the section of names
-    type: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
+class SectionHeader(NamedTuple):
+    name: int = 0  # an offset in the section of names
+    type: int = SHT_NULL
+    flags: int = 0
+    address: int = 0
+    offset: int = 0
+    size: int = 0
+    link: int = 0
+    info: int = 0
+    alignment: int = 0
+    entry_size: int = 0
 
 
 class Segment(NamedTuple):
@@ -183,6 +183,12 @@ class ElfFile:
         rows = self._table("ILL4xLLI4x", at, count)
         return [Segment(kind, flags, *extents) for kind, *extents, flags in rows]
 
+    @property
+    def segment_table(self) -> range:
+        """The file offset of each entry."""
+        size = 8 + 6 * self.word
+        return range(self._segments_at, self._segments_at + size * len(self.segments), size)
+
     @cached_property
     def loads(self) -> list[Segment]:
         """Without any that runs off the end of the addresses, which no loader could map."""
@@ -205,20 +211,25 @@ class ElfFile:
         return dynamic_sections(self)
 
     @cached_property
-    def listed_sections(self) -> list[Section]:
-        fields, at = _SECTION_HEADER, self._sections_at
+    def section_headers(self) -> list[SectionHeader]:
+        fields, at = SECTION_HEADER, self._sections_at
         if not (rows := self._table(fields, at, 1) if at else []):
             return []
-        first = _SectionHeader(*rows[0])  # it keeps the numbers that are too large for the header
-        count = self._section_count or first.size
+        # The first keeps the numbers that are too large for the file's header.
+        count = self._section_count or SectionHeader(*rows[0]).size
         if not self.within(limits.SECTIONS, count, "its section table"):
             return []
         if len(rows := self._table(fields, at, count)) < count:
             return []  # the names are lost, as their section is listed last
-        index = first.link if self._names_index == 0xFFFF else self._names_index
-        names = _SectionHeader(*rows[index]) if index < len(rows) else None
-        strings = self.read(names.offset, names.size) if names else b""
-        size = self.layout(fields).size
+        return list(map(SectionHeader._make, rows))
+
+    @cached_property
+    def listed_sections(self) -> list[Section]:
+        if not (rows := self.section_headers):
+            return []
+        index = rows[0].link if self._names_index == 0xFFFF else self._names_index
+        strings = self.read(rows[index].offset, rows[index].size) if index < len(rows) else b""
+        at, size = self._sections_at, self.layout(SECTION_HEADER).size
 
         def name_at(start: int) -> str:
             return text(strings[start : start + _LONGEST_SECTION_NAME])
@@ -234,12 +245,33 @@ class ElfFile:
         ends = [s.offset + s.size for s in self.listed_sections if s.type not in _WITHOUT_BYTES]
         if not self.listed_sections:  # a debug file's segments are those of its binary
             ends = [s.offset + s.file_size for s in self.loads if s.file_size]
-        table = self._section_count * self.layout(_SECTION_HEADER).size
+        table = self._section_count * self.layout(SECTION_HEADER).size
         return max([*ends, self._sections_at and self._sections_at + table])
 
     @property
     def is_cut_short(self) -> bool:
         return self.stated_size > self.size
+
+    def damage(self) -> str | None:
+        """What is plainly wrong with its headers, as a clause."""
+        if self.is_cut_short:
+            return f"it has only {self.size:,} of its {self.stated_size:,} bytes"
+        headers, names = self.section_headers, self._names_index
+        if len(self.segments) < self._segment_count < 0xFFFF:
+            return "its table of segments cannot be read"
+        if self._sections_at and self._section_count and not headers:
+            return "its table of sections cannot be read"
+        if headers and names != 0xFFFF and (names >= len(headers) or not headers[names].size):
+            return "its sections have no names"
+        if any(each.link >= len(headers) for each in headers[1:]):
+            return "a section refers to another that is not there"
+        for segment in self.loads:
+            end = segment.address + segment.memory_size
+            if segment.file_size > segment.memory_size or end > 1 << 8 * self.word:
+                return "a segment has an impossible size"
+            if segment.file_size and segment.offset + segment.file_size > self.size:
+                return "a segment lies past its end" if self.has(".text") else None
+        return None
 
     @cached_property
     def _by_name(self) -> dict[str, Section]:
@@ -318,6 +350,15 @@ class ElfFile:
             for at in range(0, self.size, _CHUNK):
                 digest.update(self.read(at, _CHUNK))
         return digest.hexdigest()[:32]
+
+
+def text_digest(elf: ElfFile) -> str:
+    """What Breakpad knows a file by if it has no build-id: the first page of its code, folded."""
+    section, digest = elf.section(".text"), 0
+    code = elf.read(section.offset, min(section.size + 15 & -16, 4096)) if section else b""
+    for at in range(0, len(code), 16):
+        digest ^= int.from_bytes(code[at : at + 16], "little")
+    return digest.to_bytes(16, "little").hex()
 
 
 def _decompress(data: bytes, kind: int, size: int) -> bytes:

@@ -24,15 +24,31 @@ class StatedRow(NamedTuple):
     signal: bool
     registers: tuple[StatedRegister, ...]  # those that have a rule
 
+class CommonPart(NamedTuple):
+    """What a CIE says to each of its FDEs, in any section."""
+
+    code_align: int
+    data_align: int
+    return_column: int
+    signal: bool
+    program: bytes
+
+class FdeSource(NamedTuple):
+    common: CommonPart
+    program: bytes
+
 class Fde:
     starts: list[int]
     rows: list[int]  # the number of the row that holds from each of `starts` on
     describes_epilogues: bool
+    can_be_moved: bool  # its program is undamaged, and means the same in another section
 
 class FrameTable:
     def __init__(
         self, data: bytes, address: int, word: int, big: bool, eh: bool, mask: int
     ) -> None: ...
+    def addresses(self) -> range:
+        """Of the table itself, up to and with the empty entry that ends it."""
     def spans(self) -> list[tuple[int, int]]:
         """The start and end of the code of each FDE, in order."""
     def span(self, address: int) -> tuple[int, int] | None: ...
@@ -42,5 +58,7 @@ class FrameTable:
         """The start of the FDE around an address, and where its language's data (LSDA) lies."""
     def fde(self, address: int) -> Fde | None:
         """Runs the whole FDE around an address. Equal rows have one number in the whole section."""
+    def source(self, address: int) -> FdeSource | None:
+        """The programs of the FDE around an address, as they are written."""
     def stated(self, row: int) -> StatedRow | None:
         """None for what lies past damage, or has no CFA."""

@@ -37,6 +37,8 @@ cpdef enum How:
 
 StatedRow = namedtuple("StatedRow", "base offset return_column signal registers")
 StatedRegister = namedtuple("StatedRegister", "column how value")
+CommonPart = namedtuple("CommonPart", "code_align data_align return_column signal program")
+FdeSource = namedtuple("FdeSource", "common program")
 
 cdef struct Cell:
     int how
@@ -74,6 +76,7 @@ cdef struct Machine:
     int depth
     uint64_t pc
     bint shrinks  # it has undone a part of a frame
+    bint sets_pc  # to an address, which is in the section's own encoding
 
 
 cdef inline void put(State *state, uint64_t column, int how, int64_t value) noexcept:
@@ -86,6 +89,10 @@ cdef inline Cell cell_of(State *state, uint64_t column) noexcept:
     if column < COLUMNS and state.touched[column // 64] >> column % 64 & 1:
         return state.cells[column]
     return Cell(SAME, 0)
+
+
+cdef inline bytes rest(Reader r):
+    return r.data[r.at:r.size]
 
 
 cdef void sort(Span *spans, Py_ssize_t count, Span *spare) noexcept:
@@ -110,7 +117,7 @@ cdef void sort(Span *spans, Py_ssize_t count, Span *spare) noexcept:
 @cython.final
 cdef class Fde:
     cdef readonly list starts, rows
-    cdef readonly bint describes_epilogues
+    cdef readonly bint describes_epilogues, can_be_moved
 
 
 @cython.final
@@ -142,6 +149,16 @@ cdef class FrameTable:
 
     def __dealloc__(self):
         free(self._spans)
+
+    def addresses(self):
+        cdef Reader r = self._section
+        cdef uint64_t owner, end = 0
+        while r.at < r.size and not r.failed:
+            is_last = not self._entry(&r, &owner).size
+            end = end if r.failed else r.at
+            if is_last:
+                break
+        return range(self._address, <object>self._address + end)
 
     def spans(self):
         return [(self._spans[n].start, self._spans[n].end) for n in range(self._count)]
@@ -184,6 +201,7 @@ cdef class FrameTable:
         if found == NULL or not self._fde(found.entry, &span, &m.cie, &program):
             return None
         m.state.base, m.state.offset, m.depth, m.pc = Cell(SAME, 0), 0, 0, span.start
+        m.sets_pc = False
         memset(m.state.touched, 0, sizeof(m.state.touched))
         m.initial = m.state
         self._run(&m, &m.cie.program, ~0ULL)
@@ -203,7 +221,19 @@ cdef class FrameTable:
         self._run(&m, &program, ~0ULL)
         cdef Fde fde = Fde.__new__(Fde)
         fde.starts, fde.rows, fde.describes_epilogues = starts, rows, m.shrinks
+        fde.can_be_moved = not (m.sets_pc or program.failed)
         return fde
+
+    def source(self, uint64_t address):
+        cdef Span *found = self._find(address)
+        cdef Span span
+        cdef Cie cie
+        cdef Reader program
+        cie.entry = ~0ULL
+        if found == NULL or not self._fde(found.entry, &span, &cie, &program):
+            return None
+        common = cie.code_align, cie.data_align, cie.return_column, cie.signal, rest(cie.program)
+        return tuple.__new__(FdeSource, (tuple.__new__(CommonPart, common), rest(program)))
 
     def stated(self, uint32_t row):
         if not NO_REGISTERS < row < self._links.count:
@@ -404,7 +434,7 @@ cdef class FrameTable:
                 put(state, column, cell.how, cell.value)
                 m.shrinks = True
             elif op == 0x01:  # set_loc
-                m.pc = self._pointer(r, cie.encoding) & self._mask
+                m.pc, m.sets_pc = self._pointer(r, cie.encoding) & self._mask, True
             elif 0x02 <= op <= 0x04:  # advance_loc1, 2 and 4
                 m.pc += unsigned_of(r, 1 << (op - 2)) * cie.code_align
             elif op in (0x05, 0x07, 0x08, 0x09, 0x10, 0x11, 0x14, 0x15, 0x16, 0x2F):

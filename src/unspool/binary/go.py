@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from unspool.binary.elf import PT_NOTE, ElfFile, notes, text
@@ -266,6 +266,15 @@ class GoTable:
             if (address := address + length) >= function.end:
                 return
         yield address, None
+
+    def line_changes(self, function: GoFunction) -> list[int]:
+        """The addresses at which `sources` may change, in order."""
+        record, inlining = self._record(function), self._inlining(function)
+        found = set[int]()
+        for table in record.files, record.lines, inlining.indexes if inlining else 0:
+            lengths = (length for _, length in islice(self._runs(table), _MOST_SIZES))
+            found.update(accumulate(lengths, initial=function.start))
+        return sorted(found)
 
     def sources(self, function: GoFunction, address: int) -> list[tuple[str, str, int]]:
         """The name, file and line of each inlined function, innermost first, and then its own."""

@@ -7,12 +7,14 @@ from functools import cached_property
 from unspool import limits
 from unspool.arch import Arch
 from unspool.arch.runtimes import is_jit_builtin
-from unspool.binary.dynamic import needed_libraries
-from unspool.binary.elf import ElfFile
+from unspool.binary.dynamic import Tag, dynamic_tags, needed_libraries
+from unspool.binary.elf import ET_EXEC, PT_INTERP, ElfFile
 from unspool.binary.relocations import Relocations
 from unspool.binary.segments import Segments
 from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
+
+_DF_1_PIE, _PAGE = 1 << 27, 4096
 
 
 class Binary(Segments):
@@ -59,6 +61,24 @@ class Binary(Segments):
         """The first instruction of a program or loader, as a code pointer."""
         entry: int | None = self.elf.entry or None
         return self.read_pointer(entry) if entry and self.arch.abi.descriptors else entry
+
+    @cached_property
+    def load_address(self) -> int:
+        """Of the first byte that is mapped. Breakpad's addresses count from there."""
+        return min((segment.address for segment in self.elf.loads), default=0) & -_PAGE
+
+    @cached_property
+    def can_be_started(self) -> bool:
+        """A library's entry point may be any function: old linkers name whatever comes first."""
+        if not self.entry_point:
+            return False
+        tags = dynamic_tags(self.elf)
+        if self.elf.type == ET_EXEC or tags.get(Tag.FLAGS_1, 0) & _DF_1_PIE:
+            return True
+        if self.elf.segment(PT_INTERP):  # a PIE of an old linker; or a library that runs, as libc
+            return Tag.SONAME not in tags
+        is_loader = Tag.NEEDED not in tags and self.symbols.definitions("_dl_debug_state")
+        return bool(is_loader)
 
     @cached_property
     def debug(self) -> ElfFile:

@@ -28,6 +28,7 @@ _COMMANDS = (
     "stack",
     "symbolize",
     "sysprof",
+    "tables",
     "trace",
 )
 

@@ -1,6 +1,5 @@
 import gc
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +10,13 @@ from unspool.analysis.listing import listing
 from unspool.cli.options import PATH, locating_options
 from unspool.cli.output import say, writing
 from unspool.errors import UnspoolError
+from unspool.forking import usable_cores
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator
 from unspool.native.huge_pages import use_huge_pages
 from unspool.outputs import rules as shown
 from unspool.rule import Place
-from unspool.rules.audit import Audit, Verdict
+from unspool.rules.audit import Verdict
 
 _MOST_CORES = 8  # one of them prints for all
 _AROUND = 8  # instructions on either side of --at
@@ -26,7 +26,8 @@ def _address(binary: AnalysedBinary, text: str) -> int:
     """Hexadecimal, or a function's name with an optional offset."""
     name, _, offset = text.partition("+")
     try:
-        start = binary.symbols.start_of(name)
+        known = {each: start for start, each in binary.starts.known_names.items()}
+        start = binary.symbols.start_of(name) or known.get(name)
         address = (int(name, 16) if start is None else start) + int(offset or "0", 0)
     except ValueError:
         cause = f"{text} is neither an address nor one of its functions"
@@ -38,10 +39,7 @@ def _address(binary: AnalysedBinary, text: str) -> int:
 
 
 def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
-    place, audit = (
-        Place(address, interrupted=True),
-        Audit(binary.analysis, binary.cfi, binary.exidx),
-    )
+    place, audit = Place(address, interrupted=True), binary.audit
     code = [
         (line, audit.rules_at(line.address))
         for line in listing(binary.analysis, place, _AROUND, _AROUND)
@@ -55,8 +53,7 @@ def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
 def _show_functions(
     binary: AnalysedBinary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
 ) -> Iterator[str]:
-    cores = min(os.cpu_count() or 1, _MOST_CORES)
-    for finding in Audit(binary.analysis, binary.cfi, binary.exidx).findings(cores):
+    for finding in binary.audit.findings(min(usable_cores(), _MOST_CORES)):
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue

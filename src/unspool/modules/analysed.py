@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from unspool.analysis.starts import Starts
     from unspool.binary.call_frames import CallFrames
     from unspool.binary.plt import Plt
+    from unspool.rules.audit import Audit
     from unspool.rules.candidates import Candidates
     from unspool.rules.go import Go
     from unspool.rules.ordinary import OrdinaryCode
@@ -158,6 +159,12 @@ class AnalysedBinary(Binary):
             self.roots,
             MaySwitch(self),
         )
+
+    @cached_property
+    def audit(self) -> Audit:
+        from unspool.rules.audit import Audit
+
+        return Audit(self.analysis, self.cfi, self.exidx, self.go)
 
     @cached_property
     def names(self) -> Names:

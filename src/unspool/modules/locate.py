@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from unspool.arch import Arch
-from unspool.binary.elf import ET_CORE, ElfFile, open_all
+from unspool.binary.elf import ET_CORE, ElfFile, open_all, text_digest
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.debuginfod import Debuginfod
@@ -43,6 +43,10 @@ class NotFound(Exception):
         self.mismatch = mismatch  # there was a file, but another one
 
 
+class Unsuitable(UnspoolError):
+    """A file is not damaged, but is no program or library that unspool reads."""
+
+
 def perf_cache() -> Path:
     """Path.expanduser raises for a user with no home."""
     return Path(os.path.expanduser("~/.debug"))  # noqa: PTH111
@@ -56,24 +60,17 @@ def _present(paths: Iterable[Path]) -> Iterator[Path]:
 def _open_given(path: Path, advice: str) -> ElfFile:
     try:
         return ElfFile.open(path)
-    except (OSError, FormatError) as error:
-        raise UnspoolError(path, getattr(error, "strerror", str(error)), advice) from error
+    except FormatError as error:
+        raise Unsuitable(path, str(error), advice) from error
+    except OSError as error:
+        raise UnspoolError(path, error.strerror or str(error), advice) from error
 
 
 def _same_build(wanted: str, elf: ElfFile) -> bool:
     """perf keeps 20 bytes of a build-id and pads a shorter one; old minidumps keep 16."""
     if len(wanted) == 32:
-        return (elf.build_id or _text_digest(elf)).ljust(32, "0").startswith(wanted)
+        return (elf.build_id or text_digest(elf)).ljust(32, "0").startswith(wanted)
     return (elf.build_id or "").ljust(40, "0")[:40] == wanted.ljust(40, "0")[:40]
-
-
-def _text_digest(elf: ElfFile) -> str:
-    """What Breakpad knows a file by if it has no build-id: the first page of its code, folded."""
-    section, digest = elf.section(".text"), 0
-    code = elf.read(section.offset, min(section.size + 15 & -16, 4096)) if section else b""
-    for at in range(0, len(code), 16):
-        digest ^= int.from_bytes(code[at : at + 16], "little")
-    return digest.to_bytes(16, "little").hex()
 
 
 def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
@@ -230,13 +227,15 @@ class Locator:
         yield from (inside(root, path) for root in self._roots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
 
-    def open(self, path: Path) -> AnalysedBinary:
-        """A file that the user named."""
+    def open(self, path: Path, whole: bool = False) -> AnalysedBinary:
+        """A file that the user named. Unless it must be `whole`, damage costs only its part."""
         advice = "give a program or library for x86, ARM, AArch64, PowerPC or RISC-V"
         elf = _open_given(path, advice)
+        if whole and elf.arch and elf.type != ET_CORE and (damage := elf.damage()):
+            raise UnspoolError(path, f"it is damaged, as {damage}", "copy it again")
         if not elf.arch or not _has_code(elf) or not elf.loads:
             cause = "it holds no linked code" if elf.arch else "its architecture is another"
-            raise UnspoolError(path, cause, advice)
+            raise Unsuitable(path, cause, advice)
         beside = (root for root in self._roots if path.resolve().is_relative_to(root.resolve()))
         return self._binary(
             elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"

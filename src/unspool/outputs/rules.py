@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from unspool.analysis.comparison import Disagreement
 from unspool.analysis.listing import Line
 from unspool.arch import Arch
 from unspool.frames import Method, printable
@@ -97,6 +98,21 @@ class PlaceView(NamedTuple):
         return "\n".join(lines) + "\n"
 
 
+def _slots(disagreement: Disagreement) -> list[int]:
+    bits = disagreement.registers
+    return [slot for slot in range(bits.bit_length()) if bits >> slot & 1]
+
+
+def _side(arch: Arch, disagreement: Disagreement, rule: Rule) -> str:
+    """One of its two Rules, with the saved registers that it is about."""
+    saved = dict(rule.saved)
+    registers = (
+        f" {arch.isa.registers[slot]}={location_text(arch, saved.get(slot, Location(slot)))}"
+        for slot in _slots(disagreement)
+    )
+    return rule_text(arch, rule) + "".join(registers)
+
+
 def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str, Any]:
     return {
         "function": name,
@@ -110,8 +126,9 @@ def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str,
                 "address": hex(each.address),
                 "at_call": each.at_call,
                 "about": each.about,
-                "table": rule_text(arch, each.table),
-                "code": rule_text(arch, each.code),
+                "registers": [arch.isa.registers[slot] for slot in _slots(each)],
+                "table": _side(arch, each, each.table),
+                "code": _side(arch, each, each.code),
             }
             for each in finding.disagreements
         ],
@@ -122,12 +139,11 @@ def finding_as_text(arch: Arch, name: str | None, finding: Finding) -> str:
     lines = [
         f"{finding.start:10x}  {finding.method:6} {finding.verdict:12}  {printable(name or '')}"
     ]
-    for (table, code), same in groupby(finding.disagreements, key=lambda d: (d.table, d.code)):
-        first, *others = (each.address for each in same)
-        where = f"{first:#x}" + (f" and {len(others)} more" if others else "")
-        lines.append(
-            f"{'':14}at {where}: table {rule_text(arch, table)}, code {rule_text(arch, code)}"
-        )
+    for _, same in groupby(finding.disagreements, key=lambda d: (d.table, d.code, d.registers)):
+        first, *others = same
+        where = f"{first.address:#x}" + (f" and {len(others)} more" if others else "")
+        table, code = (_side(arch, first, rule) for rule in (first.table, first.code))
+        lines.append(f"{'':14}at {where}: table {table}, code {code}")
     if finding.unsolved:
         lines.append(f"{'':14}no Rule at {finding.unsolved} of {finding.instructions} instructions")
     return "".join(f"{line.rstrip()}\n" for line in lines)

@@ -15,4 +15,6 @@ cdef class RangeMap:
 
     cdef int add(self, uint64_t start, uint64_t end, uint64_t number) except -1
     cdef void sort(self) noexcept
+    cpdef uint64_t holds_until(self, uint64_t address) noexcept
+    cdef int64_t last_up_to(self, uint64_t address) noexcept
     cdef Range *find(self, uint64_t address) noexcept

@@ -13,6 +13,8 @@ class RangeMap:
 
     def __init__(self, lowest: int) -> None: ...
     def at(self, address: int) -> int | None: ...
+    def holds_until(self, address: int) -> int:
+        """A later address, before which `at` gives the same as here."""
     def starts(self) -> dict[int, int]:
         """For each number, the start of one of its ranges."""
 
@@ -27,5 +29,7 @@ class LineTable:
     ) -> None: ...
     def at(self, address: int) -> tuple[int | None, int]:
         """The number of the file, and the line or 0."""
+    def holds_until(self, address: int) -> int:
+        """A later address, before which `at` gives the same as here."""
     def path_parts(self, number: int) -> list[str]:
         """Of a file, to be joined to the folder of the compilation. Empty if there is none."""

@@ -68,7 +68,8 @@ cdef class RangeMap:
             self.ranges[index].outer = outer
         self.is_sorted = True
 
-    cdef Range *find(self, uint64_t address) noexcept:
+    cdef int64_t last_up_to(self, uint64_t address) noexcept:
+        """The index of the last range that starts there or before, or -1."""
         cdef int64_t last = -1, beyond = self.count, middle
         if not self.is_sorted:
             self.sort()
@@ -78,6 +79,10 @@ cdef class RangeMap:
                 last = middle
             else:
                 beyond = middle
+        return last
+
+    cdef Range *find(self, uint64_t address) noexcept:
+        cdef int64_t last = self.last_up_to(address)
         for _ in range(MOST_OVERLAPS):
             if last < 0:
                 break
@@ -89,6 +94,12 @@ cdef class RangeMap:
     def at(self, uint64_t address):
         cdef Range *found = self.find(address)
         return found.number if found else None
+
+    cpdef uint64_t holds_until(self, uint64_t address) noexcept:
+        cdef int64_t following = self.last_up_to(address) + 1
+        cdef uint64_t end = self.ranges[following].start if following < self.count else ~0ULL
+        cdef Range *found = self.find(address)
+        return min(end, found.end) if found else end
 
     def starts(self):
         if not self.is_sorted:
@@ -267,6 +278,19 @@ cdef class LineTable:
         cdef Range *sequence = self.sequences.find(address)
         if not sequence:
             return None, 0
+        cdef Row row = self.rows[self.row_in(sequence, address)]
+        return row.file, row.line
+
+    def holds_until(self, uint64_t address):
+        cdef Range *sequence = self.sequences.find(address)
+        cdef uint64_t end = self.sequences.holds_until(address), following
+        if sequence:
+            following = self.row_in(sequence, address) + 1
+            if following < <uint64_t>self.first_rows[sequence.number + 1]:
+                return min(end, self.rows[following].address)
+        return end
+
+    cdef uint64_t row_in(self, const Range *sequence, uint64_t address) except? 0:
         cdef uint64_t last = self.first_rows[sequence.number], middle
         cdef uint64_t beyond = self.first_rows[sequence.number + 1]
         while beyond - last > 1:
@@ -275,7 +299,7 @@ cdef class LineTable:
                 last = middle
             else:
                 beyond = middle
-        return self.rows[last].file, self.rows[last].line
+        return last
 
     def path_parts(self, uint64_t number):
         cdef Name file = self.files[number] if number < <uint64_t>len(self.files) else None

@@ -17,7 +17,7 @@ from unspool.symbolize.companions import SplitUnits, dwz_link, is_skeleton, shar
 from unspool.symbolize.dwarf import At
 from unspool.symbolize.entries import Unit
 from unspool.symbolize.inlined import InlinedNames, SymbolAt
-from unspool.symbolize.lines import NOWHERE, Source, Sources
+from unspool.symbolize.lines import FOREVER, NOWHERE, Source, Sources
 from unspool.symbolize.units import DAMAGED, Dwarf, UnitFinder
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,16 @@ class _UnitLines:
             outermost_first.append(Source(function, self._paths[file], line or None))
         return tuple(outermost_first[::-1])
 
+    def holds_until(self, address: int) -> int:
+        end = self._functions.holds_until(address)
+        if self._table:
+            end = min(end, self._table.holds_until(address))
+        scope, depth = self._functions.at(address), 0
+        while scope and (depth := depth + 1) < _DEEPEST:
+            calls = self._inlined_in[scope]
+            end, scope = min(end, calls.holds_until(address)), calls.at(address)
+        return end
+
     def _code_in(self, scope: int | None) -> RangeMap:
         """The unit's functions, or the calls inlined in an entry. Lines can do without either."""
         try:
@@ -98,6 +108,14 @@ class DwarfLines:
         except DAMAGED as error:
             self._damaged(error)
             return NOWHERE
+
+    def holds_until(self, address: int) -> int:
+        try:
+            end, unit = self._finder.holds_until(address), self._units[self._finder.at(address)]
+            return min(end, unit.holds_until(address)) if unit else end
+        except DAMAGED as error:
+            self._damaged(error)
+            return FOREVER
 
     def _shared(self) -> Dwarf | None:
         if not (link := dwz_link(self._binary.debug)):

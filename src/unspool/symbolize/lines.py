@@ -13,6 +13,7 @@ class Source(NamedTuple):
 
 Sources = tuple[Source, ...]  # of each inlined function, innermost first, and then the real one's
 NOWHERE: Sources = (Source(None, None, None),)
+FOREVER = 1 << 64  # past every address
 
 
 class Lines(Protocol):
@@ -20,12 +21,18 @@ class Lines(Protocol):
 
     def at(self, address: int) -> Sources: ...
 
+    def holds_until(self, address: int) -> int:
+        """A later address, before which `at` gives the same as here."""
+
 
 class _NoLines:
     lasting = True
 
     def at(self, address: int) -> Sources:
         return NOWHERE
+
+    def holds_until(self, address: int) -> int:
+        return FOREVER
 
 
 NO_LINES = _NoLines()

@@ -1,6 +1,8 @@
 """What a place in a binary is called."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
@@ -53,7 +55,7 @@ class Names:
         """For a place that is in no stub nor in Go, from its symbol and its function's start."""
         if symbol and (start is None or start <= symbol.start or self._is_sure(symbol)):
             return self._named[symbol]
-        return Function(None, start)
+        return Function(self._analysis.starts.known_names.get(start or 0), start)
 
     def _is_sure(self, symbol: Symbol) -> bool:
         """An exported name with no size would reach over the nameless functions after it."""
@@ -65,3 +67,16 @@ class Names:
             *inlined, real = map(Source._make, found)
             return *inlined, real._replace(function=None)
         return self.lines.at(address)
+
+    def sources_between(self, start: int, end: int) -> Iterator[tuple[range, Sources]]:
+        """For all of one function: each stretch of addresses, with what they come from."""
+        if function := self._go.at(start):
+            changes = [at for at in self._go.line_changes(function) if start < at < end]
+            for low, high in pairwise([start, *changes, end]):
+                yield range(low, high), self.sources_at(low)
+            return
+        lines = self.lines
+        while start < end:
+            stop = max(min(lines.holds_until(start), end), start + 1)
+            yield range(start, stop), lines.at(start)
+            start = stop

@@ -75,6 +75,11 @@ class UnitFinder:
         offset = self._indexed.at(address)
         return self._unlisted.at(address) if offset is None else offset
 
+    def holds_until(self, address: int) -> int:
+        end = self._indexed.holds_until(address)
+        is_listed = self._indexed.at(address) is not None
+        return end if is_listed else min(end, self._unlisted.holds_until(address))
+
     @cached_property
     def _unlisted(self) -> RangeMap:
         code = RangeMap(self._file.lowest_code)

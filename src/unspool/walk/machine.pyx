@@ -21,7 +21,7 @@ cdef Machine describe(arch) except *:
     machine.link = -1 if arch.link is None else arch.link
     machine.link_copy = arch.slots.get(arch.abi.link_copy, -1)
     machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
-    machine.signs, machine.saves_below_sp = arch.abi.signs_return_addresses, arch.abi.saves_below_sp
+    machine.signs, machine.saves_below_sp = bool(arch.abi.signing), arch.abi.saves_below_sp
     for number in range(DWARF_NUMBERS):
         machine.dwarf_slots[number] = arch.dwarf_slots.get(number, -1)
     return machine

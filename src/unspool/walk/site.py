@@ -124,8 +124,8 @@ class Site:
         return not (self._is_in_main() or is_called(start | bool(self.thumb)))
 
     def _is_in_main(self) -> bool:
-        symbol = self.binary and self.place and self.binary.symbols.at(self.place.lookup)
-        return bool(symbol and symbol.name == "main")
+        main = self.binary and self.binary.starts.main
+        return bool(main and self.function() == main & self.arch.code_mask)
 
     def traits(self) -> int:
         """But for `traits_by_path`."""

@@ -1,0 +1,101 @@
+"""Makes a .debug_frame section (DWARF 5, section 6.4.1) of the compiler's FDEs and of ours."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from struct import Struct
+from typing import NamedTuple
+
+from unspool.binary.frame_table import CommonPart
+from unspool.export.dwarf_rules import RuleEncoder, sleb, uleb
+from unspool.export.rows import Described
+from unspool.memo import Memo
+from unspool.modules.analysed import AnalysedBinary
+from unspool.rule import at_entry
+from unspool.table.form import Table
+
+_NEGATE_RA_STATE = b"\x2d"  # AArch64's
+_CIE_ID, _CIE_VERSION = 0xFFFFFFFF, b"\x01"
+
+
+class Fde(NamedTuple):
+    """All but its length and the place of its CIE, which are known only in the whole section."""
+
+    common: CommonPart
+    body: bytes
+
+
+class DebugFrame:
+    def __init__(self, binary: AnalysedBinary) -> None:
+        self._binary, self._arch = binary, binary.arch
+        self._range = binary.elf.layout("LL")
+        self._encoders = Memo(partial(RuleEncoder, binary.arch))
+        self._commons = Memo(self._common)
+
+    def kept(self, table: Table) -> Iterator[Fde]:
+        """The compiler's FDE, with all that it says of registers which we do not follow."""
+        frames, start = self._binary.frames, table.start
+        section = frames.eh_frame if frames.eh_frame.span(start) else frames.debug_frame
+        fde, source = section.fde(start), section.source(start)
+        if not fde or not source or source.common.return_column > 0xFF:
+            return
+        if section is frames.eh_frame:  # one that is not copied goes on serving from there
+            renumbered = self._arch.abi.renumbered
+            rows = filter(None, map(section.stated, fde.rows if renumbered else ()))
+            last_columns = (row.registers[-1].column for row in rows if row.registers)
+            if not fde.can_be_moved or any(column in renumbered for column in last_columns):
+                return
+        yield Fde(source.common, self._range.pack(start, table.end - start) + source.program)
+
+    def new(self, described: Described) -> Iterator[Fde]:
+        arch, first, start = self._arch, described.rules[0], described.starts[0]
+        slot = arch.pc if first.signal or arch.link is None else arch.link
+        if first.return_address and first.return_address.base in arch.links[1:]:
+            slot = first.return_address.base  # the link register still has its caller's
+        if slot in arch.dwarf_columns:
+            opening = self._range.pack(start, described.end - start)
+            opening += _NEGATE_RA_STATE * self._may_sign(described)
+            program = self._encoders[slot].program(described)
+            yield Fde(self._commons[slot, first.signal], opening + program)
+
+    def section(self, fdes: Iterable[Fde]) -> bytes:
+        data, places = bytearray(), dict[CommonPart, int]()
+        header, word = Struct(self._arch.prefix + "II"), self._arch.word
+
+        def add(owner: int, body: bytes) -> None:
+            padding = -len(body) % word
+            data.extend(header.pack(4 + len(body) + padding, owner) + body + bytes(padding))
+
+        for common, body in fdes:
+            if (place := places.get(common)) is None:
+                place = places[common] = len(data)
+                add(_CIE_ID, _as_cie(common))
+            add(place, body)
+        return bytes(data)
+
+    def _common(self, key: tuple[int, bool]) -> CommonPart:
+        return_slot, signal = key
+        return self._encoders[return_slot].common(signal)
+
+    def _may_sign(self, described: Described) -> bool:
+        """A tool strips a signature only if told to. To strip where there is none does no harm."""
+        if not self._signing:
+            return False
+        start, first = described.starts[0], described.rules[0]
+        if first.cfa != at_entry(self._arch).cfa:  # its function has begun elsewhere
+            return not first.signal
+        return bool(self._signing.search(self._binary.read(start, described.end - start)))
+
+    @cached_property
+    def _signing(self) -> re.Pattern[bytes] | None:
+        """None unless some of the file's code has it."""
+        binary, pattern = self._binary, re.compile(self._arch.abi.signing)
+        areas = binary.starts.areas if pattern.pattern else ()
+        found = any(pattern.search(binary.read(start, end - start)) for start, end in areas)
+        return pattern if found else None
+
+
+def _as_cie(common: CommonPart) -> bytes:
+    augmentation = b"S\0" if common.signal else b"\0"
+    factors = uleb(common.code_align) + sleb(common.data_align)
+    return _CIE_VERSION + augmentation + factors + bytes([common.return_column]) + common.program

@@ -1,0 +1,163 @@
+"""Encodes Rules as DWARF's call frame instructions (DWARF 5, section 6.4.2)."""
+
+from typing import NamedTuple
+
+from unspool.arch import Arch
+from unspool.binary.frame_table import CommonPart
+from unspool.export.rows import Described
+from unspool.memo import Memo
+from unspool.rule import CFA, EXPRESSION, Location, Rule, at_entry
+
+# DW_CFA_...
+_ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # each with an operand in its low six bits
+_SHORT = 64  # the operands that fit there
+_ADVANCES = {1: b"\x02", 2: b"\x03", 4: b"\x04"}  # by the size of the operand
+_RESTORE_EXTENDED, _UNDEFINED, _REGISTER = b"\x06", b"\x07", b"\x09"
+_DEF_CFA, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION = b"\x0c", b"\x0e", b"\x0f"
+_EXPRESSION, _OFFSET_SIGNED, _VALUE_OFFSET, _VALUE_EXPRESSION = b"\x10", b"\x11", b"\x15", b"\x16"
+# DW_OP_...
+_DEREF, _CONSTS, _PLUS, _BREG, _BREGX = b"\x06", b"\x11", b"\x22", 0x70, b"\x92"
+
+
+def uleb(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + uleb(value >> 7)
+
+
+def sleb(value: int) -> bytes:
+    if -0x40 <= value < 0x40:
+        return bytes([value & 0x7F])
+    return bytes([value & 0x7F | 0x80]) + sleb(value >> 7)
+
+
+def _block(expression: bytes) -> bytes:
+    return uleb(len(expression)) + expression
+
+
+def _adding(number: int) -> bytes:
+    return _CONSTS + sleb(number) + _PLUS if number else b""
+
+
+def _restore(column: int) -> bytes:
+    return bytes([_RESTORE | column]) if column < _SHORT else _RESTORE_EXTENDED + uleb(column)
+
+
+def can_say(arch: Arch, rule: Rule) -> bool:
+    return rule.cfa.base == EXPRESSION or rule.cfa.base in arch.dwarf_columns
+
+
+class _Cfa(NamedTuple):
+    whole: bytes
+    register: int | None = None  # if it is no expression,
+    offset_alone: bytes = b""  # this will do after a row with the same register
+
+
+class _Encoded(NamedTuple):
+    rule: Rule  # kept, so that its id stays its own
+    cfa: _Cfa
+    columns: dict[int, bytes]  # the instruction for each register that is not in place
+
+
+class RuleEncoder:
+    """For the FDEs that have their return address in the column of `return_slot`.
+
+    Addresses advance by bytes, so that a row can start within a call.
+    """
+
+    def __init__(self, arch: Arch, return_slot: int) -> None:
+        self._arch, self._columns, self._data_align = arch, arch.dwarf_columns, -arch.word
+        self._return_slot = return_slot
+        self._advances, self._restores = Memo(self._advance), Memo(_restore)
+        self._cfas, self._registers = Memo(self._cfa), Memo(self._register)
+        # Tables share their Rules, and an id is much quicker to hash.
+        self._encoded: dict[int, _Encoded] = {}
+        self._changes: dict[tuple[int, int], bytes] = {}
+        self._initial = at_entry(arch)
+        if return_slot in arch.links:
+            self._initial = self._initial._replace(return_address=Location(return_slot))
+
+    def common(self, signal: bool) -> CommonPart:
+        """A register that it did not name would be taken for unchanged."""
+        initial = self._encode(self._initial)
+        unknown = (_UNDEFINED + uleb(each) for each in self._arch.abi.other_dwarf_numbers)
+        program = b"".join([initial.cfa.whole, *initial.columns.values(), *unknown])
+        return CommonPart(1, self._data_align, self._columns[self._return_slot], signal, program)
+
+    def program(self, described: Described) -> bytes:
+        changes, advances, pieces = self._changes, self._advances, list[bytes]()
+        before, reached = self._initial, described.starts[0]
+        for address, rule in zip(described.starts, described.rules, strict=True):
+            if (change := changes.get(key := (id(before), id(rule)))) is None:
+                change = changes[key] = self._change(before, rule)
+            if change:
+                pieces += advances[address - reached], change
+                reached = address
+            before = rule
+        return b"".join(pieces)
+
+    def _change(self, before: Rule, rule: Rule) -> bytes:
+        _, old_cfa, old = self._encoded.get(id(before)) or self._encode(before)
+        _, cfa, new = self._encoded.get(id(rule)) or self._encode(rule)
+        pieces = [each for column, each in new.items() if old.get(column) is not each]
+        pieces += [self._restores[column] for column in old if column not in new]
+        if cfa is not old_cfa:
+            is_alike = cfa.register is not None and cfa.register == old_cfa.register
+            pieces.append(cfa.offset_alone if is_alike else cfa.whole)
+        return b"".join(pieces)
+
+    def _encode(self, rule: Rule) -> _Encoded:
+        saved = rule.saved
+        if rule.signal:  # its frame also holds status registers, for which DWARF has no number
+            saved = tuple((slot, at) for slot, at in saved if slot in self._columns)
+        columns = dict(map(self._registers.__getitem__, saved))
+        if rule.lost:
+            lost = (slot for slot in self._columns if rule.lost >> slot & 1)
+            columns.update(self._registers[slot, None] for slot in lost)
+        column, returning = self._registers[self._return_slot, rule.return_address]
+        columns[column] = returning
+        if not returning:
+            del columns[column]
+        encoded = self._encoded[id(rule)] = _Encoded(rule, self._cfas[rule.cfa], columns)
+        return encoded
+
+    def _advance(self, distance: int) -> bytes:
+        if distance < _SHORT:
+            return bytes([_ADVANCE | distance]) if distance else b""
+        size = next(size for size in _ADVANCES if distance < 1 << 8 * size)
+        return _ADVANCES[size] + distance.to_bytes(size, self._arch.order)
+
+    def _cfa(self, cfa: Location) -> _Cfa:
+        if cfa.load or cfa.base == EXPRESSION or cfa.offset + cfa.addend < 0:
+            return _Cfa(_DEF_CFA_EXPRESSION + _block(self._value(cfa)))
+        column, offset = self._columns[cfa.base], uleb(cfa.offset + cfa.addend)
+        return _Cfa(_DEF_CFA + uleb(column) + offset, column, _DEF_CFA_OFFSET + offset)
+
+    def _register(self, saved: tuple[int, Location | None]) -> tuple[int, bytes]:
+        """Its column and its instruction, which is empty for one that is in place."""
+        slot, at = saved
+        column = self._columns[slot]
+        return column, b"" if at == Location(slot) else self._instruction(column, at)
+
+    def _instruction(self, column: int, at: Location | None) -> bytes:
+        number = uleb(column)
+        if at is None or not (at.base in (CFA, EXPRESSION) or at.base in self._columns):
+            return _UNDEFINED + number
+        factored, rest = divmod(at.offset, self._data_align)
+        if at.base == CFA and not (rest or at.addend):
+            if at.load and column < _SHORT and factored >= 0:
+                return bytes([_OFFSET | column]) + uleb(factored)
+            return (_OFFSET_SIGNED if at.load else _VALUE_OFFSET) + number + sleb(factored)
+        if at.load and not at.addend:
+            return _EXPRESSION + number + _block(self._value(at._replace(load=False)))
+        if at.base in self._columns and at == Location(at.base):
+            return _REGISTER + number + uleb(self._columns[at.base])
+        return _VALUE_EXPRESSION + number + _block(self._value(at))
+
+    def _value(self, at: Location) -> bytes:
+        """As an expression. That of a register begins with the CFA on its stack."""
+        if at.base in (CFA, EXPRESSION):
+            address = at.expression + _adding(at.offset)
+        elif (column := self._columns[at.base]) < 32:
+            address = bytes([_BREG + column]) + sleb(at.offset)
+        else:
+            address = _BREGX + uleb(column) + sleb(at.offset)
+        return address + _DEREF * at.load + _adding(at.addend)
