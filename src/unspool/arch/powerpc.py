@@ -166,7 +166,10 @@ PPC32 = Arch(
         back_chain=True,
         return_slot=4,
         dwarf_numbers=dict(enumerate(_GENERAL)) | _SPECIAL,
-        other_dwarf_numbers=(*range(32, 65), *range(1124, 1156)),  # f0 to f31, cr, and v0 to v31
+        # f0 to f31, cr, and v0 to v30 as compilers number them. By the ABI's own numbers, from
+        # 1124 on, gdb takes them for the general registers if a target has no vector unit.
+        other_dwarf_numbers=(*range(32, 65), *range(77, 108)),
+        soft_float=rb"gnu\0\x01....\x04[\x02\x06\x0a\x0e]",  # it does the same with f0 to f31
         renumbered=range(66, 128),
         arguments=numbered("r", 3, 5),
         start_table=StartTable("r8", "r9"),

@@ -45,7 +45,7 @@ class DebugFrame:
             last_columns = (row.registers[-1].column for row in rows if row.registers)
             if not fde.can_be_moved or any(column in renumbered for column in last_columns):
                 return
-        yield Fde(source.common, self._range.pack(start, table.end - start) + source.program)
+        yield self._fde(source.common, start, table.end, source.program)
 
     def new(self, described: Described) -> Iterator[Fde]:
         arch, first, start = self._arch, described.rules[0], described.starts[0]
@@ -53,10 +53,13 @@ class DebugFrame:
         if first.return_address and first.return_address.base in arch.links[1:]:
             slot = first.return_address.base  # the link register still has its caller's
         if slot in arch.dwarf_columns:
-            opening = self._range.pack(start, described.end - start)
-            opening += _NEGATE_RA_STATE * self._may_sign(described)
-            program = self._encoders[slot].program(described)
-            yield Fde(self._commons[slot, first.signal], opening + program)
+            program = _NEGATE_RA_STATE * self._may_sign(described)
+            program += self._encoders[slot].program(described)
+            yield self._fde(self._commons[slot, first.signal], start, described.end, program)
+
+    def _fde(self, common: CommonPart, start: int, end: int, program: bytes) -> Fde:
+        opening = self._range.pack(start, end - start) + _no_augmentation_data(common)
+        return Fde(common, opening + program)
 
     def section(self, fdes: Iterable[Fde]) -> bytes:
         data, places = bytearray(), dict[CommonPart, int]()
@@ -74,8 +77,10 @@ class DebugFrame:
         return bytes(data)
 
     def _common(self, key: tuple[int, bool]) -> CommonPart:
-        return_slot, signal = key
-        return self._encoders[return_slot].common(signal)
+        (return_slot, signal), abi, elf = key, self._arch.abi, self._binary.elf
+        attributes = elf.contents(elf.section(".gnu.attributes"))
+        has_none = abi.soft_float and re.search(abi.soft_float, attributes, re.S)
+        return self._encoders[return_slot].common(signal, () if has_none else abi.other_dwarf_numbers)
 
     def _may_sign(self, described: Described) -> bool:
         """A tool strips a signature only if told to. To strip where there is none does no harm."""
@@ -96,6 +101,12 @@ class DebugFrame:
 
 
 def _as_cie(common: CommonPart) -> bytes:
-    augmentation = b"S\0" if common.signal else b"\0"
+    augmentation = b"zS\0" if common.signal else b"\0"
     factors = uleb(common.code_align) + sleb(common.data_align)
-    return _CIE_VERSION + augmentation + factors + bytes([common.return_column]) + common.program
+    fields = _CIE_VERSION + augmentation + factors + bytes([common.return_column])
+    return fields + _no_augmentation_data(common) + common.program
+
+
+def _no_augmentation_data(common: CommonPart) -> bytes:
+    """Some readers refuse an "S" with no "z". To those that ignore both, this length is a nop."""
+    return b"\0" * common.signal

@@ -86,6 +86,7 @@ class _Range:
         self._shared, self._binary, self._swept = shared, shared.binary, swept
         self._arch, self._mask = shared.binary.arch, shared.binary.arch.code_mask
         self._start, self._end = swept.start, swept.end
+        self._frameless = at_entry(self._arch).cfa
         self._rows = Rows(swept.start, swept.end)
 
     def description(self) -> Description:
@@ -176,7 +177,7 @@ class _Range:
         )
         if not row or not row.rules or not row.rules[0].return_address:
             return True
-        return row.rules[0].cfa == at_entry(self._arch).cfa
+        return row.rules[0].cfa == self._frameless
 
     @cached_property
     def _code(self) -> Table | None:
@@ -185,6 +186,9 @@ class _Range:
     def _choice(self, row: Row) -> Rule | None:
         """None if the analysis is unsure."""
         rule = row.rules[0] if row.rules else None
+        if rule and rule.cfa.base != self._arch.sp and row.certainty is Certainty.EXACT:
+            # Once an epilogue has dropped the frame, the frame pointer is about to go.
+            rule = next((each for each in row.rules if each.cfa == self._frameless), rule)
         return rule if rule and self._shared.can_say(rule) else None
 
     def _read_code(self) -> None:

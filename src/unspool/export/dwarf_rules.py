@@ -1,5 +1,6 @@
 """Encodes Rules as DWARF's call frame instructions (DWARF 5, section 6.4.2)."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unspool.arch import Arch
@@ -75,10 +76,10 @@ class RuleEncoder:
         if return_slot in arch.links:
             self._initial = self._initial._replace(return_address=Location(return_slot))
 
-    def common(self, signal: bool) -> CommonPart:
+    def common(self, signal: bool, not_followed: Iterable[int]) -> CommonPart:
         """A register that it did not name would be taken for unchanged."""
         initial = self._encode(self._initial)
-        unknown = (_UNDEFINED + uleb(each) for each in self._arch.abi.other_dwarf_numbers)
+        unknown = (_UNDEFINED + uleb(each) for each in not_followed)
         program = b"".join([initial.cfa.whole, *initial.columns.values(), *unknown])
         return CommonPart(1, self._data_align, self._columns[self._return_slot], signal, program)
 

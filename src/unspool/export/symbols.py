@@ -41,7 +41,7 @@ class NewSymbol(NamedTuple):
 
 
 def name_of(binary: AnalysedBinary, part: Part) -> str:
-    """As a symbol would have it. What is no entry ends in .cold, so that no tool takes it for one."""
+    """As a symbol has it. What is no entry ends in .cold, so that no tool takes it for one."""
     start = part.pointer & binary.arch.code_mask
     if function := binary.go.at(start):
         return function.name

@@ -17,7 +17,7 @@ def paths_in(top: Path, but: Path, unreadable: list[OSError]) -> Iterator[Path]:
 
 
 def copy_link(link: Path, top: Path, output: Path) -> None:
-    """If it leads to something that `output` has too. The copy is relative, so it stays in there."""
+    """If it leads to something that `output` has too. The copy is relative, to stay in there."""
     name = link.relative_to(top)
     target = inside(top, str(name))
     there, here = output / target.relative_to(top), output / name
