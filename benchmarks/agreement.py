@@ -124,7 +124,8 @@ def _code_of(addresses: list[int], texts: dict[int, str]) -> Iterator[int]:
 def _verdict(theirs: Row, ours: Row, their_function: Function, our_function: Function, at_call: bool) -> str:
     if ours == theirs:
         return "identical"
-    if ours.cfa != theirs.cfa:
+    pointer = 1 + _SAVED.index(ours.cfa[0]) if ours.cfa[0] in _SAVED else None
+    if ours.cfa != theirs.cfa and not (pointer and theirs.registers[pointer] != _IN_PLACE and ours.cfa[0] != theirs.cfa[0] and any(r.cfa == ours.cfa for r in their_function.rows)):
         return "cfa-base" if ours.cfa[0] != theirs.cfa[0] else "cfa"
     for n, (one, other) in enumerate(zip(theirs.registers, ours.registers, strict=True)):
         if one != other:
@@ -139,6 +140,7 @@ def _verdict(theirs: Row, ours: Row, their_function: Function, our_function: Fun
 
 
 def compare(library: Path, row: str, folder: Path) -> Tally:
+    global _SAVED; _SAVED = list(_COLUMNS[row][1])
     bare, written = folder / "bare", folder / "written"
     bare.write_bytes(degrade(library.read_bytes(), "bare").data)
     subprocess.run([UNSPOOL, "tables", bare, "-o", written], check=True, capture_output=True)

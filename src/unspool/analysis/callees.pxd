@@ -15,12 +15,13 @@ cdef enum:
 cdef class Callees:
     cdef object _binary, _plt, _starts
     cdef Decoder _decoder
-    cdef dict _helpers, _slots
+    cdef dict _helpers, _slots, _nameless
     cdef list _searched
     cdef int _helper_length, _sp, _word
     cdef bint _callees_pop
 
     cdef tuple helper(self, Effects effects, uint64_t pointer)
+    cdef bint is_nameless_stub(self, uint64_t pointer) except -1
     cdef int through_slot(self, uint64_t slot) except? -1
     cdef int outcome(self, uint64_t pointer, bint look_inside) except? -1
     cdef bint is_last(self, Effects effects, uint64_t resume) except -1

@@ -25,7 +25,7 @@ cdef struct Waiting:  # a call that the search has met
 cdef class Callees:
     def __cinit__(self, binary, Decoder decoder not None, plt, starts):
         self._binary, self._decoder, self._plt, self._starts = binary, decoder, plt, starts
-        self._helpers, self._slots = {}, {}
+        self._helpers, self._slots, self._nameless = {}, {}, {}
         self._searched = [{} for _ in range(DEPTH + 1)]
         arch = binary.arch
         self._helper_length, self._callees_pop = arch.abi.helper_length, arch.abi.callees_pop
@@ -71,6 +71,12 @@ cdef class Callees:
                 break
         self._helpers[pointer] = found
         return found
+
+    cdef bint is_nameless_stub(self, uint64_t pointer) except -1:
+        if (known := self._nameless.get(pointer)) is None:
+            entry = self._plt.entry_at(pointer & self._decoder.code_mask)
+            known = self._nameless[pointer] = entry is not None and entry.slot is None
+        return known
 
     cdef int through_slot(self, uint64_t slot) except? -1:
         if (known := self._slots.get(slot)) is None:

@@ -33,6 +33,7 @@ cdef class Caller:
 
     cpdef bint agrees(self, Caller other) except -1
     cpdef bint is_possible(self) noexcept
+    cdef bint has_lost_register_of(self, Caller other) noexcept
     cdef Caller copy(self)
 
 
@@ -79,6 +80,7 @@ cdef class RuleFinder:
     cdef int _pointer_count, _count
     cdef uint64_t _bases  # the stack pointer and the frame pointers
     cdef Whereabouts _found[MOST_RULES * (MOST_REGISTERS + 2)]
+    cdef Value _saved_at[MOST_REGISTERS + 1]  # where each register was last found; then the pc
     # The state that was last worked out.
     cdef MachineState _latest
     cdef RuleSet _latest_rules

@@ -63,6 +63,12 @@ cdef class Caller:
             return machine.offset(address) >= 0
         return machine.origin(address) == machine.origin(sp)
 
+    cdef bint has_lost_register_of(self, Caller other) noexcept:
+        cdef bint found = False
+        for slot in range(MOST_REGISTERS):
+            found |= other.preserved[slot] and not self.preserved[slot]
+        return found
+
     cdef Caller copy(self):
         cdef Caller made = Caller.__new__(Caller)
         made.machine, made.sp, made.return_address = self.machine, self.sp, self.return_address
@@ -433,12 +439,18 @@ cdef class RuleFinder:
         cdef Value sp = state.registers[machine.roles.sp], cfa = self._caller.sp, address
         cdef Slot words[MOST_SLOTS + 1]
         cdef Whereabouts where, below = LOST
+        cdef Value *saved_at = self._saved_at + (MOST_REGISTERS if home == ABSENT else home)
+        cdef int count
         cdef bint by_cfa, in_frame, is_home = home != ABSENT and state.registers[home] == value
         if not value:
             return LOST
         if is_home and (machine.has_kind(value, LOADED) or state.restored >> home & 1):
             return in_register(home, 0)
-        for n in range(self._words_with(state, value, words, False)):
+        count = self._words_with(state, value, words, False)
+        for n in range(1, count):  # a later copy is a local or an argument, which may not last
+            if words[n].address == saved_at[0]:
+                words[0], words[n] = words[n], words[0]
+        for n in range(count):
             address = words[n].address
             by_cfa = machine.origin(address) == machine.origin(cfa)
             if by_cfa:
@@ -453,6 +465,7 @@ cdef class RuleFinder:
                 in_frame = by_cfa or machine.has_kind(address, NEW_STACK)
             where.load = True
             if in_frame:
+                saved_at[0] = address
                 return where
             if below.base == NOWHERE:
                 below = where

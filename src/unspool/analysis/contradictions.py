@@ -83,6 +83,13 @@ class Contradictions:
         if old.resumed and not new.resumed:
             yield from _never_return(old.calls(1))
 
+    def at_lossy_join(self, new: State) -> Iterator[Revision]:
+        """Two paths meet, and only one has saved a register that it has changed.
+
+        What follows a call is explored last, so the path that comes second is the suspect.
+        """
+        return _never_return(new.calls(1))
+
     def at_call(self, during: State, expected: Caller | None) -> Iterator[Revision]:
         """Where callees can pop: a call finds the stack pointer elsewhere than the one before."""
         call, earlier = during.calls(2)

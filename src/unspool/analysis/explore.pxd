@@ -51,7 +51,7 @@ cdef class Exploration:
     cdef Caller _presumed
     cdef object _starts, _contradictions
     cdef dict _revisions
-    cdef bint _is_entry_point, _revised
+    cdef bint _is_entry_point, _is_wary, _revised
     cdef Arena _arena
     cdef PairSet _numbers, _literals
     cdef Nodes _all, _transfers, _fresh, _changed, _outside, _resumptions
@@ -78,3 +78,7 @@ cdef class Exploration:
     cdef bint _loses_register(self, const MachineState *kept, const MachineState *moved) noexcept
     cdef int _revise(self, revisions) except -1
     cdef object visit(self, const Node *node)
+    cdef list _unsure_joins  # the Caller by the first inferred Rule that it leads into
+    cdef uint64_t _slot_of_stub(self, uint64_t pointer, const MachineState *state) except? 0
+    cdef uint64_t _run_stub(self, uint64_t pointer, const MachineState *state) except? 0
+    cdef void _become_wary(self) noexcept

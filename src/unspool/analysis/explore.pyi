@@ -1,8 +1,9 @@
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unspool.analysis.callees import Callees
 from unspool.analysis.caller import Caller
-from unspool.analysis.contradictions import Contradictions
+from unspool.analysis.contradictions import Contradictions, Revision
 from unspool.analysis.draft import Draft
 from unspool.analysis.starts import Starts
 from unspool.analysis.state import Machine, State, Value
@@ -31,6 +32,7 @@ class Exploration:
         seed: int,
         presumed: Caller | None,
         is_entry_point: bool,
+        revisions: Iterable[Revision] = (),  # what is known of some calls beforehand
     ) -> None: ...
     def visits(self) -> list[Visit]:
         """All of them, which is slow."""
@@ -47,7 +49,16 @@ class Exploration:
         """Whether it stores that value, or else any that matters, and moves the stack pointer."""
     def keeps_registers(self, caller: Caller) -> bool:
         """Whether all the Caller's registers can be found at every instruction."""
+    def with_own_saves(self, caller: Caller) -> Caller:
+        """An inherited Caller, with each register where this code shows that it is.
+
+        One that the code saves in its usual slot was not there yet. Others are as they must be for
+        any inferred code that this leads into.
+        """
     def runs_past(self, end: int) -> bool:
-        """Whether code that has a frame runs on over that address."""
+        """Whether code that has a frame runs on over that address, or it lies in an instruction.
+
+        The second counts only on x86. Elsewhere it is mostly data that is taken for an instruction.
+        """
     def frame_pointers(self, caller: Caller) -> tuple[int, ...]:
         """The registers by which the code finds its own way back, and so must keep throughout."""

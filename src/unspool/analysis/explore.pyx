@@ -15,7 +15,9 @@ from libc.stdlib cimport free, qsort
 from unspool.analysis.callees cimport NEVER_RETURNS, UNSEEN
 from unspool.analysis.caller cimport RuleFinder, RuleSet, caller_by_rule, caller_on_entry
 from unspool.analysis.draft cimport Point
-from unspool.analysis.state cimport LOADED, ZERO, initial, is_stored, same_contents
+from unspool.analysis.state cimport (
+    LOADED, NEW_STACK, ZERO, initial, is_stored, same_contents, same_slots, stored_at,
+)
 from unspool.arch.effects cimport (
     ABSENT, CALL, JUMP, NEXT, REGISTER, RETURN, STOP, Literal, Term, Write, block_after,
     condition_of, is_direct, is_register, written_to,
@@ -28,6 +30,7 @@ Visit = namedtuple("Visit", "pointer instruction state")
 
 cdef enum:
     OUTSIDE_LIMIT = 3000  # instructions beyond the Draft, in looking for a way out
+    LONGEST_STUB = 4  # instructions
     MOST_MEMORY = 96 << 20  # of one Machine. Only data that is taken for code comes near it.
     # A context is a block of conditions (see effects.pxd) above the one that is known to hold.
     BLOCK_SHIFT = 8
@@ -103,9 +106,11 @@ cdef class Exploration:
         uint64_t seed,
         Caller presumed,
         bint is_entry_point,
+        revisions=(),
     ):
         self.machine, self._callees, self._starts, self._draft = machine, callees, starts, draft
-        self._contradictions, self._revisions, self._literals = contradictions, {}, PairSet()
+        self._contradictions, self._literals = contradictions, PairSet()
+        self._revisions = {each.resume: each for each in revisions}
         self.seed, self._presumed, self._is_entry_point = seed, presumed, is_entry_point
         self._run()
         while self._revised:
@@ -127,6 +132,7 @@ cdef class Exploration:
         cdef Node *calling
         cdef int outside = OUTSIDE_LIMIT
         self.caller = self.hinted = None
+        self._unsure_joins = []
         self.joins, self.makes_calls, self._revised = [], False, False
         self._arena, self._numbers = Arena(), PairSet()
         self.nodes.count = self._all.count = self._transfers.count = self._resumptions.count = 0
@@ -215,8 +221,11 @@ cdef class Exploration:
             return 0
         if point != NULL:
             self.joins.append(pointer)
-            if point.sure and (rules := (<RuleSet>point.rules).rules()):
-                self._leave(caller_by_rule(self.machine, rules[0], state), state)
+            if rules := (<RuleSet>point.rules).rules():
+                if point.sure:
+                    self._leave(caller_by_rule(self.machine, rules[0], state), state)
+                elif not self._unsure_joins:
+                    self._unsure_joins.append(caller_by_rule(self.machine, rules[0], state))
             return 0
         cdef Node *node = self._node(pointer, context)
         cdef Nodes *waiting = &self._changed
@@ -232,6 +241,12 @@ cdef class Exploration:
             return self._revise(self._contradictions.at_join(old, new))
         else:
             node.only_source = NULL
+            if not same_slots(&node.state, state) and (
+                self._loses_register(&node.state, state) or self._loses_register(state, &node.state)
+            ):
+                if self._is_wary and state.trail != node.state.trail:
+                    self._revise(self._contradictions.at_lossy_join(self.machine.wrapped(state)))
+                self._become_wary()
             if not self.machine.merge(&node.state, state, pointer):
                 return 0
         if self._draft.contains(pointer):
@@ -415,12 +430,47 @@ cdef class Exploration:
             return self._callees.through_slot(slot)
         if machine.origin(callee) != ZERO:
             return UNSEEN
+        if machine.roles.back_chain and (slot := self._slot_of_stub(machine.offset(callee), state)):
+            return self._callees.through_slot(slot)
         # With a link register, a function that we run on into soon gives itself away.
         # But not after a program's entry point, which has no frame to contradict.
         cdef bint is_entered = link != ABSENT and (
             self._presumed is not None or is_stored(state, initial(link))
         )
-        return self._callees.outcome(machine.offset(callee), self._is_entry_point or not is_entered)
+        cdef bint look_inside = self._is_entry_point or self._is_wary or not is_entered
+        return self._callees.outcome(machine.offset(callee), look_inside)
+
+    cdef uint64_t _slot_of_stub(self, uint64_t pointer, const MachineState *state) except? 0:
+        """Of a PLT stub that finds it by a register which its caller has set up; or 0.
+
+            lwz  r11,-32720(r30)        each object file of a library has its own r30
+            mtctr r11
+            bctr
+
+        A landing pad has not set that register, but lies just after the function that has.
+        """
+        if not self._callees.is_nameless_stub(pointer):
+            return 0
+        cdef uint64_t slot = self._run_stub(pointer, state)
+        if slot:
+            self.machine.at_stub = state[0]
+        elif self._presumed is None and self.machine.at_stub.registers[self.machine.roles.sp]:
+            slot = self._run_stub(pointer, &self.machine.at_stub)
+        return slot
+
+    cdef uint64_t _run_stub(self, uint64_t pointer, const MachineState *state) except? 0:
+        cdef Machine machine = self.machine
+        cdef MachineState before, after = state[0]
+        cdef const Decoded *decoded
+        for _ in range(LONGEST_STUB):
+            if (decoded := machine.instruction(pointer)) == NULL:
+                break
+            if decoded.flow != NEXT:
+                return fixed_slot(machine, machine.evaluate(&after, decoded.target))
+            before = after
+            machine.run(&before, decoded, pointer, &after)
+            pointer += decoded.size
+        return 0
 
     cdef bint _leave(self, Caller caller, const MachineState *state) except -1:
         """Takes in what an exit says of the Caller. False if that makes no sense."""
@@ -428,6 +478,8 @@ cdef class Exploration:
         if expected is not None and not caller.agrees(expected):
             leaving = self.machine.wrapped(state)
             self._revise(self._contradictions.at_exit(expected, caller, leaving))
+        elif expected is not None and caller.has_lost_register_of(expected):
+            self._become_wary()
         if caller.agrees(self._presumed):
             self.caller = self._presumed
         elif not caller.is_possible():
@@ -435,6 +487,15 @@ cdef class Exploration:
         elif self.caller is None:
             self.caller = caller
         return True
+
+    cdef void _become_wary(self) noexcept:
+        """A register is lost, so some callee may not return. Starts again, and looks into each.
+
+        GCC saves a register only on the paths that need it. What follows such a call is then
+        another path with a frame of the same size, and no other contradiction gives it away.
+        """
+        if not self._is_wary and self.makes_calls and self.machine.roles.link != ABSENT:
+            self._is_wary = self._revised = True
 
     cdef bint _cannot_join(
         self, const MachineState *old, const MachineState *new, bint backward
@@ -543,15 +604,41 @@ cdef class Exploration:
                 return False
         return True
 
+    def with_own_saves(self, Caller caller not None):
+        cdef Machine machine = self.machine
+        cdef Caller made = caller.copy(), joined
+        cdef Node *node
+        cdef Value value
+        cdef const MachineState *seen = NULL
+        for joined in self._unsure_joins:
+            if joined.agrees(caller):
+                for slot in range(machine.roles.count):
+                    made.preserved[slot] = joined.preserved[slot] or caller.preserved[slot]
+                break
+        for node in self.nodes.items[:self.nodes.count]:
+            if seen != NULL and same_slots(seen, &node.state):
+                continue
+            seen = &node.state
+            for slot in range(machine.roles.count):
+                value = made.preserved[slot]
+                if machine.has_kind(value, LOADED):
+                    if stored_at(seen, machine.source(value)) == initial(slot):
+                        made.preserved[slot] = initial(slot)
+        return made
+
     def runs_past(self, uint64_t end):
         cdef Node *node
+        cdef bint by_byte = self.machine.decoder.arch.isa.alignment == 1
         cdef int sp = self.machine.roles.sp
         for node in self.nodes.items[:self.nodes.count]:
             if (
                 (node.pointer & self.machine.roles.code_mask) + node.decoded.size >= end
                 and (node.decoded.flow == NEXT or node.decoded.conditional)
                 and not (node.state.resumed and node.decoded.idle)
-                and node.state.registers[sp] != initial(sp)
+                and (
+                    node.state.registers[sp] != initial(sp)
+                    or node.pointer + node.decoded.size > end and node.state.trail == NULL and by_byte
+                )
             ):
                 return True
         return False
@@ -565,6 +652,10 @@ cdef class Exploration:
         if machine.is_from_any(caller.sp, candidates):
             found[machine.origin(caller.sp) >> 2] = None
         for node in self.nodes.items[:self.nodes.count]:
+            if machine.has_kind(node.state.registers[machine.roles.sp], NEW_STACK):  # an alloca
+                for slot in range(machine.roles.count):
+                    if candidates >> slot & 1 and machine.on_stack(node.state.registers[slot]):
+                        found[slot] = None
             write = node.decoded.writes
             while write != NULL:
                 if write.value.operation != REGISTER:
@@ -575,6 +666,9 @@ cdef class Exploration:
                         machine.evaluate(&node.state, write.value) == caller.sp
                     ):
                         found[write.value.slot] = None
+                elif machine.roles.records_mean_pointer and candidates >> write.slot & 1:
+                    if makes_record(machine, &node.state, write, caller):
+                        found[write.slot] = None
                 elif machine.roles.back_chain and candidates >> write.slot & 1:
                     # mr r31, r1: no local lies there
                     if write.value.slot == machine.roles.sp and not write.value.addend:
@@ -588,6 +682,16 @@ cdef inline uint64_t fixed_slot(Machine machine, Value value) noexcept:
     if machine.has_kind(value, LOADED) and machine.origin(machine.source(value)) == ZERO:
         return machine.offset(machine.source(value))
     return 0
+
+
+cdef bint makes_record(
+    Machine machine, const MachineState *state, const Write *write, Caller caller
+) except -1:
+    """As `mov %rsp,%rbp` does just after `push %rbp`, and `addi s0,sp,32` for a frame of 32."""
+    cdef Value value = machine.evaluate(state, write.value)
+    if write.value.slot != machine.roles.sp or not is_stored(state, initial(write.slot)):
+        return False
+    return machine.plus(value, machine.roles.record_to_cfa) == caller.sp
 
 
 cdef bint points_at_stack(Machine machine, const MachineState *state) noexcept:

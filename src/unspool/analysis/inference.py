@@ -12,6 +12,7 @@ pad:    mov  r4, r0         a landing pad: it runs in the frame of its function'
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from unspool.analysis.caller import Caller, caller_at_entry, caller_by
@@ -21,7 +22,7 @@ from unspool.analysis.rows import Stretch
 from unspool.analysis.starts import Evidence, Span
 from unspool.analysis.state import Machine
 from unspool.arch import Arch
-from unspool.rule import Rule
+from unspool.rule import Location, Rule
 
 _MOST_INHERITED = 2  # frames of each kind
 
@@ -36,13 +37,19 @@ class Function:
         self.dispatches: dict[Rule, None] = {}  # at indirect jumps in its frame
         self.stretches: list[Stretch] = []  # that `_votes` does not count yet
         self._votes: Counter[Rule] | None = None
+        self._fullest: dict[tuple[Location, Location | None], Rule] = {}  # by CFA and return address
+        self._counted = 0  # how many of the Rules in `_votes` that has seen
 
     def contains(self, address: int) -> bool:
         """Plainly: what follows its last known instruction may be a part of it too."""
         return self._is_whole_span or address < self.end
 
     def body_frames(self) -> list[Rule]:
-        """The commonest Rules where its frame is fully built."""
+        """The commonest Rules where its frame is fully built, each with all that it ever saves.
+
+        GCC saves some registers only on some paths, but all of them before a call that never
+        returns, as the last of a landing pad is.
+        """
         if self._votes is None:
             self._votes = Counter()
         for stretch in self.stretches:
@@ -51,7 +58,13 @@ class Function:
             else:
                 self._votes[stretch.rule] += stretch.jumps + stretch.others
         self.stretches.clear()
-        return [rule for rule, _ in self._votes.most_common(_MOST_INHERITED)]
+        for rule in islice(self._votes, self._counted, None):
+            fullest = self._fullest.setdefault((rule.cfa, rule.return_address), rule)
+            if len(rule.saved) > len(fullest.saved):
+                self._fullest[rule.cfa, rule.return_address] = rule
+        self._counted = len(self._votes)
+        commonest = (rule for rule, _ in self._votes.most_common(_MOST_INHERITED))
+        return list(dict.fromkeys(self._fullest[rule.cfa, rule.return_address] for rule in commonest))
 
     def has_frame(self) -> bool:
         if self.dispatches or (self.stretches and not self._arch.abi.callees_pop):
@@ -87,6 +100,7 @@ class Inference:
         if (presumed and certain) or self._has_prologue(found, function, called=bool(presumed)):
             return Callers([presumed or entry], sure=True)
         inherited = self._as_callers(self._inherited(found, function))
+        inherited = list(map(found.with_own_saves, inherited))
         alone = not (function.contains(found.seed) or found.makes_calls or found.joins)
         if alone and hinted == entry:  # it makes an indirect tail call
             return Callers(list(dict.fromkeys([entry, *inherited])), sure=not inherited)

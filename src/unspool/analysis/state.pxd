@@ -36,6 +36,7 @@ cdef struct MachineState:
     uint32_t slot_count
     uint8_t resumed  # only padding has run since the latest call
     uint8_t cloned  # a system call has made a thread, and this may be it
+    uint8_t has_risen  # the stack pointer has been above where it was at the start
     int8_t compared  # the stack pointer has just been compared with this slot
     uint64_t restored  # a bit for each register that has been given its first value again
     const Trail *trail  # the latest call
@@ -47,7 +48,8 @@ cdef struct Roles:
     int system_call, new_stack  # the registers with its number, and with clone's stack
     uint64_t preserved, scratch, frame_pointers, links
     uint64_t mask, code_mask
-    bint back_chain, callees_pop
+    bint back_chain, callees_pop, records_mean_pointer
+    int record_to_cfa  # how far the CFA lies above a frame pointer
     int search_order[MOST_REGISTERS]  # for a register to base a Location on
 
 
@@ -69,6 +71,7 @@ cdef class Machine:
     cdef const Decoded **decoded  # by the number of its pointer
     cdef uint32_t room
     cdef MachineState first
+    cdef MachineState at_stub  # the latest state that told which slot a PLT stub goes through
 
     cdef const Decoded *instruction(self, uint64_t pointer) except? NULL
     cdef Value constant(self, uint64_t number) except? 0
@@ -91,7 +94,8 @@ cdef class Machine:
     cdef State wrapped(self, const MachineState *state)
     cdef Value _combined(self, int operation, Value left, Value right) except? 0
     cdef int _store(self, MachineState *state, Value address, Value value, int size) except -1
-    cdef bint _matters(self, Value value) noexcept
+    cdef bint _matters(self, const MachineState *state, Value value) noexcept
+    cdef int _forget_copies(self, MachineState *state, Value value) except -1
     cdef bint _makes_thread(self, const MachineState *state) except -1
     cdef int _intersect(self, MachineState *old, const MachineState *new) except -1
 

@@ -51,6 +51,8 @@ cdef class Conventions:
         roles.frame_pointers = as_set(arch.frame_pointers)
         roles.mask, roles.code_mask = arch.address_mask, arch.code_mask
         roles.back_chain, roles.callees_pop = arch.abi.back_chain, arch.abi.callees_pop
+        roles.records_mean_pointer = arch.abi.records_mean_pointer
+        roles.record_to_cfa = arch.abi.frame_records[0].cfa
         steadiest_first = dict.fromkeys((arch.sp, *arch.frame_pointers, *arch.preserved, *every))
         for n, slot in enumerate(steadiest_first):
             roles.search_order[n] = slot
@@ -184,13 +186,17 @@ cdef class Machine:
             done.compared, write = ABSENT, write.following
         if not sp[0]:
             sp[0] = self.values.number(pointer << 3 | NEW_STACK, 0)
+        elif sp[0] != state.registers[self.roles.sp] and self.on_stack(sp[0]):
+            done.has_risen |= self.offset(sp[0]) > 0
         while store != NULL:
             is_push = store.address.operation == NEW_SP
             address = sp[0] if is_push else self.evaluate(state, store.address)
             if address and self.origin(address) != ZERO:
                 value = self.evaluate(state, store.value)
-                if not self._matters(value) or done.slot_count >= MOST_SLOTS:
+                if not self._matters(state, value) or done.slot_count >= MOST_SLOTS:
                     value = 0
+                if self.is_from_any(value, done.restored):  # a new frame, as after a tail call
+                    self._forget_copies(done, value)
                 self._store(done, address, value, store.size)
                 if self.is_from_any(value, self.roles.preserved | self.roles.links):
                     done.restored &= ~(1ULL << (self.origin(value) >> 2))
@@ -200,11 +206,22 @@ cdef class Machine:
         done.resumed = state.resumed and decoded.idle
         return 0
 
-    cdef bint _matters(self, Value value) noexcept:
+    cdef int _forget_copies(self, MachineState *state, Value value) except -1:
+        """Those of a saved register that has been restored since. They lay in a frame that is gone."""
+        cdef const Slot *slots = state.slots
+        for n in range(0 if self.on_stack(value) else state.slot_count):
+            if slots[n].value == value:
+                self._store(state, slots[n].address, 0, 1)
+        return 0
+
+    cdef bint _matters(self, const MachineState *state, Value value) noexcept:
         """Following every local would make the search go round many more times."""
         if self.on_stack(value):
             return self.offset(value) >= 0 or self.roles.back_chain
         if self.has_kind(value, LOADED):  # as the return address is, where a call pushes it
+            # In a part of a function, so are the registers that its epilogue has restored.
+            if state.has_risen and not self.offset(value) and self.on_stack(self.source(value)):
+                return True
             return self.source(value) == initial(self.roles.sp)
         cdef uint64_t kept = self.roles.preserved | self.roles.links
         return self.is_from_any(value, kept) and not self.offset(value)

@@ -4,12 +4,12 @@ A gap is another function, or a block that no direct jump leads to: a switch's c
 pad, a cold part. Most say whose frame they run in by how they end. The rest inherit it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from unspool.analysis.callees import Callees
 from unspool.analysis.caller import Caller, RuleSets, caller_at_entry, caller_by
-from unspool.analysis.contradictions import Contradictions
+from unspool.analysis.contradictions import Contradictions, Revision
 from unspool.analysis.decoder import FileDecoder
 from unspool.analysis.draft import Draft
 from unspool.analysis.explore import Exploration, Visit
@@ -29,6 +29,7 @@ from unspool.table.form import Exit, Table
 STEPS_PER_SPAN = 250_000
 LONGEST_SPAN = 1 << 20  # bytes that are swept; a pc beyond them is read forward
 MOST_PIECES = 20_000  # of one span. Each takes several kilobytes, however few its steps.
+_TRAILER = 128  # bytes, by which the data after a function is known
 _MOST_JUMPS = 4  # from other spans, whose frames a cold part may inherit
 
 RuleAtJump = Callable[[int], Rule | None]  # for a jump that lies in another span
@@ -112,12 +113,15 @@ class Sweep:
 
     def _cover_gaps(self) -> None:
         machine, next_gap, modes = self.machine, self.draft.next_gap, self._shared.modes
-        address = next_gap(self._span.start)
+        address, trailer = next_gap(self._span.start), self._arch.abi.trailer
         while address is not None and machine.steps > 0 and len(self.pieces) < MOST_PIECES:
             machine.steps -= 1
             presumed = self._presumed() if address == self._span.start else None
             pointer = self._pointer_to(address) if modes.has_two else address
             padding = machine.padding(pointer)
+            if trailer and not presumed:
+                following = self._shared.binary.read(address, _TRAILER)
+                padding = trailer(self._arch, following) or padding
             if padding and not presumed:
                 address = next_gap(address + padding)
                 continue
@@ -142,7 +146,7 @@ class Sweep:
             return address | self._mode
         return self._shared.modes.at_gap(address, self._mode)
 
-    def _explore(self, pointer: int, presumed: Caller | None) -> Exploration:
+    def _explore(self, pointer: int, presumed: Caller | None, revisions: Iterable[Revision] = ()) -> Exploration:
         shared = self._shared
         return Exploration(
             self.machine,
@@ -153,6 +157,7 @@ class Sweep:
             pointer,
             presumed,
             pointer == shared.binary.entry_point,
+            revisions,
         )
 
     def _cover_from(self, pointer: int, presumed: Caller | None) -> None:
@@ -161,6 +166,10 @@ class Sweep:
         while not self._span.whole and self._passes_false_start(found):
             found = self._explore(pointer, presumed)
 
+        if self._arch.abi.callees_pop and not presumed and found.makes_calls:
+            found = self._as_case(found)
+        if not (found.caller or self._span.whole) and found.makes_calls:
+            found = self._within_cold_part(found, presumed)
         callers = self._callers(found, presumed)
         is_entry = not callers.likely or callers.likely[0].agrees(self._entry)
         if address == draft.start:
@@ -177,6 +186,29 @@ class Sweep:
             self._record_switch(found, callers, presumed)
         else:
             self._record(found, callers)
+
+    def _as_case(self, found: Exploration) -> Exploration:
+        """A switch's case that calls a function which pops a word seems to have a smaller frame.
+
+        Only the frame at the switch's jump shows the contradiction, and so which call that is.
+        """
+        if not found.caller:
+            return found
+        for rule in self._function.dispatches:
+            expected = caller_by(rule, self.machine.start)
+            if self.machine.difference(expected.sp, found.caller.sp) == self._arch.word:
+                again = self._explore(found.seed, expected)
+                return again if again.caller == expected else found
+        return found
+
+    def _within_cold_part(self, found: Exploration, presumed: Caller | None) -> Exploration:
+        """The cold parts of many functions lie in a row, and most end in a call that never returns.
+
+        Where another span jumps to just after a call, the next part is taken to start.
+        """
+        resumes = (call.pointer + call.instruction.size for call in found.calls())
+        ends = [Revision(at, returns=False) for at in resumes if self._far_jumps_to(at)]
+        return self._explore(found.seed, presumed, ends) if ends else found
 
     def _passes_false_start(self, found: Exploration) -> bool:
         """Takes in the next span too, if code with a frame runs on into it.

@@ -167,6 +167,11 @@ class Abi(NamedTuple):
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 
+    # (arch, the bytes that follow the end of some code): how many of them are no code that runs
+    trailer: Callable[["Arch", bytes], int] | None = None
+    # A function that makes a frame record keeps its frame pointer throughout, and tables use that.
+    records_mean_pointer: bool = False
+
     # Where stubs lie among the functions: a pattern for each one's last or last but one word.
     stubs_in_text: bytes = b""
     veneer: bytes | None = None  # a pattern for the code that a linker adds to pass a branch on

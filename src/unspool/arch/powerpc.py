@@ -34,6 +34,8 @@ _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
 _CMPLDI_R2, _BNECTR = 0x28220000, 0x4CE20420
 _READS_PC = (0x7D8802A6, 0x429F0005, 0x7D6802A6, 0x7D8803A6)  # into r11, keeping lr in r12
 _SAVES_TOC = (0xF8410018, 0xF8410028)
+_RESTORES_TOC = (0xE8410018, 0xE8410028)
+_LAST_LANGUAGE, _HAS_OFFSET, _HAS_NAME = 15, 0x20, 0x40  # in a traceback table
 _CALLS_DESCRIPTOR = (0xE84C0008, 0xE98C0000, _MTCTR_R12, _BCTR)  # that r12 points at
 # mold's, or its second block: mflr r0; bcl; mflr r12; mtlr r0; addis r11, r12
 _THUNK_32 = rb"(\x7c\x08\x02\xa6\x42\x9f\x00\x05)?\x7d\x88\x02\xa6\x7c\x08\x03\xa6\x3d\x6c"
@@ -82,6 +84,26 @@ def _decode_stub_64(arch: Arch, code: bytes, address: int, got: int | None) -> S
         if word != _MTCTR_R12 and not (arch.abi.descriptors and loads_descriptor):
             break
     return None
+
+
+def _trailer(arch: Arch, code: bytes) -> int:
+    """A traceback table, or the reload of the TOC pointer after a call that never returns.
+
+    A table opens with a zero word and eight bytes of flags. Its later words, and above all the
+    function's name, can be read as instructions that run on into the next function.
+    """
+    if len(code) < 12:
+        return 0
+    (first,) = arch.instruction_words(code[:4])
+    version, language, kinds, features, _, _, fixed, floating = code[4:12]
+    if first or version or language > _LAST_LANGUAGE or not any(code[4:8]):
+        return 4 * (first in _RESTORES_TOC)
+    size = 12 + 4 * bool(fixed or floating >> 1) + 4 * bool(kinds & _HAS_OFFSET)
+    if not features & _HAS_NAME:
+        return 12 * (features < 4)  # then its flags are no instruction, in either byte order
+    length = int.from_bytes(code[size : size + 2], arch.order)
+    is_name = re.fullmatch(rb"[\w.$]+", code[size + 2 : size + 2 + length])
+    return size + (2 + length + 3 & -4) if is_name else 0
 
 
 def _stub_jump(order: ByteOrder) -> bytes:
@@ -217,6 +239,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
             stubs_in_text=_stub_jump(order),
             got_pointer=((".got", 0x8000),),
             veneer=None,
+            trailer=_trailer,
             glink_tag=0x70000000,
             saves_below_sp=True,
             descriptors=version == 1,

@@ -104,6 +104,7 @@ RISCV64 = Arch(
         alternate_link="t0",
         callee_saved=numbered("s", 0, 11),
         frame_records=_frame_records(8),
+        records_mean_pointer=True,
         return_slot=-8,
         dwarf_numbers=dict(enumerate(_GENERAL)),
         other_dwarf_numbers=(*range(32, 64), *range(96, 128)),  # f0 to f31, and v0 to v31
