@@ -14,32 +14,39 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
-from benchmarks.measuring import UNSPOOL
+from benchmarks.measuring import UNSPOOL, Command
 from benchmarks.referee.inputs.levels import degrade
 from benchmarks.referee.recording.toolchain import TARGETS
 
 TARGET = 99.9
 _ARGS_SIZE = 0x2E  # it changes no row, and pyelftools refuses it
-_POWER = (1, 31), range(14, 32)
-# DWARF's numbers, from each psABI: of the stack and frame pointers, and of the saved registers.
+_POWER = 1, list(range(14, 32))
+# DWARF's numbers, from each psABI: of the stack pointer, and of the saved general registers.
 # ARM is not here, as its tables hold only at calls.
 _COLUMNS = {
-    "x86_64": ((7, 6), (3, 6, 12, 13, 14, 15)),
-    "i386": ((4, 5), (3, 5, 6, 7)),
-    "aarch64": ((31, 29), range(19, 30)),
+    "x86_64": (7, [3, 6, 12, 13, 14, 15]),
+    "i386": (4, [3, 5, 6, 7]),
+    "aarch64": (31, list(range(19, 30))),
     "ppc32": _POWER,
     "ppc64": _POWER,
     "ppc64le": _POWER,
-    "riscv64": ((2, 8), (8, 9, *range(18, 28))),
+    "riscv64": (2, [8, 9, *range(18, 28)]),
 }
-_LINE = re.compile(r"^ *([0-9a-f]+):\t(\S+)(.*)$", re.M)
-_CALL = re.compile(r"call|bl|blr?|bctrl|jalr?")
+_LINE = re.compile(r"^ *([0-9a-f]+):\t(.+)$", re.M)
+_CALL = re.compile(r"(call|bl|blr|jalr?) |bctrl")
+_LEAVES = re.compile(r"(notrack )?(jmp|b|br|j|jr) |(repz )?ret|(blr|bctr)$")
+_PADDING = re.compile(
+    r"((data16|cs) )*nop.*|xchg %ax,%ax|lea 0x0\((%e.i)(,%eiz,1)?\),\3|ori r2,r2,0"
+)
+_MOVES_SP = re.compile(r"push|pop|leave|.*,%[er]sp$|.*\]!|.*\[sp\], |st[wd]ux? r1,|\S+ (sp|r1),")
+_AGREEING = "identical", "equivalent"
 # breg sp; breg pc; lit15; and; lit; ge; lit; shl; plus
 _PLT, _BREG_0, _LITERAL_0 = re.compile(rb"(.)(.).\0\x3f\x1a(.)\x2a(.)\x24\x22", re.S), 0x70, 0x30
 _IN_PLACE = ("SAME_VALUE", None)
@@ -61,10 +68,16 @@ class Function(NamedTuple):
         return _in_plt(self.rows[bisect_right(self.starts, address) - 1], address)
 
 
+class Miss(NamedTuple):
+    address: int
+    theirs: Row
+    ours: Row | None
+
+
 @dataclass
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
-    misses: dict[int, list[str]] = field(default_factory=dict)  # by function
+    misses: dict[int, list[Miss]] = field(default_factory=dict)  # by function
 
     def percent(self, *verdicts: str) -> float:
         return 100 * sum(self.counts[each] for each in verdicts) / self.counts.total()
@@ -108,39 +121,61 @@ def read_tables(path: Path, row: str, eh: bool) -> list[Function]:
 
 
 def _instructions(path: Path, row: str) -> dict[int, str]:
-    """Their text by address. A traceback table, which follows PowerPC's functions, is data."""
-    command = [f"{TARGETS[row].triple}-objdump", "-dz", "--no-show-raw-insn", path]
+    """Their text by address."""
+    command: Command = [f"{TARGETS[row].triple}-objdump", "-dz", "--no-show-raw-insn", path]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return {int(at, 16): name + operands for at, name, operands in _LINE.findall(listing)}
+    return {int(at, 16): " ".join(text.split()) for at, text in _LINE.findall(listing)}
 
 
-def _code_of(addresses: list[int], texts: dict[int, str]) -> Iterator[int]:
+def _can_run(addresses: list[int], texts: dict[int, str]) -> Iterator[int]:
+    """Not data, nor the padding after a jump, nor the traceback table that ends a function."""
+    has_left = False
     for address in addresses:
-        if texts[address] == ".long 0x0":
+        if (text := texts[address]) == ".long 0x0":
             return
-        yield address
+        if not (text.startswith(".") or (has_left and _PADDING.fullmatch(text))):
+            has_left = bool(_LEAVES.match(text))
+            yield address
 
 
-def _verdict(theirs: Row, ours: Row, their_function: Function, our_function: Function, at_call: bool) -> str:
-    if ours == theirs:
-        return "identical"
-    pointer = 1 + _SAVED.index(ours.cfa[0]) if ours.cfa[0] in _SAVED else None
-    if ours.cfa != theirs.cfa and not (pointer and theirs.registers[pointer] != _IN_PLACE and ours.cfa[0] != theirs.cfa[0] and any(r.cfa == ours.cfa for r in their_function.rows)):
-        return "cfa-base" if ours.cfa[0] != theirs.cfa[0] else "cfa"
-    for n, (one, other) in enumerate(zip(theirs.registers, ours.registers, strict=True)):
-        if one != other:
-            if n == 0 and "UNDEFINED" in (one[0], other[0]):
-                return "ra-undefined"
-            is_known = any(row.registers[n] == other for row in their_function.rows) or other == _IN_PLACE
-            if not is_known:
-                return "other-place"
-            if at_call:
-                return "at-call"
-    return "equivalent"
+class _Pair:
+    """One of the compiler's functions, beside our tables."""
+
+    def __init__(self, row: str, theirs: Function, texts: list[str]) -> None:
+        self._theirs, (self._sp, self._saved) = theirs, _COLUMNS[row]
+        self._moves_of_sp = sum(bool(_MOVES_SP.match(text)) for text in texts)
+
+    def verdict(self, theirs: Row, ours: Row | None, at_call: bool) -> str:
+        if ours is None or ours == theirs:
+            return "identical" if ours else "hole"
+        if ours.cfa != theirs.cfa and not self._is_same_cfa(theirs, ours):
+            return "different"
+        for n, (one, other) in enumerate(zip(theirs.registers, ours.registers, strict=True)):
+            if one != other and (at_call or not self._can_be_in_both(n, one, other)):
+                return "different"
+        return "equivalent"
+
+    def _can_be_in_both(self, n: int, theirs: Where, ours: Where) -> bool:
+        """A value is in a register and in its slot from its save on, and again once restored."""
+        kinds = {theirs[0], ours[0]}
+        is_its_place = ours == _IN_PLACE or any(
+            row.registers[n] == ours for row in self._theirs.rows
+        )
+        return (
+            is_its_place and kinds != {"OFFSET"} and kinds <= {"OFFSET", "REGISTER", "SAME_VALUE"}
+        )
+
+    def _is_same_cfa(self, theirs: Row, ours: Row) -> bool:
+        """By another register, as the compiler itself has it elsewhere, while that still holds."""
+        base = ours.cfa[0]
+        if base == theirs.cfa[0] or all(row.cfa != ours.cfa for row in self._theirs.rows):
+            return False
+        if base == self._sp:  # once to build the frame, and at most once to drop it
+            return self._moves_of_sp <= 2 and ours.cfa[1] != 0
+        return base in self._saved and theirs.registers[1 + self._saved.index(base)] != _IN_PLACE
 
 
 def compare(library: Path, row: str, folder: Path) -> Tally:
-    global _SAVED; _SAVED = list(_COLUMNS[row][1])
     bare, written = folder / "bare", folder / "written"
     bare.write_bytes(degrade(library.read_bytes(), "bare").data)
     subprocess.run([UNSPOOL, "tables", bare, "-o", written], check=True, capture_output=True)
@@ -149,38 +184,49 @@ def compare(library: Path, row: str, folder: Path) -> Tally:
     for theirs in read_tables(library, row, eh=True):
         start = theirs.starts[0]
         inside = addresses[bisect_left(addresses, start) : bisect_left(addresses, theirs.end)]
-        for address in _code_of(inside, texts):
+        running = list(_can_run(inside, texts))
+        pair = _Pair(row, theirs, [texts[address] for address in running])
+        for address in running:
             function = ours[bisect_right(our_starts, address) - 1]
             found = function.at(address) if function.starts[0] <= address < function.end else None
-            at_call = bool(_CALL.fullmatch(texts[address].split()[0])) and texts[address] != "blr"
-            verdict = _verdict(theirs.at(address), found, theirs, function, at_call) if found else "hole"
+            stated = theirs.at(address)
+            verdict = pair.verdict(stated, found, at_call=bool(_CALL.match(texts[address])))
             tally.counts[verdict] += 1
-            if verdict not in ("identical", "equivalent"):
-                tally.misses.setdefault((verdict, start), []).append(f"{address:x} {texts[address][:30]} | {show(theirs.at(address))} | {found and show(found)}")
+            if verdict not in _AGREEING:
+                tally.misses.setdefault(start, []).append(Miss(address, stated, found))
     return tally
 
-def show(row):
-    return f"{row.cfa} " + " ".join("-" if w == _IN_PLACE else f"{w[0][0]}{w[1]}" if w[0]!="OFFSET" else str(w[1]) for w in row.registers)
+
+def show(row: Row | None) -> str:
+    if row is None:
+        return "nothing"
+    places = ("-" if where == _IN_PLACE else str(where[1] or where[0]) for where in row.registers)
+    return f"cfa {row.cfa}, saved {' '.join(places)}"
+
+
+def library_of(row: str, name: str) -> Path:
+    finding = [f"{TARGETS[row].triple}-gcc", f"-print-file-name={name}"]
+    return Path(subprocess.check_output(finding, text=True).strip())
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.agreement")
     parser.add_argument("--arch", nargs="+", choices=_COLUMNS, default=list(_COLUMNS))
     parser.add_argument("--library", nargs="+", default=["libc.so.6", "libstdc++.so.6"])
-    parser.add_argument("--show-misses", type=int, default=0, metavar="N", help="the N worst functions")
-    options, status = parser.parse_args(), 0
-    for row in options.arch:
-        for name in options.library:
-            finding = [f"{TARGETS[row].triple}-gcc", f"-print-file-name={name}"]
-            library = Path(subprocess.check_output(finding, text=True).strip())
-            with tempfile.TemporaryDirectory() as folder:
-                tally = compare(library, row, Path(folder))
-            agreeing = tally.percent("identical", "equivalent")
-            print(row, name, tally.counts.total(), f"{agreeing:.3f}", dict(tally.counts), flush=True)
-            worst = sorted(tally.misses.items(), key=lambda item: -len(item[1]))
-            for (verdict, start), misses in worst[: options.show_misses]:
-                print(f"  {verdict} {start:x} x{len(misses)}: {misses[0]}")
-            status |= agreeing < TARGET
-    return status
+    parser.add_argument("--show-misses", type=int, default=0, metavar="N", help="of N functions")
+    options, is_short = parser.parse_args(), False
+    print(f"{'row':8} {'library':15} instructions  agree%  identical%  holes%")
+    for row, name in product(options.arch, options.library):
+        with tempfile.TemporaryDirectory() as folder:
+            tally = compare(library_of(row, name), row, Path(folder))
+        agreeing = tally.percent(*_AGREEING)
+        shares = f"{agreeing:7.3f} {tally.percent('identical'):11.1f} {tally.percent('hole'):7.3f}"
+        print(f"{row:8} {name:15} {tally.counts.total():12,} {shares}", flush=True)
+        for misses in sorted(tally.misses.values(), key=len, reverse=True)[: options.show_misses]:
+            address, theirs, ours = misses[0]
+            print(f"  {len(misses)} from {address:x}: {show(theirs)}; ours {show(ours)}")
+        is_short |= agreeing < TARGET
+    return is_short
 
 
 if __name__ == "__main__":

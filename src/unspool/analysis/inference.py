@@ -25,6 +25,7 @@ from unspool.arch import Arch
 from unspool.rule import Location, Rule
 
 _MOST_INHERITED = 2  # frames of each kind
+_MOST_DISPATCHES = 8  # that are tried
 
 
 class Function:
@@ -37,7 +38,9 @@ class Function:
         self.dispatches: dict[Rule, None] = {}  # at indirect jumps in its frame
         self.stretches: list[Stretch] = []  # that `_votes` does not count yet
         self._votes: Counter[Rule] | None = None
-        self._fullest: dict[tuple[Location, Location | None], Rule] = {}  # by CFA and return address
+        self._fullest: dict[
+            tuple[Location, Location | None], Rule
+        ] = {}  # by CFA and return address
         self._counted = 0  # how many of the Rules in `_votes` that has seen
 
     def contains(self, address: int) -> bool:
@@ -64,7 +67,9 @@ class Function:
                 self._fullest[rule.cfa, rule.return_address] = rule
         self._counted = len(self._votes)
         commonest = (rule for rule, _ in self._votes.most_common(_MOST_INHERITED))
-        return list(dict.fromkeys(self._fullest[rule.cfa, rule.return_address] for rule in commonest))
+        return list(
+            dict.fromkeys(self._fullest[rule.cfa, rule.return_address] for rule in commonest)
+        )
 
     def has_frame(self) -> bool:
         if self.dispatches or (self.stretches and not self._arch.abi.callees_pop):
@@ -94,7 +99,7 @@ class Inference:
     def callers(self, found: Exploration, function: Function, presumed: Caller | None) -> Callers:
         entry, hinted = self._entry, found.hinted
         if hinted and not hinted.agrees(entry):  # it drops a frame, then jumps
-            inherited = self._as_callers([*function.dispatches][:_MOST_INHERITED])
+            inherited = self._as_callers(self._dispatches(found, function))
             return Callers(list(dict.fromkeys([*inherited, hinted])), sure=not inherited)
         certain = self._span.evidence is Evidence.NAMED or presumed != entry
         if (presumed and certain) or self._has_prologue(found, function, called=bool(presumed)):
@@ -134,4 +139,16 @@ class Inference:
         if may_be_cold and (rules := self._rules_at_jumps_to(found.seed)):
             return rules
         body = function.body_frames() if found.makes_calls or found.joins else []
-        return [*function.dispatches][:_MOST_INHERITED] + body
+        return self._dispatches(found, function) + body
+
+    def _dispatches(self, found: Exploration, function: Function) -> list[Rule]:
+        """A function can have switches in several frames. Only those that the code fits count.
+
+        case:   pop  %edi           it would lose edi in a frame that had not saved that
+                jmp  *%ebx
+        """
+        rules = list(islice(function.dispatches, _MOST_DISPATCHES))
+        if len(rules) > 1:
+            start = self._machine.start
+            rules = [r for r in rules if found.keeps_registers(caller_by(r, start))] or rules
+        return rules[:_MOST_INHERITED]

@@ -20,6 +20,7 @@ from unspool.analysis.rows import Notes, record
 from unspool.analysis.starts import Evidence, Span, Starts
 from unspool.analysis.state import Machine
 from unspool.analysis.switching import Switching
+from unspool.arch.instruction import Flow
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.frames import Method
@@ -146,7 +147,9 @@ class Sweep:
             return address | self._mode
         return self._shared.modes.at_gap(address, self._mode)
 
-    def _explore(self, pointer: int, presumed: Caller | None, revisions: Iterable[Revision] = ()) -> Exploration:
+    def _explore(
+        self, pointer: int, presumed: Caller | None, revisions: Iterable[Revision] = ()
+    ) -> Exploration:
         shared = self._shared
         return Exploration(
             self.machine,
@@ -167,7 +170,7 @@ class Sweep:
             found = self._explore(pointer, presumed)
 
         if self._arch.abi.callees_pop and not presumed and found.makes_calls:
-            found = self._as_case(found)
+            found = self._with_popped_word(found)
         if not (found.caller or self._span.whole) and found.makes_calls:
             found = self._within_cold_part(found, presumed)
         callers = self._callers(found, presumed)
@@ -187,19 +190,22 @@ class Sweep:
         else:
             self._record(found, callers)
 
-    def _as_case(self, found: Exploration) -> Exploration:
-        """A switch's case that calls a function which pops a word seems to have a smaller frame.
+    def _with_popped_word(self, found: Exploration) -> Exploration:
+        """Code that calls a function which pops a word seems to have a frame that much smaller.
 
-        Only the frame at the switch's jump shows the contradiction, and so which call that is.
+        Only a frame to expect shows the contradiction, and so which call that is: the frame at a
+        switch's jump, or that of an entry if the code returns from below where it began.
         """
-        if not found.caller:
-            return found
-        for rule in self._function.dispatches:
-            expected = caller_by(rule, self.machine.start)
-            if self.machine.difference(expected.sp, found.caller.sp) == self._arch.word:
-                again = self._explore(found.seed, expected)
-                return again if again.caller == expected else found
-        return found
+        machine, caller = self.machine, found.caller
+        if caller:
+            frames = (caller_by(rule, machine.start) for rule in self._function.dispatches)
+            fits = (f for f in frames if machine.difference(f.sp, caller.sp) == self._arch.word)
+            expected = next(fits, None)
+        else:
+            returns = any(each.instruction.flow is Flow.RETURN for each in found.exits())
+            expected = self._entry if returns else None
+        again = self._explore(found.seed, expected) if expected else found
+        return again if again.caller == expected else found
 
     def _within_cold_part(self, found: Exploration, presumed: Caller | None) -> Exploration:
         """The cold parts of many functions lie in a row, and most end in a call that never returns.

@@ -95,12 +95,15 @@ def _trailer(arch: Arch, code: bytes) -> int:
     if len(code) < 12:
         return 0
     (first,) = arch.instruction_words(code[:4])
-    version, language, kinds, features, _, _, fixed, floating = code[4:12]
-    if first or version or language > _LAST_LANGUAGE or not any(code[4:8]):
+    # glibc's assembly writes the flags as one number, which little-endian order reverses.
+    flags = code[11:3:-1] if arch.order == "little" and not any(code[4:8]) else code[4:12]
+    version, language, kinds, features, _, _, fixed, floating = flags
+    if first or version or language > _LAST_LANGUAGE or not any(flags[:4]):
         return 4 * (first in _RESTORES_TOC)
     size = 12 + 4 * bool(fixed or floating >> 1) + 4 * bool(kinds & _HAS_OFFSET)
     if not features & _HAS_NAME:
-        return 12 * (features < 4)  # then its flags are no instruction, in either byte order
+        # Only if the first word of its flags is no instruction, in either byte order.
+        return 12 * (features < 4 and any(code[4:8]))
     length = int.from_bytes(code[size : size + 2], arch.order)
     is_name = re.fullmatch(rb"[\w.$]+", code[size + 2 : size + 2 + length])
     return size + (2 + length + 3 & -4) if is_name else 0

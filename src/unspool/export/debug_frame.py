@@ -80,7 +80,9 @@ class DebugFrame:
         (return_slot, signal), abi, elf = key, self._arch.abi, self._binary.elf
         attributes = elf.contents(elf.section(".gnu.attributes"))
         has_none = abi.soft_float and re.search(abi.soft_float, attributes, re.S)
-        return self._encoders[return_slot].common(signal, () if has_none else abi.other_dwarf_numbers)
+        return self._encoders[return_slot].common(
+            signal, () if has_none else abi.other_dwarf_numbers
+        )
 
     def _may_sign(self, described: Described) -> bool:
         """A tool strips a signature only if told to. To strip where there is none does no harm."""

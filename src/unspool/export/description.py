@@ -185,11 +185,19 @@ class _Range:
 
     def _choice(self, row: Row) -> Rule | None:
         """None if the analysis is unsure."""
-        rule = row.rules[0] if row.rules else None
-        if rule and rule.cfa.base != self._arch.sp and row.certainty is Certainty.EXACT:
+        if not row.rules:
+            return None
+        rule = row.rules[0]
+        if row.certainty is Certainty.INFERRED:
+            # Our own walk tries each frame that code may have inherited, and last that of an entry.
+            # With one to inherit, the first is nearly always right. With two it is a toss-up.
+            sizes = {each.cfa.offset for each in row.rules if each.cfa.base == rule.cfa.base}
+            if len(sizes) > 2:
+                return None
+        elif rule.cfa.base != self._arch.sp:
             # Once an epilogue has dropped the frame, the frame pointer is about to go.
             rule = next((each for each in row.rules if each.cfa == self._frameless), rule)
-        return rule if rule and self._shared.can_say(rule) else None
+        return rule if self._shared.can_say(rule) else None
 
     def _read_code(self) -> None:
         code, rows, runs, mask = self._code, self._rows, self._runs, self._mask
