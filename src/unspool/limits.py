@@ -41,6 +41,7 @@ SECTIONS = Limit(1 << 20, "sections")
 SYMBOLS = Limit(1 << 22, "symbols or relocations")
 UNPACKED_SECTION = Limit(1 << 29, "bytes once decompressed")
 MINI_DEBUG_INFO = Limit(1 << 28, "bytes once decompressed")
+SYMBOL_FILE = Limit(1 << 31, "bytes")
 DEMANGLED_NAME = Limit(1 << 16, "characters in one name")
 
 FOLDED_LINE = Limit(1 << 26, "characters in one line")

@@ -51,7 +51,6 @@ cdef class Exploration:
     cdef Caller _presumed
     cdef object _starts, _contradictions
     cdef dict _revisions
-    cdef set _blamed  # the callees of those that never return
     cdef bint _is_entry_point, _is_wary, _revised
     cdef Arena _arena
     cdef PairSet _numbers, _literals

@@ -110,7 +110,7 @@ cdef class Exploration:
     ):
         self.machine, self._callees, self._starts, self._draft = machine, callees, starts, draft
         self._contradictions, self._literals = contradictions, PairSet()
-        self._revisions, self._blamed = {each.resume: each for each in revisions}, set()
+        self._revisions = {each.resume: each for each in revisions}
         self.seed, self._presumed, self._is_entry_point = seed, presumed, is_entry_point
         self._run()
         while self._revised:
@@ -425,11 +425,7 @@ cdef class Exploration:
         cdef Machine machine = self.machine
         cdef int link = machine.roles.link
         if self._revisions and (revision := self._revisions.get(resume)) is not None:
-            if not revision.returns and machine.origin(callee) == ZERO:
-                self._blamed.add(callee)
             return revision.popped if revision.returns else NEVER_RETURNS
-        if self._is_wary and callee in self._blamed:
-            return NEVER_RETURNS
         if slot := fixed_slot(machine, callee):
             return self._callees.through_slot(slot)
         if machine.origin(callee) != ZERO:
@@ -494,7 +490,6 @@ cdef class Exploration:
 
     cdef void _become_wary(self) noexcept:
         """A register is lost, so some callee may not return. Starts again, and looks into each.
-        One that has been blamed at one call is then taken not to return from any.
 
         GCC saves a register only on the paths that need it. What follows such a call is then
         another path with a frame of the same size, and no other contradiction gives it away.

@@ -3,6 +3,7 @@
 import lzma
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from unspool import limits
 from unspool.arch import Arch
@@ -13,6 +14,9 @@ from unspool.binary.relocations import Relocations
 from unspool.binary.segments import Segments
 from unspool.binary.symbols import SymbolTable
 from unspool.errors import FormatError
+
+if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
 
 _DF_1_PIE, _PAGE = 1 << 27, 4096
 
@@ -27,10 +31,11 @@ class Binary(Segments):
         find_debug: Callable[[], ElfFile | None] = lambda: None,
         find_related: Callable[[str, str | None], Iterable[ElfFile]] = lambda path, build_id: (),
         path: str = "",  # on the target
+        find_symbol_file: Callable[[], "SymbolFile | None"] = lambda: None,
     ) -> None:
         super().__init__(elf)
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
-        self.find_related, self.path = find_related, path
+        self.find_related, self.path, self._find_symbol_file = find_related, path, find_symbol_file
         self.debug_so_far = elf  # as `debug`, but reading it starts no search
         self.code_segments = [segment for segment in elf.loads if segment.executable]
 
@@ -86,6 +91,11 @@ class Binary(Segments):
         separate = None if self.elf.has(".debug_info") else self._find_debug()
         self.debug_so_far = separate or self.elf
         return self.debug_so_far
+
+    @cached_property
+    def symbol_file(self) -> "SymbolFile | None":
+        """Breakpad's. It is made from the DWARF, so it is of use only where there is none."""
+        return None if self.debug.has(".debug_info") else self._find_symbol_file()
 
     @cached_property
     def symbols(self) -> SymbolTable:

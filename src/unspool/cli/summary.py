@@ -75,7 +75,8 @@ def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
 
 
 def _problems(recording: SampledRecording) -> list[str]:
-    return [str(module.problem) for module in recording.tasks.modules.values() if module.problem]
+    modules = recording.tasks.modules.values()
+    return [str(module.problem) for module in modules if module.problem and not module.symbol_file]
 
 
 def _files_to_blame(recording: SampledRecording, end: End, steps: Counter[int | None]) -> list[str]:

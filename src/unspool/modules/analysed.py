@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from unspool.rules.ordinary import OrdinaryCode
     from unspool.rules.roots import Roots
     from unspool.symbolize.names import Names
+    from unspool.table.breakpad import BreakpadTables
     from unspool.table.cfi import Cfi
     from unspool.table.exidx import Exidx
     from unspool.table.go import GoFrames
@@ -63,6 +64,14 @@ class AnalysedBinary(Binary):
         from unspool.table.exidx import Exidx
 
         return Exidx(self)
+
+    @cached_property
+    def breakpad_tables(self) -> BreakpadTables | None:
+        if not self.symbol_file:
+            return None
+        from unspool.table.breakpad import BreakpadTables
+
+        return BreakpadTables(self.arch, self.symbol_file, self.load_address)
 
     @cached_property
     def go_frames(self) -> GoFrames:
@@ -158,6 +167,7 @@ class AnalysedBinary(Binary):
             self.analysis,
             self.roots,
             MaySwitch(self),
+            self.breakpad_tables,
         )
 
     @cached_property

@@ -18,7 +18,9 @@ from unspool.modules.host import host_vdso
 from unspool.modules.sysroot import inside
 
 if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
     from unspool.modules.archive import Archive
+    from unspool.modules.symbol_stores import SymbolStores
 
 log = logging.getLogger(__name__)
 
@@ -241,6 +243,17 @@ class Locator:
             elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
         )
 
+    def symbol_file(self, path: str, build_id: str, arch: Arch) -> "SymbolFile | None":
+        """Breakpad's, from the debug directories."""
+        name = PurePosixPath(path).name
+        return self._symbol_stores.find(name, build_id, arch) if self._debug_dirs else None
+
+    @cached_property
+    def _symbol_stores(self) -> "SymbolStores":
+        from unspool.modules.symbol_stores import SymbolStores
+
+        return SymbolStores(self._debug_dirs)
+
     def kept(self, path: str, digest: str | None) -> Iterator[Path]:
         """Where there may be a copy, made for the recording, of a file with no build-id."""
         if self.archive:
@@ -272,7 +285,12 @@ class Locator:
         if elf.is_cut_short:
             self._warn_of_cut(elf)
         binary = AnalysedBinary(
-            elf, arch, lambda: self._find_debug(elf, arch, path), self._related, path
+            elf,
+            arch,
+            lambda: self._find_debug(elf, arch, path),
+            self._related,
+            path,
+            lambda: self.symbol_file(path, elf.build_id or text_digest(elf), arch),
         )
         return self._binaries.setdefault(elf.path, binary) if elf.path else binary
 

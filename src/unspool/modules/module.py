@@ -12,7 +12,9 @@ from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import VDSO, Locator, NotFound
 
 if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
     from unspool.binary.jit import Jit
+    from unspool.table.breakpad import BreakpadTables
 
 # perf itself renames anonymous code after the process's map file.
 _ANONYMOUS = re.compile(
@@ -82,6 +84,8 @@ class Module:
         self._image_offset = Inner.of(path).offset
         self.problem: NotFound | None = None
         self.jit: Jit | None = None
+        # From an offset in its code to the distance from its first byte, if a dump has shown that.
+        self.shift: int | None = None
 
     def given(self, binary: AnalysedBinary | None, problem: NotFound | None = None) -> Self:
         """For a source that knows the answer, so that no file is looked for."""
@@ -103,9 +107,33 @@ class Module:
         """A source gives a memfd memory or a JIT, unless it knows that it holds an ELF file."""
         return bool(self.memory or self.jit) and is_generated(self.path)
 
-    def offset_of(self, start: int, offset: int) -> int:
-        """Where in the module a mapping begins. Code in no file is known by its address."""
-        return start if self.memory or self.jit else offset - self._image_offset
+    @cached_property
+    def symbol_file(self) -> "SymbolFile | None":
+        """Breakpad's, in the place of a binary that we lack."""
+        if self.binary or not (self.problem and self.recorded_build_id):
+            return None
+        return self._locator.symbol_file(self.path, self.recorded_build_id, self.arch)
+
+    @cached_property
+    def stated_tables(self) -> "BreakpadTables | None":
+        """Those of its `symbol_file`."""
+        if not self.symbol_file:
+            return None
+        from unspool.table.breakpad import BreakpadTables
+
+        return BreakpadTables(self.arch, self.symbol_file)
+
+    def offset_of(self, start: int, offset: int, size: int) -> int:
+        """Where in the module a mapping begins.
+
+        Code in no file is known by its address, and that of a `symbol_file` by the file's own.
+        """
+        if self.memory or self.jit:
+            return start
+        offset -= self._image_offset
+        if symbols := self.symbol_file:
+            return offset + (symbols.shift_for(offset, size) if self.shift is None else self.shift)
+        return offset
 
     def holds(self, offset: int, size: int) -> bool:
         """Whether we have its file, and a mapping of these bytes can be one of its segments."""

@@ -126,7 +126,6 @@ def finding_as_json(arch: Arch, name: str | None, finding: Finding) -> dict[str,
                 "address": hex(each.address),
                 "at_call": each.at_call,
                 "about": each.about,
-                "registers": [arch.isa.registers[slot] for slot in _slots(each)],
                 "table": _side(arch, each, each.table),
                 "code": _side(arch, each, each.code),
             }

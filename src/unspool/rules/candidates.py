@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from unspool.binary.image import Binary
     from unspool.rules.ordinary import Stretch
     from unspool.rules.roots import Roots
+    from unspool.table.breakpad import BreakpadTables
     from unspool.table.cfi import Cfi
     from unspool.table.exidx import Exidx
     from unspool.table.go import GoFrames
@@ -70,10 +71,11 @@ class Candidates:
         analysis: Analysis,
         roots: Roots,
         may_switch: MaySwitch,
+        breakpad: BreakpadTables | None,
     ) -> None:
         self._binary, self._arch = binary, binary.arch
         self._go, self._go_frames, self._go_rules = go, go_frames, go_rules
-        self._frames, self._cfi, self._exidx = frames, cfi, exidx
+        self._frames, self._cfi, self._exidx, self._breakpad = frames, cfi, exidx, breakpad
         self._analysis, self._roots, self._may_switch = analysis, roots, may_switch
 
     def at(self, place: Place, methods: Methods) -> Iterator[Rule]:
@@ -100,7 +102,7 @@ class Candidates:
                     yield rule
                 if rule and rule.switches:
                     return  # all else would find what earlier calls left on this stack
-            elif method is Method.CFI and (table := self._cfi.table_at(place.lookup)):
+            elif method is Method.CFI and (table := self._stated_at(place.lookup)):
                 if not (row := table.at(place.lookup)) or not row.rules:
                     continue
                 (rule,) = row.rules
@@ -136,6 +138,10 @@ class Candidates:
                 yield from self._analysis.rules(place)
             else:
                 yield from guesses(self._arch, place.interrupted, (method,))
+
+    def _stated_at(self, address: int) -> Table | None:
+        table = self._cfi.table_at(address)
+        return table or (self._breakpad.table_at(address) if self._breakpad else None)
 
     def _leads_to_forgotten_push(self, place: Place, rule: Rule) -> bool:
         """Such a function's landing pad comes before the row that gives the fault away."""

@@ -35,6 +35,8 @@ cdef class OrdinaryCode:
 
     def around(self, place, start, end):
         address = place.address if place.interrupted else place.address - 1
+        if self.binary.symbol_file:  # only a Site knows of Breakpad's names and tables
+            return None
         cdef Extent extent = Extent(address, start, end)
         cdef Stretch stretch = Stretch()
         extent.leave_out_all(self.plts)

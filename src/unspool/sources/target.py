@@ -46,6 +46,7 @@ class Target:
     origin: Origin | None = None  # for finding a JIT's names
     locator: Locator | None = None  # its own, if it came in an archive
     images: dict[int, Loaded] = field(default_factory=dict)  # by the start of a mapping of code
+    load_addresses: dict[int, int] = field(default_factory=dict)  # of its file, likewise
     shows_builds: bool = False  # what `memory` has of a mapped file is that file's
 
 

@@ -21,6 +21,7 @@ from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
+from unspool.sources.memory import PAGE
 from unspool.sources.target import Loaded, Target, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
@@ -83,9 +84,11 @@ class Unwinder:
             module = Module(path, None, arch, locator).given(vdso)
             return self._modules.setdefault((path, vdso.elf.identity), module)
         found = self._find(target, locator, mapping)
-        key = found.path, found.build_id, arch, found.binary, str(found.problem), locator
+        shift = None if found.binary else _shift(target, mapping)
+        key = found.path, found.build_id, arch, found.binary, str(found.problem), locator, shift
         if key not in self._modules:  # a new one, since the first would keep its dump open
             module = Module(found.path, found.build_id, arch, locator)
+            module.shift = shift
             self._modules[key] = module.given(found.binary, found.problem)
         return self._modules[key]
 
@@ -135,6 +138,15 @@ class Unwinder:
         in_memory = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [copy])
         note = "it is read from memory, where only its exported functions have names"
         return in_memory.given(in_memory.binary, NotFound(f"{problem}; {note}", problem.mismatch))
+
+
+def _shift(target: Target, mapping: mappings.Mapping) -> int | None:
+    """For Module.shift."""
+    first = target.load_addresses.get(mapping.start)
+    if image := target.images.get(mapping.start):
+        first = image.bias + (min((load.address for load in image.header.loads), default=0) & -PAGE)
+    offset = mapping.offset - Inner.of(mapping.path).offset
+    return None if first is None else mapping.start - first - offset
 
 
 def _has_image(target: Target, mapping: mappings.Mapping) -> bool:
@@ -206,7 +218,7 @@ class Space:
             )
 
     def _warn_of(self, module: Module) -> None:
-        if module.problem:
+        if module.problem and not module.symbol_file:
             self._lacked.add(module)
             self.unwinder.warn_once(str(module.problem))
 

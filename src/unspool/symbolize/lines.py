@@ -1,8 +1,11 @@
-"""Source lines and inline frames from DWARF."""
+"""Source lines and inline frames from DWARF, or else from a Breakpad symbol file."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from unspool.binary.image import Binary
+
+if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
 
 
 class Source(NamedTuple):
@@ -38,9 +41,25 @@ class _NoLines:
 NO_LINES = _NoLines()
 
 
+class BreakpadLines:
+    """`base` is the binary's address of what the file calls 0."""
+
+    lasting = True
+
+    def __init__(self, symbols: "SymbolFile", base: int = 0) -> None:
+        self._symbols, self._base = symbols, base
+
+    def at(self, address: int) -> Sources:
+        return tuple(map(Source._make, self._symbols.lines_at(address - self._base)))
+
+    def holds_until(self, address: int) -> int:
+        return address + 1
+
+
 def lines_of(binary: Binary) -> Lines:
     if not binary.debug.has(".debug_info"):
-        return NO_LINES
+        symbols = binary.symbol_file
+        return BreakpadLines(symbols, binary.load_address) if symbols else NO_LINES
     from unspool.symbolize.dwarf_lines import DwarfLines  # which most binaries do not need
 
     return DwarfLines(binary)

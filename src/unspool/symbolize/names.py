@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.binary.go import GoTable
@@ -15,6 +15,9 @@ from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.lines import NO_LINES, Lines, Source, Sources, lines_of
 
+if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
+
 
 class Function(NamedTuple):
     name: str | None
@@ -24,6 +27,15 @@ class Function(NamedTuple):
 
 def _named(symbol: Symbol) -> Function:
     return Function(function_name(symbol.name), symbol.start, function_suffix(symbol.name))
+
+
+def function_in(symbols: "SymbolFile", address: int) -> Function | None:
+    """By a Breakpad file's own addresses."""
+    if not (found := symbols.function_at(address)):
+        return None
+    return (
+        None if found.name == "<name omitted>" else Function(function_name(found.name), found.start)
+    )
 
 
 class Names:
@@ -49,7 +61,14 @@ class Names:
             return Function(function.name, function.start)
         symbol = self._binary.symbols.at(address)
         is_sure = symbol and self._is_sure(symbol)
+        if not is_sure and (listed := self._listed(address)):
+            return listed
         return self.function_of(symbol, None if is_sure else self._analysis.function_start(place))
+
+    def _listed(self, address: int) -> Function | None:
+        symbols, base = self._binary.symbol_file, self._binary.load_address
+        found = function_in(symbols, address - base) if symbols else None
+        return found and found._replace(start=(found.start or 0) + base)
 
     def function_of(self, symbol: Symbol | None, start: int | None) -> Function:
         """For a place that is in no stub nor in Go, from its symbol and its function's start."""

@@ -95,16 +95,21 @@ class Store:
 
 
 class _Key:
-    """Symbols and FDEs steer the analysis, so the debug file is a part of it."""
+    """Symbols and FDEs steer the analysis, so the debug file is a part of it.
+
+    So is a Breakpad file, whose names and Rules are noted.
+    """
 
     def __init__(self, binary: Binary, cache: Path) -> None:
-        self._arch = binary.arch.name
+        self._arch, self._others = binary.arch.name, list[str]()
+        if symbols := binary.symbol_file:
+            self._others.append(f"{len(symbols.data):x}.{zlib.crc32(symbols.data):x}")
         self._digests = [Digest(elf, cache) for elf in dict.fromkeys((binary.elf, binary.debug))]
         self.is_new = any(digest.is_new for digest in self._digests)
 
     def text(self) -> str:
         """It can take a while. If the key `is_new`, nothing is stored under it yet."""
-        return "-".join([self._arch, *(digest.text() for digest in self._digests)])
+        return "-".join([self._arch, *(digest.text() for digest in self._digests), *self._others])
 
     def holds(self) -> bool:
         return all(digest.holds() for digest in self._digests)

@@ -1,17 +1,21 @@
 """From the walk's steps to named frames."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.analysis.tail_calls import Function
 from unspool.frames import Frame, Kind, Method
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
-from unspool.symbolize.lines import NOWHERE
+from unspool.symbolize.lines import NOWHERE, BreakpadLines
+from unspool.symbolize.names import function_in
 from unspool.walk.known_frames import KnownFrames, frames_in_file, tail_call_frames
 from unspool.walk.proofs import left_by_tail_calls
 from unspool.walk.site import Site, Step
 from unspool.walk.walker import Walker
+
+if TYPE_CHECKING:
+    from unspool.binary.breakpad import SymbolFile
 
 KernelFrame = Callable[[int, Method, bool], Frame]  # (address, method, interrupted)
 
@@ -45,6 +49,8 @@ class Namer:
             return (Frame(address, kind, method),)
         if not binary or not place:
             frame = Frame(address, kind, method, module=module.path, build_id=module.build_id)
+            if module.symbol_file:
+                return self._by_symbol_file(frame, module.symbol_file, site)
             lookup = address - (not step.interrupted)
             generated = kind is Kind.CALL and module.jit and module.jit.function_at(lookup)
             return (generated.named(frame, lookup, self._lines) if generated else frame,)
@@ -58,6 +64,20 @@ class Namer:
             left = _tail_calls(site, callee.binary, running)
             return tail_call_frames(address, method, left, module, callee.module) + frames
         return frames
+
+    def _by_symbol_file(self, frame: Frame, symbols: "SymbolFile", site: Site) -> tuple[Frame, ...]:
+        """A Breakpad file does not tell the binary's own addresses, so the frames have none."""
+        lookup = site.offset - (not site.interrupted and frame.kind is Kind.CALL)
+        *inlined, real = BreakpadLines(symbols).at(lookup) if self._lines else NOWHERE
+        frames = [
+            frame._replace(kind=Kind.INLINE, function=each.function, file=each.file, line=each.line)
+            for each in inlined
+        ]
+        frame = frame._replace(file=real.file, line=real.line)
+        if (function := function_in(symbols, lookup)) and function.start is not None:
+            offset = site.offset - function.start
+            frame = frame._replace(function=function.name, function_offset=offset)
+        return *frames, frame
 
 
 def _tail_calls(caller: Site, binary: AnalysedBinary, running: int) -> tuple[TailCall, ...]:

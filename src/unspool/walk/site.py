@@ -161,6 +161,9 @@ class Site:
             yield from self.binary.candidates.at(self.place, self.methods)
         else:
             module = self.module
+            tables = module.stated_tables if module and Method.CFI in self.methods else None
+            if tables and (rule := tables.rule(self.offset - (not self.interrupted))):
+                yield rule
             if module and module.jit:
                 place = Place(self.offset, self.interrupted)
                 yield from jit_rules(self.arch, module.jit, place, self.methods)

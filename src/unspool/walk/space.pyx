@@ -74,5 +74,6 @@ cdef class AddressSpace:
         """Asked when a walk first gets there, before the range's offset is used."""
         mapping = <object>mapped.mapping
         module = self.module_of(mapping, self.arch)
-        mapped.offset = module.offset_of(mapping.start, mapping.offset) & 0xFFFFFFFFFFFFFFFF
+        offset = module.offset_of(mapping.start, mapping.offset, mapping.end - mapping.start)
+        mapped.offset = offset & 0xFFFFFFFFFFFFFFFF
         return module

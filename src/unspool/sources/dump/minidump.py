@@ -186,6 +186,7 @@ class Minidump:
                 program, target.files[path] = path, [exe] if exe else []
             own = [m for m in mapped if m.path == mapped[0].path]
             target.mappings += [m._replace(path=path, build_id=build_id) for m in own]
+            target.load_addresses |= dict.fromkeys([base, *(m.start for m in own)], base)
             if mapped and mapped == code:
                 continue
             try:
