@@ -22,6 +22,7 @@ from benchmarks import workloads
 from benchmarks.first_look_inputs import Crash
 from benchmarks.measuring import UNSPOOL, Command, Cost, compile_bytecode, measure, weigh
 from benchmarks.referee import RefereeError
+from benchmarks.referee.inputs.levels import degrade
 
 MOST_MEGABYTES = 250
 _CPYTHON_SAMPLES = 100_000
@@ -82,6 +83,14 @@ def _check(triplet: str, setting: Setting) -> Work:
     return Work([UNSPOOL, "check", libc], [f"{triplet}-objdump", "-d", libc], Target(2, 0.5))
 
 
+def _tables(triplet: str, level: str, setting: Setting) -> Work:
+    """With its own tables to be checked, or `bare` of them, so that all must be made."""
+    libc, output = setting.scratch / "libc.so.6", setting.scratch / "with-tables"
+    libc.write_bytes(degrade(Path(f"/usr/{triplet}/lib/libc.so.6").read_bytes(), level).data)
+    ours: Command = [UNSPOOL, "tables", libc, "-o", output]
+    return Work(ours, [f"{triplet}-objdump", "-d", libc], Target(2), output=output)
+
+
 def _stack(crash: Crash) -> Command:
     return [UNSPOOL, "stack", crash.core, "--exe", crash.program, "--sysroot", crash.sysroot]
 
@@ -118,6 +127,11 @@ _ROWS: dict[str, Callable[[Setting], Work]] = {
     "cpython": _cpython,
     "clang": _clang,
     **{f"check-{name}": partial(_check, triplet) for name, triplet in _LIBCS.items()},
+    **{
+        f"tables-{name}-{level}": partial(_tables, triplet, level)
+        for name, triplet in _LIBCS.items()
+        for level in ("full", "bare")
+    },
     "armhf-core": _armhf_core,
     "llvm-core": _llvm_core,
     "debug-file": _debug_file,

@@ -40,8 +40,10 @@ def test_report_has_one_line_a_function(tmp_path: Path) -> None:
     own = {fields[-1]: fields[0] for fields in map(str.split, table.splitlines()[2:])}
     counts = Counter(filter(None, map(_true_start, samples)))
     assert len(counts) == 6
+    symbols = case.symbols(case.modules[0])
     for start, count in counts.items():
-        assert own[f"{case.name}+{start:#x}"] == f"{count / len(samples):.2%}"
+        name = "main" if symbols.at(start).name == "main" else f"{case.name}+{start:#x}"
+        assert own[name] == f"{count / len(samples):.2%}"
 
 
 def test_a_call_at_a_function_s_end_is_not_the_next_function_s(tmp_path: Path) -> None:

@@ -17,7 +17,7 @@ from .recording.recipes import SUITES
 from .recording.suites import suite_cases, suite_in
 from .scoring import damaged
 from .scoring.bench import DEFAULT_CORES, Unwinder, score_raw_chains, tallies
-from .scoring.peers import PEERS, peer
+from .scoring.peers import PEERS, peer, with_tables
 from .scoring.product import DEFAULT_TIMEOUT, Product
 from .scoring.report import as_json, as_text, heading
 from .scoring.tally import Tally
@@ -88,6 +88,8 @@ def _damaged(options: argparse.Namespace) -> int:
 
 def _peers(options: argparse.Namespace) -> int:
     unwinder = peer(options.peer, options.program)
+    if options.tables:
+        unwinder = with_tables(unwinder, [sys.executable, "-m", "unspool"])
     list(_table(options, unwinder, "core" if unwinder.core else "perf"))
     return 0
 
@@ -156,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_keeping(peers)
     peers.add_argument("--peer", required=True, choices=PEERS)
     peers.add_argument("--program", help="the peer's executable, if it is not on PATH")
+    peers.add_argument("--tables", action="store_true", help="on what `unspool tables` writes")
     return parser
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from ..errors import RefereeError
@@ -115,3 +116,21 @@ def peer(name: str, program: str | None = None) -> Unwinder:
         "perf": _perf(program),
     }
     return unwinders[name]
+
+
+def with_tables(unwinder: Unwinder, command: list[str]) -> Unwinder:
+    """The same peer, on the copies of the binaries that `unspool tables` writes."""
+
+    @cache
+    def copied(sysroot: Path) -> Path:
+        copy = sysroot.with_name("with-tables")
+        done = subprocess.run([*command, "tables", sysroot, "-o", copy], capture_output=True)
+        if done.returncode:
+            raise RefereeError(done.stderr.decode(errors="replace").strip())
+        return copy
+
+    core, perf = unwinder.core, unwinder.perf
+    return Unwinder(
+        core=core and (lambda sysroot, cores: core(copied(sysroot), cores)),
+        perf=perf and (lambda sysroot, path, samples: perf(copied(sysroot), path, samples)),
+    )

@@ -95,7 +95,7 @@ cdef class Machine:
     cdef Value _combined(self, int operation, Value left, Value right) except? 0
     cdef int _store(self, MachineState *state, Value address, Value value, int size) except -1
     cdef bint _matters(self, const MachineState *state, Value value) noexcept
-    cdef int _forget_copies(self, MachineState *state, Value value) except -1
+    cdef int _forget_copies(self, MachineState *state, Value value, Value sp) except -1
     cdef bint _makes_thread(self, const MachineState *state) except -1
     cdef int _intersect(self, MachineState *old, const MachineState *new) except -1
 

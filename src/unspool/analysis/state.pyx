@@ -195,8 +195,9 @@ cdef class Machine:
                 value = self.evaluate(state, store.value)
                 if not self._matters(state, value) or done.slot_count >= MOST_SLOTS:
                     value = 0
-                if self.is_from_any(value, done.restored):  # a new frame, as after a tail call
-                    self._forget_copies(done, value)
+                # A register that is saved again has a new frame, as after a tail call.
+                if self.is_from_any(value, done.restored) and not self.on_stack(value):
+                    self._forget_copies(done, value, state.registers[self.roles.sp])
                 self._store(done, address, value, store.size)
                 if self.is_from_any(value, self.roles.preserved | self.roles.links):
                     done.restored &= ~(1ULL << (self.origin(value) >> 2))
@@ -206,12 +207,15 @@ cdef class Machine:
         done.resumed = state.resumed and decoded.idle
         return 0
 
-    cdef int _forget_copies(self, MachineState *state, Value value) except -1:
-        """Those of a saved register that has been restored since. They lay in a frame that is gone."""
+    cdef int _forget_copies(self, MachineState *state, Value value, Value sp) except -1:
+        """Those that lie below the stack pointer, in a frame that is gone."""
         cdef const Slot *slots = state.slots
-        for n in range(0 if self.on_stack(value) else state.slot_count):
-            if slots[n].value == value:
-                self._store(state, slots[n].address, 0, 1)
+        cdef Value address
+        for n in range(state.slot_count):
+            address = slots[n].address
+            if slots[n].value == value and self.origin(address) == self.origin(sp):
+                if self.offset(address) < self.offset(sp):
+                    self._store(state, address, 0, 1)
         return 0
 
     cdef bint _matters(self, const MachineState *state, Value value) noexcept:
