@@ -92,14 +92,13 @@ def _trailer(arch: Arch, code: bytes) -> int:
     A table opens with a zero word and eight bytes of flags. Its later words, and above all the
     function's name, can be read as instructions that run on into the next function.
     """
-    if len(code) < 12:
-        return 0
-    (first,) = arch.instruction_words(code[:4])
+    if (first := int.from_bytes(code[:4], arch.order)) or len(code) < 12:
+        return 4 * (first in _RESTORES_TOC)
     # glibc's assembly writes the flags as one number, which little-endian order reverses.
     flags = code[11:3:-1] if arch.order == "little" and not any(code[4:8]) else code[4:12]
     version, language, kinds, features, _, _, fixed, floating = flags
-    if first or version or language > _LAST_LANGUAGE or not any(flags[:4]):
-        return 4 * (first in _RESTORES_TOC)
+    if version or language > _LAST_LANGUAGE or not any(flags[:4]):
+        return 0
     size = 12 + 4 * bool(fixed or floating >> 1) + 4 * bool(kinds & _HAS_OFFSET)
     if not features & _HAS_NAME:
         # Only if the first word of its flags is no instruction, in either byte order.

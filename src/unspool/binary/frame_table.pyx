@@ -37,7 +37,9 @@ cpdef enum How:
 
 StatedRow = namedtuple("StatedRow", "base offset return_column signal registers")
 StatedRegister = namedtuple("StatedRegister", "column how value")
-CommonPart = namedtuple("CommonPart", "code_align data_align return_column signal program")
+CommonPart = namedtuple(
+    "CommonPart", "code_align data_align return_column signal program", module=__name__
+)
 FdeSource = namedtuple("FdeSource", "common program")
 
 cdef struct Cell:

@@ -14,6 +14,7 @@ from unspool.analysis.whole import Swept
 from unspool.export.rows import Described, Rows
 from unspool.export.trampolines import trampolines
 from unspool.frames import Method
+from unspool.memo import IdentityMemo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Rule, at_entry, outermost
 from unspool.rules.candidates import is_doubtful
@@ -60,22 +61,30 @@ class Describer:
         self.trampolines = trampolines(binary)
         self.entry_code = binary.entry_code.ranges
         self.outermost = outermost(binary.arch, Method.CODE)
-        self._is_suspect: dict[int, bool] = {}  # by the id of a Row, which its section keeps alive
+        self.frameless = at_entry(binary.arch).cfa
+        self.choices, self.suspects = IdentityMemo(self._choose), IdentityMemo(self._is_suspect)
 
     def describe(self, swept: Swept) -> Description:
         return _Range(self, swept).description()
 
-    def has_known_fault(self, table: Table) -> bool:
-        """One that `check` cannot see, or a Rule that cannot be passed on."""
-        known = self._is_suspect
-        for row in table.rows:
-            if (found := known.get(id(row))) is None:
-                found = known[id(row)] = self.is_suspect(row)
-            if found:
-                return True
-        return False
+    def _choose(self, row: Row) -> Rule | None:
+        """None if the analysis is unsure."""
+        if not row.rules:
+            return None
+        rule = row.rules[0]
+        if row.certainty is Certainty.INFERRED:
+            # Our own walk tries each frame that code may have inherited, and last that of an entry.
+            # With one to inherit, the first is nearly always right. With two it is a toss-up.
+            sizes = {each.cfa.offset for each in row.rules if each.cfa.base == rule.cfa.base}
+            if len(sizes) > 2:
+                return None
+        elif rule.cfa.base != self.binary.arch.sp:
+            # Once an epilogue has dropped the frame, the frame pointer is about to go.
+            rule = next((each for each in row.rules if each.cfa == self.frameless), rule)
+        return rule if self.can_say(rule) else None
 
-    def is_suspect(self, row: Row) -> bool:
+    def _is_suspect(self, row: Row) -> bool:
+        """It has a fault that `check` cannot see, or cannot be passed on."""
         if not row.rules or not self.can_say(row.rules[0]):
             return True
         return is_doubtful(self.binary.arch, Row(row.rules, Certainty.EXACT), interrupted=True)
@@ -86,7 +95,6 @@ class _Range:
         self._shared, self._binary, self._swept = shared, shared.binary, swept
         self._arch, self._mask = shared.binary.arch, shared.binary.arch.code_mask
         self._start, self._end = swept.start, swept.end
-        self._frameless = at_entry(self._arch).cfa
         self._rows = Rows(swept.start, swept.end)
 
     def description(self) -> Description:
@@ -177,34 +185,18 @@ class _Range:
         )
         if not row or not row.rules or not row.rules[0].return_address:
             return True
-        return row.rules[0].cfa == self._frameless
+        return row.rules[0].cfa == self._shared.frameless
 
     @cached_property
     def _code(self) -> Table | None:
         return self._swept.sweep.table() if self._swept.sweep else None
-
-    def _choice(self, row: Row) -> Rule | None:
-        """None if the analysis is unsure."""
-        if not row.rules:
-            return None
-        rule = row.rules[0]
-        if row.certainty is Certainty.INFERRED:
-            # Our own walk tries each frame that code may have inherited, and last that of an entry.
-            # With one to inherit, the first is nearly always right. With two it is a toss-up.
-            sizes = {each.cfa.offset for each in row.rules if each.cfa.base == rule.cfa.base}
-            if len(sizes) > 2:
-                return None
-        elif rule.cfa.base != self._arch.sp:
-            # Once an epilogue has dropped the frame, the frame pointer is about to go.
-            rule = next((each for each in row.rules if each.cfa == self._frameless), rule)
-        return rule if self._shared.can_say(rule) else None
 
     def _read_code(self) -> None:
         code, rows, runs, mask = self._code, self._rows, self._runs, self._mask
         if not code or not code.reading or not code.starts or not runs:
             return
         starts = [start & mask for start in code.starts]
-        rows.put_all(starts, list(map(self._choice, code.rows)), runs[-1].end + _TAIL)
+        rows.put_all(starts, self._shared.choices.of_all(code.rows), runs[-1].end + _TAIL)
         if landing := len(self._arch.isa.landing):
             for run in runs:
                 if not code.at(run.pointer):
@@ -221,7 +213,7 @@ class _Range:
         That byte is within the call, so it can have a Rule of its own: one that rests on no
         register which the callee may change.
         """
-        rule = self._choice(row)
+        rule = self._shared.choices.of(row)
         if not rule or row.certainty is not Certainty.EXACT:
             rule = self._binary.exidx.rule(resume - 1) or rule
         if rule is not self._rows.at(resume - 1):
@@ -259,7 +251,7 @@ class _Range:
             or self._binary.frames.span(start) != (start, end)
         ):
             return False
-        if shared.has_known_fault(table) or self._has_fault(start, end):
+        if any(shared.suspects.of_all(table.rows)) or self._has_fault(start, end):
             return False
         if any(each.starts[0] < end and start < each.end for each in shared.trampolines):
             return False
@@ -277,8 +269,8 @@ class _Range:
             if not row or not row.rules or self._has_fault(low, high):
                 continue
             by_code = code and (code.at(low) or code.at(low | ~mask & 1))
-            is_sure = by_code and by_code.certainty is Certainty.EXACT and self._choice(by_code)
-            is_weak = row.rules[0].cfa.expression or self._shared.is_suspect(row)
+            is_sure = by_code and by_code.certainty is Certainty.EXACT and self._shared.choices.of(by_code)
+            is_weak = row.rules[0].cfa.expression or self._shared.suspects.of(row)
             if not (is_sure and is_weak) and self._shared.can_say(row.rules[0]):
                 self._rows.put(low, high, row.rules[0])
 
