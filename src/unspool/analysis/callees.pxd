@@ -19,6 +19,8 @@ cdef class Callees:
     cdef list _searched
     cdef int _helper_length, _sp, _word
     cdef bint _callees_pop
+    cdef uint64_t _plain_start, _plain_end  # the latest of `Starts.alike_around`
+    cdef bint _is_unstated  # no symbol or FDE says where its function is
 
     cdef tuple helper(self, Effects effects, uint64_t pointer)
     cdef bint is_nameless_stub(self, uint64_t pointer) except -1
@@ -29,3 +31,4 @@ cdef class Callees:
     cdef int _by_name(self, uint64_t pointer) except? -1
     cdef int _search(self, uint64_t start, int depth) except? -1
     cdef int _popped(self, const Decoded *decoded) noexcept
+    cdef bint _lies_within_plain_code(self, uint64_t first, uint64_t last) except -1

@@ -167,6 +167,16 @@ cdef class Callees:
             if decoded.flow == STOP or padded - resume > LONGEST_PADDING:
                 return True
             padded += decoded.size
+        if self._lies_within_plain_code((resume & mask) - 1, padded & mask):
+            return self._is_unstated and self._starts.is_known_entry(padded)
         if (span := self._starts.stated((resume & mask) - 1)) is not None:
             return padded & mask >= span.end
         return self._starts.is_entry(padded)
+
+    cdef bint _lies_within_plain_code(self, uint64_t first, uint64_t last) except -1:
+        """Whether the file says the same of both. One answer serves most calls of a function."""
+        if not self._plain_start <= first < self._plain_end:
+            alike = self._starts.alike_around(first)
+            self._plain_start, self._plain_end = alike.start, alike.stop
+            self._is_unstated = self._starts.stated(first) is None
+        return self._plain_start <= first and last < self._plain_end

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+from unspool.analysis.extent import Extent
 from unspool.arch.model import Call
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.go import GoTable
@@ -65,6 +66,7 @@ class Starts:
         self._binary, self._arch, self._mask = binary, binary.arch, binary.arch.code_mask
         self._frames, self._go, self._plt = frames, go, plt
         self.areas = sorted(_areas(binary))
+        self._plts = [(each.address, each.address + each.size) for each in plt.sections]
         self._mode_bits = binary.arch.address_mask ^ self._mask  # of a code pointer
         self._named, self._described = Memo(_span_of), Memo(_span_of_fde)
         # These are asked often and of the same addresses, so a repeat runs no Python.
@@ -84,6 +86,19 @@ class Starts:
         if bounds := self._frames.span(address):
             return self._described[bounds]
         return None
+
+    def alike_around(self, address: int) -> range:
+        """Addresses of which the file states the same function, or none. It may be empty."""
+        if self._go or not 0 <= address < self._arch.address_mask:
+            return range(0)
+        alike = self._binary.symbols.bounds_at(address)
+        extent = Extent(address, alike.start, alike.stop)
+        extent.leave_out_all(self._plts)
+        for table in self._frames.tables():
+            extent.keep_within(*table.span(address) or table.gap(address))
+        if not extent or self._frames.span(extent.end - 1) != self._frames.span(address):
+            return range(0)
+        return range(extent.start, extent.end)
 
     def spans_before(self, address: int) -> Iterator[Span]:
         """The Span around `address`, then those before it for as long as a start is in doubt."""
@@ -151,6 +166,10 @@ class Starts:
     def is_called(self, pointer: int) -> bool:
         return pointer in self._called
 
+    def is_known_entry(self, pointer: int) -> bool:
+        """With no symbol to say so."""
+        return pointer in self._called or pointer == self.main
+
     def _is_entry(self, target: int) -> bool:
         """Whether code that jumps here makes a tail call."""
         pointer = self.function_start(target)
@@ -162,7 +181,7 @@ class Starts:
             return span.start == address and span.evidence is Evidence.NAMED
         symbol = self._binary.symbols.at(address)
         named = symbol is not None and symbol.pointer == pointer and symbol.is_function
-        return named or self.is_called(pointer) or pointer == self.main
+        return named or self.is_known_entry(pointer)
 
     def jumps_to(self, pointer: int) -> list[int]:
         """The far jumps to a part of a function."""

@@ -36,12 +36,13 @@ class CommonPart(NamedTuple):
 class FdeSource(NamedTuple):
     common: CommonPart
     program: bytes
+    can_be_moved: bool  # the program is undamaged, and states no address in its section's way
+    highest_column: int  # that it has a rule for, of those below 128
 
 class Fde:
     starts: list[int]
     rows: list[int]  # the number of the row that holds from each of `starts` on
     describes_epilogues: bool
-    can_be_moved: bool  # its program is undamaged, and means the same in another section
 
 class FrameTable:
     def __init__(

@@ -14,6 +14,7 @@ from unspool.native.reader cimport (
 
 cdef extern from *:
     int lowest_bit "__builtin_ctzll" (uint64_t) noexcept nogil
+    int zeros_above "__builtin_clzll" (uint64_t) noexcept nogil
 
 cdef enum:
     COLUMNS = 128  # higher ones are vector registers
@@ -40,7 +41,7 @@ StatedRegister = namedtuple("StatedRegister", "column how value")
 CommonPart = namedtuple(
     "CommonPart", "code_align data_align return_column signal program", module=__name__
 )
-FdeSource = namedtuple("FdeSource", "common program")
+FdeSource = namedtuple("FdeSource", "common program can_be_moved highest_column")
 
 cdef struct Cell:
     int how
@@ -119,7 +120,7 @@ cdef void sort(Span *spans, Py_ssize_t count, Span *spare) noexcept:
 @cython.final
 cdef class Fde:
     cdef readonly list starts, rows
-    cdef readonly bint describes_epilogues, can_be_moved
+    cdef readonly bint describes_epilogues
 
 
 @cython.final
@@ -203,7 +204,6 @@ cdef class FrameTable:
         if found == NULL or not self._fde(found.entry, &span, &m.cie, &program):
             return None
         m.state.base, m.state.offset, m.depth, m.pc = Cell(SAME, 0), 0, 0, span.start
-        m.sets_pc = False
         memset(m.state.touched, 0, sizeof(m.state.touched))
         m.initial = m.state
         self._run(&m, &m.cie.program, ~0ULL)
@@ -223,19 +223,32 @@ cdef class FrameTable:
         self._run(&m, &program, ~0ULL)
         cdef Fde fde = Fde.__new__(Fde)
         fde.starts, fde.rows, fde.describes_epilogues = starts, rows, m.shrinks
-        fde.can_be_moved = not (m.sets_pc or program.failed)
         return fde
 
     def source(self, uint64_t address):
         cdef Span *found = self._find(address)
         cdef Span span
-        cdef Cie cie
+        cdef Machine m
         cdef Reader program
-        cie.entry = ~0ULL
-        if found == NULL or not self._fde(found.entry, &span, &cie, &program):
+        cdef int word, highest = 0
+        m.cie.entry = ~0ULL
+        if found == NULL or not self._fde(found.entry, &span, &m.cie, &program):
             return None
+        cdef Cie cie = m.cie
         common = cie.code_align, cie.data_align, cie.return_column, cie.signal, rest(cie.program)
-        return tuple.__new__(FdeSource, (tuple.__new__(CommonPart, common), rest(program)))
+        written = rest(program)
+        m.state.base, m.state.offset, m.depth, m.pc, m.sets_pc = Cell(SAME, 0), 0, 0, 0, False
+        memset(m.state.touched, 0, sizeof(m.state.touched))
+        m.initial = m.state
+        self._run(&m, &cie.program, ~0ULL)
+        while program.at < program.size and not program.failed:  # a row at a time
+            self._run(&m, &program, m.pc)
+            for word in range(MASK_WORDS):
+                if m.state.touched[word]:
+                    highest = max(highest, 64 * word + 63 - zeros_above(m.state.touched[word]))
+        return tuple.__new__(FdeSource, (
+            tuple.__new__(CommonPart, common), written, not (m.sets_pc or program.failed), highest
+        ))
 
     def stated(self, uint32_t row):
         if not NO_REGISTERS < row < self._links.count:

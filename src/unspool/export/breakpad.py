@@ -52,7 +52,7 @@ class _Piece(NamedTuple):
     """What one range of code adds."""
 
     functions: list[_Function]
-    stack_records: str
+    stack_records: bytes
     entries: int
     coverage: Coverage
 
@@ -85,19 +85,20 @@ def as_symbol_file(binary: AnalysedBinary, cores: int) -> Result:
         described = sorted([*kept, *found.new], key=lambda each: each.end)
         return _Piece(
             [_function(binary, part) for part in found.parts],
-            "".join(map(records.text, described)),
+            b"".join(map(records.text, described)),
             sum(part.is_entry for part in found.parts),
             found.coverage,
         )
 
     pieces = list(WholeBinary(binary.analysis, piece).results(cores))
+    symbols = _symbols(binary, (function for each in pieces for function in each.functions))
     texts = [
-        *_symbols(binary, (function for each in pieces for function in each.functions)),
+        "".join(symbols).encode(errors="backslashreplace"),
         *(each.stack_records for each in pieces),
         *map(records.text, describer.trampolines),
     ]
     return Result(
-        ["".join(texts).encode(errors="backslashreplace")],
+        texts,
         sum(each.entries for each in pieces),
         Coverage.total(each.coverage for each in pieces),
     )

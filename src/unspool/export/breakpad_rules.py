@@ -6,73 +6,53 @@
 An expression is postfix, and `^` loads a word. A record states only what has changed.
 """
 
-from typing import NamedTuple
-
 from unspool.arch import Arch
+from unspool.export.changes import Changes
 from unspool.export.rows import Described
+from unspool.frames import Method
 from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Rule
-
-
-class _Encoded(NamedTuple):
-    rule: Rule  # kept, so that its id stays its own
-    expressions: dict[str, str]  # by the name of what each gives
 
 
 class StackRecords:
     def __init__(self, arch: Arch, load_address: int) -> None:
         self._base, self._alignment = load_address, arch.isa.alignment
         spelling = arch.platform.breakpad
-        names = (spelling.pc if name == "pc" else name for name in arch.isa.registers)
-        self._names = {slot: spelling.prefix + name for slot, name in enumerate(names)}
-        self._names[CFA] = ".cfa"
-        self._expressions, self._registers = Memo(self._expression), Memo(self._register)
-        # Tables share their Rules, and an id is much quicker to hash.
-        self._encoded: dict[int, _Encoded] = {}
-        self._changes: dict[tuple[int, int], str] = {}
+        names = [spelling.prefix + (spelling.pc if n == "pc" else n) for n in arch.isa.registers]
+        self._names = {CFA: ".cfa", **dict(enumerate(names))}
+        self._changes = Changes(
+            Memo(lambda at: self._assignment(".cfa", at)),
+            Memo(lambda at: self._assignment(".ra", at) if at else b" .ra: 0"),  # it ends the stack
+            Memo(self._register),
+            (f" {name}: {name}".encode() for name in names),
+        )
 
     def can_say(self, rule: Rule) -> bool:
         """It has no words for DWARF's expressions."""
         if rule.cfa.base == EXPRESSION or (rule.return_address or rule.cfa).base == EXPRESSION:
             return False
-        return all(at.base != EXPRESSION for _, at in rule.saved)
+        return rule.method is Method.CODE or all(at.base != EXPRESSION for _, at in rule.saved)
 
-    def text(self, described: Described) -> str:
+    def text(self, described: Described) -> bytes:
         """Walkers look a whole instruction before a return address, so rows move back to one."""
-        base, unit = self._base, self._alignment
-        pairs = zip(described.starts, described.rules, strict=True)
-        rows = {at - at % unit - base: rule for at, rule in pairs}
-        start, end = next(iter(rows)), described.end - described.end % unit - base
-        lines, before = list[str](), None
-        for address, rule in rows.items():
-            if (change := self._changes.get(key := (id(before), id(rule)))) is None:
-                change = self._changes[key] = self._change(before, rule)
-            if before is None:
-                lines.append(f"STACK CFI INIT {start:x} {end - start:x} {change}\n")
-            elif change and address < end:
-                lines.append(f"STACK CFI {address:x} {change}\n")
-            before = rule
-        return "".join(lines) if start < end else ""
+        base, whole = self._base, -self._alignment
+        starts = [(at & whole) - base for at in described.starts]
+        rows, end = dict(zip(starts, described.rules, strict=True)), (described.end & whole) - base
+        if starts[0] >= end:
+            return b""
+        first, *changes = self._changes.of(list(rows.values()), None)
+        later = zip(list(rows)[1:], changes, strict=True)
+        return b"STACK CFI INIT %x %x%b\n" % (starts[0], end - starts[0], first) + b"".join(
+            [b"STACK CFI %x%b\n" % (at, change) for at, change in later if change and at < end]
+        )
 
-    def _change(self, before: Rule | None, rule: Rule) -> str:
-        old, new = self._encode(before) if before else {}, self._encode(rule)
-        changed = [f"{name}: {each}" for name, each in new.items() if old.get(name) != each]
-        return " ".join(changed + [f"{name}: {name}" for name in old if name not in new])
-
-    def _encode(self, rule: Rule) -> dict[str, str]:
-        """A return address of 0 ends the stack. That a register is lost cannot be said."""
-        if not (encoded := self._encoded.get(id(rule))):
-            address = self._expressions[rule.return_address] if rule.return_address else "0"
-            expressions = {".cfa": self._expressions[rule.cfa], ".ra": address}
-            expressions.update(map(self._registers.__getitem__, rule.saved))
-            encoded = self._encoded[id(rule)] = _Encoded(rule, expressions)
-        return encoded.expressions
-
-    def _register(self, saved: tuple[int, Location]) -> tuple[str, str]:
+    def _register(self, saved: tuple[int, Location | None]) -> bytes:
+        """That a register is lost cannot be said."""
         slot, at = saved
-        return self._names[slot], self._expressions[at]
+        return self._assignment(self._names[slot], at) if at and at.base != EXPRESSION else b""
 
-    def _expression(self, at: Location) -> str:
+    def _assignment(self, name: str, at: Location) -> bytes:
         words = [self._names[at.base]]
         words += [f"{at.offset} +"] * bool(at.offset) + ["^"] * at.load
-        return " ".join(words + [f"{at.addend} +"] * bool(at.addend))
+        words += [f"{at.addend} +"] * bool(at.addend)
+        return f" {name}: {' '.join(words)}".encode()

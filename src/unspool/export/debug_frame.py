@@ -36,15 +36,11 @@ class DebugFrame:
         """The compiler's FDE, with all that it says of registers which we do not follow."""
         frames, start = self._binary.frames, table.start
         section = frames.eh_frame if frames.eh_frame.span(start) else frames.debug_frame
-        fde, source = section.fde(start), section.source(start)
-        if not fde or not source or source.common.return_column > 0xFF:
+        if not (source := section.source(start)) or source.common.return_column > 0xFF:
             return
-        if section is frames.eh_frame:  # one that is not copied goes on serving from there
-            renumbered = self._arch.abi.renumbered
-            rows = filter(None, map(section.stated, fde.rows if renumbered else ()))
-            last_columns = (row.registers[-1].column for row in rows if row.registers)
-            if not fde.can_be_moved or any(column in renumbered for column in last_columns):
-                return
+        is_portable = source.can_be_moved and source.highest_column not in self._arch.abi.renumbered
+        if section is frames.eh_frame and not is_portable:  # it goes on serving from there
+            return
         yield self._fde(source.common, start, table.end, source.program)
 
     def new(self, described: Described) -> Iterator[Fde]:

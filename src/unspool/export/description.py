@@ -11,10 +11,9 @@ from typing import NamedTuple, Self
 
 from unspool.analysis.draft import Run
 from unspool.analysis.whole import Swept
-from unspool.export.rows import Described, Rows
+from unspool.export.rows import Described, RowMemo, Rows
 from unspool.export.trampolines import trampolines
 from unspool.frames import Method
-from unspool.memo import IdentityMemo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Rule, at_entry, outermost
 from unspool.rules.candidates import is_doubtful
@@ -62,7 +61,7 @@ class Describer:
         self.entry_code = binary.entry_code.ranges
         self.outermost = outermost(binary.arch, Method.CODE)
         self.frameless = at_entry(binary.arch).cfa
-        self.choices, self.suspects = IdentityMemo(self._choose), IdentityMemo(self._is_suspect)
+        self.choices, self.sound = RowMemo(self._choose), RowMemo(self._sound_rule)
 
     def describe(self, swept: Swept) -> Description:
         return _Range(self, swept).description()
@@ -83,11 +82,13 @@ class Describer:
             rule = next((each for each in row.rules if each.cfa == self.frameless), rule)
         return rule if self.can_say(rule) else None
 
-    def _is_suspect(self, row: Row) -> bool:
-        """It has a fault that `check` cannot see, or cannot be passed on."""
-        if not row.rules or not self.can_say(row.rules[0]):
-            return True
-        return is_doubtful(self.binary.arch, Row(row.rules, Certainty.EXACT), interrupted=True)
+    def _sound_rule(self, stated: Row) -> Rule | None:
+        """None if it has a fault that `check` cannot see, or cannot be passed on."""
+        if not stated.rules or not self.can_say(stated.rules[0]):
+            return None
+        if stated.certainty is not Certainty.EXACT:  # that alone is for `check` to judge
+            stated = Row(stated.rules, Certainty.EXACT)
+        return None if is_doubtful(self.binary.arch, stated, interrupted=True) else stated.rules[0]
 
 
 class _Range:
@@ -195,7 +196,7 @@ class _Range:
         code, rows, runs, mask = self._code, self._rows, self._runs, self._mask
         if not code or not code.reading or not code.starts or not runs:
             return
-        starts = [start & mask for start in code.starts]
+        starts = [at & mask for at in code.starts] if self._arch.isa.marked_modes else code.starts
         rows.put_all(starts, self._shared.choices.of_all(code.rows), runs[-1].end + _TAIL)
         if landing := len(self._arch.isa.landing):
             for run in runs:
@@ -204,8 +205,9 @@ class _Range:
         if self._unread():
             for before, after in pairwise([*runs, Run(self._end, self._end, 0)]):
                 rows.put(before.end, after.pointer & mask, None)
-        for resume, row in code.reading.calls.items():
-            self._read_call(resume & mask, row)
+        calls, has_index = code.reading.calls, len(self._binary.exidx.starts) > 0
+        for resume in calls if has_index else rows.unlike(calls, self._shared.choices, mask):
+            self._read_call(resume & mask, calls[resume])
 
     def _read_call(self, resume: int, row: Row) -> None:
         """While a call runs, tools look one byte before its return address.
@@ -251,7 +253,7 @@ class _Range:
             or self._binary.frames.span(start) != (start, end)
         ):
             return False
-        if any(shared.suspects.of_all(table.rows)) or self._has_fault(start, end):
+        if not all(shared.sound.of_all(table.rows)) or self._has_fault(start, end):
             return False
         if any(each.starts[0] < end and start < each.end for each in shared.trampolines):
             return False
@@ -269,8 +271,12 @@ class _Range:
             if not row or not row.rules or self._has_fault(low, high):
                 continue
             by_code = code and (code.at(low) or code.at(low | ~mask & 1))
-            is_sure = by_code and by_code.certainty is Certainty.EXACT and self._shared.choices.of(by_code)
-            is_weak = row.rules[0].cfa.expression or self._shared.suspects.of(row)
+            is_sure = (
+                by_code
+                and by_code.certainty is Certainty.EXACT
+                and self._shared.choices.of(by_code)
+            )
+            is_weak = row.rules[0].cfa.expression or not self._shared.sound.of(row)
             if not (is_sure and is_weak) and self._shared.can_say(row.rules[0]):
                 self._rows.put(low, high, row.rules[0])
 

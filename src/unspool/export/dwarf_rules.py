@@ -1,10 +1,11 @@
 """Encodes Rules as DWARF's call frame instructions (DWARF 5, section 6.4.2)."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from operator import add, sub
 
 from unspool.arch import Arch
 from unspool.binary.frame_table import CommonPart
+from unspool.export.changes import Changes
 from unspool.export.rows import Described
 from unspool.memo import Memo
 from unspool.rule import CFA, EXPRESSION, Location, Rule, at_entry
@@ -14,7 +15,7 @@ _ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # each with an operand in its lo
 _SHORT = 64  # the operands that fit there
 _ADVANCES = {1: b"\x02", 2: b"\x03", 4: b"\x04"}  # by the size of the operand
 _RESTORE_EXTENDED, _UNDEFINED, _REGISTER = b"\x06", b"\x07", b"\x09"
-_DEF_CFA, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION = b"\x0c", b"\x0e", b"\x0f"
+_DEF_CFA, _DEF_CFA_EXPRESSION = b"\x0c", b"\x0f"
 _EXPRESSION, _OFFSET_SIGNED, _VALUE_OFFSET, _VALUE_EXPRESSION = b"\x10", b"\x11", b"\x15", b"\x16"
 # DW_OP_...
 _DEREF, _CONSTS, _PLUS, _BREG, _BREGX = b"\x06", b"\x11", b"\x22", 0x70, b"\x92"
@@ -46,18 +47,6 @@ def can_say(arch: Arch, rule: Rule) -> bool:
     return rule.cfa.base == EXPRESSION or rule.cfa.base in arch.dwarf_columns
 
 
-class _Cfa(NamedTuple):
-    whole: bytes
-    register: int | None = None  # if it is no expression,
-    offset_alone: bytes = b""  # this will do after a row with the same register
-
-
-class _Encoded(NamedTuple):
-    rule: Rule  # kept, so that its id stays its own
-    cfa: _Cfa
-    columns: dict[int, bytes]  # the instruction for each register that is not in place
-
-
 class RuleEncoder:
     """For the FDEs that have their return address in the column of `return_slot`.
 
@@ -67,58 +56,28 @@ class RuleEncoder:
     def __init__(self, arch: Arch, return_slot: int) -> None:
         self._arch, self._columns, self._data_align = arch, arch.dwarf_columns, -arch.word
         self._return_slot = return_slot
-        self._advances, self._restores = Memo(self._advance), Memo(_restore)
-        self._cfas, self._registers = Memo(self._cfa), Memo(self._register)
-        # Tables share their Rules, and an id is much quicker to hash.
-        self._encoded: dict[int, _Encoded] = {}
-        self._changes: dict[tuple[int, int], bytes] = {}
-        self._initial = at_entry(arch)
+        self._advances = Memo(self._advance)
+        restores = (
+            _restore(self._columns[slot]) if self._has_column(slot) else b""
+            for slot in range(len(arch.isa.registers))
+        )
+        memos = Memo(self._cfa), Memo(self._return_address), Memo(self._register)
+        self._changes, self._initial = Changes(*memos, restores), at_entry(arch)
         if return_slot in arch.links:
             self._initial = self._initial._replace(return_address=Location(return_slot))
 
     def common(self, signal: bool, not_followed: Iterable[int]) -> CommonPart:
         """A register that it did not name would be taken for unchanged."""
-        initial = self._encode(self._initial)
-        unknown = (_UNDEFINED + uleb(each) for each in not_followed)
-        program = b"".join([initial.cfa.whole, *initial.columns.values(), *unknown])
+        program = self._cfa(self._initial.cfa)
+        if not self._arch.links:
+            program += self._return_address(self._initial.return_address)
+        program += b"".join(_UNDEFINED + uleb(each) for each in not_followed)
         return CommonPart(1, self._data_align, self._columns[self._return_slot], signal, program)
 
     def program(self, described: Described) -> bytes:
-        changes, advances, pieces = self._changes, self._advances, list[bytes]()
-        before, reached = self._initial, described.starts[0]
-        for address, rule in zip(described.starts, described.rules, strict=True):
-            if (change := changes.get(key := (id(before), id(rule)))) is None:
-                change = changes[key] = self._change(before, rule)
-            if change:
-                pieces += advances[address - reached], change
-                reached = address
-            before = rule
-        return b"".join(pieces)
-
-    def _change(self, before: Rule, rule: Rule) -> bytes:
-        _, old_cfa, old = self._encoded.get(id(before)) or self._encode(before)
-        _, cfa, new = self._encoded.get(id(rule)) or self._encode(rule)
-        pieces = [each for column, each in new.items() if old.get(column) is not each]
-        pieces += [self._restores[column] for column in old if column not in new]
-        if cfa is not old_cfa:
-            is_alike = cfa.register is not None and cfa.register == old_cfa.register
-            pieces.append(cfa.offset_alone if is_alike else cfa.whole)
-        return b"".join(pieces)
-
-    def _encode(self, rule: Rule) -> _Encoded:
-        saved = rule.saved
-        if rule.signal:  # its frame also holds status registers, for which DWARF has no number
-            saved = tuple((slot, at) for slot, at in saved if slot in self._columns)
-        columns = dict(map(self._registers.__getitem__, saved))
-        if rule.lost:
-            lost = (slot for slot in self._columns if rule.lost >> slot & 1)
-            columns.update(self._registers[slot, None] for slot in lost)
-        column, returning = self._registers[self._return_slot, rule.return_address]
-        columns[column] = returning
-        if not returning:
-            del columns[column]
-        encoded = self._encoded[id(rule)] = _Encoded(rule, self._cfas[rule.cfa], columns)
-        return encoded
+        starts, changes = described.starts, self._changes.of(described.rules, self._initial)
+        advances = map(self._advances.__getitem__, map(sub, starts[1:], starts))
+        return changes[0] + b"".join(map(add, advances, changes[1:]))
 
     def _advance(self, distance: int) -> bytes:
         if distance < _SHORT:
@@ -126,17 +85,24 @@ class RuleEncoder:
         size = next(size for size in _ADVANCES if distance < 1 << 8 * size)
         return _ADVANCES[size] + distance.to_bytes(size, self._arch.order)
 
-    def _cfa(self, cfa: Location) -> _Cfa:
+    def _cfa(self, cfa: Location) -> bytes:
         if cfa.load or cfa.base == EXPRESSION or cfa.offset + cfa.addend < 0:
-            return _Cfa(_DEF_CFA_EXPRESSION + _block(self._value(cfa)))
-        column, offset = self._columns[cfa.base], uleb(cfa.offset + cfa.addend)
-        return _Cfa(_DEF_CFA + uleb(column) + offset, column, _DEF_CFA_OFFSET + offset)
+            return _DEF_CFA_EXPRESSION + _block(self._value(cfa))
+        return _DEF_CFA + uleb(self._columns[cfa.base]) + uleb(cfa.offset + cfa.addend)
 
-    def _register(self, saved: tuple[int, Location | None]) -> tuple[int, bytes]:
-        """Its column and its instruction, which is empty for one that is in place."""
+    def _return_address(self, at: Location | None) -> bytes:
+        column = self._columns[self._return_slot]
+        return (
+            _restore(column) if at == Location(self._return_slot) else self._instruction(column, at)
+        )
+
+    def _has_column(self, slot: int) -> bool:
+        """A signal's frame also holds status registers, for which DWARF has no number."""
+        return slot in self._columns and slot != self._return_slot
+
+    def _register(self, saved: tuple[int, Location | None]) -> bytes:
         slot, at = saved
-        column = self._columns[slot]
-        return column, b"" if at == Location(slot) else self._instruction(column, at)
+        return self._instruction(self._columns[slot], at) if self._has_column(slot) else b""
 
     def _instruction(self, column: int, at: Location | None) -> bytes:
         number = uleb(column)
