@@ -8,6 +8,9 @@ import tempfile
 from pathlib import Path
 
 from tests.support.tools import (
+    BREAKPAD_PACKAGE,
+    BREAKPAD_PREFIX,
+    BREAKPAD_TOOLS,
     PROFILER_CLI,
     PROFILER_PACKAGE,
     PROFILER_PREFIX,
@@ -47,16 +50,10 @@ def _unpack_sysprof() -> None:
             subprocess.run(["dpkg", "-x", package, UNPACKED])
 
 
-def _install_profiler_cli() -> None:
-    if not PROFILER_CLI.exists() and shutil.which("npm"):
-        options = [
-            "--prefix",
-            PROFILER_PREFIX,
-            "--no-audit",
-            "--ignore-scripts",
-            "--loglevel=error",
-        ]
-        subprocess.run(["npm", "install", *options, PROFILER_PACKAGE])
+def _install_from_npm(package: str, prefix: Path, installed: Path) -> None:
+    if not installed.exists() and shutil.which("npm"):
+        options = "--prefix", prefix, "--no-audit", "--ignore-scripts", "--loglevel=error"
+        subprocess.run(["npm", "install", *options, package])
 
 
 def _install_packages(test_all: bool) -> None:
@@ -81,7 +78,8 @@ def main() -> None:
     _install_pythons()
     _install_packages(options.test_all)
     _unpack_sysprof()
-    _install_profiler_cli()
+    _install_from_npm(PROFILER_PACKAGE, PROFILER_PREFIX, PROFILER_CLI)
+    _install_from_npm(BREAKPAD_PACKAGE, BREAKPAD_PREFIX, BREAKPAD_TOOLS)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from unspool.binary.breakpad import module_id
 from unspool.binary.dynamic import library_name
 from unspool.binary.elf import text_digest
 from unspool.export.breakpad_rules import StackRecords
-from unspool.export.description import Coverage, Describer, Part
+from unspool.export.description import Coverage, Describer
+from unspool.export.parts import Part
 from unspool.export.result import Result
 from unspool.export.rows import Described
 from unspool.export.symbols import name_of

@@ -16,7 +16,8 @@ from unspool.binary.elf import (
 )
 from unspool.binary.symbols import SymbolTable
 from unspool.export.container import Container
-from unspool.export.description import Description, Part
+from unspool.export.description import Description
+from unspool.export.parts import Part
 from unspool.export.symbol_entries import (
     FUNC,
     GLOBAL,
@@ -68,7 +69,7 @@ class Namer:
                 continue
             if plt.section_at(start) or plt.entry_at(start):
                 continue
-            if not any(start in each for each in self._trampolines):
+            if not self._trampolines or not any(start in each for each in self._trampolines):
                 yield NewSymbol(name_of(self._binary, part), part.pointer, part.end - start, FUNC)
         runs = description.runs
         if self._letters and runs and not self._present.mark_at(runs[0].pointer):

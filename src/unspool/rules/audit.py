@@ -53,11 +53,20 @@ class Audit:
 
     def findings(self, cores: int = 1) -> Iterator[Finding]:
         """Every function, by address."""
-        return chain.from_iterable(WholeBinary(self._analysis, self.findings_in).results(cores))
+        return chain.from_iterable(WholeBinary(self._analysis, self._findings_in).results(cores))
 
-    def findings_in(self, swept: Swept) -> list[Finding]:
+    def faults_in(self, swept: Swept) -> list[int]:
+        """The addresses of the instructions at which a table is wrong, in order."""
+        return sorted([at for tally in self._tallies(swept).values() for at in tally.disagreements])
+
+    def _findings_in(self, swept: Swept) -> list[Finding]:
+        tallies = self._tallies(swept)
+        return [_finding(start, tallies[start]) for start in sorted(tallies)]
+
+    def _tallies(self, swept: Swept) -> dict[int, Tally]:
+        """By the start of each function."""
         if not (sweep := swept.sweep):
-            return []
+            return {}
         tallies: dict[int, Tally] = {}
         keeps_registers = not self._go.at(swept.start)  # Go's functions save none for their callers
         for found, (callers, sure) in sweep.pieces:
@@ -65,7 +74,7 @@ class Audit:
                 self._comparison.add(
                     tallies, sweep.draft, found, callers[0], sure, swept.start, keeps_registers
                 )
-        return [_finding(start, tallies[start]) for start in sorted(tallies)]
+        return tallies
 
 
 def _finding(start: int, tally: Tally) -> Finding:
