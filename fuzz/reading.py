@@ -7,6 +7,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from unittest.mock import patch
 
+from unspool.export.formats import format_named
+from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator
 from unspool.outputs.firefox import firefox_json, tracks_by_event
 from unspool.outputs.folded import folded_lines
@@ -40,6 +42,11 @@ def source(data: bytes) -> Iterator[Input]:
 
 def unwinding(folder: Path) -> Unwinding:
     return Unwinding(locator(folder), lines=False)
+
+
+def write_tables(binary: AnalysedBinary) -> None:
+    for name in "elf", "debug", "breakpad":
+        list(format_named(name).make(binary, 1).contents)
 
 
 def read_recording(data: bytes, folder: Path) -> None:

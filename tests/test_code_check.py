@@ -77,6 +77,39 @@ def test_disagreements_say_where_and_how(program):
     assert (first["address"], first["at_call"]) == (hex(program["its_call"]), True)
 
 
+def test_a_saved_register_that_the_table_misplaces(tmp_path):
+    source = """
+        func swapped; .cfi_startproc
+            push %rbx; .cfi_adjust_cfa_offset 8
+            push %r12; .cfi_adjust_cfa_offset 8; .cfi_offset %r12, -16; .cfi_offset %rbx, -24
+        its_call: call unsaid
+            pop %r12; .cfi_adjust_cfa_offset -8; .cfi_restore %r12; .cfi_restore %rbx
+            pop %rbx; .cfi_adjust_cfa_offset -8
+            ret
+        .cfi_endproc; endfunc swapped
+        func unsaid; .cfi_startproc
+            mov %rbx, %rdx; mov %rdi, %rbx
+        changed: mov %rdx, %rbx
+            ret
+        .cfi_endproc; endfunc unsaid
+    """
+    program = assemble("x86_64", tmp_path, source)
+    found = _findings(program.file)
+    assert (found["swapped"]["verdict"], found["unsaid"]["verdict"]) == (
+        "wrong-tables",
+        "calls-only",
+    )
+    assert found["swapped"]["disagreements"][0] == {
+        "address": hex(program["its_call"]),
+        "at_call": True,
+        "about": "saved-register",
+        "table": "cfa=rsp+24 return=[cfa-8] rbx=[cfa-24] r12=[cfa-16]",
+        "code": "cfa=rsp+24 return=[cfa-8] rbx=[cfa-16] r12=[cfa-24]",
+    }
+    ((address, code),) = ((d["address"], d["code"]) for d in found["unsaid"]["disagreements"])
+    assert address == hex(program["changed"]) and code.endswith("rbx=rdx")
+
+
 def test_the_summary_says_what_to_do(program):
     done = unspool("check", program.file)
     assert f"at {program['its_return']:#x}: table cfa=rsp+16" in done.out

@@ -79,3 +79,60 @@ def test_a_store_of_any_width_destroys_a_slot(row, frame, register, over, beside
     assert found["over"].lost == 1 << slot
     below_cfa = 16 + (0 if binary.arch.links else binary.arch.word)
     assert dict(found["beside"].saved)[slot] == Location(CFA, -below_cfa, load=True)
+
+
+_PARTS = {
+    "a landing pad has all that its function ever saves": (
+        "aarch64",
+        """func f; stp x29, x30, [sp, -32]!; bl g; bl g; cbz x0, 1f; ldp x29, x30, [sp], 32; ret
+        1:  str x19, [sp, 16]; mov x19, x0; bl g; ldr x19, [sp, 16]; ldp x29, x30, [sp], 32; ret
+            mov x19, x0; here: bl abort; endfunc f; func g; ret; endfunc g
+        func abort; b abort; endfunc abort""",
+        ("x19", -16),
+    ),
+    "a landing pad saves what was not saved yet": (
+        "aarch64",
+        """func f; stp x29, x30, [sp, -32]!; str x19, [sp, 16]; bl g; ldr x19, [sp, 16]
+            ldp x29, x30, [sp], 32; ret
+            str x19, [sp, 16]; mov x19, x0; here: bl abort; endfunc f; func g; ret; endfunc g
+        func abort; b abort; endfunc abort""",
+        ("x19", -16),
+    ),
+    "a path falls out of a call that never returns": (
+        "aarch64",
+        """func f; stp x29, x30, [sp, -32]!; cbz x0, 1f
+            str x19, [sp, 16]; mov x19, x0; bl fails; mov x0, 1
+        1:  here: ldp x29, x30, [sp], 32; ret; endfunc f
+        func fails; brk 0; endfunc fails""",
+        ("x19", None),
+    ),
+    "a case leaves for a function that nothing calls": (
+        "x86_64",
+        """f: push %rbx; push %r12; jmp *%rax
+        here: pop %r12; pop %rbx; jmp g
+        g:  push %r12; pop %r12; ret""",
+        ("r12", -24),
+    ),
+    "a later copy is not where it was saved": (
+        "aarch64",
+        """func f; stp x29, x30, [sp, -48]!; str x19, [sp, 16]; str x19, [sp, 32]; mov x19, x0
+        here: bl f; ldr x19, [sp, 16]; ldp x29, x30, [sp], 48; ret; endfunc f""",
+        ("x19", -32),
+    ),
+    "a traceback table is no code": (
+        "ppc64le",
+        """f: blr; .long 0; .byte 0, 12, 0x20, 0x40, 0, 0, 0, 0; .long 4; .short 6; .ascii "aa__mm"
+        here: blr""",
+        ("r31", None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", _PARTS)
+def test_in_code_that_misleads(name: str, tmp_path: Path) -> None:
+    row, source, (register, offset) = _PARTS[name]
+    program = assemble(row, tmp_path, source)
+    binary = _opened(program.file)
+    rule = binary.analysis.find(Place(program["here"], interrupted=True)).row.rules[0]
+    expected = offset and Location(CFA, offset, load=True)
+    assert (dict(rule.saved).get(binary.arch.slots[register]), rule.lost) == (expected, 0)

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from fuzz.patching import patched, seed, walk_from
+from fuzz.reading import write_tables
 from tests.support.chain import DIALECTS, chain
 from unspool.frames import Method
 
@@ -43,3 +44,4 @@ def run(data: bytes, folder: Path) -> None:
             binary.cfi.table_at(end - 1)
             table.landing_pads(start)
     list(binary.audit.findings())
+    write_tables(binary)

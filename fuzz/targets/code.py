@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzz.patching import patched, seed, walk_from
+from fuzz.reading import write_tables
 from tests.support import ROWS, build
 from unspool.analysis.generated import rule_by_next_return
 from unspool.analysis.jumps import jumps_out
@@ -52,3 +53,4 @@ def run(data: bytes, folder: Path) -> None:
     ByteForms(binary.arch.isa.replaces_sp).found_in(data, binary.arch.isa.alignment)
     rule_by_next_return(binary.arch, binary.read, place)
     list(binary.audit.findings())
+    write_tables(binary)

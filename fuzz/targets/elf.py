@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from fuzz.reading import write_tables
 from tests.support import build
 from tests.support.placing import sstrip
 from unspool.binary.elf import ElfFile
@@ -33,7 +34,9 @@ def run(data: bytes, folder: Path) -> None:
     with contextlib.suppress(FormatError):
         elf = ElfFile.from_bytes("input", data)
         if elf.arch:
-            _read(AnalysedBinary(elf, elf.arch))
+            _read(binary := AnalysedBinary(elf, elf.arch))
+            if elf.loads and not elf.damage():
+                write_tables(binary)
 
 
 def _read(binary: AnalysedBinary) -> None:

@@ -8,16 +8,24 @@
 That code is run on a made-up stack, until it calls or jumps with argv as the third argument. The
 first is then `main`, in glibc, musl and uClibc alike. No name is needed, so it serves static
 programs too, and a function that is handed to `atexit` is not mistaken for `main`.
+
+With picolibc, or no C library, `_start` calls `main` itself. It is then the function whose result
+is handed on until it becomes the status of the exit system call.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
+from itertools import islice, repeat
+from typing import NamedTuple
 
 from unspool.analysis.decoder import Decoder
 from unspool.arch.instruction import Expression, Flow, Instruction, Operation, direct
 from unspool.binary.image import Binary
 
-_MOST_INSTRUCTIONS = 80
+_LONGEST_WALK, _MOST_INSTRUCTIONS = 80, 1000  # in one function, as it may loop; and in all
+_DEEPEST = 3  # calls, from `_start` to the exit
+_STATUS = 0x5EED_5EED  # stands for what `main` returns
 _WRAPPER_REACH = 16  # bytes from the end of the call
 _OPERATORS: dict[Operation, Callable[[int, int], int]] = {
     Operation.ADD: operator.add,
@@ -31,9 +39,17 @@ _OPERATORS: dict[Operation, Callable[[int, int], int]] = {
 }
 
 
+class _Step(NamedTuple):
+    flow: Flow
+    following: int
+    target: int | None
+    is_system_call: bool
+
+
 def find_main(binary: Binary) -> int | None:
     """Of a program, as a code pointer."""
-    return _StartUp(binary).run(binary.entry_point)
+    entry = binary.entry_point
+    return _StartUp(binary).handed_to_library(entry) or _StartUp(binary).giving_status(entry)
 
 
 class _StartUp:
@@ -42,6 +58,7 @@ class _StartUp:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._arch = binary, binary.arch
         self._decoder = Decoder(binary.arch, binary.read)
+        self._budget = repeat(None, _MOST_INSTRUCTIONS)  # which its copies share
         self._stack = binary.arch.address_mask - 0xFFFF  # where argc lies
         self._registers: dict[int, int | None] = {binary.arch.sp: self._stack}
         self._words: dict[int, int | None] = {}  # those that it has stored, by address
@@ -51,20 +68,63 @@ class _StartUp:
             toc = binary.read_pointer(binary.elf.entry + binary.arch.word)
             self._registers[binary.arch.slots[name]] = toc
 
-    def run(self, pointer: int | None) -> int | None:
-        """It goes into calls, as musl hands over from one, and takes no conditional branch."""
-        for _ in range(_MOST_INSTRUCTIONS):
+    def handed_to_library(self, pointer: int | None) -> int | None:
+        """It goes into calls, as musl hands over from one."""
+        for step in self._steps(pointer, enters_calls=True):
+            if step.flow in (Flow.CALL, Flow.JUMP) and (main := self._handed_over()):
+                is_near = 0 <= main - step.following < _WRAPPER_REACH
+                return self._past_wrapper(main) if is_near else main
+        return None
+
+    def giving_status(self, pointer: int | None) -> int | None:
+        result = self._arch.slots[self._arch.platform.system_calls.result]  # a function's too
+        for step in self._steps(pointer, enters_calls=False):
+            if step.flow is Flow.CALL and step.target:
+                trial = self._copy()
+                trial._come_back()
+                trial._registers[result] = _STATUS
+                if trial._exits_with_status(step.following, _DEEPEST):
+                    return step.target
+        return None
+
+    def _exits_with_status(self, pointer: int, depth: int) -> bool:
+        calls = self._arch.platform.system_calls
+        for step in self._steps(pointer, enters_calls=False):
+            if step.is_system_call and self._register(calls.number) in calls.exits:
+                return _STATUS in self._registers.values()
+            is_passed = step.flow is Flow.CALL and _STATUS in map(self._argument, range(3))
+            if is_passed and depth and self._copy()._exits_with_status(step.target or 0, depth - 1):
+                return True
+        return False
+
+    def _steps(self, pointer: int | None, enters_calls: bool) -> Iterator[_Step]:
+        """Each instruction, once it has been run. No conditional branch is taken."""
+        for _ in islice(self._budget, _LONGEST_WALK):
             if not pointer or not (instruction := self._decoder.at(pointer)):
                 break
             following, target = pointer + instruction.size, self._value(instruction.target)
             if instruction.conditional and instruction.flow is not Flow.NEXT:
                 pointer = following
                 continue
+            if instruction.system_call:  # it changes the register with its number
+                yield _Step(Flow.NEXT, following, None, is_system_call=True)
             self._execute(instruction)
-            if instruction.flow in (Flow.CALL, Flow.JUMP) and (main := self._handed_over()):
-                return self._past_wrapper(main) if 0 <= main - following < _WRAPPER_REACH else main
+            yield _Step(instruction.flow, following, target, is_system_call=False)
             pointer = following if instruction.flow is Flow.NEXT else target
-        return None
+            if instruction.flow is Flow.CALL and not enters_calls:
+                self._come_back()
+                pointer = following
+
+    def _come_back(self) -> None:
+        """From a call that has just been made."""
+        arch, sp = self._arch, self._registers[self._arch.sp]
+        self._registers = {slot: self._registers.get(slot) for slot in arch.preserved}
+        self._registers[arch.sp] = sp and sp + arch.word * (arch.link is None)
+
+    def _copy(self) -> "_StartUp":
+        made = copy(self)
+        made._registers, made._words = dict(self._registers), dict(self._words)
+        return made
 
     def _handed_over(self) -> int | None:
         arch, found = self._arch, None

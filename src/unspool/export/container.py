@@ -1,6 +1,6 @@
 """Writes an ELF file with other sections than it had. No section changes its index."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from unspool.binary.elf import (
     PT_INTERP,
@@ -9,6 +9,7 @@ from unspool.binary.elf import (
     SHF_ALLOC,
     SHT_NOBITS,
     SHT_NULL,
+    SHT_PROGBITS,
     SHT_STRTAB,
     ElfFile,
     SectionHeader,
@@ -45,8 +46,11 @@ class Container:
         """Every byte stays where it was, as a program may read what has been appended to it."""
         return self._written(self._read(0, self.elf.size), self.elf.size, moved=[])
 
-    def as_debug_file(self) -> Iterator[bytes]:
-        """Without what is loaded, but for the notes: tools need the build-id and the segments."""
+    def as_debug_file(self, read: Callable[[int, int], bytes]) -> Iterator[bytes]:
+        """Without what is loaded, but for the notes, as tools need the build-id.
+
+        readelf fails on an empty .eh_frame, so it has that too. `read` gives it by its address.
+        """
         elf = self.elf
         wanted = [s for s in elf.segments if s.type in (PT_NOTE, PT_INTERP) and s.file_size]
         size = max([elf.segment_table.stop, *(s.offset + s.file_size for s in wanted)])
@@ -57,7 +61,11 @@ class Container:
             word.pack_into(head, at + 4 * elf.word, kept)  # p_filesz
         for index, header in enumerate(self.headers):
             is_in_head = any(0 <= header.offset - s.offset < s.file_size for s in wanted)
-            if header.flags & SHF_ALLOC and not is_in_head:
+            frames = read(header.address, header.size) if self.names[index] == ".eh_frame" else b""
+            if frames and len(frames) == header.size:
+                self.headers[index] = header._replace(type=SHT_PROGBITS)
+                self._contents[index] = frames
+            elif header.flags & SHF_ALLOC and not is_in_head:
                 self.headers[index] = header._replace(type=SHT_NOBITS)
             elif header.type not in (SHT_NULL, SHT_NOBITS) and not is_in_head:
                 moved.append(index)

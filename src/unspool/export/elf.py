@@ -60,7 +60,7 @@ def _result(binary: AnalysedBinary, source: ElfFile, cores: int, is_separate: bo
     symbols = [symbol for each in pieces for symbol in each.symbols]
     put_symbols(container, symbols, has_own_sections=bool(source.listed_sections))
     return Result(
-        container.as_debug_file() if is_separate else container.as_copy(),
+        container.as_debug_file(binary.read) if is_separate else container.as_copy(),
         sum(each.functions for each in pieces),
         Coverage.total(each.coverage for each in pieces),
     )
