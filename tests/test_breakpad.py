@@ -109,6 +109,18 @@ def test_names_lines_and_inline_frames(
     assert frames[-1]["function_offset"] == program["here"] - program["hidden"]
 
 
+def test_tables_passes_on_what_a_symbol_file_knows(tmp_path: Path) -> None:
+    program = build("x86_64", tmp_path, _INLINED)
+    recording = PerfData.of(program)
+    recording.sample(program["here"])
+    _dump_syms(program.file, tmp_path / "theirs")
+    output(binutil("x86_64", "strip"), program.file)
+    given = program.file, "--debug-dir", tmp_path / "theirs"
+    unspool("tables", *given, "--format", "breakpad", "-o", f"{tmp_path}/ours/")
+    (found,) = recording.unwind("--sysroot", program.sysroot, "--debug-dir", tmp_path / "ours")
+    assert [(f["function"], f["kind"], f["line"]) for f in found["frames"][:3]] == _FRAMES
+
+
 def test_its_walker_shows_our_lines_and_inline_frames(tmp_path: Path) -> None:
     require("llvm-symbolizer")
     case, sysroot, store = (

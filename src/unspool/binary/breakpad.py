@@ -119,6 +119,12 @@ def _around(items: Sequence[_Ranged], address: int) -> _Ranged | None:
     return item if item and address < item.end else None
 
 
+def _next_edge(items: Sequence[_Ranged], address: int) -> int | None:
+    index, item = bisect_right(items, address, key=_start_of), _around(items, address)
+    edges = [each.start for each in items[index : index + 1]] + ([item.end] if item else [])
+    return min(edges, default=None)
+
+
 class SymbolFile:
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self.data = name, data
@@ -142,6 +148,14 @@ class SymbolFile:
         else:
             found.append(SourceLine(callee, None, None))
         return found[::-1]
+
+    def holds_until(self, address: int) -> int | None:
+        """A later address, before which `lines_at` gives the same. None if it always does."""
+        record = _around(self._functions, address)
+        lines, calls = self._bodies[record] if record else _Body([], {})
+        edges = [_next_edge(self._functions, address), _next_edge(lines, address)]
+        edges += [_next_edge(each, address) for each in calls.values()]
+        return min(filter(None, edges), default=None)
 
     def stack_start(self, address: int) -> int | None:
         """Of the STACK CFI INIT around an address."""

@@ -16,8 +16,8 @@ _ADVICE = {
     Verdict.GOOD: "the tables agree with the code at every instruction",
     Verdict.CALLS_ONLY: "the tables hold only at calls; unspool reads the code in between, "
     "other profilers lose samples there",
-    Verdict.NO_TABLES: "unspool reads the code; for other tools, "
-    "build with -fasynchronous-unwind-tables",
+    Verdict.NO_TABLES: "unspool reads the code; for other tools, run `unspool tables` "
+    "or build with -fasynchronous-unwind-tables",
     Verdict.WRONG: "the tables are wrong at a call, so debuggers and exceptions go wrong too; "
     "mend the .cfi directives",
     Verdict.GUESS: "at some instructions the return address is lost or cannot be followed; "

@@ -53,7 +53,8 @@ class BreakpadLines:
         return tuple(map(Source._make, self._symbols.lines_at(address - self._base)))
 
     def holds_until(self, address: int) -> int:
-        return address + 1
+        end = self._symbols.holds_until(address - self._base)
+        return FOREVER if end is None else self._base + end
 
 
 def lines_of(binary: Binary) -> Lines:
