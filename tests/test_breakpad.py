@@ -121,6 +121,25 @@ def test_tables_passes_on_what_a_symbol_file_knows(tmp_path: Path) -> None:
     assert [(f["function"], f["kind"], f["line"]) for f in found["frames"][:3]] == _FRAMES
 
 
+def test_a_name_with_no_size_reaches_over_no_other_function(tmp_path: Path) -> None:
+    source = """
+        static __attribute__((noinline)) int hidden(int n);
+        int shown(int n) { return hidden(n) + 1; }
+        static int hidden(int n) { return n * n; }
+    """
+    program = build("thumb", tmp_path, source, "-O1 -fno-toplevel-reorder -shared -fPIC")
+    recording = PerfData.of(program)
+    recording.sample(program["shown"])
+    recording.sample(program["hidden"])
+    output(binutil("thumb", "strip"), program.file)
+    assert "PUBLIC" in _dump_syms(program.file, tmp_path / "store").read_text()
+    options = "--sysroot", program.sysroot, "--debug-dir", tmp_path / "store"
+    assert [each.functions[0] for each in recording.unwind(*options)] == ["shown", None]
+    program.file.unlink()
+    first = recording.unwind(*options)[0]["frames"][0]
+    assert (first["function"], first["function_offset"]) == ("shown", 0)
+
+
 def test_its_walker_shows_our_lines_and_inline_frames(tmp_path: Path) -> None:
     require("llvm-symbolizer")
     case, sysroot, store = (

@@ -1,5 +1,6 @@
 """`unspool tables`, judged by the tools that its files are for."""
 
+import random
 import re
 import shutil
 import struct
@@ -129,6 +130,8 @@ def test_gdb_finds_debug_files_by_build_id(row: str, tmp_path: Path) -> None:
     frames = re.findall(r"^#\d+ +(0x\w+) in (\S+)", printed.split("\n--\n")[1], re.M)
     assert [int(address, 16) for address, _ in frames] == list(deepest.truth.frames)
     assert frames[-1][1] == "main" and frames[-2][1].startswith("sub_")
+    loading = ["gdb-multiarch", "-nx", "-batch", *settings, f"{sysroot}{case.program}"]
+    assert subprocess.run(loading, capture_output=True, text=True).stderr == ""
     for path in (tmp_path / "debug/.build-id").glob("*/*.debug"):
         _assert_no_complaint(path)
 
@@ -338,15 +341,66 @@ def test_a_damaged_file_costs_only_itself(tree: Path, tmp_path: Path) -> None:
     assert [path.name for path in (copy / "bin").iterdir()] == ["program"]
 
 
-def test_an_output_inside_the_input_is_not_read_again(tree: Path) -> None:
+def test_a_store_inside_the_input_is_not_read_again(tree: Path) -> None:
     for _ in range(2):
-        assert "2 files" in unspool("tables", tree, "-o", tree / "copy").err
+        said = unspool("tables", tree, "--format", "debug", "-o", tree / "usr/lib/debug").err
+        assert "2 files" in said and "Left out 1 file " in said
+
+
+def test_a_link_to_a_folder_of_links_is_kept(tree: Path, tmp_path: Path) -> None:
+    (tree / "usr/lib64").mkdir()
+    (tree / "usr/lib64/ld.so").symlink_to("/lib/libdl.so.2")
+    (tree / "lib64").symlink_to("usr/lib64")
+    unspool("tables", tree, "-o", copy := tmp_path / "copy")
+    assert (copy / "lib64/ld.so").resolve() == copy / "usr/lib/libdl-2.36.so"
+
+
+def test_links_in_the_output_are_not_written_through(tree: Path, tmp_path: Path) -> None:
+    unspool("tables", tree, "-o", copy := tmp_path / "copy")
+    before = (copy / "usr/lib/libdl-2.36.so").read_bytes()
+    (tree / "usr/lib/libdl.so.2").unlink()
+    shutil.copy(tree / "bin/program", tree / "usr/lib/libdl.so.2")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    shutil.rmtree(copy / "bin")
+    (copy / "bin").symlink_to(elsewhere)
+    unspool("tables", tree, "-o", copy)
+    assert (copy / "usr/lib/libdl-2.36.so").read_bytes() == before
+    assert (copy / "usr/lib/libdl.so.2").read_bytes() == (copy / "bin/program").read_bytes()
+    assert not list(elsewhere.iterdir())
+
+
+def test_a_sysroot_s_debug_files_come_along(tmp_path: Path) -> None:
+    program = build("arm", tmp_path, _HELLO)
+    separate = program.sysroot / "bin/program.debug"
+    output(binutil("arm", "objcopy"), "--only-keep-debug", program.file, separate)
+    output(binutil("arm", "objcopy"), "-S", f"--add-gnu-debuglink={separate}", program.file)
+    unspool("tables", program.sysroot, "-o", tmp_path / "copy")
+    assert "Line 4 of" in gdb(tmp_path / "copy/bin/program", commands=["info line main"])
+    assert "input" in refusal("tables", program.file, "--format", "debug", "-o", separate)
+
+
+@pytest.mark.parametrize("link", ["", "-static"])
+@pytest.mark.parametrize("row", LIBC_ROWS)
+@pytest.mark.rows_take_turns(2)
+def test_with_no_sections_data_is_not_taken_for_code(row: str, link: str, tmp_path: Path) -> None:
+    noise = ",".join(map(str, random.Random(0).randbytes(20_000)))
+    source = f"{_HELLO} const unsigned char noise[] = {{{noise}}};"
+    program = build(row, tmp_path, source, f"{_NO_TABLES} {link} -Wl,-z,noseparate-code")
+    code = [each for each in program.elf.iter_sections() if each["sh_flags"] & 4]
+    start, end = code[0]["sh_addr"], max(each["sh_addr"] + each["sh_size"] for each in code)
+    sstrip(program.file)
+    unspool("tables", program.file, "-o", tmp_path / "copy")
+    with (tmp_path / "copy").open("rb") as file:
+        ours = [each for each in ELFFile(file).iter_sections() if each["sh_flags"] & 4]
+        slack = 2048 if link or row == "riscv64" else 32  # those have no DT_FINI
+        assert start - slack <= min(each["sh_addr"] for each in ours) <= start
+        assert end <= max(each["sh_addr"] + each["sh_size"] for each in ours) <= end + slack
 
 
 def test_the_input_is_never_replaced(tree: Path) -> None:
     program = tree / "bin/program"
     before = program.read_bytes()
-    for source, target in (program, program), (program, program.parent), (tree, tree):
+    for source, target in (program, program), (program, program.parent), (tree, tree / "usr"):
         assert "input" in refusal("tables", source, "-o", target)
     assert program.read_bytes() == before
 

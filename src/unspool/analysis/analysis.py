@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -150,13 +150,19 @@ class Analysis:
                 return Found(table, table.reading, row, function_at(pointer))
         return None
 
-    def table(self, span: Span, follow_jumps: bool = True) -> Table:
+    def table(self, span: Span, follow_jumps: bool = True, by_pointer: bool = False) -> Table:
         """With `follow_jumps`, a cold part can inherit the frame of a jump from another span."""
-        key = f"{span.start:x}-{span.end:x}" + ("" if follow_jumps else "-alone")
-        return self._stored(key, lambda: self.swept(span, follow_jumps).table())
+        key = f"{span.start:x}-{span.end:x}{'-alone' * (not follow_jumps)}{'-by-pointer' * by_pointer}"
+        return self._stored(key, lambda: self.swept(span, follow_jumps, by_pointer).table())
 
-    def swept(self, span: Span, follow_jumps: bool = True) -> "Sweep":
-        sweep = self._sweeper.begin(span, self._rule_at_jump if follow_jumps else None)
+    def swept(self, span: Span, follow_jumps: bool = True, by_pointer: bool = False) -> "Sweep":
+        """With `by_pointer`, Rules rest on any frame pointer, as a compiler's tables do.
+
+        Otherwise only on one that the code itself needs. That suits the walk, which after a guess
+        knows the stack pointer better.
+        """
+        at_jump = partial(self._rule_at_jump, by_pointer=by_pointer) if follow_jumps else None
+        sweep = self._sweeper.begin(span, at_jump, by_pointer)
         sweep.run()
         return sweep
 
@@ -166,9 +172,9 @@ class Analysis:
 
         return Sweeper(self.binary, self.plt, self.starts, self.decoder, self.callees, self.modes)
 
-    def _rule_at_jump(self, source: int) -> Rule | None:
+    def _rule_at_jump(self, source: int, by_pointer: bool = False) -> Rule | None:
         for span in islice(self.starts.spans_before(source & self._arch.code_mask), 1):
-            return best_rule(self.table(span, follow_jumps=False), source)
+            return best_rule(self.table(span, follow_jumps=False, by_pointer=by_pointer), source)
         return None
 
     def _forward(self, pointer: int) -> Table:

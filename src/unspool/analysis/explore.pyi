@@ -60,5 +60,8 @@ class Exploration:
 
         The second counts only on x86. Elsewhere it is mostly data that is taken for an instruction.
         """
-    def frame_pointers(self, caller: Caller) -> tuple[int, ...]:
-        """The registers by which the code finds its own way back, and so must keep throughout."""
+    def frame_pointers(self, caller: Caller, any_kept: bool) -> tuple[int, ...]:
+        """The registers by which the code finds its own way back, and so must keep throughout.
+
+        With `any_kept`, also one that it sets up as a frame pointer but does not return by.
+        """

@@ -643,7 +643,7 @@ cdef class Exploration:
                 return True
         return False
 
-    def frame_pointers(self, Caller caller not None):
+    def frame_pointers(self, Caller caller not None, bint any_kept):
         cdef Machine machine = self.machine
         cdef uint64_t candidates = machine.roles.frame_pointers
         cdef dict found = {}
@@ -652,8 +652,8 @@ cdef class Exploration:
         if machine.is_from_any(caller.sp, candidates):
             found[machine.origin(caller.sp) >> 2] = None
         for node in self.nodes.items[:self.nodes.count]:
-            if machine.has_kind(node.state.registers[machine.roles.sp], NEW_STACK):  # an alloca
-                for slot in range(machine.roles.count):
+            if any_kept and machine.has_kind(node.state.registers[machine.roles.sp], NEW_STACK):
+                for slot in range(machine.roles.count):  # after an alloca
                     if candidates >> slot & 1 and machine.on_stack(node.state.registers[slot]):
                         found[slot] = None
             write = node.decoded.writes
@@ -667,7 +667,7 @@ cdef class Exploration:
                     ):
                         found[write.value.slot] = None
                 elif machine.roles.records_mean_pointer and candidates >> write.slot & 1:
-                    if makes_record(machine, &node.state, write, caller):
+                    if any_kept and makes_record(machine, &node.state, write, caller):
                         found[write.slot] = None
                 elif machine.roles.back_chain and candidates >> write.slot & 1:
                     # mr r31, r1: no local lies there

@@ -52,8 +52,10 @@ class Sweeper:
         self.decoder, self.callees, self.modes = decoder, callees, modes
         self.sets, self.outermost = RuleSets(binary.arch), (outermost(binary.arch, Method.CODE),)
 
-    def begin(self, span: Span, rule_at_jump: RuleAtJump | None) -> "Sweep":
-        return Sweep(self, span, rule_at_jump)
+    def begin(
+        self, span: Span, rule_at_jump: RuleAtJump | None, by_pointer: bool = False
+    ) -> "Sweep":
+        return Sweep(self, span, rule_at_jump, by_pointer)
 
 
 class Piece(NamedTuple):
@@ -68,9 +70,11 @@ class _LatePointer(Exception):
 
 
 class Sweep:
-    def __init__(self, shared: Sweeper, span: Span, rule_at_jump: RuleAtJump | None) -> None:
+    def __init__(
+        self, shared: Sweeper, span: Span, rule_at_jump: RuleAtJump | None, by_pointer: bool
+    ) -> None:
         self._shared, self._arch, self._span = shared, shared.arch, span
-        self._rule_at_jump = rule_at_jump
+        self._rule_at_jump, self._by_pointer = rule_at_jump, by_pointer
         self.machine = Machine(shared.decoder, STEPS_PER_SPAN)
         self._contradictions = Contradictions(shared.arch, self.machine)
         self._entry = caller_at_entry(self.machine.start)
@@ -292,7 +296,7 @@ class Sweep:
         case:
             leave; ret              so Rules before this must rest on it too
         """
-        function, own = self._function, found.frame_pointers(caller)
+        function, own = self._function, found.frame_pointers(caller, self._by_pointer)
         if late := self._late_pointers.get(function.start):
             return tuple(dict.fromkeys(late + own))
         if own and not function.frame_pointers:

@@ -76,7 +76,7 @@ class WholeBinary(Generic[T]):
             # No sweep comes so far. If the span's size is false, other functions lie within it.
             end = min(span.end, self._analysis.binary.symbols.bounds_at(address).stop)
         else:
-            sweep = self._analysis.swept(span)
+            sweep = self._analysis.swept(span, by_pointer=True)
             end = self._past_padding(sweep)
         end = max(end, address + 1)
         return _Done(self._work(Swept(address, end, sweep)), end)

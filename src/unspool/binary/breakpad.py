@@ -39,6 +39,7 @@ class Header(NamedTuple):
 class Function(NamedTuple):
     start: int
     name: str
+    is_sized: bool  # or else the address may be in a later function, which has no record
 
 
 class SourceLine(NamedTuple):
@@ -126,14 +127,16 @@ def _next_edge(items: Sequence[_Ranged], address: int) -> int | None:
 
 
 class SymbolFile:
-    def __init__(self, name: str, data: bytes) -> None:
-        self.name, self.data = name, data
+    """`code_mask` takes off the Thumb bit, which dump_syms leaves in a PUBLIC."""
+
+    def __init__(self, name: str, data: bytes, code_mask: int = -1) -> None:
+        self.name, self.data, self._code_mask = name, data, code_mask
         self._bodies = Memo(self._body)
 
     def function_at(self, address: int) -> Function | None:
         record = _around(self._functions, address) or self._public_at(address)
         name = record and _text(self._rest_of_line(record.rest))
-        return Function(record.start, name) if record and name else None
+        return Function(record.start, name, record.end > 0) if record and name else None
 
     def lines_at(self, address: int) -> list[SourceLine]:
         """Of each inlined function, innermost first, and then the real one's."""
@@ -230,7 +233,10 @@ class SymbolFile:
 
     @cached_property
     def _publics(self) -> list[_Record]:
-        found = (_Record(int(each[1], 16), 0, each.end()) for each in _PUBLIC.finditer(self.data))
+        found = (
+            _Record(int(each[1], 16) & self._code_mask, 0, each.end())
+            for each in _PUBLIC.finditer(self.data)
+        )
         return sorted(found, key=_start_of)
 
     @cached_property

@@ -14,6 +14,7 @@ from unspool.export.description import Coverage, Describer
 from unspool.export.parts import Part
 from unspool.export.result import Result
 from unspool.export.rows import Described
+from unspool.export.sections import with_sections
 from unspool.export.symbols import name_of
 from unspool.frames import printable
 from unspool.memo import Memo, numbering
@@ -73,7 +74,8 @@ def _module_id(binary: AnalysedBinary) -> str:
     return module_id(binary.elf.build_id or text_digest(binary.elf))
 
 
-def as_symbol_file(binary: AnalysedBinary, cores: int) -> Result:
+def as_symbol_file(original: AnalysedBinary, cores: int) -> Result:
+    binary = with_sections(original)
     records = StackRecords(binary.arch, binary.load_address)
     describer = Describer(binary, records.can_say)
 
@@ -92,7 +94,7 @@ def as_symbol_file(binary: AnalysedBinary, cores: int) -> Result:
         )
 
     pieces = list(WholeBinary(binary.analysis, piece).results(cores))
-    symbols = _symbols(binary, (function for each in pieces for function in each.functions))
+    symbols = _symbols(original, (function for each in pieces for function in each.functions))
     texts = [
         "".join(symbols).encode(errors="backslashreplace"),
         *(each.stack_records for each in pieces),

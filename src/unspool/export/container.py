@@ -1,6 +1,6 @@
 """Writes an ELF file with other sections than it had. No section changes its index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from unspool.binary.elf import (
     PT_INTERP,
@@ -8,8 +8,8 @@ from unspool.binary.elf import (
     SECTION_HEADER,
     SHF_ALLOC,
     SHT_NOBITS,
+    SHT_NOTE,
     SHT_NULL,
-    SHT_PROGBITS,
     SHT_STRTAB,
     ElfFile,
     SectionHeader,
@@ -46,11 +46,8 @@ class Container:
         """Every byte stays where it was, as a program may read what has been appended to it."""
         return self._written(self._read(0, self.elf.size), self.elf.size, moved=[])
 
-    def as_debug_file(self, read: Callable[[int, int], bytes]) -> Iterator[bytes]:
-        """Without what is loaded, but for the notes, as tools need the build-id.
-
-        readelf fails on an empty .eh_frame, so it has that too. `read` gives it by its address.
-        """
+    def as_debug_file(self) -> Iterator[bytes]:
+        """Without what is loaded, but for the notes: tools need the build-id and the segments."""
         elf = self.elf
         wanted = [s for s in elf.segments if s.type in (PT_NOTE, PT_INTERP) and s.file_size]
         size = max([elf.segment_table.stop, *(s.offset + s.file_size for s in wanted)])
@@ -60,13 +57,11 @@ class Container:
             kept = min(segment.file_size, max(size - segment.offset, 0))
             word.pack_into(head, at + 4 * elf.word, kept)  # p_filesz
         for index, header in enumerate(self.headers):
-            is_in_head = any(0 <= header.offset - s.offset < s.file_size for s in wanted)
-            frames = read(header.address, header.size) if self.names[index] == ".eh_frame" else b""
-            if frames and len(frames) == header.size:
-                self.headers[index] = header._replace(type=SHT_PROGBITS)
-                self._contents[index] = frames
-            elif header.flags & SHF_ALLOC and not is_in_head:
-                self.headers[index] = header._replace(type=SHT_NOBITS)
+            is_in_head = header.type == SHT_NOTE and header.offset + header.size <= size
+            if header.flags & SHF_ALLOC and not is_in_head:
+                # readelf fails on an .eh_frame that has a size but no contents.
+                stated = 0 if self.names[index] == ".eh_frame" else header.size
+                self.headers[index] = header._replace(type=SHT_NOBITS, size=stated)
             elif header.type not in (SHT_NULL, SHT_NOBITS) and not is_in_head:
                 moved.append(index)
         return self._written(iter([bytes(head)]), len(head), moved)

@@ -5,12 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 from unspool.analysis.whole import Swept, WholeBinary
-from unspool.binary.elf import SHT_PROGBITS, ElfFile, SectionHeader
+from unspool.binary.elf import SHT_PROGBITS, SectionHeader
 from unspool.export.container import Container
 from unspool.export.debug_frame import DebugFrame, Fde
 from unspool.export.description import Coverage, Describer
 from unspool.export.dwarf_rules import can_say
 from unspool.export.result import Result
+from unspool.export.sections import with_sections
 from unspool.export.symbols import Namer, NewSymbol, put_symbols
 from unspool.modules.analysed import AnalysedBinary
 
@@ -22,19 +23,20 @@ class _Piece(NamedTuple):
     symbols: list[NewSymbol]
     functions: int
     coverage: Coverage
-    code: range
 
 
 def as_copy(binary: AnalysedBinary, cores: int) -> Result:
-    return _result(binary, binary.elf, cores, is_separate=False)
+    return _result(binary, cores, is_separate=False)
 
 
 def as_debug_file(binary: AnalysedBinary, cores: int) -> Result:
     """It takes the place of any that the binary has, and so has all that is in that."""
-    return _result(binary, binary.debug, cores, is_separate=True)
+    return _result(binary, cores, is_separate=True)
 
 
-def _result(binary: AnalysedBinary, source: ElfFile, cores: int, is_separate: bool) -> Result:
+def _result(original: AnalysedBinary, cores: int, is_separate: bool) -> Result:
+    binary = with_sections(original)
+    source = binary.debug if is_separate else binary.elf
     describer, frames = Describer(binary, partial(can_say, binary.arch)), DebugFrame(binary)
     crossed = [range(each.starts[0], each.end) for each in describer.trampolines]
     namer = Namer(binary, source, crossed)
@@ -44,8 +46,7 @@ def _result(binary: AnalysedBinary, source: ElfFile, cores: int, is_separate: bo
         fdes = [fde for table in found.kept for fde in frames.kept(table)]
         fdes += [fde for described in found.new for fde in frames.new(described)]
         functions = sum(part.is_entry for part in found.parts)
-        code = range(swept.start, swept.end) if found.parts else range(0)
-        return _Piece(fdes, list(namer.symbols(found)), functions, found.coverage, code)
+        return _Piece(fdes, list(namer.symbols(found)), functions, found.coverage)
 
     pieces = list(WholeBinary(binary.analysis, piece).results(cores))
 
@@ -53,23 +54,14 @@ def _result(binary: AnalysedBinary, source: ElfFile, cores: int, is_separate: bo
         yield from (fde for each in pieces for fde in each.fdes)
         yield from (fde for each in describer.trampolines for fde in frames.new(each))
 
-    reaches = [each.code for each in pieces if each.code] or [range(0)]
-    container = _container(binary, source, range(reaches[0].start, reaches[-1].stop))
+    names = [section.name for section in source.listed_sections]
+    container = Container(source, list(source.section_headers), names)
     header = SectionHeader(type=SHT_PROGBITS, alignment=source.word)
     container.put(".debug_frame", header, frames.section(fdes()))
     symbols = [symbol for each in pieces for symbol in each.symbols]
-    put_symbols(container, symbols, has_own_sections=bool(source.listed_sections))
+    put_symbols(container, symbols, has_own_sections=binary is original or source is not binary.elf)
     return Result(
-        container.as_debug_file(binary.read) if is_separate else container.as_copy(),
+        container.as_debug_file() if is_separate else container.as_copy(),
         sum(each.functions for each in pieces),
         Coverage.total(each.coverage for each in pieces),
     )
-
-
-def _container(binary: AnalysedBinary, source: ElfFile, code: range) -> Container:
-    if source.listed_sections:
-        names = [section.name for section in source.listed_sections]
-        return Container(source, list(source.section_headers), names)
-    from unspool.export.sections import invented_sections
-
-    return Container(source, *invented_sections(binary, code))

@@ -4,7 +4,7 @@ The loader's tables say where some sections lie. The rest of each segment is nam
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from unspool.binary.dynamic import Tag, dynamic_tags
@@ -21,16 +21,20 @@ from unspool.binary.elf import (
     SHT_PROGBITS,
     SHT_REL,
     SHT_RELA,
+    ElfFile,
     SectionHeader,
     Segment,
     notes,
 )
 from unspool.binary.plt_bounds import got_pointer
-from unspool.export.symbol_entries import FUNC, LOCAL, SHN_LORESERVE, TLS, Entry, read_entries
+from unspool.export.code_bounds import code_in
+from unspool.export.container import Container
+from unspool.export.symbol_entries import FUNC, LOCAL, TLS, Entry, read_entries
 from unspool.modules.analysed import AnalysedBinary
 
 _SHT_DYNAMIC, _SHF_WRITE, _SHF_TLS, _PT_TLS = 6, 1, 0x400, 7
 _NT_GNU_BUILD_ID = 3
+_MOST_SECTIONS = 256  # a linked file has a few dozen, so a higher index is damage
 
 
 class _Stretch(NamedTuple):
@@ -42,17 +46,34 @@ class _Stretch(NamedTuple):
     type: int = SHT_PROGBITS
 
 
-def invented_sections(binary: AnalysedBinary, code: range) -> tuple[list[SectionHeader], list[str]]:
-    """Their headers and names. `code` reaches from the first function to the last."""
+def with_sections(binary: AnalysedBinary) -> AnalysedBinary:
+    """The binary itself, or else a copy in memory that has them."""
+    if binary.elf.listed_sections:
+        return binary
+    data = b"".join(Container(binary.elf, *_invented(binary)).as_copy())
+    return AnalysedBinary(
+        ElfFile.from_bytes(binary.elf.name, data),
+        binary.arch,
+        lambda: None if binary.debug is binary.elf else binary.debug,
+        binary.find_related,
+        binary.path,
+        lambda: binary.symbol_file,
+    )
+
+
+def _invented(binary: AnalysedBinary) -> tuple[list[SectionHeader], list[str]]:
+    """Their headers and names."""
     elf = binary.elf
     symbols = read_entries(elf, elf.section(".dynsym"))
-    known = list(_known(binary))
-    known += _descriptors(binary, symbols)
-    found = [
-        (stretch.name, _header(binary, segment, stretch))
-        for segment in elf.loads
-        for stretch in _divided(segment, known, code)
-    ]
+    known = [*islice(_known(binary), _MOST_SECTIONS), *_descriptors(binary, symbols)]
+    data = [range(each.start, each.end) for each in known if each.name != ".plt" and each.start]
+    found: list[tuple[str, SectionHeader]] = []
+    for segment in elf.loads[:_MOST_SECTIONS]:
+        headers = range(segment.address, segment.address + elf.segment_table.stop)
+        around = data if segment.offset else [headers, *data]
+        code = code_in(binary, segment, around) if segment.executable else range(0)
+        stretches = _divided(segment, known, code)
+        found += [(each.name, _header(binary, segment, each)) for each in stretches]
     listed = _in_old_order(found, symbols, elf.segment(_PT_TLS))
     names = [name for name, _ in listed]
     return [_linked(header, names, symbols) for _, header in listed], names
@@ -108,7 +129,7 @@ def _descriptors(binary: AnalysedBinary, symbols: list[Entry]) -> Iterator[_Stre
 def _divided(segment: Segment, known: list[_Stretch], code: range) -> Iterator[_Stretch]:
     in_file, end = segment.address + segment.file_size, segment.address + segment.memory_size
     inside = [each for each in known if segment.address <= each.start < each.end <= end]
-    if segment.executable:
+    if code:
         inside.append(_Stretch(code.start, code.stop, ".text"))
     inside.append(_Stretch(segment.address, in_file, ".data" if segment.writable else ".rodata"))
     inside.append(_Stretch(in_file, end, ".bss", SHT_NOBITS))
@@ -159,7 +180,7 @@ def _in_old_order(
     placed: dict[int, tuple[str, SectionHeader]] = {0: ("", SectionHeader())}
     left = list(sections)
     for symbol in sorted(symbols, key=lambda each: each.kind != FUNC):
-        if symbol.section in placed or symbol.section >= SHN_LORESERVE:
+        if symbol.section in placed or symbol.section >= _MOST_SECTIONS:
             continue
         if symbol.kind == TLS and thread_local:
             flags, start = SHF_ALLOC | _SHF_WRITE | _SHF_TLS, thread_local.address
@@ -172,7 +193,7 @@ def _in_old_order(
                 else:
                     placed[symbol.section] = f"{name}.{symbol.section}", header._replace(size=0)
     listed: list[tuple[str, SectionHeader]] = []
-    used = (each.section for each in symbols if each.section < SHN_LORESERVE)
+    used = (each.section for each in symbols if each.section < _MOST_SECTIONS)
     last = max(used, default=0)
     while left or len(listed) <= last:
         listed.append(placed.get(len(listed)) or (left.pop(0) if left else placed[0]))

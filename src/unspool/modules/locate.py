@@ -65,6 +65,7 @@ def _open_given(path: Path, advice: str) -> ElfFile:
     except FormatError as error:
         raise Unsuitable(path, str(error), advice) from error
     except OSError as error:
+        advice = "mend its rights" if isinstance(error, PermissionError) else advice
         raise UnspoolError(path, error.strerror or str(error), advice) from error
 
 

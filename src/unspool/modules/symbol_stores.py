@@ -26,7 +26,7 @@ class SymbolStores:
             header = _header(path)
             if header and header.identifier == wanted and _fits(header, build_id, arch):
                 if path not in self._opened:
-                    self._opened[path] = _read(path)
+                    self._opened[path] = _read(path, arch)
                 return self._opened[path]
         return None
 
@@ -62,10 +62,10 @@ def _header(path: Path) -> Header | None:
         return None
 
 
-def _read(path: Path) -> SymbolFile | None:
+def _read(path: Path, arch: Arch) -> SymbolFile | None:
     try:
         limits.SYMBOL_FILE.check(path.stat().st_size)
-        return SymbolFile(str(path), path.read_bytes())
+        return SymbolFile(str(path), path.read_bytes(), arch.code_mask)
     except (OSError, limits.PastLimit) as error:
         log.warning("%s: left out, as %s", path, getattr(error, "strerror", error))
         return None

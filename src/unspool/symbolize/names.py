@@ -61,14 +61,19 @@ class Names:
             return Function(function.name, function.start)
         symbol = self._binary.symbols.at(address)
         is_sure = symbol and self._is_sure(symbol)
-        if not is_sure and (listed := self._listed(address)):
+        if not is_sure and (listed := self._listed(place)):
             return listed
         return self.function_of(symbol, None if is_sure else self._analysis.function_start(place))
 
-    def _listed(self, address: int) -> Function | None:
+    def _listed(self, place: Place) -> Function | None:
+        """By a Breakpad file. A name that it has no size for must be that of the very function."""
         symbols, base = self._binary.symbol_file, self._binary.load_address
-        found = function_in(symbols, address - base) if symbols else None
-        return found and found._replace(start=(found.start or 0) + base)
+        if not symbols or not (listed := symbols.function_at(place.lookup - base)):
+            return None
+        if not listed.is_sized and self._analysis.function_start(place) != base + listed.start:
+            return None
+        found = function_in(symbols, place.lookup - base)
+        return found and found._replace(start=base + listed.start)
 
     def function_of(self, symbol: Symbol | None, start: int | None) -> Function:
         """For a place that is in no stub nor in Go, from its symbol and its function's start."""

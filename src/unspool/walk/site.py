@@ -116,6 +116,9 @@ class Site:
     def may_be_root(self) -> bool:
         """Whether a null return address can be true here: not if the function has a caller."""
         binary, start = self.binary, self.function()
+        if self.module and (symbols := self.module.symbol_file):
+            listed = symbols.function_at(self.offset - (not self.interrupted))
+            return not (listed and listed.name == "main")
         if not binary or not self.place or start is None:
             return True
         if may_lose_caller(binary.go, self.place.lookup):
