@@ -152,7 +152,8 @@ class Analysis:
 
     def table(self, span: Span, follow_jumps: bool = True, by_pointer: bool = False) -> Table:
         """With `follow_jumps`, a cold part can inherit the frame of a jump from another span."""
-        key = f"{span.start:x}-{span.end:x}{'-alone' * (not follow_jumps)}{'-by-pointer' * by_pointer}"
+        key = f"{span.start:x}-{span.end:x}"
+        key += "-alone" * (not follow_jumps) + "-by-pointer" * by_pointer
         return self._stored(key, lambda: self.swept(span, follow_jumps, by_pointer).table())
 
     def swept(self, span: Span, follow_jumps: bool = True, by_pointer: bool = False) -> "Sweep":

@@ -40,5 +40,5 @@ def covered(functions: int, coverage: Coverage) -> str:
     total = sum(coverage) or 1
     share, kept = (10_000 * n // total / 100 for n in (total - coverage.holes, coverage.kept))
     text = f"{count(functions, 'function')}; the tables cover {share:g}% of the code"
-    text += f" (the compiler's were right for {kept:g}%)" if coverage.kept else ""
+    text += f" (the compiler's were right for {kept:g}%)" if kept else ""
     return text + (f", with holes at {count(coverage.holes, 'byte')}" if coverage.holes else "")
