@@ -110,6 +110,23 @@ def test_a_saved_register_that_the_table_misplaces(tmp_path):
     assert address == hex(program["changed"]) and code.endswith("rbx=rdx")
 
 
+def test_a_table_that_rests_on_a_frame_pointer_which_is_gone(tmp_path):
+    source = """
+        func f; .cfi_startproc
+            stp x29, x30, [sp, -16]!
+            .cfi_def_cfa_offset 16; .cfi_offset 29, -16; .cfi_offset 30, -8
+            mov x29, sp; .cfi_def_cfa_register 29
+            bl f
+            ldp x29, x30, [sp], 16
+        its_return: ret
+        .cfi_endproc; endfunc f
+    """
+    program = assemble("aarch64", tmp_path, source)
+    found = _findings(program.file)["f"]
+    assert found["verdict"] == "calls-only"
+    assert [each["address"] for each in found["disagreements"]] == [hex(program["its_return"])]
+
+
 def test_the_summary_says_what_to_do(program):
     done = unspool("check", program.file)
     assert f"at {program['its_return']:#x}: table cfa=rsp+16" in done.out

@@ -119,6 +119,11 @@ _PARTS = {
         here: bl f; ldr x19, [sp, 16]; ldp x29, x30, [sp], 48; ret; endfunc f""",
         ("x19", -32),
     ),
+    "zeros between sections are no code": (
+        "x86_64",
+        "f: ret; .zero 7; push %rbx; xor %ebx, %ebx; here: pop %rbx; ret",
+        ("rbx", -16),
+    ),
     "a traceback table is no code": (
         "ppc64le",
         """f: blr; .long 0; .byte 0, 12, 0x20, 0x40, 0, 0, 0, 0; .long 4; .short 6; .ascii "aa__mm"

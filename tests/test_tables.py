@@ -100,6 +100,21 @@ def test_gdb_has_the_stack_that_ran(row: str, has_sections: bool, tmp_path: Path
     _gdb_is_exact(case, tmp_path / "copy", binaries, tmp_path, choose([case], "core", 40))
 
 
+@pytest.mark.parametrize(
+    ("row", "flags", "clang"),
+    [("ppc64le", "-Os", False), ("aarch64", "-O2 -g", True), ("thumb", "-O2 -g", True)],
+)
+@pytest.mark.rows_take_turns(1)
+def test_gdb_in_epilogues_and_helpers(row: str, flags: str, clang: bool, tmp_path: Path) -> None:
+    """clang's tables hold only at calls, and -Os has routines that build their caller's frame."""
+    case = stepped("frames.c", row, flags, clang=clang)
+    binaries = write_sysroot([case], "full", tmp_path / "full")
+    unspool("tables", tmp_path / "full", "-o", tmp_path / "copy")
+    names = case.symbols(program := case.modules[0])
+    own = [s for s in choose([case], "core", 150) if names.at(s.truth.frames[0] - program.bias)]
+    _gdb_is_exact(case, tmp_path / "copy", binaries, tmp_path, own)
+
+
 @pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64"])
 @pytest.mark.rows_take_turns(2)
 def test_gdb_crosses_signal_frames(row: str, tmp_path: Path) -> None:

@@ -14,7 +14,7 @@ from unspool.analysis.caller cimport (
 from unspool.analysis.draft cimport Draft, Point
 from unspool.analysis.explore cimport Exploration, Node
 from unspool.analysis.state cimport (
-    INITIAL, LOADED, MOST_REGISTERS, Machine, MachineState, Slot, Value,
+    INITIAL, LOADED, MOST_REGISTERS, NEW_STACK, Machine, MachineState, Slot, Value,
 )
 from unspool.arch.effects cimport CALL
 
@@ -187,7 +187,9 @@ cdef class Comparer:
         cdef Value cfa = value_at(machine, state, stated.cfa, 0)
         self.misplaced = 0
         if not cfa or machine.origin(cfa) != machine.origin(self.real.sp):
-            return None  # it rests on something that the interpreter does not follow
+            # It rests on something that the interpreter does not follow; or else it is plainly stale.
+            is_stale = self.is_restored(state, stated.cfa.base) or self.ignores_frame(stated, state)
+            return "cfa" if is_stale else None
         if cfa != self.real.sp:
             return "cfa"
         cdef Value address = value_at(machine, state, stated.return_address, cfa)
@@ -198,6 +200,23 @@ cdef class Comparer:
         if self.misplaced and by_code.loses_register:  # no table could do better
             self.misplaced &= ~<uint64_t>by_code.rules()[0].lost
         return "saved-register" if self.misplaced else None
+
+    cdef bint ignores_frame(self, Stated stated, const MachineState *state) noexcept:
+        """Whether it says that there is no frame, though a prologue has realigned the stack."""
+        cdef Machine machine = self.machine
+        cdef int sp = machine.roles.sp
+        if not self.is_entered or stated.cfa.base != sp or stated.cfa.load or stated.cfa.offset:
+            return False
+        return machine.has_kind(state.registers[sp], NEW_STACK)
+
+    cdef bint is_restored(self, const MachineState *state, int slot) noexcept:
+        """Whether an epilogue has given a frame pointer its caller's value again."""
+        if slot < 0 or not self.machine.roles.preserved >> slot & 1:
+            return False
+        cdef Value value = state.registers[slot]
+        return value and value == self.real.preserved[slot] and (
+            state.restored >> slot & 1 or self.machine.has_kind(value, LOADED)
+        )
 
     cdef inline bint may_be_copy(self, Value value) noexcept:
         """In a part of a function, a value that was already there may be a copy of another."""

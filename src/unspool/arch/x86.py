@@ -73,6 +73,11 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     return Stub(16 if endbr or index or push else 8, slot)
 
 
+def _zeros(arch: Arch, code: bytes) -> int:
+    """Those between two sections. The last, read as an instruction, would take in true code."""
+    return len(code) - len(code.lstrip(b"\0")) if code.startswith(b"\0\0") else 0
+
+
 def _got_shift(header: bytes) -> int:
     """mold's ebx points at .got. Its header finds the second word of .got.plt with a lea."""
     match = _PUSHES_INDEX.match(header)
@@ -122,6 +127,7 @@ X86_64 = Arch(
         callee_saved=names("rbx rbp r12 r13 r14 r15"),
         frame_records=(FrameRecord("rbp", 0, 8, 16),),
         records_mean_pointer=True,
+        trailer=_zeros,
         return_slot=-8,
         dwarf_numbers=dict(enumerate(_REGISTERS_64)),
         other_dwarf_numbers=tuple(range(17, 49)),  # xmm0 to xmm15, st0 to st7, and mm0 to mm7
@@ -191,6 +197,7 @@ I386 = Arch(
         callee_saved=names("ebx ebp esi edi"),
         frame_records=(FrameRecord("ebp", 0, 4, 8),),
         records_mean_pointer=True,
+        trailer=_zeros,
         return_slot=-4,
         dwarf_numbers=dict(enumerate(_REGISTERS_32)),
         other_dwarf_numbers=(*range(11, 19), *range(21, 37)),  # st0 to st7; xmm0 to mm7

@@ -226,7 +226,8 @@ class _Range:
             is_sure = (
                 by_code and by_code.certainty is Certainty.EXACT and shared.choices.of(by_code)
             )
-            is_weak = row.rules[0].cfa.expression or not shared.sound.of(row)
+            is_exact = row.certainty is Certainty.EXACT and not row.rules[0].cfa.expression
+            is_weak = not (is_exact and shared.sound.of(row))
             if not (is_sure and is_weak) and shared.can_say(row.rules[0]):
                 rows.put(low, high, row.rules[0])
 

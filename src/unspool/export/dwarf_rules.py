@@ -14,7 +14,7 @@ from unspool.rule import CFA, EXPRESSION, Location, Rule, at_entry
 _ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # each with an operand in its low six bits
 _SHORT = 64  # the operands that fit there
 _ADVANCES = {1: b"\x02", 2: b"\x03", 4: b"\x04"}  # by the size of the operand
-_RESTORE_EXTENDED, _UNDEFINED, _REGISTER = b"\x06", b"\x07", b"\x09"
+_RESTORE_EXTENDED, _UNDEFINED, _SAME_VALUE, _REGISTER = b"\x06", b"\x07", b"\x08", b"\x09"
 _DEF_CFA, _DEF_CFA_EXPRESSION = b"\x0c", b"\x0f"
 _EXPRESSION, _OFFSET_SIGNED, _VALUE_OFFSET, _VALUE_EXPRESSION = b"\x10", b"\x11", b"\x15", b"\x16"
 # DW_OP_...
@@ -71,6 +71,10 @@ class RuleEncoder:
         program = self._cfa(self._initial.cfa)
         if not self._arch.links:
             program += self._return_address(self._initial.return_address)
+        if (
+            name := self._arch.abi.link_copy
+        ):  # a caller's may hold its return address, for _savegpr0
+            program += _SAME_VALUE + uleb(self._columns[self._arch.slots[name]])
         program += b"".join(_UNDEFINED + uleb(each) for each in not_followed)
         return CommonPart(1, self._data_align, self._columns[self._return_slot], signal, program)
 
