@@ -213,23 +213,30 @@ class _Range:
         return True
 
     def _take(self, rows: Rows, table: Table, code: Table | None, faults: list[int]) -> None:
-        """Its Rules take the place of the code's, except where it is at fault."""
-        shared, mask = self._shared, self._mask
+        """Its Rules take the place of the code's, where they are the better."""
+        mask = self._mask
         start, end = max(table.start, self._start), min(table.end, self._end)
         changes = {start, *table.starts, *(at & mask for at in (code.starts if code else ()))}
         inside = sorted(at for at in changes if start <= at < end)
         for low, high in pairwise([*inside, end]):
-            row = table.at(low)
-            if not row or not row.rules or _any_between(faults, low, high):
-                continue
-            by_code = code and (code.at(low) or code.at(low | ~mask & 1))
-            is_sure = (
-                by_code and by_code.certainty is Certainty.EXACT and shared.choices.of(by_code)
-            )
-            is_exact = row.certainty is Certainty.EXACT and not row.rules[0].cfa.expression
-            is_weak = not (is_exact and shared.sound.of(row))
-            if not (is_sure and is_weak) and shared.can_say(row.rules[0]):
-                rows.put(low, high, row.rules[0])
+            stated = table.at(low)
+            by_code = code.at(low) or code.at(low | ~mask & 1) if code else None
+            is_right = stated and stated.rules and not _any_between(faults, low, high)
+            if stated and is_right and self._is_better(stated, by_code):
+                rows.put(low, high, stated.rules[0])
+
+    def _is_better(self, stated: Row, by_code: Row | None) -> bool:
+        """Where `check` has found no fault, though it cannot compare every Rule."""
+        shared, rule = self._shared, stated.rules[0]
+        if not shared.can_say(rule):
+            return False
+        if not by_code or by_code.certainty is not Certainty.EXACT:
+            return True
+        if not (other := shared.choices.of(by_code)):
+            return True
+        if rule.cfa.expression or not shared.sound.of(stated):
+            return False
+        return stated.certainty is Certainty.EXACT or other.lost != 0
 
 
 def _any_between(addresses: list[int], start: int, end: int) -> bool:
