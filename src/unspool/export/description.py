@@ -1,6 +1,6 @@
 """Decides what to say of each address: what the compiler said, what the code shows, or nothing.
 
-The compiler's table stands unless `check` faults it. Then it is overruled only where it is wrong.
+The compiler's table stands unless `check` faults it. The code then overrules it where it is sure.
 """
 
 from bisect import bisect_left, bisect_right
@@ -16,7 +16,7 @@ from unspool.export.rows import Described, RowMemo, Rows
 from unspool.export.trampolines import trampolines
 from unspool.frames import Method
 from unspool.modules.analysed import AnalysedBinary
-from unspool.rule import Rule, at_entry, outermost
+from unspool.rule import CFA, Rule, at_entry, outermost
 from unspool.rules.candidates import is_doubtful
 from unspool.table.form import Certainty, Row, Table
 
@@ -221,22 +221,29 @@ class _Range:
         for low, high in pairwise([*inside, end]):
             stated = table.at(low)
             by_code = code.at(low) or code.at(low | ~mask & 1) if code else None
-            is_right = stated and stated.rules and not _any_between(faults, low, high)
-            if stated and is_right and self._is_better(stated, by_code):
-                rows.put(low, high, stated.rules[0])
+            if not stated or not stated.rules or _any_between(faults, low, high):
+                continue
+            if rule := self._better_rule(stated, by_code):
+                rows.put(low, high, rule)
 
-    def _is_better(self, stated: Row, by_code: Row | None) -> bool:
-        """Where `check` has found no fault, though it cannot compare every Rule."""
+    def _better_rule(self, stated: Row, by_code: Row | None) -> Rule | None:
+        """Than the code's. `check` has found no fault here, but it cannot compare every Rule."""
         shared, rule = self._shared, stated.rules[0]
         if not shared.can_say(rule):
-            return False
-        if not by_code or by_code.certainty is not Certainty.EXACT:
-            return True
-        if not (other := shared.choices.of(by_code)):
-            return True
+            return None
+        is_sure = by_code and by_code.certainty is Certainty.EXACT
+        if not (other := shared.choices.of(by_code) if by_code and is_sure else None):
+            return rule
         if rule.cfa.expression or not shared.sound.of(stated):
-            return False
-        return stated.certainty is Certainty.EXACT or other.lost != 0
+            return None
+        return rule if stated.certainty is Certainty.EXACT else _completed(other, rule)
+
+
+def _completed(by_code: Rule, stated: Rule) -> Rule | None:
+    """With the slots of any registers that the analysis has lost sight of; else None."""
+    known = [(slot, at) for slot, at in stated.saved if by_code.lost >> slot & 1 and at.base == CFA]
+    lost = by_code.lost & ~sum(1 << slot for slot, _ in known)
+    return by_code._replace(saved=(*by_code.saved, *known), lost=lost) if known else None
 
 
 def _any_between(addresses: list[int], start: int, end: int) -> bool:
