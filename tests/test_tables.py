@@ -102,7 +102,7 @@ def test_gdb_has_the_stack_that_ran(row: str, has_sections: bool, tmp_path: Path
 
 @pytest.mark.parametrize(
     ("row", "flags", "clang"),
-    [("ppc64le", "-Os", False), ("aarch64", "-O2 -g", True), ("thumb", "-O2 -g", True)],
+    [("ppc64le", "-Os", False), *((row, "-O2 -g", True) for row in ("aarch64", "thumb", "ppc32"))],
 )
 @pytest.mark.rows_take_turns(1)
 def test_gdb_in_epilogues_and_helpers(row: str, flags: str, clang: bool, tmp_path: Path) -> None:

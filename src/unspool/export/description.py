@@ -217,14 +217,19 @@ class _Range:
         mask = self._mask
         start, end = max(table.start, self._start), min(table.end, self._end)
         changes = {start, *table.starts, *(at & mask for at in (code.starts if code else ()))}
+        calls = code.reading.calls if code and code.reading else {}
         inside = sorted(at for at in changes if start <= at < end)
         for low, high in pairwise([*inside, end]):
             stated = table.at(low)
             by_code = code.at(low) or code.at(low | ~mask & 1) if code else None
             if not stated or not stated.rules or _any_between(faults, low, high):
                 continue
-            if rule := self._better_rule(stated, by_code):
-                rows.put(low, high, rule)
+            if not (rule := self._better_rule(stated, by_code)):
+                continue
+            rows.put(low, high, rule)
+            if rule is not stated.rules[0]:  # it is the code's, and may not outlast a call
+                for resume in (at & mask for at in calls if low < at & mask <= high):
+                    rows.put(resume - 1, resume, stated.rules[0])
 
     def _better_rule(self, stated: Row, by_code: Row | None) -> Rule | None:
         """Than the code's. `check` has found no fault here, but it cannot compare every Rule."""
@@ -236,7 +241,9 @@ class _Range:
             return rule
         if rule.cfa.expression or not shared.sound.of(stated):
             return None
-        return rule if stated.certainty is Certainty.EXACT else _completed(other, rule)
+        # A CFA that is loaded, as from a back chain, is a last resort: an alloca can overwrite it.
+        is_better = stated.certainty is Certainty.EXACT or other.cfa.load
+        return rule if is_better else _completed(other, rule)
 
 
 def _completed(by_code: Rule, stated: Rule) -> Rule | None:
