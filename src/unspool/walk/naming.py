@@ -8,7 +8,6 @@ from unspool.frames import Frame, Kind, Method
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
 from unspool.symbolize.lines import NOWHERE, BreakpadLines
-from unspool.symbolize.names import function_in
 from unspool.walk.known_frames import KnownFrames, frames_in_file, tail_call_frames
 from unspool.walk.proofs import left_by_tail_calls
 from unspool.walk.site import Site, Step
@@ -67,6 +66,8 @@ class Namer:
 
     def _by_symbol_file(self, frame: Frame, symbols: "SymbolFile", site: Site) -> tuple[Frame, ...]:
         """A Breakpad file does not tell the binary's own addresses, so the frames have none."""
+        from unspool.symbolize.names import function_in  # which a warm cache does without
+
         lookup = site.offset - (not site.interrupted and frame.kind is Kind.CALL)
         *inlined, real = BreakpadLines(symbols).at(lookup) if self._lines else NOWHERE
         frames = [
