@@ -38,9 +38,8 @@ class Function:
         self.dispatches: dict[Rule, None] = {}  # at indirect jumps in its frame
         self.stretches: list[Stretch] = []  # that `_votes` does not count yet
         self._votes: Counter[Rule] | None = None
-        self._fullest: dict[
-            tuple[Location, Location | None], Rule
-        ] = {}  # by CFA and return address
+        # By CFA and return address: the Rule that saves the most registers.
+        self._fullest: dict[tuple[Location, Location | None], Rule] = {}
         self._counted = 0  # how many of the Rules in `_votes` that has seen
 
     def contains(self, address: int) -> bool:

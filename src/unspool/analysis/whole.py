@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _LONGEST_PADDING = 64  # bytes
 _SHARE, _WORTH_A_FORK = 1 << 14, 1 << 17  # bytes of code
+_MOST_CORES = 8  # one of them takes in the results of all
 
 
 class Swept(NamedTuple):
@@ -46,7 +47,7 @@ class WholeBinary(Generic[T]):
             for start, end in areas
             for at in range(start, end, _SHARE)
         ]
-        count = max(min(cores, sum(map(len, shares)) // _WORTH_A_FORK), 1)
+        count = max(min(cores, _MOST_CORES, sum(map(len, shares)) // _WORTH_A_FORK), 1)
         with ExitStack() as forks:
             results: list[Iterator[dict[int, _Done[T]]]] = [iter(())]
             for n in range(1, count):

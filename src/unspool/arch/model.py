@@ -154,9 +154,8 @@ class Abi(NamedTuple):
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     signing: bytes = b""  # a pattern for the instructions that sign a return address or check one
-    soft_float: bytes = (
-        b""  # a pattern for the .gnu.attributes of a file that uses no floating-point unit
-    )
+    # A pattern for the .gnu.attributes of a file that uses no floating-point unit.
+    soft_float: bytes = b""
     renumbered: range = range(0)  # registers that .eh_frame numbers otherwise than DWARF does
     start_table: StartTable | None = None
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame

@@ -26,9 +26,9 @@ SHF_ALLOC, SHF_EXECINSTR, _SHF_COMPRESSED = 2, 4, 0x800
 _PF_X, _PF_W = 1, 2
 _ENTRIES_IN_RUN = 4096
 _WITHOUT_BYTES = SHT_NULL, SHT_NOBITS
-_NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 3, 1, 2
+NT_GNU_BUILD_ID, _ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 3, 1, 2
 _LONGEST_SECTION_NAME, _NOTES_SEARCHED, _NOTE_BYTES_SEARCHED = 256, 64, 1 << 16
-_CHUNK = 1 << 24
+_CHUNK, _PAGE = 1 << 24, 4096
 SECTION_HEADER = "IILLLLIILL"
 
 
@@ -103,7 +103,7 @@ def notes(data: bytes, prefix: str) -> Iterator[tuple[str, int, bytes]]:
 
 
 def build_id_in(data: bytes, prefix: str) -> str | None:
-    found = (b for *key, b in notes(data, prefix) if key == ["GNU", _NT_GNU_BUILD_ID])
+    found = (b for *key, b in notes(data, prefix) if key == ["GNU", NT_GNU_BUILD_ID])
     return next(found, b"").hex() or None
 
 
@@ -188,6 +188,11 @@ class ElfFile:
         """The file offset of each entry."""
         size = 8 + 6 * self.word
         return range(self._segments_at, self._segments_at + size * len(self.segments), size)
+
+    @cached_property
+    def load_address(self) -> int:
+        """Of the first byte that is mapped. Breakpad's addresses count from there."""
+        return min((segment.address for segment in self.loads), default=0) & -_PAGE
 
     @cached_property
     def loads(self) -> list[Segment]:

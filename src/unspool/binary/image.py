@@ -18,7 +18,7 @@ from unspool.errors import FormatError
 if TYPE_CHECKING:
     from unspool.binary.breakpad import SymbolFile
 
-_DF_1_PIE, _PAGE = 1 << 27, 4096
+_DF_1_PIE = 1 << 27
 
 
 class Binary(Segments):
@@ -66,11 +66,6 @@ class Binary(Segments):
         """The first instruction of a program or loader, as a code pointer."""
         entry: int | None = self.elf.entry or None
         return self.read_pointer(entry) if entry and self.arch.abi.descriptors else entry
-
-    @cached_property
-    def load_address(self) -> int:
-        """Of the first byte that is mapped. Breakpad's addresses count from there."""
-        return min((segment.address for segment in self.elf.loads), default=0) & -_PAGE
 
     @cached_property
     def can_be_started(self) -> bool:

@@ -18,7 +18,6 @@ from unspool.outputs import rules as shown
 from unspool.rule import Place
 from unspool.rules.audit import Verdict
 
-_MOST_CORES = 8  # one of them prints for all
 _AROUND = 8  # instructions on either side of --at
 
 
@@ -53,7 +52,7 @@ def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
 def _show_functions(
     binary: AnalysedBinary, as_json: bool, problems: bool, verdicts: Counter[Verdict]
 ) -> Iterator[str]:
-    for finding in binary.audit.findings(min(usable_cores(), _MOST_CORES)):
+    for finding in binary.audit.findings(usable_cores()):
         verdicts[finding.verdict] += 1
         if problems and not finding.disagreements and not finding.unsolved:
             continue

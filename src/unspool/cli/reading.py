@@ -26,13 +26,9 @@ def _show_progress(recording: Recording) -> None:
     def start(bytes_read: int) -> None:
         if time.monotonic() - began < _PATIENCE_SECONDS:
             return
-        from rich.console import Console
-        from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+        from unspool.cli.progress import bar_of_bytes
 
-        columns = "Unwinding", BarColumn(), DownloadColumn(), TimeRemainingColumn()
-        bar = Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        )
+        bar = bar_of_bytes("Unwinding", redirect_stdout=False)
         task = recording.enter_context(bar).add_task("", total=recording.size)
         recording.on_progress = lambda done: bar.update(task, completed=done)
 

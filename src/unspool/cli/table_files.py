@@ -11,8 +11,6 @@ from unspool.export.description import Coverage
 from unspool.export.formats import Format
 from unspool.modules.analysed import AnalysedBinary
 
-MOST_CORES = 8  # for one binary, whose parts one of them joins
-
 
 def inputs_of(binary: AnalysedBinary) -> list[Path]:
     """The files that must not be replaced. A debug file with no DWARF may be an earlier run's."""

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from unspool.cli.output import say, writing_bytes
-from unspool.cli.table_files import MOST_CORES, count, covered, inputs_of, table_file
+from unspool.cli.table_files import count, covered, inputs_of, table_file
 from unspool.errors import UnspoolError
 from unspool.export.description import Coverage
 from unspool.export.formats import Format
@@ -34,12 +34,10 @@ def _progress(total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda size: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+    from unspool.cli.progress import bar_of_bytes
 
-    columns = "Writing tables", BarColumn(), DownloadColumn(), TimeRemainingColumn()
     # With no thread to draw it, since this process goes on forking.
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
+    bar = bar_of_bytes("Writing tables", auto_refresh=False)
     task = bar.add_task("", total=total)
     with bar:
         yield lambda size: bar.update(task, advance=size, refresh=True)
@@ -114,7 +112,7 @@ class FolderRun:
 
         def make(job: _Job) -> Result:
             """A binary that is most of the work shares itself among the cores."""
-            share = min(max(round(cores * job.binary.elf.size / total), 1), MOST_CORES)
+            share = max(round(cores * job.binary.elf.size / total), 1)
             result = self._form.make(job.binary, share)
             return result._replace(contents=list(result.contents))
 

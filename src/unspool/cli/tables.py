@@ -5,7 +5,7 @@ import click
 
 from unspool.cli.options import PATH, WORD, locating_options
 from unspool.cli.output import say, spare
-from unspool.cli.table_files import MOST_CORES, covered, inputs_of, table_file
+from unspool.cli.table_files import covered, inputs_of, table_file
 from unspool.errors import UnspoolError
 from unspool.export.formats import Format, format_named
 from unspool.export.tree import cleared
@@ -21,7 +21,7 @@ def _one(path: Path, output: Path, is_folder: bool, form: Format, locator: Locat
         spare(output / place, [path], "an input")  # which may be the link that is about to go
         output = cleared(output, place)
     with table_file(output, form, inputs_of(binary)) as file:
-        result = form.make(binary, min(usable_cores(), MOST_CORES))
+        result = form.make(binary, usable_cores())
         file.writelines(result.contents)
     say(f"{path if str(output) == '-' else output}: {covered(result.functions, result.coverage)}")
 

@@ -76,7 +76,7 @@ def _module_id(binary: AnalysedBinary) -> str:
 
 def as_symbol_file(original: AnalysedBinary, cores: int) -> Result:
     binary = with_sections(original)
-    records = StackRecords(binary.arch, binary.load_address)
+    records = StackRecords(binary.arch, binary.elf.load_address)
     describer = Describer(binary, records.can_say)
 
     def piece(swept: Swept) -> _Piece:
@@ -133,7 +133,7 @@ def _symbols(binary: AnalysedBinary, functions: Iterable[_Function]) -> Iterator
     """All records but those of the stack. Files and inlined functions are known by number."""
     files: Memo[str, int] = numbering()
     origins: Memo[str, int] = numbering()
-    base, body = binary.load_address, list[str]()
+    base, body = binary.elf.load_address, list[str]()
     for start, end, name, inlined, lines in functions:
         body.append(f"FUNC {start - base:x} {end - start:x} 0 {printable(name)}\n")
         for each in inlined:

@@ -14,9 +14,10 @@ from unspool.binary.elf import (
     ElfFile,
     SectionHeader,
 )
+from unspool.export.symbol_entries import SHN_LORESERVE
 
 _CHUNK = 1 << 24
-_SHN_LORESERVE, _SHN_XINDEX = 0xFF00, 0xFFFF
+_SHN_XINDEX = 0xFFFF
 _ALIGNMENT = 8
 
 
@@ -103,7 +104,7 @@ class Container:
     def _with_table(self, head: bytes, table_at: int, names_index: int) -> bytes:
         """Section 0 has the numbers that are too large for the file's header."""
         elf, count, patched = self.elf, len(self.headers), bytearray(head)
-        if count >= _SHN_LORESERVE:
+        if count >= SHN_LORESERVE:
             self.headers[0] = self.headers[0]._replace(size=count, link=names_index)
             count, names_index = 0, _SHN_XINDEX
         elf.layout("L").pack_into(patched, 24 + 2 * elf.word, table_at)  # e_shoff

@@ -71,9 +71,8 @@ class RuleEncoder:
         program = self._cfa(self._initial.cfa)
         if not self._arch.links:
             program += self._return_address(self._initial.return_address)
-        if (
-            name := self._arch.abi.link_copy
-        ):  # a caller's may hold its return address, for _savegpr0
+        # A caller's may hold its return address, for _savegpr0.
+        if name := self._arch.abi.link_copy:
             program += _SAME_VALUE + uleb(self._columns[self._arch.slots[name]])
         program += b"".join(_UNDEFINED + uleb(each) for each in not_followed)
         return CommonPart(1, self._data_align, self._columns[self._return_slot], signal, program)

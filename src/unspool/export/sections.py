@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import (
+    NT_GNU_BUILD_ID,
     PT_DYNAMIC,
     PT_GNU_EH_FRAME,
     PT_INTERP,
@@ -29,11 +30,10 @@ from unspool.binary.elf import (
 from unspool.binary.plt_bounds import got_pointer
 from unspool.export.code_bounds import code_in
 from unspool.export.container import Container
-from unspool.export.symbol_entries import FUNC, LOCAL, TLS, Entry, read_entries
+from unspool.export.symbol_entries import FUNC, LOCAL, TLS, Entry, entry_size, read_entries
 from unspool.modules.analysed import AnalysedBinary
 
 _SHT_DYNAMIC, _SHF_WRITE, _SHF_TLS, _PT_TLS = 6, 1, 0x400, 7
-_NT_GNU_BUILD_ID = 3
 _MOST_SECTIONS = 256  # a linked file has a few dozen, so a higher index is damage
 
 
@@ -113,7 +113,7 @@ def _notes(binary: AnalysedBinary, segment: Segment) -> Iterator[_Stretch]:
     start, data = segment.address, binary.read(segment.address, min(segment.file_size, 1 << 16))
     for owner, kind, body in notes(data, binary.elf.prefix):
         end = start + 12 + (len(owner) + 4 & -4) + (len(body) + 3 & -4)
-        is_build_id = (owner, kind) == ("GNU", _NT_GNU_BUILD_ID)
+        is_build_id = (owner, kind) == ("GNU", NT_GNU_BUILD_ID)
         yield _Stretch(start, end, ".note.gnu.build-id" if is_build_id else ".note", SHT_NOTE)
         start = end
 
@@ -153,7 +153,7 @@ def _divided(segment: Segment, known: list[_Stretch], code: range) -> Iterator[_
 def _header(binary: AnalysedBinary, segment: Segment, stretch: _Stretch) -> SectionHeader:
     word = binary.arch.word
     sizes = {
-        SHT_DYNSYM: 8 + 2 * word,
+        SHT_DYNSYM: entry_size(binary.elf),
         SHT_REL: 2 * word,
         SHT_RELA: 3 * word,
         _SHT_DYNAMIC: 2 * word,

@@ -48,8 +48,8 @@ def name_of(binary: AnalysedBinary, part: Part) -> str:
         return function.name
     if (symbol := binary.symbols.at(start)) and symbol.start == start:
         return symbol.name
-    listed = binary.symbol_file and binary.symbol_file.function_at(start - binary.load_address)
-    if listed and listed.start == start - binary.load_address:
+    listed = binary.symbol_file and binary.symbol_file.function_at(start - binary.elf.load_address)
+    if listed and listed.start == start - binary.elf.load_address:
         return listed.name
     return binary.starts.known_names.get(start) or f"sub_{start:x}{'.cold' * (not part.is_entry)}"
 

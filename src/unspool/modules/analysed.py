@@ -71,7 +71,7 @@ class AnalysedBinary(Binary):
             return None
         from unspool.table.breakpad import BreakpadTables
 
-        return BreakpadTables(self.arch, self.symbol_file, self.load_address)
+        return BreakpadTables(self.arch, self.symbol_file, self.elf.load_address)
 
     @cached_property
     def go_frames(self) -> GoFrames:

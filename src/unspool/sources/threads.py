@@ -21,7 +21,6 @@ from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
-from unspool.sources.memory import PAGE
 from unspool.sources.target import Loaded, Target, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
@@ -144,7 +143,7 @@ def _shift(target: Target, mapping: mappings.Mapping) -> int | None:
     """For Module.shift."""
     first = target.load_addresses.get(mapping.start)
     if image := target.images.get(mapping.start):
-        first = image.bias + (min((load.address for load in image.header.loads), default=0) & -PAGE)
+        first = image.bias + image.header.load_address
     offset = mapping.offset - Inner.of(mapping.path).offset
     return None if first is None else mapping.start - first - offset
 

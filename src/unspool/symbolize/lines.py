@@ -60,7 +60,7 @@ class BreakpadLines:
 def lines_of(binary: Binary) -> Lines:
     if not binary.debug.has(".debug_info"):
         symbols = binary.symbol_file
-        return BreakpadLines(symbols, binary.load_address) if symbols else NO_LINES
+        return BreakpadLines(symbols, binary.elf.load_address) if symbols else NO_LINES
     from unspool.symbolize.dwarf_lines import DwarfLines  # which most binaries do not need
 
     return DwarfLines(binary)

@@ -67,7 +67,7 @@ class Names:
 
     def _listed(self, place: Place) -> Function | None:
         """By a Breakpad file. A name that it has no size for must be that of the very function."""
-        symbols, base = self._binary.symbol_file, self._binary.load_address
+        symbols, base = self._binary.symbol_file, self._binary.elf.load_address
         if not symbols or not (listed := symbols.function_at(place.lookup - base)):
             return None
         if not listed.is_sized and self._analysis.function_start(place) != base + listed.start:

@@ -1,0 +1,18 @@
+"""The progress bar. rich is slow to import, so import this only once a bar is wanted."""
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+
+def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = True) -> Progress:
+    """On standard error. It leaves nothing behind."""
+    return Progress(
+        label,
+        BarColumn(),
+        DownloadColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=redirect_stdout,
+        auto_refresh=auto_refresh,
+    )
