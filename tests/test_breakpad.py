@@ -121,6 +121,16 @@ def test_tables_passes_on_what_a_symbol_file_knows(tmp_path: Path) -> None:
     assert [(f["function"], f["kind"], f["line"]) for f in found["frames"][:3]] == _FRAMES
 
 
+def test_an_omitted_name_is_not_passed_on(tmp_path: Path) -> None:
+    program, copy = build("x86_64", tmp_path, _INLINED), tmp_path / "copy"
+    path = _dump_syms(program.file, tmp_path / "theirs")
+    (start,) = re.findall(r"(\w+) . hidden\n", output("nm", program.file))
+    path.write_text(path.read_text().replace(" hidden\n", " <name omitted>\n"))
+    output(binutil("x86_64", "strip"), program.file)
+    unspool("tables", program.file, "--debug-dir", tmp_path / "theirs", "-o", copy)
+    assert f"{start} t sub_{int(start, 16):x}\n" in output("nm", copy)
+
+
 def test_a_name_with_no_size_reaches_over_no_other_function(tmp_path: Path) -> None:
     source = """
         static __attribute__((noinline)) int hidden(int n);

@@ -7,7 +7,7 @@ from unspool.walk.compiled import CompiledRule
 
 from unspool.arch import ARCHES
 from unspool.binary.breakpad import SymbolFile, header_of
-from unspool.symbolize.names import function_in
+from unspool.symbolize.demangle import function_name
 from unspool.table.breakpad import BreakpadTables
 from unspool.table.serial import rule_from_bytes, rule_to_bytes
 
@@ -38,7 +38,8 @@ def run(data: bytes, folder: Path) -> None:
     tables = BreakpadTables(ARCHES["arm"], symbols)
     symbols.shift_for(0, 4096)
     for address in (*range(0, 0x50, 2), -1, 2**64 - 1):
-        function_in(symbols, address)
+        if function := symbols.function_at(address):
+            function_name(function.name)
         symbols.lines_at(address)
         if rule := tables.rule(address):
             CompiledRule(rule_from_bytes(rule_to_bytes(rule)))

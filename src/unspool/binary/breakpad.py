@@ -26,6 +26,7 @@ _LINE = re.compile(rb"\n%b %b %b %b" % (_HEX, _HEX, _NUMBER, _NUMBER))
 _INLINE = re.compile(rb"\nINLINE %b %b %b %b((?: %b %b)+)" % (*[_NUMBER] * 4, _HEX, _HEX))
 _END_OF_FUNCTION = re.compile(rb"\n(?:FUNC|PUBLIC|STACK) ")
 _TEXT = re.compile(rb"[^\r\n]{0,65536}")
+_NO_NAMES = "", "<name omitted>"  # dump_syms writes the latter where the DWARF has none
 _PAGE = 4096
 HEADER_SIZE = 4096  # bytes, that hold the MODULE and INFO records
 
@@ -135,8 +136,9 @@ class SymbolFile:
 
     def function_at(self, address: int) -> Function | None:
         record = _around(self._functions, address) or self._public_at(address)
-        name = record and _text(self._rest_of_line(record.rest))
-        return Function(record.start, name, record.end > 0) if record and name else None
+        if not record or (name := _text(self._rest_of_line(record.rest))) in _NO_NAMES:
+            return None
+        return Function(record.start, name, record.end > 0)
 
     def lines_at(self, address: int) -> list[SourceLine]:
         """Of each inlined function, innermost first, and then the real one's."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.binary.go import GoTable
@@ -15,9 +15,6 @@ from unspool.rule import Place
 from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.lines import NO_LINES, Lines, Source, Sources, lines_of
 
-if TYPE_CHECKING:
-    from unspool.binary.breakpad import SymbolFile
-
 
 class Function(NamedTuple):
     name: str | None
@@ -27,15 +24,6 @@ class Function(NamedTuple):
 
 def _named(symbol: Symbol) -> Function:
     return Function(function_name(symbol.name), symbol.start, function_suffix(symbol.name))
-
-
-def function_in(symbols: "SymbolFile", address: int) -> Function | None:
-    """By a Breakpad file's own addresses."""
-    if not (found := symbols.function_at(address)):
-        return None
-    return (
-        None if found.name == "<name omitted>" else Function(function_name(found.name), found.start)
-    )
 
 
 class Names:
@@ -72,8 +60,7 @@ class Names:
             return None
         if not listed.is_sized and self._analysis.function_start(place) != base + listed.start:
             return None
-        found = function_in(symbols, place.lookup - base)
-        return found and found._replace(start=base + listed.start)
+        return Function(function_name(listed.name), base + listed.start)
 
     def function_of(self, symbol: Symbol | None, start: int | None) -> Function:
         """For a place that is in no stub nor in Go, from its symbol and its function's start."""

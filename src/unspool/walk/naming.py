@@ -66,7 +66,7 @@ class Namer:
 
     def _by_symbol_file(self, frame: Frame, symbols: "SymbolFile", site: Site) -> tuple[Frame, ...]:
         """A Breakpad file does not tell the binary's own addresses, so the frames have none."""
-        from unspool.symbolize.names import function_in  # which a warm cache does without
+        from unspool.symbolize.demangle import function_name  # which a warm cache does without
 
         lookup = site.offset - (not site.interrupted and frame.kind is Kind.CALL)
         *inlined, real = BreakpadLines(symbols).at(lookup) if self._lines else NOWHERE
@@ -75,9 +75,9 @@ class Namer:
             for each in inlined
         ]
         frame = frame._replace(file=real.file, line=real.line)
-        if (function := function_in(symbols, lookup)) and function.start is not None:
+        if function := symbols.function_at(lookup):
             offset = site.offset - function.start
-            frame = frame._replace(function=function.name, function_offset=offset)
+            frame = frame._replace(function=function_name(function.name), function_offset=offset)
         return *frames, frame
 
 
