@@ -21,7 +21,7 @@ from unspool.files import replacing
 log = logging.getLogger(__name__)
 
 # The folders of this release and of earlier ones. Whatever else is there is not ours to drop.
-_KINDS = r"(tables|digests|debuginfod|code|places|lines)-[0-9a-f]+([-.].*)?"
+_KINDS = r"(tables|digests|debuginfod|unpacked|agents|boards|code|places|lines)-[0-9a-f]+([-.].*)?"
 _DEFAULT_BOUND = 2 << 30
 _UNITS = "", "K", "M", "G", "T"
 _SHARE_LEFT = 0.8  # of the bound, by a trim: the next one is then some way off
