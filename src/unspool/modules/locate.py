@@ -69,6 +69,17 @@ def _open_given(path: Path, advice: str) -> ElfFile:
         raise UnspoolError(path, error.strerror or str(error), advice) from error
 
 
+def _folder(given: Path) -> Path:
+    """For a sysroot or a debug directory, which may come as a package or an image."""
+    if given.is_file():
+        from unspool.modules.packed import as_folder
+
+        return as_folder(given)
+    if not given.is_dir():
+        raise UnspoolError(given, "no such folder", "check --sysroot and --debug-dir")
+    return given
+
+
 def _same_build(wanted: str, elf: ElfFile) -> bool:
     """perf keeps 20 bytes of a build-id and pads a shorter one; old minidumps keep 16."""
     if len(wanted) == 32:
@@ -131,9 +142,8 @@ class Locator:
         vdso: Path | None = None,
         archive: "Archive | None" = None,
     ) -> None:
-        for folder in (*sysroots, *debug_dirs):
-            if not folder.is_dir():
-                raise UnspoolError(folder, "no such folder", "check --sysroot and --debug-dir")
+        self._given_sysroots, self._given_debug_dirs = sysroots, debug_dirs
+        sysroots, debug_dirs = list(map(_folder, sysroots)), list(map(_folder, debug_dirs))
         if vdso:
             _open_given(vdso, "give the target's vDSO as an ELF file")
         self.sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
@@ -150,10 +160,12 @@ class Locator:
         ] = {}  # by what `find` was asked
 
     def with_sysroots(self, more: Sequence[Path]) -> "Locator":
-        return Locator([*self.sysroots, *more], self._debug_dirs, self._vdso, self.archive)
+        return Locator(
+            [*self._given_sysroots, *more], self._given_debug_dirs, self._vdso, self.archive
+        )
 
     def with_archive(self, archive: "Archive") -> "Locator":
-        return Locator(self.sysroots, self._debug_dirs, self._vdso, archive)
+        return Locator(self._given_sysroots, self._given_debug_dirs, self._vdso, archive)
 
     def find(
         self,
@@ -213,7 +225,8 @@ class Locator:
         if rejected:
             return NotFound(f"{wanted} does not match: {rejected[0]}; {advice}", mismatch=True)
         archived = [self.archive.name] if self.archive else []
-        places = ", ".join(map(str, (*archived, *self._roots, *self._debug_dirs)))
+        roots = self._given_sysroots or self._roots
+        places = ", ".join(map(str, (*archived, *roots, *self._given_debug_dirs)))
         return NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
 
     def _warn(self, message: str) -> None:
