@@ -16,6 +16,7 @@ LIBC_ROWS = tuple(row for row in ROWS if row != "riscv32")  # those with shared 
 PYTHONS = ("3.11", "3.14")  # the oldest and the newest that are supported
 
 _PACKAGE_OF = {
+    "busybox": "busybox",
     "c++filt": "binutils",
     "callgrind_annotate": "valgrind",
     "ccache": "ccache",
@@ -34,6 +35,7 @@ _PACKAGE_OF = {
     "llvm-symbolizer": "llvm",
     "localedef": "locales",
     "lz4": "lz4",
+    "mksquashfs": "squashfs-tools",
     "mold": "mold",
     "musl-gcc": "musl-tools",
     "node": "nodejs",
@@ -41,7 +43,10 @@ _PACKAGE_OF = {
     "perf": "linux-perf",
     "pgrep": "procps",
     "prlimit": "util-linux",
+    "qemu-system-arm": "qemu-system-arm",
     "setpriv": "util-linux",
+    "ssh": "openssh-client",
+    "ssh-keygen": "openssh-client",
     "strace": "strace",
     "unshare": "util-linux",
     "valgrind": "valgrind",
@@ -49,8 +54,16 @@ _PACKAGE_OF = {
     "zstd": "zstd",
 }
 
-# They build the libraries of the referee's `others` suite, which only `make test-all` scores.
-_PACKAGE_FOR_OTHERS_OF = {"clang-19": "clang-19", "dpkg-source": "dpkg-dev", "m4": "m4"}
+_PACKAGE_FOR_TEST_ALL_OF = {
+    # They build the libraries of the referee's `others` suite.
+    "clang-19": "clang-19",
+    "dpkg-source": "dpkg-dev",
+    "m4": "m4",
+    # They run the boards other than armhf.
+    "qemu-system-aarch64": "qemu-system-arm",
+    "qemu-system-ppc64": "qemu-system-ppc",
+    "qemu-system-riscv64": "qemu-system-misc",
+}
 
 # Only its static library is needed, and to install it would bring a desktop's worth of others.
 SYSPROF_PACKAGE = "libsysprof-4-dev"
@@ -70,12 +83,12 @@ BREAKPAD_TOOLS = BREAKPAD_PREFIX / "node_modules/minidump/bin/linux-x64"
 def missing_packages(*, test_all: bool = False) -> list[str]:
     """Of all that `make test` needs, or `make test-all`."""
     for_rows = (package for row in ROWS for package in referee.missing_packages(row, cxx=True))
-    programs = [*_PACKAGE_OF, *(_PACKAGE_FOR_OTHERS_OF if test_all else ())]
+    programs = [*_PACKAGE_OF, *(_PACKAGE_FOR_TEST_ALL_OF if test_all else ())]
     return sorted({*for_rows, *_missing_for(*programs)})
 
 
 def _missing_for(*programs: str) -> list[str]:
-    package_of = _PACKAGE_OF | _PACKAGE_FOR_OTHERS_OF
+    package_of = _PACKAGE_OF | _PACKAGE_FOR_TEST_ALL_OF
     return [package_of[program] for program in programs if not shutil.which(program)]
 
 
