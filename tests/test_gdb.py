@@ -4,12 +4,16 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import unspool as api
 from tests.support import ROWS, Program, faults, refusal, unspool
+from tests.support.command import UNSPOOL
 from tests.support.faults import CHAINS, SEGV, chain, parsed, stack
 from tests.support.placing import moved
 from tests.support.stubs import HOST, answering, gdbserver, packet, qemu_stub, serving
@@ -94,6 +98,95 @@ def test_a_program_that_ends_or_takes_no_signal(program: Program) -> None:
         assert "the program has ended" in refusal("stack", *_at(port), "--continue")
     with gdbserver(program.file, "wait") as (port, _):
         assert "took no signal in 2 s" in refusal("stack", *_at(port), "--continue", "--timeout", 2)
+
+
+def _status(pid: int) -> str:
+    """Empty once the process has been reaped."""
+    try:
+        return Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def _runs_free(process: subprocess.Popen[bytes]) -> bool:
+    faults.until(lambda: "TracerPid:\t0\n" in _status(process.pid))
+    process.stdin.write(b"?")
+    return process.stdout.read(1) == b"?"
+
+
+@pytest.fixture
+def held(program: Program) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
+    """A process that echoes its input, and the port of the gdbserver that has stopped it."""
+    faults.require_ptrace()
+    with faults.running(program.file, "wait", start_new_session=True) as process:
+        process.stdout.readline()
+        with gdbserver(process.pid, attach=True) as (port, _):
+            yield process, port
+
+
+def test_detaching_gives_the_same_stacks_and_lets_the_program_run(held: tuple) -> None:
+    process, port = held
+    stopped = stack(*_at(port), "--disassemble")
+    assert "tracing stop" in _status(process.pid)
+    out, err = unspool("stack", "--json", *_at(port), "--disassemble", "--detach")
+    assert parsed(out) == stopped and "runs on" not in err and _runs_free(process)
+
+
+def test_detaching_after_an_error(held: tuple, tmp_path: Path) -> None:
+    process, port = held
+    refusal("stack", *_at(port), "--detach", "-o", tmp_path / "no/such/folder")
+    assert _runs_free(process)
+
+
+def test_detaching_when_no_signal_comes(held: tuple) -> None:
+    process, port = held
+    with pytest.raises(api.UnspoolError, match="took no signal"):
+        api.connect(HOST, port, resume=True, timeout=0.5, detach=True)
+    assert _runs_free(process)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_detaching_when_unspool_is_interrupted(held: tuple, number: int) -> None:
+    process, port = held
+    command = *UNSPOOL, "stack", *_at(port), "--continue", "--detach"
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with faults.running(*command, preexec_fn=heeding) as waiting:
+        faults.until(lambda: "tracing stop" not in _status(process.pid))
+        waiting.send_signal(number)
+        assert waiting.wait(30)
+    assert _runs_free(process)
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGINT])
+def test_detaching_delivers_the_signal(held: tuple, number: int) -> None:
+    process, port = held
+    process.send_signal(number)
+    first, *_ = api.connect(HOST, port, resume=True, detach=True)
+    assert first.signal.number == number == -process.wait(30)
+
+
+def test_a_signal_that_detaching_withholds_is_named(held: tuple) -> None:
+    process, port = held
+    process.send_signal(signal.SIGINT)
+    stack(*_at(port), "--continue")
+    assert "runs on without its SIGINT" in unspool("stack", *_at(port), "--detach").err
+    assert _runs_free(process)
+
+
+@pytest.mark.parametrize("options", [(), ("--continue",)])
+def test_detaching_from_a_program_that_gdbserver_started(program: Program, options: tuple) -> None:
+    with gdbserver(program.file) as (port, pid):
+        assert "warning" not in unspool("stack", *_at(port), "--detach", *options).err
+        faults.until(lambda: not _status(pid))
+
+
+def test_detaching_from_qemu_user_delivers_the_signal(tmp_path: Path) -> None:
+    """Only by the handlers of two signals does the program come to its crash."""
+    program, started = faults.emulated("aarch64", tmp_path), []
+    with qemu_stub(program, "nested", started=started) as port:
+        (thread,) = stack(*_at(port), "--continue", "--detach", "--sysroot", program.sysroot)
+        assert (thread["signal"]["name"], chain(thread)) == ("SIGUSR1", ["raises_first", "main"])
+        assert started[0].wait(30) == -signal.SIGSEGV
 
 
 def _chatter(client: socket.socket) -> None:

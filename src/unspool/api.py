@@ -112,13 +112,18 @@ def connect(
     exe: StrPath | None = None,
     resume: bool = False,
     timeout: float | None = None,
+    detach: bool = False,
 ) -> Stacks:
-    """The threads behind gdbserver or QEMU's stub. `resume` first runs to the next signal."""
+    """The threads behind gdbserver or QEMU's stub.
+
+    `resume` first runs to the next signal, and `detach` lets the program run on afterwards.
+    """
     locator = Locator(as_paths(sysroot), as_paths(debug_dir))
     program = _program(exe, locator)
-    with Stub(host, port, timeout) as stub:
-        target = stub.target(locator, program, resume)
-        return Stacks(list(Space(Unwinder(locator), target).stacks()))
+    with Stub(host, port, timeout, detach) as stub:
+        space = Space(Unwinder(locator), stub.target(locator, program, resume))
+        stub.leave_early(space)
+        return Stacks(list(space.stacks()))
 
 
 @cache

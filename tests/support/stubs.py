@@ -59,11 +59,14 @@ def answering(answer: Callable[[bytes], bytes]) -> Callable[[socket.socket], Non
 
 @contextlib.contextmanager
 def qemu_stub(
-    program: Program, mode: str = "", dialogue: dict[bytes, bytes] | None = None
+    program: Program,
+    mode: str = "",
+    dialogue: dict[bytes, bytes] | None = None,
+    started: list[subprocess.Popen[bytes]] | None = None,
 ) -> Iterator[int]:
     """qemu would listen on every interface, so its socket is a file's, and we relay to that.
 
-    Each request and its reply go into `dialogue`.
+    Each request and its reply go into `dialogue`, and qemu's process into `started`.
     """
 
     def relay(client: socket.socket) -> None:
@@ -76,13 +79,20 @@ def qemu_stub(
             while data := (source := ready.select()[0][0].fileobj).recv(1 << 16):
                 heard[source] += data
                 (stub if source is client else client).sendall(data)
+            if started is not None:  # as over TCP, qemu can still write, and so gets no SIGPIPE
+                stub.shutdown(socket.SHUT_WR)
+                while stub.recv(1 << 16):
+                    pass
             if dialogue is not None:
                 dialogue.update(zip(*map(_PACKET.findall, heard.values()), strict=True))
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stub")
         command = qemu_command(program, mode, "-g", path)
-        with running(*command, cwd=program.sysroot, preexec_fn=_no_core), serving(relay) as port:
+        qemu = running(*command, cwd=program.sysroot, preexec_fn=_no_core)
+        with qemu as process, serving(relay) as port:
+            if started is not None:
+                started.append(process)
             yield port
 
 

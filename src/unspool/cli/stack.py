@@ -34,6 +34,7 @@ def _endpoint(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="A live process.")
 @click.option("--gdb", metavar="HOST:PORT", callback=_endpoint, help="gdbserver, or QEMU's stub.")
 @click.option("--continue", "resume", is_flag=True, help="With --gdb: first run to a signal.")
+@click.option("--detach", is_flag=True, help="With --gdb: let the program run on afterwards.")
 @click.option(
     "--timeout",
     type=Seconds(1e6),
@@ -53,6 +54,7 @@ def stack(
     pid: int | None,
     gdb: tuple[str, int] | None,
     resume: bool,
+    detach: bool,
     timeout: float | None,
     exe: Path | None,
     group: bool,
@@ -70,6 +72,8 @@ def stack(
         raise click.UsageError("give either dumps, --pid or --gdb")
     if (resume or timeout) and not gdb:
         raise click.UsageError("--continue and --timeout go with --gdb")
+    if detach and not gdb:
+        raise click.UsageError("--detach goes with --gdb")
     if group and (disassemble or view_options["registers"]):
         raise click.UsageError("--registers and --disassemble do not go with --group")
     spare(output, dumps, "one of the dumps")
@@ -86,7 +90,7 @@ def stack(
     elif gdb:
         from unspool.sources.gdb.stub import Stub
 
-        stub = context.with_resource(Stub(*gdb, timeout))
+        stub = context.with_resource(Stub(*gdb, timeout, detach))
         openers = [lambda: stub.target(locator, exe, resume)]
     else:
         from unspool.sources.dump.opening import open_dump
@@ -99,6 +103,8 @@ def stack(
         for opener in openers:
             try:
                 space = Space(unwinder, opener())
+                if gdb:
+                    stub.leave_early(space)
                 stacks = list(space.stacks(1 if group else None))
             except UnspoolError as error:
                 if (failures := failures + 1) == len(openers):

@@ -1,5 +1,6 @@
 """Packets of gdb's remote protocol."""
 
+import contextlib
 import re
 import socket
 import time
@@ -7,6 +8,7 @@ import time
 from unspool import limits
 from unspool.errors import FormatError
 
+STOPPED = re.compile(rb"[ST][0-9a-fA-F]{2}")
 _REPEAT = re.compile(rb"(.)((?:\*.)++)", re.S)
 _ESCAPE = re.compile(rb"\}(.)", re.S)
 _PIECE, _MOST_PIECES = 0x7F0, 1 << 14
@@ -22,20 +24,41 @@ class Connection:
     """Raises OSError, or FormatError for what is not the protocol."""
 
     def __init__(self, host: str, port: int, timeout: float) -> None:
-        self._socket, self._timeout = socket.create_connection((host, port), timeout), timeout
+        self._socket, self.timeout = socket.create_connection((host, port), timeout), timeout
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._received, self._sent, self._failures = bytearray(), b"", 0
+        self._awaits_reply = False
 
     def close(self) -> None:
         self._socket.close()
 
     def ask(self, request: str) -> bytes:
         self.send(request)
-        return self.reply(self._timeout)
+        return self.reply(self.timeout)
+
+    @property
+    def is_running(self) -> bool:
+        """The program was told to go on, and has not been heard to stop."""
+        return self._awaits_reply and self._sent.startswith((b"$c", b"$C"))
+
+    def send_last(self, request: str) -> None:
+        """Waits for the acknowledgement: sent to a closed socket, it costs the stub a SIGPIPE."""
+        self.send(request)
+        self._next(time.monotonic() + self.timeout)
+
+    def interrupt(self) -> None:
+        self._socket.sendall(b"\x03")
+
+    def settle(self) -> None:
+        """Takes the reply to a request that was cut short: until then a stub hears no other."""
+        if self._awaits_reply:
+            with contextlib.suppress(TimeoutError):
+                self.reply(self.timeout)
 
     def send(self, request: str) -> None:
         data = request.encode()
         self._sent, self._failures = b"$%s#%02x" % (data, sum(data) & 0xFF), 0
+        self._awaits_reply = True
         self._socket.sendall(self._sent)
 
     def reply(self, timeout: float | None) -> bytes:
@@ -43,6 +66,7 @@ class Connection:
         deadline = None if timeout is None else time.monotonic() + timeout
         while (packet := self._next(deadline)) is None or _OUTPUT.fullmatch(packet):
             pass
+        self._awaits_reply = False
         return packet
 
     def _receive(self, deadline: float | None) -> None:

@@ -1,6 +1,8 @@
 """The threads and memory of the program behind a stub."""
 
+import atexit
 import contextlib
+import logging
 import re
 import struct
 from collections.abc import Iterator
@@ -13,14 +15,18 @@ from unspool.binary.image import Binary
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.locate import Locator
 from unspool.sources.gdb.bare_metal import add_program
-from unspool.sources.gdb.connection import Connection
+from unspool.sources.gdb.connection import STOPPED, Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
+from unspool.sources.gdb.detaching import detach, leave_qemu
 from unspool.sources.loader import Loader, auxiliary_vector
 from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
 from unspool.sources.target import Target, Thread
+from unspool.sources.threads import Space
 from unspool.stacks import SIGNAL_NAMES, Signal
 from unspool.walk.mappings import Mapping
+
+log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 10.0
 _ADVICE = "start `gdbserver :PORT PROGRAM` or `qemu-ARCH -g PORT PROGRAM` there"
@@ -36,24 +42,57 @@ _WITHHELD = {f"SIG{name}" for name in ("INT", "STOP", "TRAP", "ILL", "ABRT", "FP
 _JUST_STOPPED = (None, _LINUX_NUMBERS["SIGTRAP"], _LINUX_NUMBERS["SIGSTOP"])
 _THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)", re.I)
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})++")
-_STOPPED = re.compile(rb"[ST][0-9a-fA-F]{2}")
 _BLOCK = 1024  # of memory, which fits any stub's packets
 
 
 class Stub(contextlib.ExitStack):
     """Leaves without a word, as a broken connection would: gdbserver then waits for the next.
 
-    Only qemu-system is told to run on, as qemu-user does by itself.
+    Only qemu-system is told to run on, as qemu-user does by itself. With `detaches`, any stub is.
     """
 
-    def __init__(self, host: str, port: int, timeout: float | None) -> None:
+    def __init__(self, host: str, port: int, timeout: float | None, detaches: bool = False) -> None:
         super().__init__()
         self._source, self._timeout = f"{host}:{port}", timeout
         self._open = True
+        self._resumed = self._has_ended = self._is_qemu = False
+        self._detaches = detaches
+        self._taken = 0  # gdb's number of the signal that the program was run to
         with self._reporting_errors():
             self._connection = Connection(host, port, timeout or DEFAULT_TIMEOUT)
         self.callback(self._connection.close)
         self.callback(setattr, self, "_open", False)
+        if detaches:
+            atexit.register(self.close)  # which the command also runs when a signal ends it
+            self.callback(atexit.unregister, self.close)
+            self.callback(self._detach)
+
+    def leave_early(self, space: Space) -> None:
+        """If it is to detach, does so once it has the memory that the stacks need.
+
+        Names and lines, which take most of the time, can be found while the program runs.
+        """
+        if self._detaches:
+            for thread in space.target.threads:
+                space.walk(thread.registers)
+            self.close()
+
+    def _detach(self) -> None:
+        if self._has_ended:
+            return
+        try:
+            if self._is_qemu:
+                leave_qemu(self._connection, self._taken)
+                return
+            lost = _SIGNALS.get(detach(self._connection, self._resumed) or 0)
+        except (OSError, FormatError) as error:
+            cause = "no answer" if isinstance(error, TimeoutError) else str(error)
+            advice = "the program may be stopped, or stop at its next signal, so connect again"
+            log.warning("%s: cannot detach (%s); %s", self._source, cause, advice)
+        else:
+            if lost:
+                message = "%s: the program runs on without its %s; send that again if it is needed"
+                log.warning(message, self._source, Signal.of(lost).name)
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Iterator[None]:
@@ -71,6 +110,7 @@ class Stub(contextlib.ExitStack):
         with self._reporting_errors():
             connection = self._connection
             self._ask_running("qSupported:multiprocess+;xmlRegisters=i386")
+            self._is_qemu = self._detaches and self._answers_as_qemu()
             stop = self._stop(resume)
             ids = self._thread_ids(stop)
             self._select(*ids[0])
@@ -78,7 +118,7 @@ class Stub(contextlib.ExitStack):
             if auxv := connection.transfer("auxv"):
                 arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
             else:
-                if connection.ask("qqemu.sstepbits").startswith(b"ENABLE="):
+                if not self._detaches and self._answers_as_qemu():
                     self.callback(self._let_machine_go)
                 program = self._bare_program(locator, exe, registers)
                 arch = program.arch
@@ -109,9 +149,12 @@ class Stub(contextlib.ExitStack):
         target.mappings.insert(0, Mapping(0, top, 0, "//anon"))
         return target
 
+    def _answers_as_qemu(self) -> bool:
+        return self._connection.ask("qqemu.sstepbits").startswith(b"ENABLE=")
+
     def _ask_running(self, request: str) -> None:
         """qemu-system stops a running machine for us, and 7.2 says so before it answers."""
-        if _STOPPED.match(self._connection.ask(request)):
+        if STOPPED.match(self._connection.ask(request)):
             self._connection.reply(self._timeout or DEFAULT_TIMEOUT)
 
     def _let_machine_go(self) -> None:
@@ -135,9 +178,10 @@ class Stub(contextlib.ExitStack):
 
     def _stop(self, resume: bool) -> str:
         reply = self._connection.ask("?")
-        if resume and _STOPPED.match(reply):
+        if resume and STOPPED.match(reply):
             number = _SIGNALS.get(code := int(reply[1:3], 16))
             delivers = number and Signal.of(number).name not in _WITHHELD
+            self._resumed = True
             self._connection.send(f"C{code:02x}" if delivers else "c")
             try:
                 reply = self._connection.reply(self._timeout)
@@ -145,10 +189,12 @@ class Stub(contextlib.ExitStack):
                 cause = f"the program took no signal in {self._timeout:g} seconds, and runs on"
                 raise UnspoolError(self._source, cause, "raise --timeout") from error
         if reply[:1] in (b"W", b"X"):
+            self._has_ended = True
             advice = "it must crash or be sent a signal to have a stack" if resume else _ADVICE
             raise UnspoolError(self._source, "the program has ended", advice)
-        if not _STOPPED.match(reply):
+        if not STOPPED.match(reply):
             raise FormatError("it has no stopped program")
+        self._taken = int(reply[1:3], 16) if resume else 0
         return text(reply)
 
     def _signal(self, arch: Arch, stop: str, resumed: bool) -> Signal | None:
