@@ -7,6 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from benchmarks.referee.errors import RefereeError
+from tests.support.board import BOARDS
+from tests.support.board_images import built
 from tests.support.tools import (
     BREAKPAD_PACKAGE,
     BREAKPAD_PREFIX,
@@ -71,12 +74,22 @@ def _install_packages(test_all: bool) -> None:
     subprocess.run([*apt, "install", "--no-install-recommends", *patterns])
 
 
+def _build_boards(test_all: bool) -> None:
+    for name in BOARDS if test_all else ["armhf"]:
+        if all(map(shutil.which, BOARDS[name].programs)):
+            try:
+                built(name, BOARDS[name].recipe)
+            except RefereeError as error:  # the other tests can still run
+                print(f"The {name} board was not built: {error}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.install")
     parser.add_argument("--test-all", action="store_true", help="also what make test-all needs")
     options = parser.parse_args()
     _install_pythons()
     _install_packages(options.test_all)
+    _build_boards(options.test_all)
     _unpack_sysprof()
     _install_from_npm(PROFILER_PACKAGE, PROFILER_PREFIX, PROFILER_CLI)
     _install_from_npm(BREAKPAD_PACKAGE, BREAKPAD_PREFIX, BREAKPAD_TOOLS)

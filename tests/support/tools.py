@@ -16,6 +16,7 @@ LIBC_ROWS = tuple(row for row in ROWS if row != "riscv32")  # those with shared 
 PYTHONS = ("3.11", "3.14")  # the oldest and the newest that are supported
 
 _PACKAGE_OF = {
+    "apt-get": "apt",
     "busybox": "busybox",
     "c++filt": "binutils",
     "callgrind_annotate": "valgrind",
