@@ -26,7 +26,8 @@ printf '%s\\n' "${COMPREPLY[@]}"
         ("report perf.data --format f", "folded\nfirefox"),
         ("script --methods cfi,co", "cfi,code"),
         ("record -e cpu-cl", "cpu-clock"),
-        ("report --sysroot ''", "the shell's dirnames"),
+        ("report --sysroot ''", "the shell's default"),
+        ("selftest --keep ''", "the shell's dirnames"),
         ("trace -- ./", "the shell's default"),
     ],
 )

@@ -12,7 +12,7 @@ from tests.support.damage import damaged_copy
 from unspool.errors import UnspoolError
 
 _TRIALS = {"cache": 20, "code": 60, "gdb": 120}
-_CAN_REFUSE = "core", "gdb", "minidump", "perf", "sysprof"
+_CAN_REFUSE = "core", "gdb", "minidump", "packed", "perf", "sysprof"
 
 
 @pytest.mark.usefixtures("no_hang")

@@ -78,17 +78,18 @@ def _methods(context: click.Context, option: click.Parameter, text: str | None) 
 _LOCATING = (
     click.option(
         "--sysroot",
-        type=FOLDER,
+        type=PATH,
         metavar="DIR",
         multiple=True,
-        help="The target's files, at their own paths. Its .debug is read as perf's cache.",
+        help="The target's files, at their own paths: a folder, tar file, .deb, .ipk or squashfs."
+        " Its .debug is read as perf's cache.",
     ),
     click.option(
         "--debug-dir",
-        type=FOLDER,
+        type=PATH,
         metavar="DIR",
         multiple=True,
-        help="Debug files or a build tree, searched at any depth.",
+        help="Debug files or a build tree, searched at any depth. It may be packed, as a sysroot.",
     ),
     click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
 )

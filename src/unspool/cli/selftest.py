@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from unspool.cli.options import FOLDER
+from unspool.cli.options import FOLDER, PATH
 from unspool.cli.output import say
 from unspool.errors import UnspoolError
 from unspool.frames import printable
+from unspool.origins import as_given
 from unspool.selftest.checks import checks
 from unspool.selftest.toolchains import INCLUDE_DIR, TOOLCHAINS, Toolchain
 
@@ -49,7 +50,7 @@ def _passes(toolchain: Toolchain, parent: Path) -> bool:
 )
 @click.option("--cc", metavar="COMMAND", help="Your compiler, with any flags.")
 @click.option("--qemu", metavar="COMMAND", help="Your emulator, with any flags; '' for none.")
-@click.option("--sysroot", type=FOLDER, metavar="DIR", help="Link dynamically, and run with these.")
+@click.option("--sysroot", type=PATH, metavar="DIR", help="Link dynamically, and run with these.")
 @click.option("--keep", type=FOLDER, metavar="DIR", help="Leave the program and its output here.")
 @click.option("--include-dir", is_flag=True, help="Only print the folder of unspool.h.")
 def selftest(
@@ -67,13 +68,17 @@ def selftest(
     rows, failed = _rows(arches), False
     if len(rows) > 1 and (cc or qemu is not None or sysroot):
         raise click.UsageError("--cc, --qemu and --sysroot go with one --arch")
-    if sysroot and not sysroot.is_dir():
+    if sysroot and sysroot.is_file():
+        from unspool.modules.packed import as_folder
+
+        sysroot = as_folder(sysroot)
+    elif sysroot and not sysroot.is_dir():
         raise UnspoolError(sysroot, "no such folder", "check --sysroot")
     with contextlib.nullcontext(keep) if keep else tempfile.TemporaryDirectory() as folder:
         for row in rows:
             try:
                 failed |= not _passes(row.chosen(cc, qemu, sysroot), Path(folder))
             except UnspoolError as error:
-                say(f"unspool: {error}")
+                say(as_given(f"unspool: {error}"))
                 failed = True
     click.get_current_context().exit(int(failed))
