@@ -23,6 +23,9 @@ from .tools import output, require
 _BOOT_SECONDS = 180
 _COMMAND_SECONDS = 180
 
+# A panic ends qemu. The others save time.
+_KERNEL_OPTIONS = "panic=-1 quiet cryptomgr.notests mitigations=off rodata=off"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
@@ -174,6 +177,9 @@ Host *
     IdentityAgent none
     UserKnownHostsFile /dev/null
     GlobalKnownHostsFile /dev/null
+    KexAlgorithms curve25519-sha256
+    HostKeyAlgorithms ssh-ed25519
+    Ciphers chacha20-poly1305@openssh.com
     BatchMode yes
     LogLevel ERROR
 """)
@@ -183,7 +189,7 @@ Host *
 
 
 def _qemu_command(model: Model, image: Image, public_key: str, port: int) -> list[str]:
-    for_kernel = f'console={model.console} quiet panic=-1 key="{public_key}"'
+    for_kernel = f'console={model.console} {_KERNEL_OPTIONS} key="{public_key}"'
     return [
         model.qemu,
         *model.machine.split(),

@@ -113,9 +113,9 @@ def _build(recipe: Recipe, image: Image, scratch: Path) -> None:
     linux = scratch / "linux"
     archive.unpack([f"?reverse-depends(?exact-name({recipe.kernel}))"], linux)
     (kernel,) = linux.glob("boot/vmlinu[xz]-*")
-    kernel.rename(image.kernel)
+    image.kernel.write_bytes(_decompressed(kernel.read_bytes()))
     for position, module in enumerate(_modules(linux, [recipe.bus, "virtio_net"]).values()):
-        (image.root / f"modules/{position:02}.ko").write_bytes(module)
+        (image.root / f"modules/{position:02}.ko").write_bytes(_unsigned(module))
 
     image.initramfs.write_bytes(_cpio(image.root))
 
@@ -137,6 +137,27 @@ def _furnish(root: Path) -> None:
     for name in "bin", "lib", "sbin":
         if not (root / name).exists():
             (root / name).symlink_to(f"usr/{name}")
+
+
+def _decompressed(kernel: bytes) -> bytes:
+    """ARM's zImage would take a third of the boot to unpack itself. Others are left as they are."""
+
+    def word(offset: int) -> int:
+        return int.from_bytes(kernel[offset : offset + 4], "little")
+
+    if word(0x24) != 0x016F2818:  # the layout is in Linux's arch/arm/boot/compressed
+        return kernel
+    size_table = word(0x38)
+    text_offset = word(size_table + 16)  # where in memory the kernel must be
+    gap = text_offset - 0x10000  # from where qemu puts the file
+    branch_over_gap = (0xEA000000 | (gap - 8) // 4).to_bytes(4, "little")
+    packed = kernel[kernel.index(b"\xfd7zXZ\0\0\1") :]
+    return branch_over_gap.ljust(gap, b"\0") + lzma.LZMADecompressor().decompress(packed)
+
+
+def _unsigned(module: bytes) -> bytes:
+    """Without its closing mark, the kernel does not spend time on the signature."""
+    return module.removesuffix(b"~Module signature appended~\n")
 
 
 def _modules(linux: Path, names: list[str]) -> dict[str, bytes]:
