@@ -18,6 +18,7 @@ from unspool.cli.output import say
 from unspool.errors import UnspoolError
 
 _COMMANDS = (
+    "agent",
     "archive",
     "check",
     "diff",

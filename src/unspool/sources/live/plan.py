@@ -16,7 +16,7 @@ PREFIX = "<" if sys.byteorder == "little" else ">"
 # Every record ends in these.
 ID_FIELDS = Field.IDENTIFIER | Field.TID | Field.TIME | Field.CPU
 _COPYING = Field.IP | Field.CALLCHAIN | Field.REGS_USER | Field.STACK_USER
-_ALIASES = {
+ALIASES = {
     "cpu-cycles": "cycles",
     "branch-instructions": "branches",
     "faults": "page-faults",
@@ -36,7 +36,7 @@ class Counter(NamedTuple):
     def named(cls, name: str) -> "Counter":
         """Raises ValueError."""
         stem, _, modes = name.partition(":")
-        code = COUNTERS.get(_ALIASES.get(stem, stem))
+        code = COUNTERS.get(ALIASES.get(stem, stem))
         if raw := re.fullmatch("r([0-9a-fA-F]{1,16})", stem):
             code = RAW_EVENT, int(raw[1], 16)
         if not code or set(modes) - set("uk"):

@@ -16,7 +16,7 @@ from unspool.sources.perf.events import SMALLEST_ATTR, Event, attr_size, parse_e
 _MAGIC = {b"PERFILE2": "<", b"2ELIFREP": ">"}
 PIPE_HEADER_SIZE, FILE_HEADER_SIZE = 16, 104
 BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_DESC, _DIR_FORMAT = 2, 3, 4, 6, 11, 12, 24
-ATTR_RECORD, BUILD_ID_RECORD, _EVENT_UPDATE_RECORD, FEATURE_RECORD = 64, 67, 78, 80
+ATTR_RECORD, BUILD_ID_RECORD, EVENT_UPDATE_RECORD, FEATURE_RECORD = 64, 67, 78, 80
 _UPDATES_NAME, HAS_BUILD_ID_SIZE = 2, 1 << 15
 _USED_FEATURES = BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_DESC, _DIR_FORMAT
 _WORDS_KEPT = 4096  # of the command line
@@ -110,7 +110,7 @@ class Header:
             self._feature(BUILD_ID, record)
         elif kind == FEATURE_RECORD:
             self._feature(self._unpack("8xQ", record)[0], record[16:])
-        elif kind == _EVENT_UPDATE_RECORD:
+        elif kind == EVENT_UPDATE_RECORD:
             what, event_id = self._unpack("8xQQ", record)
             for event in self.events:
                 if what == _UPDATES_NAME and event_id in event.ids:

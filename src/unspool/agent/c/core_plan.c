@@ -1,0 +1,222 @@
+#include "core_plan.h"
+
+#include "full_core.h"
+#include "link.h"
+#include "text.h"
+#include "tracer.h"
+
+enum { MOST_RANGES = 1 << 15, MOST_LIBRARIES = 4096 };
+enum { LARGEST_GUARD = 1 << 20 }; /* and so how far below its stack an overflow leaves the sp */
+enum { MOST_OF_HEAP_STACK = 128 << 10, MOST_SEARCHED = 64 << 10 };
+enum { AROUND_PC = 256, LARGEST_KERNEL_CODE = 16 << 10, USUAL_HEADERS = 1024, PAGE = 4096 };
+enum { DT_DEBUG = 21 };
+
+static Range ranges[MOST_RANGES];
+static size_t count;
+static u64 longest;
+
+/* The part that the full core has, in the segment where it starts. */
+static void keep(u64 start, u64 size) {
+    const Load *load = load_from(start);
+    if (!load || start < load->segment.address || count == MOST_RANGES)
+        return;
+    u64 held = load->segment.address + load->segment.file_size;
+    if (start >= held)
+        return;
+    /* A reader takes a segment that begins inside a file's code for other code, mapped over it. */
+    bool is_files_code = load->is_file && load->segment.flags & PF_X;
+    u64 end = start + MIN(size, held - start);
+    ranges[count++] = (Range){is_files_code ? load->segment.address : start, end};
+}
+
+static u64 word_in_memory(u64 address) {
+    u64 data;
+    size_t word = full.header.word;
+    return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
+}
+
+/* The first thread's, or one with a guard below it. Others may be a small part of a large heap. */
+static bool is_stack(const Load *load) {
+    static u64 in_first_stack;
+    const Segment *own = &load->segment, *below = load > full.loads ? &load[-1].segment : NULL;
+    in_first_stack = in_first_stack ? in_first_stack : core_auxiliary_value(AT_RANDOM);
+    if (in_first_stack - own->address < own->memory_size)
+        return true;
+    return !load->is_file && own->flags & PF_W && below && !below->flags &&
+           below->memory_size <= LARGEST_GUARD &&
+           below->address + below->memory_size == own->address;
+}
+
+static Load *stack_at(u64 sp) {
+    Load *load = load_from(sp);
+    if (load && !(load->segment.flags & PF_W))
+        load = load + 1 < full.loads + full.load_count ? load + 1 : NULL;
+    if (!load || sp >= load->segment.address)
+        return load;
+    return load->segment.address - sp <= LARGEST_GUARD && is_stack(load) ? load : NULL;
+}
+
+static Range keep_stack(const Load *load, u64 sp) {
+    u64 start = MAX(sp - MIN(sp, RED_ZONE), load->segment.address) & ~15ULL;
+    u64 size = is_stack(load) ? longest : MIN(longest, MOST_OF_HEAP_STACK);
+    keep(start, size);
+    return (Range){start, start + size};
+}
+
+/* A handler on its alternate stack, or a fiber, has saved the sp of the stack that it came from.
+ * That is a pointer into a stack in which no thread is. */
+static void keep_left_stacks(Range searched) {
+    static u8 data[MOST_SEARCHED];
+    size_t word = full.header.word, first = count;
+    size_t size =
+        read_core_memory(searched.start, data, MIN(searched.end - searched.start, sizeof data));
+    for (size_t at = 0; at + word <= size; at += word) {
+        u64 value = word_at(data + at, word);
+        const Load *load = stack_at(value);
+        if (!load || load->holds_thread || !is_stack(load))
+            continue;
+        bool is_kept = false;
+        for (const Range *range = ranges + first; range < ranges + count; range++)
+            is_kept |= range->start <= value && value < range->end;
+        if (!is_kept)
+            keep_stack(load, value);
+    }
+}
+
+typedef struct {
+    u64 sp, pc;
+} Position;
+
+static bool thread_position(const Note *note, Position *position) {
+    const RegisterLayout *layout = register_layout(full.header.word);
+    size_t word = full.header.word, registers_at = 32 + 10 * word; /* in an elf_prstatus */
+    if (note->type != NT_PRSTATUS || !equals(note->owner, "CORE") || !layout ||
+        note->body_size < registers_at + layout->count * word)
+        return false;
+    position->sp = word_at(note->body + registers_at + layout->sp * word, word);
+    position->pc = word_at(note->body + registers_at + layout->pc * word, word);
+    return true;
+}
+
+static void keep_threads(void) {
+    Position thread;
+    Note note;
+    EACH_NOTE(note, at)
+    if (thread_position(&note, &thread) && stack_at(thread.sp))
+        stack_at(thread.sp)->holds_thread = true;
+    EACH_NOTE(note, at) {
+        if (!thread_position(&note, &thread))
+            continue;
+        const Load *stack = stack_at(thread.sp), *code = load_from(thread.pc);
+        Range kept = stack ? keep_stack(stack, thread.sp) : (Range){0};
+        if (stack && full.reads_anywhere)
+            keep_left_stacks(kept);
+        if (code && !code->is_file && thread.pc >= code->segment.address) /* a JIT's */
+            keep(MAX(thread.pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
+    }
+}
+
+/* What tells the build: its headers, and its notes as far as the kernel has kept them. */
+static void keep_image_header(u64 start) {
+    static u8 page[PAGE];
+    ElfHeader header;
+    size_t size = full.reads_anywhere ? read_core_memory(start, page, sizeof page) : 0;
+    if (!full.reads_anywhere)
+        keep(start, PAGE);
+    if (size < LARGEST_ELF_HEADER || !parse_elf_header(page, &header) || header.segments_at > size)
+        return;
+    u64 table_end = header.segments_at + header.segment_count * header.segment_size;
+    keep(start, MAX(MIN(table_end, PAGE), USUAL_HEADERS));
+    for (u64 at = header.segments_at; at + header.segment_size <= MIN(table_end, size);
+         at += header.segment_size) {
+        Segment segment = parse_segment(page + at, header.word);
+        if (segment.type == PT_NOTE)
+            keep(start, MIN(segment.offset + segment.file_size, PAGE));
+    }
+}
+
+static void keep_string(u64 address) {
+    char text[PATH_MAX] = "";
+    text[read_core_memory(address, text, sizeof text - 1)] = 0;
+    keep(address, ROUND_UP(length_of(text) + 1, 8)); /* gdb reads by the word */
+}
+
+/* The program's dynamic section, by its headers in memory. */
+static Range dynamic_section(void) {
+    u64 table = core_auxiliary_value(AT_PHDR), entries = core_auxiliary_value(AT_PHNUM), bias = 0;
+    size_t size = full.header.segment_size;
+    u8 data[LARGEST_SEGMENT_HEADER];
+    for (size_t n = 0; n < MIN(entries, 256); n++) {
+        if (read_core_memory(table + n * size, data, size) != size)
+            break;
+        Segment segment = parse_segment(data, full.header.word);
+        bias = segment.type == PT_PHDR ? table - segment.address : bias;
+        if (segment.type == PT_DYNAMIC)
+            return (Range){bias + segment.address,
+                           bias + segment.address + MIN(segment.memory_size, PAGE)};
+    }
+    return (Range){0};
+}
+
+/* gdb finds the libraries by the loader's list: DT_DEBUG, r_debug, and each link_map. */
+static void keep_loaders_list(void) {
+    enum { FIRST_MAP = 1, DEBUG_WORDS = 6, MAP_NAME = 1, NEXT_MAP = 3, MAP_WORDS = 5 };
+    size_t word = full.header.word;
+    Range dynamic = dynamic_section();
+    u64 debug = 0;
+    keep(dynamic.start, dynamic.end - dynamic.start);
+    for (u64 entry = dynamic.start; entry < dynamic.end && !debug; entry += 2 * word)
+        debug = word_in_memory(entry) == DT_DEBUG ? word_in_memory(entry + word) : 0;
+    if (!debug)
+        return;
+    keep(debug, DEBUG_WORDS * word);
+    u64 map = word_in_memory(debug + FIRST_MAP * word);
+    for (int n = 0; map && n < MOST_LIBRARIES; n++, map = word_in_memory(map + NEXT_MAP * word)) {
+        keep(map, MAP_WORDS * word);
+        keep_string(word_in_memory(map + MAP_NAME * word));
+    }
+}
+
+static void sort_ranges(void) {
+    for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
+        for (size_t n = gap; n < count; n++) {
+            Range moved = ranges[n];
+            size_t at = n;
+            for (; at >= gap && ranges[at - gap].start > moved.start; at -= gap)
+                ranges[at] = ranges[at - gap];
+            ranges[at] = moved;
+        }
+}
+
+static void join_ranges(void) {
+    size_t joined = 0;
+    for (const Range *range = ranges; range < ranges + count; range++) {
+        Range *last = joined ? &ranges[joined - 1] : NULL;
+        if (last && range->start <= last->end && load_from(last->start) == load_from(range->start))
+            last->end = MAX(last->end, range->end);
+        else if (range->start < range->end)
+            ranges[joined++] = *range;
+    }
+    count = joined;
+}
+
+Plan plan_core(u64 longest_stack) {
+    u64 vdso = core_auxiliary_value(AT_SYSINFO_EHDR);
+    count = 0, longest = longest_stack;
+    keep_threads();
+    EACH_LOAD(load) {
+        const Segment *segment = &load->segment;
+        bool is_kernels_code = /* as is the page of ARM's signal trampolines */
+            !load->is_file && (segment->flags & (PF_X | PF_W)) == PF_X &&
+            segment->memory_size <= LARGEST_KERNEL_CODE;
+        if (segment->address == vdso || is_kernels_code)
+            keep(segment->address, segment->memory_size);
+        else if (load->starts_file)
+            keep_image_header(segment->address);
+    }
+    if (full.reads_anywhere)
+        keep_loaders_list();
+    sort_ranges();
+    join_ranges();
+    return (Plan){ranges, count};
+}

@@ -1,0 +1,194 @@
+"""What a program with no C library must know of Linux, and how to compile one for any processor."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from unspool.arch.model import Arch
+
+_CALLS = """
+                x86_64   i386    arm  ppc32  ppc64  generic  riscv32
+read                 0      3      3      3      3       63       63
+write                1      4      4      4      4       64       64
+close                3      6      6      6      6       57       57
+openat             257    295    322    286    286       56       56
+unlinkat           263    301    328    292    292       35       35
+mkdirat            258    296    323    287    287       34       34
+renameat           264    302    329    293    293       38        -
+renameat2            -      -      -      -      -        -      276
+getdents64         217    220    217    202    202       61       61
+lseek                8      -      -      -     19       62        -
+llseek               -    140    140    140      -        -       62
+fstat                5      -      -      -    108       80        -
+fstat64              -    197    197    197      -        -        -
+statx                -      -      -      -      -        -      291
+fcntl               72     55     55     55     55       25       25
+flock               73    143    143    143    143       32       32
+fsync               74    118    118    118    118       82       82
+ioctl               16     54     54     54     54       29       29
+pipe2              293    331    359    317    317       59       59
+dup3               292    330    358    316    316       24       24
+mmap                 9    192    192    192     90      222      222
+munmap              11     91     91     91     91      215      215
+ppoll              271    309    336    281    281       73      414
+clock_gettime      228    265    263    246    246      113      403
+signalfd4          289    327    355    313    313       74       74
+rt_sigaction        13    174    174    173    173      134      134
+rt_sigprocmask      14    175    175    174    174      135      135
+kill                62     37     37     37     37      129      129
+clone               56    120    120    120    120      220      220
+execve              59     11     11     11     11      221      221
+wait4               61    114    114    114    114      260        -
+waitid               -      -      -      -      -        -       95
+exit_group         231    252    248    234    234       94       94
+setsid             112     66     66     66     66      157      157
+setpgid            109     57     57     57     57      154      154
+getpid              39     20     20     20     20      172      172
+geteuid            107    201    201     49     49      175      175
+prctl              157    172    172    171    171      167      167
+prlimit64          302    340    369    325    325      261      261
+ptrace             101     26     26     26     26      117      117
+uname               63    122    122    122    122      160      160
+"""
+
+
+def _calls(column: str) -> dict[str, int]:
+    """Of two calls for one job, a column has the one that old kernels know too."""
+    head, *rows = map(str.split, _CALLS.strip().splitlines())
+    numbers = {name: dict(zip(head, cells, strict=True))[column] for name, *cells in rows}
+    return {name: int(number) for name, number in numbers.items() if number != "-"}
+
+
+class StatOffsets(NamedTuple):
+    """In what the architecture's fstat, fstat64 or statx fills in."""
+
+    mode: int
+    inode: int
+    size: int
+    modified: int
+
+
+class Freestanding(NamedTuple):
+    calls: Mapping[str, int]
+    stat: StatOffsets
+    prefixes: tuple[str, ...]  # patterns for how the names of its cross compilers begin
+    clang_target: str
+    flags: str  # for GCC and clang: the oldest processor of the family, with no FPU
+    zig_target: str
+    zig_flags: str  # the same for zig, which names processors otherwise
+    large_file: int = 0o100000  # O_LARGEFILE
+    no_follow: int = 0o400000  # O_NOFOLLOW
+    time_word: int = 0  # the size of each field of a timespec, if that is not a long's
+
+
+_X86_64 = Freestanding(
+    _calls("x86_64"),
+    StatOffsets(mode=24, inode=8, size=48, modified=88),
+    ("x86_64",),
+    "x86_64-linux-gnu",
+    "-m64 -march=x86-64",
+    "x86_64-linux-none",
+    "-mcpu=x86_64",
+)
+_I386 = Freestanding(
+    _calls("i386"),
+    StatOffsets(mode=16, inode=88, size=44, modified=72),
+    ("i?86", "x86_64"),
+    "i386-linux-gnu",
+    "-m32 -march=i486",
+    "x86-linux-none",
+    "-mcpu=i486",
+)
+_ARM = Freestanding(
+    _calls("arm"),
+    StatOffsets(mode=16, inode=96, size=48, modified=80),
+    ("arm",),
+    "arm-linux-gnueabi",
+    "-marm -march=armv5t -mfloat-abi=soft",
+    "arm-linux-eabi",
+    "-mcpu=arm1020t",
+    large_file=0o400000,
+    no_follow=0o100000,
+)
+_AARCH64 = _ARM._replace(
+    calls=_calls("generic"),
+    stat=StatOffsets(mode=16, inode=8, size=48, modified=88),
+    prefixes=("aarch64",),
+    clang_target="aarch64-linux-gnu",
+    flags="-march=armv8-a -mgeneral-regs-only",
+    zig_target="aarch64-linux-none",
+    zig_flags="-mcpu=generic",
+)
+_PPC32 = Freestanding(
+    _calls("ppc32"),
+    StatOffsets(mode=16, inode=8, size=48, modified=80),
+    ("powerpc", "ppc"),
+    "powerpc-linux-gnu",
+    "-m32 -mcpu=powerpc -msoft-float",
+    "powerpc-linux-eabi",
+    "-mcpu=ppc",
+    large_file=0o200000,
+    no_follow=0o100000,
+)
+_PPC64 = _PPC32._replace(
+    calls=_calls("ppc64"),
+    stat=_X86_64.stat,
+    clang_target="powerpc64-linux-gnu",
+    flags="-m64 -mbig-endian -mabi=elfv2 -mcpu=powerpc64 -mno-altivec",
+    zig_target="powerpc64-linux-none",
+    zig_flags="-mcpu=ppc64-altivec",
+)
+_PPC64LE = _PPC64._replace(
+    clang_target="powerpc64le-linux-gnu",
+    flags="-m64 -mlittle-endian -mabi=elfv2",
+    zig_target="powerpc64le-linux-none",
+    zig_flags="-mcpu=ppc64le",
+)
+_RISCV64 = Freestanding(
+    {name: n for name, n in _calls("generic").items() if name != "renameat"} | {"renameat2": 276},
+    _AARCH64.stat,
+    ("riscv",),
+    "riscv64-linux-gnu",
+    "-march=rv64imac -mabi=lp64 -mno-relax",
+    "riscv64-linux-none",
+    "-mcpu=generic_rv64+m+a+c -mno-relax",
+)
+_RISCV32 = Freestanding(
+    _calls("riscv32"),
+    StatOffsets(mode=28, inode=32, size=40, modified=112),
+    ("riscv",),
+    "riscv32-linux-gnu",
+    "-march=rv32imac -mabi=ilp32 -mno-relax",
+    "riscv32-linux-none",
+    "-mcpu=generic_rv32+m+a+c -mno-relax",
+    time_word=8,
+)
+
+_BY_ARCH = {
+    "x86_64": _X86_64,
+    "i386": _I386,
+    "arm": _ARM,
+    "armeb": _ARM._replace(
+        clang_target="armeb-linux-gnueabi",
+        flags="-marm -march=armv7-a -mfloat-abi=soft -mbig-endian",  # BE8 is the default from v7 on
+        zig_target="armeb-linux-eabi",
+        zig_flags="-mcpu=generic+v7a",
+    ),
+    "aarch64": _AARCH64,
+    "aarch64_be": _AARCH64._replace(
+        clang_target="aarch64_be-linux-gnu",
+        flags=f"{_AARCH64.flags} -mbig-endian",
+        zig_target="aarch64_be-linux-none",
+    ),
+    "ppc32": _PPC32,
+    # A kernel runs programs of either ABI, and LLVM's linker knows only the second.
+    "ppc64": _PPC64,
+    "ppc64-elfv2": _PPC64,
+    "ppc64le": _PPC64LE,
+    "ppc64le-elfv1": _PPC64LE,
+    "riscv64": _RISCV64,
+    "riscv32": _RISCV32,
+}
+
+
+def freestanding(arch: Arch) -> Freestanding:
+    return _BY_ARCH[arch.name]
