@@ -37,6 +37,12 @@ REPLY = Limit(1 << 20, "bytes in one packet")
 REGISTERS = Limit(1 << 16, "registers")
 TRANSFER = Limit(1 << 24, "bytes in one object")
 
+BANNER = Limit(1 << 20, "bytes before the shell's answer")
+BOARD_BACKLOG = Limit(1 << 29, "bytes are waiting to be unwound")
+FETCHED_FILE = Limit(1 << 31, "bytes in one file")
+KALLSYMS = Limit(1 << 28, "bytes of kernel names")
+COPIED_STACKS = Limit(1 << 30, "bytes of stacks")
+
 SECTIONS = Limit(1 << 20, "sections")
 SYMBOLS = Limit(1 << 22, "symbols or relocations")
 UNPACKED_SECTION = Limit(1 << 29, "bytes once decompressed")

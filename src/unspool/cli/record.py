@@ -1,4 +1,3 @@
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +6,7 @@ import click
 
 from unspool.binary.elf import open_all
 from unspool.binary.go import is_go
+from unspool.cli.board import Board, board_options
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, format_options
 from unspool.cli.options import WORD, Seconds, Unwinding, completing, unwinding_options
@@ -14,6 +14,7 @@ from unspool.cli.output import say, writing_binary
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
 from unspool.profile.filters import Filters
+from unspool.sources.live.local import LocalRecording
 from unspool.sources.live.plan import Counter, Sampling
 from unspool.sources.live.recording import LiveRecording
 from unspool.sources.live.session import Session
@@ -49,11 +50,20 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
         writing_binary(request.output, live=True) as file,
         container(file, recording.header) as records,
     ):
-        records.cpus = os.cpu_count() or 1
         count = recording.copy(records)
     say(f"{count:,} samples, with their stack copies")
     if recording.lost:
         say(f"{recording.lost:,} samples were lost; {recording.loss_advice}")
+    say(*recording.remarks())
+
+
+def _record(recording: LiveRecording, kind: str, request: Request, filters: Filters) -> None:
+    if recording.is_raw:
+        _record_raw(recording, request)
+    else:
+        recording.filter(filters, strict=False)
+        with summarized(recording):
+            FORMATS[kind].write(recording, request)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -98,6 +108,7 @@ def _record_raw(recording: LiveRecording, request: Request) -> None:
 )
 @click.option("--off-cpu", is_flag=True, help="Also record where threads wait, and for how long.")
 @click.option("--raw", is_flag=True, help="Keep the stack copies, and unwind nothing.")
+@board_options
 @format_options
 @live_filter_options
 @unwinding_options
@@ -113,6 +124,7 @@ def record(
     duration: float | None,
     off_cpu: bool,
     raw: bool,
+    board: Board | None,
     request: Request,
     filters: Filters,
     unwinding: Unwinding,
@@ -120,7 +132,8 @@ def record(
     """Sample a command, a process or the whole system, and unwind as it runs.
 
     Writes unspool.data, a perf.data with call chains, unless -o or --format asks for
-    something else. Ctrl-C ends the recording. The exit status is COMMAND's.
+    something else. With --ssh it samples a board, and unwinds here. Ctrl-C ends the
+    recording. The exit status is COMMAND's.
     """
     if bool(command) + bool(pid) + everything != 1:
         raise click.UsageError("give one of `-- COMMAND`, --pid and --all")
@@ -133,15 +146,17 @@ def record(
         request = replace(request, output=_DEFAULT_OUTPUT)
     # In a raw recording, perf shows the kernel's chain and then the one that it unwinds itself.
     # That is worth bearing only for Go, whose changes of stack nothing else leads across.
-    user_chains = not raw or _runs_go(command, pid)
+    user_chains = not raw or (not board and _runs_go(command, pid))
     stack_size = -(-stack_size // 8) * 8
     sampling = Sampling(counters, frequency, stack_size, off_cpu, duration, raw, user_chains)
+    if board:
+        from unspool.board.recording import BoardRecording
+        from unspool.board.session import BoardSession
+
+        with board.log_in() as link:
+            on_board = BoardSession(link, command or pid, sampling)
+            _record(BoardRecording(on_board, unwinding), kind, request, filters)
+        context.exit(on_board.status)
     with Session(command or pid, sampling, context.meta.get("open files")) as session:
-        recording = LiveRecording(session, unwinding)
-        if raw:
-            _record_raw(recording, request)
-        else:
-            recording.filter(filters, strict=False)
-            with summarized(recording):
-                FORMATS[kind].write(recording, request)
+        _record(LocalRecording(session, unwinding), kind, request, filters)
     context.exit(session.status)

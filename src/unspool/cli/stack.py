@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from unspool.cli.board import Board, board_options
 from unspool.cli.options import (
     PATH,
     Seconds,
@@ -32,6 +33,7 @@ def _endpoint(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 @click.command()
 @click.argument("dumps", metavar="[DUMP]...", type=PATH, nargs=-1)
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="A live process.")
+@board_options
 @click.option("--gdb", metavar="HOST:PORT", callback=_endpoint, help="gdbserver, or QEMU's stub.")
 @click.option("--continue", "resume", is_flag=True, help="With --gdb: first run to a signal.")
 @click.option("--detach", is_flag=True, help="With --gdb: let the program run on afterwards.")
@@ -52,6 +54,7 @@ def _endpoint(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 def stack(
     dumps: tuple[Path, ...],
     pid: int | None,
+    board: Board | None,
     gdb: tuple[str, int] | None,
     resume: bool,
     detach: bool,
@@ -68,6 +71,8 @@ def stack(
     A DUMP is an ELF core or a minidump, which may be compressed with zstd, xz, lz4 or gzip,
     or an archive of one.
     """
+    if board and not pid:
+        raise click.UsageError("--ssh and --via go with --pid")
     if bool(dumps) + bool(pid) + bool(gdb) != 1:
         raise click.UsageError("give either dumps, --pid or --gdb")
     if (resume or timeout) and not gdb:
@@ -82,7 +87,12 @@ def stack(
     if exe:
         locator.open(exe)
     openers: list[Callable[[], Target]]
-    if pid:
+    if board and pid:
+        from unspool.board import process as on_board
+
+        link = context.with_resource(board.log_in())
+        openers = [partial(on_board.open_process, link, pid, locator, exe)]
+    elif pid:
         from unspool.sources.process import open_process, root_of
 
         process, locator = open_process(pid, exe), locator.with_sysroots(root_of(pid))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, product
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from unspool.arch import Arch
 from unspool.binary.elf import ET_CORE, ElfFile, open_all, text_digest
@@ -16,6 +16,7 @@ from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.debuginfod import Debuginfod
 from unspool.modules.host import host_vdso
 from unspool.modules.sysroot import inside
+from unspool.origins import as_given
 
 if TYPE_CHECKING:
     from unspool.binary.breakpad import SymbolFile
@@ -41,12 +42,20 @@ class NotFound(Exception):
     """No usable file. The text says what was wanted and what to do."""
 
     def __init__(self, message: str, mismatch: bool) -> None:
-        super().__init__(message)
+        super().__init__(as_given(message))
         self.mismatch = mismatch  # there was a file, but another one
 
 
 class Unsuitable(UnspoolError):
     """A file is not damaged, but is no program or library that unspool reads."""
+
+
+class RemoteFiles(Protocol):
+    """Those of the machine that runs the programs, if that is not this one."""
+
+    name: str
+
+    def copies(self, path: str, build_id: str | None, unusable: list[str]) -> Iterable[Path]: ...
 
 
 def perf_cache() -> Path:
@@ -153,6 +162,8 @@ class Locator:
         self._debuginfod = Debuginfod()
         # (path, build-id): the very file that a live process mapped
         self.pinned_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
+        self.recorded_vdsos: list[ElfFile] = []
+        self._board: RemoteFiles | None = None
         self._warned = set[str]()
         self._binaries: dict[Path, AnalysedBinary] = {}
         self.found: dict[
@@ -166,6 +177,13 @@ class Locator:
 
     def with_archive(self, archive: "Archive") -> "Locator":
         return Locator(self._given_sysroots, self._given_debug_dirs, self._vdso, archive)
+
+    def use_board(self, board: RemoteFiles) -> None:
+        """A file is fetched from it unless we have one with the same build-id."""
+        self._board, self._roots, self.assumes_host = board, self.sysroots, False
+
+    def _from_board(self, path: str, build_id: str | None, unusable: list[str]) -> Iterable[Path]:
+        return self._board.copies(path, build_id, unusable) if self._board else ()
 
     def find(
         self,
@@ -224,15 +242,15 @@ class Locator:
             return NotFound(f"{wanted}: {unusable[0]}; {advice}", mismatch=False)
         if rejected:
             return NotFound(f"{wanted} does not match: {rejected[0]}; {advice}", mismatch=True)
-        archived = [self.archive.name] if self.archive else []
+        holders = [holder.name for holder in (self._board, self.archive) if holder]
         roots = self._given_sysroots or self._roots
-        places = ", ".join(map(str, (*archived, *roots, *self._given_debug_dirs)))
+        places = ", ".join(map(str, (*holders, *roots, *self._given_debug_dirs)))
         return NotFound(f"{wanted} was not found in {places}; {advice}", mismatch=False)
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            log.warning("%s", message)
+            log.warning("%s", as_given(message))
 
     def _warn_of_cut(self, elf: ElfFile) -> None:
         self._warn(f"{_cut_short(elf)}, so names and frames may be lost; copy it again")
@@ -240,6 +258,7 @@ class Locator:
     def places(self, path: str) -> Iterator[Path]:
         """Where there may be a file that need not be ELF, such as an APK."""
         yield from self.pinned_files(path, None)
+        yield from self._from_board(path, None, [])
         yield from (inside(root, path) for root in self._roots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
 
@@ -312,14 +331,18 @@ class Locator:
         self, path: str, build_id: str | None, unusable: list[str]
     ) -> Iterator[ElfFile]:
         yield from open_all(self.pinned_files(path, build_id))
+        if not build_id:  # nothing else is sure to be the file that ran
+            yield from open_all(self._from_board(path, None, unusable))
         if self.archive:
             yield from open_all(self.archive.binaries(path, build_id))
         if path != VDSO:
             yield from open_all((inside(root, path) for root in self._roots), unusable)
         elif self._vdso:
             yield from open_all([self._vdso])
+        if path == VDSO:
+            yield from self.recorded_vdsos
         if build_id:
-            yield from self._with_build_id(path, build_id)
+            yield from self._with_build_id(path, build_id, unusable)
         elif path == VDSO:  # a piped recording names no build-id; take the sysroot's only vDSO
             for root in self.sysroots:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
@@ -335,11 +358,12 @@ class Locator:
         list(open_all(self._build_trees.get(f"/{name}", ()), causes))
         return causes
 
-    def _with_build_id(self, path: str, build_id: str) -> Iterator[ElfFile]:
+    def _with_build_id(self, path: str, build_id: str, unusable: list[str]) -> Iterator[ElfFile]:
         yield from open_all(self._perf_cache(build_id, "elf", "vdso", ""))
         yield from open_all(self._build_trees.get(build_id, ()))
         hosted = [host_vdso()] if path == VDSO else open_all([inside(_HOST, path)])
         yield from (elf for elf in hosted if elf and _same_build(build_id, elf))
+        yield from open_all(self._from_board(path, build_id, unusable))
         yield from open_all(self._debuginfod.fetch(build_id, "executable"))
 
     def _perf_cache(self, build_id: str, *names: str) -> Iterator[Path]:

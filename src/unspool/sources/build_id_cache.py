@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from unspool.binary.elf import ElfFile, open_all
@@ -24,9 +25,15 @@ class _Changed(Exception):
     """What was read is not the file that the build-id or digest stands for."""
 
 
-def copy_to_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> dict[str, str]:
-    """Copies the files that samples were in, their debug files, and the JITs' files.
+def copy_to_cache(
+    tasks: Tasks,
+    is_overwritten: Callable[[ElfFile], bool],
+    others: Mapping[str, Path] = {},
+    folder: str | None = None,
+) -> dict[str, str]:
+    """Copies the files that samples were in, their debug files, the JITs' files, and `others`.
 
+    Each lies under its own path, as perf has it, unless one `folder` is given for all.
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
     cache, digests = perf_cache(), dict[str, str]()
@@ -45,14 +52,18 @@ def copy_to_cache(tasks: Tasks, is_overwritten: Callable[[ElfFile], bool]) -> di
         for file in tasks.jit_files():
             digest = _digest(_chunks(file.read, file.status.st_size))
             with contextlib.suppress(_Changed):
-                _copy_by_digest(cache, file.name, digest, file.read, file.status.st_size)
+                _copy_by_digest(cache, folder or file.name, digest, file.read, file.status.st_size)
                 digests[file.name] = digest
+        for name, other in others.items():
+            data = other.read_bytes()
+            digest = digests[name + BY_DIGEST] = _digest([data])
+            _copy_by_digest(cache, folder or name, digest, partial(_part, data), len(data))
         for path, binary in binaries:
             with contextlib.suppress(_Changed):
                 if (elf := binary.elf).build_id and not is_overwritten(elf):
-                    _copy_by_build_id(cache, path, elf.build_id, binary)
-                elif not elf.build_id and path + BY_DIGEST in digests:
-                    _copy_by_digest(cache, path, digests[path + BY_DIGEST], elf.read, elf.size)
+                    _copy_binary(_entry(cache, folder or path, elf.build_id[:40]), path, binary)
+                elif not elf.build_id and (own := digests.get(path + BY_DIGEST)):
+                    _copy_by_digest(cache, folder or path, own, elf.read, elf.size)
     except OSError as error:
         advice = "the recording needs its files where they are; `unspool archive` bundles them"
         log.warning("%s cannot be written (%s), so %s", cache, error.strerror, advice)
@@ -77,8 +88,12 @@ def _chunks(read: Read, size: int) -> Iterator[bytes]:
     return (read(at, min(_CHUNK, size - at)) for at in range(0, size, _CHUNK))
 
 
-def _copy_by_build_id(cache: Path, path: str, build_id: str, binary: Binary) -> None:
-    elf, entry = binary.elf, _entry(cache, path, build_id[:40])
+def _part(data: bytes, at: int, size: int) -> bytes:
+    return data[at : at + size]
+
+
+def _copy_binary(entry: Path, path: str, binary: Binary) -> None:
+    elf = binary.elf
     _copy(elf, entry / ("vdso" if path == VDSO else "elf"))
     # To look for one only now could mean a download for every file that is mapped.
     if (debug := binary.debug_so_far) is not elf:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.walk.snapshot import Read
@@ -34,6 +35,26 @@ def pieced(pieces: Iterable[Piece], read_holder: Read) -> Read:
                 break
             data += more
         return bytes(data)
+
+    return read
+
+
+class Copy(NamedTuple):
+    """Of a running program's memory, as it was while a thread was stopped."""
+
+    start: int
+    data: bytes
+
+
+def over_copies(copies: Iterable[Copy], live: Read) -> Read:
+    """Reads a copy where that has all that is asked for, and else the memory as it is now."""
+    ordered = sorted(copies, key=attrgetter("start"))
+
+    def read(address: int, size: int) -> bytes:
+        index = bisect_right(ordered, address, key=attrgetter("start"))
+        start, data = ordered[index - 1] if index else (address, b"")
+        copied = data[address - start : address - start + size]
+        return copied if len(copied) == size else live(address, size)
 
     return read
 

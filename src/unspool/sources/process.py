@@ -11,7 +11,6 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ from unspool.sources import libc
 from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin
 from unspool.sources.maps import parse_maps
-from unspool.sources.memory import PAGE
+from unspool.sources.memory import PAGE, Copy, over_copies
 from unspool.sources.target import Target, Thread
 from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
@@ -141,23 +140,23 @@ def _release(tid: int) -> None:
         _ptrace(_DETACH, tid, 0, 0 if info[2] >> 8 == _EVENT_STOP else info[0])
 
 
-class _Copy(NamedTuple):
+class _Stopped(NamedTuple):
     registers: dict[str, int]
     start: int
     stack: bytes
 
 
-def _with_stack(registers: dict[str, int], target: Target, ends: list[int]) -> _Copy:
+def _with_stack(registers: dict[str, int], target: Target, ends: list[int]) -> _Stopped:
     """`ends` are those of the mappings."""
     if (sp := registers.get(target.arch.abi.stack_pointer)) is None:
-        return _Copy(registers, 0, b"")
+        return _Stopped(registers, 0, b"")
     start = sp - _RED_ZONE if target.memory(sp - _RED_ZONE, 1) else sp
     index = bisect_right(ends, sp)
     size = min([_COPIED, *(end - start for end in ends[index : index + 1])])
-    return _Copy(registers, start, target.memory(start, size))
+    return _Stopped(registers, start, target.memory(start, size))
 
 
-def _stop_and_copy(task: Path, target: Target, ends: list[int]) -> _Copy | None:
+def _stop_and_copy(task: Path, target: Target, ends: list[int]) -> _Stopped | None:
     _ptrace(_SEIZE, tid := int(task.name))
     try:
         _ptrace(_INTERRUPT, tid)
@@ -167,7 +166,7 @@ def _stop_and_copy(task: Path, target: Target, ends: list[int]) -> _Copy | None:
         _release(tid)
 
 
-def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Copy:
+def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Stopped:
     # A thread that has died or does not stop cannot be detached, but the kernel lets go of it
     # when its tracer ends. Were it kept, an exec would wait for us, and our next attach for that.
     # Nor can Ctrl-C reach a tracer that is not the main thread.
@@ -192,16 +191,9 @@ def _is_ending(tasks: list[Path]) -> bool:
     return not lives
 
 
-class _Piece(NamedTuple):
-    """Of memory, as it was when it was copied."""
-
-    start: int
-    data: bytes
-
-
 def _copy_threads(folder: Path, target: Target) -> None:
     live, vdsos = target.memory, (m for m in target.mappings if m.path == VDSO)
-    copies = [_Piece(vdso.start, live(vdso.start, vdso.end - vdso.start)) for vdso in vdsos]
+    copies = [Copy(vdso.start, live(vdso.start, vdso.end - vdso.start)) for vdso in vdsos]
     tasks = sorted((folder / "task").iterdir(), key=lambda task: int(task.name))
     ends = [mapping.end for mapping, _ in _maps(folder)]
     for task in tasks:
@@ -212,25 +204,17 @@ def _copy_threads(folder: Path, target: Target) -> None:
             if isinstance(error, PermissionError) and not _has_ended(task):
                 raise
             continue
-        copies.append(_Piece(copy.start, copy.stack))
+        copies.append(Copy(copy.start, copy.stack))
         target.threads.append(Thread(int(task.name), copy.registers, comm))
 
     if not target.threads:
         raise ProcessLookupError
-    copies.sort(key=attrgetter("start"))
     # After an exec the process lives on, but the memory that we opened has gone.
     has_memory = any(live(start, 1) for start, _ in copies)
     if len(target.threads) < len(tasks) and (not has_memory or _is_ending(tasks)):
         counts = len(target.threads), len(tasks)
         log.warning("%s ended as it was read; showing %d of its %d threads", target.source, *counts)
-
-    def read(address: int, size: int) -> bytes:
-        index = bisect_right(copies, address, key=attrgetter("start"))
-        start, data = copies[index - 1] if index else (address, b"")
-        copied = data[address - start : address - start + size]
-        return copied if len(copied) == size else live(address, size)
-
-    target.memory = read
+    target.memory = over_copies(copies, live)
 
 
 def root_of(pid: int) -> list[Path]:

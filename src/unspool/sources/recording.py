@@ -83,6 +83,7 @@ class SampledRecording(Recording):
     """Samples that are unwound as they are read. A subclass sets `tasks` and `profile`."""
 
     tasks: Tasks
+    cpus = 1  # that its machine had, at least
 
     # What the summary advises, in the terms of the tool that records.
     copy_option = "--call-graph dwarf"

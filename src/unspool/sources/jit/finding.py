@@ -46,6 +46,8 @@ class Origin(NamedTuple):
     is_here: Callable[[], bool] = lambda: True  # this machine may be the one
     kept: Callable[[str], str | None] = lambda name: None  # the digest that it lists for a file
     live: bool = False  # they are running now
+    # On a board: (a pid, the path of one of its JIT's files) gives a copy, if there is that file.
+    fetch: Callable[[int, str], list[Path]] | None = None
 
     def ended_ns(self, locator: Locator) -> int | None:
         """When the input was finished, if its binaries are taken from where they ran."""
@@ -125,6 +127,9 @@ class Finder:
     def _candidates(self, name: str, path: Path) -> Iterator[JitFile]:
         """`path` is the file's for the process itself."""
         locator, origin, process = self._locator, self._origin, self._process
+        if origin.fetch:
+            yield from _opened(name, origin.fetch(self._pid, str(path)))
+            return
         root = process.folder / "root" if process else _HOST
         if process and process.own_pid == self._pid and not os.access(root, os.F_OK):
             root = _HOST  # it has just ended, and a zombie has no root

@@ -90,6 +90,7 @@ class Session(contextlib.ExitStack):
             raise UnspoolError(self.name, *answer.removeprefix(f"{self.name}: ").split("; ", 1))
         self.header, host = empty_header(PREFIX), os.uname()
         self.header.events, self.has_kernel_frames = answer
+        self.cpus = os.cpu_count() or 1
         self.header.hostname, self.header.release = host.nodename, host.release
         self.header.machine, self.header.command_line = host.machine, ["unspool", *sys.argv[1:]]
         if build_id := host_kernel_build_id():

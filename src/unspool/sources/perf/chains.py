@@ -1,6 +1,5 @@
 """The `perf` output format: a perf.data with call chains in place of stack copies."""
 
-import os
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -173,8 +172,7 @@ class _Writer:
     def _describe(self) -> None:
         header, modules = self._header, list(self._recording.tasks.modules.values())
         self._describe_machine()
-        here = os.cpu_count() if is_live(self._recording) else None
-        self._out.cpus = max(self._packer.cpus, here or 1)
+        self._out.cpus = max(self._packer.cpus, self._recording.cpus)
         if modules and not header.machine:
             header.machine = max((m.arch for m in modules), key=lambda arch: arch.word).name
         list_build_ids(header, modules)

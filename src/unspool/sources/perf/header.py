@@ -47,8 +47,8 @@ class Header:
 
     @property
     def is_by_record(self) -> bool:
-        """Whether `unspool record` made it. A pipe or an unfinished file says so in its records."""
-        return self.command_line[:1] == ["unspool"]
+        """Whether `record` made it, ours or the agent's. A pipe says so in its records."""
+        return self.command_line[:1] in (["unspool"], ["unspool-agent"])
 
     def _unpack(self, fields: str, data: bytes, at: int = 0) -> tuple[int, ...]:
         return struct.unpack_from(self.prefix + fields, data, at)

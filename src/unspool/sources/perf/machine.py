@@ -1,11 +1,14 @@
 """The machine that made a recording: its processes' architectures, its vDSO and its kernel."""
 
+import contextlib
 import os
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 from unspool.arch import ARCHES, Arch
+from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.frames import Frame, Kind, Method
 from unspool.memo import Memo
@@ -14,12 +17,15 @@ from unspool.modules.locate import VDSO, Locator
 from unspool.modules.module import is_file
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.vdso import cached_vdso
+from unspool.sources.tasks import BY_DIGEST
 from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.kernel import Kallsyms
 from unspool.walk.mappings import Mapping, Mappings, remapped
 
 KERNEL = "[kernel.kallsyms]"
+KALLSYMS = "/proc/kallsyms"
 _WORD_OF_ABI = {1: 4, 2: 8}
+_MOST_VDSOS = 16  # a kernel has one for each kind of process
 
 
 class Machine:
@@ -33,6 +39,7 @@ class Machine:
         )
         self.reads_ahead = self.lacks_kernel_names = False
         self.kallsyms_used: Path | None = None
+        self.find_kallsyms: Callable[[], Path | None] = self._kept_or_own_kallsyms
 
     @cached_property
     def _arches(self) -> list[Arch]:
@@ -110,9 +117,21 @@ class Machine:
         if mapping.path == KERNEL and self.reads_ahead and self._kallsyms:
             self._kallsyms.read_ahead()
 
+    def _kept_or_own_kallsyms(self) -> Path | None:
+        """`record` keeps a board's by their digest."""
+        digest = self._header.build_ids.get(KALLSYMS + BY_DIGEST)
+        kept = filter(os.path.isfile, self._locator.kept(KALLSYMS, digest))
+        return next(kept, Path(KALLSYMS) if self._is_this_machine else None)
+
+    def add_vdso(self, image: bytes) -> None:
+        """One that the recording holds."""
+        if len(self._locator.recorded_vdsos) < _MOST_VDSOS:
+            with contextlib.suppress(FormatError):
+                self._locator.recorded_vdsos.append(ElfFile.from_bytes("the recorded vDSO", image))
+
     @cached_property
     def _kallsyms(self) -> Kallsyms | None:
-        path = self._kallsyms_path or (Path("/proc/kallsyms") if self._is_this_machine else None)
+        path = self._kallsyms_path or self.find_kallsyms()
         return Kallsyms(path, self._anchor) if path else None
 
     def kernel_frame(self, address: int, method: Method, interrupted: bool) -> Frame:

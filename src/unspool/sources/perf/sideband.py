@@ -20,6 +20,8 @@ from unspool.sources.perf.encoding import (
     MMAP_DATA,
     SWITCH,
     SWITCH_CPU_WIDE,
+    TEXT_POKE,
+    USER_MODE,
 )
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.inodes import FilesByInode
@@ -102,6 +104,10 @@ class Sideband:
         elif kind == LOST_SAMPLES:
             misc, count = self._unpack("Q", record)
             self._lost_samples += 0 if misc & _DROPPED_BY_FILTER else count
+        elif kind == TEXT_POKE:  # the kernel's own are of its own code
+            misc, size = self._unpack("10xH", record)
+            if misc & _MODE_MASK == USER_MODE:
+                self._machine.add_vdso(record[20 : 20 + size])
 
     def _map(self, kind: int, record: bytes, time: int) -> None:
         misc, pid, start, size, offset = self._unpack("i4xQQQ", record)

@@ -1,0 +1,119 @@
+"""A live process on a board. The agent stops each thread only while it copies its stack."""
+
+import contextlib
+import logging
+import os
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from unspool import limits
+from unspool.agent.protocol import Message, Request
+from unspool.binary.elf import ElfFile, text
+from unspool.board.connection import Lost
+from unspool.board.files import BoardFiles
+from unspool.board.jit_files import JitFiles
+from unspool.board.link import Link
+from unspool.board.reading import read_file
+from unspool.errors import FormatError, UnspoolError
+from unspool.modules.locate import Locator
+from unspool.modules.module import Inner
+from unspool.sources.images import add_code
+from unspool.sources.jit.finding import Origin
+from unspool.sources.loader import AT_ENTRY, auxiliary_vector
+from unspool.sources.maps import parse_maps
+from unspool.sources.memory import PAGE, Copy, over_copies, paged
+from unspool.sources.target import Target, Thread
+from unspool.walk.snapshot import Read
+
+log = logging.getLogger(__name__)
+
+_CACHED_PAGES = 4096
+_NAME, _REGISTERS, _STACK = slice(16, 32), slice(32, 544), slice(544, None)  # in a ThreadMessage
+
+
+def _memory(link: Link, folder: str) -> Read:
+    def read_page(start: int, size: int) -> bytes:
+        with contextlib.suppress(OSError, struct.error):
+            return read_file(link, f"{folder}/mem", size, start)
+        return b""
+
+    return paged(read_page, _CACHED_PAGES)
+
+
+def _process_of(link: Link, tid: int) -> int:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        status = read_file(link, f"/proc/{tid}/status", PAGE)
+        if found := re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M):
+            return int(found[1])
+    raise UnspoolError(link.subject, "there is no such process", "check the number with ps")
+
+
+def _copied_threads(link: Link, pid: int) -> list[bytes]:
+    request, bodies, size = struct.pack(link.arch.prefix + "I", pid), list[bytes](), 0
+    for answer in link.ask(Request.THREADS, request, Message.THREAD, Message.DONE):
+        if answer.kind == Message.THREAD:
+            bodies.append(answer.body)
+            limits.THREADS.check(len(bodies))
+            limits.COPIED_STACKS.check(size := size + len(answer.body))
+    if not bodies:
+        cause = "it has ended, or is the kernel's"
+        raise UnspoolError(link.subject, cause, "name a running program")
+    return bodies
+
+
+def _add_threads(link: Link, target: Target, bodies: list[bytes]) -> Iterator[Copy]:
+    arch = target.arch
+    for body in bodies:
+        stack_start, tid, size = link.unpack("QII", body)
+        if size:
+            saved = arch.words(body[_REGISTERS][:size])
+            registers = dict(zip(arch.platform.core_registers, saved, strict=False))
+        else:
+            log.warning("thread %s is in uninterruptible sleep; most registers are unknown", tid)
+            sp, pc = link.unpack("QQ", body[_REGISTERS])
+            registers = {arch.abi.stack_pointer: sp, "pc": pc} if pc else {}
+        target.threads.append(Thread(tid, registers, text(body[_NAME])))
+        yield Copy(stack_start, body[_STACK])
+
+
+def _open(link: Link, pid: int, files: BoardFiles, exe: Path | None) -> Target:
+    bodies = _copied_threads(link, pid)
+    # Once its first thread has ended, a process has its memory only through the others.
+    folder = f"/proc/{link.unpack('8xI', bodies[0])[0]}"
+    maps = os.fsdecode(read_file(link, f"{folder}/maps", limits.TRANSFER.most))
+    if not (arch := ElfFile.from_bytes("its program", read_file(link, f"{folder}/exe", PAGE)).arch):
+        raise FormatError("its architecture is not one that unspool knows")
+    target = Target(link.subject, arch, [], _memory(link, folder), [], pid)
+    target.origin = Origin(is_here=lambda: False, live=True, fetch=JitFiles(link, files).copies)
+    add_code(target, parse_maps(maps))
+    target.memory = over_copies(_add_threads(link, target, bodies), target.memory)
+
+    entry = auxiliary_vector(read_file(link, f"{folder}/auxv", PAGE), arch).get(AT_ENTRY, 0)
+    for mapping in target.mappings:
+        image, path = target.images.get(mapping.start), Inner.of(mapping.path).container
+        backing, is_program = (
+            image.backing if image else mapping,
+            mapping.start <= entry < mapping.end,
+        )
+        # The first two lead to the very file, though it has been deleted. One is for root alone.
+        places = [f"{folder}/exe"] * is_program
+        places += [f"{folder}/map_files/{backing.start:x}-{backing.end:x}", f"{folder}/root{path}"]
+        files.places.setdefault(path, places)
+        if exe and is_program:
+            target.files[mapping.path] = [exe]
+    return target
+
+
+def open_process(link: Link, pid: int, locator: Locator, exe: Path | None) -> Target:
+    """The locator fetches its files from then on."""
+    link.subject, files = f"process {pid} on {link.name}", BoardFiles(link)
+    locator.use_board(files)
+    try:
+        return _open(link, _process_of(link, pid), files, exe)
+    except FormatError as error:
+        raise UnspoolError(link.subject, str(error), "name a native Linux program") from error
+    except (Lost, OSError) as error:
+        cause = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
+        raise UnspoolError(link.subject, cause, "try again") from error

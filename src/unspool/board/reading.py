@@ -1,0 +1,54 @@
+"""Reading a board's files, and through /proc its processes' memory."""
+
+import errno
+import os
+import struct
+from collections.abc import Callable
+
+from unspool.agent.protocol import Message, Request
+from unspool.board.connection import Lost
+from unspool.board.link import Link, Stamp
+
+_LONGEST_PATH = 8192
+
+
+def copy_file(
+    link: Link,
+    path: str,
+    write: Callable[[bytes], object],
+    size: int,
+    offset: int = 0,
+    follow_link: bool = True,
+) -> Stamp:
+    """At most `size` bytes of a regular file. Gives its stamp as it was at the end.
+
+    Raises OSError, for the board's errors and for a lost link as well as for those of `write`.
+    """
+    name = os.fsencode(path)[:_LONGEST_PATH] + b"\0"
+    request = struct.pack(link.arch.prefix + "QQQ", offset, size, follow_link) + name
+    failure: OSError | None = None
+    try:
+        for answer in link.ask(Request.READ, request, Message.DATA, Message.DONE):
+            if answer.kind == Message.DATA and (size := size - len(answer.body)) < 0:
+                raise link.give_up("the agent sent more than it was asked for")
+            if answer.kind == Message.DATA and not failure:
+                try:
+                    write(answer.body)
+                except OSError as error:  # the rest must still be taken off the link
+                    failure = error
+        file_size, modified, number = link.unpack("QQQ", answer.body)
+    except Lost as lost:
+        raise OSError(errno.ENOLINK, f"the connection was lost: {lost}") from None
+    if failure or number:
+        raise failure or OSError(number & 0xFFF, os.strerror(number & 0xFFF))
+    return Stamp(file_size, modified)
+
+
+def read_file(link: Link, path: str, size: int, offset: int = 0) -> bytes:
+    data = bytearray()
+    copy_file(link, path, data.extend, size, offset)
+    return bytes(data)
+
+
+def stamp_of(link: Link, path: str) -> Stamp:
+    return copy_file(link, path, len, size=0)

@@ -1,0 +1,109 @@
+"""One recording on a board: what the agent is asked for, and the signals that end it."""
+
+import io
+import os
+import signal
+import struct
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, cast
+
+from unspool import limits
+from unspool.agent.protocol import LARGEST_REQUEST, Message, Request
+from unspool.board.connection import Lost
+from unspool.board.link import Link
+from unspool.errors import FormatError, UnspoolError
+from unspool.sources.live.plan import Sampling
+from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
+from unspool.sources.perf.stream import RecordStream
+
+_SAME_SIGNAL_SECONDS = 1  # one that is sent to us and to our group comes twice
+_MOST_CPUS = 4096
+
+
+def _arguments(target: Sequence[str] | int | None, sampling: Sampling) -> list[str]:
+    """Of `unspool-agent record`."""
+    words = [f"--event={counter.name}" for counter in sampling.counters]
+    words += [f"--frequency={sampling.frequency}", f"--stack-size={sampling.stack_size}"]
+    words += [f"--duration={max(sampling.seconds, 1e-9):.9f}"] if sampling.seconds else []
+    words += ["--off-cpu"] * sampling.off_cpu + ["--for-perf"] * sampling.raw
+    if isinstance(target, int):
+        return [*words, f"--pid={target}"]
+    return [*words, "--", *target] if target else [*words, "--all"]
+
+
+class _Records(io.RawIOBase):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.on_arrival: Callable[[bytes], None] = lambda records: None  # empty at the end
+
+    def read(self, size: int = -1) -> bytes:
+        """A message at a time, which is less than its reader ever asks for."""
+        records = self._link.records()
+        self.on_arrival(records)
+        return records
+
+
+class BoardSession:
+    """`target` is a command, a pid, or None for every process. Nothing runs before `start`.
+
+    Raises UnspoolError if the board's kernel refuses.
+    """
+
+    def __init__(self, link: Link, target: Sequence[str] | int | None, sampling: Sampling) -> None:
+        self.link, self.sampling = link, sampling
+        what = f"process {target}" if isinstance(target, int) else target and target[0]
+        self.name = link.subject = f"{what or 'all processes'} on {link.name}"
+        self.feed = _Records(link)
+        self.records = cast(BinaryIO, self.feed)
+        self._first_signal_time: float | None = None
+        words = b"".join(os.fsencode(word) + b"\0" for word in _arguments(target, sampling))
+        if len(words) > LARGEST_REQUEST:
+            raise UnspoolError(self.name, "the command is too long", "put it in a script there")
+        try:
+            (ready,) = link.ask(Request.RECORD, words, Message.READY, Message.READY)
+            cpus, kernel = link.unpack("II", ready.body)
+            self.header = self._read_header()
+        except (Lost, FormatError, struct.error) as error:
+            cause = f"the recording did not begin ({error})"
+            raise UnspoolError(self.name, cause, "check the connection, and try again") from None
+        self.cpus, self.has_kernel_frames = min(cpus, _MOST_CPUS), bool(kernel)
+
+    def _read_header(self) -> Header:
+        data = bytearray()
+        while self.link.has_records() and (records := self.link.records()):
+            data += records
+            limits.HEADER_PART.check(len(data))
+        header = Header(bytes(data[:PIPE_HEADER_SIZE]))
+        if header.piped:
+            for _ in RecordStream(header, io.BytesIO(data[PIPE_HEADER_SIZE:]), []).releases():
+                pass
+        if not header.events:
+            raise FormatError("it has no events")
+        header.command_line = ["unspool", *sys.argv[1:]]
+        return header
+
+    def start(self) -> None:
+        """From here on, a signal that would end us ends the recording."""
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
+            is_spared = number in (signal.SIGHUP, signal.SIGQUIT)  # as by nohup
+            if not is_spared or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._take_signal)
+        self.link.send(Request.START)
+
+    def _take_signal(self, number: int, frame: object) -> None:
+        """A second one gives up on what a slow link has yet to bring."""
+        if self._first_signal_time is None:
+            self._first_signal_time = time.monotonic()
+            self.link.send(Request.STOP, struct.pack(self.link.arch.prefix + "I", number))
+        elif time.monotonic() > self._first_signal_time + _SAME_SIGNAL_SECONDS:
+            self.link.give_up("it was interrupted")
+
+    def ended_well(self) -> bool:
+        """Once the records have ended."""
+        return self.link.status is not None
+
+    @property
+    def status(self) -> int:
+        return 1 if self.link.status is None else self.link.status
