@@ -1,8 +1,9 @@
 /* unspool.h: backtraces and small cores from inside a Linux program. MIT licence.
  *
  * For C99 and C++ with GCC or clang, on x86, ARM, AArch64, PowerPC and RISC-V. There is nothing to
- * link, and any number of files may include it. A call that fails gives minus an errno value and
- * leaves errno alone. Modules are found through /proc/self/maps.
+ * link, and any number of files may include it: those of one program or shared library have one
+ * work area. A call that fails gives minus an errno value and leaves errno alone. Modules are found
+ * through /proc/self/maps.
  *
  * Safe in a signal handler, and with no allocation:
  *
@@ -17,9 +18,24 @@
  *
  *   int unspool_install_crash_handler(int core_fd, int log_fd);
  *   int unspool_install_crash_handler_at(const char *core_path, int log_fd);
- *       On a crash, write a core and print a backtrace (-1 or NULL: do not), then die as before.
+ *       On a crash, write a core and print a backtrace (-1 or NULL: do not). Then call the handler
+ *       that this one replaced, or die by the signal if there was none.
+ *
+ * A stack overflow is reported only in a thread that has an alternate signal stack, and Linux
+ * starts every thread without one. The thread that installs the handler gets one. For the others:
+ *
+ *   #define UNSPOOL_WRAP_PTHREAD_CREATE 1
+ *       Before the #include, in one file or more: every thread from pthread_create gets one, also
+ *       those of libraries and std::thread. For glibc and musl, static or dynamic.
+ *   int unspool_give_alternate_stacks(void);
+ *       Give one to each thread that exists now, by a SIGURG that may end its sleep with EINTR.
+ *       The result is the number of threads that did not answer.
  *   int unspool_use_alternate_stack(void *memory, size_t size);
- *       Let the handler survive a stack overflow in a thread other than the one that installed it.
+ *       Give this memory to the calling thread.
+ *
+ * Not reported: an overflow in a thread that none of these has reached, such as a later one from
+ * thrd_create, from clone or from inside the C library; and any fault in a thread that blocks its
+ * signal. The kernel then kills the process without running a handler.
  *
  * With the toolchain's unwinder, which may take locks and allocate:
  *
@@ -49,6 +65,13 @@
 /* A library takes about four. */
 #ifndef UNSPOOL_MAPPINGS
 #define UNSPOOL_MAPPINGS 1024
+#define USP_WORK_SYMBOL "usp_work_v1"
+#else
+#define USP_WORK_SYMBOL "usp_resized_work_v1"
+#endif
+/* Not the default, since it would collide with a program's own pthread_create or --wrap. */
+#ifndef UNSPOOL_WRAP_PTHREAD_CREATE
+#define UNSPOOL_WRAP_PTHREAD_CREATE 0
 #endif
 /* With 0, libgcc's unwinder is neither linked nor called. A bare-metal one would abort. */
 #ifndef UNSPOOL_USE_UNWINDER
@@ -61,6 +84,10 @@
 
 #if UNSPOOL_USE_UNWINDER
 #include <unwind.h>
+#endif
+#if UNSPOOL_WRAP_PTHREAD_CREATE
+#include <dlfcn.h>
+#include <pthread.h>
 #endif
 
 /* These are macros so that the first frame is the caller's own, and is not lost to a tail call. */
@@ -86,6 +113,7 @@
  * and out of the caller's frame. */
 #define USP_INLINE static __inline__ __attribute__((__unused__))
 #define USP_FUNCTION USP_INLINE __attribute__((__noinline__))
+#define USP_ALWAYS_INLINE USP_INLINE __attribute__((__always_inline__))
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wattributes"
 
@@ -111,6 +139,7 @@ typedef __UINT32_TYPE__ usp_u32;
  * USP_CAPTURE: stores the registers as they are at its first instruction.
  * USP_CONTEXT: where a ucontext_t has them; in USP_CONTEXT_ORDER, if not in the same order.
  * USP_CHAIN_NEXT, USP_CHAIN_RETURN: the words of a frame record, from the frame pointer.
+ * usp_syscall: takes five arguments. The sixth, mmap's offset, is 0 except on i386.
  */
 
 #if defined(__x86_64__) && defined(__LP64__)
@@ -131,15 +160,16 @@ enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
                          "movq %%rsp, 152(%1); leaq 0b(%%rip), %0; movq %0, 128(%1)"      \
                          : "=&r"(scratch) : "r"(to) : "memory")
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
-    register long r10 __asm__("r10") = d;
-    __asm__ __volatile__("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10)
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
+    __asm__ __volatile__("syscall"
+                         : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
                          : "rcx", "r11", "memory");
     return number;
 }
 
-/* Only here does the kernel bring no code for a signal handler to return to. */
+/* The kernel brings no code for a signal handler to return to. */
 #define USP_RESTORER(address)                                                   \
     __asm__(".pushsection .text.usp_restorer, \"ax\", @progbits\n"              \
             "nop; 0: movq $15, %%rax; syscall\n.popsection\nleaq 0b(%%rip), %0" \
@@ -162,11 +192,19 @@ enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
                          "call 1f; 1: popl %0; subl $(1b - 0b), %0; movl %0, 48(%1)"    \
                          : "=&r"(scratch) : "r"(to) : "memory", "cc")
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
-    __asm__ __volatile__("int $0x80" : "+a"(number) : "b"(a), "c"(b), "d"(c), "S"(d) : "memory");
+    __asm__ __volatile__("int $0x80"
+                         : "+a"(number) : "b"(a), "c"(b), "d"(c), "S"(d), "D"(e) : "memory");
     return number;
 }
+
+/* The code that qemu-i386 7.2 brings for a signal handler to return to is at the wrong address. */
+#define USP_RESTORER(address)                                        \
+    __asm__(".pushsection .text.usp_restorer, \"ax\", @progbits\n"   \
+            "nop; 2: movl $173, %%eax; int $0x80\n.popsection\n"     \
+            "call 3f; 3: popl %0; leal 2b - 3b(%0), %0"              \
+            : "=r"(address))
 
 #elif defined(__arm__) && (defined(__thumb2__) || !defined(__thumb__))
 
@@ -195,13 +233,14 @@ enum { USP_CHAIN_NEXT = -1, USP_CHAIN_RETURN = 0 };
                          : "=&r"(scratch) : "r"(to) : "memory")
 #define USP_CODE_ADDRESS(pointer) ((pointer) & ~1ul)
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
     register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c;
-    register long r3 __asm__("r3") = d;
+    register long r3 __asm__("r3") = d, r4 __asm__("r4") = e, r5 __asm__("r5") = 0;
     /* r7 may be the frame pointer, which cannot be an operand. */
     __asm__ __volatile__("mov ip, r7\nmov r7, %1\nsvc #0\nmov r7, ip"
-                         : "+r"(r0) : "r"(number), "r"(r1), "r"(r2), "r"(r3) : "ip", "memory");
+                         : "+r"(r0) : "r"(number), "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5)
+                         : "ip", "memory");
     return r0;
 }
 
@@ -228,11 +267,13 @@ USP_FUNCTION usp_word usp_unsigned(usp_word pointer)
     return pointer;
 }
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
     register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
-    register long x3 __asm__("x3") = d, x8 __asm__("x8") = number;
-    __asm__ __volatile__("svc #0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x8) : "memory");
+    register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
+    register long x8 __asm__("x8") = number;
+    __asm__ __volatile__("svc #0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8)
+                         : "memory");
     return x0;
 }
 
@@ -260,13 +301,14 @@ enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = USP_BY_WIDTH(1, 2) };
                          USP_STORE("%0", "32")                                                  \
                          : "=&b"(scratch) : "b"(to) : "lr", "memory")
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
     register long r0 __asm__("r0") = number, r3 __asm__("r3") = a, r4 __asm__("r4") = b;
-    register long r5 __asm__("r5") = c, r6 __asm__("r6") = d;
+    register long r5 __asm__("r5") = c, r6 __asm__("r6") = d, r7 __asm__("r7") = e;
+    register long r8 __asm__("r8") = 0;
     __asm__ __volatile__("sc\nbns+ 1f\nneg %1, %1\n1:"
-                         : "+r"(r0), "+r"(r3), "+r"(r4), "+r"(r5), "+r"(r6)
-                         : : "r7", "r8", "r9", "r10", "r11", "r12", "cr0", "ctr", "xer", "memory");
+                         : "+r"(r0), "+r"(r3), "+r"(r4), "+r"(r5), "+r"(r6), "+r"(r7), "+r"(r8)
+                         : : "r9", "r10", "r11", "r12", "cr0", "ctr", "xer", "memory");
     return r3;
 }
 
@@ -287,11 +329,13 @@ enum { USP_CHAIN_NEXT = -2, USP_CHAIN_RETURN = -1 };
                          ".irp n, " USP_1_TO_30 ",31\n" USP_STORE("x\\n", "\\n") ".endr" \
                          : "=&r"(scratch) : "r"(to) : "t0", "ra", "memory")
 
-USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
 {
     register long a0 __asm__("a0") = a, a1 __asm__("a1") = b, a2 __asm__("a2") = c;
-    register long a3 __asm__("a3") = d, a7 __asm__("a7") = number;
-    __asm__ __volatile__("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a7) : "memory");
+    register long a3 __asm__("a3") = d, a4 __asm__("a4") = e, a5 __asm__("a5") = 0;
+    register long a7 __asm__("a7") = number;
+    __asm__ __volatile__("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a7)
+                         : "memory");
     return a0;
 }
 
@@ -328,14 +372,26 @@ enum {
     USP_TGKILL = USP_NUMBER(234, 270, 268, 250, 131),
     USP_PRCTL = USP_NUMBER(157, 172, 172, 171, 167),
     USP_SIGACTION = USP_NUMBER(13, 174, 174, 173, 134),
-    USP_SIGALTSTACK = USP_NUMBER(131, 186, 186, 185, 132)
+    USP_SIGALTSTACK = USP_NUMBER(131, 186, 186, 185, 132),
+    USP_SIGPROCMASK = USP_NUMBER(14, 175, 175, 174, 135),
+    USP_MMAP = USP_NUMBER(9, 90, 192, 90, 222),
+    USP_MPROTECT = USP_NUMBER(10, 125, 125, 125, 226),
+    USP_MUNMAP = USP_NUMBER(11, 91, 91, 91, 215),
+    USP_LSEEK = USP_NUMBER(8, 140, 140, USP_BY_WIDTH(140, 19), 62), /* _llseek with 32 bits */
+    USP_FTRUNCATE = USP_NUMBER(77, 93, 93, 93, 46),
+    USP_GETDENTS64 = USP_NUMBER(217, 220, 217, 202, 61),
+    USP_PRLIMIT64 = USP_NUMBER(302, 340, 369, 325, 261)
 };
 enum { USP_ESRCH = 3, USP_EINTR = 4, USP_EIO = 5, USP_EBADF = 9, USP_EAGAIN = 11 };
-enum { USP_EBUSY = 16, USP_EMFILE = 24, USP_ENAMETOOLONG = 36 };
+enum { USP_ENOMEM = 12, USP_EBUSY = 16, USP_EMFILE = 24, USP_ENAMETOOLONG = 36, USP_ENOSYS = 38 };
 enum { USP_AT_FDCWD = -100, USP_O_REPLACE = 01101, USP_POLLOUT = 4 };
 enum { USP_O_NONBLOCK = 04000, USP_O_CLOEXEC = 02000000, USP_PR_GET_NAME = 16 };
 enum { USP_SS_ONSTACK = 1, USP_SS_DISABLE = 2, USP_SIGINFO_BYTES = 128 };
 enum { USP_SA_SIGINFO = 4, USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
+enum { USP_SA_RESTART = 0x10000000, USP_SA_NODEFER = 0x40000000, USP_SA_RESETHAND_BIT = 31 };
+enum { USP_SIGURG = 23, USP_SIG_DFL = 0, USP_SIG_IGN = 1, USP_SIG_SETMASK = 2 };
+enum { USP_SI_TKILL = -6, USP_SEEK_SET = 0, USP_SEEK_CUR, USP_SEEK_END, USP_RLIMIT_NOFILE = 7 };
+enum { USP_PROT_READ_WRITE = 3, USP_MAP_PRIVATE_ANONYMOUS = 0x22 };
 enum { USP_AT_PHDR = 3, USP_AT_PHENT, USP_AT_PHNUM, USP_AT_ENTRY = 9, USP_AT_RANDOM = 25 };
 enum { USP_PT_LOAD = 1, USP_PT_DYNAMIC, USP_PT_NOTE = 4, USP_DT_DEBUG = 21 };
 enum { USP_X = 1, USP_W = 2, USP_R = 4 };
@@ -343,6 +399,10 @@ enum { USP_PAGE = 4096, USP_WORD = sizeof(usp_word) }; /* a real page is a multi
 
 struct usp_signal_stack { usp_word start; int flags; usp_word size; };
 struct usp_siginfo { int number, error, code; usp_word address; };
+/* The rest is a restorer, except on RISC-V, and the mask. */
+struct usp_action { usp_word handler, flags, rest[3]; };
+enum { USP_UC_STACK = 2 }; /* the word of a ucontext_t at which its usp_signal_stack starts */
+typedef void (*usp_handler)(int signal, void *siginfo, void *ucontext);
 
 struct usp_elf_header {
     unsigned char ident[16];
@@ -360,6 +420,24 @@ struct usp_segment {
     USP_BY_WIDTH(usp_u32 flags;, )
     usp_word align;
 };
+
+USP_FUNCTION long usp_trap(long number, long a, long b, long c, long d)
+{
+    return usp_syscall(number, a, b, c, d, 0);
+}
+
+USP_FUNCTION long usp_trap5(long number, long a, long b, long c, long d, long e)
+{
+    return usp_syscall(number, a, b, c, d, e);
+}
+
+USP_INLINE int usp_pid(void) { return (int)usp_trap(USP_GETPID, 0, 0, 0, 0); }
+USP_INLINE int usp_tid(void) { return (int)usp_trap(USP_GETTID, 0, 0, 0, 0); }
+
+USP_FUNCTION int usp_has_ended(int tid)
+{
+    return usp_trap(USP_TGKILL, usp_pid(), tid, 0, 0) == -USP_ESRCH;
+}
 
 USP_FUNCTION long usp_call(long number, long a, long b, long c, long d)
 {
@@ -456,11 +534,31 @@ struct usp_work {
     unsigned char page[USP_PAGE], output[USP_PAGE];
 };
 
-USP_INLINE struct usp_work *usp_work_area(void)
-{
-    static struct usp_work work;
-    return &work;
-}
+/* Defines a function that gives the one zeroed `type` of this program or shared library.
+ *
+ * It is a common symbol: the linker keeps one, at the largest size, whereas each weak definition
+ * would keep its space. Only assembly can declare one in both C and C++, and only in the files that
+ * use it. Link-time optimization joins files before the assembler, where a size cannot grow.
+ * Objects built with different releases of this header may meet, so a new layout needs a new name.
+ */
+#define USP_SHARED(type, function, symbol)                                                      \
+    extern type function##_storage __asm__(symbol) __attribute__((__visibility__("hidden")));   \
+    USP_FUNCTION type *function(void)                                                           \
+    {                                                                                           \
+        __asm__(".ifndef .L" symbol "_size\n.set .L" symbol "_size, " USP_CONSTANT "\n"         \
+                ".comm " symbol ", " USP_CONSTANT ", 16\n.hidden " symbol "\n.endif\n"          \
+                ".if " USP_CONSTANT " > .L" symbol "_size\n"                                    \
+                ".error \"with -flto, files that define UNSPOOL_MAPPINGS must agree\"\n.endif"  \
+                : : "n"(sizeof(type)));                                                         \
+        return &function##_storage;                                                             \
+    }
+#if defined(__riscv) || defined(__powerpc__)
+#define USP_CONSTANT "%0"
+#else
+#define USP_CONSTANT "%c0" /* with no $ or # */
+#endif
+
+USP_SHARED(struct usp_work, usp_work_area, USP_WORK_SYMBOL)
 
 USP_INLINE int usp_exchange(int *place, int *expected, int value)
 {
@@ -471,12 +569,12 @@ USP_INLINE int usp_exchange(int *place, int *expected, int value)
 /* Fails only if this thread holds the lock already, in the code that a signal interrupted. */
 USP_FUNCTION int usp_lock(int *owner)
 {
-    int self = (int)usp_trap(USP_GETTID, 0, 0, 0, 0), holder = 0;
+    int self = usp_tid(), holder = 0;
     while (!usp_exchange(owner, &holder, self)) {
         if (holder == self)
             return -USP_EBUSY;
         /* A holder that a fork left behind is replaced. */
-        if (usp_trap(USP_TGKILL, usp_trap(USP_GETPID, 0, 0, 0, 0), holder, 0, 0) != -USP_ESRCH) {
+        if (!usp_has_ended(holder)) {
             usp_wait(-1);
             holder = 0;
         }
@@ -858,7 +956,7 @@ USP_FUNCTION void usp_save_code(struct usp_work *w, usp_word pc)
 USP_FUNCTION __attribute__((__no_sanitize_address__)) usp_word
 usp_interrupted_sp(const struct usp_signal_stack *stack, usp_word sp)
 {
-    const usp_word stack_at = 2, shortest = 64; /* words of a ucontext_t */
+    const usp_word stack_at = USP_UC_STACK, shortest = 64; /* words of a ucontext_t */
     usp_word registers[USP_REGISTERS], top = usp_down(stack->start + stack->size, USP_WORD);
     for (usp_word at = top - shortest * USP_WORD; at >= sp; at -= USP_WORD) {
         const usp_word *context = (const usp_word *)at;
@@ -997,10 +1095,10 @@ USP_FUNCTION void usp_describe(struct usp_notes *notes, const usp_word *register
         usp_copy(notes->siginfo, siginfo, sizeof notes->siginfo);
     notes->status.number = notes->siginfo[0];
     notes->status.signal = (short)notes->siginfo[0];
-    notes->status.tid = (int)usp_trap(USP_GETTID, 0, 0, 0, 0);
+    notes->status.tid = usp_tid();
     usp_copy(notes->status.registers, registers, sizeof notes->status.registers);
     notes->process.letter = 'R';
-    notes->process.pid = (int)usp_trap(USP_GETPID, 0, 0, 0, 0);
+    notes->process.pid = usp_pid();
     usp_trap(USP_PRCTL, USP_PR_GET_NAME, (long)notes->process.name, 0, 0);
     length = usp_read_file("/proc/self/cmdline", arguments, sizeof notes->process.arguments - 1);
     for (usp_word n = 0; n + 1 < length; n++)
@@ -1346,25 +1444,312 @@ USP_FUNCTION int usp_print_backtrace(int fd, const usp_word *registers)
     return usp_print_trace(fd, addresses, trace.count, trace.complete ? NULL : registers, NULL);
 }
 
-/* ---- The crash handler ---- */
+/* ---- Signal actions ---- */
 
-struct usp_crash { int owner, core_fd, log_fd; char core_path[USP_PAGE]; };
-
-USP_INLINE struct usp_crash *usp_crash_settings(void)
+USP_INLINE int usp_get_action(int signal, struct usp_action *action)
 {
-    static struct usp_crash crash;
-    return &crash;
+    return (int)usp_trap(USP_SIGACTION, signal, 0, (long)action, 8);
+}
+
+/* Installs `handler` with the mask, SA_NODEFER and SA_RESTART of `model`. */
+USP_FUNCTION int usp_handle_like(int signal, usp_handler handler, const struct usp_action *model)
+{
+    struct usp_action action;
+    usp_copy(&action, model, sizeof action);
+    action.handler = (usp_word)handler;
+    action.flags &= USP_SA_NODEFER | USP_SA_RESTART;
+    action.flags |= USP_SA_SIGINFO | USP_SA_ONSTACK;
+#ifdef USP_RESTORER
+    action.flags |= USP_SA_RESTORER;
+    USP_RESTORER(action.rest[0]);
+#endif
+    return (int)usp_trap(USP_SIGACTION, signal, (long)&action, 0, 8);
 }
 
 /* No `handler` restores the default. A handler runs with all signals blocked. */
-USP_FUNCTION int usp_handle(int signal, void (*handler)(int, void *, void *))
+USP_FUNCTION int usp_handle(int signal, usp_handler handler)
 {
-    usp_word action[5] = {(usp_word)handler, USP_SA_SIGINFO | USP_SA_ONSTACK, ~0ul, ~0ul, ~0ul};
-#ifdef USP_RESTORER
-    action[1] |= USP_SA_RESTORER;
-    USP_RESTORER(action[2]);
+    static const struct usp_action all_blocked = {0, USP_SA_RESTART, {~0ul, ~0ul, ~0ul}};
+    return usp_handle_like(signal, handler, &all_blocked);
+}
+
+/* ---- Alternate stacks ----
+ *
+ * Nothing here runs when a thread ends, so its stack serves to its last instruction. Stacks are
+ * kept in a list that only grows. One is used again once the kernel no longer knows its thread.
+ */
+
+enum { USP_STACK_BYTES = 64 << 10, USP_GUARD_BYTES = 64 << 10 }; /* whole pages everywhere */
+enum { USP_FREE = 0, USP_RESERVED = -1 };
+
+/* It lies at the top of the stack that it describes. */
+struct usp_stack {
+    struct usp_stack *next;
+    int tid, pid;             /* of its thread; or `tid` is USP_FREE or USP_RESERVED */
+    void *(*routine)(void *); /* what a new thread is to run */
+    void *argument;
+};
+
+struct usp_threads {
+    struct usp_stack *stacks;
+    int stack_count, next_sweep; /* the count at which to look for threads that have ended */
+    int owner, answers;          /* of unspool_give_alternate_stacks */
+    struct usp_action earlier;   /* for SIGURG */
+};
+
+USP_SHARED(struct usp_threads, usp_thread_state, "usp_threads_v1")
+
+USP_FUNCTION int unspool_use_alternate_stack(void *memory, size_t size)
+{
+    struct usp_signal_stack stack = {(usp_word)memory, 0, size};
+    return (int)usp_trap(USP_SIGALTSTACK, (long)&stack, 0, 0, 0);
+}
+
+/* The guard above stops a large frame that has jumped over the guard of a thread's own stack. */
+USP_FUNCTION struct usp_stack *usp_map_stack(void)
+{
+    const long size = USP_STACK_BYTES + 2 * USP_GUARD_BYTES;
+#ifdef __i386__
+    long arguments[6] = {0, size, 0, USP_MAP_PRIVATE_ANONYMOUS, -1, 0};
+    usp_word start = (usp_word)usp_trap(USP_MMAP, (long)arguments, 0, 0, 0);
+#else
+    usp_word start = (usp_word)usp_trap5(USP_MMAP, 0, size, 0, USP_MAP_PRIVATE_ANONYMOUS, -1);
 #endif
-    return (int)usp_trap(USP_SIGACTION, signal, (long)action, 0, 8);
+    usp_word bottom = start + USP_GUARD_BYTES;
+    if (start % USP_PAGE) /* an error */
+        return NULL;
+    if (!usp_trap(USP_MPROTECT, (long)bottom, USP_STACK_BYTES, USP_PROT_READ_WRITE, 0))
+        return (struct usp_stack *)(bottom + USP_STACK_BYTES) - 1;
+    usp_trap(USP_MUNMAP, (long)start, size, 0, 0);
+    return NULL;
+}
+
+/* Frees the stacks of threads that have ended. The next sweep waits until the list is twice what is
+ * in use, so a new thread costs a constant number of system calls on average. */
+USP_FUNCTION void usp_sweep_stacks(struct usp_threads *threads)
+{
+    struct usp_stack *stack = __atomic_load_n(&threads->stacks, __ATOMIC_SEQ_CST);
+    int pid = usp_pid(), in_use = 0;
+    for (; stack; stack = stack->next) {
+        int tid = __atomic_load_n(&stack->tid, __ATOMIC_SEQ_CST);
+        /* The thread that forked this process has kept its stack, under another id. */
+        int is_ours = tid > 0 && __atomic_load_n(&stack->pid, __ATOMIC_SEQ_CST) == pid;
+        if (is_ours && usp_has_ended(tid))
+            usp_exchange(&stack->tid, &tid, USP_FREE);
+        else
+            in_use += tid != USP_FREE;
+    }
+    __atomic_store_n(&threads->next_sweep, 2 * in_use, __ATOMIC_SEQ_CST);
+}
+
+USP_FUNCTION struct usp_stack *usp_reserve_free_stack(struct usp_threads *threads)
+{
+    struct usp_stack *stack = __atomic_load_n(&threads->stacks, __ATOMIC_SEQ_CST);
+    for (; stack; stack = stack->next) {
+        int tid = __atomic_load_n(&stack->tid, __ATOMIC_RELAXED);
+        if (tid == USP_FREE && usp_exchange(&stack->tid, &tid, USP_RESERVED))
+            break;
+    }
+    return stack;
+}
+
+/* Takes no lock, so it is safe in a signal handler and after a fork. */
+USP_FUNCTION struct usp_stack *usp_reserve_stack(void)
+{
+    struct usp_threads *threads = usp_thread_state();
+    struct usp_stack *stack = usp_reserve_free_stack(threads);
+    if (!stack && __atomic_load_n(&threads->stack_count, __ATOMIC_SEQ_CST)
+                      >= __atomic_load_n(&threads->next_sweep, __ATOMIC_SEQ_CST)) {
+        usp_sweep_stacks(threads);
+        stack = usp_reserve_free_stack(threads);
+    }
+    if (!stack && (stack = usp_map_stack())) {
+        stack->tid = USP_RESERVED;
+        while (!__atomic_compare_exchange_n(&threads->stacks, &stack->next, stack, 0,
+                                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {}
+        __atomic_add_fetch(&threads->stack_count, 1, __ATOMIC_SEQ_CST);
+    }
+    return stack;
+}
+
+/* Gives this thread an alternate stack unless it has one: `reserved`, or with NULL any. */
+USP_FUNCTION int usp_ensure_stack(struct usp_stack *reserved)
+{
+    struct usp_signal_stack present = {0, 0, 0};
+    struct usp_stack *stack = reserved;
+    int error = (int)usp_trap(USP_SIGALTSTACK, 0, (long)&present, 0, 0), tid = USP_FREE;
+    if (present.flags & USP_SS_DISABLE) {
+        if (!stack && !(stack = usp_reserve_stack()))
+            return -USP_ENOMEM;
+        error = unspool_use_alternate_stack((char *)(stack + 1) - USP_STACK_BYTES,
+                                            USP_STACK_BYTES - usp_up(sizeof *stack, 16));
+        tid = error ? (int)USP_FREE : usp_tid();
+        __atomic_store_n(&stack->pid, usp_pid(), __ATOMIC_SEQ_CST);
+    }
+    if (stack)
+        __atomic_store_n(&stack->tid, tid, __ATOMIC_SEQ_CST);
+    return error;
+}
+
+USP_FUNCTION void usp_on_stack_request(int signal, void *siginfo, void *ucontext)
+{
+    struct usp_threads *threads = usp_thread_state();
+    usp_word *words = (usp_word *)ucontext;
+    struct usp_signal_stack *saved = (struct usp_signal_stack *)(words + USP_UC_STACK);
+    if (((const struct usp_siginfo *)siginfo)->code != USP_SI_TKILL) { /* the program's own */
+        if (threads->earlier.handler > USP_SIG_IGN)
+            ((usp_handler)threads->earlier.handler)(signal, siginfo, ucontext);
+    } else if (saved->size || !usp_ensure_stack(NULL)) {
+        if (!saved->size) /* the return from a handler restores the stack that is saved here */
+            usp_trap(USP_SIGALTSTACK, 0, (long)saved, 0, 0);
+        __atomic_add_fetch(&threads->answers, 1, __ATOMIC_SEQ_CST);
+    }
+}
+
+/* Gives the number of threads that it has signalled. `fd` is /proc/self/task. */
+USP_FUNCTION int usp_signal_other_threads(long fd, int signal)
+{
+    enum { LENGTH_AT = 16, NAME_AT = 19 }; /* in a linux_dirent64 */
+    char entries[512] __attribute__((__aligned__(8))) = {0};
+    int pid = usp_pid(), self = usp_tid(), count = 0;
+    usp_u16 length = 0;
+    for (long got; (got = usp_call(USP_GETDENTS64, fd, (long)entries, sizeof entries, 0)) > 0;)
+        for (const char *entry = entries; entry < entries + got; entry += length) {
+            int tid = 0;
+            usp_copy(&length, entry + LENGTH_AT, sizeof length);
+            for (const char *digit = entry + NAME_AT; *digit >= '0' && *digit <= '9'; digit++)
+                tid = 10 * tid + (*digit - '0');
+            if (tid && tid != self)
+                count += !usp_trap(USP_TGKILL, pid, tid, signal, 0);
+        }
+    return count;
+}
+
+/* Only a thread itself can set its alternate stack. SIGURG asks it to: debuggers pass that signal
+ * on, and by default it is ignored, should it arrive late. */
+USP_FUNCTION int unspool_give_alternate_stacks(void)
+{
+    enum { MOST_WAITS = 100 };
+    struct usp_threads *threads = usp_thread_state();
+    int error = usp_ensure_stack(NULL), asked = 0, silent = 0;
+    long fd;
+    if (error || (error = usp_lock(&threads->owner)))
+        return error;
+    fd = usp_open("/proc/self/task", 0);
+    __atomic_store_n(&threads->answers, 0, __ATOMIC_SEQ_CST);
+    error = fd < 0 ? (int)fd : usp_get_action(USP_SIGURG, &threads->earlier);
+    if (!error && !(error = usp_handle(USP_SIGURG, usp_on_stack_request))) {
+        asked = usp_signal_other_threads(fd, USP_SIGURG);
+        for (int waits = 0;; waits++) {
+            silent = asked - __atomic_load_n(&threads->answers, __ATOMIC_SEQ_CST);
+            if (silent <= 0 || waits == MOST_WAITS)
+                break;
+            usp_wait(-1);
+        }
+        usp_trap(USP_SIGACTION, USP_SIGURG, (long)&threads->earlier, 0, 8);
+    }
+    if (fd >= 0)
+        usp_close(fd);
+    __atomic_store_n(&threads->owner, 0, __ATOMIC_SEQ_CST);
+    return error ? error : silent > 0 ? silent : 0;
+}
+
+#if UNSPOOL_WRAP_PTHREAD_CREATE
+
+typedef int usp_creator(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+
+/* A static C library has a second name for its pthread_create. A weak reference does not make the
+ * linker take that from the archive, but a reference to thrd_create, which calls it, does. */
+#ifdef __GLIBC__
+extern usp_creator usp_static_creator __asm__("__pthread_create_2_1") __attribute__((__weak__));
+#else
+extern usp_creator usp_static_creator __asm__("__pthread_create") __attribute__((__weak__));
+#endif
+extern int usp_thrd_create(pthread_t *, int (*)(void *), void *) __asm__("thrd_create");
+
+/* There, glibc before 2.36 has dlsym give a version with an older pthread_attr_t. */
+#if defined(__GLIBC__) && __GLIBC_MINOR__ < 36 && __SIZEOF_LONG__ == 4 \
+    && (defined(__i386__) || defined(__powerpc__))
+extern void *usp_dlvsym(void *, const char *, const char *) __asm__("dlvsym");
+#define USP_FIND_CREATOR(handle) usp_dlvsym(handle, "pthread_create", "GLIBC_2.1")
+#else
+#define USP_FIND_CREATOR(handle) dlsym(handle, "pthread_create")
+#endif
+
+USP_FUNCTION usp_creator *usp_next_creator(void)
+{
+    static usp_word known;
+    usp_word found = __atomic_load_n(&known, __ATOMIC_SEQ_CST);
+    __asm__("" : : "r"(usp_thrd_create));
+    if (usp_static_creator)
+        return usp_static_creator;
+    if (!found && !(found = (usp_word)USP_FIND_CREATOR((void *)-1l /* RTLD_NEXT */)))
+        found = (usp_word)USP_FIND_CREATOR(NULL); /* the C library comes before this module */
+    __atomic_store_n(&known, found, __ATOMIC_SEQ_CST);
+    return (usp_creator *)found;
+}
+
+USP_FUNCTION void *usp_start_thread(void *reserved)
+{
+    struct usp_stack *stack = (struct usp_stack *)reserved;
+    void *(*routine)(void *) = stack->routine, *argument = stack->argument;
+    usp_ensure_stack(stack);
+    return routine(argument);
+}
+
+/* It is weak, so that any number of files may have it. */
+__attribute__((__weak__, __visibility__("default"))) int
+pthread_create(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
+               void *(*usp_routine)(void *), void *usp_argument)
+#if defined(__cplusplus) && defined(__THROWNL)
+    __THROWNL
+#endif
+{
+    usp_creator *create = usp_next_creator();
+    struct usp_stack *stack;
+    int error;
+    if (!create)
+        return USP_ENOSYS;
+    usp_ensure_stack(NULL); /* for the main thread, if another is to install the handler */
+    if (!(stack = usp_reserve_stack()))
+        return create(usp_thread, usp_attributes, usp_routine, usp_argument);
+    stack->routine = usp_routine;
+    stack->argument = usp_argument;
+    if ((error = create(usp_thread, usp_attributes, usp_start_thread, stack)))
+        __atomic_store_n(&stack->tid, (int)USP_FREE, __ATOMIC_SEQ_CST);
+    return error;
+}
+
+#endif
+
+/* ---- The crash handler ----
+ *
+ * Another handler may replace ours, pass signals on to it, and be replaced by ours in turn. So each
+ * replacement is a layer with an entry point of its own, and a signal only ever goes downwards.
+ */
+
+enum { USP_SIGNALS = 7, USP_LAYERS = 4 };
+
+struct usp_layer { usp_handler entry; struct usp_action earlier; };
+
+struct usp_crash {
+    int owner, core_fd, log_fd;
+    long long core_start, core_end; /* of the last core in `core_fd` */
+    /* The call to an earlier handler that has not returned. It may have left by siglongjmp. */
+    int chained_tid;
+    usp_word chained_frame;
+    const void *chained_context;
+    struct usp_layer layers[USP_SIGNALS][USP_LAYERS];
+    char core_path[USP_PAGE];
+};
+
+USP_SHARED(struct usp_crash, usp_crash_state, "usp_crash_v1")
+
+USP_INLINE int usp_crash_signal(int n)
+{
+    /* SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS */
+    static const unsigned char signals[USP_SIGNALS] = {4, 5, 6, 7, 8, 11, 31};
+    return signals[n];
 }
 
 /* A leak of descriptors may be why the process crashed, and it has no more use for them. */
@@ -1387,52 +1772,189 @@ USP_FUNCTION void usp_free_descriptors(const struct usp_crash *crash)
     }
 }
 
-USP_FUNCTION void usp_on_crash(int signal, void *siginfo, void *ucontext)
+/* Gives the new offset, or a negative number for a pipe. */
+USP_FUNCTION long long usp_seek(int fd, long long offset, int whence)
 {
-    struct usp_crash *crash = usp_crash_settings();
-    int self = (int)usp_trap(USP_GETTID, 0, 0, 0, 0), holder = self;
-    if (!usp_lock(&crash->owner)) { /* a second thread to crash waits here for the end */
-        int fd = crash->core_fd;
-        /* If this thread was using the work area, it never will again. */
-        usp_exchange(&usp_work_area()->owner, &holder, 0);
+#if __SIZEOF_LONG__ == 8
+    return usp_trap(USP_LSEEK, fd, offset, whence, 0);
+#else
+    long long result = -1;
+    usp_trap5(USP_LSEEK, fd, (long)(offset >> 32), (long)offset, (long)&result, whence);
+    return result;
+#endif
+}
+
+/* It replaces the core of a signal that the process survived, if nothing was written after that. */
+USP_FUNCTION void usp_write_crash_core(struct usp_crash *crash, void *siginfo, void *ucontext)
+{
+    int fd = *crash->core_path ? (int)usp_open(crash->core_path, USP_O_REPLACE) : crash->core_fd;
+    long long start;
+    if (fd < 0)
+        return;
+    start = usp_seek(fd, 0, USP_SEEK_CUR);
+    if (start > 0 && start == crash->core_end && start == usp_seek(fd, 0, USP_SEEK_END)
+        && start == (long)start && !usp_call(USP_FTRUNCATE, fd, (long)crash->core_start, 0, 0))
+        start = crash->core_start;
+    usp_seek(fd, start, USP_SEEK_SET);
+    unspool_write_signal_core(fd, siginfo, ucontext);
+    crash->core_start = start;
+    crash->core_end = usp_seek(fd, 0, USP_SEEK_CUR);
+    if (*crash->core_path)
+        usp_close(fd);
+}
+
+/* Unless the signal is fatal the process may go on, so nothing of its own is closed or taken. */
+USP_FUNCTION void usp_report(struct usp_crash *crash, void *siginfo, void *ucontext, int is_fatal,
+                             int with_core)
+{
+    unsigned long long limits[2] = {0, 0}, raised[2];
+    int self = usp_tid(), is_raised = 0;
+    if (is_fatal) {
+        usp_exchange(&usp_work_area()->owner, &self, 0); /* this thread will never return to it */
         usp_free_descriptors(crash);
-        if (*crash->core_path)
-            fd = (int)usp_open(crash->core_path, USP_O_REPLACE);
-        if (fd >= 0)
-            unspool_write_signal_core(fd, siginfo, ucontext);
-        if (crash->log_fd >= 0)
-            unspool_print_signal_backtrace(crash->log_fd, siginfo, ucontext);
+    } else if (__atomic_load_n(&usp_work_area()->owner, __ATOMIC_SEQ_CST) == self) {
+        return;
+    } else if (!usp_trap(USP_PRLIMIT64, 0, USP_RLIMIT_NOFILE, 0, (long)limits)) {
+        raised[0] = raised[1] = limits[1];
+        is_raised = !usp_trap(USP_PRLIMIT64, 0, USP_RLIMIT_NOFILE, (long)raised, 0);
     }
-    /* It arrives once the handler has returned, so the kernel's own core shows the crash too. */
-    usp_handle(signal, NULL);
-    usp_trap(USP_TGKILL, usp_trap(USP_GETPID, 0, 0, 0, 0), self, signal, 0);
+    if (with_core)
+        usp_write_crash_core(crash, siginfo, ucontext);
+    if (crash->log_fd >= 0)
+        unspool_print_signal_backtrace(crash->log_fd, siginfo, ucontext);
+    if (is_raised)
+        usp_trap(USP_PRLIMIT64, 0, USP_RLIMIT_NOFILE, (long)limits, 0);
 }
 
-USP_FUNCTION int unspool_use_alternate_stack(void *memory, size_t size)
+/* Takes the lock. An earlier handler in another thread may be about to end the process, which would
+ * leave half a core in place of that thread's whole one, so it gets half a second first. */
+USP_FUNCTION int usp_take_turn(struct usp_crash *crash, int self)
 {
-    struct usp_signal_stack stack = {(usp_word)memory, 0, size};
-    return (int)usp_trap(USP_SIGALTSTACK, (long)&stack, 0, 0, 0);
+    enum { MOST_WAITS = 100 };
+    for (int waits = 0;; waits++) {
+        int error = usp_lock(&crash->owner);
+        int other = __atomic_load_n(&crash->chained_tid, __ATOMIC_SEQ_CST);
+        if (error || !other || other == self || waits == MOST_WAITS || usp_has_ended(other))
+            return error;
+        __atomic_store_n(&crash->owner, 0, __ATOMIC_SEQ_CST);
+        usp_wait(-1);
+    }
 }
 
+USP_FUNCTION int usp_interrupted_a_handler(const void *ucontext)
+{
+    struct usp_signal_stack stack;
+    usp_word registers[USP_REGISTERS];
+    usp_copy(&stack, (const usp_word *)ucontext + USP_UC_STACK, sizeof stack);
+    usp_registers_of(ucontext, registers);
+    return registers[USP_SP] - stack.start < stack.size;
+}
+
+USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucontext)
+{
+    struct usp_crash *crash = usp_crash_state();
+    struct usp_action *earlier;
+    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0}, handler;
+    usp_word frame = (usp_word)__builtin_frame_address(0);
+    int self = usp_tid(), n = 0, has_turn, is_fatal, is_nested;
+    int is_fault = ((const struct usp_siginfo *)siginfo)->code > 0; /* and not sent by a process */
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
+    has_turn = !usp_take_turn(crash, self);
+    while (n < USP_SIGNALS - 1 && usp_crash_signal(n) != signal)
+        n++;
+    earlier = &crash->layers[n][layer].earlier;
+    handler = earlier->handler;
+    if (handler > USP_SIG_IGN && earlier->flags >> USP_SA_RESETHAND_BIT & 1)
+        earlier->handler = USP_SIG_DFL;
+    /* The kernel does not let a fault be ignored. */
+    is_fatal = handler == USP_SIG_DFL || (handler == USP_SIG_IGN && is_fault);
+
+    /* An earlier handler may pass this signal down to us, or raise one: the first core stays. */
+    is_nested = __atomic_load_n(&crash->chained_tid, __ATOMIC_SEQ_CST) == self
+                && frame < crash->chained_frame;
+    if (has_turn && !(is_nested && ucontext == crash->chained_context))
+        usp_report(crash, siginfo, ucontext, is_fatal,
+                   !(is_nested && !is_fault && usp_interrupted_a_handler(ucontext)));
+
+    if (is_fatal) {
+        /* It arrives once the handler has returned, so the kernel's own core shows the crash too.
+         * With its siginfo, qemu-user and Valgrind would take it for a fault of their own.
+         * The lock is kept, so a second thread to crash waits for the end. */
+        usp_handle(signal, NULL);
+        usp_trap(USP_TGKILL, usp_pid(), self, signal, 0);
+        return;
+    }
+    if (has_turn) {
+        crash->chained_frame = frame;
+        crash->chained_context = ucontext;
+        __atomic_store_n(&crash->chained_tid, self, __ATOMIC_SEQ_CST);
+        __atomic_store_n(&crash->owner, 0, __ATOMIC_SEQ_CST);
+    }
+    /* Ours was installed with the earlier handler's mask, so this is what that would have had.
+     * The kernel, too, passes three arguments to a handler that takes one. */
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, 8);
+    if (handler != USP_SIG_IGN)
+        ((usp_handler)handler)(signal, siginfo, ucontext);
+    usp_exchange(&crash->chained_tid, &self, 0);
+}
+
+#define USP_ENTRY(layer)                                                           \
+    USP_FUNCTION void usp_enter_##layer(int signal, void *siginfo, void *ucontext) \
+    {                                                                              \
+        usp_on_crash(layer, signal, siginfo, ucontext);                            \
+    }
+USP_ENTRY(0)
+USP_ENTRY(1)
+USP_ENTRY(2)
+USP_ENTRY(3)
+
+USP_FUNCTION int usp_take_signal(int signal, struct usp_layer *layers)
+{
+    static const usp_handler entries[USP_LAYERS] = {usp_enter_0, usp_enter_1, usp_enter_2,
+                                                    usp_enter_3};
+    struct usp_action present = {0, 0, {0, 0, 0}};
+    int error = usp_get_action(signal, &present), n;
+    if (error)
+        return error;
+    for (n = 0; n < USP_LAYERS && layers[n].entry; n++)
+        if (present.handler == (usp_word)layers[n].entry) {
+            /* signal() puts a handler back without its flags */
+            return usp_handle_like(signal, layers[n].entry, &present);
+        }
+    for (n = 0; n < USP_LAYERS && layers[n].entry; n++)
+        if (present.handler == layers[n].earlier.handler)
+            break;
+    if (n == USP_LAYERS)
+        return -USP_EBUSY;
+    layers[n].entry = layers[n].entry ? layers[n].entry : entries[n];
+    usp_copy(&layers[n].earlier, &present, sizeof present);
+    return present.handler > USP_SIG_IGN ? usp_handle_like(signal, layers[n].entry, &present)
+                                         : usp_handle(signal, layers[n].entry);
+}
+
+/* After an error it still installs all that it can. */
 USP_FUNCTION int usp_install(int core_fd, const char *core_path, int log_fd)
 {
-    /* SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS */
-    static const unsigned char signals[] = {4, 5, 6, 7, 8, 11, 31};
-    static usp_word stack[(64 << 10) / USP_WORD];
-    static int stack_is_taken;
-    struct usp_crash *crash = usp_crash_settings();
-    struct usp_signal_stack present = {0, 0, 0};
-    int error = (int)usp_trap(USP_SIGALTSTACK, 0, (long)&present, 0, 0);
+    struct usp_crash *crash = usp_crash_state();
+    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0};
+    int error;
     if (usp_length(core_path) >= sizeof crash->core_path)
         return -USP_ENAMETOOLONG;
-    usp_copy(crash->core_path, core_path, usp_length(core_path) + 1);
-    crash->core_fd = core_fd;
-    crash->log_fd = log_fd;
-    if (present.flags & USP_SS_DISABLE
-        && !__atomic_exchange_n(&stack_is_taken, 1, __ATOMIC_SEQ_CST))
-        error = unspool_use_alternate_stack(stack, sizeof stack);
-    for (usp_word n = 0; n < sizeof signals && !error; n++)
-        error = usp_handle(signals[n], usp_on_crash);
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
+    if (!(error = usp_lock(&crash->owner))) {
+        usp_copy(crash->core_path, core_path, usp_length(core_path) + 1);
+        if (core_fd != crash->core_fd)
+            crash->core_end = 0;
+        crash->core_fd = core_fd;
+        crash->log_fd = log_fd;
+        error = usp_ensure_stack(NULL);
+        for (int n = 0; n < USP_SIGNALS; n++) {
+            int failure = usp_take_signal(usp_crash_signal(n), crash->layers[n]);
+            error = error ? error : failure;
+        }
+        __atomic_store_n(&crash->owner, 0, __ATOMIC_SEQ_CST);
+    }
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, 8);
     return error;
 }
 
