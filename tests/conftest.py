@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import forking  # noqa: E402
 from tests.support.sharing import shared_folder  # noqa: E402
+from unspool.agent.build import FOLDER as AGENTS  # noqa: E402
 from unspool.table.digest import FOLDER as DIGESTS  # noqa: E402
 from unspool.table.store import store_folder  # noqa: E402
 
@@ -78,10 +79,10 @@ def no_hang() -> Iterator[None]:
 
 
 def _new_home(patch: pytest.MonkeyPatch, factory: pytest.TempPathFactory) -> Path:
-    """All share the analysis of code, as most meet the same libraries."""
+    """All share the agents, and the analysis of code, as most meet the same libraries."""
     folder = factory.mktemp("home")
     (folder / ".cache/unspool").mkdir(parents=True)
-    for name in store_folder(), DIGESTS:
+    for name in store_folder(), DIGESTS, AGENTS:
         (folder / ".cache/unspool" / name).symlink_to(shared_folder(factory, name))
     patch.setenv("HOME", str(folder))
     patch.setenv("XDG_CACHE_HOME", str(folder / ".cache"))

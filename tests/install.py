@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -90,6 +91,8 @@ def main() -> None:
     _install_pythons()
     _install_packages(options.test_all)
     _build_boards(options.test_all)
+    if options.test_all:
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "ziglang"])
     _unpack_sysprof()
     _install_from_npm(PROFILER_PACKAGE, PROFILER_PREFIX, PROFILER_CLI)
     _install_from_npm(BREAKPAD_PACKAGE, BREAKPAD_PREFIX, BREAKPAD_TOOLS)

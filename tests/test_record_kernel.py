@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support import UNSPOOL, build, require, unspool
+from tests.support import UNSPOOL, require, unspool
+from tests.support.agents import without_perf
 from tests.support.faults import running
 from tests.support.recording import (
     PARANOID,
@@ -17,26 +18,6 @@ from tests.support.recording import (
 )
 from unspool.sources.live import sampler
 from unspool.sources.live.plan import Counter, Sampling
-
-_FILTERED = """
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules});
-    return execv(argv[1], argv + 1);
-}
-"""
 
 
 # The masks are those in recordings that each machine's own perf made. With SVE, perf adds VG (bit
@@ -112,7 +93,7 @@ def test_the_paranoid_level_to_set(arguments, level, record, ordinary_user):
 
 
 def test_a_containers_filter(record, tmp_path):
-    err = record([build("x86_64", tmp_path, _FILTERED).file], "true")
+    err = record([without_perf("x86_64", tmp_path, "-DREFUSAL=EPERM")], "true")
     assert "seccomp" in err and "--cap-add PERFMON" in err
 
 

@@ -20,7 +20,9 @@
 #include <unistd.h>
 
 #define FUNCTION __attribute__((noipa)) void
+#ifndef MOMENT_MS
 #define MOMENT_MS 60
+#endif
 
 static volatile int sink;
 

@@ -22,7 +22,7 @@ from unspool.files import replacing
 from unspool.selftest.toolchains import TOOLCHAINS
 
 _SOURCES = Path(__file__).with_name("c")
-_FOLDER = "agents-1"
+FOLDER = "agents-1"
 _PATIENCE_SECONDS = 300
 # At -Os, compilers for 32 bits call their own library for arithmetic that -O2 writes out.
 _FLAGS = (
@@ -118,7 +118,7 @@ def agent_for(arch: Arch, cc: str | None = None) -> bytes:
     constants = constants_header(arch)
     sources = (path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]")))
     recipe = f"{constants}{_FLAGS}{freestanding(arch)}".encode() + b"".join(sources)
-    path = cache.folder() / _FOLDER / f"{arch.name}-{hashlib.sha256(recipe).hexdigest()[:16]}"
+    path = cache.folder() / FOLDER / f"{arch.name}-{hashlib.sha256(recipe).hexdigest()[:16]}"
     entry = cache.Entry(path)
     with contextlib.suppress(OSError):
         kept = path.read_bytes()

@@ -33,12 +33,14 @@ def _processes_beside(arch: Arch) -> list[Arch]:
 def _register_layout(arch: Arch) -> str:
     saved, numbers = arch.platform.core_registers, arch.platform.perf_numbers
     by_perf_number = (saved.index(numbers[n]) if numbers.get(n) in saved else -1 for n in range(64))
+    in_signal = arch.platform.signal_context.index
     fields = {
         "word": arch.word,
         "count": len(saved),
         "sp": saved.index(arch.abi.stack_pointer),
         "pc": saved.index("pc"),
         "by_perf_number": _braced(by_perf_number),
+        "pc_from_sp_in_signal": in_signal("pc") - in_signal(arch.abi.stack_pointer),
     }
     return _braced(f".{name} = {value}" for name, value in fields.items())
 

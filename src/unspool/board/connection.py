@@ -86,6 +86,8 @@ class Connection:
                 if not (data := os.read(self._output.fileno(), _PIPE_SIZE)):
                     raise Lost(self._last_words())
                 self._unread += data
+                if (self._process.poll() or 0) < 0:  # though what it started has the pipes still
+                    raise Lost("it was killed")
                 return
             if time.monotonic() > deadline:
                 break
@@ -121,8 +123,11 @@ class Connection:
     def close(self, patiently: bool) -> None:
         """The end of its input is what ends the agent. Nobody may be writing."""
         self._input.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_PARTING_SECONDS if patiently else 0)
+        hang_up = select.poll()
+        hang_up.register(self._output, 0)
+        if hang_up.poll(_PARTING_SECONDS * 1000 * patiently):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
         self._process.terminate()  # ssh then puts the terminal right, if it was asking something
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)

@@ -222,7 +222,7 @@ class Link:
         if self._writer.is_alive():
             self._connection.cut()
             self._writer.join()
-        self._connection.close(patiently=not self.loss or bool(self._refusal))
+        self._connection.close(patiently=True)
 
 
 def _weight(message: _Packed) -> int:

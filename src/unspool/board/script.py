@@ -7,7 +7,8 @@ import re
 
 from unspool.arch import ARCHES, Arch
 
-COMMAND_LINE = "exec sh"  # which any login shell understands
+# One word, which any login shell understands, and which survives being split again on the way.
+COMMAND_LINE = "sh"
 
 # Where busybox has an applet but no link to it, the shell's own program can be run under its name.
 _ASK_FOR_MACHINE = """{

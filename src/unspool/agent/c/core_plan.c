@@ -9,6 +9,7 @@ enum { MOST_RANGES = 1 << 15, MOST_LIBRARIES = 4096 };
 enum { LARGEST_GUARD = 1 << 20 }; /* and so how far below its stack an overflow leaves the sp */
 enum { MOST_OF_HEAP_STACK = 128 << 10, MOST_SEARCHED = 64 << 10 };
 enum { AROUND_PC = 256, LARGEST_KERNEL_CODE = 16 << 10, USUAL_HEADERS = 1024, PAGE = 4096 };
+enum { LARGEST_ALTERNATE_STACK = 16 << 20, CONTEXT_WORDS = 96 };
 enum { DT_DEBUG = 21 };
 
 static Range ranges[MOST_RANGES];
@@ -63,17 +64,36 @@ static Range keep_stack(const Load *load, u64 sp) {
     return (Range){start, start + size};
 }
 
+static bool is_code(u64 address) {
+    const Load *load = load_from(address);
+    return load && address >= load->segment.address && load->segment.flags & PF_X;
+}
+
+/* Whether the stack_t at `data`, which lay at `address`, is that of a signal's frame: it describes
+ * the alternate stack that holds both itself and the thread's sp. The saved registers follow it. */
+static bool is_alternate_stack(const u8 *data, u64 address, u64 sp) {
+    size_t word = full.header.word;
+    u64 start = word_at(data, word), size = word_at(data + 2 * word, word);
+    return size <= LARGEST_ALTERNATE_STACK && sp - start < size && address - start < size;
+}
+
 /* A handler on its alternate stack, or a fiber, has saved the sp of the stack that it came from.
- * That is a pointer into a stack in which no thread is. */
-static void keep_left_stacks(Range searched) {
+ * That is a pointer into a stack in which no thread is. A stack in the heap, as Go's are, cannot be
+ * told from other data, so there it must lie in a signal's frame, with a pc where that has one. */
+static void keep_left_stacks(Range searched, u64 sp) {
     static u8 data[MOST_SEARCHED];
-    size_t word = full.header.word, first = count;
+    size_t word = full.header.word, first = count, context_end = 0;
+    size_t pc_from_sp = register_layout(word)->pc_from_sp_in_signal * word;
     size_t size =
         read_core_memory(searched.start, data, MIN(searched.end - searched.start, sizeof data));
     for (size_t at = 0; at + word <= size; at += word) {
+        if (at + 3 * word <= size && is_alternate_stack(data + at, searched.start + at, sp))
+            context_end = at + CONTEXT_WORDS * word;
         u64 value = word_at(data + at, word);
         const Load *load = stack_at(value);
-        if (!load || load->holds_thread || !is_stack(load))
+        bool is_interrupted = at < context_end && at + pc_from_sp <= size - word &&
+                              is_code(word_at(data + at + pc_from_sp, word));
+        if (!load || !(is_interrupted || (is_stack(load) && !load->holds_thread)))
             continue;
         bool is_kept = false;
         for (const Range *range = ranges + first; range < ranges + count; range++)
@@ -110,7 +130,7 @@ static void keep_threads(void) {
         const Load *stack = stack_at(thread.sp), *code = load_from(thread.pc);
         Range kept = stack ? keep_stack(stack, thread.sp) : (Range){0};
         if (stack && full.reads_anywhere)
-            keep_left_stacks(kept);
+            keep_left_stacks(kept, thread.sp);
         if (code && !code->is_file && thread.pc >= code->segment.address) /* a JIT's */
             keep(MAX(thread.pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
     }
@@ -202,6 +222,7 @@ static void join_ranges(void) {
 
 Plan plan_core(u64 longest_stack) {
     u64 vdso = core_auxiliary_value(AT_SYSINFO_EHDR);
+    bool lists_files = core_note(NT_FILE).size; /* not if there were very many */
     count = 0, longest = longest_stack;
     keep_threads();
     EACH_LOAD(load) {
@@ -211,7 +232,7 @@ Plan plan_core(u64 longest_stack) {
             segment->memory_size <= LARGEST_KERNEL_CODE;
         if (segment->address == vdso || is_kernels_code)
             keep(segment->address, segment->memory_size);
-        else if (load->starts_file)
+        else if (load->starts_file || (!lists_files && full.reads_anywhere))
             keep_image_header(segment->address);
     }
     if (full.reads_anywhere)

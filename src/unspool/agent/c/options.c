@@ -13,6 +13,7 @@ static const char USAGE[] =
     "  --stack-size BYTES      8192 by default\n"
     "  -d, --duration SECONDS\n"
     "  --off-cpu               also record where threads wait\n"
+    "  --for-perf              add what perf needs to unwind it, and drop what Go needs\n"
     "\n"
     "core makes a small core of the kernel's, for `unspool stack` or gdb:\n"
     "  echo '|/path/to/unspool-agent core %P /var/crash' > /proc/sys/kernel/core_pattern\n"

@@ -12,6 +12,7 @@ typedef struct {
     int word, count;
     int sp, pc;                     /* positions in an elf_gregset_t */
     signed char by_perf_number[64]; /* likewise, or -1 */
+    int pc_from_sp_in_signal;       /* how many words apart a signal's frame has the two */
 } RegisterLayout;
 
 typedef struct {

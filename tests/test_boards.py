@@ -1,0 +1,150 @@
+"""--ssh, on real kernels under qemu-system that have busybox and dropbear alone."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import faults, refusal, unspool
+from tests.support.agents import agent, counts, without_perf
+from tests.support.board import BOARDS, Board, booted
+from tests.support.command import UNSPOOL
+from tests.support.faults import CHAINS, chain, stack, until
+from tests.support.programs import build
+from tests.support.recording import children, script, with_chain
+from tests.support.running import SOURCES
+
+_XZ = "while :; do cat /usr/lib/*/lib*.so*; done | xz -T1 >/dev/null"
+_ON_BOARD = "--ssh", "root@board"
+
+
+def _state(board: Board) -> bytes:
+    """Its files, and its processes with whether each is stopped or traced."""
+    files = "find /tmp /run /var /root /home /dev/shm /dev/.[a-z]* 2>/dev/null | sort"
+    running = "for p in /proc/[0-9]*; do [ -e $p/exe ] && [ $p != /proc/$$ ] && cat $p/comm; done"
+    held = r"cat /proc/[0-9]*/task/*/status | grep -E '^(State:.[Tt]|TracerPid:.[1-9])'"
+    return board.run(f"{running}; {files}; {held}").stdout
+
+
+def _start(board: Board, command: str, name: str) -> int:
+    board.run(f"setsid sh -c {shlex.quote(command)} </dev/null >/dev/null 2>&1 &")
+    until(lambda: board.run(f"pidof {name}").stdout)
+    return int(board.run(f"pidof {name}").stdout)
+
+
+def _profiles_a_stripped_program(board: Board, pid: int, folder: Path) -> None:
+    page, options = folder / "profile.html", ("-d", 2, "--stack-size", 32768)
+    said = unspool("record", *_ON_BOARD, "--pid", pid, *options, "-o", page).err
+    samples, whole = counts(said)
+    print(said)
+    assert samples > 100 and whole >= 0.95 * samples and page.stat().st_size
+
+
+def _names_outlast_the_connection(board: Board, folder: Path) -> None:
+    """Of the program, its plugin, the vDSO and the kernel."""
+    source = (SOURCES / "workload.c").read_text()
+    for name, flags in ("plugin", "-shared -fPIC -DPLUGIN"), ("workload", "-pthread"):
+        built = build(board.row, folder, source, f"-O2 {flags}", name=f"{name}.c").file
+        board.put(built, f"/{name}")
+        built.unlink()
+    path = folder / "workload.data"
+    unspool("record", *_ON_BOARD, "-o", path, "--", "/workload", "run", "/plugin")
+    stacks = script(path)
+    with_chain(stacks, "thread_spin thread_work thread_main")
+    with_chain(stacks, "child_spin child_work main")
+    with_chain(stacks, "plugin_spin plugin_entry use_plugin main")
+    assert any("vfs_read" in each.functions for each in with_chain(stacks, "read_zeros main"))
+    assert any("[vdso]" in each.column("module") for each in with_chain(stacks, "read_clock main"))
+
+
+def _samples_by_ptrace(board: Board, pid: int, folder: Path) -> None:
+    board.put(without_perf(board.row, folder), "/without_perf")
+    options = "--pid", pid, "-d", 2, "--stack-size", 32768, "--format", "top"
+    said = unspool("record", "--via", "ssh root@board /without_perf", *options).err
+    samples, whole = counts(said)
+    print(said)
+    assert "by ptrace" in said and samples > 5 and whole >= 0.95 * samples
+
+
+def _shows_a_sleeping_process(board: Board) -> None:
+    pid = _start(board, "sleep 1000 | /faults wait", "faults")
+    until(lambda: len(board.run(f"ls /proc/{pid}/task").stdout.split()) == 3)
+    threads = stack(*_ON_BOARD, "--pid", pid)
+    assert list(map(chain, threads)) == [["echo", "main"], ["idle"], ["idle"]]
+    assert [thread["comm"] for thread in threads] == ["faults", "idler", "idler"]
+    assert "belongs to another user" in refusal("stack", "--ssh", "user@board", "--pid", pid)
+
+
+def _small_core_is_as_the_full_one(board: Board, program: faults.Program, folder: Path) -> None:
+    """Two crashes, at the same addresses."""
+    board.put(agent(board.row, folder), "/unspool-agent")
+    kernel = "/proc/sys/kernel"
+    board.run(f"echo 0 >{kernel}/randomize_va_space; echo 1 >{kernel}/core_pipe_limit")
+    for pattern in "/full.core", "|/unspool-agent core %P /cores":
+        board.run(f"echo '{pattern}' >{kernel}/core_pattern; ulimit -c unlimited; /faults threads")
+    full, small = folder / "full.core", folder / "small.core"
+    full.write_bytes(board.get("/full.core"))
+    small.write_bytes(board.run("cat /cores/unspool-*-faults.core").stdout)
+    print(f"{small.stat().st_size:,} bytes of core, from {full.stat().st_size:,}")
+    assert 0 < small.stat().st_size < 200_000
+
+    def threads(core: Path) -> list[faults.Stack]:
+        found = stack(core, "--sysroot", board.sysroot, "--exe", program.file)
+        return sorted(found, key=lambda thread: thread["tid"])
+
+    ours, theirs = threads(small), threads(full)
+    assert list(map(chain, ours)) == [["main"], ["idle"], ["idle"], CHAINS["threads"]]
+    # The first thread may or may not have got as far as waiting for the one that crashes.
+    assert [t["frames"] for t in ours[1:]] == [t["frames"] for t in theirs[1:]]
+    assert ours[-1]["signal"] == faults.SEGV
+    steps = [f"set sysroot {board.sysroot}", f"file {program.file}", f"core {small}", "bt"]
+    printed = faults.gdb(commands=[*steps, "info shared"])
+    assert re.findall(r"^#\d+ .*?(level_\d|worker) ", printed, re.M)[-9:] == CHAINS["threads"]
+    assert re.search(r"Yes.*libc.so", printed)
+
+
+def _outlives_its_connection(board: Board, folder: Path) -> None:
+    path = folder / "cut.data"
+    words = *UNSPOOL, "record", *_ON_BOARD, "-o", path, "--", "sh", "-c", _XZ
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as recorder:
+        until(lambda: path.exists() and path.stat().st_size > 10_000)
+        (ssh,) = children(recorder.pid)
+        os.kill(ssh, signal.SIGKILL)
+        said = recorder.communicate()[1]
+    assert recorder.returncode == 1 and "the connection to root@board was lost" in said
+    assert any(each["comm"] == "xz" and each["end"] == "outermost" for each in script(path))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.test_all] * (name != "armhf")) for name in BOARDS],
+)
+def test_a_board_with_nothing_on_it(
+    name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """One test, since a boot takes longer than most of its steps."""
+    with booted(name, tmp_path / "board") as board:
+        monkeypatch.setenv("PATH", str(board.bin), prepend=os.pathsep)
+        clean = _state(board)
+        _outlives_its_connection(board, tmp_path)
+        until(lambda: _state(board) == clean)
+        _names_outlast_the_connection(board, tmp_path)
+        assert _state(board) == clean
+
+        pid = _start(board, _XZ, "xz")
+        _profiles_a_stripped_program(board, pid, tmp_path)
+        _samples_by_ptrace(board, pid, tmp_path)
+        said = refusal("record", "--ssh", "user@board", "--pid", pid, "-o", tmp_path / "none")
+        assert "perf_event_paranoid is 3" in said and "log in as" in said
+        board.run("killall xz; kill $(ps | grep '[w]hile :' | cut -c1-6)")
+        until(lambda: _state(board) == clean)
+
+        source = faults.SOURCE.read_text()
+        program = build(board.row, tmp_path, source, "-O2 -g", name="faults.c")
+        board.put(program.file, "/faults")
+        _shows_a_sleeping_process(board)
+        _small_core_is_as_the_full_one(board, program, tmp_path)
