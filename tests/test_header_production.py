@@ -218,6 +218,7 @@ def test_other_ways_to_link_it(clang: bool, flags: str, tmp_path: Path) -> None:
     require("ld.lld", "mold")
     sources, program = write(tmp_path, FILES), tmp_path / "main"
     sources[1].write_text(f"#define UNSPOOL_MAPPINGS (1 << 11)\n{sources[1].read_text()}")
+    sources[0].write_text(f"#define UNSPOOL_MAPPINGS 200\n{sources[0].read_text()}")
     output(
         *compiler(NATIVE, clang), WRAP, "-fno-exceptions", *flags.split(), *sources, "-o", program
     )

@@ -65,9 +65,8 @@
 /* A library takes about four. */
 #ifndef UNSPOOL_MAPPINGS
 #define UNSPOOL_MAPPINGS 1024
-#define USP_WORK_SYMBOL "usp_work_v1"
 #else
-#define USP_WORK_SYMBOL "usp_resized_work_v1"
+#define USP_IS_RESIZED
 #endif
 /* Not the default, since it would collide with a program's own pthread_create or --wrap. */
 #ifndef UNSPOOL_WRAP_PTHREAD_CREATE
@@ -536,21 +535,19 @@ struct usp_work {
 
 /* Defines a function that gives the one zeroed `type` of this program or shared library.
  *
- * It is a common symbol: the linker keeps one, at the largest size, whereas each weak definition
- * would keep its space. Only assembly can declare one in both C and C++, and only in the files that
- * use it. Link-time optimization joins files before the assembler, where a size cannot grow.
- * Objects built with different releases of this header may meet, so a new layout needs a new name.
+ * It is a common symbol, of which the linker keeps one, whereas each weak definition would keep its
+ * space. Only assembly can declare one in both C and C++, and only in the files that use it. Objects
+ * built with different releases of this header may meet, so a new layout needs a new name.
  */
-#define USP_SHARED(type, function, symbol)                                                      \
-    extern type function##_storage __asm__(symbol) __attribute__((__visibility__("hidden")));   \
-    USP_FUNCTION type *function(void)                                                           \
-    {                                                                                           \
-        __asm__(".ifndef .L" symbol "_size\n.set .L" symbol "_size, " USP_CONSTANT "\n"         \
-                ".comm " symbol ", " USP_CONSTANT ", 16\n.hidden " symbol "\n.endif\n"          \
-                ".if " USP_CONSTANT " > .L" symbol "_size\n"                                    \
-                ".error \"with -flto, files that define UNSPOOL_MAPPINGS must agree\"\n.endif"  \
-                : : "n"(sizeof(type)));                                                         \
-        return &function##_storage;                                                             \
+#define USP_SHARED(type, function, symbol) USP_SHARED_BYTES(type, function, symbol, sizeof(type))
+#define USP_SHARED_BYTES(type, function, symbol, bytes)                                       \
+    extern type function##_storage __asm__(symbol) __attribute__((__visibility__("hidden"))); \
+    USP_FUNCTION type *function(void)                                                         \
+    {                                                                                         \
+        __asm__(".ifndef .L" symbol "_is_declared\n.set .L" symbol "_is_declared, 1\n"        \
+                ".comm " symbol ", " USP_CONSTANT ", 16\n.hidden " symbol "\n.endif"          \
+                : : "n"(bytes));                                                              \
+        return &function##_storage;                                                           \
     }
 #if defined(__riscv) || defined(__powerpc__)
 #define USP_CONSTANT "%0"
@@ -558,7 +555,23 @@ struct usp_work {
 #define USP_CONSTANT "%c0" /* with no $ or # */
 #endif
 
-USP_SHARED(struct usp_work, usp_work_area, USP_WORK_SYMBOL)
+#ifndef USP_IS_RESIZED
+USP_SHARED(struct usp_work, usp_work_area, "usp_work_v1")
+#else
+/* Files may differ in UNSPOOL_MAPPINGS, and link-time optimization joins them before the assembler,
+ * where a symbol has one size. So there is a symbol for each power of two. */
+#define USP_EACH_SIZE(then) \
+    then(15) then(16) then(17) then(18) then(19) then(20) then(21) then(22) \
+    then(23) then(24) then(25) then(26) then(27) then(28) then(29) then(30)
+#define USP_SIZED(bits) \
+    USP_SHARED_BYTES(struct usp_work, usp_work_##bits, "usp_work_v1_" #bits, 1 << bits)
+#define USP_IF_IT_FITS(bits) sizeof(struct usp_work) <= 1 << bits ? usp_work_##bits() :
+USP_EACH_SIZE(USP_SIZED)
+USP_INLINE struct usp_work *usp_work_area(void)
+{
+    return USP_EACH_SIZE(USP_IF_IT_FITS) NULL;
+}
+#endif
 
 USP_INLINE int usp_exchange(int *place, int *expected, int value)
 {
