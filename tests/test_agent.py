@@ -13,8 +13,9 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from benchmarks.referee.recording.toolchain import TARGETS
-from tests.support import refusal, unspool
+from tests.support import PerfData, refusal, unspool
 from tests.support.agents import agent, without_perf
+from tests.support.chain import chain, frames
 from tests.support.faults import require_native
 from tests.support.recording import let_run, script, serving, with_chain, workload
 from tests.support.tools import ROWS, binutil, output, require, require_perf, require_row
@@ -25,7 +26,6 @@ from unspool.selftest.toolchains import TOOLCHAINS
 
 # The call that serves for ours on a machine of 32 bits, where it has that.
 _WIDER = {"llseek": "_llseek", "mmap": "mmap2", "geteuid": "geteuid32"}
-_ON_RISCV32 = {"fcntl": "fcntl64", "ppoll": "ppoll_time64", "clock_gettime": "clock_gettime64"}
 
 
 def _qemu(row: str) -> list[str]:
@@ -77,7 +77,7 @@ def test_the_arm_one_is_for_armv5_with_no_fpu(tmp_path: Path) -> None:
 @pytest.mark.parametrize("row", ROWS)
 def test_the_numbers_of_system_calls_are_the_kernels(row: str, tmp_path: Path) -> None:
     ours = freestanding(TOOLCHAINS[row].arch).calls
-    names = {name: _ON_RISCV32.get(name, name) if row == "riscv32" else name for name in ours}
+    names = {name: name for name in ours} | ({"fcntl": "fcntl64"} if row == "riscv32" else {})
     lines = ["#include <asm/unistd.h>"]
     for name, number in ours.items():
         wider = f"__NR_{_WIDER.get(name, names[name])}"
@@ -150,6 +150,22 @@ def test_a_recording_made_there_is_read_here(row: str, own: Path, tmp_path: Path
     with_chain(stacks, "child_spin child_work main")
     with_chain(stacks, "plugin_spin plugin_entry use_plugin main")
     assert any("[vdso]" in each.column("module") for each in with_chain(stacks, "read_clock main"))
+
+
+def test_a_stored_vdso_as_the_manual_has_it(tmp_path: Path) -> None:
+    """Users keep these files. A program stands in for the vDSO."""
+    program, recording = chain("x86_64", tmp_path), PerfData("x86_64")
+    image = program.file.read_bytes()
+    program.file.unlink()
+    poke = recording.pack("QHH", program.bias, 0, len(image)) + image
+    recording.record(20, poke + bytes(-len(poke) % 8), misc=2)
+    for mapping in program.mappings():
+        recording.mmap("[vdso]", *mapping, build_id=program.build_id)
+    recording.sample(program["leaf_return"], frames(program, "middle", "root"))
+    (tmp_path / "board.data").write_bytes(recording.as_pipe())
+    assert [each.functions for each in script(tmp_path / "board.data")] == [
+        ["leaf", "middle", "root"]
+    ]
 
 
 def test_perf_reads_it_too(own: Path, tmp_path: Path) -> None:

@@ -83,9 +83,10 @@ def _small_core_is_as_the_full_one(board: Board, program: faults.Program, folder
     """Two crashes, at the same addresses."""
     board.put(agent(board.row, folder), "/unspool-agent")
     kernel = "/proc/sys/kernel"
-    board.run(f"echo 0 >{kernel}/randomize_va_space; echo 1 >{kernel}/core_pipe_limit")
+    board.run(f"echo 0 >{kernel}/randomize_va_space")
     for pattern in "/full.core", "|/unspool-agent core %P /cores":
         board.run(f"echo '{pattern}' >{kernel}/core_pattern; ulimit -c unlimited; /faults threads")
+    until(lambda: board.run("ls /cores").stdout)
     full, small = folder / "full.core", folder / "small.core"
     full.write_bytes(board.get("/full.core"))
     small.write_bytes(board.run("cat /cores/unspool-*-faults.core").stdout)

@@ -11,8 +11,8 @@ from fuzz.targets import NAMES, target
 from tests.support.damage import damaged_copy
 from unspool.errors import UnspoolError
 
-_TRIALS = {"cache": 20, "code": 60, "gdb": 120}
-_CAN_REFUSE = "core", "gdb", "minidump", "packed", "perf", "sysprof"
+_TRIALS = {"board": 150, "cache": 20, "code": 60, "gdb": 120}
+_CAN_REFUSE = "board", "core", "gdb", "minidump", "packed", "perf", "sysprof"
 
 
 @pytest.mark.usefixtures("no_hang")

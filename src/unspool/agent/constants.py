@@ -52,7 +52,6 @@ def _of_linux(arch: Arch) -> Iterator[tuple[str, object]]:
     yield from ((f"STAT_{name.upper()}_AT", at) for name, at in linux.stat._asdict().items())
     yield "O_LARGEFILE", linux.large_file
     yield "O_NOFOLLOW", linux.no_follow
-    yield "TIME_WORD", linux.time_word or arch.word
     yield "PLAIN_IOCTL", platform.plain_ioctl
     yield "PERF_MASKS", _braced(f"{mask:#x}ULL" for mask in platform.perf_masks)
     yield "REGISTER_LAYOUTS", _braced(map(_register_layout, _processes_beside(arch)))

@@ -17,11 +17,11 @@ class Request(IntEnum):
     """To the agent: a kind and a size of 32 bits each, and then that many bytes."""
 
     ALIVE = 0
-    RECORD = 1  # the arguments of `unspool-agent record`, each ending in a NUL. Answer: READY
+    RECORD = 1  # the arguments of `unspool-agent record`, each ending in a NUL
     START = 2
     STOP = 3  # a signal's number, for the command
-    READ = 4  # an offset, a size, whether to follow a link, a path. Answer: DATA, then DONE
-    THREADS = 5  # a pid. Answer: a THREAD for each, then DONE
+    READ = 4  # an offset, a size, whether to follow a link, a path. Each PART is a piece of it
+    THREADS = 5  # a pid. Each PART is a thread
 
 
 class Message(IntEnum):
@@ -30,12 +30,10 @@ class Message(IntEnum):
     ALIVE = 0
     REFUSAL = 1  # its last words: a cause, "; " and what to do
     NOTICE = 2  # a line for the summary
-    RECORDS = 3  # whole records of perf's. Before READY, the header of a pipe
+    RECORDS = 3  # whole records of perf's. The first are the header of a pipe
     PINNED = 4  # a file that it holds open
-    READY = 5
-    OUTPUT = 6  # of the command
-    ERRORS = 7
-    ENDED = 8  # the command's exit status. There are no more records
-    DATA = 9
-    THREAD = 10
-    DONE = 11  # an errno or 0, and the file's size and time
+    OUTPUT = 5  # of the command
+    ERRORS = 6
+    ENDED = 7  # the command's exit status. There are no more records
+    PART = 8  # of an answer
+    DONE = 9  # the end of the answer to RECORD, READ or THREADS

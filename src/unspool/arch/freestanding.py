@@ -29,8 +29,10 @@ pipe2              293    331    359    317    317       59       59
 dup3               292    330    358    316    316       24       24
 mmap                 9    192    192    192     90      222      222
 munmap              11     91     91     91     91      215      215
-ppoll              271    309    336    281    281       73      414
-clock_gettime      228    265    263    246    246      113      403
+ppoll              271    309    336    281    281       73        -
+ppoll_time64         -    414    414    414      -        -      414
+clock_gettime      228    265    263    246    246      113        -
+clock_gettime64      -    403    403    403      -        -      403
 signalfd4          289    327    355    313    313       74       74
 rt_sigaction        13    174    174    173    173      134      134
 rt_sigprocmask      14    175    175    174    174      135      135
@@ -77,7 +79,6 @@ class Freestanding(NamedTuple):
     zig_flags: str  # the same for zig, which names processors otherwise
     large_file: int = 0o100000  # O_LARGEFILE
     no_follow: int = 0o400000  # O_NOFOLLOW
-    time_word: int = 0  # the size of each field of a timespec, if that is not a long's
 
 
 _X86_64 = Freestanding(
@@ -160,7 +161,6 @@ _RISCV32 = Freestanding(
     "-march=rv32imac -mabi=ilp32 -mno-relax",
     "riscv32-linux-none",
     "-mcpu=generic_rv32+m+a+c -mno-relax",
-    time_word=8,
 )
 
 _BY_ARCH = {

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _FOLDER = "boards-1"
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
-_SMALL_FILE = 1 << 20
+_FEW_LINES, _SMALL_FILE = 1 << 10, 1 << 20  # bytes
 
 
 class _Refused(Exception):
@@ -81,6 +81,8 @@ class BoardFiles:
         def fill(file: BinaryIO) -> None:
             if stamp.size > min(limits.FETCHED_FILE.most, shutil.disk_usage(file.name).free // 2):
                 raise _Refused(f"it takes {stamp.size:,} bytes, which is too many")
+            if stamp.size > _SMALL_FILE:
+                self._link.tell(f"fetching {path} ({stamp.size / 1e6:.1f} MB)")
             if copy_file(self._link, place, file.write, stamp.size) != stamp:
                 raise _Refused("it was overwritten as it was read")
             file.flush()
@@ -122,12 +124,15 @@ class BoardFiles:
         """They hold until the board starts again, or its modules change."""
 
         def fill(file: BinaryIO) -> None:
+            self._link.tell("fetching the kernel's names")
             copy_file(self._link, KALLSYMS, file.write, limits.KALLSYMS.most)
 
         with contextlib.suppress(OSError):
             if self._boot == Path(_BOOT_ID).read_bytes() and not os.geteuid():
                 return Path(KALLSYMS)  # it is a container on this machine
         try:
+            if not re.search(rb"^0*[1-9a-f]", read_file(self._link, KALLSYMS, _FEW_LINES), re.M):
+                return None  # their addresses are hidden from this user
             modules = b""
             with contextlib.suppress(FileNotFoundError):
                 modules = read_file(self._link, "/proc/modules", _SMALL_FILE)

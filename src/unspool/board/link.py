@@ -6,7 +6,7 @@ import queue
 import struct
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import lz4.block
@@ -38,7 +38,7 @@ class Pin(NamedTuple):
     stamp: Stamp
 
 
-class Answer(NamedTuple):
+class _Unpacked(NamedTuple):
     kind: int
     body: bytes
 
@@ -67,6 +67,7 @@ class Link:
     def __init__(self, name: str, arch: Arch, connection: Connection) -> None:
         self.name, self.arch, self._connection = name, arch, connection
         self.subject = name  # of a refusal
+        self.tell: Callable[[str], None] = lambda news: None  # for whoever waits at a terminal
         self.pins: dict[str, Pin] = {}  # by build-id, or else by the name of its mapping
         self.notices: list[str] = []
         self.status: int | None = None  # of the command, once the recording has ended
@@ -164,7 +165,7 @@ class Link:
             self._change.notify_all()
         return Lost(self.loss)
 
-    def _next(self, messages: deque[_Packed], seconds: float | None) -> Answer:
+    def _next(self, messages: deque[_Packed], seconds: float | None) -> _Unpacked:
         """What had come before the link was lost is still given."""
         with self._change:
             self._is_awaited = not messages
@@ -181,23 +182,26 @@ class Link:
             self._backlog -= _weight(message)
             self._change.notify_all()
         try:
-            return Answer(message.kind, message.unpacked())
+            return _Unpacked(message.kind, message.unpacked())
         except Lost as lost:
             messages.clear()
             raise self.give_up(str(lost)) from None
 
-    def ask(self, request: Request, body: bytes, parts: Message, last: Message) -> Iterator[Answer]:
-        """Raises Lost, or UnspoolError if the agent refuses. It must be read to its end."""
+    def ask(
+        self, request: Request, body: bytes, take_part: Callable[[bytes], object] = len
+    ) -> bytes:
+        """Gives the last message of the answer, and each one before it to `take_part`.
+
+        Raises Lost, or UnspoolError if the agent refuses.
+        """
         if self.loss and not self._refusal:
             raise Lost(self.loss)
         self.send(request, body)
-        while (answer := self._next(self._answers, SILENCE_SECONDS)).kind == parts != last:
-            if not answer.body:
-                break
-            yield answer
-        if answer.kind != last:
-            raise self.give_up(_NONSENSE)
-        yield answer
+        while (answer := self._next(self._answers, SILENCE_SECONDS)).kind != Message.DONE:
+            if answer.kind != Message.PART or not answer.body:
+                raise self.give_up(_NONSENSE)
+            take_part(answer.body)
+        return answer.body
 
     def has_records(self) -> bool:
         return bool(self._records)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unspool import limits
-from unspool.agent.protocol import Message, Request
+from unspool.agent.protocol import Request
 from unspool.binary.elf import ElfFile, text
 from unspool.board.connection import Lost
 from unspool.board.files import BoardFiles
@@ -51,12 +51,15 @@ def _process_of(link: Link, tid: int) -> int:
 
 
 def _copied_threads(link: Link, pid: int) -> list[bytes]:
-    request, bodies, size = struct.pack(link.arch.prefix + "I", pid), list[bytes](), 0
-    for answer in link.ask(Request.THREADS, request, Message.THREAD, Message.DONE):
-        if answer.kind == Message.THREAD:
-            bodies.append(answer.body)
-            limits.THREADS.check(len(bodies))
-            limits.COPIED_STACKS.check(size := size + len(answer.body))
+    bodies, size = list[bytes](), 0
+
+    def take(body: bytes) -> None:
+        nonlocal size
+        bodies.append(body)
+        limits.THREADS.check(len(bodies))
+        limits.COPIED_STACKS.check(size := size + len(body))
+
+    link.ask(Request.THREADS, struct.pack(link.arch.prefix + "I", pid), take)
     if not bodies:
         cause = "it has ended, or is the kernel's"
         raise UnspoolError(link.subject, cause, "name a running program")
@@ -93,10 +96,8 @@ def _open(link: Link, pid: int, files: BoardFiles, exe: Path | None) -> Target:
     entry = auxiliary_vector(read_file(link, f"{folder}/auxv", PAGE), arch).get(AT_ENTRY, 0)
     for mapping in target.mappings:
         image, path = target.images.get(mapping.start), Inner.of(mapping.path).container
-        backing, is_program = (
-            image.backing if image else mapping,
-            mapping.start <= entry < mapping.end,
-        )
+        backing = image.backing if image else mapping
+        is_program = mapping.start <= entry < mapping.end
         # The first two lead to the very file, though it has been deleted. One is for root alone.
         places = [f"{folder}/exe"] * is_program
         places += [f"{folder}/map_files/{backing.start:x}-{backing.end:x}", f"{folder}/root{path}"]

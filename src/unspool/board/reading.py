@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Callable
 
-from unspool.agent.protocol import Message, Request
+from unspool.agent.protocol import Request
 from unspool.board.connection import Lost
 from unspool.board.link import Link, Stamp
 
@@ -27,16 +27,19 @@ def copy_file(
     name = os.fsencode(path)[:_LONGEST_PATH] + b"\0"
     request = struct.pack(link.arch.prefix + "QQQ", offset, size, follow_link) + name
     failure: OSError | None = None
+
+    def take(piece: bytes) -> None:
+        nonlocal size, failure
+        if (size := size - len(piece)) < 0:
+            raise link.give_up("the agent sent more than it was asked for")
+        try:
+            if not failure:
+                write(piece)
+        except OSError as error:  # the rest must still be taken off the link
+            failure = error
+
     try:
-        for answer in link.ask(Request.READ, request, Message.DATA, Message.DONE):
-            if answer.kind == Message.DATA and (size := size - len(answer.body)) < 0:
-                raise link.give_up("the agent sent more than it was asked for")
-            if answer.kind == Message.DATA and not failure:
-                try:
-                    write(answer.body)
-                except OSError as error:  # the rest must still be taken off the link
-                    failure = error
-        file_size, modified, number = link.unpack("QQQ", answer.body)
+        file_size, modified, number = link.unpack("QQQ", link.ask(Request.READ, request, take))
     except Lost as lost:
         raise OSError(errno.ENOLINK, f"the connection was lost: {lost}") from None
     if failure or number:

@@ -12,10 +12,10 @@ COMMAND_LINE = "sh"
 
 # Where busybox has an applet but no link to it, the shell's own program can be run under its name.
 _ASK_FOR_MACHINE = """{
-applet() {
-    name=$1; shift
-    if type $name >/dev/null; then $name "$@"; else (exec -a $name /proc/self/exe "$@"); fi
-}
+applet() (
+    name=$1 PATH=$PATH:/bin:/usr/bin; shift
+    if type $name >/dev/null; then $name "$@"; else exec -a $name /proc/self/exe "$@"; fi
+)
 echo; echo MARK "$(applet uname -m || cat /proc/sys/kernel/arch)"
 (LC_ALL=C; IFS= read -r line </proc/self/exe; echo MARK "$line") || echo MARK
 } </dev/null 2>/dev/null

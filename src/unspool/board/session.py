@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, cast
 
 from unspool import limits
-from unspool.agent.protocol import LARGEST_REQUEST, Message, Request
+from unspool.agent.protocol import LARGEST_REQUEST, Request
 from unspool.board.connection import Lost
 from unspool.board.link import Link
 from unspool.errors import FormatError, UnspoolError
@@ -62,8 +62,7 @@ class BoardSession:
         if len(words) > LARGEST_REQUEST:
             raise UnspoolError(self.name, "the command is too long", "put it in a script there")
         try:
-            (ready,) = link.ask(Request.RECORD, words, Message.READY, Message.READY)
-            cpus, kernel = link.unpack("II", ready.body)
+            cpus, kernel = link.unpack("II", link.ask(Request.RECORD, words))
             self.header = self._read_header()
         except (Lost, FormatError, struct.error) as error:
             cause = f"the recording did not begin ({error})"
@@ -86,11 +85,12 @@ class BoardSession:
 
     def start(self) -> None:
         """From here on, a signal that would end us ends the recording."""
+        self.link.send(Request.START)
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
             is_spared = number in (signal.SIGHUP, signal.SIGQUIT)  # as by nohup
             if not is_spared or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._take_signal)
-        self.link.send(Request.START)
+        self.link.tell(f"recording {self.name}; Ctrl-C ends it")
 
     def _take_signal(self, number: int, frame: object) -> None:
         """A second one gives up on what a slow link has yet to bring."""

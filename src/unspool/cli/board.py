@@ -1,13 +1,16 @@
 """The options that lead to a board."""
 
+import contextlib
 import functools
 import shlex
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from unspool.cli.options import Command, with_options
+from unspool.cli.output import say
 
 if TYPE_CHECKING:
     from unspool.board.link import Link
@@ -26,10 +29,14 @@ class Board(NamedTuple):
     name: str
     words: list[str]
 
-    def log_in(self) -> "AbstractContextManager[Link]":
+    @contextlib.contextmanager
+    def log_in(self) -> "Iterator[Link]":
         from unspool.board.login import logged_in
 
-        return logged_in(self.name, self.words)
+        with logged_in(self.name, self.words) as link:
+            if sys.stderr.isatty():
+                link.tell = say
+            yield link
 
 
 def _board(ssh: str | None, via: str | None) -> Board | None:

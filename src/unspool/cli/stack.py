@@ -127,4 +127,7 @@ def stack(
                 fault = code_at_fault(stacks[0]) if disassemble else None
                 write(view.threads(space.target.arch, stacks, fault))
         write(map(view.bucket, buckets.commonest()))
+    if board and link.loss:
+        cause = f"the connection was lost ({link.loss}), so stacks may be short"
+        raise UnspoolError(link.subject, cause, "try again")
     context.exit(1 if failures else 0)

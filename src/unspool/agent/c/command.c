@@ -124,6 +124,8 @@ void command_start(void) {
 void command_take_end(int child, int child_status) {
     if (child == pid)
         is_running = false, status = child_status;
+    if (child == guard_pid)
+        guard_pid = 0;
 }
 
 bool command_is_running(void) { return is_running; }
@@ -152,15 +154,12 @@ void command_pass_output(void) {
 }
 
 void command_abandon(void) {
-    ChildEvent event;
-    if (guard_pid > 0)
+    if (guard_pid)
         close_file(lifeline.writing);
     else
         command_signal(has_started ? SIGTERM : SIGKILL);
     /* To the guard, a zombie that we have not reaped is a process that lives on. */
-    while (guard_pid > 0 && is_running && next_child_event(pid, &event))
-        is_running = event.is_stopped;
-    if (guard_pid > 0)
-        next_child_event(guard_pid, &event);
-    guard_pid = 0, is_running = false;
+    for (ChildEvent event; guard_pid && next_child_event(true, &event);)
+        command_take_end(event.tid, event.status);
+    is_running = false;
 }

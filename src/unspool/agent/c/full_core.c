@@ -11,6 +11,8 @@ FullCore full;
 static bool is_seekable;
 static u64 position; /* in a pipe */
 static int memory_fd = -1;
+static u8 *rest; /* of a small core in a pipe, from `position` on */
+static size_t rest_size;
 
 static size_t read_input(u64 offset, void *buffer, size_t size) {
     static u8 skipped[64 << 10];
@@ -18,6 +20,11 @@ static size_t read_input(u64 offset, void *buffer, size_t size) {
     if (is_seekable) {
         count = read_at(STDIN, offset, buffer, size);
         return MAX(count, 0);
+    }
+    if (rest) {
+        size = offset - position < rest_size ? MIN(size, rest_size - (offset - position)) : 0;
+        memcpy(buffer, rest + (offset - position), size);
+        return size;
     }
     while (position < offset && count > 0)
         if ((count = read_all(STDIN, skipped, MIN(offset - position, sizeof skipped))) > 0)
@@ -35,7 +42,7 @@ static _Noreturn void refuse(const char *cause) {
 static void *allocate_or_fail(u64 size) {
     void *memory = allocate(size);
     if (!memory)
-        fail("there is no memory for the core's notes; free some");
+        fail("there is no memory to read the core; free some");
     return memory;
 }
 
@@ -137,6 +144,20 @@ static int open_memory_of_any_thread(int pid) {
     return fd;
 }
 
+/* The kernel lets a process go once the end of its core is in the pipe. With pages of 64 KB, a pipe
+ * holds a megabyte. */
+static void read_rest_if_small(void) {
+    enum { F_GETPIPE_SZ = 1032 };
+    long capacity = SYSCALL(fcntl, STDIN, F_GETPIPE_SZ);
+    u64 end = position;
+    EACH_LOAD(load) end = MAX(end, load->segment.offset + load->segment.file_size);
+    if (capacity > 0 && end - position <= 2 * (u64)capacity) {
+        u8 *memory = allocate_or_fail(end - position);
+        long count = read_all(STDIN, memory, end - position);
+        rest = memory, rest_size = MAX(count, 0);
+    }
+}
+
 void read_full_core(int pid) {
     enum { SMALLEST_ELF_HEADER = 52 };
     FileStatus status;
@@ -153,8 +174,9 @@ void read_full_core(int pid) {
     if (!core_note(NT_PRSTATUS).size)
         refuse("is cut short");
     mark_files();
-    memory_fd = is_seekable ? -1 : open_memory_of_any_thread(pid);
-    full.reads_anywhere = is_seekable || memory_fd >= 0;
+    read_rest_if_small();
+    memory_fd = is_seekable || rest ? -1 : open_memory_of_any_thread(pid);
+    full.reads_anywhere = is_seekable || rest || memory_fd >= 0;
 }
 
 size_t read_core_memory(u64 address, void *buffer, size_t size) {

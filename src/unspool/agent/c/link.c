@@ -69,7 +69,10 @@ void link_send(int kind, const void *data, size_t size) {
         memmove(queue, queue + first, end - first);
         end -= first, first = 0;
     }
-    head.compressed_size = lz4_compress(data, size, queue + end + sizeof head);
+    /* While the link keeps up, the board's CPU is the dearer. */
+    head.compressed_size = kind == MESSAGE_RECORDS && link_backlog() < FEW_BYTES
+                               ? lz4_compress_words(data, size, queue + end + sizeof head)
+                               : lz4_compress(data, size, queue + end + sizeof head);
     memcpy(queue + end, &head, sizeof head);
     end += sizeof head + head.compressed_size;
     write_queue();

@@ -3,11 +3,20 @@
 enum { HASH_BITS = 12, SHORTEST_MATCH = 4, FURTHEST_MATCH = 65535, IN_TOKEN = 15 };
 /* The format wants a block to end in literals, and its last match to start before those. */
 enum { LAST_LITERALS = 5, LAST_MATCH = 12 };
+enum { WORD = sizeof(u64), LONG_MATCH = 6 /* words */ };
 
-static u32 four_bytes(const u8 *at) {
-    u32 value;
-    __builtin_memcpy(&value, at, sizeof value);
-    return value;
+/* Where some bytes were last seen. What is left from an earlier block is a poor guess, but is
+ * checked like any other. */
+static u32 seen_at[1 << HASH_BITS];
+
+static size_t swap_seen(u32 bytes, size_t at) {
+    u32 *slot = &seen_at[bytes * 2654435761U >> (32 - HASH_BITS)], earlier = *slot;
+    *slot = at;
+    return at - earlier;
+}
+
+static bool can_refer(size_t at, size_t distance) {
+    return distance - 1 < MIN(at, FURTHEST_MATCH);
 }
 
 /* What the token's four bits could not hold. */
@@ -20,47 +29,73 @@ static u8 *put_rest(u8 *out, size_t length) {
     return out;
 }
 
-static u8 *put_literals(u8 *out, const u8 *from, size_t count, size_t match_code) {
-    *out++ = MIN(count, IN_TOKEN) << 4 | MIN(match_code, IN_TOKEN);
+/* `count` literals, and then a match unless its `length` is 0. */
+static inline u8 *put_sequence(u8 *out, const void *literals, size_t count, size_t distance,
+                               size_t length) {
+    const u8 *from = literals;
+    size_t code = length ? length - SHORTEST_MATCH : 0;
+    *out++ = MIN(count, IN_TOKEN) << 4 | MIN(code, IN_TOKEN);
     out = put_rest(out, count);
-    memcpy(out, from, count);
-    return out + count;
+    for (; count >= WORD; count -= WORD, out += WORD, from += WORD)
+        __builtin_memcpy(out, from, WORD);
+    while (count--)
+        *out++ = *from++;
+    if (!length)
+        return out;
+    *out++ = distance, *out++ = distance >> 8;
+    return put_rest(out, code);
 }
 
-/* Records and stacks are aligned, so nearly all of a long match is compared by the word. */
-static const u8 *end_of_match(const u8 *at, const u8 *earlier, const u8 *limit) {
-    if ((at - earlier) % sizeof(long) == 0) {
-        while (at < limit && (size_t)at % sizeof(long) && *at == *earlier)
-            at++, earlier++;
-        if ((size_t)at % sizeof(long) == 0)
-            while (at + sizeof(long) <= limit && *(const long *)at == *(const long *)earlier)
-                at += sizeof(long), earlier += sizeof(long);
-    }
-    while (at < limit && *at == *earlier)
-        at++, earlier++;
-    return at;
+static u32 four_bytes(const u8 *at) {
+    u32 value;
+    __builtin_memcpy(&value, at, sizeof value);
+    return value;
 }
 
 size_t lz4_compress(const u8 *in, size_t size, u8 *out) {
-    /* What is left from an earlier block is a poor guess, but is checked like any other. */
-    static u32 seen_at[1 << HASH_BITS];
     u8 *start = out;
-    size_t done = 0, misses = 0;
+    size_t done = 0, misses = 0, limit = size - LAST_LITERALS;
     for (size_t at = 0; at + LAST_MATCH < size;) {
-        u32 bytes = four_bytes(in + at), *slot = &seen_at[bytes * 2654435761U >> (32 - HASH_BITS)];
-        size_t earlier = *slot, distance = at - earlier;
-        *slot = at;
-        if (earlier >= at || distance > FURTHEST_MATCH || four_bytes(in + earlier) != bytes) {
+        size_t distance = swap_seen(four_bytes(in + at), at), end = at + SHORTEST_MATCH;
+        if (!can_refer(at, distance) || four_bytes(in + at - distance) != four_bytes(in + at)) {
             at += 1 + misses++ / 64; /* ever faster over what does not compress */
             continue;
         }
-        size_t end = end_of_match(in + at, in + earlier, in + size - LAST_LITERALS) - in;
-        while (at > done && at > distance && in[at - 1] == in[at - distance - 1])
-            at--;
-        out = put_literals(out, in + done, at - done, end - at - SHORTEST_MATCH);
-        *out++ = distance, *out++ = distance >> 8;
-        out = put_rest(out, end - at - SHORTEST_MATCH);
+        while (end + 4 < limit && four_bytes(in + end) == four_bytes(in + end - distance))
+            end += 4;
+        while (end < limit && in[end] == in[end - distance])
+            end++;
+        out = put_sequence(out, in + done, at - done, distance, end - at);
         done = at = end, misses = 0;
     }
-    return put_literals(out, in + done, size - done, 0) - start;
+    return put_sequence(out, in + done, size - done, 0, 0) - start;
+}
+
+static u32 folded(const u64 *word) {
+    u64 mixed = word[0] + 3 * word[1];
+    return mixed + (mixed >> 32);
+}
+
+/* After the few words in which a stack differs from an earlier one, it matches on at the same
+ * distance. So that is tried first. Two words are hashed, as one alone recurs too often. */
+size_t lz4_compress_words(const u64 *in, size_t size, u8 *out) {
+    u8 *start = out;
+    size_t count = size / WORD, done = 0, usual = 0;
+    for (size_t at = 0; at + 2 < count;) {
+        size_t back = swap_seen(folded(in + at), at * WORD) / WORD;
+        if (usual && in[at] == in[at - usual])
+            back = usual;
+        else if (!can_refer(at * WORD, back * WORD) || in[at] != in[at - back] ||
+                 in[at + 1] != in[at + 1 - back]) {
+            at++;
+            continue;
+        }
+        size_t end = at + 1;
+        while (end < count - 1 && in[end] == in[end - back])
+            end++;
+        usual = end - at >= LONG_MATCH ? back : usual;
+        out = put_sequence(out, in + done, (at - done) * WORD, back * WORD, (end - at) * WORD);
+        done = at = end;
+    }
+    return put_sequence(out, in + done, size - done * WORD, 0, 0) - start;
 }

@@ -18,7 +18,7 @@ typedef struct {
     int pid;
     u64 started, cpu_time;
     /* As they were when its mappings were last read. */
-    u64 read_at, memory_size, stack_start, code_hash;
+    u64 read_at, memory_size, library_size, stack_start, code_hash;
 } Process;
 
 typedef struct {
@@ -68,10 +68,20 @@ static void search_processes(void) {
     latest_pid = newest, first_new = first_new ? first_new : MAX(latest_start, 1);
 }
 
-/* A library changes the size of its memory, and an exec nearly always where its stack starts. */
+/* The size of all its memory comes free, and says when that of its libraries is worth reading. */
+static bool libraries_have_changed(Process *process, int tid, const Task *task) {
+    char path[32];
+    u64 before = process->library_size;
+    if (task->memory_size != process->memory_size)
+        process->library_size = keyed_number(FORMAT(path, "/proc/%d/status", tid), "VmLib:");
+    process->memory_size = task->memory_size;
+    return process->library_size != before;
+}
+
+/* To read them all costs as much as five samples. An exec nearly always moves the stack's start. */
 static void follow_mappings(Process *process, int tid, const Task *task, u64 time) {
     bool has_executed = process->read_at && task->stack_start != process->stack_start;
-    if (!has_executed && task->memory_size == process->memory_size &&
+    if (!libraries_have_changed(process, tid, task) && !has_executed &&
         time - process->read_at < SECOND)
         return;
     u64 hash = hash_of_code_mappings(tid);
@@ -79,8 +89,7 @@ static void follow_mappings(Process *process, int tid, const Task *task, u64 tim
         put_name(process->pid, tid, task->name, time, true);
     if (hash != process->code_hash || has_executed)
         describe_mappings(process->pid, tid, time, options.for_perf);
-    process->read_at = time, process->code_hash = hash;
-    process->memory_size = task->memory_size, process->stack_start = task->stack_start;
+    process->read_at = time, process->code_hash = hash, process->stack_start = task->stack_start;
 }
 
 /* The records that a sample needs come after it, with an earlier time: the thread is not kept

@@ -55,7 +55,7 @@ static void send_chunk(void) {
         end_file(count);
         return;
     }
-    link_send(MESSAGE_DATA, data, count);
+    link_send(MESSAGE_PART, data, count);
     sending.left -= count, sending.chunk_ends = link_written() + link_backlog();
 }
 
@@ -75,7 +75,7 @@ static void obey(u32 kind, const void *body, size_t size) {
         parse_options(split_words(body, size));
         ReadyMessage ready = recording_prepare();
         records_flush();
-        link_send(MESSAGE_READY, &ready, sizeof ready);
+        link_send(MESSAGE_DONE, &ready, sizeof ready);
     } else if (kind == REQUEST_START) {
         recording_start();
     } else if (kind == REQUEST_STOP) {

@@ -53,16 +53,15 @@ void take_signals(void) {
 }
 
 /* As wait4, which the newest architectures lack. */
-static int wait_for_child(int which, int *status, int options) {
+static int wait_for_child(int *status, int options) {
 #ifdef SYS_wait4
-    return SYSCALL(wait4, which, status, options, NULL);
+    return SYSCALL(wait4, -1, status, options, NULL);
 #else
-    enum { P_ALL, P_PID };
-    enum { CLD_EXITED = 1, CLD_TRAPPED = 4 };
+    enum { P_ALL = 0, CLD_EXITED = 1, CLD_TRAPPED = 4 };
     struct {
         int number, error, code, pid, user, status, rest[26];
     } info = {0};
-    SYSCALL(waitid, which < 0 ? P_ALL : P_PID, which, &info, options | WEXITED, NULL);
+    SYSCALL(waitid, P_ALL, 0, &info, options | WEXITED, NULL);
     *status = info.code == CLD_EXITED    ? info.status << 8
               : info.code == CLD_TRAPPED ? info.status << 8 | 0x7f
                                          : info.status;
@@ -70,8 +69,8 @@ static int wait_for_child(int which, int *status, int options) {
 #endif
 }
 
-bool next_child_event(int which, ChildEvent *event) {
-    int status, tid = wait_for_child(which, &status, ALL_THREADS | (which < 0 ? WNOHANG : 0));
+bool next_child_event(bool waits, ChildEvent *event) {
+    int status, tid = wait_for_child(&status, ALL_THREADS | (waits ? 0 : WNOHANG));
     if (tid <= 0)
         return false;
     int fatal_signal = status & 0x7f, code = status >> 8 & 0xff, ptrace_event = status >> 16;

@@ -24,5 +24,5 @@ typedef struct {
     int status; /* of an end, as a shell gives it */
 } ChildEvent;
 
-/* Of a child or a traced thread. With `which` -1 of any, if there is one; else it waits. */
-bool next_child_event(int which, ChildEvent *event);
+/* Of any child or traced thread. False if there is none. */
+bool next_child_event(bool waits, ChildEvent *event);

@@ -36,7 +36,7 @@ static void send_thread(int pid, int tid, const Task *task) {
         release_thread();
     memcpy(message->name, task->name, sizeof message->name);
     memcpy(message->registers, registers.saved, sizeof message->registers);
-    link_send(MESSAGE_THREAD, message, sizeof *message + copied);
+    link_send(MESSAGE_PART, message, sizeof *message + copied);
 }
 
 void send_threads(int pid) {

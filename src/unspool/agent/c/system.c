@@ -3,14 +3,13 @@
 /* Keeps a compiler from seeing that a loop is a memcpy, and so making memcpy call itself. */
 #define OPAQUE() __asm__ volatile("")
 
-#if TIME_WORD == 8
-typedef long long TimeField;
-#else
-typedef int TimeField;
-#endif
+/* A kernel of 32 bits has calls for times of either width, or for only one of them. */
 typedef struct {
-    TimeField seconds, nanoseconds;
+    long seconds, nanoseconds;
 } Timespec;
+typedef struct {
+    long long seconds, nanoseconds;
+} Timespec64;
 
 char **environment;
 static unsigned long *auxiliary_vector;
@@ -123,7 +122,11 @@ int file_status(int fd, FileStatus *status) {
 #endif
     if (error)
         return error;
+#ifdef SYS_statx
+    const Timespec64 *modified = (const Timespec64 *)(raw + STAT_MODIFIED_AT);
+#else
     const Timespec *modified = (const Timespec *)(raw + STAT_MODIFIED_AT);
+#endif
     status->is_regular = (*(u32 *)(raw + STAT_MODE_AT) & KIND) == REGULAR;
     status->stamp.modified = (u32)modified->seconds * SECOND + (u32)modified->nanoseconds;
     memcpy(&status->inode, raw + STAT_INODE_AT, sizeof(u64));
@@ -181,17 +184,29 @@ int write_all(int fd, const void *data, size_t size) {
 }
 
 u64 clock_time(int clock) {
-    Timespec time = {0};
-    SYSCALL(clock_gettime, clock, &time);
-    return (u32)time.seconds * SECOND + time.nanoseconds;
+#ifdef SYS_clock_gettime
+    Timespec time;
+    if (!SYSCALL(clock_gettime, clock, &time))
+        return (u32)time.seconds * SECOND + time.nanoseconds;
+#endif
+    Timespec64 wide = {0};
+#ifdef SYS_clock_gettime64
+    SYSCALL(clock_gettime64, clock, &wide);
+#endif
+    return wide.seconds * SECOND + wide.nanoseconds;
 }
 
 u64 now(void) { return clock_time(CLOCK_MONOTONIC); }
 
 void wait_for(Watched *watched, int count, u64 timeout) {
-    u64 seconds = divide(timeout, SECOND);
-    Timespec time = {seconds, timeout - seconds * SECOND};
-    SYSCALL(ppoll, watched, count, &time);
+    u64 seconds = divide(timeout, SECOND), rest = timeout - seconds * SECOND;
+#ifdef SYS_ppoll
+    if (SYSCALL(ppoll, watched, count, (&(Timespec){seconds, rest})) != -ENOSYS)
+        return;
+#endif
+#ifdef SYS_ppoll_time64
+    SYSCALL(ppoll_time64, watched, count, (&(Timespec64){seconds, rest}));
+#endif
 }
 
 int fork_process(void) { return SYSCALL(clone, SIGCHLD); }

@@ -28,7 +28,7 @@ static void detach(const ChildEvent *stop) {
 
 void reap_children(void) {
     take_signals();
-    for (ChildEvent event; next_child_event(-1, &event);) {
+    for (ChildEvent event; next_child_event(false, &event);) {
         if (!event.is_stopped)
             command_take_end(event.tid, event.status);
         if (event.tid == awaited)
