@@ -16,8 +16,8 @@ from benchmarks.referee.recording.toolchain import TARGETS
 from tests.support import PerfData, refusal, unspool
 from tests.support.agents import agent, without_perf
 from tests.support.chain import chain, frames
-from tests.support.faults import require_native
-from tests.support.recording import let_run, script, serving, with_chain, workload
+from tests.support.faults import require_native, until
+from tests.support.recording import let_run, require_sampling, script, serving, with_chain, workload
 from tests.support.tools import ROWS, binutil, output, require, require_perf, require_row
 from unspool.arch.freestanding import freestanding
 from unspool.board import login
@@ -227,6 +227,25 @@ def test_mistakes(words: str, status: int, said: str, own: Path, tmp_path: Path)
     assert {file.name: file.read_text() for file in folder.iterdir()} == {
         "old": Path(__file__).read_text()
     }
+
+
+def test_a_link_is_written_through(own: Path, tmp_path: Path) -> None:
+    require_sampling()
+    (tmp_path / "link").symlink_to("elsewhere")
+    output(own, "record", "-o", tmp_path / "link", "true")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "elsewhere").read_bytes()[:4] == b"PERF"
+
+
+def test_a_hang_up_ends_the_command(own: Path, tmp_path: Path) -> None:
+    """As under `ssh -t`, where the agent leads the terminal's session."""
+    require_sampling()
+    ours, theirs = os.openpty()
+    words = "setsid", "--ctty", own, "record", "-o", tmp_path / "board.data", "sleep", "1000"
+    with subprocess.Popen(words, stdin=theirs) as recorder:
+        until((tmp_path / "board.data").exists)
+        os.close(ours)
+        os.close(theirs)
+        assert recorder.wait(60) == 128 + signal.SIGHUP
 
 
 def test_the_summary_advises_the_agents_options(own: Path, tmp_path: Path) -> None:

@@ -52,6 +52,58 @@ def test_the_stacks_are_those_of_the_full_core(mode: str, own: list[Path], tmp_p
     assert small.stat().st_mode & 0o077 == 0
 
 
+_BESIDE_THE_HEAP = """
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+enum { PAGE = 4096, STACK = 1 << 18, HEAP = 4 << 20 };
+__attribute__((noipa)) void fault(void) { *(volatile int *)8 = 1; }
+__attribute__((noipa)) void *holds_key(void *unused) {
+    char key[3 * PAGE] = "";
+    mlock(key + PAGE, 1); /* which cuts the stack's mapping in three */
+    fault();
+    return key[0] ? unused : 0;
+}
+int main(int count, char **words) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    char *guard = mmap(0, PAGE + STACK + HEAP, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(guard, PAGE, 0);
+    memset(guard + PAGE + STACK, 'H', HEAP);
+    if (!strcmp(words[1], "main")) holds_key(0);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, guard + PAGE, STACK);
+    pthread_create(&thread, &attributes, holds_key, 0);
+    return pthread_join(thread, 0);
+}
+"""
+
+
+@pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
+@pytest.mark.parametrize("thread", ["main", "other"])
+def test_a_stack_in_pieces_beside_the_heap(
+    thread: str, compiler: str, own: list[Path], tmp_path: Path
+) -> None:
+    require("musl-gcc")
+    (tmp_path / "key.c").write_text(_BESIDE_THE_HEAP)
+    output(compiler, "-O1", "key.c", "-o", "key", cwd=tmp_path)
+    full = faults.core_of(["./key", thread], tmp_path, tmp_path / "full").core
+    small = _small(own, full)
+    assert _threads(small) == _threads(full) and small.stat().st_size < 100_000
+    assert _threads(small)[0]["end"] == "outermost"
+
+
+def test_segments_in_the_order_of_their_sizes(own: list[Path], tmp_path: Path) -> None:
+    """As with kernel.core_sort_vma."""
+    full = faults.kernel_core(faults.native(tmp_path), "threads", tmp_path / "full").core
+    expected, data = _threads(full), bytearray(full.read_bytes())
+    places = range(64 + 56, 64 + 56 * int.from_bytes(data[56:58], "little"), 56)
+    headers = sorted((data[at : at + 56] for at in places), key=lambda header: header[39:31:-1])
+    data[places.start : places.stop] = b"".join(headers)
+    full.write_bytes(data)
+    assert _threads(_small(own, full)) == expected
+
+
 def test_a_pipe_whose_process_has_gone(own: list[Path], tmp_path: Path) -> None:
     full = faults.kernel_core(faults.native(tmp_path), "threads", tmp_path / "full").core
     assert _threads(_small(own, full, piped=True)) == _threads(full)

@@ -63,6 +63,7 @@ static _Noreturn void become(char **words) {
     close_file(go.writing);
     if (is_linked) {
         SYSCALL(setpgid, 0, 0);
+        SYSCALL(prctl, PR_SET_PDEATHSIG, SIGTERM); /* should the guard be killed too */
         SYSCALL(dup3, open_file("/dev/null", O_RDONLY), STDIN, 0);
         for (Output *output = outputs; output < outputs + COUNT(outputs); output++)
             SYSCALL(dup3, output->pipe.writing, output->own_fd, 0);
@@ -81,6 +82,7 @@ static _Noreturn void become(char **words) {
 static _Noreturn void guard(void) {
     char byte;
     SYSCALL(setsid, 0);
+    SYSCALL(prctl, PR_SET_NAME, "unspool-guard"); /* to outlive a killall */
     for (int fd = 0; fd <= lifeline.writing; fd++)
         if (fd != lifeline.reading)
             close_file(fd);

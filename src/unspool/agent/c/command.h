@@ -13,7 +13,7 @@ bool command_is_running(void);
 int command_status(void);
 void command_signal(int number);
 
-/* With a link, its output goes to the workstation. Two descriptors to watch, and what to do then. */
+/* With a link, its output goes to the workstation. These are the two pipes to watch. */
 void command_watch(Watched *two);
 void command_pass_output(void);
 

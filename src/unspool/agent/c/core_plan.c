@@ -9,12 +9,18 @@ enum { MOST_RANGES = 1 << 15, MOST_LIBRARIES = 4096 };
 enum { LARGEST_GUARD = 1 << 20 }; /* and so how far below its stack an overflow leaves the sp */
 enum { MOST_OF_HEAP_STACK = 128 << 10, MOST_SEARCHED = 64 << 10 };
 enum { AROUND_PC = 256, LARGEST_KERNEL_CODE = 16 << 10, USUAL_HEADERS = 1024, PAGE = 4096 };
-enum { LARGEST_ALTERNATE_STACK = 16 << 20, CONTEXT_WORDS = 96 };
+enum { LARGEST_ALTERNATE_STACK = 16 << 20, CONTEXT_WORDS = 96, NEAR_WORDS = 16 };
 enum { DT_DEBUG = 21 };
+
+typedef struct {
+    u32 tid;
+    u64 sp, pc;
+} Thread;
 
 static Range ranges[MOST_RANGES];
 static size_t count;
 static u64 longest;
+static Range first_stack; /* that of the first thread */
 
 /* The part that the full core has, in the segment where it starts. */
 static void keep(u64 start, u64 size) {
@@ -36,16 +42,37 @@ static u64 word_in_memory(u64 address) {
     return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
 }
 
+static u64 end_of(const Load *load) { return load->segment.address + load->segment.memory_size; }
+
+/* A stack is cut into several mappings where a part is locked in memory, as for a key. This is
+ * where the last of those ends, or else where other data does that lies beside them. */
+static u64 end_of_pieces(const Load *load) {
+    for (const Load *next = load + 1; next < full.loads + full.load_count; load = next++)
+        if (next->segment.address != end_of(load) || next->is_file || !(next->segment.flags & PF_W))
+            break;
+    return end_of(load);
+}
+
+static bool is_first_stack(const Load *load) {
+    return first_stack.start <= load->segment.address && load->segment.address < first_stack.end;
+}
+
+static Range find_first_stack(void) {
+    const Load *load = load_from(core_auxiliary_value(AT_RANDOM));
+    if (!load)
+        return (Range){0};
+    u64 end = end_of_pieces(load);
+    while (load > full.loads && load[-1].segment.flags & PF_W && end_of_pieces(load - 1) == end)
+        load--;
+    return (Range){load->segment.address, end};
+}
+
 /* The first thread's, or one with a guard below it. Others may be a small part of a large heap. */
 static bool is_stack(const Load *load) {
-    static u64 in_first_stack;
-    const Segment *own = &load->segment, *below = load > full.loads ? &load[-1].segment : NULL;
-    in_first_stack = in_first_stack ? in_first_stack : core_auxiliary_value(AT_RANDOM);
-    if (in_first_stack - own->address < own->memory_size)
-        return true;
-    return !load->is_file && own->flags & PF_W && below && !below->flags &&
-           below->memory_size <= LARGEST_GUARD &&
-           below->address + below->memory_size == own->address;
+    const Load *below = load > full.loads ? load - 1 : NULL;
+    bool has_guard = below && !below->segment.flags && end_of(below) == load->segment.address &&
+                     below->segment.memory_size <= LARGEST_GUARD;
+    return is_first_stack(load) || (has_guard && !load->is_file && load->segment.flags & PF_W);
 }
 
 static Load *stack_at(u64 sp) {
@@ -57,11 +84,41 @@ static Load *stack_at(u64 sp) {
     return load->segment.address - sp <= LARGEST_GUARD && is_stack(load) ? load : NULL;
 }
 
-static Range keep_stack(const Load *load, u64 sp) {
+/* Where a thread's stack ends, or 0: its mapping may have merged with a block of malloc's above it.
+ *
+ * glibc and musl keep their record of the thread at the top. That has the tid, and near it a word
+ * that points at itself: the head of an empty list. Frames may have the like: the last counts. */
+static u64 top_of_stack(Range searched, u32 tid) {
+    static _Alignas(u64) u8 data[MOST_SEARCHED];
+    size_t word = full.header.word, size;
+    u64 top = 0, tid_at = 0, head_at = 0;
+    for (u64 start = searched.start; start < searched.end; start += size) {
+        if (!(size = read_core_memory(start, data, MIN(searched.end - start, sizeof data))))
+            break;
+        for (size_t at = 0; at + word <= size; at += sizeof tid) {
+            bool is_tid = *(u32 *)(data + at) == tid;
+            bool is_head = !(at & (word - 1)) && (word == 4 ? *(u32 *)(data + at)
+                                                            : *(u64 *)(data + at)) == start + at;
+            tid_at = is_tid ? start + at : tid_at, head_at = is_head ? start + at : head_at;
+            if ((is_tid || is_head) && MIN(tid_at, head_at) + NEAR_WORDS * word >= start + at)
+                top = start + at + PAGE;
+        }
+    }
+    return top;
+}
+
+static Range keep_stack(const Load *load, u64 sp, u32 tid) {
     u64 start = MAX(sp - MIN(sp, RED_ZONE), load->segment.address) & ~15ULL;
-    u64 size = is_stack(load) ? longest : MIN(longest, MOST_OF_HEAP_STACK);
-    keep(start, size);
-    return (Range){start, start + size};
+    Range kept = {start, start + MIN(end_of_pieces(load) - start, longest)};
+    if (!is_first_stack(load)) {
+        u64 top = full.reads_anywhere ? top_of_stack(kept, tid) : 0;
+        if (!top)
+            top = MIN(end_of(load), start + (is_stack(load) ? longest : MOST_OF_HEAP_STACK));
+        kept.end = MIN(kept.end, top);
+    }
+    for (; load < full.loads + full.load_count && start < kept.end; start = end_of(load++))
+        keep(start, kept.end - start);
+    return kept;
 }
 
 static bool is_code(u64 address) {
@@ -80,14 +137,14 @@ static bool is_alternate_stack(const u8 *data, u64 address, u64 sp) {
 /* A handler on its alternate stack, or a fiber, has saved the sp of the stack that it came from.
  * That is a pointer into a stack in which no thread is. A stack in the heap, as Go's are, cannot be
  * told from other data, so there it must lie in a signal's frame, with a pc where that has one. */
-static void keep_left_stacks(Range searched, u64 sp) {
+static void keep_left_stacks(Range searched, Thread thread) {
     static u8 data[MOST_SEARCHED];
     size_t word = full.header.word, first = count, context_end = 0;
     size_t pc_from_sp = register_layout(word)->pc_from_sp_in_signal * word;
     size_t size =
         read_core_memory(searched.start, data, MIN(searched.end - searched.start, sizeof data));
     for (size_t at = 0; at + word <= size; at += word) {
-        if (at + 3 * word <= size && is_alternate_stack(data + at, searched.start + at, sp))
+        if (at + 3 * word <= size && is_alternate_stack(data + at, searched.start + at, thread.sp))
             context_end = at + CONTEXT_WORDS * word;
         u64 value = word_at(data + at, word);
         const Load *load = stack_at(value);
@@ -99,38 +156,36 @@ static void keep_left_stacks(Range searched, u64 sp) {
         for (const Range *range = ranges + first; range < ranges + count; range++)
             is_kept |= range->start <= value && value < range->end;
         if (!is_kept)
-            keep_stack(load, value);
+            keep_stack(load, value, thread.tid);
     }
 }
 
-typedef struct {
-    u64 sp, pc;
-} Position;
-
-static bool thread_position(const Note *note, Position *position) {
+static bool parse_thread(const Note *note, Thread *thread) {
     const RegisterLayout *layout = register_layout(full.header.word);
-    size_t word = full.header.word, registers_at = 32 + 10 * word; /* in an elf_prstatus */
+    size_t word = full.header.word;
+    size_t tid_at = 16 + 2 * word, registers_at = 32 + 10 * word; /* in an elf_prstatus */
     if (note->type != NT_PRSTATUS || !equals(note->owner, "CORE") || !layout ||
         note->body_size < registers_at + layout->count * word)
         return false;
-    position->sp = word_at(note->body + registers_at + layout->sp * word, word);
-    position->pc = word_at(note->body + registers_at + layout->pc * word, word);
+    thread->tid = word_at(note->body + tid_at, 4);
+    thread->sp = word_at(note->body + registers_at + layout->sp * word, word);
+    thread->pc = word_at(note->body + registers_at + layout->pc * word, word);
     return true;
 }
 
 static void keep_threads(void) {
-    Position thread;
+    Thread thread;
     Note note;
     EACH_NOTE(note, at)
-    if (thread_position(&note, &thread) && stack_at(thread.sp))
+    if (parse_thread(&note, &thread) && stack_at(thread.sp))
         stack_at(thread.sp)->holds_thread = true;
     EACH_NOTE(note, at) {
-        if (!thread_position(&note, &thread))
+        if (!parse_thread(&note, &thread))
             continue;
         const Load *stack = stack_at(thread.sp), *code = load_from(thread.pc);
-        Range kept = stack ? keep_stack(stack, thread.sp) : (Range){0};
+        Range kept = stack ? keep_stack(stack, thread.sp, thread.tid) : (Range){0};
         if (stack && full.reads_anywhere)
-            keep_left_stacks(kept, thread.sp);
+            keep_left_stacks(kept, thread);
         if (code && !code->is_file && thread.pc >= code->segment.address) /* a JIT's */
             keep(MAX(thread.pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
     }
@@ -197,17 +252,6 @@ static void keep_loaders_list(void) {
     }
 }
 
-static void sort_ranges(void) {
-    for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
-        for (size_t n = gap; n < count; n++) {
-            Range moved = ranges[n];
-            size_t at = n;
-            for (; at >= gap && ranges[at - gap].start > moved.start; at -= gap)
-                ranges[at] = ranges[at - gap];
-            ranges[at] = moved;
-        }
-}
-
 static void join_ranges(void) {
     size_t joined = 0;
     for (const Range *range = ranges; range < ranges + count; range++) {
@@ -223,7 +267,7 @@ static void join_ranges(void) {
 Plan plan_core(u64 longest_stack) {
     u64 vdso = core_auxiliary_value(AT_SYSINFO_EHDR);
     bool lists_files = core_note(NT_FILE).size; /* not if there were very many */
-    count = 0, longest = longest_stack;
+    count = 0, longest = longest_stack, first_stack = find_first_stack();
     keep_threads();
     EACH_LOAD(load) {
         const Segment *segment = &load->segment;
@@ -237,7 +281,7 @@ Plan plan_core(u64 longest_stack) {
     }
     if (full.reads_anywhere)
         keep_loaders_list();
-    sort_ranges();
+    sort(ranges, count, sizeof(Range), offsetof(Range, start));
     join_ranges();
     return (Plan){ranges, count};
 }

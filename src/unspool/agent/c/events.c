@@ -155,7 +155,10 @@ static void close_events(void) {
         close_file(event->fds[--event->count]);
 }
 
+/* The threads are listed first: one that began meanwhile would inherit events and get its own. */
 static int open_with_rings(u32 ring_size, bool *lacks_memory) {
+    static int tids[MOST_IDS + 1];
+    size_t count = 0;
     Folder threads;
     int error = 0;
     plan_events(MIN(ring_size / 4, EARLY_WAKE));
@@ -163,7 +166,10 @@ static int open_with_rings(u32 ring_size, bool *lacks_memory) {
         return add_thread(EVERY_PROCESS, ring_size, lacks_memory);
     open_threads(&threads, options.pid);
     for (int tid; (tid = next_number(&threads));)
-        error = error ? error : add_thread(tid, ring_size, lacks_memory);
+        if (count < COUNT(tids))
+            tids[count++] = tid;
+    for (size_t n = 0; n < count && !error; n++)
+        error = add_thread(tids[n], ring_size, lacks_memory);
     return error || (events->count && tracker->count) ? error : -ESRCH;
 }
 

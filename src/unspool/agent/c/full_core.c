@@ -61,12 +61,17 @@ static Segment read_segments(void) {
     u64 count = full.header.segment_count;
     if (count == MANY_SEGMENTS)
         count = divide(notes.offset - full.header.segments_at, full.header.segment_size);
-    if (notes.type != PT_NOTE || count > MOST_SEGMENTS || notes.file_size > MOST_OF_NOTES)
+    if (notes.type != PT_NOTE || count - 1 > MOST_SEGMENTS || notes.file_size > MOST_OF_NOTES)
         refuse("is not a core as the kernel writes one");
     full.loads = allocate_or_fail(count * sizeof(Load));
+    size_t listed = count - 1;
+    for (size_t n = 0; n < listed; n++)
+        full.loads[n].segment = read_segment(n + 1);
+    /* With kernel.core_sort_vma they come in the order of their sizes. */
+    sort(full.loads, listed, sizeof(Load), offsetof(Load, segment.address));
     u64 end = 0;
-    for (size_t index = 1; index < count; index++) {
-        Segment segment = read_segment(index);
+    for (size_t n = 0; n < listed; n++) {
+        Segment segment = full.loads[n].segment;
         bool is_sound = segment.address >= end && segment.file_size <= segment.memory_size &&
                         segment.address + segment.memory_size > segment.address;
         if (segment.type == PT_LOAD && is_sound) {

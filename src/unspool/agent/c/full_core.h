@@ -14,6 +14,7 @@ typedef struct {
     bool starts_file;  /* from its first byte */
     bool holds_thread; /* a thread's stack pointer is in it */
 } Load;
+_Static_assert(sizeof(Load) <= 64, "for sort");
 
 typedef struct {
     u8 header_bytes[LARGEST_ELF_HEADER];

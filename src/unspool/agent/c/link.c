@@ -65,7 +65,7 @@ void link_send(int kind, const void *data, size_t size) {
         busy_since = last_write = now(), written_before = written;
     if (link_backlog() + room > sizeof queue)
         wait_for_backlog(sizeof queue - room);
-    if (end + room > sizeof queue || first > link_backlog()) { /* which also keeps pages untouched */
+    if (end + room > sizeof queue || first > link_backlog()) { /* so few pages are touched */
         memmove(queue, queue + first, end - first);
         end -= first, first = 0;
     }

@@ -32,5 +32,5 @@ Counter counter_named(const char *name);
 /* Whether it counts time on a CPU, which ptrace can stand in for. */
 bool is_clock(const Counter *counter);
 
-/* Prints how the agent is used, after a line on what was wrong. With no `cause`, that is no error. */
+/* Says what was wrong with a word. With no `cause`, prints how the agent is used. */
 _Noreturn void usage(const char *cause, const char *word);

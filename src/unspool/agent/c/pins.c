@@ -133,7 +133,8 @@ static Pin *pin_vdso(const MappingRecord *record) {
         u16 old_size, size;
         u8 bytes[LARGEST_RECORD - 64];
     } text;
-    u64 key = 2 * record->size + (record->start >> 32 > 0), start; /* each kind of process has one */
+    /* Each kind of process has one. */
+    u64 key = 2 * record->size + (record->start >> 32 > 0), start;
     Pin *pin = known_pin(key);
     ElfHeader header;
     if (pin || pin_count == COUNT(pins))

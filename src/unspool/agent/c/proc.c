@@ -112,7 +112,9 @@ bool read_task(int pid, int tid, Task *task) {
     memcpy(task->name, name, MIN((size_t)(at - name), sizeof task->name - 1));
     skip_words(&at, 2);
     task->parent = take_number(&at, 10);
-    skip_words(&at, 9);
+    skip_words(&at, 5);
+    task->page_faults = take_number(&at, 10);
+    skip_words(&at, 3);
     u64 in_user_mode = take_number(&at, 10);
     task->cpu_time = (in_user_mode + take_number(&at, 10)) * CLOCK_TICK;
     skip_words(&at, 4);

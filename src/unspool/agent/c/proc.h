@@ -40,7 +40,7 @@ typedef struct {
     char name[16];
     char state;
     int parent, threads;
-    u64 cpu_time;
+    u64 page_faults, cpu_time;
     u64 started;
     u64 memory_size;
     u64 stack_start;

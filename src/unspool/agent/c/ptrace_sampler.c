@@ -12,13 +12,13 @@ enum { HIGHEST_FREQUENCY = 99, MOST_OWED = 20 /* intervals */ };
 enum { RUNNING_ID = 1, WAITING_ID = 2 };
 enum { SLOWDOWN = 10 }; /* a tick is followed by a pause of this many times its cost, at least */
 #define PATIENCE (100 * MILLISECOND)
-#define SEARCH_TIME (50 * MILLISECOND) /* between looks for new processes */
+#define SEARCH_TIME (50 * MILLISECOND) /* between looks for new processes and libraries */
 
 typedef struct {
     int pid;
     u64 started, cpu_time;
     /* As they were when its mappings were last read. */
-    u64 read_at, memory_size, library_size, stack_start, code_hash;
+    u64 read_at, page_faults, memory_size, library_size, stack_start, code_hash;
 } Process;
 
 typedef struct {
@@ -78,12 +78,15 @@ static bool libraries_have_changed(Process *process, int tid, const Task *task) 
     return process->library_size != before;
 }
 
-/* To read them all costs as much as five samples. An exec nearly always moves the stack's start. */
+/* To read them all costs as much as five samples. An exec nearly always moves the stack's start. A
+ * library that takes the place of one of its size shows only by its page faults, as any work may. */
 static void follow_mappings(Process *process, int tid, const Task *task, u64 time) {
     bool has_executed = process->read_at && task->stack_start != process->stack_start;
+    u64 pause = task->page_faults == process->page_faults ? SECOND : SEARCH_TIME;
     if (!libraries_have_changed(process, tid, task) && !has_executed &&
-        time - process->read_at < SECOND)
+        time - process->read_at < pause)
         return;
+    process->page_faults = task->page_faults;
     u64 hash = hash_of_code_mappings(tid);
     if (has_executed || !process->read_at) /* the pid may have been another process's */
         put_name(process->pid, tid, task->name, time, true);

@@ -91,10 +91,16 @@ static _Noreturn void cannot_write(int error) {
     fail("%s cannot be written (%s); name another file with -o", options.output, error_text(error));
 }
 
-/* A pipe or a device is written to. An earlier file stays until the recording has started. */
+/* A pipe, a device or a link, as /dev/stdout is, is written to. An earlier file stays until the
+ * recording has started. */
 static bool is_replaced(const char *path) {
     FileStatus status;
-    int fd = open_file(path, O_WRONLY);
+    int fd = open_file(path, O_WRONLY | O_NOFOLLOW);
+    if (fd == -ELOOP) {
+        if ((records_fd = open_file(path, O_WRONLY | O_CREAT | O_TRUNC)) < 0)
+            cannot_write(records_fd);
+        return false;
+    }
     if (fd == -EISDIR || fd == -EACCES || fd == -EROFS)
         cannot_write(fd);
     if (fd < 0 || file_status(fd, &status) || status.is_regular) {

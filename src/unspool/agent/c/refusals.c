@@ -48,7 +48,7 @@ bool explain_refusal(Refusal refusal, const char **cause, const char **advice) {
         return false;
     } else if (error == -EMFILE || error == -ENFILE) {
         explain("each thread needs open files for each CPU, and there are too many",
-                "raise the limit with `ulimit -n`, or use --all");
+                "use --all, or for fewer than 8,000 raise the limit with `ulimit -n`");
         return false;
     } else if (most && options.frequency > (u32)most) {
         FORMAT(cause_text, "kernel.perf_event_max_sample_rate is %d", most);

@@ -17,7 +17,7 @@ typedef struct {
     void (*finish)(void);
 } Sampler;
 
-/* NULL if ptrace may stand in, and then `cause` says why that is needed, and `advice` what to do. */
+/* NULL if ptrace may stand in, and then `cause` says why it must, and `advice` what to do. */
 const Sampler *open_events(const char **cause, const char **advice);
 
 const Sampler *open_ptrace_sampler(const char *cause, const char *advice);

@@ -8,7 +8,6 @@
 #include "snapshot.h"
 #include "text.h"
 
-enum { PR_SET_NAME = 15 };
 enum { OWN_PROGRAM = 8 }; /* the descriptor through which the shell has run us */
 enum { CHUNK = 64 << 10, SHORT_QUEUE = 32 << 10 };
 

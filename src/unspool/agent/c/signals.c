@@ -2,7 +2,7 @@
 
 #include "link.h"
 
-enum { SIG_BLOCK = 0, SIG_SETMASK = 2, SET_SIZE = 8 };
+enum { SIG_BLOCK = 0, SIG_UNBLOCK = 1, SIG_SETMASK = 2, SET_SIZE = 8 };
 enum { WNOHANG = 1, WEXITED = 4, ALL_THREADS = 0x40000000 };
 
 #define BIT(number) (1UL << ((number) - 1))
@@ -43,13 +43,23 @@ void restore_signals(void) {
     SYSCALL(rt_sigprocmask, SIG_SETMASK, &first_mask, NULL, SET_SIZE);
 }
 
+void allow_suspending(bool is_allowed) {
+    if (!is_linked) /* which has no terminal */
+        SYSCALL(rt_sigprocmask, is_allowed ? SIG_UNBLOCK : SIG_BLOCK, &(SignalSet){{BIT(SIGTSTP)}},
+                NULL, SET_SIZE);
+}
+
 void take_signals(void) {
+    enum { SI_KERNEL = 0x80 };
     struct {
-        u32 number, error, code, sender, rest[28];
+        u32 number, error, code, rest[29];
     } info;
     while (SYSCALL(read, signal_fd, &info, sizeof info) == sizeof info)
-        if (info.number != SIGCHLD)
-            ending_signal = info.number, ending_signal_is_terminals = !info.sender;
+        if (info.number != SIGCHLD) {
+            ending_signal = info.number;
+            /* A hang-up goes to the session's leader alone. */
+            ending_signal_is_terminals = info.code == SI_KERNEL && info.number != SIGHUP;
+        }
 }
 
 /* As wait4, which the newest architectures lack. */

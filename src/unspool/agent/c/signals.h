@@ -14,6 +14,9 @@ void catch_signals(void);
 /* In a child, before its exec. */
 void restore_signals(void);
 
+/* Ctrl-Z must wait while we hold a thread stopped. */
+void allow_suspending(bool is_allowed);
+
 /* Reads what has come. */
 void take_signals(void);
 

@@ -75,7 +75,7 @@ static void put_memory(Range range) {
         size_t size = MIN(range.end - range.start, sizeof data);
         size_t count = fd < 0 ? size : read_core_memory(range.start, data, size);
         if (!count)
-            fail("the core on standard input is cut short; give a whole one");
+            fail("the core is cut short, or out of order in a pipe; give a whole one as a file");
         put(data, count);
         range.start += count;
     }

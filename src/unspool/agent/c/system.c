@@ -91,6 +91,22 @@ u64 divide(u64 dividend, u64 divisor) {
     return quotient;
 }
 
+/* Shell's method. */
+void sort(void *items, size_t count, size_t size, size_t key_at) {
+    u64 moved[8];
+    u8 *first = items, *end = first + count * size;
+    for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
+        for (u8 *item = first + gap * size; item < end; item += size) {
+            u64 key = *(u64 *)(item + key_at);
+            u8 *at = item;
+            memcpy(moved, item, size);
+            for (; at >= first + gap * size && *(u64 *)(at - gap * size + key_at) > key;
+                 at -= gap * size)
+                memcpy(at, at - gap * size, size);
+            memcpy(at, moved, size);
+        }
+}
+
 void *allocate(u64 size) {
     enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22 };
     if (size != (size_t)size)

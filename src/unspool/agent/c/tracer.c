@@ -57,7 +57,7 @@ static int read_registers(int tid, Registers *registers) {
     return error ? error : -EINVAL;
 }
 
-int stop_thread(int tid, u64 patience, Registers *registers) {
+static int seize(int tid, u64 patience, Registers *registers) {
     int error = SYSCALL(ptrace, PTRACE_SEIZE, tid, 0, 0);
     if (error)
         return error;
@@ -72,11 +72,22 @@ int stop_thread(int tid, u64 patience, Registers *registers) {
     if (!latest.is_stopped)
         return latest.tid ? -ESRCH : -ETIMEDOUT;
     if ((error = read_registers(tid, registers)))
-        release_thread();
+        detach(&latest);
     return error;
 }
 
-void release_thread(void) { detach(&latest); }
+int stop_thread(int tid, u64 patience, Registers *registers) {
+    allow_suspending(false);
+    int error = seize(tid, patience, registers);
+    if (error)
+        allow_suspending(true);
+    return error;
+}
+
+void release_thread(void) {
+    detach(&latest);
+    allow_suspending(true);
+}
 
 bool blocked_registers(int tid, Registers *registers) {
     char text[256];
@@ -112,6 +123,6 @@ const char *why_not_traced(int pid) {
     if (user && (int)keyed_number(status, "Uid:") != user)
         return "it belongs to another user; log in as that user or as root";
     if (user && scope)
-        return FORMAT(text, "kernel.yama.ptrace_scope is %d; log in as root, or set it to 0", scope);
+        return FORMAT(text, "kernel.yama.ptrace_scope is %d; log in as root, or make it 0", scope);
     return "ptrace is refused; log in as root, and in a container add the capability SYS_PTRACE";
 }

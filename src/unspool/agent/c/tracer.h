@@ -25,7 +25,7 @@ typedef struct {
 /* Of a process whose words have this size, or NULL. */
 const RegisterLayout *register_layout(int word);
 
-/* -ETIMEDOUT if it does not stop in time, as in uninterruptible sleep. It is let go when it does. */
+/* -ETIMEDOUT if it does not stop in time, as in uninterruptible sleep. It is let go later. */
 int stop_thread(int tid, u64 patience, Registers *registers);
 void release_thread(void);
 
