@@ -100,12 +100,13 @@ def test_each_rows_agent_serves_files(
     with large.open("wb") as file:
         file.seek(5 << 30)
         file.write(text)
+    os.utime(large, (1, 2))
     (tmp_path / "link").symlink_to(large)
     monkeypatch.setattr(login, "_find_arch", lambda *_: TOOLCHAINS[row].arch)
     monkeypatch.setattr(login.script, "starting", lambda *_: b"")
     with login.logged_in("board", [*_qemu(row), str(agent(row, tmp_path)), "serve"]) as link:
         stamp, status = stamp_of(link, str(large)), large.stat()
-        assert (stamp.size, stamp.modified) == (status.st_size, status.st_mtime_ns)
+        assert stamp == (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         assert read_file(link, str(tmp_path / "link"), 1 << 30, offset=5 << 30) == text
         with pytest.raises(OSError, match="Too many levels"):
             copy_file(link, str(tmp_path / "link"), len, 1, follow_link=False)

@@ -58,6 +58,7 @@ def _names_outlast_the_connection(board: Board, folder: Path) -> None:
     with_chain(stacks, "child_spin child_work main")
     with_chain(stacks, "plugin_spin plugin_entry use_plugin main")
     assert any("vfs_read" in each.functions for each in with_chain(stacks, "read_zeros main"))
+    assert not any("text_end" in (name or "") for each in stacks for name in each.functions)
     assert any("[vdso]" in each.column("module") for each in with_chain(stacks, "read_clock main"))
 
 

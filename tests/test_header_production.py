@@ -168,6 +168,23 @@ def test_the_threads_that_are_out_of_reach(tmp_path: Path) -> None:
     assert run(NATIVE, program, "later", status=KILLED, native=True).stderr == b""
 
 
+def test_a_broken_log_does_not_cost_the_earlier_handler(tmp_path: Path) -> None:
+    source = """
+        #include <signal.h>
+        #include <unistd.h>
+        static void earlier(int number) { _exit(30 + number); }
+        int *volatile bad;
+        int main(void) {
+            int ends[2];
+            signal(SIGSEGV, earlier);
+            if (pipe(ends) || close(ends[0])) return 1;
+            return unspool_install_crash_handler(ends[1], ends[1]) || (*bad = 0);
+        }
+    """
+    program = link(NATIVE, tmp_path / "broken", "", *write(tmp_path, {"broken.c": source}))
+    run(NATIVE, program, status=41, native=True)
+
+
 def test_by_default_pthread_create_is_the_program_s_affair(tmp_path: Path) -> None:
     source = """
         int pthread_create(void) { return 5; }

@@ -144,6 +144,25 @@ def test_arguments_are_text_and_the_status_is_the_commands(tmp_path: Path) -> No
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_reader_that_pauses_and_then_leaves(tmp_path: Path) -> None:
+    """Samples go on while the command waits for it."""
+    require_sampling()
+    path, source = tmp_path / "out.data", "(while :; do :; done) & exec yes"
+    with running(*UNSPOOL, "record", *HERE, "-o", path, "--", "sh", "-c", source) as recorder:
+        until(path.exists)
+        size = path.stat().st_size
+        until(lambda: path.stat().st_size > size + 1000)
+        assert recorder.stdout.read(4) == b"y\ny\n"
+        recorder.stdout.close()
+        assert recorder.wait(60) == 128 + signal.SIGPIPE
+
+
+def test_all_of_a_long_output_comes(tmp_path: Path) -> None:
+    require_sampling()
+    printed = unspool("record", *HERE, "-o", tmp_path / "out.data", "seq", 500_000).out
+    assert printed.split() == list(map(str, range(1, 500_001)))
+
+
 def _elsewhere(program: Path) -> str:
     """A board on which the program's folder is at /mnt."""
     return with_own_mounts(f"mount --bind {program.parent} /mnt")
@@ -167,6 +186,39 @@ def test_a_binary_is_fetched_once(flags: str, tmp_path: Path, home: Path, monkey
     shutil.rmtree(next(iter(first)).parent)
     with_chain(script(path), "main_spin main_work main")
     assert {folder.name for folder in (home / ".debug").iterdir()} == {".build-id", "[board]"}
+
+
+def test_a_rebuild_of_the_same_size_and_time(tmp_path: Path) -> None:
+    require_native()
+    program = workload("x86_64", tmp_path, "-Wl,--build-id=none")
+    words = "record", *HERE, "--no-inline", "--format", "folded", program, "deep"
+    assert ";deep_spin" in unspool(*words).out
+    before = program.stat()
+    program.write_bytes(program.read_bytes().replace(b"deep_spin", b"deep_turn"))
+    os.utime(program, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert ";deep_turn" in unspool(*words).out
+
+
+def test_a_sysroot_names_a_stripped_file_with_no_build_id(tmp_path: Path, monkeypatch) -> None:
+    """With no cache, too."""
+    require_native()
+    program = workload("x86_64", tmp_path, "-Wl,--build-id=none")
+    (tmp_path / "root/mnt").mkdir(parents=True)
+    shutil.copy(program, tmp_path / "root/mnt")
+    output("strip", program)
+    monkeypatch.setenv("XDG_CACHE_HOME", "/proc/none")
+    options = "--via", _elsewhere(program), "--sysroot", tmp_path / "root", "--no-inline"
+    out = unspool("record", *options, "--format", "folded", "/mnt/workload", "sleep").out
+    assert "main;main_work;main_spin" in out
+
+
+def test_a_file_that_was_never_fetched_is_not_ours_later(tmp_path: Path) -> None:
+    """It has no build-id, and is overwritten as soon as it has run."""
+    require_native()
+    program, path = workload("x86_64", tmp_path, "-Wl,--build-id=none"), tmp_path / "out.data"
+    command = f"{program} deep; touch {program}"
+    assert "overwritten" in unspool("record", *HERE, "-o", path, "--", "sh", "-c", command).err
+    assert not any("deep_spin" in each.functions for each in script(path))
 
 
 def test_a_local_build_comes_first(program: Path, tmp_path: Path, home: Path, monkeypatch) -> None:
@@ -224,7 +276,7 @@ def _recording(via: str, path: Path, *target: object) -> subprocess.Popen[str]:
     return recorder
 
 
-@pytest.mark.parametrize("victim", ["connection", "agent", "unspool", "ctrl-c"])
+@pytest.mark.parametrize("victim", ["connection", "agent", "unspool", "ctrl-c", "timeout"])
 def test_the_board_is_left_clean(victim: str, via: str, program: Path, tmp_path: Path) -> None:
     """The command is a shell whose child does the work."""
     board, path, scratch = Marked(), tmp_path / "out.data", tmp_path / "scratch"
@@ -234,8 +286,8 @@ def test_the_board_is_left_clean(victim: str, via: str, program: Path, tmp_path:
         processes = board.processes()
         let_run(next(pid for pid, name in processes.items() if name == "workload"), 0.6)
         assert list(scratch.iterdir()) == []
-        if victim == "ctrl-c":
-            os.killpg(recorder.pid, signal.SIGINT)
+        if victim in ("ctrl-c", "timeout"):
+            os.killpg(recorder.pid, signal.SIGINT if victim == "ctrl-c" else signal.SIGTERM)
         else:
             agent = min(pid for pid, name in processes.items() if name == "unspool-agent")
             pids = {
@@ -245,7 +297,7 @@ def test_the_board_is_left_clean(victim: str, via: str, program: Path, tmp_path:
             }
             os.kill(pids[victim], signal.SIGKILL)
         said = recorder.communicate()[1]
-    assert recorder.returncode == {"ctrl-c": 130, "unspool": -9}.get(victim, 1)
+    assert recorder.returncode == {"ctrl-c": 130, "timeout": 143, "unspool": -9}.get(victim, 1)
     assert ("was lost" in said) == (victim in ("connection", "agent")) and "Traceback" not in said
     until(lambda: not board.processes())
     with_chain(script(path), "main_spin main_work main")

@@ -44,7 +44,7 @@ def _message(kind: int, body: bytes) -> bytes:
 
 def _file(data: bytes, sent: bool = True) -> list[bytes]:
     parts = [_message(Message.PART, data)] * sent
-    return [*parts, _message(Message.DONE, struct.pack("<QQQ", len(data), 1, 0)), b""]
+    return [*parts, _message(Message.DONE, struct.pack("<QQQQ", len(data), 1, 1, 0)), b""]
 
 
 def _recording(program: Program) -> Iterator[bytes]:

@@ -77,6 +77,7 @@ def _of_link() -> Iterator[tuple[str, object]]:
     yield "GREETING", f'"{protocol.GREETING.decode().strip()}\\n"'
     yield "LARGEST_MESSAGE", protocol.LARGEST_MESSAGE
     yield "LARGEST_REQUEST", protocol.LARGEST_REQUEST
+    yield "OUTPUT_WINDOW", protocol.OUTPUT_WINDOW
     yield "SILENCE_SECONDS", protocol.SILENCE_SECONDS
 
 

@@ -9,6 +9,7 @@ from enum import IntEnum
 GREETING = b"unspool-agent is here\n"  # the last text; messages follow
 LARGEST_MESSAGE = 1 << 19  # before compression
 LARGEST_REQUEST = 1 << 18
+OUTPUT_WINDOW = 1 << 18  # bytes of a command's output that may be under way
 # Each side gives the other up when it has heard nothing for this long, and so never stays silent.
 SILENCE_SECONDS = 60
 
@@ -22,6 +23,7 @@ class Request(IntEnum):
     STOP = 3  # a signal's number, for the command
     READ = 4  # an offset, a size, whether to follow a link, a path. Each PART is a piece of it
     THREADS = 5  # a pid. Each PART is a thread
+    WRITTEN = 6  # of OUTPUT or ERRORS: the descriptor, a count of bytes, and whether that failed
 
 
 class Message(IntEnum):

@@ -67,6 +67,7 @@ class StatOffsets(NamedTuple):
     inode: int
     size: int
     modified: int
+    changed: int
 
 
 class Freestanding(NamedTuple):
@@ -83,7 +84,7 @@ class Freestanding(NamedTuple):
 
 _X86_64 = Freestanding(
     _calls("x86_64"),
-    StatOffsets(mode=24, inode=8, size=48, modified=88),
+    StatOffsets(mode=24, inode=8, size=48, modified=88, changed=104),
     ("x86_64",),
     "x86_64-linux-gnu",
     "-m64 -march=x86-64",
@@ -92,7 +93,7 @@ _X86_64 = Freestanding(
 )
 _I386 = Freestanding(
     _calls("i386"),
-    StatOffsets(mode=16, inode=88, size=44, modified=72),
+    StatOffsets(mode=16, inode=88, size=44, modified=72, changed=80),
     ("i?86", "x86_64"),
     "i386-linux-gnu",
     "-m32 -march=i486",
@@ -101,7 +102,7 @@ _I386 = Freestanding(
 )
 _ARM = Freestanding(
     _calls("arm"),
-    StatOffsets(mode=16, inode=96, size=48, modified=80),
+    StatOffsets(mode=16, inode=96, size=48, modified=80, changed=88),
     ("arm",),
     "arm-linux-gnueabi",
     "-marm -march=armv5t -mfloat-abi=soft",
@@ -112,7 +113,7 @@ _ARM = Freestanding(
 )
 _AARCH64 = _ARM._replace(
     calls=_calls("generic"),
-    stat=StatOffsets(mode=16, inode=8, size=48, modified=88),
+    stat=StatOffsets(mode=16, inode=8, size=48, modified=88, changed=104),
     prefixes=("aarch64",),
     clang_target="aarch64-linux-gnu",
     flags="-march=armv8-a -mgeneral-regs-only",
@@ -121,7 +122,7 @@ _AARCH64 = _ARM._replace(
 )
 _PPC32 = Freestanding(
     _calls("ppc32"),
-    StatOffsets(mode=16, inode=8, size=48, modified=80),
+    StatOffsets(mode=16, inode=8, size=48, modified=80, changed=88),
     ("powerpc", "ppc"),
     "powerpc-linux-gnu",
     "-m32 -mcpu=powerpc -msoft-float",
@@ -155,7 +156,7 @@ _RISCV64 = Freestanding(
 )
 _RISCV32 = Freestanding(
     _calls("riscv32"),
-    StatOffsets(mode=28, inode=32, size=40, modified=112),
+    StatOffsets(mode=28, inode=32, size=40, modified=112, changed=96),
     ("riscv",),
     "riscv32-linux-gnu",
     "-march=rv32imac -mabi=ilp32 -mno-relax",

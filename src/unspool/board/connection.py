@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from unspool.board.script import COMMAND_LINE
 from unspool.errors import UnspoolError
@@ -21,10 +22,24 @@ class Lost(Exception):
     """The connection has ended, or is of no more use. The text says how."""
 
 
-def _ignore_keyboard() -> None:
-    """It stays in our process group, where it can ask for a password. Ctrl-C is for us alone."""
+def _has_terminal() -> bool:
+    """Whether we are in its foreground."""
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _stand_apart() -> None:
+    """A signal for our process group ends the recording, after which there is more to fetch.
+
+    At a terminal the command must stay in that group, to be able to ask for a password.
+    """
     for number in signal.SIGINT, signal.SIGQUIT:
         signal.signal(number, signal.SIG_IGN)
+    if not _has_terminal():
+        os.setsid()
 
 
 class Connection:
@@ -38,7 +53,7 @@ class Connection:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                preexec_fn=_ignore_keyboard,
+                preexec_fn=_stand_apart,
             )
         except OSError as error:
             cause = f"{words[0]} cannot be run ({error.strerror})"

@@ -27,11 +27,11 @@ log = logging.getLogger(__name__)
 
 _FOLDER = "boards-1"
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
-_FEW_LINES, _SMALL_FILE = 1 << 10, 1 << 20  # bytes
+_FEW_LINES, _SMALL_FILE, _USUAL_KALLSYMS = 1 << 10, 1 << 20, 1 << 23  # bytes
 
 
 class _Refused(Exception):
-    """The file on the board is not the one that is wanted, or is too large."""
+    """The file on the board is not the one that is wanted, or there is no room for it."""
 
 
 class BoardFiles:
@@ -41,17 +41,14 @@ class BoardFiles:
         self._link, self.name = link, link.name
         # By the name of a mapping: paths on the board, for a process whose files are not pinned.
         self.places: dict[str, list[str]] = {}
-        self._entries = Memo[str, cache.Entry](lambda key: cache.Entry(self._folder / key))
+        self._entries = Memo[str, cache.Entry](
+            lambda key: cache.Entry(cache.folder() / _FOLDER / key)
+        )
         self._outcomes: dict[tuple[str, str], Path | str] = {}  # a copy, or why there is none
 
     @cached_property
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="unspool-board-")
-
-    @cached_property
-    def _folder(self) -> Path:
-        folder = cache.folder() / _FOLDER
-        return folder if cache.can_be_written(folder) else Path(self.scratch.name, _FOLDER)
 
     @cached_property
     def _boot(self) -> bytes:
@@ -63,36 +60,46 @@ class BoardFiles:
     def _key(self, *facts: object) -> str:
         return "boot-" + hashlib.sha256(self._boot + ascii(facts).encode()).hexdigest()[:40]
 
-    def _kept(self, key: str, fill: Callable[[BinaryIO], None]) -> Path:
+    def _folder_for(self, size: int) -> Path:
+        """The cache, or for this run alone another folder if that has no room."""
+        with contextlib.suppress(OSError):
+            (folder := cache.folder() / _FOLDER).mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK) and size <= shutil.disk_usage(folder).free // 2:
+                return folder
+        if size > shutil.disk_usage(self.scratch.name).free // 2:
+            raise _Refused(f"neither the cache nor TMPDIR here has room for its {size:,} bytes")
+        return Path(self.scratch.name)
+
+    def _kept(self, key: str, size: int, fill: Callable[[BinaryIO], None]) -> Path:
         entry = self._entries[key]
-        if not entry.path.is_file():
-            entry.path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(entry.path) as file:
-                os.fchmod(file.fileno(), 0o600)  # the original may have been private
-                fill(file)
-            entry.has_grown(entry.path.stat().st_size)
-        return entry.path
+        if os.path.isfile(entry.path):  # noqa: PTH113
+            return entry.path
+        with replacing(path := self._folder_for(size) / key) as file:
+            os.fchmod(file.fileno(), 0o600)  # the original may have been private
+            fill(file)
+        if path == entry.path:
+            entry.has_grown(path.stat().st_size)
+        return path
 
     def _fetch(self, path: str, place: str, build_id: str, pinned: Stamp | None) -> Path:
         stamp = stamp_of(self._link, place)
-        if pinned and stamp != pinned and not build_id:
+        if pinned and stamp.is_written_since(pinned) and not build_id:
             raise _Refused("it was overwritten after it ran")
+        limits.FETCHED_FILE.check(stamp.size)
 
         def fill(file: BinaryIO) -> None:
-            if stamp.size > min(limits.FETCHED_FILE.most, shutil.disk_usage(file.name).free // 2):
-                raise _Refused(f"it takes {stamp.size:,} bytes, which is too many")
             if stamp.size > _SMALL_FILE:
                 self._link.tell(f"fetching {path} ({stamp.size / 1e6:.1f} MB)")
-            if copy_file(self._link, place, file.write, stamp.size) != stamp:
+            if copy_file(self._link, place, file.write, stamp.size).is_written_since(stamp):
                 raise _Refused("it was overwritten as it was read")
             file.flush()
             if build_id and not _has_build_id(Path(file.name), build_id):
                 raise _Refused("it is another build by now")
 
-        return self._kept(build_id or self._key(path, stamp), fill)
+        return self._kept(build_id or self._key(path, stamp), stamp.size, fill)
 
     def _find(self, path: str, build_id: str) -> Path | str:
-        if build_id and (kept := self._entries[build_id].path).is_file():
+        if build_id and os.path.isfile(kept := self._entries[build_id].path):  # noqa: PTH113
             if _has_build_id(kept, build_id):
                 return kept
             with contextlib.suppress(OSError):
@@ -103,7 +110,7 @@ class BoardFiles:
         for place in places:
             try:
                 return self._fetch(path, place, build_id, pin.stamp if pin else None)
-            except (OSError, _Refused) as error:
+            except (OSError, limits.PastLimit, _Refused) as error:
                 cause = getattr(error, "strerror", None) or str(error)
         return cause
 
@@ -136,9 +143,10 @@ class BoardFiles:
             modules = b""
             with contextlib.suppress(FileNotFoundError):
                 modules = read_file(self._link, "/proc/modules", _SMALL_FILE)
-            return self._kept(self._key(re.findall(rb"^\S+|0x\w+", modules, re.M)), fill)
-        except OSError as error:
-            log.debug("%s: %s: %s", self.name, KALLSYMS, error.strerror)
+            key = self._key(re.findall(rb"^\S+|0x\w+", modules, re.M))
+            return self._kept(key, _USUAL_KALLSYMS, fill)
+        except (OSError, _Refused) as error:
+            log.debug("%s: %s: %s", self.name, KALLSYMS, error)
             return None
 
 

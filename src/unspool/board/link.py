@@ -16,12 +16,22 @@ from unspool.agent.protocol import LARGEST_MESSAGE, SILENCE_SECONDS, Message, Re
 from unspool.arch import Arch
 from unspool.background import start_thread
 from unspool.board.connection import Connection, Lost
+from unspool.board.output import Output
 from unspool.errors import UnspoolError
 
 _SIGN_OF_LIFE_SECONDS = 5
+_OUTPUT_SECONDS = 1
 _MOST_NOTICES = 8
 _NONSENSE = "the agent's answer makes no sense"
 _DESCRIPTOR_OF = {Message.OUTPUT: 1, Message.ERRORS: 2}
+
+
+class Refused(Lost):
+    """The agent has ended, with a cause and what to do about it."""
+
+    def error(self, subject: str) -> UnspoolError:
+        cause, _, advice = str(self).partition("; ")
+        return UnspoolError(subject, cause, advice or "try again")
 
 
 class Stamp(NamedTuple):
@@ -29,6 +39,10 @@ class Stamp(NamedTuple):
 
     size: int
     modified: int
+    changed: int = 0  # its ctime, which `cp -p` cannot put back, but which deleting it sets too
+
+    def is_written_since(self, earlier: "Stamp") -> bool:
+        return (self.size, self.modified) != (earlier.size, earlier.modified)
 
 
 class Pin(NamedTuple):
@@ -66,18 +80,18 @@ class Link:
 
     def __init__(self, name: str, arch: Arch, connection: Connection) -> None:
         self.name, self.arch, self._connection = name, arch, connection
-        self.subject = name  # of a refusal
         self.tell: Callable[[str], None] = lambda news: None  # for whoever waits at a terminal
         self.pins: dict[str, Pin] = {}  # by build-id, or else by the name of its mapping
         self.notices: list[str] = []
         self.status: int | None = None  # of the command, once the recording has ended
         self.loss: str | None = None  # why the link is of no more use
-        self._refusal: str | None = None
+        self._is_refused = self._is_interrupted = False
         self._records, self._answers = deque[_Packed](), deque[_Packed]()
         self._backlog = 0  # the bytes in those two
         self._change = threading.Condition()
         self._requests = queue.SimpleQueue[bytes | None]()
         self._is_awaited = self._is_closing = False
+        self._output = Output(arch.prefix, self.send)
         self._writer = start_thread(self._write)
         start_thread(self._read)
 
@@ -119,15 +133,12 @@ class Link:
 
     def _take(self, message: _Packed) -> None:
         if message.kind in _DESCRIPTOR_OF:
-            rest = memoryview(message.unpacked())
-            with contextlib.suppress(OSError):
-                while rest:
-                    rest = rest[os.write(_DESCRIPTOR_OF[Message(message.kind)], rest) :]
+            self._output.add(_DESCRIPTOR_OF[Message(message.kind)], message.unpacked())
         elif message.kind == Message.NOTICE:
             self.notices += [self._text(message)] * (len(self.notices) < _MOST_NOTICES)
         elif message.kind == Message.REFUSAL:
-            self._refusal = self._text(message)
-            raise Lost(self._refusal)
+            self._is_refused = True
+            raise Lost(self._text(message))
         elif message.kind == Message.PINNED:
             self._take_pin(message.unpacked())
         elif message.kind in (Message.RECORDS, Message.ENDED):
@@ -173,11 +184,8 @@ class Link:
             if not self._change.wait_for(lambda: messages or self.loss, seconds):
                 self.loss = f"the agent gave no answer for {seconds} s"
             self._is_awaited = False
-            if not messages and self._refusal:
-                cause, _, advice = self._refusal.partition("; ")
-                raise UnspoolError(self.subject, cause, advice or "try again")
             if not messages:
-                raise Lost(self.loss)
+                raise (Refused if self._is_refused else Lost)(self.loss)
             message = messages.popleft()
             self._backlog -= _weight(message)
             self._change.notify_all()
@@ -192,9 +200,9 @@ class Link:
     ) -> bytes:
         """Gives the last message of the answer, and each one before it to `take_part`.
 
-        Raises Lost, or UnspoolError if the agent refuses.
+        Raises Lost.
         """
-        if self.loss and not self._refusal:
+        if self.loss and not self._is_refused:
             raise Lost(self.loss)
         self.send(request, body)
         while (answer := self._next(self._answers, SILENCE_SECONDS)).kind != Message.DONE:
@@ -207,15 +215,20 @@ class Link:
         return bool(self._records)
 
     def records(self) -> bytes:
-        """The next that come, or nothing once the recording has ended or the link is lost."""
-        with contextlib.suppress(Lost):
-            while self.status is None:
-                kind, body = self._next(self._records, None)
-                if kind == Message.ENDED:
-                    self.status = self.unpack("I", body)[0] & 255
-                elif body:
-                    return body
+        """The next that come, or nothing once the recording has ended. Raises Lost."""
+        while self.status is None:
+            kind, body = self._next(self._records, None)
+            if kind == Message.ENDED:
+                self.status = self.unpack("I", body)[0] & 255
+                self._output.finish(_OUTPUT_SECONDS)  # so that ours mostly comes after it
+            elif body:
+                return body
         return b""
+
+    def interrupt(self) -> None:
+        """The user will not wait for what is under way."""
+        self._is_interrupted = True
+        self.give_up("it was interrupted")
 
     def close(self) -> None:
         with self._change:
@@ -226,7 +239,8 @@ class Link:
         if self._writer.is_alive():
             self._connection.cut()
             self._writer.join()
-        self._connection.close(patiently=True)
+        self._connection.close(patiently=not self._is_interrupted)
+        self._output.finish(0 if self._is_interrupted else None)
 
 
 def _weight(message: _Packed) -> int:

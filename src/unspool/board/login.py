@@ -74,4 +74,8 @@ def logged_in(name: str, words: Sequence[str]) -> Iterator[Link]:
         connection.close(patiently=False)
         raise
     with contextlib.closing(Link(name, arch, connection)) as link:
-        yield link
+        try:
+            yield link
+        except KeyboardInterrupt:
+            link.interrupt()
+            raise

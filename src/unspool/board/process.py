@@ -14,7 +14,7 @@ from unspool.binary.elf import ElfFile, text
 from unspool.board.connection import Lost
 from unspool.board.files import BoardFiles
 from unspool.board.jit_files import JitFiles
-from unspool.board.link import Link
+from unspool.board.link import Link, Refused
 from unspool.board.reading import read_file
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.locate import Locator
@@ -47,7 +47,7 @@ def _process_of(link: Link, tid: int) -> int:
         status = read_file(link, f"/proc/{tid}/status", PAGE)
         if found := re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M):
             return int(found[1])
-    raise UnspoolError(link.subject, "there is no such process", "check the number with ps")
+    raise Refused("there is no such process; check the number with ps")
 
 
 def _copied_threads(link: Link, pid: int) -> list[bytes]:
@@ -61,8 +61,7 @@ def _copied_threads(link: Link, pid: int) -> list[bytes]:
 
     link.ask(Request.THREADS, struct.pack(link.arch.prefix + "I", pid), take)
     if not bodies:
-        cause = "it has ended, or is the kernel's"
-        raise UnspoolError(link.subject, cause, "name a running program")
+        raise Refused("it has ended, or is the kernel's; name a running program")
     return bodies
 
 
@@ -81,14 +80,14 @@ def _add_threads(link: Link, target: Target, bodies: list[bytes]) -> Iterator[Co
         yield Copy(stack_start, body[_STACK])
 
 
-def _open(link: Link, pid: int, files: BoardFiles, exe: Path | None) -> Target:
+def _open(link: Link, source: str, pid: int, files: BoardFiles, exe: Path | None) -> Target:
     bodies = _copied_threads(link, pid)
     # Once its first thread has ended, a process has its memory only through the others.
     folder = f"/proc/{link.unpack('8xI', bodies[0])[0]}"
     maps = os.fsdecode(read_file(link, f"{folder}/maps", limits.TRANSFER.most))
     if not (arch := ElfFile.from_bytes("its program", read_file(link, f"{folder}/exe", PAGE)).arch):
         raise FormatError("its architecture is not one that unspool knows")
-    target = Target(link.subject, arch, [], _memory(link, folder), [], pid)
+    target = Target(source, arch, [], _memory(link, folder), [], pid)
     target.origin = Origin(is_here=lambda: False, live=True, fetch=JitFiles(link, files).copies)
     add_code(target, parse_maps(maps))
     target.memory = over_copies(_add_threads(link, target, bodies), target.memory)
@@ -109,12 +108,14 @@ def _open(link: Link, pid: int, files: BoardFiles, exe: Path | None) -> Target:
 
 def open_process(link: Link, pid: int, locator: Locator, exe: Path | None) -> Target:
     """The locator fetches its files from then on."""
-    link.subject, files = f"process {pid} on {link.name}", BoardFiles(link)
+    source, files = f"process {pid} on {link.name}", BoardFiles(link)
     locator.use_board(files)
     try:
-        return _open(link, _process_of(link, pid), files, exe)
+        return _open(link, source, _process_of(link, pid), files, exe)
     except FormatError as error:
-        raise UnspoolError(link.subject, str(error), "name a native Linux program") from error
+        raise UnspoolError(source, str(error), "name a native Linux program") from error
+    except Refused as refusal:
+        raise refusal.error(source) from None
     except (Lost, OSError) as error:
         cause = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
-        raise UnspoolError(link.subject, cause, "try again") from error
+        raise UnspoolError(source, cause, "try again") from error

@@ -39,12 +39,12 @@ def copy_file(
             failure = error
 
     try:
-        file_size, modified, number = link.unpack("QQQ", link.ask(Request.READ, request, take))
+        *stamp, number = link.unpack("QQQQ", link.ask(Request.READ, request, take))
     except Lost as lost:
         raise OSError(errno.ENOLINK, f"the connection was lost: {lost}") from None
     if failure or number:
         raise failure or OSError(number & 0xFFF, os.strerror(number & 0xFFF))
-    return Stamp(file_size, modified)
+    return Stamp(*stamp)
 
 
 def read_file(link: Link, path: str, size: int, offset: int = 0) -> bytes:

@@ -8,10 +8,11 @@ from unspool.board.files import BoardFiles
 from unspool.board.jit_files import JitFiles
 from unspool.board.session import BoardSession
 from unspool.profile.model import Sample
-from unspool.sources.build_id_cache import copy_to_cache
+from unspool.sources.build_id_cache import NO_FILES_ID, copy_to_cache
 from unspool.sources.jit.finding import Origin
 from unspool.sources.live.recording import LiveRecording
 from unspool.sources.perf.machine import KALLSYMS
+from unspool.sources.tasks import BY_DIGEST
 from unspool.sources.unwinding import Unwinding
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,10 @@ class BoardRecording(LiveRecording):
 
     def keep_files(self) -> dict[str, str]:
         names = {KALLSYMS: kallsyms} if (kallsyms := self._kallsyms()) else {}
-        return copy_to_cache(self.tasks, lambda elf: False, names, _KEPT_UNDER)
+        # With no build-id, this machine's file at the same path would pass for one never fetched.
+        lacking = (m for m in self.tasks.modules.values() if m.problem and not m.recorded_build_id)
+        unknown = {module.path + BY_DIGEST: NO_FILES_ID for module in lacking}
+        return unknown | copy_to_cache(self.tasks, lambda elf: False, names, _KEPT_UNDER)
 
     def _lacks_kernel(self) -> bool:
         """The agent's notice has said so, if it samples by ptrace."""

@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 from unspool import limits
 from unspool.agent.protocol import LARGEST_REQUEST, Request
 from unspool.board.connection import Lost
-from unspool.board.link import Link
+from unspool.board.link import Link, Refused
 from unspool.errors import FormatError, UnspoolError
 from unspool.sources.live.plan import Sampling
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
@@ -34,13 +34,18 @@ def _arguments(target: Sequence[str] | int | None, sampling: Sampling) -> list[s
 
 
 class _Records(io.RawIOBase):
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, name: str) -> None:
+        self._link, self._name, self._has_begun = link, name, False
         self.on_arrival: Callable[[bytes], None] = lambda records: None  # empty at the end
 
     def read(self, size: int = -1) -> bytes:
         """A message at a time, which is less than its reader ever asks for."""
-        records = self._link.records()
+        try:
+            records, self._has_begun = self._link.records(), True
+        except Lost as lost:
+            if isinstance(lost, Refused) and not self._has_begun:  # as to run the command
+                raise lost.error(self._name) from None
+            records = b""
         self.on_arrival(records)
         return records
 
@@ -53,9 +58,11 @@ class BoardSession:
 
     def __init__(self, link: Link, target: Sequence[str] | int | None, sampling: Sampling) -> None:
         self.link, self.sampling = link, sampling
-        what = f"process {target}" if isinstance(target, int) else target and target[0]
-        self.name = link.subject = f"{what or 'all processes'} on {link.name}"
-        self.feed = _Records(link)
+        if isinstance(target, int):
+            self.name = f"process {target} on {link.name}"
+        else:
+            self.name = f"{target[0] if target else 'all processes'} on {link.name}"
+        self.feed = _Records(link, self.name)
         self.records = cast(BinaryIO, self.feed)
         self._first_signal_time: float | None = None
         words = b"".join(os.fsencode(word) + b"\0" for word in _arguments(target, sampling))
@@ -64,6 +71,8 @@ class BoardSession:
         try:
             cpus, kernel = link.unpack("II", link.ask(Request.RECORD, words))
             self.header = self._read_header()
+        except Refused as refusal:
+            raise refusal.error(self.name) from None
         except (Lost, FormatError, struct.error) as error:
             cause = f"the recording did not begin ({error})"
             raise UnspoolError(self.name, cause, "check the connection, and try again") from None
@@ -98,7 +107,7 @@ class BoardSession:
             self._first_signal_time = time.monotonic()
             self.link.send(Request.STOP, struct.pack(self.link.arch.prefix + "I", number))
         elif time.monotonic() > self._first_signal_time + _SAME_SIGNAL_SECONDS:
-            self.link.give_up("it was interrupted")
+            self.link.interrupt()
 
     def ended_well(self) -> bool:
         """Once the records have ended."""

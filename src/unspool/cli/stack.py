@@ -129,5 +129,5 @@ def stack(
         write(map(view.bucket, buckets.commonest()))
     if board and link.loss:
         cause = f"the connection was lost ({link.loss}), so stacks may be short"
-        raise UnspoolError(link.subject, cause, "try again")
+        raise UnspoolError(link.name, cause, "try again")
     context.exit(1 if failures else 0)

@@ -388,6 +388,7 @@ enum { USP_O_NONBLOCK = 04000, USP_O_CLOEXEC = 02000000, USP_PR_GET_NAME = 16 };
 enum { USP_SS_ONSTACK = 1, USP_SS_DISABLE = 2, USP_SIGINFO_BYTES = 128 };
 enum { USP_SA_SIGINFO = 4, USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
 enum { USP_SA_RESTART = 0x10000000, USP_SA_NODEFER = 0x40000000, USP_SA_RESETHAND_BIT = 31 };
+enum { USP_EPIPE = 32, USP_SIGPIPE = 13 };
 enum { USP_SIGURG = 23, USP_SIG_DFL = 0, USP_SIG_IGN = 1, USP_SIG_SETMASK = 2 };
 enum { USP_SI_TKILL = -6, USP_SEEK_SET = 0, USP_SEEK_CUR, USP_SEEK_END, USP_RLIMIT_NOFILE = 7 };
 enum { USP_PROT_READ_WRITE = 3, USP_MAP_PRIVATE_ANONYMOUS = 0x22 };
@@ -1797,6 +1798,15 @@ USP_FUNCTION long long usp_seek(int fd, long long offset, int whence)
 #endif
 }
 
+/* A report into a broken pipe leaves a SIGPIPE pending, which would come before the earlier handler.
+ * To ignore a signal for a moment discards it. */
+USP_FUNCTION void usp_forget_sigpipe(int result)
+{
+    struct usp_action ignored = {USP_SIG_IGN, 0, {0, 0, 0}}, own;
+    if (result == -USP_EPIPE && !usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&ignored, (long)&own, 8))
+        usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&own, 0, 8);
+}
+
 /* It replaces the core of a signal that the process survived, if nothing was written after that. */
 USP_FUNCTION void usp_write_crash_core(struct usp_crash *crash, void *siginfo, void *ucontext)
 {
@@ -1809,7 +1819,7 @@ USP_FUNCTION void usp_write_crash_core(struct usp_crash *crash, void *siginfo, v
         && start == (long)start && !usp_call(USP_FTRUNCATE, fd, (long)crash->core_start, 0, 0))
         start = crash->core_start;
     usp_seek(fd, start, USP_SEEK_SET);
-    unspool_write_signal_core(fd, siginfo, ucontext);
+    usp_forget_sigpipe(unspool_write_signal_core(fd, siginfo, ucontext));
     crash->core_start = start;
     crash->core_end = usp_seek(fd, 0, USP_SEEK_CUR);
     if (*crash->core_path)
@@ -1834,7 +1844,7 @@ USP_FUNCTION void usp_report(struct usp_crash *crash, void *siginfo, void *ucont
     if (with_core)
         usp_write_crash_core(crash, siginfo, ucontext);
     if (crash->log_fd >= 0)
-        unspool_print_signal_backtrace(crash->log_fd, siginfo, ucontext);
+        usp_forget_sigpipe(unspool_print_signal_backtrace(crash->log_fd, siginfo, ucontext));
     if (is_raised)
         usp_trap(USP_PRLIMIT64, 0, USP_RLIMIT_NOFILE, (long)limits, 0);
 }

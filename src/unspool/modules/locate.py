@@ -402,7 +402,8 @@ class Locator:
             yield from open_all(self._build_trees.get(build_id, ()))
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
-            same_name = self._by_name(path.name)
+            given = (inside(root, path) for root in self.sysroots if self._board)
+            same_name = chain(open_all(given), self._by_name(path.name))
             yield from (found for found in same_name if _code(found) == _code(elf) != [])
 
     def _debug_by_build_id(

@@ -80,6 +80,8 @@ def differs_from_recorded(tasks: Tasks, path: str, elf: ElfFile) -> str | None:
     if digest := tasks.origin.kept(path + BY_DIGEST):
         is_same = _digest(_chunks(elf.read, elf.size)) == digest
         return None if is_same else "has other contents than the file that ran"
+    if not tasks.origin.is_here():
+        return "is this machine's, and the recording is another's"
     ended_ns = tasks.origin.ended_ns(tasks.locator)
     return "was written after it ran" if ended_ns and elf.modified_ns > ended_ns else None
 

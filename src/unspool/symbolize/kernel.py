@@ -12,6 +12,7 @@ from unspool.symbolize.kernel_symbols import KernelSymbols
 log = logging.getLogger(__name__)
 
 _ENDS = (b"_etext", b"_einittext")
+_SECTION_END = b"_text_end"
 _LONGEST_FUNCTION = 1 << 20
 
 
@@ -53,5 +54,5 @@ class Kallsyms:
         start, aliases = symbols.before(address)
         if not aliases or address - start > _LONGEST_FUNCTION:
             return None
-        name = min(sorted(aliases), key=len)
-        return None if name in _ENDS else (text(name), start + slide)
+        name = min(sorted(aliases), key=lambda name: (name.endswith(_SECTION_END), len(name)))
+        return None if name in _ENDS or name.endswith(_SECTION_END) else (text(name), start + slide)

@@ -5,6 +5,8 @@
 #include "signals.h"
 #include "text.h"
 
+enum { F_SETPIPE_SZ = 1031, PIPE_SIZE = 64 << 10 };
+
 typedef struct {
     int reading, writing;
 } Pipe;
@@ -17,6 +19,7 @@ typedef struct {
 static const char *name;
 static int pid, status, guard_pid;
 static bool is_running, has_started;
+static size_t under_way; /* bytes of output */
 static Pipe go, failure, lifeline;
 static Output outputs[2] = {{STDOUT, MESSAGE_OUTPUT, {-1, -1}}, {STDERR, MESSAGE_ERRORS, {-1, -1}}};
 
@@ -99,19 +102,20 @@ int command_prepare(char **words) {
     for (Output *output = outputs; is_linked && output < outputs + COUNT(outputs); output++) {
         output->pipe = new_pipe();
         set_nonblocking(output->pipe.reading);
+        SYSCALL(fcntl, output->pipe.reading, F_SETPIPE_SZ, PIPE_SIZE); /* one read empties it */
     }
     if (!(pid = new_process()))
         become(words);
     is_running = true;
-    close_file(go.reading), close_file(failure.writing);
     if (is_linked) {
         SYSCALL(setpgid, pid, pid);
-        lifeline = new_pipe();
+        lifeline = new_pipe(); /* the last of our descriptors, so the guard can close them all */
         if (!(guard_pid = new_process()))
             guard();
         for (Output *output = outputs; output < outputs + COUNT(outputs); output++)
             close_file(output->pipe.writing);
     }
+    close_file(go.reading), close_file(failure.writing);
     return pid;
 }
 
@@ -141,18 +145,29 @@ void command_signal(int number) {
 
 void command_watch(Watched *two) {
     for (size_t n = 0; n < COUNT(outputs); n++)
-        two[n] = (Watched){link_has_room() ? outputs[n].pipe.reading : -1, POLLIN, 0};
+        two[n] = (Watched){under_way < OUTPUT_WINDOW ? outputs[n].pipe.reading : -1, POLLIN, 0};
+}
+
+static void close_output(Output *output) {
+    close_file(output->pipe.reading);
+    output->pipe.reading = -1;
 }
 
 void command_pass_output(void) {
-    static u8 data[64 << 10]; /* all that a pipe holds */
+    static u8 data[PIPE_SIZE];
     for (Output *output = outputs; output < outputs + COUNT(outputs); output++) {
         long count = SYSCALL(read, output->pipe.reading, data, sizeof data);
         if (count > 0)
-            link_send(output->message, data, count);
+            link_send(output->message, data, count), under_way += count;
         if (!count)
-            close_file(output->pipe.reading), output->pipe.reading = -1;
+            close_output(output);
     }
+}
+
+void command_take_receipt(int fd, size_t count, bool has_failed) {
+    under_way -= count;
+    if (has_failed)
+        close_output(&outputs[fd == STDERR]);
 }
 
 void command_abandon(void) {

@@ -17,5 +17,8 @@ void command_signal(int number);
 void command_watch(Watched *two);
 void command_pass_output(void);
 
+/* The workstation has written so much of it, or has failed to. */
+void command_take_receipt(int fd, size_t count, bool has_failed);
+
 /* Once it has ended, or the agent must. With a link, no process of its group is left. */
 void command_abandon(void);

@@ -4,7 +4,7 @@
 #include "lz4.h"
 #include "text.h"
 
-enum { FEW_BYTES = 64 << 10, MOST_OF_SAMPLES = 1 << 20, MOST_OF_OUTPUT = 5 << 18 };
+enum { FEW_BYTES = 64 << 10, MOST_OF_SAMPLES = 1 << 20, MOST_OF_SWITCHES = 5 << 18 };
 #define LONGEST_WAIT (2 * SECOND) /* of a sample in the queue */
 
 bool is_linked;
@@ -91,7 +91,7 @@ u64 link_written(void) { return written; }
 
 bool link_is_congested(void) { return is_congested; }
 
-bool link_has_room(void) { return link_backlog() < MOST_OF_OUTPUT; }
+bool link_has_room(void) { return link_backlog() < MOST_OF_SWITCHES; }
 
 static void tell(int kind, const char *pattern, va_list values) {
     char text[1024], line[sizeof text + 32];

@@ -13,6 +13,10 @@ typedef struct {
 } ReadRequest;
 
 typedef struct {
+    u32 fd, count, has_failed;
+} WrittenRequest;
+
+typedef struct {
     u32 kind, size, compressed_size;
 } MessageHead;
 
@@ -38,7 +42,7 @@ typedef struct {
 
 typedef struct {
     Stamp stamp;
-    u64 error;
+    u64 changed, error;
 } DoneMessage;
 
 extern bool is_linked;
@@ -58,7 +62,7 @@ u64 link_written(void);    /* bytes that have gone, from the start */
 /* Whether a new sample would wait for too long, and so is better dropped. */
 bool link_is_congested(void);
 
-/* Whether there is room for the command's output, which goes on when samples do not. */
+/* Whether there is room for records of switches, which go on for longer than samples do. */
 bool link_has_room(void);
 
 /* The workstation has gone. Whatever was started here is ended. */

@@ -79,7 +79,7 @@ static bool libraries_have_changed(Process *process, int tid, const Task *task) 
 }
 
 /* To read them all costs as much as five samples. An exec nearly always moves the stack's start. A
- * library that takes the place of one of its size shows only by its page faults, as any work may. */
+ * library that takes the place of one of its size shows only by its page faults, as work may. */
 static void follow_mappings(Process *process, int tid, const Task *task, u64 time) {
     bool has_executed = process->read_at && task->stack_start != process->stack_start;
     u64 pause = task->page_faults == process->page_faults ? SECOND : SEARCH_TIME;

@@ -18,8 +18,8 @@ static struct {
     u64 chunk_ends; /* when link_written reaches this, the last chunk has gone */
 } sending = {.fd = -1};
 
-static void send_done(int error, Stamp stamp) {
-    link_send(MESSAGE_DONE, &(DoneMessage){stamp, -error}, sizeof(DoneMessage));
+static void send_done(int error, FileStatus file) {
+    link_send(MESSAGE_DONE, &(DoneMessage){file.stamp, file.changed, -error}, sizeof(DoneMessage));
 }
 
 static void end_file(int error) {
@@ -27,7 +27,7 @@ static void end_file(int error) {
     file_status(sending.fd, &status);
     close_file(sending.fd);
     sending.fd = -1;
-    send_done(error, status.stamp);
+    send_done(error, status);
 }
 
 static void begin_file(const ReadRequest *request) {
@@ -83,7 +83,10 @@ static void obey(u32 kind, const void *body, size_t size) {
         begin_file(body);
     } else if (kind == REQUEST_THREADS) {
         send_threads(*(const u32 *)body);
-        send_done(0, (Stamp){0});
+        send_done(0, (FileStatus){0});
+    } else if (kind == REQUEST_WRITTEN) {
+        const WrittenRequest *written = body;
+        command_take_receipt(written->fd, written->count, written->has_failed);
     }
 }
 

@@ -124,6 +124,15 @@ void close_file(int fd) {
         SYSCALL(close, fd);
 }
 
+static u64 file_time(const void *field) {
+#ifdef SYS_statx
+    const Timespec64 *time = field;
+#else
+    const Timespec *time = field;
+#endif
+    return (u32)time->seconds * SECOND + (u32)time->nanoseconds;
+}
+
 int file_status(int fd, FileStatus *status) {
     enum { KIND = 0170000, REGULAR = 0100000 };
     u64 aligned[32];
@@ -138,13 +147,9 @@ int file_status(int fd, FileStatus *status) {
 #endif
     if (error)
         return error;
-#ifdef SYS_statx
-    const Timespec64 *modified = (const Timespec64 *)(raw + STAT_MODIFIED_AT);
-#else
-    const Timespec *modified = (const Timespec *)(raw + STAT_MODIFIED_AT);
-#endif
     status->is_regular = (*(u32 *)(raw + STAT_MODE_AT) & KIND) == REGULAR;
-    status->stamp.modified = (u32)modified->seconds * SECOND + (u32)modified->nanoseconds;
+    status->stamp.modified = file_time(raw + STAT_MODIFIED_AT);
+    status->changed = file_time(raw + STAT_CHANGED_AT);
     memcpy(&status->inode, raw + STAT_INODE_AT, sizeof(u64));
     memcpy(&status->stamp.size, raw + STAT_SIZE_AT, sizeof(u64));
     return 0;

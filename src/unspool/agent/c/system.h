@@ -52,7 +52,7 @@ typedef struct {
 
 typedef struct {
     bool is_regular;
-    u64 inode;
+    u64 inode, changed;
     Stamp stamp;
 } FileStatus;
 

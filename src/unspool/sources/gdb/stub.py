@@ -186,7 +186,8 @@ class Stub(contextlib.ExitStack):
             try:
                 reply = self._connection.reply(self._timeout)
             except TimeoutError as error:
-                cause = f"the program took no signal in {self._timeout:g} seconds, and runs on"
+                cause = f"the program took no signal in {self._timeout:g} seconds"
+                cause += "" if self._detaches else ", and runs on"
                 raise UnspoolError(self._source, cause, "raise --timeout") from error
         if reply[:1] in (b"W", b"X"):
             self._has_ended = True

@@ -141,7 +141,9 @@ class Machine:
         build_id = self._header.build_ids.get(module or "")
         names, name, offset, suffix = self._kallsyms, None, None, None
         self.lacks_kernel_names, self.kallsyms_used = not names, names.path if names else None
-        if found := names and names.at(lookup, moves=module in (KERNEL, None)):
+        moves = module in (KERNEL, None)
+        # ARM's system calls return to the start of ret_fast_syscall, which follows no function.
+        if found := names and (names.at(lookup, moves) or names.at(address, moves)):
             symbol, start = found
             name, offset, suffix = function_name(symbol), address - start, function_suffix(symbol)
         return Frame(
