@@ -27,7 +27,8 @@ def _state(board: Board) -> bytes:
     files = "find /tmp /run /var /root /home /dev/shm /dev/.[a-z]* 2>/dev/null | sort"
     running = "for p in /proc/[0-9]*; do [ -e $p/exe ] && [ $p != /proc/$$ ] && cat $p/comm; done"
     held = r"cat /proc/[0-9]*/task/*/status | grep -E '^(State:.[Tt]|TracerPid:.[1-9])'"
-    return board.run(f"{running}; {files}; {held}").stdout
+    # That of the last connection may or may not have ended yet.
+    return board.run(f"{running} | grep -v dropbear; {files}; {held}").stdout
 
 
 def _start(board: Board, command: str, name: str) -> int:

@@ -213,12 +213,12 @@ def test_a_sysroot_names_a_stripped_file_with_no_build_id(tmp_path: Path, monkey
 
 
 def test_a_file_that_was_never_fetched_is_not_ours_later(tmp_path: Path) -> None:
-    """It has no build-id, and is overwritten as soon as it has run."""
+    """It has no build-id, and seems to be overwritten all the time."""
     require_native()
     program, path = workload("x86_64", tmp_path, "-Wl,--build-id=none"), tmp_path / "out.data"
-    command = f"{program} deep; touch {program}"
+    command = f"while :; do touch {program}; done & {program} sleep"
     assert "overwritten" in unspool("record", *HERE, "-o", path, "--", "sh", "-c", command).err
-    assert not any("deep_spin" in each.functions for each in script(path))
+    assert not any("main_spin" in each.functions for each in script(path))
 
 
 def test_a_local_build_comes_first(program: Path, tmp_path: Path, home: Path, monkeypatch) -> None:

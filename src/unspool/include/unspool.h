@@ -537,8 +537,8 @@ struct usp_work {
 /* Defines a function that gives the one zeroed `type` of this program or shared library.
  *
  * It is a common symbol, of which the linker keeps one, whereas each weak definition would keep its
- * space. Only assembly can declare one in both C and C++, and only in the files that use it. Objects
- * built with different releases of this header may meet, so a new layout needs a new name.
+ * space. Only assembly can declare one in both C and C++, and only in the files that use it.
+ * Objects built with different releases of this header may meet, so a new layout needs a new name.
  */
 #define USP_SHARED(type, function, symbol) USP_SHARED_BYTES(type, function, symbol, sizeof(type))
 #define USP_SHARED_BYTES(type, function, symbol, bytes)                                       \
@@ -1798,12 +1798,13 @@ USP_FUNCTION long long usp_seek(int fd, long long offset, int whence)
 #endif
 }
 
-/* A report into a broken pipe leaves a SIGPIPE pending, which would come before the earlier handler.
+/* A report into a broken pipe leaves a SIGPIPE pending, which would precede the earlier handler.
  * To ignore a signal for a moment discards it. */
 USP_FUNCTION void usp_forget_sigpipe(int result)
 {
     struct usp_action ignored = {USP_SIG_IGN, 0, {0, 0, 0}}, own;
-    if (result == -USP_EPIPE && !usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&ignored, (long)&own, 8))
+    if (result == -USP_EPIPE
+        && !usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&ignored, (long)&own, 8))
         usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&own, 0, 8);
 }
 
