@@ -85,6 +85,42 @@ def test_a_stripped_program_of_debians(via: str, tmp_path: Path) -> None:
     assert whole >= 0.95 * samples > 0
 
 
+_SWAPS = """
+#include <dlfcn.h>
+#include <time.h>
+#ifdef NAME
+void NAME(void) {
+    for (long end = clock() + 700000; clock() < end;)
+        for (volatile int n = 99999; n--;);
+}
+#else
+static inline __attribute__((always_inline)) void run(const char *path, const char *name) {
+    void *library = dlopen(path, RTLD_NOW);
+    ((void (*)(void))dlsym(library, name))();
+    dlclose(library);
+}
+__attribute__((noipa)) void with_one(void) { run("./one.so", "one"); __asm__(""); }
+__attribute__((noipa)) void with_two(void) { run("./two.so", "two"); __asm__(""); }
+int main(void) { with_one(), with_two(); return 0; }
+#endif
+"""
+
+
+def test_a_library_in_the_place_of_another(via: str, tmp_path: Path) -> None:
+    require_sampling()
+    (tmp_path / "swaps.c").write_text(_SWAPS)
+    for name in "one", "two":
+        output(
+            "cc", "-shared", "-fPIC", f"-DNAME={name}", "swaps.c", "-o", f"{name}.so", cwd=tmp_path
+        )
+    output("cc", "-O2", "swaps.c", "-o", "swaps", cwd=tmp_path)
+    command = "sh", "-c", f"cd {tmp_path} && exec ./swaps"
+    unspool("record", "--via", via, "-o", tmp_path / "out.data", "--", *command)
+    stacks = script(tmp_path / "out.data")
+    with_chain(stacks, "one with_one main")
+    with_chain(stacks, "two with_two main")
+
+
 def test_waits(via: str, program: Path, tmp_path: Path) -> None:
     """They last 0.1 and 0.3 s."""
     require_sampling(1)

@@ -62,16 +62,12 @@ void describe_kernel(void) {
     }
 }
 
-static void open_maps(Lines *lines, int tid) {
-    char path[32];
-    open_lines(lines, FORMAT(path, "/proc/%d/maps", tid));
-}
-
 /* The data of files always comes too: it tells whose code was moved to anonymous memory. */
 bool describe_mappings(int pid, int tid, u64 time, bool with_all_data) {
     bool has_any = false;
+    char path[32];
     Lines lines;
-    open_maps(&lines, tid);
+    open_lines(&lines, FORMAT(path, "/proc/%d/maps", tid));
     for (const char *line; (line = next_line(&lines)); has_any = true) {
         Mapping mapping = parse_mapping(line);
         MappingRecord record = {
@@ -104,14 +100,4 @@ void describe_process(int pid, bool with_all_data) {
             put_name(pid, tid, task.name, 0, false);
         is_mapped = is_mapped || describe_mappings(pid, tid, 0, with_all_data);
     }
-}
-
-u64 hash_of_code_mappings(int tid) {
-    u64 hash = 0;
-    Lines lines;
-    open_maps(&lines, tid);
-    for (const char *line; (line = next_line(&lines));)
-        if (parse_mapping(line).is_code)
-            hash = hash_of(hash, line, length_of(line));
-    return hash;
 }

@@ -12,6 +12,3 @@ void describe_process(int pid, bool with_all_data);
 
 /* Its mappings, as one of its threads shows them. False if that has none. */
 bool describe_mappings(int pid, int tid, u64 time, bool with_all_data);
-
-/* It changes when the process maps other code. */
-u64 hash_of_code_mappings(int tid);

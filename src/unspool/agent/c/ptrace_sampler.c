@@ -3,8 +3,9 @@
  * A thread that only waits for a CPU is shown as running too. So each is sampled once for every
  * interval of CPU time that it has used, and of two on one CPU each is sampled every other tick. */
 
-#include "mappings.h"
 #include "options.h"
+#include "polled_mappings.h"
+#include "records.h"
 #include "sampler.h"
 #include "text.h"
 
@@ -12,13 +13,12 @@ enum { HIGHEST_FREQUENCY = 99, MOST_OWED = 20 /* intervals */ };
 enum { RUNNING_ID = 1, WAITING_ID = 2 };
 enum { SLOWDOWN = 10 }; /* a tick is followed by a pause of this many times its cost, at least */
 #define PATIENCE (100 * MILLISECOND)
-#define SEARCH_TIME (50 * MILLISECOND) /* between looks for new processes and libraries */
+#define SEARCH_TIME (50 * MILLISECOND) /* between looks for new processes */
 
 typedef struct {
     int pid;
     u64 started, cpu_time;
-    /* As they were when its mappings were last read. */
-    u64 read_at, page_faults, memory_size, library_size, stack_start, code_hash;
+    Polled mappings;
 } Process;
 
 typedef struct {
@@ -68,33 +68,6 @@ static void search_processes(void) {
     latest_pid = newest, first_new = first_new ? first_new : MAX(latest_start, 1);
 }
 
-/* The size of all its memory comes free, and says when that of its libraries is worth reading. */
-static bool libraries_have_changed(Process *process, int tid, const Task *task) {
-    char path[32];
-    u64 before = process->library_size;
-    if (task->memory_size != process->memory_size)
-        process->library_size = keyed_number(FORMAT(path, "/proc/%d/status", tid), "VmLib:");
-    process->memory_size = task->memory_size;
-    return process->library_size != before;
-}
-
-/* To read them all costs as much as five samples. An exec nearly always moves the stack's start. A
- * library that takes the place of one of its size shows only by its page faults, as work may. */
-static void follow_mappings(Process *process, int tid, const Task *task, u64 time) {
-    bool has_executed = process->read_at && task->stack_start != process->stack_start;
-    u64 pause = task->page_faults == process->page_faults ? SECOND : SEARCH_TIME;
-    if (!libraries_have_changed(process, tid, task) && !has_executed &&
-        time - process->read_at < pause)
-        return;
-    process->page_faults = task->page_faults;
-    u64 hash = hash_of_code_mappings(tid);
-    if (has_executed || !process->read_at) /* the pid may have been another process's */
-        put_name(process->pid, tid, task->name, time, true);
-    if (hash != process->code_hash || has_executed)
-        describe_mappings(process->pid, tid, time, options.for_perf);
-    process->read_at = time, process->code_hash = hash, process->stack_start = task->stack_start;
-}
-
 /* The records that a sample needs come after it, with an earlier time: the thread is not kept
  * waiting for them. */
 static void take_sample(Process *process, Thread *thread, const Task *task, u64 period) {
@@ -115,7 +88,7 @@ static void take_sample(Process *process, Thread *thread, const Task *task, u64 
     sample->pid = process->pid, sample->period = period;
     u64 before = sample->time - 1, name_hash = hash_of(0, task->name, sizeof task->name);
     records_commit(sample->head.size);
-    follow_mappings(process, thread->tid, task, before);
+    poll_for_sample(&process->mappings, process->pid, thread->tid, task, before);
     if (name_hash != thread->name_hash)
         put_name(process->pid, thread->tid, task->name, before, false);
     thread->name_hash = name_hash;
@@ -166,6 +139,8 @@ static void advance(const Watched *watched) {
     for (size_t n = process_count; n--;)
         if (!visit_process(&processes[n], elapsed))
             processes[n] = processes[--process_count];
+    for (Process *process = processes; process < processes + process_count; process++)
+        poll_after_tick(&process->mappings, process->pid, time, time >= next_round);
     if (time >= next_round) {
         if (dropped)
             put_lost(dropped), samples_lost += dropped, dropped = 0;
