@@ -241,7 +241,8 @@ def test_a_hang_up_ends_the_command(own: Path, tmp_path: Path) -> None:
     """As under `ssh -t`, where the agent leads the terminal's session."""
     require_sampling()
     ours, theirs = os.openpty()
-    words = "setsid", "--ctty", own, "record", "-o", tmp_path / "board.data", "sleep", "1000"
+    before = "env", "--default-signal=HUP", "setsid", "--ctty"  # the tests may run under nohup
+    words = *before, own, "record", "-o", tmp_path / "board.data", "sleep", "30"
     with subprocess.Popen(words, stdin=theirs) as recorder:
         until((tmp_path / "board.data").exists)
         os.close(ours)
