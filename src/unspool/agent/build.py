@@ -5,7 +5,6 @@ import hashlib
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from unspool.binary.elf import open_all
 from unspool.errors import UnspoolError
 from unspool.files import replacing
 from unspool.selftest.toolchains import TOOLCHAINS
+from unspool.selftest.tools import ToolFailure, run_tool
 
 _SOURCES = Path(__file__).with_name("c")
 FOLDER = "agents-1"
@@ -30,10 +30,6 @@ _FLAGS = (
     "-fno-stack-protector -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables "
     "-ffunction-sections -Wl,--gc-sections -Wl,-z,norelro -Wl,-z,noexecstack"
 )
-
-
-class _Failure(Exception):
-    """Of one compiler."""
 
 
 def _with_flags(words: list[str], arch: Arch) -> list[str]:
@@ -70,22 +66,9 @@ def _compile(compiler: list[str], arch: Arch, constants: str) -> bytes:
         Path(folder, "constants.h").write_text(constants)
         program, sources = Path(folder, "unspool-agent"), sorted(_SOURCES.glob("*.c"))
         command = [*_with_flags(compiler, arch), *_FLAGS.split(), "-I", folder]
-        try:
-            done = subprocess.run(
-                [*command, *sources, "-o", program],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PATIENCE_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            cause = getattr(error, "strerror", "it did not finish")
-            raise _Failure(f"{compiler[0]} failed ({cause})") from error
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            telling = (line for line in lines if "error" in line or "undefined" in line)
-            raise _Failure(f"{compiler[0]} failed ({next(telling, f'status {done.returncode}')})")
+        run_tool([*command, *sources, "-o", program], _PATIENCE_SECONDS)
         if not any(elf.arch and elf.arch.runs_with(arch) for elf in open_all([program])):
-            raise _Failure(f"{compiler[0]} made no program for {arch.name}")
+            raise ToolFailure(f"{compiler[0]} made no program for {arch.name}")
         return program.read_bytes()
 
 
@@ -98,7 +81,7 @@ def _build(arch: Arch, constants: str, cc: str | None) -> bytes:
     for compiler in filter(None, compilers):
         try:
             return _compile(compiler, arch, constants)
-        except _Failure as failure:
+        except ToolFailure as failure:
             failures.append(str(failure))
     advice = (
         "install clang and lld, or the extra unspool[agent], "

@@ -76,11 +76,12 @@ class Connection:
         while rest:
             if not poll.poll(seconds * 1000):
                 raise Lost(f"it took no input for {seconds:g} s")
-            with contextlib.suppress(BlockingIOError):
-                try:
-                    rest = rest[os.write(self._input.fileno(), rest) :]
-                except BrokenPipeError:
-                    return  # the reader will find out why
+            try:
+                rest = rest[os.write(self._input.fileno(), rest) :]
+            except BlockingIOError:
+                continue
+            except BrokenPipeError:
+                return  # the reader will find out why
 
     def _take_complaints(self) -> None:
         if more := os.read(self._errors.fileno(), _COMPLAINTS_KEPT):

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +23,7 @@ from unspool.sources.jit.finding import Origin
 from unspool.sources.loader import AT_ENTRY, auxiliary_vector
 from unspool.sources.maps import parse_maps
 from unspool.sources.memory import PAGE, Copy, over_copies, paged
+from unspool.sources.process import leader_in
 from unspool.sources.target import Target, Thread
 from unspool.walk.snapshot import Read
 
@@ -44,9 +44,8 @@ def _memory(link: Link, folder: str) -> Read:
 
 def _process_of(link: Link, tid: int) -> int:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        status = read_file(link, f"/proc/{tid}/status", PAGE)
-        if found := re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M):
-            return int(found[1])
+        if pid := leader_in(read_file(link, f"/proc/{tid}/status", PAGE)):
+            return pid
     raise Refused("there is no such process; check the number with ps")
 
 

@@ -11,12 +11,14 @@ import click
 from unspool.errors import UnspoolError
 from unspool.files import growing, replacing
 from unspool.frames import printable
+from unspool.origins import as_given
 
 
 def say(*lines: str) -> None:
     """To standard error. If that is full or closed, the command's data is still written."""
     with contextlib.suppress(OSError):
-        click.echo("".join(f"{printable(line)}\n" for line in lines), nl=False, err=True)
+        text = "".join(f"{printable(as_given(line))}\n" for line in lines)
+        click.echo(text, nl=False, err=True)
 
 
 def spare(output: Path | None, inputs: Iterable[Path], what: str) -> None:

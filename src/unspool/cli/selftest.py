@@ -8,7 +8,7 @@ from unspool.cli.options import FOLDER, PATH
 from unspool.cli.output import say
 from unspool.errors import UnspoolError
 from unspool.frames import printable
-from unspool.origins import as_given
+from unspool.modules.locate import given_folder
 from unspool.selftest.checks import checks
 from unspool.selftest.toolchains import INCLUDE_DIR, TOOLCHAINS, Toolchain
 
@@ -68,17 +68,12 @@ def selftest(
     rows, failed = _rows(arches), False
     if len(rows) > 1 and (cc or qemu is not None or sysroot):
         raise click.UsageError("--cc, --qemu and --sysroot go with one --arch")
-    if sysroot and sysroot.is_file():
-        from unspool.modules.packed import as_folder
-
-        sysroot = as_folder(sysroot)
-    elif sysroot and not sysroot.is_dir():
-        raise UnspoolError(sysroot, "no such folder", "check --sysroot")
+    sysroot = sysroot and given_folder(sysroot, "--sysroot")
     with contextlib.nullcontext(keep) if keep else tempfile.TemporaryDirectory() as folder:
         for row in rows:
             try:
                 failed |= not _passes(row.chosen(cc, qemu, sysroot), Path(folder))
             except UnspoolError as error:
-                say(as_given(f"unspool: {error}"))
+                say(f"unspool: {error}")
                 failed = True
     click.get_current_context().exit(int(failed))

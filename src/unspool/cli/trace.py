@@ -18,10 +18,8 @@ from unspool.cli.options import (
 from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
-from unspool.errors import UnspoolError
 from unspool.frames import End
 from unspool.modules.locate import Locator
-from unspool.origins import as_given
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, INSTRUCTIONS
 from unspool.trace.qemu import Qemu
@@ -81,11 +79,7 @@ def trace(
     if kind == "perf" or request.verbose:
         wish = "--verbose" if request.verbose else "the perf format"
         raise click.UsageError(f"{wish} needs samples, and a trace has sums; try -o OUT.callgrind")
-    try:
-        emulator = Qemu.for_command(command, qemu, locator.sysroots, context.meta.get("open files"))
-    except UnspoolError as error:
-        error.args = (as_given(str(error)),)
-        raise
+    emulator = Qemu.for_command(command, qemu, locator.sysroots, context.meta.get("open files"))
     output = request.output
     if output and output.is_file() and output.samefile(emulator.program):
         raise click.UsageError(f"{output} is the program itself; name another file with -o")

@@ -78,14 +78,14 @@ def _open_given(path: Path, advice: str) -> ElfFile:
         raise UnspoolError(path, error.strerror or str(error), advice) from error
 
 
-def _folder(given: Path) -> Path:
+def given_folder(given: Path, options: str = "--sysroot and --debug-dir") -> Path:
     """For a sysroot or a debug directory, which may come as a package or an image."""
     if given.is_file():
         from unspool.modules.packed import as_folder
 
         return as_folder(given)
     if not given.is_dir():
-        raise UnspoolError(given, "no such folder", "check --sysroot and --debug-dir")
+        raise UnspoolError(given, "no such folder", f"check {options}")
     return given
 
 
@@ -152,7 +152,10 @@ class Locator:
         archive: "Archive | None" = None,
     ) -> None:
         self._given_sysroots, self._given_debug_dirs = sysroots, debug_dirs
-        sysroots, debug_dirs = list(map(_folder, sysroots)), list(map(_folder, debug_dirs))
+        sysroots, debug_dirs = (
+            list(map(given_folder, sysroots)),
+            list(map(given_folder, debug_dirs)),
+        )
         if vdso:
             _open_given(vdso, "give the target's vDSO as an ELF file")
         self.sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso

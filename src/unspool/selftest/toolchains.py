@@ -11,6 +11,7 @@ from pathlib import Path
 from unspool.arch import ARCHES, Arch
 from unspool.binary.elf import open_all
 from unspool.errors import UnspoolError
+from unspool.selftest.tools import ToolFailure, run_tool
 
 INCLUDE_DIR = Path(__file__).parents[1] / "include"
 _ASSETS = Path(__file__).with_name("assets")
@@ -81,18 +82,9 @@ class Toolchain:
 
     def _run(self, command: list[str], advice: str) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            cause = getattr(error, "strerror", "it did not finish")
-            raise UnspoolError(self.name, f"{command[0]} failed ({cause})", advice) from error
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            telling = [line for line in lines if "error" in line or "cannot" in line]
-            cause = (telling or lines[-1:] or [f"status {done.returncode}"])[0]
-            raise UnspoolError(self.name, f"{command[0]} failed ({cause})", advice)
-        return done
+            return run_tool(command, _PATIENCE_SECONDS)
+        except ToolFailure as failure:
+            raise UnspoolError(self.name, str(failure), advice) from failure
 
 
 TOOLCHAINS = {

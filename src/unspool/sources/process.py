@@ -230,6 +230,12 @@ def _status(folder: Path) -> dict[str, str]:
     return dict(re.findall(r"^(\w+):\s*(.*)$", text((folder / "status").read_bytes()), re.M))
 
 
+def leader_in(status: bytes) -> int | None:
+    """The process that a thread belongs to, by the thread's /proc/TID/status."""
+    found = re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M)
+    return int(found[1]) if found else None
+
+
 def _refusal(folder: Path) -> tuple[str, str]:
     """Why the kernel does not let us trace it, and what to change."""
     status, scope = _status(folder), Path("/proc/sys/kernel/yama/ptrace_scope")

@@ -42,8 +42,6 @@ static u64 word_in_memory(u64 address) {
     return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
 }
 
-static u64 end_of(const Load *load) { return load->segment.address + load->segment.memory_size; }
-
 /* A stack is cut into several mappings where a part is locked in memory, as for a key. This is
  * where the last of those ends, or else where other data does that lies beside them. */
 static u64 end_of_pieces(const Load *load) {

@@ -5,7 +5,7 @@
 
 enum { ET_CORE = 4 };
 enum { PT_LOAD = 1, PT_DYNAMIC = 2, PT_NOTE = 4, PT_PHDR = 6 };
-enum { PF_X = 1, PF_W = 2, PF_R = 4 };
+enum { PF_X = 1, PF_W = 2 };
 enum { LARGEST_ELF_HEADER = 64, LARGEST_SEGMENT_HEADER = 56 };
 
 typedef struct {

@@ -103,8 +103,7 @@ Load *load_from(u64 address) {
     size_t low = 0, high = full.load_count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        const Segment *segment = &full.loads[middle].segment;
-        if (segment->address + segment->memory_size <= address)
+        if (end_of(&full.loads[middle]) <= address)
             low = middle + 1;
         else
             high = middle;

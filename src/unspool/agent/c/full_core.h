@@ -16,6 +16,10 @@ typedef struct {
 } Load;
 _Static_assert(sizeof(Load) <= 64, "for sort");
 
+static inline u64 end_of(const Load *load) {
+    return load->segment.address + load->segment.memory_size;
+}
+
 typedef struct {
     u8 header_bytes[LARGEST_ELF_HEADER];
     ElfHeader header;

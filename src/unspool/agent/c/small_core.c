@@ -54,7 +54,7 @@ static size_t put_loads(Plan plan, u64 offset) {
     size_t count = 1; /* that of the notes */
     EACH_LOAD(load) {
         Segment piece = {.type = PT_LOAD, .flags = load->segment.flags, .alignment = 1};
-        u64 end = load->segment.address + load->segment.memory_size;
+        u64 end = end_of(load);
         for (piece.address = load->segment.address; piece.address < end;) {
             bool has_bytes = range < last && range->start == piece.address;
             piece.offset = offset;

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pickle
-import re
 import signal
 import socket
 import sys
@@ -26,6 +25,7 @@ from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.container import empty_header
 from unspool.sources.perf.machine import KERNEL
+from unspool.sources.process import leader_in
 
 _TIME_IS_UP, _DONE = b"t", b"d"
 
@@ -33,8 +33,7 @@ _TIME_IS_UP, _DONE = b"t", b"d"
 def _leader(pid: int) -> int:
     """Of the process that a thread belongs to."""
     with contextlib.suppress(OSError):
-        if found := re.search(rb"^Tgid:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes(), re.M):
-            return int(found[1])
+        return leader_in(Path(f"/proc/{pid}/status").read_bytes()) or pid
     return pid
 
 
