@@ -1,29 +1,15 @@
 #include "core_plan.h"
 
 #include "full_core.h"
-#include "link.h"
-#include "text.h"
-#include "tracer.h"
 
-enum { MOST_RANGES = 1 << 15, MOST_LIBRARIES = 4096 };
-enum { LARGEST_GUARD = 1 << 20 }; /* and so how far below its stack an overflow leaves the sp */
-enum { MOST_OF_HEAP_STACK = 128 << 10, MOST_SEARCHED = 64 << 10 };
-enum { AROUND_PC = 256, LARGEST_KERNEL_CODE = 16 << 10, USUAL_HEADERS = 1024, PAGE = 4096 };
-enum { LARGEST_ALTERNATE_STACK = 16 << 20, CONTEXT_WORDS = 96, NEAR_WORDS = 16 };
-enum { DT_DEBUG = 21 };
-
-typedef struct {
-    u32 tid;
-    u64 sp, pc;
-} Thread;
+enum { MOST_RANGES = 1 << 15 };
 
 static Range ranges[MOST_RANGES];
 static size_t count;
-static u64 longest;
-static Range first_stack; /* that of the first thread */
 
-/* The part that the full core has, in the segment where it starts. */
-static void keep(u64 start, u64 size) {
+void begin_plan(void) { count = 0; }
+
+void keep_range(u64 start, u64 size) {
     const Load *load = load_from(start);
     if (!load || start < load->segment.address || count == MOST_RANGES)
         return;
@@ -36,219 +22,7 @@ static void keep(u64 start, u64 size) {
     ranges[count++] = (Range){is_files_code ? load->segment.address : start, end};
 }
 
-static u64 word_in_memory(u64 address) {
-    u64 data;
-    size_t word = full.header.word;
-    return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
-}
-
-/* A stack is cut into several mappings where a part is locked in memory, as for a key. This is
- * where the last of those ends, or else where other data does that lies beside them. */
-static u64 end_of_pieces(const Load *load) {
-    for (const Load *next = load + 1; next < full.loads + full.load_count; load = next++)
-        if (next->segment.address != end_of(load) || next->is_file || !(next->segment.flags & PF_W))
-            break;
-    return end_of(load);
-}
-
-static bool is_first_stack(const Load *load) {
-    return first_stack.start <= load->segment.address && load->segment.address < first_stack.end;
-}
-
-static Range find_first_stack(void) {
-    const Load *load = load_from(core_auxiliary_value(AT_RANDOM));
-    if (!load)
-        return (Range){0};
-    u64 end = end_of_pieces(load);
-    while (load > full.loads && load[-1].segment.flags & PF_W && end_of_pieces(load - 1) == end)
-        load--;
-    return (Range){load->segment.address, end};
-}
-
-/* The first thread's, or one with a guard below it. Others may be a small part of a large heap. */
-static bool is_stack(const Load *load) {
-    const Load *below = load > full.loads ? load - 1 : NULL;
-    bool has_guard = below && !below->segment.flags && end_of(below) == load->segment.address &&
-                     below->segment.memory_size <= LARGEST_GUARD;
-    return is_first_stack(load) || (has_guard && !load->is_file && load->segment.flags & PF_W);
-}
-
-static Load *stack_at(u64 sp) {
-    Load *load = load_from(sp);
-    if (load && !(load->segment.flags & PF_W))
-        load = load + 1 < full.loads + full.load_count ? load + 1 : NULL;
-    if (!load || sp >= load->segment.address)
-        return load;
-    return load->segment.address - sp <= LARGEST_GUARD && is_stack(load) ? load : NULL;
-}
-
-/* Where a thread's stack ends, or 0: its mapping may have merged with a block of malloc's above it.
- *
- * glibc and musl keep their record of the thread at the top. That has the tid, and near it a word
- * that points at itself: the head of an empty list. Frames may have the like: the last counts. */
-static u64 top_of_stack(Range searched, u32 tid) {
-    static _Alignas(u64) u8 data[MOST_SEARCHED];
-    size_t word = full.header.word, size;
-    u64 top = 0, tid_at = 0, head_at = 0;
-    for (u64 start = searched.start; start < searched.end; start += size) {
-        if (!(size = read_core_memory(start, data, MIN(searched.end - start, sizeof data))))
-            break;
-        for (size_t at = 0; at + word <= size; at += sizeof tid) {
-            bool is_tid = *(u32 *)(data + at) == tid;
-            bool is_head = !(at & (word - 1)) && (word == 4 ? *(u32 *)(data + at)
-                                                            : *(u64 *)(data + at)) == start + at;
-            tid_at = is_tid ? start + at : tid_at, head_at = is_head ? start + at : head_at;
-            if ((is_tid || is_head) && MIN(tid_at, head_at) + NEAR_WORDS * word >= start + at)
-                top = start + at + PAGE;
-        }
-    }
-    return top;
-}
-
-static Range keep_stack(const Load *load, u64 sp, u32 tid) {
-    u64 start = MAX(sp - MIN(sp, RED_ZONE), load->segment.address) & ~15ULL;
-    Range kept = {start, start + MIN(end_of_pieces(load) - start, longest)};
-    if (!is_first_stack(load)) {
-        u64 top = full.reads_anywhere ? top_of_stack(kept, tid) : 0;
-        if (!top)
-            top = MIN(end_of(load), start + (is_stack(load) ? longest : MOST_OF_HEAP_STACK));
-        kept.end = MIN(kept.end, top);
-    }
-    for (; load < full.loads + full.load_count && start < kept.end; start = end_of(load++))
-        keep(start, kept.end - start);
-    return kept;
-}
-
-static bool is_code(u64 address) {
-    const Load *load = load_from(address);
-    return load && address >= load->segment.address && load->segment.flags & PF_X;
-}
-
-/* Whether the stack_t at `data`, which lay at `address`, is that of a signal's frame: it describes
- * the alternate stack that holds both itself and the thread's sp. The saved registers follow it. */
-static bool is_alternate_stack(const u8 *data, u64 address, u64 sp) {
-    size_t word = full.header.word;
-    u64 start = word_at(data, word), size = word_at(data + 2 * word, word);
-    return size <= LARGEST_ALTERNATE_STACK && sp - start < size && address - start < size;
-}
-
-/* A handler on its alternate stack, or a fiber, has saved the sp of the stack that it came from.
- * That is a pointer into a stack in which no thread is. A stack in the heap, as Go's are, cannot be
- * told from other data, so there it must lie in a signal's frame, with a pc where that has one. */
-static void keep_left_stacks(Range searched, Thread thread) {
-    static u8 data[MOST_SEARCHED];
-    size_t word = full.header.word, first = count, context_end = 0;
-    size_t pc_from_sp = register_layout(word)->pc_from_sp_in_signal * word;
-    size_t size =
-        read_core_memory(searched.start, data, MIN(searched.end - searched.start, sizeof data));
-    for (size_t at = 0; at + word <= size; at += word) {
-        if (at + 3 * word <= size && is_alternate_stack(data + at, searched.start + at, thread.sp))
-            context_end = at + CONTEXT_WORDS * word;
-        u64 value = word_at(data + at, word);
-        const Load *load = stack_at(value);
-        bool is_interrupted = at < context_end && at + pc_from_sp <= size - word &&
-                              is_code(word_at(data + at + pc_from_sp, word));
-        if (!load || !(is_interrupted || (is_stack(load) && !load->holds_thread)))
-            continue;
-        bool is_kept = false;
-        for (const Range *range = ranges + first; range < ranges + count; range++)
-            is_kept |= range->start <= value && value < range->end;
-        if (!is_kept)
-            keep_stack(load, value, thread.tid);
-    }
-}
-
-static bool parse_thread(const Note *note, Thread *thread) {
-    const RegisterLayout *layout = register_layout(full.header.word);
-    size_t word = full.header.word;
-    size_t tid_at = 16 + 2 * word, registers_at = 32 + 10 * word; /* in an elf_prstatus */
-    if (note->type != NT_PRSTATUS || !equals(note->owner, "CORE") || !layout ||
-        note->body_size < registers_at + layout->count * word)
-        return false;
-    thread->tid = word_at(note->body + tid_at, 4);
-    thread->sp = word_at(note->body + registers_at + layout->sp * word, word);
-    thread->pc = word_at(note->body + registers_at + layout->pc * word, word);
-    return true;
-}
-
-static void keep_threads(void) {
-    Thread thread;
-    Note note;
-    EACH_NOTE(note, at)
-    if (parse_thread(&note, &thread) && stack_at(thread.sp))
-        stack_at(thread.sp)->holds_thread = true;
-    EACH_NOTE(note, at) {
-        if (!parse_thread(&note, &thread))
-            continue;
-        const Load *stack = stack_at(thread.sp), *code = load_from(thread.pc);
-        Range kept = stack ? keep_stack(stack, thread.sp, thread.tid) : (Range){0};
-        if (stack && full.reads_anywhere)
-            keep_left_stacks(kept, thread);
-        if (code && !code->is_file && thread.pc >= code->segment.address) /* a JIT's */
-            keep(MAX(thread.pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
-    }
-}
-
-/* What tells the build: its headers, and its notes as far as the kernel has kept them. */
-static void keep_image_header(u64 start) {
-    static u8 page[PAGE];
-    ElfHeader header;
-    size_t size = full.reads_anywhere ? read_core_memory(start, page, sizeof page) : 0;
-    if (!full.reads_anywhere)
-        keep(start, PAGE);
-    if (size < LARGEST_ELF_HEADER || !parse_elf_header(page, &header) || header.segments_at > size)
-        return;
-    u64 table_end = header.segments_at + header.segment_count * header.segment_size;
-    keep(start, MAX(MIN(table_end, PAGE), USUAL_HEADERS));
-    for (u64 at = header.segments_at; at + header.segment_size <= MIN(table_end, size);
-         at += header.segment_size) {
-        Segment segment = parse_segment(page + at, header.word);
-        if (segment.type == PT_NOTE)
-            keep(start, MIN(segment.offset + segment.file_size, PAGE));
-    }
-}
-
-static void keep_string(u64 address) {
-    char text[PATH_MAX] = "";
-    text[read_core_memory(address, text, sizeof text - 1)] = 0;
-    keep(address, ROUND_UP(length_of(text) + 1, 8)); /* gdb reads by the word */
-}
-
-/* The program's dynamic section, by its headers in memory. */
-static Range dynamic_section(void) {
-    u64 table = core_auxiliary_value(AT_PHDR), entries = core_auxiliary_value(AT_PHNUM), bias = 0;
-    size_t size = full.header.segment_size;
-    u8 data[LARGEST_SEGMENT_HEADER];
-    for (size_t n = 0; n < MIN(entries, 256); n++) {
-        if (read_core_memory(table + n * size, data, size) != size)
-            break;
-        Segment segment = parse_segment(data, full.header.word);
-        bias = segment.type == PT_PHDR ? table - segment.address : bias;
-        if (segment.type == PT_DYNAMIC)
-            return (Range){bias + segment.address,
-                           bias + segment.address + MIN(segment.memory_size, PAGE)};
-    }
-    return (Range){0};
-}
-
-/* gdb finds the libraries by the loader's list: DT_DEBUG, r_debug, and each link_map. */
-static void keep_loaders_list(void) {
-    enum { FIRST_MAP = 1, DEBUG_WORDS = 6, MAP_NAME = 1, NEXT_MAP = 3, MAP_WORDS = 5 };
-    size_t word = full.header.word;
-    Range dynamic = dynamic_section();
-    u64 debug = 0;
-    keep(dynamic.start, dynamic.end - dynamic.start);
-    for (u64 entry = dynamic.start; entry < dynamic.end && !debug; entry += 2 * word)
-        debug = word_in_memory(entry) == DT_DEBUG ? word_in_memory(entry + word) : 0;
-    if (!debug)
-        return;
-    keep(debug, DEBUG_WORDS * word);
-    u64 map = word_in_memory(debug + FIRST_MAP * word);
-    for (int n = 0; map && n < MOST_LIBRARIES; n++, map = word_in_memory(map + NEXT_MAP * word)) {
-        keep(map, MAP_WORDS * word);
-        keep_string(word_in_memory(map + MAP_NAME * word));
-    }
-}
+Plan plan_so_far(void) { return (Plan){ranges, count}; }
 
 static void join_ranges(void) {
     size_t joined = 0;
@@ -262,24 +36,8 @@ static void join_ranges(void) {
     count = joined;
 }
 
-Plan plan_core(u64 longest_stack) {
-    u64 vdso = core_auxiliary_value(AT_SYSINFO_EHDR);
-    bool lists_files = core_note(NT_FILE).size; /* not if there were very many */
-    count = 0, longest = longest_stack, first_stack = find_first_stack();
-    keep_threads();
-    EACH_LOAD(load) {
-        const Segment *segment = &load->segment;
-        bool is_kernels_code = /* as is the page of ARM's signal trampolines */
-            !load->is_file && (segment->flags & (PF_X | PF_W)) == PF_X &&
-            segment->memory_size <= LARGEST_KERNEL_CODE;
-        if (segment->address == vdso || is_kernels_code)
-            keep(segment->address, segment->memory_size);
-        else if (load->starts_file || (!lists_files && full.reads_anywhere))
-            keep_image_header(segment->address);
-    }
-    if (full.reads_anywhere)
-        keep_loaders_list();
+Plan finish_plan(void) {
     sort(ranges, count, sizeof(Range), offsetof(Range, start));
     join_ranges();
-    return (Plan){ranges, count};
+    return plan_so_far();
 }

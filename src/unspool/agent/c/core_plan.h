@@ -1,17 +1,27 @@
-/* Which of a crashed process's memory a small core keeps. */
+/* The ranges of a crashed process's memory that its small core will hold. */
 #pragma once
 
 #include "system.h"
+
+enum { PAGE = 4096 }; /* the smallest that any kernel has */
 
 typedef struct {
     u64 start, end;
 } Range;
 
-/* In order, apart from each other, and each within what the full core has of one segment. */
 typedef struct {
     Range *ranges;
     size_t count;
 } Plan;
 
-/* With at most `longest_stack` bytes of each stack. It replaces the plan before it. */
-Plan plan_core(u64 longest_stack);
+/* Forgets the plan before it. */
+void begin_plan(void);
+
+/* Adds the part that the full core has, in the segment where it starts. */
+void keep_range(u64 start, u64 size);
+
+/* In the order in which they were added. */
+Plan plan_so_far(void);
+
+/* In order, apart from each other, and each within what the full core has of one segment. */
+Plan finish_plan(void);

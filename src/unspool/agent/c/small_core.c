@@ -1,7 +1,9 @@
 #include "small_core.h"
 
 #include "core_folder.h"
+#include "core_images.h"
 #include "core_plan.h"
+#include "core_stacks.h"
 #include "full_core.h"
 #include "link.h"
 #include "options.h"
@@ -98,6 +100,13 @@ static u64 put_core(Plan plan, int out) {
     for (size_t n = 0; n < plan.count; n++)
         put_memory(plan.ranges[n]);
     return size_so_far;
+}
+
+static Plan plan_core(u64 longest_stack) {
+    begin_plan();
+    keep_stacks(longest_stack);
+    keep_images();
+    return finish_plan();
 }
 
 static u64 size_in(const char *text) {
