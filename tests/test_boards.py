@@ -25,10 +25,11 @@ _ON_BOARD = "--ssh", "root@board"
 def _state(board: Board) -> bytes:
     """Its files, and its processes with whether each is stopped or traced."""
     files = "find /tmp /run /var /root /home /dev/shm /dev/.[a-z]* 2>/dev/null | sort"
-    running = "for p in /proc/[0-9]*; do [ -e $p/exe ] && [ $p != /proc/$$ ] && cat $p/comm; done"
+    listed = "set -- /proc/[0-9]*"  # before this shell starts any process of its own
+    running = 'for p in "$@"; do [ -e $p/exe ] && [ $p != /proc/$$ ] && cat $p/comm; done'
     held = r"cat /proc/[0-9]*/task/*/status | grep -E '^(State:.[Tt]|TracerPid:.[1-9])'"
     # That of the last connection may or may not have ended yet.
-    return board.run(f"{running} | grep -v dropbear; {files}; {held}").stdout
+    return board.run(f"{listed}; {running} | grep -v dropbear; {files}; {held}").stdout
 
 
 def _start(board: Board, command: str, name: str) -> int:

@@ -7,9 +7,11 @@ import pytest
 from benchmarks import referee, stitching
 from benchmarks.referee.inputs.callchain import kernel_chain
 from benchmarks.referee.inputs.samples import replay
-from tests.support import ROWS, PerfData, require, require_row
+from tests.support import ROWS, PerfData, build, require, require_row, unspool
 from tests.support.executed import Unwound, assert_exact, stepped, under
+from tests.support.faults import require_native
 from tests.support.perfdata import IN_USER
+from tests.support.recording import require_sampling
 
 _POINTERS = "-O2 -fno-omit-frame-pointer"
 
@@ -21,11 +23,15 @@ def _cut(
     chains: bool = False,
     alone: bool = False,
     then_again: bool = False,
+    empty: bool = False,
 ) -> list[Unwound]:
-    """`alone` gives each sample a thread of its own. `then_again` repeats the deepest, last."""
+    """`alone` gives each sample a thread of its own. `then_again` repeats the deepest, last.
+
+    With `empty`, nothing of a stack is copied.
+    """
     inputs, arch = referee.write_inputs([case], folder, "full"), case.arch
     recording, size = PerfData(arch.name), 1200 if arch.name.startswith("ppc64") else 800
-    taken = []
+    size, taken = 0 if empty else size, []
     for start, end, flags, path, offset in case.mappings:
         recording.mmap(path or "//anon", start, end - start, offset, bool(flags & 1))
     for sample, snapshot in replay(inputs.samples):
@@ -85,6 +91,45 @@ def test_the_kernels_chain_leads_on(row: str, tmp_path: Path) -> None:
 def test_a_chain_is_not_followed_through_code_that_keeps_no_frame_pointer(tmp_path: Path) -> None:
     unwound = _cut(stepped("deep.c", "i386"), tmp_path, chains=True, alone=True)
     assert not _stitched(under("level_1", unwound))
+
+
+@pytest.mark.parametrize("row", ["x86_64", "aarch64", "ppc32"])
+def test_with_an_empty_copy_a_true_chain_is_kept(row: str, tmp_path: Path) -> None:
+    case = stepped("deep.c", row, _POINTERS)
+    false = {failure.sample.number for failure in referee.score_raw_chains([case]).failures}
+    unwound = _cut(case, tmp_path, chains=True, empty=True)
+    true = [each for each in unwound if each.sample.number not in false]
+    assert under("level_5", true)
+    assert_exact(true)
+
+
+_DECOY = """
+char *list[2];
+__attribute__((noipa)) void other(void) { list[1] = (char *)__builtin_return_address(0) - BACK; }
+__attribute__((noipa)) void decoy(void) { other(), list[0] = 0; }
+__attribute__((noipa)) void grow(int depth) {
+    volatile char page[8192];
+    page[0] = depth;
+    if (depth) grow(depth - 1);
+    page[1] = page[0];
+}
+int main(void) {
+    decoy();
+    __asm__ volatile("mov %0, %%rbp" : : "r"(list) : "rbp");
+    grow(300);
+}
+"""
+
+
+@pytest.mark.parametrize("back", [0, 1], ids=["after another call", "in an instruction"])
+def test_with_an_empty_copy_a_false_chain_is_cut(back: int, tmp_path: Path) -> None:
+    """Each fault is on a new page of the stack, while rbp points at what looks like a record."""
+    require_native()
+    require_sampling()
+    program = build("x86_64", tmp_path, _DECOY, f"-O2 -DBACK={back}")
+    options = "-e", "faults", "-F", 10_000, "--format", "folded"
+    folded = unspool("record", *options, program.file).out
+    assert "program;grow " in folded and "decoy;grow" not in folded
 
 
 def test_a_recorded_compiler(tmp_path: Path) -> None:

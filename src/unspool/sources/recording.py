@@ -14,7 +14,10 @@ from unspool.walk.mappings import Mappings
 from unspool.walk.walker import Walker
 
 LARGEST_COPY = 65528  # of a stack, by the kernel
-NO_COPY = "these samples have no copy of a stack, as in a kernel thread or during exec or exit"
+NO_COPY = (
+    "these samples have no copy of a stack, as in a kernel thread, during exec or exit, "
+    "or when the stack has just grown"
+)
 _MAX_DEPTH = 1 << 14  # a stack copy holds no more words
 
 

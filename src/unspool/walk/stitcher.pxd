@@ -19,6 +19,7 @@ cdef class Stitcher:
     cdef int follow(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1
     cdef int cross(self, AddressSpace space, Memory *memory, int first, Reader chain) except -1
     cdef int complete_chain(self, AddressSpace space, int first) except -1
+    cdef int cut_false_chain(self, int first) except -1
     cdef bint _is_switch(self, uint32_t site) except -1
     cdef object _switch(self, uint32_t site)
     cdef object _link(self, int index, int first, uint32_t caller)

@@ -290,6 +290,21 @@ cdef class Stitcher:
             index += 1
         return 0
 
+    cdef int cut_false_chain(self, int first) except -1:
+        """Ends a chain before the first entry that cannot have called the frame below it."""
+        cdef Walker walker = self.walker
+        cdef SiteTable table = walker.table
+        cdef uint32_t caller, callee
+        cdef int index
+        for index in range(first + 1, walker.depth):
+            caller, callee = walker.found[index].site, walker.found[index - 1].site
+            if not table.returnable(caller) or (
+                table.proof(caller, callee) < UNSEEN and not self._is_switch(callee)
+            ):
+                walker.depth = index
+                break
+        return 0
+
     cdef bint _is_switch(self, uint32_t site) except -1:
         """Asked of every frame of every chain, so the usual answer needs no Python object."""
         if site >= len(self.ordinary):

@@ -352,6 +352,10 @@ cdef class SampleReader:
         if walker.depth > leaf + 1:
             walker.repair_chain(leaf)
             self.stitcher.complete_chain(space, leaf)
+            # A recording with copies is mostly of code with no frame pointers. A copy is empty
+            # when the stack pointer is on a page that the program has yet to touch.
+            if fields.abi and layout.fields & HAS_STACK_USER:
+                self.stitcher.cut_false_chain(leaf)
         if walker.depth:
             return CHAIN_ENDED
         if layout.fields & HAS_IP and (fields.ip or not layout.is_bpf_output):
