@@ -49,6 +49,9 @@ EARLIER = {
     "ignored": (KILLED, "survived", [11, 11], "last_fault"),
     "aborts": (-signal.SIGABRT, "", [11, 6], "first_fault"),
     "raises": (KILLED, "", [11, 11], "first_fault"),
+    "raises_blocked": (KILLED, "", [11, 11], "first_fault"),
+    "aborts_in_thread": (-signal.SIGABRT, "", [11, 6], "last_fault"),
+    "faults": (KILLED, "", [11, 11], "first_fault"),
     "mends": (42, "survived", [11, 11], "last_fault"),
     "no_descriptors": (42, "survived", [11, 11], "last_fault"),
     "jumps": (42, "survived", [11, 11], "last_fault"),
@@ -64,6 +67,7 @@ def check_earlier_handler(row: str, program: Path, case: str, native: bool = Fal
     done = run(row, program, case, status=status, native=native)
     found = done.stdout.decode().strip(), reported(done.stderr), crash_in(program.parent).frames[0]
     assert (*found[:2], found[2].function) == (notes, signals, function), case
+    assert crash_in(program.parent).signal.address in (0x24, 0x48), case
     if case in ("inspects", "nodefer"):  # the handler prints its context too
         ours, theirs = re.findall(rb"#0 pc (\w+)", done.stderr)
         assert ours == theirs

@@ -66,6 +66,7 @@ static void inspects(int number, siginfo_t *info, void *context)
 HANDLER(returns) { SAY("handler"); }
 HANDLER(aborts) { abort(); }
 HANDLER(raises) { raise(number); }
+HANDLER(faults) { last_fault(); }
 
 HANDLER(mends)
 {
@@ -132,7 +133,11 @@ int main(int count, char **arguments)
         handle(returns, SA_RESETHAND);
     if (IS("raises"))
         handle(raises, SA_RESETHAND | SA_NODEFER);
-    if (IS("aborts"))
+    if (IS("raises_blocked"))
+        handle(raises, SA_RESETHAND);
+    if (IS("faults"))
+        handle(faults, SA_RESETHAND | SA_NODEFER);
+    if (IS("aborts") || IS("aborts_in_thread"))
         handle(aborts, 0);
     if (IS("mends") || IS("no_descriptors"))
         handle(mends, 0);
@@ -147,6 +152,8 @@ int main(int count, char **arguments)
 
     if (IS("lingers"))
         in_threads(3);
+    if (IS("aborts_in_thread"))
+        in_threads(1);
     if (IS("no_descriptors")) {
         struct rlimit few = {32, 64};
         CHECK(setrlimit(RLIMIT_NOFILE, &few) == 0);

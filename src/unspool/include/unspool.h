@@ -1750,9 +1750,10 @@ struct usp_crash {
     int owner, core_fd, log_fd;
     long long core_start, core_end; /* of the last core in `core_fd` */
     /* The call to an earlier handler that has not returned. It may have left by siglongjmp. */
-    int chained_tid;
+    int chained_tid, chained_signal;
     usp_word chained_frame;
     const void *chained_context;
+    usp_word fault_pc, fault_sp; /* of the last fault that was reported */
     struct usp_layer layers[USP_SIGNALS][USP_LAYERS];
     char core_path[USP_PAGE];
 };
@@ -1865,22 +1866,25 @@ USP_FUNCTION int usp_take_turn(struct usp_crash *crash, int self)
     }
 }
 
-USP_FUNCTION int usp_interrupted_a_handler(const void *ucontext)
+/* Whether the earlier handler that we called is still running, and has not left by siglongjmp.
+ * Then the thread is on its alternate stack or, if it has none, still blocks that one's signal. */
+USP_FUNCTION int usp_is_in_handler(const struct usp_crash *crash, int signal, const void *ucontext,
+                                   usp_word sp, const usp_word *mask)
 {
     struct usp_signal_stack stack;
-    usp_word registers[USP_REGISTERS];
     usp_copy(&stack, (const usp_word *)ucontext + USP_UC_STACK, sizeof stack);
-    usp_registers_of(ucontext, registers);
-    return registers[USP_SP] - stack.start < stack.size;
+    if (stack.size)
+        return sp - stack.start < stack.size;
+    return signal != crash->chained_signal && mask[0] >> (crash->chained_signal - 1) & 1;
 }
 
 USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucontext)
 {
     struct usp_crash *crash = usp_crash_state();
     struct usp_action *earlier;
-    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0}, handler;
+    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0}, handler, registers[USP_REGISTERS];
     usp_word frame = (usp_word)__builtin_frame_address(0);
-    int self = usp_tid(), n = 0, has_turn, is_fatal, is_nested;
+    int self = usp_tid(), n = 0, has_turn, is_fatal, is_nested, is_echo;
     int is_fault = ((const struct usp_siginfo *)siginfo)->code > 0; /* and not sent by a process */
     usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
     has_turn = !usp_take_turn(crash, self);
@@ -1893,12 +1897,22 @@ USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucont
     /* The kernel does not let a fault be ignored. */
     is_fatal = handler == USP_SIG_DFL || (handler == USP_SIG_IGN && is_fault);
 
-    /* An earlier handler may pass this signal down to us, or raise one: the first core stays. */
+    /* An earlier handler may pass this signal down to us, or cause one: the first core stays. */
     is_nested = __atomic_load_n(&crash->chained_tid, __ATOMIC_SEQ_CST) == self
                 && frame < crash->chained_frame;
-    if (has_turn && !(is_nested && ucontext == crash->chained_context))
-        usp_report(crash, siginfo, ucontext, is_fatal,
-                   !(is_nested && !is_fault && usp_interrupted_a_handler(ucontext)));
+    usp_registers_of(ucontext, registers);
+    /* One that it raises while that is blocked comes after its return, at the fault's own place. */
+    is_echo = !is_fault && registers[USP_PC] == crash->fault_pc
+              && registers[USP_SP] == crash->fault_sp;
+    if (has_turn && !(is_nested && ucontext == crash->chained_context)) {
+        int is_inside =
+            is_nested && usp_is_in_handler(crash, signal, ucontext, registers[USP_SP], mask);
+        usp_report(crash, siginfo, ucontext, is_fatal, !is_inside && !is_echo);
+        if (is_fault && !is_inside) {
+            crash->fault_pc = registers[USP_PC];
+            crash->fault_sp = registers[USP_SP];
+        }
+    }
 
     if (is_fatal) {
         /* It arrives once the handler has returned, so the kernel's own core shows the crash too.
@@ -1909,6 +1923,7 @@ USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucont
         return;
     }
     if (has_turn) {
+        crash->chained_signal = signal;
         crash->chained_frame = frame;
         crash->chained_context = ucontext;
         __atomic_store_n(&crash->chained_tid, self, __ATOMIC_SEQ_CST);
