@@ -92,6 +92,12 @@ def test_kallsyms_with_addresses_in_capitals(tmp_path: Path) -> None:
     assert stack.functions[0] == "schedule"
 
 
+def test_the_dot_of_a_big_endian_powerpc_kernel_is_no_part_of_a_name(tmp_path: Path) -> None:
+    (tmp_path / "kallsyms").write_text(f"{TEXT:x} T _text\n{TEXT + 0x1A0:x} T .schedule\n")
+    (stack,) = _sampled_kernel().unwind("--kallsyms", tmp_path / "kallsyms")
+    assert stack.functions[0] == "schedule"
+
+
 def test_a_cold_part_of_a_kernel_function(tmp_path: Path) -> None:
     (tmp_path / "kallsyms").write_text("ffffffff81000000 t schedule.cold\n")
     recording = PerfData()

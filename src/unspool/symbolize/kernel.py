@@ -55,4 +55,7 @@ class Kallsyms:
         if not aliases or address - start > _LONGEST_FUNCTION:
             return None
         name = min(sorted(aliases), key=lambda name: (name.endswith(_SECTION_END), len(name)))
-        return None if name in _ENDS or name.endswith(_SECTION_END) else (text(name), start + slide)
+        if name in _ENDS or name.endswith(_SECTION_END):
+            return None
+        # Under PowerPC's ELFv1, `vfs_read` is a descriptor, and its code is at `.vfs_read`.
+        return text(name.removeprefix(b".")), start + slide
