@@ -69,6 +69,15 @@ def test_the_extra_builds_it(row: str, tmp_path: Path, monkeypatch: pytest.Monke
     _is_small_and_runs(row, program)
 
 
+@pytest.mark.usefixtures("empty_cache")
+def test_the_flags_of_a_yocto_sdk(tmp_path: Path) -> None:
+    require_row("thumb")
+    flags = "-mthumb -mfpu=neon -mfloat-abi=hard -mcpu=cortex-a7 -fstack-protector-strong -O2"
+    checks = "-D_FORTIFY_SOURCE=2 -Wformat -Wformat-security -Werror=format-security"
+    program = agent("arm", tmp_path, "--cc", f"{binutil('arm', 'gcc')} {flags} {checks}")
+    assert "unspool-agent core" in output("qemu-arm", "-cpu", "cortex-a7", program, "--help")
+
+
 def test_the_arm_one_is_for_armv5_with_no_fpu(tmp_path: Path) -> None:
     attributes = output(binutil("arm", "readelf"), "-A", agent("arm", tmp_path))
     assert "Tag_CPU_arch: v5T\n" in attributes and "FP_arch" not in attributes

@@ -64,6 +64,13 @@ def _names_outlast_the_connection(board: Board, folder: Path) -> None:
     assert any("[vdso]" in each.column("module") for each in with_chain(stacks, "read_clock main"))
 
 
+def _says_why_the_kernel_has_no_names(board: Board) -> None:
+    board.run("echo 2 >/proc/sys/kernel/kptr_restrict")
+    said = unspool("record", *_ON_BOARD, "--all", "-d", 0.5, "--format", "top").err
+    board.run("echo 0 >/proc/sys/kernel/kptr_restrict")
+    assert "kernel.kptr_restrict" in said
+
+
 def _samples_by_ptrace(board: Board, pid: int, folder: Path) -> None:
     board.put(without_perf(board.row, folder), "/without_perf")
     options = "--pid", pid, "-d", 2, "--stack-size", 32768, "--format", "top"
@@ -111,6 +118,18 @@ def _small_core_is_as_the_full_one(board: Board, program: faults.Program, folder
     assert re.search(r"Yes.*libc.so", printed)
 
 
+def _large_core_is_not_read(board: Board) -> None:
+    """Its process lives on, and cannot be started again, until the reader has ended."""
+    reader = "#!/bin/sh\n/unspool-agent core $1 /large\nhead -c 1000 >/unread\nls /large >/done\n"
+    board.run("cat >/reader; chmod +x /reader", reader.encode())
+    board.run("echo '|/reader %P' >/proc/sys/kernel/core_pattern")
+    pid = _start(board, "dd if=/dev/zero of=/dev/null bs=16M", "dd")
+    until(lambda: board.run(f"grep -E '^VmRSS:.*[0-9]{{5}}' /proc/{pid}/status").stdout)
+    board.run(f"kill -SEGV {pid}")
+    until(lambda: board.run("cat /done").stdout)
+    assert len(board.get("/unread")) == 1000
+
+
 def _outlives_its_connection(board: Board, folder: Path) -> None:
     path = folder / "cut.data"
     words = *UNSPOOL, "record", *_ON_BOARD, "-o", path, "--", "sh", "-c", _XZ
@@ -141,6 +160,7 @@ def test_a_board_with_nothing_on_it(
 
         pid = _start(board, _XZ, "xz")
         _profiles_a_stripped_program(board, pid, tmp_path)
+        _says_why_the_kernel_has_no_names(board)
         _samples_by_ptrace(board, pid, tmp_path)
         said = refusal("record", "--ssh", "user@board", "--pid", pid, "-o", tmp_path / "none")
         assert "perf_event_paranoid is 3" in said and "log in as" in said
@@ -152,3 +172,4 @@ def test_a_board_with_nothing_on_it(
         board.put(program.file, "/faults")
         _shows_a_sleeping_process(board)
         _small_core_is_as_the_full_one(board, program, tmp_path)
+        _large_core_is_not_read(board)

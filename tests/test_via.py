@@ -224,6 +224,22 @@ def test_a_binary_is_fetched_once(flags: str, tmp_path: Path, home: Path, monkey
     assert {folder.name for folder in (home / ".debug").iterdir()} == {".build-id", "[board]"}
 
 
+@pytest.mark.parametrize("first", ["a.folded", "a.data"])
+def test_a_stripped_copy_does_not_hide_the_same_builds_names(
+    first: str, program: Path, tmp_path: Path, home: Path, monkeypatch
+) -> None:
+    """The perf format leaves a second copy, in ~/.debug."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
+    whole, board = program.read_bytes(), ("--via", _elsewhere(program), "--no-inline")
+    output("strip", program)
+    unspool("record", *board, "-o", tmp_path / first, "/mnt/workload", "sleep")
+    program.write_bytes(whole)
+    unspool("record", *board, "-o", tmp_path / "b.data", "/mnt/workload", "sleep")
+    with_chain(script(tmp_path / "b.data"), "main_spin main_work main")
+    folded = unspool("record", *board, "--format", "folded", "/mnt/workload", "sleep").out
+    assert "main;main_work;main_spin" in folded
+
+
 def test_a_rebuild_of_the_same_size_and_time(tmp_path: Path) -> None:
     require_native()
     program = workload("x86_64", tmp_path, "-Wl,--build-id=none")

@@ -39,6 +39,8 @@ def _with_flags(words: list[str], arch: Arch) -> list[str]:
     if "zig" in names or "ziglang" in names:
         return [*words, "-target", target.zig_target, *target.zig_flags.split()]
     flags = target.flags.split()
+    if any(word.startswith("-mcpu=") for word in words):  # which a -march would overrule
+        flags = [flag for flag in flags if not flag.startswith("-march=")]
     if any(name.startswith("clang") for name in names):
         flags += [f"--target={target.clang_target}", "-fuse-ld=lld"]
     own = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))

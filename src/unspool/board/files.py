@@ -41,6 +41,7 @@ class BoardFiles:
         self._link, self.name = link, link.name
         # By the name of a mapping: paths on the board, for a process whose files are not pinned.
         self.places: dict[str, list[str]] = {}
+        self.hides_kernel_addresses = False  # from this user, as `kallsyms` has found
         self._entries = Memo[str, cache.Entry](
             lambda key: cache.Entry(cache.folder() / _FOLDER / key)
         )
@@ -81,10 +82,7 @@ class BoardFiles:
             entry.has_grown(path.stat().st_size)
         return path
 
-    def _fetch(self, path: str, place: str, build_id: str, pinned: Stamp | None) -> Path:
-        stamp = stamp_of(self._link, place)
-        if pinned and stamp.is_written_since(pinned) and not build_id:
-            raise _Refused("it was overwritten after it ran")
+    def _fetch(self, key: str, path: str, place: str, build_id: str, stamp: Stamp) -> Path:
         limits.FETCHED_FILE.check(stamp.size)
 
         def fill(file: BinaryIO) -> None:
@@ -96,7 +94,13 @@ class BoardFiles:
             if build_id and not _has_build_id(Path(file.name), build_id):
                 raise _Refused("it is another build by now")
 
-        return self._kept(build_id or self._key(path, stamp), stamp.size, fill)
+        return self._kept(key, stamp.size, fill)
+
+    def _places_of(self, path: str, build_id: str) -> list[str]:
+        if pin := self._link.pins.get(build_id or path):
+            return [pin.path]
+        # By its build-id, any file that is at its path can be checked.
+        return self.places.get(path, [path] * bool(build_id))
 
     def _find(self, path: str, build_id: str) -> Path | str:
         if build_id and os.path.isfile(kept := self._entries[build_id].path):  # noqa: PTH113
@@ -105,11 +109,12 @@ class BoardFiles:
             with contextlib.suppress(OSError):
                 kept.unlink()
         pin, cause = self._link.pins.get(build_id or path), ""
-        # By its build-id, any file that is at its path can be checked.
-        places = [pin.path] if pin else self.places.get(path, [path] * bool(build_id))
-        for place in places:
+        for place in self._places_of(path, build_id):
             try:
-                return self._fetch(path, place, build_id, pin.stamp if pin else None)
+                stamp = stamp_of(self._link, place)
+                if pin and not build_id and stamp.is_written_since(pin.stamp):
+                    raise _Refused("it was overwritten after it ran")
+                return self._fetch(build_id or self._key(path, stamp), path, place, build_id, stamp)
             except (OSError, limits.PastLimit, _Refused) as error:
                 cause = getattr(error, "strerror", None) or str(error)
         return cause
@@ -126,6 +131,16 @@ class BoardFiles:
         elif outcome:
             unusable.append(f"it cannot be fetched from {self.name} ({outcome})")
 
+    def fuller_copy(self, path: str, build_id: str, size: int) -> Path | None:
+        """The board's file of that build, if it has more than `size` bytes: ours is stripped."""
+        build_id = build_id[:40]
+        for place in self._places_of(path, build_id):
+            with contextlib.suppress(OSError, limits.PastLimit, _Refused):
+                if (stamp := stamp_of(self._link, place)).size <= size:
+                    break
+                return self._fetch(f"{build_id}-{stamp.size}", path, place, build_id, stamp)
+        return None
+
     @cached_property
     def kallsyms(self) -> Path | None:
         """They hold until the board starts again, or its modules change."""
@@ -139,7 +154,8 @@ class BoardFiles:
                 return Path(KALLSYMS)  # it is a container on this machine
         try:
             if not re.search(rb"^0*[1-9a-f]", read_file(self._link, KALLSYMS, _FEW_LINES), re.M):
-                return None  # their addresses are hidden from this user
+                self.hides_kernel_addresses = True
+                return None
             modules = b""
             with contextlib.suppress(FileNotFoundError):
                 modules = read_file(self._link, "/proc/modules", _SMALL_FILE)

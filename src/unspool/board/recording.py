@@ -54,6 +54,11 @@ class BoardRecording(LiveRecording):
         """The agent's notice has said so, if it samples by ptrace."""
         return super()._lacks_kernel() and not self._link.notices
 
+    def _advice_on_kernel_names(self) -> str:
+        if self._files.hides_kernel_addresses:
+            return "the board hides them, so log in as root, with kernel.kptr_restrict at 0 or 1"
+        return super()._advice_on_kernel_names()
+
     def remarks(self) -> Iterator[str]:
         yield from (f"{self._link.name}: {notice}" for notice in self._link.notices)
         yield from super().remarks()

@@ -56,6 +56,7 @@ class RemoteFiles(Protocol):
     name: str
 
     def copies(self, path: str, build_id: str | None, unusable: list[str]) -> Iterable[Path]: ...
+    def fuller_copy(self, path: str, build_id: str, size: int) -> Path | None: ...
 
 
 def perf_cache() -> Path:
@@ -403,6 +404,8 @@ class Locator:
                 beside = (Path(f"{elf.path}{suffix}") for suffix in (".debug", ".dbg"))
                 yield from open_all(_present(beside), unusable)
             yield from open_all(self._build_trees.get(build_id, ()))
+            if self._board and (copy := self._board.fuller_copy(str(path), build_id, elf.size)):
+                yield from open_all([copy])
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
             given = (inside(root, path) for root in self.sysroots if self._board)

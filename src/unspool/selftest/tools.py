@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-_TELLING = "error", "cannot", "undefined"
+_TELLING = "error", "cannot", "undefined", "unimplemented"
 
 
 class ToolFailure(Exception):

@@ -81,7 +81,7 @@ void keep_images(void) {
         const Segment *segment = &load->segment;
         bool is_kernels_code = /* as is the page of ARM's signal trampolines */
             !load->is_file && (segment->flags & (PF_X | PF_W)) == PF_X &&
-            segment->memory_size <= LARGEST_KERNEL_CODE;
+            segment->memory_size <= LARGEST_KERNEL_CODE && is_within_reach(segment->address);
         if (segment->address == vdso || is_kernels_code)
             keep_range(segment->address, segment->memory_size);
         else if (load->starts_file || (!lists_files && full.reads_anywhere))

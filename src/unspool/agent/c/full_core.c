@@ -183,6 +183,11 @@ void read_full_core(int pid) {
     full.reads_anywhere = is_seekable || rest || memory_fd >= 0;
 }
 
+bool is_within_reach(u64 address) {
+    u8 byte;
+    return memory_fd < 0 || read_at(memory_fd, address, &byte, 1) == 1;
+}
+
 size_t read_core_memory(u64 address, void *buffer, size_t size) {
     const Load *load = load_from(address);
     u64 inside = load ? address - load->segment.address : 0;

@@ -46,5 +46,9 @@ u64 core_auxiliary_value(u64 tag);
 /* The first that ends after the address, or NULL. */
 Load *load_from(u64 address);
 
+/* False if it could be had only by reading the pipe as far as that. So it is with a page that the
+ * kernel lends to every process, as ARM's [vectors] and x86's [vsyscall], which come last. */
+bool is_within_reach(u64 address);
+
 /* Within one segment. Gives how much there was. */
 size_t read_core_memory(u64 address, void *buffer, size_t size);

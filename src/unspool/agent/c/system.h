@@ -22,7 +22,7 @@ typedef unsigned long long u64;
     system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 
 /* These are the same on every architecture that unspool knows. */
-enum { EPERM = 1, ENOENT = 2, ESRCH = 3, EAGAIN = 11, ENOMEM = 12 };
+enum { EPERM = 1, ENOENT = 2, ESRCH = 3, ENOEXEC = 8, EAGAIN = 11, ENOMEM = 12 };
 enum { EACCES = 13, EEXIST = 17, ENOTDIR = 20, EISDIR = 21, EINVAL = 22, ENFILE = 23 };
 enum { EMFILE = 24, EFBIG = 27, ENOSPC = 28, EROFS = 30, ENOSYS = 38, ELOOP = 40 };
 enum { ETIMEDOUT = 110 };

@@ -117,6 +117,8 @@ const char *error_text(int negative_errno) {
         return "Permission denied";
     case ENOENT:
         return "No such file or directory";
+    case ENOEXEC:
+        return "Exec format error";
     case ENOTDIR:
         return "Not a directory";
     case EISDIR:

@@ -103,7 +103,10 @@ class PerfRecording(SampledRecording):
     def remarks(self) -> Iterator[str]:
         yield from self._remarks_on_copies()
         if self.machine.lacks_kernel_names:
-            yield "kernel frames have no names; give the target's /proc/kallsyms with --kallsyms"
+            yield f"kernel frames have no names; {self._advice_on_kernel_names()}"
+
+    def _advice_on_kernel_names(self) -> str:
+        return "give the target's /proc/kallsyms with --kallsyms"
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Iterator[None]:
