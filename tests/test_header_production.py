@@ -52,6 +52,7 @@ EARLIER = {
     "raises_blocked": (KILLED, "", [11, 11], "first_fault"),
     "aborts_in_thread": (-signal.SIGABRT, "", [11, 6], "last_fault"),
     "faults": (KILLED, "", [11, 11], "first_fault"),
+    "overflows": (KILLED, "", [11], "first_fault"),
     "mends": (42, "survived", [11, 11], "last_fault"),
     "no_descriptors": (42, "survived", [11, 11], "last_fault"),
     "jumps": (42, "survived", [11, 11], "last_fault"),
@@ -82,6 +83,12 @@ def earlier_handlers(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.mark.parametrize("case", EARLIER)
 def test_the_earlier_handler_runs_as_it_would_have(earlier_handlers: Path, case: str) -> None:
     check_earlier_handler(NATIVE, earlier_handlers, case, native=True)
+
+
+def test_an_earlier_handler_that_always_faults(earlier_handlers: Path) -> None:
+    """It nests until the alternate stack is full."""
+    run(NATIVE, earlier_handlers, "faults_again", status=KILLED, native=True)
+    assert crash_in(earlier_handlers.parent).frames[0].function == "first_fault"
 
 
 @pytest.mark.parametrize("row", LIBC_ROWS)

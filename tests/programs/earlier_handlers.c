@@ -68,6 +68,13 @@ HANDLER(aborts) { abort(); }
 HANDLER(raises) { raise(number); }
 HANDLER(faults) { last_fault(); }
 
+HANDLER(overflows)
+{
+    volatile char large[80 << 10];
+    large[zero] = 0;
+    _exit(large[zero]);
+}
+
 HANDLER(mends)
 {
     if (info->si_addr != first)
@@ -137,6 +144,10 @@ int main(int count, char **arguments)
         handle(raises, SA_RESETHAND);
     if (IS("faults"))
         handle(faults, SA_RESETHAND | SA_NODEFER);
+    if (IS("faults_again"))
+        handle(faults, SA_NODEFER);
+    if (IS("overflows"))
+        handle(overflows, SA_NODEFER);
     if (IS("aborts") || IS("aborts_in_thread"))
         handle(aborts, 0);
     if (IS("mends") || IS("no_descriptors"))

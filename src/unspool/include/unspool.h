@@ -1868,24 +1868,32 @@ USP_FUNCTION int usp_take_turn(struct usp_crash *crash, int self)
 
 /* Whether the earlier handler that we called is still running, and has not left by siglongjmp.
  * Then the thread is on its alternate stack or, if it has none, still blocks that one's signal. */
-USP_FUNCTION int usp_is_in_handler(const struct usp_crash *crash, int signal, const void *ucontext,
-                                   usp_word sp, const usp_word *mask)
+USP_FUNCTION int usp_is_in_handler(const struct usp_crash *crash, int signal, usp_word sp,
+                                   const struct usp_signal_stack *alternate, const usp_word *mask)
 {
-    struct usp_signal_stack stack;
-    usp_copy(&stack, (const usp_word *)ucontext + USP_UC_STACK, sizeof stack);
-    if (stack.size)
-        return sp - stack.start < stack.size;
+    if (alternate->size)
+        return sp - alternate->start < alternate->size;
     return signal != crash->chained_signal && mask[0] >> (crash->chained_signal - 1) & 1;
+}
+
+/* Whether a fault is just below the alternate stack, in code that ran on that. */
+USP_FUNCTION int usp_ran_off(const struct usp_signal_stack *alternate, usp_word sp, usp_word fault)
+{
+    usp_word guard = alternate->start - USP_GUARD_BYTES;
+    return alternate->size && fault - guard < USP_GUARD_BYTES
+           && sp - guard < USP_GUARD_BYTES + alternate->size;
 }
 
 USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucontext)
 {
+    const struct usp_siginfo *info = (const struct usp_siginfo *)siginfo;
     struct usp_crash *crash = usp_crash_state();
     struct usp_action *earlier;
+    struct usp_signal_stack alternate;
     usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0}, handler, registers[USP_REGISTERS];
     usp_word frame = (usp_word)__builtin_frame_address(0);
-    int self = usp_tid(), n = 0, has_turn, is_fatal, is_nested, is_echo;
-    int is_fault = ((const struct usp_siginfo *)siginfo)->code > 0; /* and not sent by a process */
+    int self = usp_tid(), n = 0, has_turn, is_chained, has_overflowed, is_fatal, is_nested, is_echo;
+    int is_fault = info->code > 0; /* and not sent by a process */
     usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
     has_turn = !usp_take_turn(crash, self);
     while (n < USP_SIGNALS - 1 && usp_crash_signal(n) != signal)
@@ -1894,19 +1902,24 @@ USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucont
     handler = earlier->handler;
     if (handler > USP_SIG_IGN && earlier->flags >> USP_SA_RESETHAND_BIT & 1)
         earlier->handler = USP_SIG_DFL;
+    usp_registers_of(ucontext, registers);
+    usp_copy(&alternate, (const usp_word *)ucontext + USP_UC_STACK, sizeof alternate);
+    is_chained = __atomic_load_n(&crash->chained_tid, __ATOMIC_SEQ_CST) == self;
+    /* When the earlier handler has run off the alternate stack, the kernel starts again at its
+     * top. To call that handler again would go on for ever. */
+    has_overflowed =
+        is_chained && is_fault && usp_ran_off(&alternate, registers[USP_SP], info->address);
     /* The kernel does not let a fault be ignored. */
-    is_fatal = handler == USP_SIG_DFL || (handler == USP_SIG_IGN && is_fault);
+    is_fatal = handler == USP_SIG_DFL || (handler == USP_SIG_IGN && is_fault) || has_overflowed;
 
     /* An earlier handler may pass this signal down to us, or cause one: the first core stays. */
-    is_nested = __atomic_load_n(&crash->chained_tid, __ATOMIC_SEQ_CST) == self
-                && frame < crash->chained_frame;
-    usp_registers_of(ucontext, registers);
+    is_nested = is_chained && frame < crash->chained_frame;
     /* One that it raises while that is blocked comes after its return, at the fault's own place. */
     is_echo = !is_fault && registers[USP_PC] == crash->fault_pc
               && registers[USP_SP] == crash->fault_sp;
-    if (has_turn && !(is_nested && ucontext == crash->chained_context)) {
+    if (has_turn && !has_overflowed && !(is_nested && ucontext == crash->chained_context)) {
         int is_inside =
-            is_nested && usp_is_in_handler(crash, signal, ucontext, registers[USP_SP], mask);
+            is_nested && usp_is_in_handler(crash, signal, registers[USP_SP], &alternate, mask);
         usp_report(crash, siginfo, ucontext, is_fatal, !is_inside && !is_echo);
         if (is_fault && !is_inside) {
             crash->fault_pc = registers[USP_PC];
