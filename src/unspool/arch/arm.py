@@ -9,8 +9,11 @@ from unspool.arch.model import (
     Arch,
     BreakpadNames,
     FrameRecord,
+    HelperPage,
+    KernelHelper,
     MinidumpContext,
     Platform,
+    Push,
     SlotRelocations,
     Stub,
     SystemCalls,
@@ -63,6 +66,26 @@ def _trampolines(number: int, context: int) -> Iterator[Trampoline]:
         yield Trampoline((mov, bytes([operand, 0xDF])), number, context)
 
 
+# Linux's Documentation/arch/arm/kernel_user_helpers.rst. A program for ARMv5 calls these for each
+# atomic operation and each thread-local variable.
+_HELPER_PAGE = HelperPage(
+    "[vectors]",
+    helpers=(
+        KernelHelper(
+            "__kuser_cmpxchg64",
+            0xFFFF_0F60,
+            0xFFFF_0FA0,
+            pushes=(
+                Push(("r4", "r5", "r6", "lr"), popped_at=0xFFFF_0F80),  # before ARMv6K
+                Push(("r4", "r5", "r6", "r7"), popped_at=0xFFFF_0F90),
+            ),
+        ),
+        KernelHelper("__kuser_memory_barrier", 0xFFFF_0FA0, 0xFFFF_0FC0),
+        KernelHelper("__kuser_cmpxchg", 0xFFFF_0FC0, 0xFFFF_0FE0),
+        KernelHelper("__kuser_get_tls", 0xFFFF_0FE0, 0xFFFF_0FF0),
+    ),
+)
+
 ARM = Arch(
     name="arm",
     elf_machine=40,
@@ -110,6 +133,7 @@ ARM = Arch(
         perf_event_open=364,
         sysprof_masks=(0xFFFF, 0x1FFF81FFF),
         libc_has_trampolines=True,
+        helper_page=_HELPER_PAGE,
         trampolines=(*_trampolines(119, 32), *_trampolines(173, 160)),
         signal_context=(*GENERAL, "cpsr"),
     ),

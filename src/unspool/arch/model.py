@@ -191,6 +191,27 @@ class Abi(NamedTuple):
     jit: JitHabits | None = None  # None where the habits of its JIT compilers are unknown
 
 
+class Push(NamedTuple):
+    """What a function's first instruction saves."""
+
+    registers: tuple[str, ...]  # from the lowest address up
+    popped_at: int  # the address of the instruction that restores them
+
+
+class KernelHelper(NamedTuple):
+    name: str
+    start: int
+    end: int
+    pushes: tuple[Push, ...] = ()  # one for each form that kernels have of it
+
+
+class HelperPage(NamedTuple):
+    """Code that the kernel puts at the same address in every process."""
+
+    name: str  # in /proc/PID/maps
+    helpers: tuple[KernelHelper, ...]  # by address
+
+
 class Platform(NamedTuple):
     """What Linux and its tools define: system calls, signal frames, and how registers are saved."""
 
@@ -213,6 +234,7 @@ class Platform(NamedTuple):
     # innermost frame or "instead" of it.
     chain_link: Literal["beside", "instead"] | None = None
     libc_has_trampolines: bool = False  # it gives the kernel its own, for handlers to return to
+    helper_page: HelperPage | None = None
 
 
 @dataclass(frozen=True, eq=False)

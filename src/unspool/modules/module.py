@@ -128,7 +128,8 @@ class Module:
 
         Code in no file is known by its address, and that of a `symbol_file` by the file's own.
         """
-        if self.memory or self.jit:
+        page = self.arch.platform.helper_page
+        if self.memory or self.jit or (page and self.path == page.name):
             return start
         offset -= self._image_offset
         if symbols := self.symbol_file:

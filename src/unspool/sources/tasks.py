@@ -18,7 +18,7 @@ from unspool.modules.module import Module, is_file, is_generated, is_jitdump, is
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
 from unspool.sources.moved import can_hold_moved_code, code_beside, code_under
-from unspool.walk.mappings import Mapping, Mappings, MappingTable
+from unspool.walk.mappings import Mapping, Mappings, MappingTable, remapped
 from unspool.walk.space import AddressSpace
 
 # After the path of a file with no build-id, in a recording's table. perf would refuse the file
@@ -177,6 +177,9 @@ class Tasks:
     ) -> tuple[AddressSpace, int]:
         jit = self._jit_of.get(pid)
         mappings, expires = jit.divided(mappings, time) if jit else (mappings, NEVER)
+        if page := arch.platform.helper_page:  # no event tells of it, as nothing ever maps it
+            helpers = Mapping(page.helpers[0].start, page.helpers[-1].end, 0, page.name)
+            mappings = remapped(mappings, helpers, executable=True)
 
         def module(mapping: Mapping, arch: Arch) -> Module:
             if own and (opened := own(mapping, arch)):

@@ -48,6 +48,9 @@ class Namer:
             return (Frame(address, kind, method),)
         if not binary or not place:
             frame = Frame(address, kind, method, module=module.path, build_id=module.build_id)
+            if helper := site.helper():
+                offset = address - helper.start
+                return (frame._replace(function=helper.name, function_offset=offset),)
             if module.symbol_file:
                 return self._by_symbol_file(frame, module.symbol_file, site)
             lookup = address - (not step.interrupted)

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from unspool.analysis.tail_calls import MAIN, calls_main
 from unspool.arch import Arch
-from unspool.arch.model import Call
+from unspool.arch.model import Call, KernelHelper
 from unspool.frames import End, Kind, Method
 from unspool.modules.locate import VDSO
-from unspool.modules.module import Module
+from unspool.modules.module import Module, is_file
 from unspool.rule import Location, Place, Proof, Rule, at_entry, outermost
 from unspool.rules.candidates import Methods, guesses
 from unspool.rules.go import may_lose_caller, planted_in
+from unspool.rules.helpers import helper_at, helper_rules
 from unspool.rules.jit import jit_rules, rules_from_memory
 from unspool.rules.signal import (
     sigreturn_rule,
@@ -101,11 +102,19 @@ class Site:
         """In the file."""
         return self.place and self.place.address
 
+    def helper(self) -> KernelHelper | None:
+        """The kernel's, if this is in one."""
+        if not self.module or is_file(self.module.path):
+            return None
+        return helper_at(self.arch, self.offset)
+
     def can_be_returned_to(self) -> bool:
         """Whether a call or a signal could have left this return address, as far as we see."""
         if self.trampoline or self.call:
             return True
         if not self.binary:
+            if self.helper():  # they call nothing
+                return False
             is_aligned = self.offset % self.arch.isa.alignment == 0
             return self.module is not None and not self.module.memory and is_aligned
         if self.place and planted_in(self.binary.go, self.place.address):
@@ -162,6 +171,8 @@ class Site:
             yield outermost(self.arch, Method.CODE)
         elif self.binary and self.place:
             yield from self.binary.candidates.at(self.place, self.methods)
+        elif (helper := self.helper()) and Method.CODE in self.methods:
+            yield from helper_rules(self.arch, helper, self.offset)
         else:
             module = self.module
             tables = module.stated_tables if module and Method.CFI in self.methods else None
