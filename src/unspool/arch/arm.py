@@ -66,8 +66,8 @@ def _trampolines(number: int, context: int) -> Iterator[Trampoline]:
         yield Trampoline((mov, bytes([operand, 0xDF])), number, context)
 
 
-# Linux's Documentation/arch/arm/kernel_user_helpers.rst. A program for ARMv5 calls these for each
-# atomic operation and each thread-local variable.
+# As in Linux's arch/arm/kernel/entry-armv.S. A program for ARMv5 calls these for each atomic
+# operation and each thread-local variable.
 _HELPER_PAGE = HelperPage(
     "[vectors]",
     helpers=(
