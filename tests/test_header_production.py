@@ -66,9 +66,10 @@ EARLIER = {
 def check_earlier_handler(row: str, program: Path, case: str, native: bool = False) -> None:
     status, notes, signals, function = EARLIER[case]
     done = run(row, program, case, status=status, native=native)
-    found = done.stdout.decode().strip(), reported(done.stderr), crash_in(program.parent).frames[0]
-    assert (*found[:2], found[2].function) == (notes, signals, function), case
-    assert crash_in(program.parent).signal.address in (0x24, 0x48), case
+    stack = crash_in(program.parent)
+    found = done.stdout.decode().strip(), reported(done.stderr), stack.frames[0].function
+    assert found == (notes, signals, function), case
+    assert stack.signal.address in (0x24, 0x48), case
     if case in ("inspects", "nodefer"):  # the handler prints its context too
         ours, theirs = re.findall(rb"#0 pc (\w+)", done.stderr)
         assert ours == theirs

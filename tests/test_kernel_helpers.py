@@ -6,9 +6,9 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import PerfData
-from tests.support.chain import chain, frames, returns
+from tests.support.chain import JUNK, chain, frames, returns
 
-_CMPXCHG64, _JUNK = 0xFFFF_0F60, 0x1234
+_CMPXCHG64 = 0xFFFF_0F60
 _CALLERS = """
     func first; .cfi_startproc; .cfi_undefined 14
         bl outer
@@ -55,9 +55,9 @@ def test_at_each_instruction(row: str, is_listed: bool, tmp_path: Path) -> None:
     if is_listed:
         recording.mmap("[vectors]", 0xFFFF_0000, 0x1000)
     for state in _STATES:
-        words = recording.arch.words(*(link if name == "lr" else _JUNK for name in state.pushed))
+        words = recording.arch.words(*(link if name == "lr" else JUNK for name in state.pushed))
         stack = words + frames(program, "outer", "first")
-        recording.sample(state.pc, stack, {"link": link if state.returns_by_lr else _JUNK})
+        recording.sample(state.pc, stack, {"link": link if state.returns_by_lr else JUNK})
     stacks = recording.unwind("--sysroot", program.sysroot)
     for state, stack in zip(_STATES, stacks, strict=True):
         assert stack.addresses == [state.pc, *returns(program, "user", "outer", "first")]

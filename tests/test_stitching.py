@@ -30,8 +30,8 @@ def _cut(
     With `empty`, nothing of a stack is copied.
     """
     inputs, arch = referee.write_inputs([case], folder, "full"), case.arch
-    recording, size = PerfData(arch.name), 1200 if arch.name.startswith("ppc64") else 800
-    size, taken = 0 if empty else size, []
+    recording, taken = PerfData(arch.name), []
+    size = 0 if empty else 1200 if arch.name.startswith("ppc64") else 800
     for start, end, flags, path, offset in case.mappings:
         recording.mmap(path or "//anon", start, end - start, offset, bool(flags & 1))
     for sample, snapshot in replay(inputs.samples):
