@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from unittest.mock import patch
 
+from unspool.diagnosis.threads import explained
 from unspool.export.formats import format_named
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator
@@ -61,7 +62,7 @@ def read_recording(data: bytes, folder: Path) -> None:
 def read_threads(target: Target, folder: Path) -> None:
     with patch("unspool.sources.threads.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
         unwinder = Unwinder(locator(folder), lines=False)
-    list(Space(unwinder, target).stacks())
+    list(explained(Space(unwinder, target)))
 
 
 def read_dump(data: bytes, folder: Path) -> None:

@@ -38,7 +38,7 @@ def test_the_table_lists_every_package() -> None:
 def test_each_module_imports_only_what_it_builds_on() -> None:
     allowed = _allowed()
     allowed |= dict.fromkeys(_SHARED, allowed["arch"])
-    allowed |= dict.fromkeys(_LIBRARY, allowed["sources"] | _LIBRARY)
+    allowed |= dict.fromkeys(_LIBRARY, allowed["diagnosis"] | _LIBRARY)
     allowed |= dict.fromkeys(_ENTRIES, allowed["cli"] | _LIBRARY)
     faults = {}
     for path in _SOURCES:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from unspool.cursor import as_paths
+from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
 from unspool.frames import Frame
 from unspool.memo import Memo
@@ -91,7 +92,7 @@ def open(
     file, locator = Path(path), Locator(as_paths(sysroot), as_paths(debug_dir), _path(vdso))
     if holds_dump(file):
         target = open_dump(file, locator, _program(exe, locator))
-        return Stacks(Space(Unwinder(locator), target).stacks())
+        return Stacks(explained(Space(Unwinder(locator), target)))
     recording = open_recording(file, Unwinding(locator, _path(kallsyms)))
     return Stacks(_samples(recording.profile), recording)
 
@@ -100,7 +101,7 @@ def attach(pid: int, *, sysroot: Folders | None = None, debug_dir: Folders | Non
     """The threads of a live process. It is running again by the time this returns."""
     target = open_process(pid)
     locator = Locator([*as_paths(sysroot), *root_of(pid)], as_paths(debug_dir))
-    return Stacks(list(Space(Unwinder(locator), target).stacks()))
+    return Stacks(list(explained(Space(Unwinder(locator), target))))
 
 
 def connect(
@@ -123,7 +124,7 @@ def connect(
     with Stub(host, port, timeout, detach) as stub:
         space = Space(Unwinder(locator), stub.target(locator, program, resume))
         stub.leave_early(space)
-        return Stacks(list(space.stacks()))
+        return Stacks(list(explained(space)))
 
 
 @cache

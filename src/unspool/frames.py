@@ -19,6 +19,7 @@ class Kind(StrEnum):
     TAIL_CALL = "tail-call"
     SIGNAL = "signal"
     KERNEL = "kernel"
+    PYTHON = "python"
 
 
 class Method(StrEnum):

@@ -7,6 +7,7 @@ import click
 from unspool.cli.options import PATH, unwinding_options
 from unspool.cli.output import say, spare, writing_binary
 from unspool.cli.reading import reading
+from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
 from unspool.modules.archive import Archive
 from unspool.outputs.archive import ArchiveWriter, Contents, of_file
@@ -39,7 +40,7 @@ def _add_for_dump(writer: ArchiveWriter, path: Path, unwinding: Unwinding, exe: 
         unwinding.locator.open(exe)
     target = open_dump(path, unwinding.locator, exe)
     space = Space(Unwinder(unwinding.locator, unwinding.methods, lines=False), target)
-    for _ in space.stacks():
+    for _ in explained(space):
         pass
     writer.add_binaries((target.locator or unwinding.locator).found)
     writer.add_jit_files(space.jit.finder.found.values() if space.jit else ())

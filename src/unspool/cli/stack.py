@@ -14,6 +14,7 @@ from unspool.cli.options import (
     unwinding_options,
 )
 from unspool.cli.output import say, spare, writing
+from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
 from unspool.outputs.threads import View
 from unspool.profile.signature import Buckets
@@ -115,7 +116,7 @@ def stack(
                 space = Space(unwinder, opener())
                 if gdb:
                     stub.leave_early(space)
-                stacks = list(space.stacks(1 if group else None))
+                stacks = list(explained(space, 1 if group else None))
             except UnspoolError as error:
                 if (failures := failures + 1) == len(openers):
                     raise

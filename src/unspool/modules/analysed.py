@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from unspool.analysis.starts import Starts
     from unspool.binary.call_frames import CallFrames
     from unspool.binary.plt import Plt
+    from unspool.binary.variables import Variables
     from unspool.rules.audit import Audit
     from unspool.rules.candidates import Candidates
     from unspool.rules.go import Go
@@ -48,6 +49,12 @@ class AnalysedBinary(Binary):
         from unspool.binary.plt import Plt
 
         return Plt(self)
+
+    @cached_property
+    def variables(self) -> Variables:
+        from unspool.binary.variables import Variables
+
+        return Variables((self.elf, self.debug))
 
     @cached_property
     def store(self) -> Store:

@@ -1,6 +1,6 @@
 """A stopped program: what cores, minidumps, processes and gdb stubs all come down to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,17 @@ class Thread(NamedTuple):
     registers: dict[str, int]  # all that the source has, by our names where we have one
     comm: str | None = None
     signal: Signal | None = None
+
+
+class Region(NamedTuple):
+    """A mapping of code or of data."""
+
+    start: int
+    end: int
+    readable: bool
+    writable: bool
+    executable: bool
+    name: str = ""  # its file's path, or the like of "[heap]", if the source tells
 
 
 @dataclass
@@ -48,6 +59,7 @@ class Target:
     images: dict[int, Loaded] = field(default_factory=dict)  # by the start of a mapping of code
     load_addresses: dict[int, int] = field(default_factory=dict)  # of its file, likewise
     shows_builds: bool = False  # what `memory` has of a mapped file is that file's
+    regions: Callable[[], Iterable[Region]] = tuple  # all of them, or none if they are not known
 
 
 def image_at(memory: Read, start: int, size: int) -> ElfFile | None:

@@ -185,6 +185,7 @@ class Space:
         self.jit = _jit(target, target.locator or unwinder.locator)
         module_of = partial(unwinder.module, target, self.jit)
         self._modules = modules = Memo[mappings.Mapping, Module](module_of)
+        self.module_of = modules.__getitem__  # for one of `addresses.mappings`
         self._lacked = set[Module]()  # those that a frame needed
         ordered: list[mappings.Mapping] = []
         for mapping in target.mappings:

@@ -1,0 +1,93 @@
+"""The symbols of a binary's data. A dump asks for only a few, so they are searched, not indexed."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile, Section, text
+from unspool.memo import Memo
+
+_OBJECT = 1
+_LONGEST_NAME = 4096
+_MOST_SPELLINGS = 64  # places in a string table where one name is tried
+
+
+class Variable(NamedTuple):
+    name: str  # as the linker knows it, but with no version
+    address: int
+    size: int
+
+
+class _Table:
+    def __init__(self, elf: ElfFile, section: Section) -> None:
+        self._elf, self._section = elf, section
+        self._row = elf.layout("IIIBxH" if elf.word == 4 else "IBxHQQ")
+
+    def _variables(self, rows: bytes) -> Iterator[tuple[int, int, int]]:
+        """The address, size and name's offset of each one that the file defines."""
+        if self._elf.word == 4:
+            for name, address, size, info, section in self._row.iter_unpack(rows):
+                if info & 15 == _OBJECT and section:
+                    yield address, size, name
+        else:
+            for name, info, section, address, size in self._row.iter_unpack(rows):
+                if info & 15 == _OBJECT and section:
+                    yield address, size, name
+
+    def _rows(self) -> bytes:
+        rows = self._elf.entries(self._section, self._row.size)
+        return rows[: len(rows) - len(rows) % self._row.size]
+
+    def named(self, name: str) -> Variable | None:
+        """A linker may store a name as the end of a longer one, so nothing need come before it."""
+        strings, size = self._elf.contents(self._elf.linked(self._section)), self._row.size
+        spellings = re.finditer(re.escape(name.encode()) + b"[\0@]", strings)
+        for spelling in islice(spellings, _MOST_SPELLINGS):
+            rows, key, at = self._rows(), self._elf.layout("I").pack(spelling.start()), -1
+            while (at := rows.find(key, at + 1)) >= 0:
+                for address, length, _ in (
+                    () if at % size else self._variables(rows[at : at + size])
+                ):
+                    return Variable(name, address, length)
+        return None
+
+    @cached_property
+    def _by_address(self) -> list[tuple[int, int, int]]:
+        return sorted(self._variables(self._rows()))
+
+    def at(self, wanted: int) -> Variable | None:
+        index, strings = (
+            bisect_left(self._by_address, (wanted + 1,)),
+            self._elf.linked(self._section),
+        )
+        for address, size, name in self._by_address[index - 1 : index]:
+            if strings and wanted < address + size:
+                spelled = text(self._elf.part_of(strings, name, _LONGEST_NAME))
+                return Variable(spelled.partition("@")[0], address, size)
+        return None
+
+
+class Variables:
+    """By the file's own addresses. `files` are a binary and its debug file."""
+
+    def __init__(self, files: Iterable[ElfFile]) -> None:
+        self._tables = [
+            _Table(elf, section)
+            for elf in dict.fromkeys(files)
+            for kind in (SHT_DYNSYM, SHT_SYMTAB)
+            for section in islice((each for each in elf.sections if each.type == kind), 1)
+        ]
+        self._named = Memo[str, Variable | None](self._find)
+
+    def _find(self, name: str) -> Variable | None:
+        return next(filter(None, (table.named(name) for table in self._tables)), None)
+
+    def named(self, name: str) -> Variable | None:
+        return self._named[name]
+
+    def at(self, address: int) -> Variable | None:
+        """The one around `address`."""
+        return next(filter(None, (table.at(address) for table in self._tables)), None)

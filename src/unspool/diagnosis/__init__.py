@@ -1,0 +1,1 @@
+"""What a stopped program's memory tells beyond its native stacks."""

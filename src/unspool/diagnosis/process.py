@@ -1,0 +1,123 @@
+"""A stopped program as the readers of its data see it: memory, regions, files and threads."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
+
+from unspool.frames import Frame
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.module import Module
+from unspool.sources.images import bias_of
+from unspool.sources.target import Region
+from unspool.sources.threads import Space
+from unspool.walk import mappings
+from unspool.walk.site import Site
+
+_START = attrgetter("start")
+
+
+class Image(NamedTuple):
+    """A file that we have, and where it is loaded."""
+
+    module: Module
+    binary: AnalysedBinary
+    bias: int  # what to add to the file's own addresses
+
+    def address_of(self, variable: str) -> int | None:
+        found = self.binary.variables.named(variable)
+        return self.bias + found.address if found else None
+
+    def holds(self, address: int) -> bool:
+        loads = self.binary.elf.loads
+        return any(0 <= address - self.bias - load.address < load.memory_size for load in loads)
+
+
+class Activation(NamedTuple):
+    """A real frame, with the registers that are known in it."""
+
+    site: Site | None
+    frames: tuple[Frame, ...]  # its tail-call and inline frames, and then itself
+    registers: Mapping[str, int]
+    sp: int | None
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+
+class Process:
+    """Any address may be asked for. What cannot be read is short, or None."""
+
+    def __init__(self, space: Space) -> None:
+        self.space, self.target, self.arch = space, space.target, space.target.arch
+
+    def held(self, address: int, size: int) -> bytes:
+        """From the target's memory alone."""
+        if address < 0 or address + size > self.arch.address_mask:
+            return b""
+        return self.target.memory(address, size)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Also the code and constants that a core leaves out, from their files."""
+        data = self.held(address, size)
+        if len(data) < size and (image := self.image_at(end := address + len(data))):
+            segment = image.binary.segment_at(end - image.bias)
+            if segment and not segment.writable:
+                data += image.binary.read(end - image.bias, size - len(data))
+        return data
+
+    def number(self, address: int, size: int, signed: bool = False) -> int | None:
+        data = self.read(address, size)
+        return int.from_bytes(data, self.arch.order, signed=signed) if len(data) == size else None
+
+    def word(self, address: int) -> int | None:
+        return self.number(address, self.arch.word)
+
+    def words(self, address: int, count: int) -> tuple[int, ...]:
+        return self.arch.words(self.read(address, count * self.arch.word))
+
+    def string(self, address: int, most: int) -> bytes:
+        """Up to its NUL, and at most `most` bytes."""
+        return self.read(address, most).partition(b"\0")[0]
+
+    @cached_property
+    def regions(self) -> Sequence[Region]:
+        """By address. Empty if the source does not tell, as a gdb stub does not."""
+        return sorted(self.target.regions(), key=_START)
+
+    def region_at(self, address: int) -> Region | None:
+        index = bisect_right(self.regions, address, key=_START)
+        return self.regions[index - 1] if index and address < self.regions[index - 1].end else None
+
+    def image_of(self, code: mappings.Mapping) -> Image | None:
+        """Looks for the file, if no frame has made us do so yet."""
+        module = self.space.module_of(code)
+        if not (binary := module.binary):
+            return None
+        size = code.end - code.start
+        bias = bias_of(
+            binary.elf, code.start, module.offset_of(code.start, code.offset, size), size
+        )
+        return None if bias is None else Image(module, binary, bias)
+
+    def image_at(self, address: int) -> Image | None:
+        """Of code or data. A file's data follows its code, and its constants may come before."""
+        code = self._code_of_files
+        index = bisect_right(code, address, key=_START)
+        images = map(self.image_of, code[max(index - 1, 0) : index + 1])
+        return next((image for image in images if image and image.holds(address)), None)
+
+    @cached_property
+    def _code_of_files(self) -> list[mappings.Mapping]:
+        return [each for each in self.space.addresses.mappings if each.path != "//anon"]
+
+    def activations(self, registers: Mapping[str, int], depth: int) -> Iterator[Activation]:
+        """The innermost real frames of the thread that has these registers."""
+        walk, unwinder = self.space.walk(registers, depth, keep=True), self.space.unwinder
+        names = self.arch.isa.registers
+        for step, known in zip(walk.steps, walk.registers, strict=True):
+            by_name = {names[slot]: value for slot, value in known.items()}
+            sp = known.get(self.arch.sp)
+            yield Activation(unwinder.site(step), unwinder.frames_of[step], by_name, sp)
