@@ -1,11 +1,14 @@
 """The instructions around an address, as text."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
+from unspool.analysis.destinations import Destinations
 from unspool.analysis.disassembler import disassemble
 from unspool.arch import Arch
 from unspool.arch.instruction import Flow, Instruction, direct
+from unspool.arch.model import Call
 from unspool.rule import Place
 
 
@@ -13,9 +16,12 @@ class Line(NamedTuple):
     address: int
     code: bytes
     text: str
+    target: str | None  # the name of what it calls, or of where it jumps to in another function
 
 
-def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[Line]:
+def listing(
+    analysis: Analysis, name_of: Callable[[Call], str | None], place: Place, before: int, after: int
+) -> list[Line]:
     """Code cannot be read backward, so what comes before is taken from the analysis."""
     decoder, mask = analysis.decoder, analysis.binary.arch.code_mask
     found = analysis.find(place)
@@ -31,11 +37,23 @@ def listing(analysis: Analysis, place: Place, before: int, after: int) -> list[L
         pointer += instruction.size
         if own and pointer not in own:
             break
+    destinations = Destinations(decoder, own)
+
+    def target(at: int, flow: Flow) -> str | None:
+        if not (to := destinations.of(at)):
+            return None
+        if flow is Flow.JUMP and to.target is not None:
+            ends = (Place(end & mask, interrupted=True) for end in (at, to.target))
+            if len(set(map(analysis.function_start, ends))) == 1:
+                return None
+        return name_of(to)
+
     return [
         Line(
             at & mask,
             decoder.code(at & mask, each.size),
             _text(analysis.binary.arch, decoder.code(at & mask), at, each),
+            target(at, each.flow),
         )
         for at in pointers
         if (each := decoder.at(at))

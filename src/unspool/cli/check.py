@@ -41,7 +41,7 @@ def _show_place(binary: AnalysedBinary, address: int, as_json: bool) -> str:
     place, audit = Place(address, interrupted=True), binary.audit
     code = [
         (line, audit.rules_at(line.address))
-        for line in listing(binary.analysis, place, _AROUND, _AROUND)
+        for line in listing(binary.analysis, binary.names.of_destination, place, _AROUND, _AROUND)
     ]
     name, start, suffix = binary.names.function_at(place)
     rules = audit.rules_at(address)

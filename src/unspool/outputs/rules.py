@@ -45,8 +45,13 @@ def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
 
 
 def listing_lines(lines: Iterable[Line], here: int) -> Iterator[str]:
-    for address, code, text in lines:
+    for address, code, text, target in lines:
+        text += f" <{printable(target)}>" if target else ""
         yield f"{'=>' if address == here else '':2} {address:8x}  {code.hex():16} {text}"
+
+
+def instruction_as_json(line: Line) -> dict[str, Any]:
+    return {"bytes": line.code.hex(), "text": line.text, "target": line.target}
 
 
 class PlaceView(NamedTuple):
@@ -71,12 +76,11 @@ class PlaceView(NamedTuple):
             "rules": dict.fromkeys(self.rules) | self._texts(self.rules, registers=True),
             "code": [
                 {
-                    "address": hex(at),
-                    "bytes": code.hex(),
-                    "text": text,
+                    "address": hex(line.address),
+                    **instruction_as_json(line),
                     "rules": self._texts(rules, False),
                 }
-                for (at, code, text), rules in self.code
+                for line, rules in self.code
             ],
         }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from unspool.arch import Arch
-from unspool.frames import End, Frame, printable
+from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
 from unspool.outputs.script import frame_as_json, frame_as_text
 from unspool.profile.recursion import repeats, runs
@@ -34,6 +34,8 @@ def thread_as_json(stack: Stack, caller_first: bool, extra: Mapping[str, Any]) -
     names = "pid", "tid", "comm", "time_ns", "cpu", "event", "period", "source"
     fields = {name: getattr(stack, name) for name in names}
     fields |= {"signal": signal_as_json(stack.signal), "end": stack.end, **extra}
+    if stack.python_end:
+        fields["python_end"] = stack.python_end
     frames = map(Memo(frame_as_json).__getitem__, stack.frames[:: -1 if caller_first else 1])
     return f'{json.dumps(fields)[:-1]}, "frames": [{", ".join(frames)}]}}\n'
 
@@ -49,8 +51,8 @@ def alike(stacks: Iterable[Stack]) -> list[list[Stack]]:
     """The threads by their stacks, in the order of each group's first."""
     groups: dict[object, list[Stack]] = {}
     for stack in stacks:
-        addresses = tuple(frame.address for frame in stack.frames)
-        groups.setdefault((stack.signal, stack.end, addresses), []).append(stack)
+        places = tuple(f if f.kind is Kind.PYTHON else f.address for f in stack.frames)
+        groups.setdefault((stack.signal, stack.end, stack.python_end, places), []).append(stack)
     return list(groups.values())
 
 
@@ -87,6 +89,10 @@ def frame_lines(
     return lines[:: -1 if caller_first else 1]
 
 
+def python_end_lines(stack: Stack) -> list[str]:
+    return [f"  {'':20} [Python frames end: {stack.python_end}]"] if stack.python_end else []
+
+
 def register_lines(registers: Mapping[str, int], word: int) -> Iterator[str]:
     cells = [f"{name:>8} {value:0{2 * word}x}" for name, value in registers.items()]
     for at in range(0, len(cells), _REGISTERS_PER_LINE):
@@ -120,6 +126,7 @@ class View:
         for n, group in enumerate(groups):
             first = group[0]
             lines = [heading(group), *frame_lines(first.frames, first.end, self.caller_first)]
+            lines += python_end_lines(first)
             if self.registers and first.snapshot:
                 lines += ["", *register_lines(first.snapshot.registers, arch.word)]
             if fault and not n:
@@ -131,10 +138,11 @@ class View:
         if self.registers and stack.snapshot:
             extras["registers"] = {name: hex(v) for name, v in stack.snapshot.registers.items()}
         if fault:
+            from unspool.outputs.rules import instruction_as_json
+
             _, lines = fault
             extras["code"] = [
-                {"module_address": hex(address), "bytes": code.hex(), "text": text}
-                for address, code, text in lines
+                {"module_address": hex(line.address), **instruction_as_json(line)} for line in lines
             ]
         return extras
 
@@ -150,4 +158,5 @@ class View:
         named = ", ".join(sources[:_DUMPS_NAMED]) + f" and {others} more" * (others > 0)
         lines = [f"{len(sources)} x {bucket.signature}", f"  {printable(named)}"]
         lines += frame_lines(first.frames, first.end, self.caller_first, "--json without --group")
+        lines += python_end_lines(first)
         return "\n".join(lines) + "\n\n"

@@ -21,7 +21,7 @@ from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder
-from unspool.sources.target import Loaded, Target, image_at
+from unspool.sources.target import Loaded, Target, Thread, image_at
 from unspool.stacks import Stack
 from unspool.walk import mappings
 from unspool.walk.naming import Namer
@@ -196,26 +196,29 @@ class Space:
 
     def stacks(self, count: int | None = None) -> Iterator[Stack]:
         """Warns of each file that a frame lies in, or that the source needed, and that we lack."""
-        target, frames_of = self.target, self.unwinder.frames_of.__getitem__
-        for problem in target.problems.values():
+        for problem in self.target.problems.values():
             self.unwinder.warn_once(str(problem))
-        for tid, registers, comm, signal in target.threads[:count]:
-            steps, end, _ = self.walk(registers)
-            for step in map(self.unwinder.walker.step, dict.fromkeys(steps)):
-                # A signal's frame is whole without the bytes of its trampoline.
-                if (module := step.site and step.site.module) and not step.trampoline:
-                    self._warn_of(module)
-            state = target.arch.name, registers, target.memory, self.addresses.mappings
-            yield Stack(
-                pid=target.pid,
-                tid=tid,
-                comm=comm,
-                source=target.source,
-                signal=signal,
-                end=end,
-                frames=tuple(chain.from_iterable(map(frames_of, steps))),
-                snapshot=Snapshot(*state, _space=self),
-            )
+        yield from map(self.stack_of, self.target.threads[:count])
+
+    def stack_of(self, thread: Thread) -> Stack:
+        target, frames_of = self.target, self.unwinder.frames_of.__getitem__
+        steps, end, _ = self.walk(registers := thread.registers)
+        for step in map(self.unwinder.walker.step, dict.fromkeys(steps)):
+            # A signal's frame is whole without the bytes of its trampoline.
+            if (module := step.site and step.site.module) and not step.trampoline:
+                self._warn_of(module)
+        state = target.arch.name, registers, target.memory, self.addresses.mappings
+        return Stack(
+            pid=target.pid,
+            tid=thread.tid,
+            comm=thread.comm,
+            source=target.source,
+            command=target.command,
+            signal=thread.signal,
+            end=end,
+            frames=tuple(chain.from_iterable(map(frames_of, steps))),
+            snapshot=Snapshot(*state, _space=self),
+        )
 
     def _warn_of(self, module: Module) -> None:
         if module.problem and not module.symbol_file:
@@ -254,6 +257,6 @@ def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":
         for step in space.walk(stack.snapshot.registers, depth=3).steps:
             if (site := space.unwinder.site(step)) and site.binary and site.place:
                 return space.unwinder.frames_of[step][-1], listing(
-                    site.binary.analysis, site.place, *_LISTED
+                    site.binary.analysis, site.binary.names.of_destination, site.place, *_LISTED
                 )
     return None

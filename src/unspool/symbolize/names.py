@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
+from unspool.arch.model import Call
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
@@ -52,6 +53,19 @@ class Names:
         if not is_sure and (listed := self._listed(place)):
             return listed
         return self.function_of(symbol, None if is_sure else self._analysis.function_start(place))
+
+    def of_destination(self, call: Call) -> str | None:
+        """Such as `parse`, `puts@plt`, `puts@got`, `parse+0x10` or, with no name, `app+0x1a0`."""
+        if call.target is None:
+            callee = self._plt.through(call.slot) if call.slot else None
+            return f"{function_name(callee.name)}@got" if callee and callee.name else None
+        address = self._analysis.starts.function_start(call.target) & self._binary.arch.code_mask
+        if not self._binary.is_code(address) and not self._plt.section_at(address):
+            return None
+        name, start, suffix = self.function_at(Place(address, interrupted=True))
+        if not name or start is None:
+            return f"{self._binary.path.rpartition('/')[2]}+{address:#x}"
+        return name + (suffix or "") + f"{address - start:+#x}" * (address != start)
 
     def _listed(self, place: Place) -> Function | None:
         """By a Breakpad file. A name that it has no size for must be that of the very function."""
