@@ -80,6 +80,7 @@ AARCH64 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS)),
         other_dwarf_numbers=tuple(range(64, 96)),  # v0 to v31
         arguments=numbered("x", 0, 2),
+        result="x0",
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=1026, glob_dat=1025, irelative=1032),
@@ -104,6 +105,7 @@ AARCH64 = Arch(
         system_calls=SystemCalls(
             instruction=rb"\x01\x00\x00\xd4",
             number="x8",
+            first_argument=("x0",),
             second_argument="x1",
             result="x0",
             clones=(220, 435),

@@ -23,6 +23,9 @@ def shifted():
 def extended(amount):
     return (Xm if option & 3 == 3 else Xm & 0xFFFFFFFF if option == 2 else unknown) << amount
 
+def index(amount):  # of a load or a store, where it is often an `int`
+    return ((Xm & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)) << amount if option == 6 else extended(amount)
+
 def bit_mask():  # a run of ones, rotated within an element, which is repeated
     length = 1 << bit_length(N << 6 | imms ^ 63) - 1
     ones = (2 << (imms & length - 1)) - 1
@@ -38,7 +41,7 @@ def indexed(offset):  # [Xn, #offset], [Xn, #offset]! or [Xn], #offset
 def transfer(address):
     if opc == 0: Mem[address, 1 << size] = Xt
     elif opc == 1: Xt = Mem[address, 1 << size]
-    elif size != 3: Xt = unknown  # it extends the sign; size 3 is a prefetch
+    elif size != 3: Xt = Mem[address, 1 << size]  # it extends the sign; size 3 is a prefetch
 
 def transfer_pair(address, size):
     if L: Xt = Mem[address, size]; Xt2 = Mem[address + size, size]
@@ -49,9 +52,11 @@ def vector_scale():
 
 def transfer_vector(address):
     if not opc & 1: Mem[address, 1 << vector_scale()] = unknown
+    else: Mem[address, 1]
 
 def structures(size):
     if not L: Mem[Xn, size] = unknown
+    else: Mem[Xn, 1]
     if W: Xn += size if number(Xm) == 31 else Xm
 
 def branch_if(offset):
@@ -106,13 +111,13 @@ mrrs          1101010101 1 1 x:15 Xt[4:1] 0              Xt = Xt[1] = unknown
 ldr str       size:2 111 0 01 opc:2 imm:12 Xn|SP Xt      transfer(Xn + (imm << size))
 ldr str ldur  size:2 111 0 00 opc:2 0 imm:9 P W Xn|SP Xt  transfer(indexed(signed(imm)))
 ldr str       size:2 111 0 00 opc:2 1 Xm option:3 S 10 Xn|SP Xt
-    transfer(Xn + extended(S * size))
+    transfer(Xn + index(S * size))
 ldr str       size:2 111 1 01 opc:2 imm:12 Xn|SP x:5
     transfer_vector(Xn + (imm << vector_scale()))
 ldr str ldur  size:2 111 1 00 opc:2 0 imm:9 P W Xn|SP x:5
     transfer_vector(indexed(signed(imm)))
 ldr str       size:2 111 1 00 opc:2 1 Xm option:3 S 10 Xn|SP x:5
-    transfer_vector(Xn + extended(S * vector_scale()))
+    transfer_vector(Xn + index(S * vector_scale()))
 ldp stp       10 101 0 0 P W L imm[9:3] Xt2 Xn|SP Xt     transfer_pair(indexed(signed(imm)), 8)
 ldp stp       00 101 0 0 P W L imm[8:2] Xt2 Xn|SP Xt     transfer_pair(indexed(signed(imm)), 4)
 ldpsw         01 101 0 0 P W L=1:1 imm[8:2] Xt2 Xn|SP Xt  transfer_pair(indexed(signed(imm)), 4)
@@ -120,6 +125,7 @@ stgp          01 101 0 0 P W L=0:1 imm[10:4] Xt2 Xn|SP Xt  transfer_pair(indexed
 ldp stp       opc:2 101 1 0 P W L imm:7 x:5 Xn|SP x:5
     address = indexed(signed(imm) << 2 + opc)
     if not L: Mem[address, 8 << opc] = unknown
+    else: Mem[address, 1]
 ldr           0 size 011 0 00 imm[20:2] Xt               Xt = Mem[pc + signed(imm), 4 << size]
 ldrsw         10 011 0 00 imm[20:2] Xt                   Xt = Mem[pc + signed(imm), 4]
 ldr           opc=0,1,2:2 011 1 00 imm[20:2] x:5         Mem[pc + signed(imm), 4 << opc]
@@ -206,6 +212,8 @@ str           1110010 110 0:6 0 vector 0 000 Xn|SP x:5   Mem[Xn, 16 if vector el
 str           1110010 110 x:6 0x0 x:13
 st1b st2b ...  1110010 size:2 xxx 0000 111 xxx Xn|SP x:5  Mem[Xn, 1 << size] = unknown
 st1b st2b ...  1110010 size:2 xx Xm 01x xxx Xn|SP x:5    Mem[Xn + (Xm << size), 1 << size] = unknown
+ld1b ldff1b ...  1010010 x:4 0 0000 101 xxx Xn|SP x:5    Mem[Xn, 1]
+ld1b ldff1b   1010010 0000 Xm 01x xxx Xn|SP x:5          Mem[Xn + Xm, 1]
 
 others        x:32
 """

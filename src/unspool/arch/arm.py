@@ -107,6 +107,8 @@ ARM = Arch(
         dwarf_numbers=dict(enumerate(GENERAL)),
         other_dwarf_numbers=(*range(64, 96), *range(256, 288)),  # s0 to s31, and d0 to d31
         arguments=numbered("r", 0, 2),
+        result="r0",
+        division_raises=True,
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=22, glob_dat=21, irelative=160),
@@ -119,6 +121,7 @@ ARM = Arch(
         system_calls=SystemCalls(
             instruction=rb"\x00\x00\x00\xef|\x00\xdf",
             number="r7",
+            first_argument=("r0",),
             second_argument="r1",
             result="r0",
             clones=(120, 435),

@@ -82,6 +82,7 @@ def block():  # P: the address moves before each word, not after it
 
 def structures(size):
     if not L: Mem[Rn, size] = unknown
+    else: Mem[Rn, 1]
     if number(Rm) != 15: Rn += size if number(Rm) == 13 else Rm
 """
 
@@ -97,11 +98,13 @@ vldr.16       {cond} 1101 U x01 1111 x:4 1001 imm[8:1]   Mem[moved(pc & ~3, imm)
 vstr          {cond} 1101 U x00 Rn x:4 101 double imm[9:2]
     Mem[moved(Rn, imm), 4 << double] = unknown
 vstr.16       {cond} 1101 U x00 Rn x:4 1001 imm[8:1]     Mem[moved(Rn, imm), 2] = unknown
+vldr          {cond} 1101 U x01 Rn x:4 101x imm[9:2]     Mem[moved(Rn, imm), 1]
 vldr ldc      {cond} 1101 xx01 x:20
 vldm vstm vpush vpop  {cond} 110 P U x W L Rn!pc x:4 101x imm[9:2]
     if P == U: undefined()
     if W: Rn = moved(Rn, imm)
     if imm and not L: Mem[Rn if U else Rn - imm, imm] = unknown
+    elif imm: Mem[Rn if U else Rn - imm, 1]
 ldc stc       {cond} 110 P U x W L Rn!pc x:8 imm[9:2]
     if W: Rn = moved(Rn, imm)
     if not L: Mem[moved(Rn, imm) if P else Rn, 4] = unknown
@@ -146,9 +149,9 @@ umull ...     cond:4 0000 1xxx Rd2!pc Rd!pc x:4 1001 x:4           Rd = Rd2 = un
 umaal         cond:4 0000 0100 Rd2!pc Rd!pc x:4 1001 x:4           Rd = Rd2 = unknown
 swp           cond:4 0001 0 B 00 Rn Rt!pc 0000 1001 x:4            Rt = Mem[Rn, 4 - 3 * B] = unknown
 ldrex lda     cond:4 0001 1001 Rn Rt!pc 11xx 1001 1111             Rt = Mem[Rn, 4]
-ldrexd        cond:4 0001 1011 x:4 Rt=0,2,4,6,8,10,12:4 111x 1001 1111
-    load_multiple(unknown, 3 << Rt, 4)
-ldrexb ldrexh  cond:4 0001 11x1 x:4 Rt!pc 11xx 1001 1111           Rt = unknown
+ldrexd        cond:4 0001 1011 Rn Rt=0,2,4,6,8,10,12:4 111x 1001 1111
+    Mem[Rn, 1]; load_multiple(unknown, 3 << Rt, 4)
+ldrexb ldrexh  cond:4 0001 11x1 Rn Rt!pc 11xx 1001 1111            Rt = Mem[Rn, 1]
 stl           cond:4 0001 1000 Rn 1111 1100 1001 Rt                Mem[Rn, 4] = Rt
 stlb stlh     cond:4 0001 11 H 0 Rn 1111 1100 1001 x:4             Mem[Rn, 1 + H] = unknown
 strex strexd  cond:4 0001 10 D 0 Rn Rd!pc 111x 1001 x:4            Rd = Mem[Rn, 4 << D] = unknown
@@ -243,7 +246,7 @@ bx pc         01000111 0 1111 000                        pc &= ~3
 bx            01000111 0 Rm 000                          pc = Rm
 blx           01000111 1 Rm!pc 000                       pc = Rm; lr = next
 ldr           01001 Rt:3 imm[9:2]                        Rt = Mem[(pc & ~3) + imm, 4]
-ldrsb ldrsh   0101 x11 x:6 Rt:3                          Rt = unknown
+ldrsb ldrsh   0101 x11 Rm:3 Rn:3 Rt:3                    Rt = Mem[Rn + Rm, 1]
 ldr str ...   0101 L narrower:2 Rm:3 Rn:3 Rt:3           transfer(Rn + Rm, 4 >> narrower)
 ldr           01101 imm[6:2] Rn:3 Rt:3                   Rt = Mem[Rn + imm, 4]
 str           01100 imm[6:2] Rn:3 Rt:3                   Mem[Rn + imm, 4] = Rt
@@ -285,7 +288,7 @@ ldrex         11101000 0101 Rn Rt!pc 1111 imm[9:2]       Rt = Mem[Rn + imm, 4]
 tbb tbh       11101000 1101 x:4 1111 0000 000x x:4       pc = unknown
 stl stlb stlh  11101000 1100 Rn Rt 1111 10 size=0,1,2:2 1111  Mem[Rn, 1 << size] = Rt
 strexb stlex ...  11101000 1100 Rn x:8 x1 size:2 Rd!pc   Rd = Mem[Rn, 1 << size] = unknown
-ldrexd ldaexd  11101000 1101 x:4 Rt!pc Rt2!pc x111 1111  Rt = Rt2 = unknown
+ldrexd ldaexd  11101000 1101 Rn Rt!pc Rt2!pc x111 1111  Rt = Rt2 = Mem[Rn, 1]
 ldrexb lda ...  11101000 1101 Rn Rt!pc 1111 1,2,3:2 size:2 1111  Rt = Mem[Rn, 1 << size]
 undefined     11101000 x10x x:20                         undefined()
 ldrd          11101001 U 10 L=1:1 1111 Rt!pc Rt2!pc imm[9:2]  transfer_pair(moved(pc & ~3, imm))

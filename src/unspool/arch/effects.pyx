@@ -97,6 +97,7 @@ cdef class Effects:
 
     cdef Term load(self, Term address, int size) except NULL:
         """Only whole words are followed. Any load from a constant address is a literal."""
+        self.access(address, False)
         if address.operation == CONSTANT:
             self.literal(address.addend, size)
         if address.operation == UNKNOWN or size != self.word:
@@ -149,6 +150,7 @@ cdef class Effects:
     cdef int store(self, Term address, Term value, int size) except -1:
         """Of any width, and from any kind of register: it may overwrite a saved one."""
         cdef Store **last = &self.decoded.stores
+        self.access(address, True)
         if address.operation == UNKNOWN:
             return 0
         while last[0] != NULL:
@@ -156,6 +158,11 @@ cdef class Effects:
         last[0] = <Store *>self.arena.zeroed(sizeof(Store))
         last[0].address, last[0].size = address, size
         last[0].value = value if size == self.word else self.unknown
+        return 0
+
+    cdef int access(self, Term address, bint writes) except -1:
+        if self.accesses is not None and address.operation != UNKNOWN:
+            self.accesses.append(python.Access(as_expression(address), writes))
         return 0
 
     cdef int literal(self, uint64_t address, uint64_t size) except -1:
@@ -219,6 +226,14 @@ cdef class InstructionDecoder:
         code = code.ljust(LONGEST_INSTRUCTION, b"\0")
         found = self.decode(effects, reader(code, len(code), False), pointer)
         return as_instruction(decoded) if found else None
+
+    def accesses(self, arch, bytes code not None, uint64_t pointer):
+        """Where it reads and writes memory, as far as the general registers tell."""
+        cdef Effects effects = Effects(arch)
+        effects.begin()
+        effects.accesses, code = [], code.ljust(LONGEST_INSTRUCTION, b"\0")
+        found = self.decode(effects, reader(code, len(code), False), pointer)
+        return list(dict.fromkeys(effects.accesses)) if found else []
 
 
 cdef object as_expression(Term value):

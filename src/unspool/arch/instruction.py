@@ -48,6 +48,13 @@ class Store(NamedTuple):
     size: int
 
 
+class Access(NamedTuple):
+    """A read or a write of memory, of any width and for any kind of register."""
+
+    address: Expression
+    writes: bool
+
+
 class Literal(NamedTuple):
     """Data among the code."""
 

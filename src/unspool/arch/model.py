@@ -53,6 +53,9 @@ class SystemCalls(NamedTuple):
 
     instruction: bytes  # a regular expression for its bytes
     number: str  # the register that says which call
+    # Where to look for it while a call waits. If the result takes its place, the kernel keeps a
+    # copy, or puts it back so that the call can be restarted.
+    first_argument: tuple[str, ...]
     second_argument: str  # which for clone is the new stack
     result: str  # the register that the kernel answers in
     clones: tuple[int, ...]  # the numbers of clone and clone3
@@ -115,6 +118,7 @@ class InstructionSet(NamedTuple):
     replaces_sp: tuple[tuple[bytes, ...], ...]
     # (16 bytes of code, their code pointer): whether the disassembler must not see that instruction
     upsets_pypcode: Callable[["Arch", bytes, int], bool] = lambda arch, code, pointer: False
+    division: bytes = b""  # a pattern for the instructions that trap if they divide by zero
     landing: bytes = b""  # opens what is entered through a pointer, and passes for padding
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
@@ -144,6 +148,7 @@ class Abi(NamedTuple):
     # DWARF's numbers for the floating-point, vector and condition registers, which we ignore.
     other_dwarf_numbers: tuple[int, ...]
     arguments: tuple[str, ...]  # the registers of a call's first three; none if they are pushed
+    result: str  # the register in which a function returns a pointer
     # (arch, the bytes from an address on, that address, the GOT or TOC pointer)
     decode_stub: Callable[["Arch", bytes, int, int | None], Stub | None]
     stub_alignment: int
@@ -154,6 +159,7 @@ class Abi(NamedTuple):
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     signing: bytes = b""  # a pattern for the instructions that sign a return address or check one
+    division_raises: bool = False  # a library function divides, and by zero calls raise(SIGFPE)
     # A pattern for the .gnu.attributes of a file that uses no floating-point unit.
     soft_float: bytes = b""
     renumbered: range = range(0)  # registers that .eh_frame numbers otherwise than DWARF does
@@ -161,6 +167,7 @@ class Abi(NamedTuple):
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     # Arguments are pushed, and a function that returns a struct takes a word off the stack.
     callees_pop: bool = False
+    widest_alignment: int = 8  # of an integer in a struct
     call_alignment: int = 16  # of the stack pointer at a call. Only asked where calls push.
     descriptors: bool = False  # a function's symbol is the address of its descriptor
     descriptor_register: str | None = None  # that a call loads from a descriptor's second word

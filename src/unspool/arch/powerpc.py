@@ -136,6 +136,7 @@ def _system_calls(order: ByteOrder) -> SystemCalls:
     return SystemCalls(
         instruction=pattern,
         number="r0",
+        first_argument=("r3", "orig_r3"),
         second_argument="r4",
         result="r3",
         clones=(120, 435),
@@ -196,6 +197,7 @@ PPC32 = Arch(
         soft_float=rb"gnu\0\x01....\x04[\x02\x06\x0a\x0e]",  # it does the same with f0 to f31
         renumbered=range(66, 128),
         arguments=numbered("r", 3, 5),
+        result="r3",
         start_table=StartTable("r8", "r9"),
         decode_stub=_decode_stub_32,
         stub_alignment=4,

@@ -45,7 +45,8 @@ traceback     0:32                                       trap(); idle()
 
 paddi         1:6 100 xx R xx D[33:16] 14:6 RT RA|0 D[15:0]        RT = prefixed()
 pld           1:6 000 xx R xx D[33:16] 57:6 RT RA|0 D[15:0]        RT = Mem[prefixed(), 8]
-plwz plbz plhz plha  1:6 100 x:23 32,34,40,42:6 RT x:21            RT = unknown
+plwz plbz plhz plha  1:6 100 xx R xx D[33:16] 32,34,40,42:6 RT RA|0 D[15:0]
+    RT = Mem[prefixed(), 1]
 plwa          1:6 000 x:23 41:6 RT x:21                            RT = unknown
 plq           1:6 000 x:23 56:6 RT[4:1] x:22                       RT = RT[1] = unknown
 pstd          1:6 000 xx R xx D[33:16] 61:6 RS RA|0 D[15:0]        Mem[prefixed(), 8] = RS
@@ -106,9 +107,11 @@ lwz           op=32,33:6 RT RA|0 D:16                    RT = Mem[displaced(), 4
 lbz           op=34,35:6 RT RA|0 D:16                    RT = Mem[displaced(), 1]
 lhz lha       op=40,41,42,43:6 RT RA|0 D:16              RT = Mem[displaced(), 2]
 ld            58:6 RT RA|0 D[15:2] op=0,1:2              RT = Mem[displaced(), 8]
-lwa           58:6 RT x:19 2:2                           RT = unknown
+lwa           58:6 RT RA|0 D[15:2] 2:2                   RT = Mem[RA + signed(D), 4]
 lq            56:6 RT[4:1] x:22                          RT = RT[1] = unknown
-lfsu lfdu     49,51:6 x:5 RA|0 D:16                      RA += signed(D)
+lfs lfd       op=48,49,50,51:6 x:5 RA|0 D:16             Mem[displaced(), 1]
+lxsd lxssp    57:6 x:5 RA|0 D[15:2] 1x                   Mem[RA + signed(D), 1]
+lxv           61:6 x:5 RA|0 D[15:4] x 1:3                Mem[RA + signed(D), 1]
 stw           op=36,37:6 RS RA|0 D:16                    Mem[displaced(), 4] = RS
 stb           op=38,39:6 RS RA|0 D:16                    Mem[displaced(), 1] = RS
 sth           op=44,45:6 RS RA|0 D:16                    Mem[displaced(), 2] = RS
@@ -144,7 +147,7 @@ stwx          31:6 RS RA|0 RB XO=151,183:10 x            Mem[indexed(), 4] = RS
 stdx          31:6 RS RA|0 RB XO=149,181:10 x            Mem[indexed(), 8] = RS
 stbx          31:6 RS RA|0 RB XO=215,247:10 x            Mem[indexed(), 1] = RS
 sthx          31:6 RS RA|0 RB XO=407,439:10 x            Mem[indexed(), 2] = RS
-lhzx lhax lwax  31:6 RT RA|0 RB XO=279,311,343,375,341,373:10 x  indexed(); RT = unknown
+lhzx lhax lwax  31:6 RT RA|0 RB XO=279,311,343,375,341,373:10 x  RT = Mem[indexed(), 1]
 tw td         31:6 31:5 x:10 4,68:10 x                   trap()
 
 andc nor eqv orc nand cmpb        31:6 x:5 RA x:5 60,124,284,412,476,508:10 x   RA = unknown
@@ -165,14 +168,20 @@ setb setbc setbcr setnbc setnbcr  31:6 RT x:10 128,384,416,448,480:10 x         
 mfcr mfspr mftb mfmsr darn mfbhrbe  31:6 RT x:10 19,339,371,83,755,302:10 x     RT = unknown
 mfsr mfsrin mfdcr mfpmr eciwx     31:6 RT x:10 595,659,323,334,310:10 x         RT = unknown
 slbmfev slbmfee slbfee.           31:6 RT x:10 851,915,979:10 x                 RT = unknown
-lbarx lharx lhbrx lwbrx ldbrx     31:6 RT x:10 52,116,790,534,532:10 x          RT = unknown
 lbepx lhepx mfapidi               31:6 RT x:10 95,287,275:10 x                  RT = unknown
 lwzcix lhzcix lbzcix ldcix        31:6 RT x:10 789,821,853,885:10 x             RT = unknown
 
+lbarx lharx lhbrx lwbrx ldbrx  31:6 RT RA|0 RB 52,116,790,534,532:10 x  RT = Mem[RA + RB, 1]
 lqarx         31:6 RT[4:1] x:11 276:10 x                 RT = RT[1] = unknown
 lwat          31:6 RT RA|0 x:5 582:10 x                  RT = Mem[RA, 4] = unknown
 ldat          31:6 RT RA|0 x:5 614:10 x                  RT = Mem[RA, 8] = unknown
-lfsux lfdux   31:6 x:5 RA|0 RB 567,631:10 x              RA += RB
+lfsx lfdx     31:6 x:5 RA|0 RB XO=535,567,599,631:10 x   Mem[indexed(), 1]
+lfiwax lfiwzx lxsdx lxsiwzx lxsiwax lxsspx  31:6 x:5 RA|0 RB 855,887,588,12,76,524:10 x
+    Mem[RA + RB, 1]
+lvx lvxl lxvx lxvd2x lxvw4x lxvdsx lxvb16x  31:6 x:5 RA|0 RB 103,359,268,844,780,332,876:10 x
+    Mem[RA + RB, 1]
+lxvl lxvll    31:6 x:5 RA|0 x:5 269,301:10 x
+    if number(RA): Mem[RA, 1]
 lswi          31:6 first:5 x:5 NB:5 597:10 x
     registers = (1 << ((NB or 32) + 3 >> 2)) - 1 << first
     load_multiple(unknown, (registers | registers >> 32) & 0xFFFFFFFF, 4)

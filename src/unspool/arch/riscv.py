@@ -109,6 +109,7 @@ RISCV64 = Arch(
         dwarf_numbers=dict(enumerate(_GENERAL)),
         other_dwarf_numbers=(*range(32, 64), *range(96, 128)),  # f0 to f31, and v0 to v31
         arguments=numbered("a", 0, 2),
+        result="a0",
         decode_stub=_decode_stub,
         stub_alignment=16,
         slot_relocations=SlotRelocations(jump_slot=5, glob_dat=2, irelative=58),
@@ -121,6 +122,7 @@ RISCV64 = Arch(
         system_calls=SystemCalls(
             instruction=rb"\x73\x00\x00\x00",
             number="a7",
+            first_argument=("a0",),
             second_argument="a1",
             result="a0",
             clones=(220, 435),

@@ -25,6 +25,7 @@ def branch_if(offset):
 
 _ONLY_32_BIT = """
 c.jal       001 imm[11|4|9:8|10|6|7|3:1|5] 01            pc += signed(imm); ra = next
+c.flw       011 imm[5:3] rs1' imm[2|6] xxx 00            Mem[rs1 + imm, 1]
 c.fsw       111 imm[5:3] rs1' imm[2|6] xxx 00            Mem[rs1 + imm, 4] = unknown
 c.fswsp     111 imm[5:2|7:6] x:5 10                      Mem[sp + imm, 4] = unknown
 amocas.d    00101 x:7 rs1 011 rd[4:1] 0 0101111          Mem[rs1, 8] = unknown
@@ -52,8 +53,10 @@ reserved    000 0:8 xxx 00
 c.addi4spn  000 imm[5:4|9:6|2|3] rd' 00                  rd = sp + imm
 c.lw        010 imm[5:3] rs1' imm[2|6] rd' 00            rd = Mem[rs1 + imm, 4]
 c.sw        110 imm[5:3] rs1' imm[2|6] rs2' 00           Mem[rs1 + imm, 4] = rs2
+c.fld       001 imm[5:3] rs1' imm[7:6] xxx 00            Mem[rs1 + imm, 1]
 c.fsd       101 imm[5:3] rs1' imm[7:6] xxx 00            Mem[rs1 + imm, 8] = unknown
-c.lbu c.lh  100 00x x:5 rd' 00                           rd = unknown
+c.lbu       100 000 rs1' imm[0|1] rd' 00                 rd = Mem[rs1 + imm, 1]
+c.lhu c.lh  100 001 rs1' x imm[1] rd' 00                 rd = Mem[rs1 + imm, 2]
 c.sb        100 010 rs1' imm[0|1] xxx 00                 Mem[rs1 + imm, 1] = unknown
 c.sh        100 011 rs1' 0 imm[1] xxx 00                 Mem[rs1 + imm, 2] = unknown
 c.nop       0:14 01                                      idle()
@@ -87,7 +90,7 @@ jalr        imm:12 rs1 000 rd 1100111                    pc = rs1 + signed(imm);
 beq bne     imm[12|10:5] rs2 rs1 00x imm[4:1|11] 1100011  branch_if(signed(imm)); compare(rs1, rs2)
 blt bge ...  imm[12|10:5] x:10 1xx imm[4:1|11] 1100011   branch_if(signed(imm))
 lb lh lw ld  imm:12 rs1 0 size:2 rd 0000011              rd = Mem[rs1 + signed(imm), 1 << size]
-lbu lhu lwu  x:17 1xx rd 0000011                         rd = unknown
+lbu lhu lwu  imm:12 rs1 1xx rd 0000011                   rd = Mem[rs1 + signed(imm), 1]
 sb sh sw sd  imm[11:5] rs2 rs1 0 size:2 imm[4:0] 0100011  Mem[rs1 + signed(imm), 1 << size] = rs2
 nop         0:25 0010011                                 idle()
 addi        imm:12 rs1 000 rd 0010011                    rd = rs1 + signed(imm)
@@ -118,6 +121,8 @@ lr          00010 x:7 rs1 0 size:2 rd 0101111            rd = Mem[rs1, 1 << size
 sc amoadd ...  x:12 rs1 0 size:2 rd 0101111              rd = Mem[rs1, 1 << size] = unknown
 
 # Floating point, and vectors
+flh flw fld flq  imm:12 rs1 1,2,3,4:3 x:5 0000111        Mem[rs1 + signed(imm), 1]
+vle8 vlse8 ...  xxx 0 x0 x:6 rs1 0,5,6,7:3 x:5 0000111   Mem[rs1, 1]
 fsh fsw fsd fsq  imm[11:5] x:5 rs1 size=1,2,3,4:3 imm[4:0] 0100111
     Mem[rs1 + signed(imm), 1 << size] = unknown
 feq fcvt.w fmv.x ...  20,24,28:5 x:15 rd 1010011         rd = unknown

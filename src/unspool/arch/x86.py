@@ -42,6 +42,10 @@ _REPLACES_SP: dict[int, tuple[tuple[bytes, ...], ...]] = {  # by word size
     4: (_LOADS_SP, _MOVES_SP),
     8: ((rb"[\x48\x49]", *_LOADS_SP), (rb"[\x48\x4c]", *_MOVES_SP)),  # other prefixes name r12
 }
+# div or idiv, after any prefixes
+_DIVISION = (
+    rb"[\x26\x2e\x36\x3e\x40-\x4f\x64-\x67]*[\xf6\xf7][\x30-\x3f\x70-\x7f\xb0-\xbf\xf0-\xff]"
+)
 _SPECULATION_TRAP = rb"\xf3\x90\x0f\xae\xe8\xeb\xf9"  # pause; lfence; jmp back
 # call; that trap, and padding; mov %reg,(%rsp); ret
 _RETPOLINE = rb"\xe8.\0\0\0%b.{0,15}?[\x48\x4c]?\x89.\x24\xc3" % _SPECULATION_TRAP
@@ -96,6 +100,7 @@ def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> In
         calls_before=x86_calls_before,
         replaces_sp=_REPLACES_SP[word],
         calls_next=_calls_next,
+        division=_DIVISION,
         landing=b"\xf3\x0f\x1e" + (b"\xfa" if word == 8 else b"\xfb"),  # endbr
     )
 
@@ -132,6 +137,7 @@ X86_64 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS_64)),
         other_dwarf_numbers=tuple(range(17, 49)),  # xmm0 to xmm15, st0 to st7, and mm0 to mm7
         arguments=names("rdi rsi rdx"),
+        result="rax",
         decode_stub=_decode_stub,
         stub_alignment=8,
         slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=37),
@@ -159,6 +165,7 @@ X86_64 = Arch(
         system_calls=SystemCalls(
             instruction=rb"\x0f\x05",
             number="rax",
+            first_argument=("rdi",),
             second_argument="rsi",
             result="rax",
             clones=(56, 435),
@@ -202,6 +209,7 @@ I386 = Arch(
         dwarf_numbers=dict(enumerate(_REGISTERS_32)),
         other_dwarf_numbers=(*range(11, 19), *range(21, 37)),  # st0 to st7; xmm0 to mm7
         arguments=(),
+        result="eax",
         decode_stub=_decode_stub,
         stub_alignment=8,
         slot_relocations=SlotRelocations(jump_slot=7, glob_dat=6, irelative=42),
@@ -217,12 +225,14 @@ I386 = Arch(
         binder_pushed=partial(_binder_pushed, 4),
         helper_length=2,  # the thunks that read the pc
         callees_pop=True,
+        widest_alignment=4,
     ),
     platform=Platform(
         kernels="i.86|x86.*|amd64",
         system_calls=SystemCalls(
             instruction=rb"\xcd\x80",
             number="eax",
+            first_argument=("ebx",),
             second_argument="ecx",
             result="eax",
             clones=(120, 435),

@@ -666,6 +666,19 @@ cdef inline int act(Effects effects, Fields *fields) except -1:
     return 0
 
 
+cdef int note_accesses(Effects effects, const Fields *fields) except -1:
+    """`act` passes over the reads whose value it does not follow, and over masked stores."""
+    cdef const Form *form = fields.form
+    if form.action == STRING and not fields.has_67:
+        if form.clobbers >> SI & 1 and not fields.in_thread_segment:
+            effects.access(register(effects, fields, SI), False)
+        if fields.opcode in (0xA6, 0xA7, 0xAE, 0xAF):  # cmps and scas
+            effects.access(register(effects, fields, DI), False)
+    elif fields.in_memory and form.action not in (ADDRESS, NOP):
+        effects.access(memory_address(effects, fields), is_memory(fields, form.destination))
+    return 0
+
+
 @cython.final
 cdef class X86Decoder(InstructionDecoder):
     cdef int8_t slots[16]
@@ -692,6 +705,8 @@ cdef class X86Decoder(InstructionDecoder):
             return False
         decoded.size = code.at - first
         fields.resume = pointer + decoded.size
+        if effects.accesses is not None:
+            note_accesses(effects, &fields)
         act(effects, &fields)
         effects.finish(pointer)
         return True
