@@ -12,13 +12,15 @@ if TYPE_CHECKING:
     from unspool.cursor import Cursor
     from unspool.errors import UnspoolError, UnwindError
     from unspool.frames import End, Frame, Kind, Method
-    from unspool.stacks import Signal, Stack
+    from unspool.stacks import Cause, CauseKind, Signal, Stack, Wait
     from unspool.walk.mappings import Mapping
     from unspool.walk.snapshot import Snapshot
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Cause",
+    "CauseKind",
     "Cursor",
     "End",
     "Frame",
@@ -31,6 +33,7 @@ __all__ = [
     "Stacks",
     "UnspoolError",
     "UnwindError",
+    "Wait",
     "__version__",
     "attach",
     "backtrace",

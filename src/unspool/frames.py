@@ -4,10 +4,11 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+_LAYOUT_MARKS = *range(0x2028, 0x202F), *range(0x2066, 0x206A)  # they break or reverse a line
 # Names come from binaries and recordings. These must not reach a terminal or a page as they are.
 _UNPRINTABLE = {
     code: f"\\x{code:02x}"
-    for code in (*range(32), *range(127, 160), 0x2028, 0x2029, 0xFFFE, 0xFFFF)
+    for code in (*range(32), *range(127, 160), *_LAYOUT_MARKS, 0xFFFE, 0xFFFF)
 }
 # A byte of a path that is not UTF-8, as os.fsdecode gives it.
 _UNPRINTABLE |= {0xDC00 + byte: f"\\x{byte:02x}" for byte in range(128, 256)}

@@ -33,6 +33,12 @@ STREAMS = Limit(1 << 16, "streams")
 STREAM_BYTES = Limit(1 << 26, "bytes in one stream")
 UNPACKED_DUMP = Limit(1 << 35, "bytes once decompressed")
 
+PYTHON_DEPTH = Limit(100_000, "Python frames in one thread")
+PYTHON_FRAMES = Limit(1 << 20, "Python frames that are read in one process")
+PYTHON_LINE_TABLES = Limit(1 << 25, "bytes of Python's line tables")
+PYTHON_NAME = Limit(1 << 10, "characters in the name of a Python function or file")
+MESSAGE = Limit(1 << 12, "bytes in a message or a command line")
+
 REPLY = Limit(1 << 20, "bytes in one packet")
 REGISTERS = Limit(1 << 16, "registers")
 TRANSFER = Limit(1 << 24, "bytes in one object")

@@ -1,6 +1,7 @@
 """A whole stack, with the thread or sample that it belongs to."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.frames import End, Frame
@@ -32,6 +33,36 @@ class Signal(NamedTuple):
         return cls(number, name, address if name in _FAULTS and 0 < code < _SI_KERNEL else None)
 
 
+class CauseKind(StrEnum):
+    NULL_POINTER = "null-pointer"
+    BAD_ADDRESS = "bad-address"
+    BAD_CALL = "bad-call"
+    STACK_OVERFLOW = "stack-overflow"
+    SMASHED_STACK = "smashed-stack"
+    ASSERTION = "assertion"
+    ABORT = "abort"
+    EXCEPTION = "exception"
+    PANIC = "panic"
+    ILLEGAL_INSTRUCTION = "illegal-instruction"
+    ARITHMETIC = "arithmetic"
+    SIGNAL = "signal"  # nothing shows a bug
+
+
+class Cause(NamedTuple):
+    """Why a thread crashed."""
+
+    kind: CauseKind
+    message: str | None = None  # the program's last words, or else what the evidence shows
+
+
+class Wait(NamedTuple):
+    """The mutex that a thread is blocked on."""
+
+    lock: int  # its address
+    name: str | None = None
+    owner: int | None = None  # the tid of the thread that holds it
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Stack:
     """A sample of a recording, or a thread of a dump or a process. What is unknown is None."""
@@ -44,7 +75,13 @@ class Stack:
     event: str | None = None
     period: int | None = None
     source: str
+    command: str | None = None  # the command line of a thread's process
     signal: Signal | None = None
+    cause: Cause | None = None
+    waits_for: Wait | None = None
     end: End
+    python_end: str | None = None  # why some of its Python frames are missing
     frames: tuple[Frame, ...]  # innermost first
     snapshot: "Snapshot | None" = field(default=None, repr=False, compare=False)  # of a thread
+    # How many of the innermost signal frames are of handlers that only passed the crash on.
+    _handlers: int = field(default=0, repr=False, compare=False)

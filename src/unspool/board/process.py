@@ -5,6 +5,7 @@ import logging
 import os
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from unspool import limits
@@ -18,12 +19,14 @@ from unspool.board.reading import read_file
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.locate import Locator
 from unspool.modules.module import Inner
+from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin
 from unspool.sources.loader import AT_ENTRY, auxiliary_vector
-from unspool.sources.maps import parse_maps
+from unspool.sources.maps import parse_maps, parse_regions
 from unspool.sources.memory import PAGE, Copy, over_copies, paged
-from unspool.sources.process import leader_in
+from unspool.sources.process import inner_tid_in, leader_in
+from unspool.sources.running import Running
 from unspool.sources.target import Target, Thread
 from unspool.walk.snapshot import Read
 
@@ -47,6 +50,12 @@ def _process_of(link: Link, tid: int) -> int:
         if pid := leader_in(read_file(link, f"/proc/{tid}/status", PAGE)):
             return pid
     raise Refused("there is no such process; check the number with ps")
+
+
+def _inner_tid(link: Link, pid: int, tid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return inner_tid_in(read_file(link, f"/proc/{pid}/task/{tid}/status", PAGE))
+    return None
 
 
 def _copied_threads(link: Link, pid: int) -> list[bytes]:
@@ -88,7 +97,10 @@ def _open(link: Link, source: str, pid: int, files: BoardFiles, exe: Path | None
         raise FormatError("its architecture is not one that unspool knows")
     target = Target(source, arch, [], _memory(link, folder), [], pid)
     target.origin = Origin(is_here=lambda: False, live=True, fetch=JitFiles(link, files).copies)
+    target.running = Running(lambda: _memory(link, folder))
     add_code(target, parse_maps(maps))
+    target.regions, target.inner_tid = partial(parse_regions, maps), partial(_inner_tid, link, pid)
+    target.command = spaced(read_file(link, f"{folder}/cmdline", limits.MESSAGE.most))
     target.memory = over_copies(_add_threads(link, target, bodies), target.memory)
 
     entry = auxiliary_vector(read_file(link, f"{folder}/auxv", PAGE), arch).get(AT_ENTRY, 0)

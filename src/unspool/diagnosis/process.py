@@ -1,21 +1,27 @@
 """A stopped program as the readers of its data see it: memory, regions, files and threads."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from unspool import limits
+from unspool.arch.instruction import Instruction
 from unspool.frames import Frame
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.module import Module
 from unspool.sources.images import bias_of
+from unspool.sources.memory import PAGE
 from unspool.sources.target import Region
 from unspool.sources.threads import Space
 from unspool.walk import mappings
 from unspool.walk.site import Site
 
 _START = attrgetter("start")
+_LONGEST_INSTRUCTION = 16
 
 
 class Image(NamedTuple):
@@ -75,6 +81,18 @@ class Process:
     def word(self, address: int) -> int | None:
         return self.number(address, self.arch.word)
 
+    def constant(self, address: int) -> int | None:
+        """A word that only the loader writes, as in a vtable. A small core leaves those out."""
+        value = self.word(address)
+        if value is not None or not (image := self.image_at(address)):
+            return value
+        binary, place = image.binary, address - image.bias
+        if not (relocation := binary.relocations.at(place)):
+            return binary.read_pointer(place)
+        if relocation.symbol:
+            return relocation.value and image.bias + relocation.value + (relocation.addend or 0)
+        return image.bias + (binary.read_pointer(place) or 0)
+
     def words(self, address: int, count: int) -> tuple[int, ...]:
         return self.arch.words(self.read(address, count * self.arch.word))
 
@@ -82,14 +100,42 @@ class Process:
         """Up to its NUL, and at most `most` bytes."""
         return self.read(address, most).partition(b"\0")[0]
 
+    def text(self, address: int, length: int | None = None) -> str | None:
+        """A message of this length, or else up to its NUL. A long one is cut, and ends in "..."."""
+        most = limits.MESSAGE.most
+        if length is None:
+            data = self.string(address, most + 1)
+        elif len(data := self.read(address, min(length, most + 1))) < min(length, most):
+            return None
+        return data[:most].decode(errors="backslashreplace") + "..." * (len(data) > most) or None
+
     @cached_property
     def regions(self) -> Sequence[Region]:
         """By address. Empty if the source does not tell, as a gdb stub does not."""
-        return sorted(self.target.regions(), key=_START)
+        joined: list[Region] = []
+        for region in sorted(self.target.regions()):  # a small core cuts them where its bytes begin
+            last = joined[-1] if joined else None
+            if last and last.end == region.start and region.start % PAGE:
+                joined[-1] = last._replace(end=region.end)
+            else:
+                joined.append(region)
+        return joined
+
+    @cached_property
+    def knows_all_regions(self) -> bool:
+        """unspool.h lists the mappings of code, and of the rest only the pieces that it keeps."""
+        return bool(self.regions) and not any(region.start % PAGE for region in self.regions)
 
     def region_at(self, address: int) -> Region | None:
         index = bisect_right(self.regions, address, key=_START)
         return self.regions[index - 1] if index and address < self.regions[index - 1].end else None
+
+    def may_be_heap(self, address: int, frames: Sequence[Activation]) -> bool:
+        """Whether it can be in writable memory other than the stack of these frames."""
+        if (frames[0].sp or 0) - PAGE <= address <= (frames[-1].sp or 0):
+            return False
+        region = self.region_at(address)
+        return region.writable if region else not self.regions and address >= PAGE
 
     def image_of(self, code: mappings.Mapping) -> Image | None:
         """Looks for the file, if no frame has made us do so yet."""
@@ -121,3 +167,30 @@ class Process:
             by_name = {names[slot]: value for slot, value in known.items()}
             sp = known.get(self.arch.sp)
             yield Activation(unwinder.site(step), unwinder.frames_of[step], by_name, sp)
+
+    def words_of(self, frames: Sequence[Activation]) -> Iterator[int]:
+        """All that these frames hold, innermost first: registers, and words on the stack.
+
+        The last frame only shows where the one before it ends.
+        """
+        for frame, caller in pairwise(frames):
+            yield from frame.registers.values()
+            if frame.sp and caller.sp and caller.sp > frame.sp:
+                yield from self.arch.words(self.held(frame.sp, min(caller.sp - frame.sp, PAGE)))
+
+    def follows_system_call(self, pc: int) -> bool | None:
+        """Whether the instruction before it is one. None if we lack the code."""
+        before = self.read(pc - 4, 4)
+        pattern = b"(?:%b)\\Z" % self.arch.platform.system_calls.instruction
+        return bool(re.search(pattern, before)) if before else None
+
+    def may_be_in_system_call(self, pc: int) -> bool:
+        """The kernel moves the pc back to a call that it will restart."""
+        is_at_one = re.match(self.arch.platform.system_calls.instruction, self.read(pc, 4))
+        return bool(is_at_one) or self.follows_system_call(pc) is not False
+
+    def instruction_at(self, pointer: int) -> Instruction | None:
+        """By a code pointer at run time."""
+        code = self.read(pointer & self.arch.code_mask, _LONGEST_INSTRUCTION)
+        decoder = self.arch.isa.decoder(self.arch)
+        return decoder.instruction(self.arch, code, pointer) if code else None

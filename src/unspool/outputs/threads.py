@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from unspool.arch import Arch
 from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
+from unspool.outputs.diagnosis import deadlock_lines, diagnosis_as_json, diagnosis_lines
 from unspool.outputs.script import frame_as_json, frame_as_text
 from unspool.profile.recursion import repeats, runs
 from unspool.profile.signature import Bucket
@@ -33,7 +34,8 @@ def signal_as_json(signal: Signal | None) -> dict[str, Any] | None:
 def thread_as_json(stack: Stack, caller_first: bool, extra: Mapping[str, Any]) -> str:
     names = "pid", "tid", "comm", "time_ns", "cpu", "event", "period", "source"
     fields = {name: getattr(stack, name) for name in names}
-    fields |= {"signal": signal_as_json(stack.signal), "end": stack.end, **extra}
+    fields |= {"command": stack.command, "signal": signal_as_json(stack.signal)}
+    fields |= {**diagnosis_as_json(stack), "end": stack.end, **extra}
     if stack.python_end:
         fields["python_end"] = stack.python_end
     frames = map(Memo(frame_as_json).__getitem__, stack.frames[:: -1 if caller_first else 1])
@@ -52,7 +54,8 @@ def alike(stacks: Iterable[Stack]) -> list[list[Stack]]:
     groups: dict[object, list[Stack]] = {}
     for stack in stacks:
         places = tuple(f if f.kind is Kind.PYTHON else f.address for f in stack.frames)
-        groups.setdefault((stack.signal, stack.end, stack.python_end, places), []).append(stack)
+        key = stack.signal, stack.waits_for, stack.end, stack.python_end, places
+        groups.setdefault(key, []).append(stack)
     return list(groups.values())
 
 
@@ -112,8 +115,10 @@ class View:
     registers: bool
     caller_first: bool
 
-    def threads(self, arch: Arch, stacks: Sequence[Stack], fault: Fault | None) -> Iterator[str]:
-        """Those of one program. `fault` is the first's."""
+    def threads(
+        self, arch: Arch | None, stacks: Sequence[Stack], fault: Fault | None
+    ) -> Iterator[str]:
+        """Those of one program. `fault` is the first's. A log may not tell `arch`."""
         if self.as_json:
             for n, stack in enumerate(stacks):
                 extra = self._extras(stack, None if n else fault)
@@ -121,13 +126,17 @@ class View:
             return
         count = f"{len(stacks)} thread{'s' * (len(stacks) > 1)}"
         pid = "" if stacks[0].pid is None else f", pid {stacks[0].pid}"
-        yield printable(f"{stacks[0].source}: {arch.name}{pid}, {count}") + "\n\n"
+        facts = f"{arch.name if arch else ''}{pid}, {count}".removeprefix(", ")
+        yield printable(f"{stacks[0].source}: {facts}") + "\n"
+        yield printable(f"Command: {stacks[0].command}") + "\n\n" if stacks[0].command else "\n"
+        yield from (f"{line}\n" for line in deadlock_lines(stacks))
         groups = [[stack] for stack in stacks] if self.registers else alike(stacks)
         for n, group in enumerate(groups):
             first = group[0]
-            lines = [heading(group), *frame_lines(first.frames, first.end, self.caller_first)]
+            lines = [heading(group), *diagnosis_lines(first)]
+            lines += frame_lines(first.frames, first.end, self.caller_first)
             lines += python_end_lines(first)
-            if self.registers and first.snapshot:
+            if self.registers and arch and first.snapshot:
                 lines += ["", *register_lines(first.snapshot.registers, arch.word)]
             if fault and not n:
                 lines += ["", *_fault_lines(*fault)]
@@ -157,6 +166,7 @@ class View:
         others = len(sources) - _DUMPS_NAMED
         named = ", ".join(sources[:_DUMPS_NAMED]) + f" and {others} more" * (others > 0)
         lines = [f"{len(sources)} x {bucket.signature}", f"  {printable(named)}"]
+        lines += diagnosis_lines(first)
         lines += frame_lines(first.frames, first.end, self.caller_first, "--json without --group")
         lines += python_end_lines(first)
         return "\n".join(lines) + "\n\n"

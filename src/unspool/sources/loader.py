@@ -15,7 +15,7 @@ from unspool.sources.memory import PAGE
 from unspool.sources.target import Target, image_at
 from unspool.walk.mappings import Mapping
 
-AT_PHDR, AT_PHNUM, AT_BASE, AT_ENTRY, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 7, 9, 31, 33
+AT_PHDR, AT_PHNUM, AT_BASE, AT_ENTRY, AT_RANDOM, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 7, 9, 25, 31, 33
 _LONGEST_PATH, _MOST_FILES, _LARGEST_VDSO = 4096, 10_000, 1 << 17
 
 

@@ -9,8 +9,10 @@ import sys
 import time
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +23,12 @@ from unspool.memo import Memo
 from unspool.modules.locate import VDSO
 from unspool.modules.module import Inner, is_file, is_memfd
 from unspool.sources import libc
+from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin
-from unspool.sources.maps import parse_maps
+from unspool.sources.maps import parse_maps, parse_regions
 from unspool.sources.memory import PAGE, Copy, over_copies
+from unspool.sources.running import Retaken, Running
 from unspool.sources.target import Target, Thread
 from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
@@ -85,7 +89,9 @@ def describe_process(folder: Path, source: str, pid: int, exe: Path | None = Non
     if not (arch := ElfFile.open(folder / "exe").arch):
         raise FormatError("its architecture is not one that unspool knows")
     target = Target(source, arch, [], process_memory(folder), [], pid, origin=Origin(live=True))
-    add_code(target, _maps(folder))
+    maps = os.fsdecode((folder / "maps").read_bytes())
+    add_code(target, parse_maps(maps))
+    target.regions = partial(parse_regions, maps)
     # These links lead to the very files that are mapped, though deleted or in a container.
     program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
     memfds = Memo[Path, dict[str, list[Path]]](_open_memfds)
@@ -156,12 +162,16 @@ def _with_stack(registers: dict[str, int], target: Target, ends: list[int]) -> _
     return _Stopped(registers, start, target.memory(start, size))
 
 
-def _stop_and_copy(task: Path, target: Target, ends: list[int]) -> _Stopped | None:
+def _stop_and_copy(
+    task: Path, target: Target, ends: list[int], meanwhile: Callable[[], None] = lambda: None
+) -> _Stopped | None:
     _ptrace(_SEIZE, tid := int(task.name))
     try:
         _ptrace(_INTERRUPT, tid)
-        registers = _stopped_registers(task, target.arch)
-        return _with_stack(registers, target, ends) if registers else None
+        if not (registers := _stopped_registers(task, target.arch)):
+            return None
+        meanwhile()
+        return _with_stack(registers, target, ends)
     finally:
         _release(tid)
 
@@ -176,6 +186,24 @@ def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Stopped:
         return copy
     log.warning("thread %s is in uninterruptible sleep; most registers are unknown", task.name)
     return _with_stack(blocked_registers(task, target.arch), target, ends)
+
+
+def _running(folder: Path, target: Target, ends: list[int], copies: list[Copy]) -> Running:
+    """`target` must still read the live memory. `copies` end with those of its threads' stacks."""
+    live, first = replace(target), len(copies) - len(target.threads)
+    places = {thread.tid: first + n for n, thread in enumerate(target.threads)}
+
+    def retake(tid: int, meanwhile: Callable[[], None]) -> Retaken | None:
+        task = folder / "task" / str(tid)
+        with contextlib.suppress(OSError), ThreadPoolExecutor(1) as tracer:
+            if task.exists():  # else its tid may be another process's by now
+                stopped = tracer.submit(_stop_and_copy, task, live, ends, meanwhile).result()
+                if stopped and stopped.stack:
+                    copies[places[tid]] = Copy(stopped.start, stopped.stack)
+                    return Retaken(stopped.registers, over_copies(copies, live.memory))
+        return None
+
+    return Running(lambda: live.memory, retake)
 
 
 def _is_ending(tasks: list[Path]) -> bool:
@@ -214,6 +242,7 @@ def _copy_threads(folder: Path, target: Target) -> None:
     if len(target.threads) < len(tasks) and (not has_memory or _is_ending(tasks)):
         counts = len(target.threads), len(tasks)
         log.warning("%s ended as it was read; showing %d of its %d threads", target.source, *counts)
+    target.running = _running(folder, target, ends, copies)
     target.memory = over_copies(copies, live)
 
 
@@ -234,6 +263,18 @@ def leader_in(status: bytes) -> int | None:
     """The process that a thread belongs to, by the thread's /proc/TID/status."""
     found = re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M)
     return int(found[1]) if found else None
+
+
+def inner_tid_in(status: bytes) -> int | None:
+    """Likewise, the tid by which a thread knows itself."""
+    found = re.search(rb"^NSpid:.*\s(\d{1,9})$", status, re.M)
+    return int(found[1]) if found else None
+
+
+def _inner_tid(pid: int, tid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return inner_tid_in(Path(f"/proc/{pid}/task/{tid}/status").read_bytes())
+    return None
 
 
 def _refusal(folder: Path) -> tuple[str, str]:
@@ -262,7 +303,9 @@ def open_process(pid: int, exe: Path | None = None) -> Target:
             raise UnspoolError(source, "it has ended, or is the kernel's", "name a running program")
         folder = Path("/proc", task.name)
         target = describe_process(folder, source, leader, exe)
+        target.command = spaced((folder / "cmdline").read_bytes())
         _copy_threads(folder, target)
+        target.inner_tid = partial(_inner_tid, leader)
     except FormatError as error:
         raise UnspoolError(source, str(error), "name a native Linux program") from error
     except OSError as error:

@@ -3,16 +3,32 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from struct import unpack_from
+from typing import NamedTuple, Self
 
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.modules.locate import Locator, NotFound
 from unspool.sources.jit.finding import Origin
+from unspool.sources.running import Running
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
 from unspool.walk.snapshot import Read
+
+_SENT = 0, -1, -6  # the si_code of kill, sigqueue and tgkill
+
+
+class Delivery(NamedTuple):
+    """What the kernel's siginfo says of where a signal came from."""
+
+    code: int  # si_code: above 0 if the kernel raised it
+    sender: int | None = None  # the pid of a process that sent it; 0 if that is outside a container
+
+    @classmethod
+    def of(cls, siginfo: bytes, arch: Arch) -> Self:
+        code, sender = unpack_from(arch.prefix + ("8xii" if arch.word == 4 else "8xi4xi"), siginfo)
+        return cls(code, sender if code in _SENT else None)
 
 
 class Thread(NamedTuple):
@@ -20,6 +36,7 @@ class Thread(NamedTuple):
     registers: dict[str, int]  # all that the source has, by our names where we have one
     comm: str | None = None
     signal: Signal | None = None
+    delivery: Delivery | None = None  # of that signal
 
 
 class Region(NamedTuple):
@@ -60,6 +77,19 @@ class Target:
     load_addresses: dict[int, int] = field(default_factory=dict)  # of its file, likewise
     shows_builds: bool = False  # what `memory` has of a mapped file is that file's
     regions: Callable[[], Iterable[Region]] = tuple  # all of them, or none if they are not known
+    command: str | None = None
+    # A live thread in a container knows itself by another tid than ours. None: by the same.
+    inner_tid: Callable[[int], int | None] = lambda tid: None
+    running: Running | None = None  # if its threads run on
+
+    def stop_again(self, tid: int, meanwhile: Callable[[], None]) -> Thread | None:
+        """Takes a running thread's registers and stack anew, and calls `meanwhile` in that stop."""
+        if not self.running or not (retaken := self.running.retake(tid, meanwhile)):
+            return None
+        index = [thread.tid for thread in self.threads].index(tid)
+        self.threads[index] = self.threads[index]._replace(registers=retaken.registers)
+        self.memory = retaken.memory
+        return self.threads[index]
 
 
 def image_at(memory: Read, start: int, size: int) -> ElfFile | None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from unspool import limits
@@ -9,11 +10,12 @@ from unspool.arch import Arch
 from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.errors import FormatError
 from unspool.modules.locate import Locator
+from unspool.sources.command_line import from_stack, spaced
 from unspool.sources.images import add_code
 from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
 from unspool.sources.maps import path_at
 from unspool.sources.memory import Piece, paged, pieced
-from unspool.sources.target import Target, Thread
+from unspool.sources.target import Delivery, Region, Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
 _SIGSTOP = 19  # how gcore finds a process that has not crashed
 _CACHED_PAGES = 256
+_ARGUMENTS = 80  # bytes of the command line, with which the note about the process ends
 
 
 def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> Target:
@@ -51,7 +54,12 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     }
     target = Target(source, arch, threads, memory, [], pid or threads[0].tid, partial=True)
     auxv = auxiliary_vector(first.get(_AUXV, b""), arch)
-    if files := list(_files(elf, first.get(_FILE, b""))):
+    target.command = spaced(first.get(_PRPSINFO, b"")[-_ARGUMENTS:]) if pid else None
+    if target.command and len(target.command.encode()) >= _ARGUMENTS - 2:  # so it may be cut
+        target.command = from_stack(target, auxv) or f"{target.command}..."
+    files = list(_files(elf, first.get(_FILE, b"")))
+    target.regions = partial(_regions, elf, files)
+    if files:
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}
         add_code(target, (segments | {m.start: (m, m.start not in data) for m in files}).values())
@@ -62,6 +70,17 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         target.mappings += [mapping for mapping, runs in segments.values() if runs]
         Loader(target, auxv, locator).add_files(exe)
     return target
+
+
+def _regions(elf: ElfFile, files: list[Mapping]) -> Iterator[Region]:
+    """gcore has no segment for the code and constants of a file."""
+    paths, starts = {file.start: file.path for file in files}, {s.address for s in elf.loads}
+    for s in elf.loads:
+        end, path = s.address + s.memory_size, paths.get(s.address, "")
+        yield Region(s.address, end, bool(s.flags), s.writable, s.executable, path)
+    for file in files:
+        if file.start not in starts:
+            yield Region(file.start, file.end, True, False, True, file.path)
 
 
 def _program(target: Target, files: list[Mapping], auxv: dict[int, int]) -> str:
@@ -107,11 +126,11 @@ def _threads(
     for index, body in enumerate(sorted(bodies, key=lambda body: not status.unpack_from(body)[0])):
         number, _, _, tid, *words = status.unpack_from(body)
         signal = Signal.of(number) if not index and number > 0 and number != _SIGSTOP else None
+        delivery = None
         if signal and siginfo and info.unpack_from(siginfo)[0] == number:
-            signal = Signal.of(*info.unpack_from(siginfo))
-        yield Thread(
-            tid, dict(zip(arch.platform.core_registers, words[8:], strict=True)), comm, signal
-        )
+            signal, delivery = Signal.of(*info.unpack_from(siginfo)), Delivery.of(siginfo, arch)
+        registers = dict(zip(arch.platform.core_registers, words[8:], strict=True))
+        yield Thread(tid, registers, comm, signal, delivery)
 
 
 def _files(elf: ElfFile, note: bytes) -> Iterator[Mapping]:

@@ -6,6 +6,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,10 +16,11 @@ from unspool.binary.elf import text
 from unspool.errors import FormatError
 from unspool.modules.locate import VDSO, Locator, NotFound
 from unspool.modules.module import Inner, is_generated, is_memfd
+from unspool.sources.command_line import spaced
 from unspool.sources.loader import code_mappings
-from unspool.sources.maps import parse_maps, path_in_text
+from unspool.sources.maps import parse_maps, parse_regions, path_in_text
 from unspool.sources.memory import PAGE, Piece, pieced
-from unspool.sources.target import Target, Thread
+from unspool.sources.target import Delivery, Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping, overlapping
 from unspool.walk.snapshot import Read
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM = 3, 4, 5, 6, 7
 _MEMORY64, _MISC, _NAMES = 9, 15, 24
-_PROC_STATUS, _PROC_MAPS = 0x47670004, 0x47670009
+_PROC_STATUS, _PROC_CMDLINE, _PROC_MAPS = 0x47670004, 0x47670006, 0x47670009
 _LINUX, _ANDROID = 0x8201, 0x8203
 _ELF_BUILD_ID, _GUID = 0x4270454C, 0x53445352
 _VDSO_NAMES = ("linux-gate.so", "linux-vdso", VDSO)
@@ -107,6 +109,8 @@ class Minidump:
         pieces = {*stacks, *self._memory()}
         memory = pieced(pieces, self._read)
         target = Target(self._source, arch, [], memory, [], self._pid(status), partial=True)
+        target.command = spaced(self._stream(_PROC_CMDLINE))
+        target.regions = partial(parse_regions, os.fsdecode(self._stream(_PROC_MAPS)))
         comm = self._add_modules(target, locator, exe)
         target.threads = list(self._threads(arch, listed, status.get("Name", comm)))
         if not target.threads:
@@ -138,7 +142,7 @@ class Minidump:
     ) -> Iterator[Thread]:
         """The thread list has the crashing thread as it was in the handler, not at the crash."""
         contexts = {tid: at for tid, *_, at in listed}
-        signals: dict[int, Signal] = {}
+        signals, deliveries = dict[int, Signal](), dict[int, Delivery]()
         if len(exception := self._stream(_EXCEPTION)) >= 168:
             tid, number, code, address, size, at = self._unpack("I4xIi8xQ128xII", exception)
             others = {other: place for other, place in contexts.items() if other != tid}
@@ -146,13 +150,15 @@ class Minidump:
             if 0 < number <= _LAST_SIGNAL:
                 # Older writers leave si_code out.
                 signals[tid] = Signal.of(number, code or 1, address & arch.address_mask)
+                deliveries |= {tid: Delivery(code)} if code else {}
         names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ", limits.THREADS)}
         _, offset, registers = arch.platform.minidump
         for tid, at in contexts.items():
             words = arch.words(self._read(at + offset, len(registers) * arch.word))
             if at and len(words) == len(registers):
                 values = dict(zip(registers, words, strict=True))
-                yield Thread(tid, values, names.get(tid) or comm, signals.get(tid))
+                name = names.get(tid) or comm
+                yield Thread(tid, values, name, signals.get(tid), deliveries.get(tid))
 
     def _build_id(self, at: int, size: int) -> str | None:
         record = self._read(at, min(size, 256))

@@ -14,6 +14,7 @@ from unspool.binary.elf import text
 from unspool.binary.image import Binary
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.locate import Locator
+from unspool.sources.command_line import from_stack
 from unspool.sources.gdb.bare_metal import add_program
 from unspool.sources.gdb.connection import STOPPED, Connection
 from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
@@ -21,7 +22,7 @@ from unspool.sources.gdb.detaching import detach, leave_qemu
 from unspool.sources.loader import Loader, auxiliary_vector
 from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
-from unspool.sources.target import Target, Thread
+from unspool.sources.target import Delivery, Target, Thread
 from unspool.sources.threads import Space
 from unspool.stacks import SIGNAL_NAMES, Signal
 from unspool.walk.mappings import Mapping
@@ -122,17 +123,13 @@ class Stub(contextlib.ExitStack):
                     self.callback(self._let_machine_go)
                 program = self._bare_program(locator, exe, registers)
                 arch = program.arch
-            signal, names = self._signal(arch, stop, resume), self._thread_names()
+            (signal, delivery), names = self._signal(arch, stop, resume), self._thread_names()
             name = path_at(connection.transfer("exec-file", f"{ids[0][0]:x}" if ids[0][0] else ""))
             threads = [
-                Thread(
-                    tid,
-                    self._registers(arch, registers, pid, tid),
-                    names.get(tid),
-                    None if n else signal,
-                )
-                for n, (pid, tid) in enumerate(ids)
+                Thread(tid, self._registers(arch, registers, pid, tid), names.get(tid))
+                for pid, tid in ids
             ]
+        threads[0] = threads[0]._replace(signal=signal, delivery=delivery)
         pid = ids[0][0]
         if not auxv or (pid == 1 and (1, 1) not in ids):  # as QEMU calls any process
             pid = None
@@ -141,6 +138,7 @@ class Stub(contextlib.ExitStack):
             add_program(target, program.elf)
             return target
         Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
+        target.command = from_stack(target, auxiliary_vector(auxv, arch))
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
             t.registers.get(arch.abi.stack_pointer, 0) for t in threads
@@ -198,13 +196,16 @@ class Stub(contextlib.ExitStack):
         self._taken = int(reply[1:3], 16) if resume else 0
         return text(reply)
 
-    def _signal(self, arch: Arch, stop: str, resumed: bool) -> Signal | None:
+    def _signal(
+        self, arch: Arch, stop: str, resumed: bool
+    ) -> tuple[Signal | None, Delivery | None]:
         number = _SIGNALS.get(int(stop[1:3], 16))
         if number is None or (number in _JUST_STOPPED and not resumed):
-            return None
+            return None, None
         layout = struct.Struct(arch.prefix + ("4x4xiI" if arch.word == 4 else "4x4xi4xQ"))
-        info = self._connection.transfer("siginfo")
-        return Signal.of(number, *layout.unpack_from(info.ljust(layout.size, b"\0")))
+        if len(info := self._connection.transfer("siginfo")) < layout.size:
+            return Signal.of(number), None
+        return Signal.of(number, *layout.unpack_from(info)), Delivery.of(info, arch)
 
     def _thread_ids(self, stop: str) -> list[tuple[int | None, int | None]]:
         """The thread that stopped comes first."""
