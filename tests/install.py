@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.referee.errors import RefereeError
 from tests.support.board import BOARDS
 from tests.support.board_images import built
+from tests.support.pythons import FOREIGN_PYTHONS
 from tests.support.tools import (
     BREAKPAD_PACKAGE,
     BREAKPAD_PREFIX,
@@ -19,6 +20,7 @@ from tests.support.tools import (
     PROFILER_PACKAGE,
     PROFILER_PREFIX,
     PYTHONS,
+    PYTHONS_FOR_TEST_ALL,
     SYSPROF_PACKAGE,
     UNPACKED,
     find_python,
@@ -36,9 +38,9 @@ def _as_root() -> list[str] | None:
     return None
 
 
-def _install_pythons() -> None:
+def _install_pythons(test_all: bool) -> None:
     """A distribution has only one."""
-    for version in PYTHONS:
+    for version in (*PYTHONS, *(PYTHONS_FOR_TEST_ALL if test_all else ())):
         if not find_python(version) and shutil.which("micromamba"):
             create = "micromamba", "create", "--yes", "--quiet", "--prefix", python_prefix(version)
             subprocess.run([*create, "--channel", "conda-forge", f"python={version}"])
@@ -84,14 +86,23 @@ def _build_boards(test_all: bool) -> None:
                 print(f"The {name} board was not built: {error}")
 
 
+def _fetch_foreign_pythons() -> None:
+    for python in FOREIGN_PYTHONS if shutil.which("apt-get") else ():
+        try:
+            python.fetch()
+        except RefereeError as error:
+            print(f"{python} was not fetched: {error}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.install")
     parser.add_argument("--test-all", action="store_true", help="also what make test-all needs")
     options = parser.parse_args()
-    _install_pythons()
+    _install_pythons(options.test_all)
     _install_packages(options.test_all)
     _build_boards(options.test_all)
     if options.test_all:
+        _fetch_foreign_pythons()
         subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "ziglang"])
     _unpack_sysprof()
     _install_from_npm(PROFILER_PACKAGE, PROFILER_PREFIX, PROFILER_CLI)

@@ -14,6 +14,7 @@ from benchmarks.referee.recording.toolchain import TARGETS
 ROWS = tuple(referee.ARCHES)
 LIBC_ROWS = tuple(row for row in ROWS if row != "riscv32")  # those with shared libraries
 PYTHONS = ("3.11", "3.14")  # the oldest and the newest that are supported
+PYTHONS_FOR_TEST_ALL = ("3.10", "3.12", "3.13")  # the first is one whose frames cannot be read
 
 _PACKAGE_OF = {
     "apt-get": "apt",
@@ -45,6 +46,7 @@ _PACKAGE_OF = {
     "pgrep": "procps",
     "prlimit": "util-linux",
     "qemu-system-arm": "qemu-system-arm",
+    "rustc": "rustc",
     "setpriv": "util-linux",
     "ssh": "openssh-client",
     "ssh-keygen": "openssh-client",

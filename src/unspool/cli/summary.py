@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from unspool.arch.instruction import Flow
 from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
+from unspool.cli.naming_advice import advice_on_names
 from unspool.frames import End, Method
 from unspool.profile.stacks import Pieces
 from unspool.sources.perf.instructions import frame_change
@@ -17,6 +18,7 @@ _FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page
 def summary(recording: Recording) -> Iterator[str]:
     if isinstance(recording, SampledRecording):
         yield from _of_unwinding(recording)
+        yield from advice_on_names(recording)
     yield from recording.remarks()
     yield from recording.profile.remarks()
 
@@ -40,6 +42,7 @@ def notes(recording: Recording) -> Iterator[str]:
     if isinstance(recording, SampledRecording):
         yield from _abridged(_problems(recording), _FILES_LISTED)
         yield from _losses(recording)
+        yield from advice_on_names(recording)
     yield from recording.remarks()
     yield from recording.profile.remarks()
 

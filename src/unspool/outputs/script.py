@@ -21,6 +21,9 @@ def frame_as_json(frame: Frame) -> str:
 
 
 def frame_as_text(frame: Frame) -> str:
+    if frame.kind is Kind.PYTHON:  # its address and method are those of the native frame after it
+        place = printable(f"{frame.file}:{frame.line}" if frame.line else frame.file or "")
+        return f"{'':16} {frame.label} {place} [{frame.kind}]"
     name = frame.label
     if frame.function_offset is not None:
         name += f"{printable(frame.function_suffix or '')}+{frame.function_offset:#x}"
