@@ -1,24 +1,22 @@
-import codecs
-import contextlib
-import io
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
 
 import click
 
 from unspool.binary.elf import ET_EXEC
 from unspool.cli.annotate import Annotator
+from unspool.cli.logged import logged_stacks, shown
 from unspool.cli.options import PATH, locating_options
-from unspool.cli.output import writing_bytes
+from unspool.cli.output import writing, writing_bytes
 from unspool.errors import UnspoolError
 from unspool.modules.locate import Locator
+from unspool.outputs.threads import View
+from unspool.profile.signature import Buckets
+from unspool.sources.log.entries import entries_in, pieces_of
+from unspool.sources.log.naming import LogNamer
 from unspool.sources.log.places import Places
 from unspool.sources.maps import parse_maps
+from unspool.sources.threads import Unwinder
 from unspool.walk.mappings import Mapping
-
-_LONGEST_LINE = 1 << 20
 
 
 def _code_mappings(path: Path) -> list[Mapping]:
@@ -33,45 +31,47 @@ def _code_mappings(path: Path) -> list[Mapping]:
     return found
 
 
-def _pieces(path: Path, name: str) -> Iterator[bytes]:
-    """Whole lines, as soon as they have arrived."""
-    try:
-        with contextlib.ExitStack() as files:
-            file = sys.stdin.buffer if str(path) == "-" else files.enter_context(path.open("rb"))
-            reader, rest = cast(io.BufferedReader, file), b""
-            if reader.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise UnspoolError(name, "it is in UTF-16", "convert it with `iconv -f UTF-16`")
-            while more := reader.read1(_LONGEST_LINE):
-                lines, ending, rest = (rest + more).rpartition(b"\n")
-                yield lines + ending
-                if len(rest) > _LONGEST_LINE:
-                    yield rest
-                    rest = b""
-            yield rest
-    except OSError as error:
-        raise UnspoolError(name, str(error.strerror), "give a log, or pipe one in") from error
+def _show_stacks(file: Path, name: str, namer: LogNamer, as_json: bool, group: bool) -> None:
+    view = View(as_json=as_json, registers=False, caller_first=False)
+    buckets, is_empty = Buckets(), True
+    with writing(None) as write:
+        for logged in logged_stacks(file, name, namer):
+            write(shown(logged, view, buckets if group else None))
+            is_empty = False
+        write(map(view.bucket, buckets.commonest()))
+    if is_empty:
+        advice = "bare addresses are named only without --json and --group"
+        namer.places.warn(f"{name}: it holds no backtrace; {advice}")
 
 
 @click.command()
 @click.argument("file", type=PATH, default="-")
 @click.option("--exe", type=PATH, metavar="FILE", help="The program. Bare addresses are in it.")
 @click.option("--maps", type=PATH, metavar="FILE", help="The process's /proc/PID/maps.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a backtrace.")
+@click.option("--group", is_flag=True, help="Count the backtraces by crash signature.")
 @locating_options
-def symbolize(file: Path, exe: Path | None, maps: Path | None, locator: Locator) -> None:
+def symbolize(
+    file: Path, exe: Path | None, maps: Path | None, as_json: bool, group: bool, locator: Locator
+) -> None:
     """Name the addresses in a log, and pass the rest through.
 
-    FILE, or else standard input, may hold the lines of unspool.h, of glibc's
-    backtrace_symbols and of the sanitizers, and with --exe or --maps bare addresses.
+    FILE, or else standard input, may hold the lines of unspool.h, the kernel, Android, glibc's
+    backtrace_symbols and the sanitizers, and with --exe or --maps bare addresses.
     """
     name = "standard input" if str(file) == "-" else str(file)
     moves = exe and locator.open(exe).elf.type != ET_EXEC
-    places = Places(locator, exe, _code_mappings(maps) if maps else [])
-    annotator = Annotator(name, locator, places)
+    places = Places(Unwinder(locator), exe, _code_mappings(maps) if maps else [])
+    namer = LogNamer(places)
+    if as_json or group:
+        _show_stacks(file, name, namer, as_json, group)
+        return
+    entries = entries_in(pieces_of(file, name), name, places.warn)
     with writing_bytes(None) as out:
-        for lines in annotator.lines(_pieces(file, name)):
+        for lines in Annotator(name, namer).lines(entries):
             out.write(lines)
             out.flush()
-    if not annotator.named and not places.has_warned:
+    if not namer.named and not places.has_warned:
         advice = "check that it is of this program" if exe or maps else "bare ones need --exe"
         if moves and not maps:
             advice = f"{exe} is position-independent, so addresses at run time need --maps"

@@ -352,6 +352,10 @@ class Locator:
                 if len(kept := list(root.glob(".debug/[[]vdso]/*/vdso"))) == 1:
                     yield from open_all(kept)
 
+    def in_debug_dirs(self, name: str) -> Sequence[Path]:
+        """The files of that name, at any depth."""
+        return self._build_trees.get(f"/{name}", ())
+
     def _by_name(self, path: str) -> Iterator[ElfFile]:
         """The files of that name in the debug directories."""
         yield from open_all(self._build_trees.get(f"/{PurePosixPath(path).name}", ()))

@@ -5,19 +5,14 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from unspool.sources.log.reported import ReportedFrame, reported_frame
+
 # PATH(SYMBOL+0x1a) [0x7f00], in which all but the address may be missing or empty.
 _GLIBC = re.compile(
     r"(?<![^\s\"'\]])(?P<path>[^\s\"'()\[\]]+)"
     r"(?:\((?:(?P<symbol>[^\s()+-]*)(?P<offset>[+-](?:0x[0-9a-f]{1,16}|0)))?\)\s*)?"
     r"\[(?P<address>0x[0-9a-f]{1,16})\]"
 )
-# A sanitizer's "#1 0x55d0 in f (PATH+0x11a9)". ThreadSanitizer gives no address and no folder,
-# and a summary has the part in parentheses alone.
-_SANITIZER = re.compile(r"(?<!\S)\((?P<path>[^()\s][^()]*)\+0x(?P<offset>[0-9a-f]{1,16})\)")
-_SANITIZER_FRAME = re.compile(r"#(?P<number>\d{1,9}) +(?P<address>0x[0-9a-f]{1,16}\b)?")
-# Android's "#01 pc 000011a9  PATH (f+12)".
-_TOMBSTONE = re.compile(r"#(?P<number>\d{1,9}) +pc +(?P<offset>[0-9a-f]{1,16}) +(?P<path>[/\[]\S+)")
-_BUILD_ID = re.compile(r"\(BuildId: ([0-9a-f]{2,128})\)")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BARE = re.compile(r"(?<![\w+])(?:0x[0-9a-f]{1,16}|[0-9a-f]{8,16})\b", re.IGNORECASE)
@@ -59,49 +54,28 @@ class Mention(NamedTuple):
         return self.path is not None and not self.path.startswith(("linux-vdso", "linux-gate"))
 
 
-class ReportedFrame(NamedTuple):
-    """Of a sanitizer or of Android. Both print an address inside the call, not the one after it."""
+def plain(line: bytes) -> str:
+    return _COLOUR.sub(" ", line.decode(errors="surrogateescape").removeprefix("\ufeff"))
 
-    path: str  # or only the file's name
-    build_id: str | None
-    module_address: int
-    address: int  # at run time if the line has that, and otherwise the same
-    is_caller: bool  # of the frame on the line before
+
+def glibc_frame(text: str) -> Mention | None:
+    if "[0x" in text and (found := _GLIBC.search(text)):
+        path, symbol, offset, address = found.groups()
+        if "/" in path or "(" in found[0]:
+            return Mention(int(address, 16), path, symbol, int(offset, 16) if offset else None)
+    return None
 
 
 def mentions(line: bytes) -> list[Mention] | list[ReportedFrame]:
     """One from a line of a known form, or else every number that may be an address."""
-    text = _COLOUR.sub(" ", line.decode(errors="surrogateescape").removeprefix("\ufeff"))
-    if "[0x" in text and (found := _GLIBC.search(text)):
-        path, symbol, offset, address = found.groups()
-        if "/" in path or "(" in found[0]:
-            return [Mention(int(address, 16), path, symbol, int(offset, 16) if offset else None)]
-    if frame := _reported_frame(text):
+    text = plain(line)
+    if mention := glibc_frame(text):
+        return [mention]
+    if (frame := reported_frame(text)) and frame.path:
         return [frame]
     if alone := _ALONE.fullmatch(text):
         return [Mention(int(alone[1], 16))]
     return list(_bare_numbers(text))
-
-
-def _reported_frame(text: str) -> ReportedFrame | None:
-    if place := _TOMBSTONE.search(text):
-        number, address = place["number"], None
-    elif "+0x" in text and (place := _SANITIZER.search(text)):
-        frame = _SANITIZER_FRAME.search(text, 0, place.start())
-        if not (frame or "/" in place["path"] or "Sanitizer: " in text):
-            return None  # gdb and others write (function+0x1a)
-        number, address = frame.group("number", "address") if frame else ("0", None)
-    else:
-        return None
-    build_id = _BUILD_ID.search(text, place.end())
-    offset = int(place["offset"], 16)
-    return ReportedFrame(
-        place["path"],
-        build_id[1] if build_id else None,
-        offset,
-        int(address, 16) if address else offset,
-        is_caller=int(number) > 0,
-    )
 
 
 def _bare_numbers(text: str) -> Iterator[Mention]:
