@@ -99,6 +99,7 @@ _REGISTERS = "ip:{pc:x} sp:7ffd error:0 in program{span}"
         (f"traps: a b[9] general protection fault {_REGISTERS}", "SIGSEGV"),
         (f"Dec  1 10:00 host kernel: traps: a b[9] trap invalid opcode {_REGISTERS}", "SIGILL"),
         ("<6>a b[9]: segfault at 0 rip {pc:x} rsp 7ffd error 4 in program{span}\r", "SIGSEGV"),
+        (f"a b[9]: {_SEGFAULT} in program{{span}}".replace(" ", "\xa0"), "SIGSEGV"),
         (f"6,812,51234,-;a b[9]: {_SEGFAULT} in program{{span}}", "SIGSEGV"),
         (f"\x1b[32m[ 5.1] \x1b[33ma b[9]: \x1b[0m{_SEGFAULT} in program{{span}}", "SIGSEGV"),
         (f"[ 5.1] a b[9]: {_SEGFAULT}\n[ 5.1]  in program{{span}}", "SIGSEGV"),

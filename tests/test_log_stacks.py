@@ -125,6 +125,31 @@ def test_a_sanitizers_error_is_one_stack_whoever_names_it(tmp_path):
         assert stack.column("line")[:3] == [5, 6, 7]
 
 
+def test_each_leak_and_each_undefined_operation_is_a_stack():
+    log = """\
+==41==ERROR: LeakSanitizer: detected memory leaks
+Direct leak of 8 byte(s) in 1 object(s) allocated from:
+    #0 0x5555555551b0 in make /src/s.c:9
+Indirect leak of 8 byte(s) in 1 object(s) allocated from:
+    #0 0x5555555551c0 in Tree::grow(int, char const*) const src/tree.cc:4:2
+SUMMARY: LeakSanitizer: 16 byte(s) leaked in 2 allocation(s).
+WARNING: ThreadSanitizer: data race (pid=42)
+  Write of size 4 at 0x5555569ca258 by thread T1:
+    #0 worker /src/s.c:6:27 (app+0xd00ff)
+  Previous write of size 4 at 0x5555569ca258 by thread T2:
+    #0 other /src/s.c:7:27 (app+0xd01ff)
+s.c:10:28: runtime error: signed integer overflow: 2 + 2147483647 cannot be represented
+    #0 0x555555581e41 in over /my src/s.c:10:28
+"""
+    stacks = _json("symbolize", stdin=log)
+    assert [(s["pid"], *s.functions, *s.column("file")) for s in stacks] == [
+        (41, "make", "/src/s.c"),
+        (41, "Tree::grow(int, char const*) const", "src/tree.cc"),
+        (42, "worker", "/src/s.c"),
+        (None, "over", "/my src/s.c"),
+    ]
+
+
 def test_glibcs_backtraces(tmp_path):
     program = chain("x86_64", tmp_path)
     lines = [f"{program.path}[{program[f'{name}_return']:#x}]\n" for name in ("leaf", "middle")]

@@ -55,7 +55,8 @@ class Mention(NamedTuple):
 
 
 def plain(line: bytes) -> str:
-    return _COLOUR.sub(" ", line.decode(errors="surrogateescape").removeprefix("\ufeff"))
+    text = line.decode(errors="surrogateescape").removeprefix("\ufeff")
+    return _COLOUR.sub(" ", text.replace("\xa0", " "))
 
 
 def glibc_frame(text: str) -> Mention | None:

@@ -9,6 +9,7 @@ _LONGEST_LINE = 4096
 _NUMBERS = {name.removeprefix("SIG"): number for number, name in SIGNAL_NAMES.items()}
 _NUMBERS["stack-overflow"] = _NUMBERS["SEGV"]
 
+_MAY_MATTER = re.compile(r">>>|\(SIG|Sanitizer|Fuzzer|leak|runtime|by thread|SUMMARY|---|\*\*\*")
 _THREAD = re.compile(
     r"\bpid: (?P<pid>\d{1,10}),(?: ppid: \d+,)? tid: (?P<tid>\d{1,10}), "
     r"name: (?P<comm>.{0,64}?) +>>>"
@@ -56,6 +57,8 @@ def writer_of(text: str) -> str:
 def heading_after(before: Heading, text: str, line: int) -> Heading | None:
     """None if the line changes nothing."""
     text = text[:_LONGEST_LINE]
+    if not _MAY_MATTER.search(text):
+        return None
     if found := _THREAD.search(text):
         pid, tid = int(found["pid"]), int(found["tid"])
         return Heading(line, pid, tid, found["comm"], is_bystander=before.is_bystander)

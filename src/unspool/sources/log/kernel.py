@@ -67,7 +67,7 @@ _FORMS = (
     _Form(_ARM, r" \((?P<tid>\d{1,10})\): (?P<what>undefined instruction): pc=", "link"),
     _Form(_ANY, r"potentially unexpected fatal signal (?P<signal>\d\d?)\.", "link"),
 )
-_MAY_BEGIN = re.compile(rb"segfault|ip:| nip |unhandled |undefined instr|unexpected fatal")
+_MAY_BEGIN = re.compile(rb"segfault|ip:|nip|unhandled|undefined|unexpected")
 # Where a line has no number for its signal. The first that fits counts.
 _SIGNALS_BY_WORDS = {
     "SIGBUS": "alignment|stack segment|segment not present",
@@ -169,9 +169,10 @@ class Fault:
 
 
 def _text(line: bytes) -> str:
-    """dmesg writes a byte that it does not trust as \\xe9."""
+    """dmesg writes a byte that it does not trust as \\xe9, and a web page has no-break spaces."""
     plain = _ESCAPE.sub(lambda found: bytes([int(found[1], 16)]), line[:_LONGEST_LINE])
-    return re.sub(r"\x1b\[[0-9;]*m", "", plain.decode(errors="surrogateescape")).rstrip()
+    text = plain.decode(errors="surrogateescape").replace("\xa0", " ")
+    return re.sub(r"\x1b\[[0-9;]*m", "", text).rstrip()
 
 
 def _mapping(text: str) -> FileMapping | None:

@@ -51,6 +51,8 @@ class ReportedFrame(NamedTuple):
 
 
 def reported_frame(text: str) -> ReportedFrame | None:
+    if "#" not in text and "+0x" not in text:
+        return None
     return _of_android(text) or _of_sanitizer(text)
 
 

@@ -173,11 +173,12 @@ class Collector:
             report.first_line = report.first_line if report.listed else number
             report.listed.append(frame)
         else:
-            is_unnumbered = report.listed and isinstance(report.listed[-1], Mention)
-            if is_unnumbered or heading_after(report.heading, text, number):
+            heading = heading_after(report.heading, text, number)
+            if heading or (report.listed and isinstance(report.listed[-1], Mention)):
                 yield from self._finish_report(report)
-            report.heading = heading_after(report.heading, text, number) or report.heading
-        if report != _Report():
+            if heading:  # again, as the last one may have ended with its stack
+                report.heading = heading_after(report.heading, text, number) or heading
+        if report.listed or any(report.heading):
             self._reports[writer] = report
 
     def _numbered_frame(self, text: str, report: _Report) -> ReportedFrame | None:
