@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 import click
@@ -70,7 +71,7 @@ def stack(
     """Show the stack of every thread of a crash or a live program.
 
     A DUMP is an ELF core or a minidump, which may be compressed with zstd, xz, lz4 or gzip,
-    or an archive of one.
+    or an archive of one. It may also be a log with backtraces, as `symbolize` reads.
     """
     if board and not pid:
         raise click.UsageError("--ssh and --via go with --pid")
@@ -111,13 +112,19 @@ def stack(
     unwinder = Unwinder(locator, unwinding.methods, unwinding.lines, unwinding.tail_calls)
     buckets, failures = Buckets(), 0
     with writing(output) as write:
-        for opener in openers:
+        for opener, dump in zip_longest(openers, dumps):
             try:
                 space = Space(unwinder, opener())
                 if gdb:
                     stub.leave_early(space)
                 stacks = list(explained(space, 1 if group else None))
             except UnspoolError as error:
+                from unspool.cli.logged import shown, stacks_if_log
+
+                if dump and (in_log := stacks_if_log(dump, unwinder, unwinding, exe)):
+                    for logged in in_log:
+                        write(shown(logged, view, buckets if group else None, disassemble))
+                    continue
                 if (failures := failures + 1) == len(openers):
                     raise
                 say(f"unspool: {error}")
