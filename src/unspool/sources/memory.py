@@ -9,6 +9,7 @@ from typing import NamedTuple
 from unspool.walk.snapshot import Read
 
 PAGE = 4096
+_BLOCK, _BLOCKS_KEPT = 1024, 64
 
 
 class Piece(NamedTuple):
@@ -26,7 +27,19 @@ def pieced(pieces: Iterable[Piece], read_holder: Read) -> Read:
             end = piece.address + piece.size
     starts = [piece.address for piece in ordered]
 
+    @lru_cache(_BLOCKS_KEPT)
+    def block(number: int) -> bytes:
+        return gathered(number * _BLOCK, _BLOCK)
+
     def read(address: int, size: int) -> bytes:
+        """Most reads are of a word, near the one before."""
+        if 0 < size <= _BLOCK - (skip := address % _BLOCK):
+            data = block(address // _BLOCK)[skip : skip + size]
+            if len(data) == size:
+                return data
+        return gathered(address, size)
+
+    def gathered(address: int, size: int) -> bytes:
         data = bytearray()
         while len(data) < size and (index := bisect_right(starts, at := address + len(data))):
             start, length, offset = ordered[index - 1]
