@@ -213,6 +213,24 @@ def test_under_a_handler_on_another_stack(tmp_path: Path) -> None:
     assert shown_threads([thread]) == crash.threads
 
 
+@pytest.mark.test_all
+def test_in_a_program_that_embeds_the_library(tmp_path: Path) -> None:
+    """It has copies of the type objects that it names, which the library then uses too."""
+    where = "import sysconfig as s; print(s.get_path('include'), s.get_config_var('LIBDIR'))"
+    headers, libraries = output(require_python("3.12"), "-c", where).split()
+    (tmp_path / "host.c").write_text("""
+#include <Python.h>
+int main(int count, char **words) {
+    Py_Initialize();
+    return PyUnicode_CheckExact(Py_None) + PyCode_Check(Py_None) + PyRun_SimpleString(words[1]);
+}""")
+    link = f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lpython3.12"
+    output("gcc", "-no-pie", "-fno-pie", "-I", headers, "host.c", "-o", "host", *link, cwd=tmp_path)
+    home = f"PYTHONHOME={Path(libraries).parent}"
+    crash = dumped(["env", home, "./host", f"{_LAST_WORDS}die()"], tmp_path)
+    assert shown_threads(_threads(crash.core)) == crash.threads != []
+
+
 def test_a_program_of_another_name_and_then_none(tmp_path: Path) -> None:
     """From 3.13 on, the core's own data says where the frames are."""
     require_native()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.faults import require_native
 from tests.support.tools import binutil, output, require_python
 from unspool.binary.elf import ElfFile
 from unspool.diagnosis.cpython.layouts import Release, declared_layout, stated_layout
@@ -29,17 +30,9 @@ def headers(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
     """In a folder named after the release, with a pyconfig.h that suits any word size."""
     original = Path(output(require_python(request.param), "-c", _FIND_HEADERS).strip())
     folder = shutil.copytree(original, tmp_path_factory.mktemp("headers") / request.param)
-    settings = output(
-        "gcc",
-        "-E",
-        "-dD",
-        "-P",
-        "-undef",
-        "-D__linux__",
-        "-D__x86_64__",
-        "-D__LP64__",
-        original / "pyconfig.h",
-    )
+    require_native()  # Debian's pyconfig.h includes the one for the machine that these name
+    machine = "-undef", "-D__linux__", "-D__x86_64__", "-D__LP64__"
+    settings = output("gcc", "-E", "-dD", "-P", *machine, original / "pyconfig.h")
     lines = [line for line in settings.splitlines() if not line.startswith("#define __")]
     lines += [f"#undef {name}\n#define {name} {value}" for name, value in _SIZES.items()]
     (folder / "pyconfig.h").write_text("\n".join(lines) + "\n")
@@ -49,7 +42,18 @@ def headers(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
 @pytest.mark.parametrize("row", ["i386", "thumb", "ppc32", "ppc64"])
 def test_what_the_headers_lay_out(row: str, headers: Path, tmp_path: Path) -> None:
     """i386 aligns 64-bit fields to 4 and the others to 8; PowerPC fills bit fields from the top."""
-    output(binutil(row, "gcc"), "-c", "-w", "-I", headers, _SOURCE, "-o", tmp_path / "image.o")
+    _check(row, headers, tmp_path)
+
+
+@pytest.mark.parametrize("headers", ["3.14"], indirect=True)
+@pytest.mark.parametrize("row", ["aarch64", "ppc64"])
+def test_a_free_threaded_build(row: str, headers: Path, tmp_path: Path) -> None:
+    _check(row, headers, tmp_path, "-DPy_GIL_DISABLED=1")
+
+
+def _check(row: str, headers: Path, tmp_path: Path, *flags: str) -> None:
+    options = "-c", "-w", "-I", headers, "-I", headers / "internal/mimalloc", *flags
+    output(binutil(row, "gcc"), *options, _SOURCE, "-o", tmp_path / "image.o")
     elf = ElfFile.open(tmp_path / "image.o")
     image, release = (
         elf.contents(elf.section(".image")),

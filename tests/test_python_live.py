@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import unspool
-from tests.support.faults import require_native, require_ptrace, running, stack, until
+from tests.support.faults import gdb, require_native, require_ptrace, running, stack, until
 from tests.support.pythons import RELEASES, STACKS, Call, calls_in, listed_threads, shown_threads
 from tests.support.stubs import HOST, gdbserver
 from tests.support.tools import PYTHONS, require, require_python
@@ -105,6 +105,14 @@ def test_through_the_agent(tmp_path: Path) -> None:
         _assert_untorn(names, thread.functions)
     else:
         assert thread["python_end"] == "ran-on"
+
+
+@pytest.mark.test_all
+def test_in_gcores_core(tmp_path: Path) -> None:
+    """It leaves out the constant that tells the release, and does not say that this is data."""
+    with _waiting(PYTHONS[0], tmp_path) as (pid, listed):
+        gdb("--readnever", "-p", pid, commands=[f"gcore {tmp_path / 'core'}"])
+    assert shown_threads(stack(tmp_path / "core", "--no-inline")) == listed
 
 
 @pytest.mark.test_all

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from unspool.diagnosis.cpython.layouts import Layout
 from unspool.diagnosis.cpython.memory import Memory
 from unspool.diagnosis.cpython.objects import Objects
 from unspool.diagnosis.cpython.owners import Owners
-from unspool.diagnosis.cpython.placing import NamedChain, NativeFrames, named
+from unspool.diagnosis.cpython.placing import Measurer, NamedChain, NativeFrames, named
 from unspool.diagnosis.cpython.runtime import Runtime
 from unspool.diagnosis.cpython.states import StateReader
 from unspool.diagnosis.process import Process
@@ -26,7 +25,8 @@ _STOPS = 3  # for a running thread that is caught halfway through a change to it
 def with_frames(process: Process, runtime: Runtime, stacks: Iterator[Stack]) -> Iterator[Stack]:
     if not runtime.layout:
         reason = End.BAD_FRAME if process.held(runtime.address, 1) else End.UNREADABLE_MEMORY
-        return (_joined(NativeFrames(process, runtime.module, each), [], reason) for each in stacks)
+        measurer = Measurer(process, runtime.module)
+        return (_joined(measurer.frames_of(stack), [], reason) for stack in stacks)
     if running := process.target.running:
         return _of_running(process, running, runtime, runtime.layout, stacks)
     return _of_stopped(process, runtime, runtime.layout, stacks)
@@ -39,9 +39,13 @@ def _of_stopped(
     reader, objects = StateReader(memory, layout, runtime.address), Objects(memory, layout)
     states = reader.states()
     owners = Owners(process, {state: reader.first_anchor(state) for state in states.found})
+    measurer = Measurer(process, runtime.module)
     for stack in stacks:
-        native = NativeFrames(process, runtime.module, stack)
-        chains = [named(reader.chain(state), objects) for state in owners.states_of(native)]
+        presumed = owners.presumed(stack.tid)
+        chains = [named(reader.chain(state), objects) for state in presumed]
+        native = measurer.frames_of(stack, chains)
+        others = sorted(set(owners.anchored_in(native)).difference(presumed))
+        chains += (named(reader.chain(state), objects) for state in others)
         yield _joined(native, chains, states.end or _NOT_FOUND)
 
 
@@ -51,7 +55,7 @@ def _of_running(
     from unspool.diagnosis.cpython.running import RunningThreads
 
     threads = RunningThreads(process, running, layout, runtime.address)
-    native_of = partial(NativeFrames, process, runtime.module)
+    native_of = Measurer(process, runtime.module).frames_of
 
     def completed(stack: Stack) -> Stack:
         result = None

@@ -33,12 +33,14 @@ class Owners:
         sp, region = self._sps[index - 1], self._process.region_at(anchor)
         return self._tid_by_sp[sp] if region and region.start <= sp else None
 
-    def states_of(self, native: NativeFrames) -> list[State]:
-        """Those anchored in its frames, and those that lie beyond where its walk ended."""
+    def presumed(self, tid: int | None) -> list[State]:
+        """A thread's, as far as can be told without its frames. Each is given only once."""
+        return self._by_tid.pop(tid, [])
+
+    def anchored_in(self, native: NativeFrames) -> list[State]:
         anchors = self._anchors
-        in_frames = (
+        return [
             self._by_anchor[anchor]
             for span in native.spans
             for anchor in anchors[bisect_left(anchors, span.start) : bisect_left(anchors, span.end)]
-        )
-        return list(dict.fromkeys([*in_frames, *self._by_tid.pop(native.stack.tid, ())]))
+        ]

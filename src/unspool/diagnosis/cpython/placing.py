@@ -57,9 +57,9 @@ class Span(NamedTuple):
 class NativeFrames:
     """Those of one thread. `module` is the interpreter's."""
 
-    def __init__(self, process: Process, module: str, stack: Stack) -> None:
+    def __init__(self, stack: Stack, module: str, spans: list[Span]) -> None:
         self.stack, self._frames = stack, stack.frames
-        self.spans = sorted(_spans(process, stack, module))
+        self.spans = spans
         self.is_in_interpreter = any(frame.module == module for frame in stack.frames[:1])
 
     def span_at(self, anchor: int | None) -> Span | None:
@@ -117,6 +117,30 @@ def _python_frames(sources: list[Source], runner: Frame) -> Iterator[Frame]:
         return Frame(runner.address, Kind.PYTHON, runner.method, function, file=file, line=line)
 
     return map(Memo(frame).__getitem__, sources)
+
+
+class Measurer:
+    """Finds where a thread's frames lie, by a second walk. `module` is the interpreter's."""
+
+    def __init__(self, process: Process, module: str) -> None:
+        self._process, self._module = process, module
+        self._from_sp: dict[tuple[tuple[Frame, ...], tuple[int, ...]], list[Span]] = {}
+
+    def frames_of(self, stack: Stack, chains: Sequence[NamedChain] = ()) -> NativeFrames:
+        """A pool's threads share one walk: the same frames, with anchors at the same distances."""
+        registers = stack.snapshot.registers if stack.snapshot else {}
+        sp = registers.get(self._process.arch.abi.stack_pointer, 0)
+        anchors = tuple(e.anchor - sp for chain in chains for e in chain.evaluations if e.anchor)
+        if (known := self._from_sp.get((stack.frames, anchors))) is not None:
+            return NativeFrames(stack, self._module, _shifted(known, sp))
+        spans = sorted(_spans(self._process, stack, self._module))
+        if anchors:
+            self._from_sp[stack.frames, anchors] = _shifted(spans, -sp)
+        return NativeFrames(stack, self._module, spans)
+
+
+def _shifted(spans: list[Span], by: int) -> list[Span]:
+    return [Span(span.start + by, span.end + by, span.number) for span in spans]
 
 
 def _spans(process: Process, stack: Stack, module: str) -> Iterator[Span]:
