@@ -26,7 +26,9 @@ def _numbered(text: str) -> list[tuple[int, str]]:
 
 def test_threads_with_one_stack_are_shown_once(crash: Crash) -> None:
     title, first, *others, _ = unspool("stack", crash.core).out.split("\n\n")
+    title, command = title.split("\n")
     assert title == f"{crash.core}: x86_64, pid {crash.tids[0]}, 4 threads"
+    assert re.fullmatch(r"Command: /.*/bin/faults threads", command)
     assert re.match(r"Thread \d+ \(faults\): SIGSEGV at 0x18\n", first)
     assert _numbered(first)[:9] == list(enumerate(CHAINS["threads"]))
     assert f"faults.c:{faults.FAULT_LINE}\n" in first and len(others) == 2
@@ -111,8 +113,8 @@ def test_groups_span_builds_and_tell_causes_apart(program: Program, tmp_path: Pa
     assert [group["sources"] for group in groups[:2]] == [cores[:3], cores[3:5]]
     assert [group["count"] for group in groups] == [3, 2, 1, 1]
     headings = re.findall(r"^\d+ x .*", unspool("stack", "--group", *cores).out, re.M)
-    assert headings[0] == f"3 x SIGSEGV in {' < '.join(EIGHT[:5])}"
-    assert headings[1] == "2 x SIGSEGV in recursion through ping < pong"
+    assert headings[0] == f"3 x SIGSEGV in {' < '.join(EIGHT[:5])} (null-pointer)"
+    assert headings[1] == "2 x SIGSEGV in recursion through ping < pong (stack-overflow)"
     assert headings[2].startswith("1 x SIGABRT in also_gives_up < main")
     assert headings[3].startswith("1 x SIGABRT in gives_up < main")
 

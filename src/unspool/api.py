@@ -123,7 +123,7 @@ def connect(
     program = _program(exe, locator)
     with Stub(host, port, timeout, detach) as stub:
         space = Space(Unwinder(locator), stub.target(locator, program, resume))
-        stub.leave_early(space)
+        stub.leave_early(space, explained)
         return Stacks(list(explained(space)))
 
 

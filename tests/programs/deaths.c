@@ -10,7 +10,7 @@ struct account { long number; char open; double balance; };
 static struct account *volatile no_account;
 static void (*volatile callback)(void);
 static volatile long in_data[64] = {1};
-static const int constant = 7;
+static const int constants[64] = {7};
 
 /* The work after each call keeps it from being a tail call. */
 #define WAY(name, ...) APART void name(void) { __VA_ARGS__; sink++; }
@@ -21,7 +21,7 @@ WAY(null_float, sink = no_account->balance > 0)
 WAY(null_in_library, sink = strlen((const char *)no_account))
 WAY(wild_write, *(volatile short *)(size_t)opaque(0x2badb002) = 1)
 WAY(poisoned_read, size_t poison = ~0ul / 255 * 0x6c; ESCAPE(&poison); sink = *(int *)poison)
-WAY(constant_write, const int *place = &constant; ESCAPE(&place); *(volatile int *)place = 8)
+WAY(constant_write, const int *place = constants; ESCAPE(&place); *(volatile int *)place = 8)
 WAY(null_call, callback())
 WAY(wild_call, callback = (void (*)(void))0x2badb000; callback())
 WAY(recursion, if (opaque(1)) recursion())
@@ -73,7 +73,11 @@ static char *volatile block;
 WAY(assertion, assert(sink == 42 && "the answer"))
 WAY(gives_up, if (opaque(1)) abort())
 WAY(double_free, block = (char *)malloc(40); free(block); free(block))
+#ifdef __GLIBC__
 WAY(fortified, char text[8]; __builtin___memset_chk(text, 1, opaque(9), sizeof text); ESCAPE(text))
+#else
+WAY(fortified, abort())
+#endif
 WAY(raises, raise(SIGSEGV))
 WAY(data_call, callback = (void (*)(void))in_data; callback())
 

@@ -1,4 +1,4 @@
-/* locks COUNT KIND [chain]: each of COUNT threads takes a mutex and waits for the next one's.
+/* locks COUNT [KIND [chain]]: each of COUNT threads takes a mutex and waits for the next one's.
  * It prints the tids of the threads once all are blocked, and aborts when its input ends.
  * With "chain" the last thread waits for no mutex, so that there is no cycle. */
 #define _GNU_SOURCE
@@ -50,13 +50,14 @@ int main(int argument_count, char **arguments)
     pthread_mutexattr_t kind;
     pthread_attr_t small;
     pthread_t thread;
+    const char *name = argument_count > 2 ? arguments[2] : "plain";
     count = atoi(arguments[1]), is_chain = argument_count > 3;
     pthread_mutexattr_init(&kind);
-    if (!strcmp(arguments[2], "recursive"))
+    if (!strcmp(name, "recursive"))
         pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_RECURSIVE);
-    if (!strcmp(arguments[2], "robust"))
+    if (!strcmp(name, "robust"))
         pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
-    if (!strcmp(arguments[2], "inherit"))
+    if (!strcmp(name, "inherit"))
         pthread_mutexattr_setprotocol(&kind, PTHREAD_PRIO_INHERIT);
     locks[0] = &accounts, locks[1] = &journal.lock, locks[2] = malloc(sizeof **locks);
     for (int n = 0; n < 3; n++)

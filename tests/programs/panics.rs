@@ -1,5 +1,9 @@
 // Dies in the way that its argument names. Built with -C panic=abort, a panic leaves a core.
-use std::hint::black_box;
+
+// Rust 1.63 does not have the standard library's.
+fn black_box<T: Copy>(value: T) -> T {
+    unsafe { std::ptr::read_volatile(&value) }
+}
 
 #[inline(never)]
 fn formatted() {

@@ -113,9 +113,13 @@ def _crash(command: list[str], folder: Path, pattern: str, to: Path) -> Crash:
     return Crash(core.rename(to), [int(tid) for tid in done.stdout.split()])
 
 
-def core_of(command: list[str], folder: Path, to: Path) -> Crash:
+def require_kernel_cores() -> None:
     if not re.fullmatch(r"core[^/]*", Path("/proc/sys/kernel/core_pattern").read_text()):
         pytest.skip("needs a kernel.core_pattern that writes core files in place")
+
+
+def core_of(command: list[str], folder: Path, to: Path) -> Crash:
+    require_kernel_cores()
     return _crash(command, folder, "core*", to)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from unspool.diagnosis.logged import with_cause
 from unspool.outputs.threads import View
 from unspool.profile.signature import Buckets
 from unspool.sources.dump.opening import is_archive, is_dump
@@ -44,7 +45,7 @@ def shown(
     logged: LoggedStack, view: View, buckets: Buckets | None, disassemble: bool = False
 ) -> Iterator[str]:
     """With `buckets` it is counted there instead, unless it is not of the thread that crashed."""
-    stack = logged.stack
+    stack = with_cause(logged.stack, logged.arch)
     if buckets is None:
         has_registers = stack.snapshot and stack.snapshot.registers
         fault = code_at_fault(stack) if disassemble and has_registers else None

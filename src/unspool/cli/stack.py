@@ -116,7 +116,7 @@ def stack(
             try:
                 space = Space(unwinder, opener())
                 if gdb:
-                    stub.leave_early(space)
+                    stub.leave_early(space, explained)
                 stacks = list(explained(space, 1 if group else None))
             except UnspoolError as error:
                 from unspool.cli.logged import shown, stacks_if_log

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
 
-from unspool.arch import Arch
 from unspool.diagnosis.process import Activation, Process
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Region
@@ -15,9 +14,9 @@ _NEAR = 1 << 20
 _LARGEST_GAP = 1 << 30  # between the end of a stack and a frame that has overflowed it
 
 
-def is_null(address: int, arch: Arch) -> bool:
+def is_null(address: int, highest: int) -> bool:
     """Also a member of a struct at NULL, and the struct around a member at NULL."""
-    return address < _NULL_PAGES or address > arch.address_mask - PAGE
+    return address < _NULL_PAGES or address > highest - PAGE
 
 
 def _size(count: int) -> str:
@@ -38,7 +37,7 @@ class Addresses:
         process = self._process
         if region := process.region_at(address):
             return not (region.writable if writes else region.readable)
-        if process.knows_all_regions or is_null(address, process.arch):
+        if process.regions_around(address) or is_null(address, process.arch.address_mask):
             return True
         if process.target.partial:  # what it has of a stack begins below the pointer, if it can
             sp = self._frames[0].sp or 0
@@ -66,18 +65,14 @@ class Addresses:
     def place_of(self, address: int) -> str:
         """Such as "24 bytes past the end of [heap] (0x1000-0x22000)". Empty if we cannot tell."""
         process = self._process
-        if region := process.region_at(address):
+        region, around = process.region_at(address), process.regions_around(address)
+        if region and (around or region.name or region.executable):  # and so no mere piece of one
             rights = "read-only " * (not region.writable) if region.readable else "inaccessible "
             return f"in {rights}{self._name(region)}"
-        if not process.knows_all_regions:
-            image = process.image_at(address)
-            return f"in {image.module.path}" if image else self._beside_known(address)
-        return self._beside(address, process.regions)
-
-    def _beside_known(self, address: int) -> str:
-        """Of the mappings that unspool.h lists, those whose bounds are true."""
-        whole = [r for r in self._process.regions if not (r.start | r.end) % PAGE]
-        return self._beside(address, whole) if whole else ""
+        if around:
+            return self._beside(address, around)
+        image = process.image_at(address)
+        return f"in {image.module.path}" if image else ""
 
     def _beside(self, address: int, regions: Sequence[Region]) -> str:
         index = bisect_right(regions, address, key=attrgetter("start"))

@@ -68,7 +68,7 @@ def result_of(process: Process, function: int, argument: int) -> int | None:
         stored[_STACK + arch.word] = argument
 
     def word(address: int) -> int | None:
-        return stored[address] if address in stored else process.constant(address)
+        return stored[address] if address in stored else process.current(address)
 
     for _ in range(_MOST_STEPS):
         if pc == _RETURN:

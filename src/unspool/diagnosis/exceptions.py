@@ -28,6 +28,7 @@ from unspool.symbolize.demangle import function_name
 _MARK = rb"(?:GNUC|CLNG)C\+\+[\0\1]|[\0\1]\+\+C(?:CUNG|GNLC)"
 _DEPTH = 16  # frames
 _BEFORE, _AFTER = 128, 128  # bytes from a pointer into these headers to the mark, at most
+_LEAST_KEPT = 32  # bytes before a mark, in a small core
 _TERMINATE_HANDLER, _NEXT, _HANDLER_COUNT = 3, 4, 5  # words of a __cxa_exception
 _WHAT = 2  # its place in std::exception's vtable, after the two destructors
 _MOST_BASES, _MOST_REFERENCES, _LONGEST_NAME, _HANDLER_SIZE = 64, 1 << 16, 1024, 512
@@ -69,9 +70,11 @@ def uncaught_exception(process: Process, frames: Sequence[Activation]) -> Cause 
 def _marks(process: Process, frames: Sequence[Activation]) -> Iterator[int]:
     for pointer in dict.fromkeys(process.words_of(frames)):
         if not pointer % 4 and process.may_be_heap(pointer, frames):
-            start = pointer - _BEFORE if process.held(pointer - _BEFORE, 1) else pointer
-            near = process.held(start, _BEFORE + _AFTER)
-            yield from (start + mark.start() for mark in re.finditer(_MARK, near))
+            for start in range(pointer - _BEFORE, pointer + _AFTER, _LEAST_KEPT):
+                near = process.held(start, wanted := pointer + _AFTER - start)
+                yield from (start + mark.start() for mark in re.finditer(_MARK, near))
+                if len(near) == wanted:  # only a small core has holes
+                    break
 
 
 def _caught(process: Process, mark_at: int) -> _Exception | None:
@@ -127,7 +130,9 @@ def _entries(process: Process, function: int) -> Iterator[int]:
 
 def _mangled(process: Process, type_info: int) -> str | None:
     """A type that is local to its file has a `*` before its name."""
-    name = process.string(process.constant(type_info + process.arch.word) or 0, _LONGEST_NAME)
+    name = process.string(at := process.constant(type_info + process.arch.word) or 0, _LONGEST_NAME)
+    if not name and (image := process.image_at(at)):  # PowerPC has a short one among its variables
+        name = image.binary.read(at - image.bias, _LONGEST_NAME).partition(b"\0")[0]
     return name.lstrip(b"*").decode() if re.fullmatch(rb"\*?[\w$.]+", name) else None
 
 

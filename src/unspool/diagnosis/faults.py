@@ -17,6 +17,7 @@ _LONGEST_INSTRUCTION, _WIDEST_ACCESS = 16, 64
 _BELOW_SP = 1 << 16  # how far down a function may touch its stack before it moves the pointer
 _LARGEST_FRAME = 1 << 30
 _BUS_ADRALN, _TRAP_BRKPT, _SI_KERNEL = 1, 1, 0x80  # values of si_code
+SOME_FAULT = 0x7F  # in the place of an si_code that is not known
 _DESCRIPTOR_REACH = 12  # instructions from the load of a descriptor to its call
 _ARITHMETIC = {  # by si_code
     1: "integer division by zero, or one that overflows",
@@ -56,12 +57,15 @@ class Faults:
             return Cause(CauseKind.ARITHMETIC, _ARITHMETIC.get(code))
         if self._is_astray():
             return self._astray()
-        if name == "SIGTRAP" and code not in (_TRAP_BRKPT, _SI_KERNEL):  # as of a single step
+        if name == "SIGTRAP" and code not in (_TRAP_BRKPT, _SI_KERNEL, SOME_FAULT):  # a step
             return Cause(CauseKind.SIGNAL)
         if name in ("SIGILL", "SIGTRAP"):
             return self._illegal()
         if address is None or code == _SI_KERNEL:  # x86 tells no address that is not canonical
             return self._bad_transfer() or self._bad_access() or self._unexplained()
+        if not address:  # qemu-user on x86_64 passes on that 0 to the program's handler
+            far = (each.address for each in self._accesses if 0 < each.address >> 47 < 0x1FFFF)
+            address = next(far, 0) if len(self._accesses) == 1 else 0
         near = (a for a in self._accesses if 0 <= address - a.address < _WIDEST_ACCESS)
         access = next(near, _Access(address))._replace(address=address)
         is_misaligned = name == "SIGBUS" and code == _BUS_ADRALN
@@ -153,7 +157,7 @@ class Faults:
             )
         if (pointer := self._descriptor_called()) is not None:
             return self._bad_call(pointer)
-        if is_null(address, self._arch) and not self._process.region_at(address):
+        if is_null(address, self._arch.address_mask) and not self._process.region_at(address):
             return Cause(CauseKind.NULL_POINTER, str(access))
         place = self._addresses.place_of(address)
         if not flaw and self._signal.name == "SIGBUS" and self._process.region_at(address):
@@ -162,7 +166,11 @@ class Faults:
 
     def _is_beyond_stack(self, access: _Access) -> bool:
         """Whether it is in the frame that was being built, or just below it."""
-        if not self._frames or (sp := self._frames[0].sp) is None or is_null(sp, self._arch):
+        if (
+            not self._frames
+            or (sp := self._frames[0].sp) is None
+            or is_null(sp, self._arch.address_mask)
+        ):
             return False
         callers = (each.sp for each in self._frames[1:2] if each.sp)
         end = next((each for each in callers if 0 < each - sp < _LARGEST_FRAME), sp + 1)
@@ -245,7 +253,7 @@ class Faults:
     def _bad_call(self, target: int) -> Cause:
         if not target:
             return Cause(CauseKind.BAD_CALL, "a call through a null pointer")
-        place = "" if is_null(target, self._arch) else self._addresses.place_of(target)
+        place = "" if is_null(target, self._arch.address_mask) else self._addresses.place_of(target)
         return Cause(CauseKind.BAD_CALL, ", ".join(filter(None, (f"a call to {target:#x}", place))))
 
     def _bad_return(self, target: int) -> Cause:

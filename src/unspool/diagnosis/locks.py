@@ -1,29 +1,23 @@
-"""The pthread mutex that a thread is blocked on, and who holds it.
+"""The pthread mutex that each thread is blocked on, and who holds it.
 
 Such a thread is in the system call futex, whose first argument points into the mutex.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
+from unspool.diagnosis.mutexes import WAITERS, Mutex, mutex_around
 from unspool.diagnosis.process import Process
 from unspool.sources.target import Thread
 from unspool.stacks import Stack, Wait
 
-_WAITS = 0, 9  # FUTEX_WAIT and FUTEX_WAIT_BITSET
-_INHERITING = 6, 13  # FUTEX_LOCK_PI and FUTEX_LOCK_PI2
-_FLAGS = 0x180  # of the operation: it is private, and its clock
-_CONTENDED, _WAITERS, _TID = 2, 1 << 31, (1 << 30) - 1  # in the futex word
-_EBUSY = 16  # what musl has in the place of a tid, in a mutex of the default type
-_GLIBC_KINDS, _MUSL_TYPES = 0xFFF8_03F3, 0x8F  # the bits that can be set
-_LARGEST_TID, _LARGEST_ERROR = 1 << 22, 4095
+_WAITING = 0, 9, 6, 13  # FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_LOCK_PI and FUTEX_LOCK_PI2
+_OPERATION = 0xFFFF_FE7F  # without the flags that say it is private, and which clock it uses
+_LARGEST_ERROR = 4095
 _DEPTH = 8  # frames from the system call to pthread_mutex_lock, with inline ones
-
-
-class _Mutex(NamedTuple):
-    address: int
-    owner: int | None  # as the process's own threads know it
+_SEARCHED, _LARGEST_REGION = 1 << 26, 1 << 22  # bytes
 
 
 class Locks:
@@ -31,62 +25,74 @@ class Locks:
         self._process = process
 
     def awaited_by(self, thread: Thread, stack: Stack) -> Wait | None:
-        process = self._process
-        operation = thread.registers.get(process.arch.platform.system_calls.second_argument, -1)
-        if operation & 0xFFFF_FFFF & ~_FLAGS not in (*_WAITS, *_INHERITING) or not stack.frames:
-            return None
-        if not process.may_be_in_system_call(stack.frames[0].address):
+        if not self._is_in_futex(thread):
             return None
         names = [frame.function or "" for frame in stack.frames[:_DEPTH]]
         is_locking = any("mutex_" in name and "lock" in name for name in names)
-        for futex in self._futexes(thread):
-            mutex = self._glibc_mutex(futex) or self._musl_mutex(futex)
-            # Other futexes can look alike, so where no name says that it is one, its owner must.
-            if mutex and (is_locking or not mutex.owner or mutex.owner in self._tids):
-                owner = mutex.owner and self._tids.get(mutex.owner, mutex.owner)
-                return Wait(mutex.address, self._name(mutex.address), owner)
-        return None
+        mutex = self._given(thread)
+        if not mutex and (is_locking or not any(names[:3])):
+            mutex = self._refused(thread)
+        # Other futexes can look alike, so where no name says that it is one, its owner must.
+        if not mutex or not (is_locking or not mutex.owner or mutex.owner in self._tids):
+            return None
+        owner = mutex.owner and self._tids.get(mutex.owner, mutex.owner)
+        return Wait(mutex.address, self._name(mutex.address), owner)
 
     @cached_property
     def _tids(self) -> dict[int, int]:
+        """Ours, by those that the threads know."""
         target = self._process.target
         return {target.inner_tid(t.tid) or t.tid: t.tid for t in target.threads if t.tid}
 
-    def _futexes(self, thread: Thread) -> Iterator[int]:
-        """Before Linux 6.6, RISC-V has an error in its place. The caller then still has a copy."""
-        arch = self._process.arch
-        given = (thread.registers.get(name) for name in arch.platform.system_calls.first_argument)
-        values = [value & arch.address_mask for value in given if value is not None]
-        if all(value > arch.address_mask - _LARGEST_ERROR for value in values):
+    def _is_in_futex(self, thread: Thread) -> bool:
+        """As far as its arguments tell. Some architectures do not keep the number of the call."""
+        process, registers = self._process, thread.registers
+        operation = registers.get(process.arch.platform.system_calls.second_argument, -1)
+        is_waiting = operation & _OPERATION in _WAITING and "pc" in registers
+        return is_waiting and process.may_be_in_system_call(registers["pc"])
+
+    def _given(self, thread: Thread) -> Mutex | None:
+        """Before Linux 6.6, RISC-V has an error in the argument's place, but often a copy too."""
+        process, highest = self._process, self._process.arch.address_mask
+        given = map(thread.registers.get, process.arch.platform.system_calls.first_argument)
+        values = [value & highest for value in given if value is not None]
+        if all(value > highest - _LARGEST_ERROR for value in values):
             values = list(thread.registers.values())
-        return (value for value in values if value > _LARGEST_ERROR and not value % 4)
+        futexes = (value for value in values if value > _LARGEST_ERROR and not value % 4)
+        return next(filter(None, (mutex_around(process, futex) for futex in futexes)), None)
 
-    def _ints(self, address: int, count: int) -> list[int]:
-        data, order = self._process.held(address, 4 * count), self._process.arch.order
-        return [int.from_bytes(data[at : at + 4], order) for at in range(0, 4 * count, 4)]
+    @cached_property
+    def _inheriting(self) -> dict[int | None, Mutex]:
+        """The priority-inheriting mutexes that threads wait for, by their tids."""
+        threads = filter(self._is_in_futex, self._process.target.threads)
+        return {t.tid: mutex for t in threads if (mutex := self._given(t)) and mutex.inherits}
 
-    def _glibc_mutex(self, futex: int) -> _Mutex | None:
-        """The futex word, a count for recursion, the owner, and then the users and the kind.
+    def _refused(self, thread: Thread) -> Mutex | None:
+        """The kernel refuses the wait that would close a cycle of priority-inheriting mutexes.
 
-        The word is 2 once a thread waits. In a robust or priority-inheriting mutex it is the tid.
+        The C library then sleeps for good on another word, and no longer knows the mutex. But the
+        kernel has marked it as waited for though nobody waits, and its owner waits for this thread.
         """
-        lock, _, owner, users, kind = self._ints(futex, 5)
-        if self._process.arch.word == 4:
-            users, kind = kind, users
-        if not 0 < owner < _LARGEST_TID or not 0 < users < _LARGEST_TID or kind & ~_GLIBC_KINDS:
-            return None
-        is_contended = lock & 0x7_FFFF == _CONTENDED  # above those bits lies a priority ceiling
-        return _Mutex(futex, owner) if is_contended or lock & _TID == owner else None
+        waiting_for = defaultdict[int | None, list[int | None]](list)
+        for tid, mutex in self._inheriting.items():
+            waiting_for[self._tids.get(mutex.owner or 0)].append(tid)
+        behind = waiting_for.pop(thread.tid, [])
+        for tid in behind:
+            behind += waiting_for.pop(tid, [])
+        owners = [inner for inner, tid in self._tids.items() if tid in behind]
+        found = set(self._marked(owners) if owners else ()) - set(self._inheriting.values())
+        return found.pop() if len(found) == 1 else None
 
-    def _musl_mutex(self, futex: int) -> _Mutex | None:
-        """The type, the futex word, and how many wait. The default type records no owner."""
-        kind, lock, waiters = self._ints(futex - 4, 3)
-        owner = lock & _TID
-        if kind & ~_MUSL_TYPES or not lock & _WAITERS or not 0 < owner < _LARGEST_TID:
-            return None
-        if kind & 15:
-            return _Mutex(futex - 4, owner)
-        return _Mutex(futex - 4, None) if owner == _EBUSY and waiters else None
+    def _marked(self, owners: list[int]) -> Iterator[Mutex]:
+        process, room = self._process, _SEARCHED
+        words = [(owner | WAITERS).to_bytes(4, process.arch.order) for owner in owners]
+        for region in (region for region in process.regions if region.writable):
+            data = process.held(region.start, min(region.end - region.start, _LARGEST_REGION, room))
+            room -= len(data)
+            for found in re.finditer(b"|".join(map(re.escape, words)), data):
+                mutex = mutex_around(process, region.start + found.start())
+                if mutex and mutex.inherits:
+                    yield mutex
 
     def _name(self, address: int) -> str | None:
         """Such as `accounts`, or `journal+0x20` within a struct or an array."""

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from unspool import limits
 from unspool.arch.instruction import Instruction
+from unspool.binary.symbols import dynamic_values
 from unspool.frames import Frame
+from unspool.memo import Memo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.module import Module
 from unspool.sources.images import bias_of
@@ -22,6 +24,7 @@ from unspool.walk.site import Site
 
 _START = attrgetter("start")
 _LONGEST_INSTRUCTION = 16
+_VARIABLES = ".data", ".sdata", ".bss", ".sbss"
 
 
 class Image(NamedTuple):
@@ -34,6 +37,14 @@ class Image(NamedTuple):
     def address_of(self, variable: str) -> int | None:
         found = self.binary.variables.named(variable)
         return self.bias + found.address if found else None
+
+    def copy_at(self, address: int) -> str | None:
+        """The name of a library's variable, such as a vtable, that the loader has copied here."""
+        if not (variable := self.binary.variables.at(address - self.bias)):
+            return None
+        relocation = self.binary.relocations.at(variable.address)
+        is_copy = relocation and relocation.symbol and relocation.value == variable.address
+        return variable.name if is_copy else None
 
     def holds(self, address: int) -> bool:
         loads = self.binary.elf.loads
@@ -58,6 +69,9 @@ class Process:
 
     def __init__(self, space: Space) -> None:
         self.space, self.target, self.arch = space, space.target, space.target.arch
+        self._dynamic_values = Memo[AnalysedBinary, dict[str, list[int]]](
+            lambda binary: dynamic_values(binary.elf)
+        )
 
     def held(self, address: int, size: int) -> bytes:
         """From the target's memory alone."""
@@ -86,12 +100,42 @@ class Process:
         value = self.word(address)
         if value is not None or not (image := self.image_at(address)):
             return value
+        if name := image.copy_at(address):
+            offset = address - (image.address_of(name) or 0)
+            if not (original := self._exported(name, image)):
+                return None
+            image, address = original[0], original[1] + offset
+        return self._relocated(image, address)
+
+    def current(self, address: int) -> int | None:
+        """A word that may be a constant or a variable. Its file has only a variable's first value."""
+        if (value := self.word(address)) is not None or not (image := self.image_at(address)):
+            return value
+        sections = (each for each in image.binary.elf.sections if each.holds(address - image.bias))
+        return None if any(each.name in _VARIABLES for each in sections) else self.constant(address)
+
+    def _relocated(self, image: Image, address: int) -> int | None:
+        """What the loader has put there, by the file."""
         binary, place = image.binary, address - image.bias
+        in_file = binary.read_pointer(place)
         if not (relocation := binary.relocations.at(place)):
-            return binary.read_pointer(place)
-        if relocation.symbol:
-            return relocation.value and image.bias + relocation.value + (relocation.addend or 0)
-        return image.bias + (binary.read_pointer(place) or 0)
+            return in_file
+        if not relocation.symbol:
+            return image.bias + (relocation.addend or in_file or 0)
+        addend = (in_file or 0) if relocation.addend is None else relocation.addend
+        if relocation.value:
+            return image.bias + relocation.value + addend
+        found = self._exported(relocation.symbol, image)
+        return found[1] + addend if found else None
+
+    def _exported(self, name: str, importer: Image) -> tuple[Image, int] | None:
+        """The other file that defines a symbol, and the symbol's address."""
+        for image in filter(None, map(self.image_of, self._code_of_files)):
+            values = self._dynamic_values[image.binary].get(name, ()) if image != importer else ()
+            for address in (image.bias + value for value in values if value):
+                if not image.copy_at(address):
+                    return image, address
+        return None
 
     def words(self, address: int, count: int) -> tuple[int, ...]:
         return self.arch.words(self.read(address, count * self.arch.word))
@@ -121,10 +165,15 @@ class Process:
                 joined.append(region)
         return joined
 
-    @cached_property
-    def knows_all_regions(self) -> bool:
-        """unspool.h lists the mappings of code, and of the rest only the pieces that it keeps."""
-        return bool(self.regions) and not any(region.start % PAGE for region in self.regions)
+    def regions_around(self, address: int) -> Sequence[Region]:
+        """A run of them from which none is missing. Empty if we have none that reaches this far.
+
+        unspool.h lists the mappings of code, those beside a fault, and the pieces that it keeps.
+        """
+        if (listed := self.target.listed) is None:
+            return self.regions
+        known = next((each for each in listed if address in each), range(0))
+        return [region for region in self.regions if region.start in known]
 
     def region_at(self, address: int) -> Region | None:
         index = bisect_right(self.regions, address, key=_START)
@@ -151,8 +200,12 @@ class Process:
     def image_at(self, address: int) -> Image | None:
         """Of code or data. A file's data follows its code, and its constants may come before."""
         code = self._code_of_files
-        index = bisect_right(code, address, key=_START)
-        images = map(self.image_of, code[max(index - 1, 0) : index + 1])
+        index, region = bisect_right(code, address, key=_START), self.region_at(address)
+        near = code[max(index - 2, 0) : index][::-1] + code[index : index + 1]
+        if region and self.target.images:  # files have their names, so no other need be opened
+            path = region.name if region.name.startswith("/") else near[0].path if near else ""
+            near = [each for each in near if each.path.startswith(path)]
+        images = map(self.image_of, near)
         return next((image for image in images if image and image.holds(address)), None)
 
     @cached_property

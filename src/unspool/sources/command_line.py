@@ -24,9 +24,12 @@ def from_stack(target: Target, auxv: dict[int, int]) -> str | None:
     size = _BLOCK * arch.word
     start = top - top % arch.word
     while len(words) < _SEARCHED and start > size:
-        start -= (step := start % size or size)
-        if len(data := target.memory(start, step)) < step:
+        step = start % size or size
+        while step and len(data := target.memory(start - step, step)) < step:
+            step -= arch.word  # a small core's piece of the stack begins anywhere
+        if not step:
             break
+        start -= step
         words = arch.words(data) + words
         if pointers := _arguments(words, top):  # to strings that lie end to end
             length = min(max(pointers) - min(pointers) + _LAST_ARGUMENT, limits.MESSAGE.most)

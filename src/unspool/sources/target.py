@@ -77,6 +77,7 @@ class Target:
     load_addresses: dict[int, int] = field(default_factory=dict)  # of its file, likewise
     shows_builds: bool = False  # what `memory` has of a mapped file is that file's
     regions: Callable[[], Iterable[Region]] = tuple  # all of them, or none if they are not known
+    listed: Sequence[range] | None = None  # if `regions` has all of them only at these addresses
     command: str | None = None
     # A live thread in a container knows itself by another tid than ours. None: by the same.
     inner_tid: Callable[[int], int | None] = lambda tid: None

@@ -3,10 +3,11 @@
 import logging
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.binary.elf import ElfFile
 from unspool.binary.jit import Jit
@@ -60,6 +61,12 @@ class Unwinder:
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported: set[str] = set()
         self._copies = Copies()
+
+    def without_lines(self) -> Self:
+        """One that also finds no tail calls, and shares all else with this."""
+        brief = copy(self)
+        brief.frames_of = Memo(Namer(self.walker, None, lines=False, tail_calls=False).frames)
+        return brief
 
     def warn_once(self, problem: str) -> None:
         if problem not in self._reported:
@@ -131,10 +138,10 @@ class Unwinder:
         import hashlib
 
         data, problem = rebuilt(image, target.memory), lacked.problem
-        copy = data and self._copies.write(hashlib.sha256(data).digest(), lacked.path, [data], 0)
-        if not copy or not problem:
+        file = data and self._copies.write(hashlib.sha256(data).digest(), lacked.path, [data], 0)
+        if not file or not problem:
             return None
-        in_memory = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [copy])
+        in_memory = Module(lacked.path, lacked.recorded_build_id, target.arch, locator, [file])
         note = "it is read from memory, where only its exported functions have names"
         return in_memory.given(in_memory.binary, NotFound(f"{problem}; {note}", problem.mismatch))
 

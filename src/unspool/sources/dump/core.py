@@ -14,7 +14,7 @@ from unspool.sources.command_line import from_stack, spaced
 from unspool.sources.images import add_code
 from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
 from unspool.sources.maps import path_at
-from unspool.sources.memory import Piece, paged, pieced
+from unspool.sources.memory import PAGE, Piece, paged, pieced
 from unspool.sources.target import Delivery, Region, Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
@@ -22,6 +22,7 @@ from unspool.walk.mappings import Mapping
 log = logging.getLogger(__name__)
 
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
+_LISTED = 0x4C495354  # the note of unspool.h's own
 _SIGSTOP = 19  # how gcore finds a process that has not crashed
 _CACHED_PAGES = 256
 _ARGUMENTS = 80  # bytes of the command line, with which the note about the process ends
@@ -59,6 +60,8 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         target.command = from_stack(target, auxv) or f"{target.command}..."
     files = list(_files(elf, first.get(_FILE, b"")))
     target.regions = partial(_regions, elf, files)
+    if _is_from_header(elf, first.get(_PRPSINFO, b"")):
+        target.listed = [range(*ends) for ends in elf.rows("LL", first.get(_LISTED, b""))]
     if files:
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}
@@ -83,6 +86,11 @@ def _regions(elf: ElfFile, files: list[Mapping]) -> Iterator[Region]:
             yield Region(file.start, file.end, True, False, True, file.path)
 
 
+def _is_from_header(elf: ElfFile, prpsinfo: bytes) -> bool:
+    """unspool.h tells no parent, group or session, and does not align its segments to pages."""
+    return not any(prpsinfo[-108:-96]) and any(s.offset % PAGE for s in elf.loads)
+
+
 def _program(target: Target, files: list[Mapping], auxv: dict[int, int]) -> str:
     """Its path, by its entry point, or else by its header."""
     for mappings, tag in (reversed(target.mappings), AT_ENTRY), (files, AT_PHDR):
@@ -98,7 +106,7 @@ def _notes(elf: ElfFile) -> Iterator[tuple[int, bytes]]:
     found = (note for place in places for note in notes(elf.read(*place), elf.prefix))
     for count, (owner, kind, body) in enumerate(found, 1):
         limits.NOTES.check(count)
-        if owner == "CORE":
+        if owner == ("UNSPOOL" if kind == _LISTED else "CORE"):
             yield kind, body
 
 

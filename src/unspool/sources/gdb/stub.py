@@ -5,7 +5,7 @@ import contextlib
 import logging
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from unspool import limits
@@ -68,14 +68,13 @@ class Stub(contextlib.ExitStack):
             self.callback(atexit.unregister, self.close)
             self.callback(self._detach)
 
-    def leave_early(self, space: Space) -> None:
-        """If it is to detach, does so once it has the memory that the stacks need.
+    def leave_early(self, space: Space, read: Callable[[Space], Iterable[object]]) -> None:
+        """If it is to detach, does so once it has all the memory that `read` asks for.
 
-        Names and lines, which take most of the time, can be found while the program runs.
+        Lines and tail calls, which take most of the time, can be found while the program runs.
         """
         if self._detaches:
-            for thread in space.target.threads:
-                space.walk(thread.registers)
+            list(read(Space(space.unwinder.without_lines(), space.target)))
             self.close()
 
     def _detach(self) -> None:
