@@ -231,3 +231,14 @@ def test_long_lines_and_escapes():
     assert unspool("symbolize", stdin=log.encode()).out == log
     out = unspool("symbolize", "--group", stdin=log.encode()).out
     assert "f\\x1b]0;x\\x07" in out and "\x1b" not in out
+
+
+def test_a_logged_crash_has_the_cause_that_its_lines_show(crashes, library):
+    (printed,) = _json("symbolize", stdin=_said(crashes, "1"))
+    assert printed["cause"] == {"kind": "null-pointer", "message": "a read of 0x18"}
+
+    log = tombstone(10, _frames(library, "/system/lib64/libapp.so"))
+    for address, kind in ("0x18", "null-pointer"), ("0x7f00badbad00", "bad-address"):
+        given = re.sub(r"addr 0x0*18", f"addr {address}", log)
+        (group,) = _json("symbolize", "--group", "--debug-dir", library.sysroot, stdin=given)
+        assert group["cause"]["kind"] == kind and group["signature"].endswith(f"({kind})")

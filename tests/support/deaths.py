@@ -132,6 +132,8 @@ def mistake(way: str, cause: dict | None, printed: str = "") -> str | None:
     return f"{way}: {cause}, not {kind} with {pattern}"
 
 
+# Each test has a home of its own, but rustup's toolchains and Go's cache are in the user's.
+_AT_HOME = "env", "-u", "XDG_CACHE_HOME", f"HOME={pwd.getpwuid(os.getuid()).pw_dir}"
 RUST_PANICS = "formatted", "literal", "unwraps", "expects", "indexes", "in_thread"
 GO_PANICS = (
     *("literal", "formatted", "plainError", "wrapped", "number", "indexes", "nilPointer"),
@@ -143,8 +145,7 @@ def built_rust(folder: Path, flags: str) -> Path:
     require("rustc")
     faults.require_native()
     options = "--edition=2021", "-C", "panic=abort", *flags.split()
-    home = pwd.getpwuid(os.getuid()).pw_dir  # rustup's, which each test has left for its own
-    output("env", f"HOME={home}", "rustc", *options, PROGRAMS / "panics.rs", "-o", folder / "rust")
+    output(*_AT_HOME, "rustc", *options, PROGRAMS / "panics.rs", "-o", folder / "rust")
     return folder / "rust"
 
 
@@ -152,6 +153,13 @@ def built_go(folder: Path, flag: str, machine: str = "amd64") -> Path:
     require("go")
     settings = "CGO_ENABLED=0", f"GOARCH={machine}"
     output(
-        "env", *settings, "go", "build", flag, "-o", folder / "go", PROGRAMS / "go_panics/main.go"
+        *_AT_HOME,
+        *settings,
+        "go",
+        "build",
+        flag,
+        "-o",
+        folder / "go",
+        PROGRAMS / "go_panics/main.go",
     )
     return folder / "go"

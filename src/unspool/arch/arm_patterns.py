@@ -392,4 +392,4 @@ THUMB = PatternTable(
 
 
 def decoder(arch: Arch) -> InstructionDecoder:
-    return Interworking(even=matcher_for(arch, ARM), odd=matcher_for(arch, THUMB))
+    return Interworking(even=lambda: matcher_for(arch, ARM), odd=lambda: matcher_for(arch, THUMB))

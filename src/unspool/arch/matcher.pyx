@@ -260,14 +260,22 @@ cdef inline void note_comparison(Effects effects, Term left, Term right) noexcep
 
 @cython.final
 cdef class Interworking(InstructionDecoder):
-    """Two instruction sets, between which bit 0 of a code pointer chooses."""
+    """Two instruction sets, between which bit 0 of a code pointer chooses.
+
+    Each decoder is made when it is first needed: to explain a fault takes one instruction.
+    """
 
     cdef InstructionDecoder _even, _odd
+    cdef object _make_even, _make_odd
 
-    def __init__(self, InstructionDecoder even not None, InstructionDecoder odd not None):
-        self._even, self._odd = even, odd
+    def __init__(self, even, odd):
+        self._make_even, self._make_odd = even, odd
 
     cdef bint decode(self, Effects effects, Reader code, uint64_t pointer) except -1:
         if pointer & 1:
+            if self._odd is None:
+                self._odd = self._make_odd()
             return self._odd.decode(effects, code, pointer)
+        if self._even is None:
+            self._even = self._make_even()
         return self._even.decode(effects, code, pointer)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from unspool.diagnosis.process import Activation, Process
-from unspool.profile.dying import bare_name, is_machinery, is_terminating
+from unspool.profile.dying import bare_name, is_in_runtime_file, is_terminating
 from unspool.sources.memory import PAGE
 from unspool.stacks import Cause, CauseKind
 
@@ -29,7 +29,9 @@ def cause_of_abort(
         return Cause(named or _kind_of(message), message)
     names = {bare_name(each.frame) for each in frames}
     terminates = any(is_terminating(each.frame) for each in frames)
-    is_nameless = any(not each.frame.function and not is_machinery(each.frame) for each in frames)
+    is_nameless = any(
+        not each.frame.function and not is_in_runtime_file(each.frame) for each in frames
+    )
     if named is CauseKind.PANIC or (is_nameless and not named):
         from unspool.diagnosis.rust import rust_panic
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from unspool.diagnosis.faults import Faults
 from unspool.diagnosis.process import Activation, Process
 from unspool.frames import Frame, Kind
-from unspool.profile.dying import bare_name, is_raising, kind_by_names
+from unspool.modules.locate import VDSO
+from unspool.profile.dying import bare_name, is_in_runtime_file, is_raising, kind_by_names
 from unspool.sources.target import Thread
 from unspool.stacks import Cause, CauseKind, Signal
 
@@ -93,7 +94,11 @@ def _has_raised(process: Process, part: Sequence[Activation]) -> bool:
         or process.follows_system_call(innermost.frame.address) is False
     ):
         return False
-    return not all(frame.function for frame in frames) or any(map(is_raising, frames))
+    # A stripped C library still names the function that the program has called.
+    is_named = all(frame.function for frame in frames) or any(
+        frame.function and is_in_runtime_file(frame) for frame in frames if frame.module != VDSO
+    )
+    return not is_named or any(map(is_raising, frames))
 
 
 def _through_names(process: Process, cause: Cause, part: Sequence[Activation]) -> Cause:

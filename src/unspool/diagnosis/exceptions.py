@@ -26,6 +26,7 @@ from unspool.symbolize.demangle import function_name
 # The last byte is 1 in an exception that only points at another, as rethrow_exception makes.
 # Outside ARM the mark is a number, so its bytes may be reversed.
 _MARK = rb"(?:GNUC|CLNG)C\+\+[\0\1]|[\0\1]\+\+C(?:CUNG|GNLC)"
+_LIBRARY = r"/lib(std)?c\+\+[^/]*$"
 _DEPTH = 16  # frames
 _BEFORE, _AFTER = 128, 128  # bytes from a pointer into these headers to the mark, at most
 _LEAST_KEPT = 32  # bytes before a mark, in a small core
@@ -176,7 +177,13 @@ def _what(process: Process, exception: _Exception) -> str | None:
     if not (this := bases.get("St9exception") or standard):
         return None
     function = process.constant((process.word(this) or 0) + _WHAT * word)
-    text = function and result_of(process, function, this)
+    # Where what() is known to give the text below, the decoder need not be built.
+    image = process.image_at(function) if function else None
+    is_inherited = next(iter(bases)).startswith("St") or (
+        image and re.search(_LIBRARY, image.module.path)
+    )
+    is_known = standard and is_inherited and not any("filesystem" in name for name in bases)
+    text = result_of(process, function, this) if function and not is_known else None
     if not text and standard:  # the text that it was made with
         text = process.word(standard + word)
     return process.text(text) if text else None

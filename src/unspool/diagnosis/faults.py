@@ -135,9 +135,14 @@ class Faults:
         for access in self._accesses:
             if not access.is_by_sp and not any(self._process.read(access.address & -PAGE, PAGE)):
                 return self._cause_of(access)
-            if access.address % 4:
+            if access.address % 4 and self._moves_words():
                 return self._cause_of(access, "misaligned")
         return None
+
+    def _moves_words(self) -> bool:
+        found = self._instruction or Instruction(0)
+        loads = any(loaded_from(write.value) for write in found.writes)
+        return loads or any(store.size >= 4 for store in found.stores)
 
     def _unexplained(self) -> Cause:
         if self._is_trap():  # a privileged instruction, such as the `hlt` that musl crashes with
@@ -273,7 +278,10 @@ class Faults:
         if not self._code or self._process.follows_system_call(self._pc):
             return False
         found = self._instruction
-        return not found or found == Instruction(found.size)
+        if not found or found != Instruction(found.size) or self._accesses:
+            return not found
+        following = self._process.instruction_at(self._pointer + found.size)  # after a comparison
+        return not (following and (following.conditional or following.predicates))
 
     def _illegal(self) -> Cause:
         signing = self._arch.abi.signing

@@ -86,7 +86,8 @@ class Locks:
     def _marked(self, owners: list[int]) -> Iterator[Mutex]:
         process, room = self._process, _SEARCHED
         words = [(owner | WAITERS).to_bytes(4, process.arch.order) for owner in owners]
-        for region in (region for region in process.regions if region.writable):
+        # Not joined, since a small core has the bytes at the start of each piece.
+        for region in (region for region in process.target.regions() if region.writable):
             data = process.held(region.start, min(region.end - region.start, _LARGEST_REGION, room))
             room -= len(data)
             for found in re.finditer(b"|".join(map(re.escape, words)), data):

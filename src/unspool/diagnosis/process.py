@@ -108,7 +108,7 @@ class Process:
         return self._relocated(image, address)
 
     def current(self, address: int) -> int | None:
-        """A word that may be a constant or a variable. Its file has only a variable's first value."""
+        """A constant or a variable. Of a variable, the file has only the first value."""
         if (value := self.word(address)) is not None or not (image := self.image_at(address)):
             return value
         sections = (each for each in image.binary.elf.sections if each.holds(address - image.bias))

@@ -67,7 +67,7 @@ class _Frames:
                     yield f"{text} (at {location})"
 
     def by_formatted(self) -> Iterator[str]:
-        """The String lies beside a pointer to what it was made from, and that beside the location."""
+        """The String lies beside a pointer to its format, and that beside the location."""
         for words in self._frames:
             for at in range(len(words) - 2):
                 capacity, start = sorted(words[at : at + 2])
@@ -87,7 +87,7 @@ class _Frames:
         return self._location_among(near)
 
     def by_literal(self) -> Iterator[str]:
-        """It lies in the file. It and the location are in several frames, as stale words are not."""
+        """It is in the file. Unlike stale words, it and the location are in several frames."""
         counts = Counter(word for words in self._frames for word in dict.fromkeys(words))
         for pointer in (word for word, count in counts.items() if count > 1):
             if not (location := self._locations[pointer]):
@@ -100,7 +100,9 @@ class _Frames:
                     yield f"{text} (at {location})"
 
     def _text(self, start: int, length: int) -> str | None:
-        if length > _LONGEST or re.search(rb"[\0-\x08]", self._process.read(start, min(length, PAGE))):
+        if length > _LONGEST or re.search(
+            rb"[\0-\x08]", self._process.read(start, min(length, PAGE))
+        ):
             return None
         return self._process.text(start, length)
 

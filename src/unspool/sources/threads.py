@@ -45,6 +45,7 @@ class Walk(NamedTuple):
     steps: list[int]
     end: End
     registers: list[dict[int, int]]  # by slot, for each step, if they were asked for
+    stack_pointers: list[int]  # for each step
 
 
 class Unwinder:
@@ -209,8 +210,8 @@ class Space:
 
     def stack_of(self, thread: Thread) -> Stack:
         target, frames_of = self.target, self.unwinder.frames_of.__getitem__
-        steps, end, _ = self.walk(registers := thread.registers)
-        for step in map(self.unwinder.walker.step, dict.fromkeys(steps)):
+        walk = self.walk(registers := thread.registers)
+        for step in map(self.unwinder.walker.step, dict.fromkeys(walk.steps)):
             # A signal's frame is whole without the bytes of its trampoline.
             if (module := step.site and step.site.module) and not step.trampoline:
                 self._warn_of(module)
@@ -222,9 +223,9 @@ class Space:
             source=target.source,
             command=target.command,
             signal=thread.signal,
-            end=end,
-            frames=tuple(chain.from_iterable(map(frames_of, steps))),
-            snapshot=Snapshot(*state, _space=self),
+            end=walk.end,
+            frames=tuple(chain.from_iterable(map(frames_of, walk.steps))),
+            snapshot=Snapshot(*state, _space=self, _walk=walk),
         )
 
     def _warn_of(self, module: Module) -> None:
@@ -248,11 +249,10 @@ class Space:
             if (slot := arch.slot_named(name)) is not None
         }
         if arch.pc not in slots or arch.sp not in slots:
-            return Walk([], End.NO_STACK, [])
+            return Walk([], End.NO_STACK, [], [])
         walker, memory = self.unwinder.walker, self.target.memory
-        return Walk(
-            *walker.walk_thread(self.addresses, slots, memory, self.target.partial, depth, keep)
-        )
+        found = walker.walk_thread(self.addresses, slots, memory, self.target.partial, depth, keep)
+        return Walk(*found, walker.stack_pointers())
 
 
 def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":

@@ -29,3 +29,4 @@ class Snapshot:
     sysroot: Folders = ()
     debug_dir: Folders = ()
     _space: Any = field(default=None, repr=False, compare=False)  # of one that unspool took
+    _walk: Any = field(default=None, repr=False, compare=False)  # likewise

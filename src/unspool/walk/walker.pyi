@@ -21,3 +21,5 @@ class Walker:
         keep: bool,
     ) -> tuple[list[int], End, list[dict[int, int]]]:
         """The steps from these registers, by slot; and with `keep`, the registers of each."""
+    def stack_pointers(self) -> list[int]:
+        """In each step of the last walk."""

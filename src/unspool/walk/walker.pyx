@@ -157,6 +157,9 @@ cdef class Walker:
             self.history, self.max_depth = NULL, limit
         return [self.step_number(index) for index in range(self.depth)], ENDS[end], history
 
+    def stack_pointers(self):
+        return [self.found[index].sp for index in range(self.depth)]
+
     cdef int64_t step_number(self, int index) except -1:
         """Numbers everything that `found[index]` says, so that it is named only once."""
         cdef Found *found = self.found + index

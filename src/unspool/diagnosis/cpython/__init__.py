@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from unspool.diagnosis.process import Process
-from unspool.frames import End, Kind
+from unspool.frames import End
 from unspool.modules.module import Module
 from unspool.stacks import Stack
 from unspool.walk.mappings import Mapping, overlapping
@@ -71,8 +71,9 @@ class _Search:
 
     def _suspects(self, stack: Stack) -> Iterator[Mapping]:
         """Where its frames lie. If it is not whole, it may have ended before the interpreter."""
-        # A tail-call frame has its caller's address, which may lie in another file.
-        places = {f.module: f.address for f in stack.frames if f.kind is not Kind.TAIL_CALL}
+        steps = dict.fromkeys(stack.snapshot._walk.steps if stack.snapshot else ())
+        real = (self._process.space.unwinder.frames_of[step][-1] for step in steps)
+        places = {frame.module: frame.address for frame in real}
         for address in places.values():
             yield from self._code[overlapping(self._code, address, address + 1)]
         if stack.end is not End.OUTERMOST:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from unspool.diagnosis.cpython.layouts import Layout
 from unspool.diagnosis.cpython.memory import Memory
 from unspool.diagnosis.cpython.objects import Objects
 from unspool.diagnosis.cpython.owners import Owners
-from unspool.diagnosis.cpython.placing import Measurer, NamedChain, NativeFrames, named
+from unspool.diagnosis.cpython.placing import NamedChain, NativeFrames, named
 from unspool.diagnosis.cpython.runtime import Runtime
 from unspool.diagnosis.cpython.states import StateReader
 from unspool.diagnosis.process import Process
@@ -25,8 +26,8 @@ _STOPS = 3  # for a running thread that is caught halfway through a change to it
 def with_frames(process: Process, runtime: Runtime, stacks: Iterator[Stack]) -> Iterator[Stack]:
     if not runtime.layout:
         reason = End.BAD_FRAME if process.held(runtime.address, 1) else End.UNREADABLE_MEMORY
-        measurer = Measurer(process, runtime.module)
-        return (_joined(measurer.frames_of(stack), [], reason) for stack in stacks)
+        natives = (NativeFrames(process, runtime.module, stack) for stack in stacks)
+        return (_joined(native, [], reason) for native in natives)
     if running := process.target.running:
         return _of_running(process, running, runtime, runtime.layout, stacks)
     return _of_stopped(process, runtime, runtime.layout, stacks)
@@ -38,14 +39,14 @@ def _of_stopped(
     memory = Memory(process.arch, process.read)
     reader, objects = StateReader(memory, layout, runtime.address), Objects(memory, layout)
     states = reader.states()
-    owners = Owners(process, {state: reader.first_anchor(state) for state in states.found})
-    measurer = Measurer(process, runtime.module)
+    chain_of = {state: reader.chain(state) for state in states.found}
+    owners = Owners(process, {state: chain.first_anchor for state, chain in chain_of.items()})
     for stack in stacks:
         presumed = owners.presumed(stack.tid)
-        chains = [named(reader.chain(state), objects) for state in presumed]
-        native = measurer.frames_of(stack, chains)
+        chains = [named(chain_of[state], objects) for state in presumed]
+        native = NativeFrames(process, runtime.module, stack)
         others = sorted(set(owners.anchored_in(native)).difference(presumed))
-        chains += (named(reader.chain(state), objects) for state in others)
+        chains += (named(chain_of[state], objects) for state in others)
         yield _joined(native, chains, states.end or _NOT_FOUND)
 
 
@@ -55,7 +56,7 @@ def _of_running(
     from unspool.diagnosis.cpython.running import RunningThreads
 
     threads = RunningThreads(process, running, layout, runtime.address)
-    native_of = Measurer(process, runtime.module).frames_of
+    native_of = partial(NativeFrames, process, runtime.module)
 
     def completed(stack: Stack) -> Stack:
         result = None
@@ -77,9 +78,10 @@ def _of_running(
 def _joined(native: NativeFrames, chains: list[NamedChain], if_missing: str) -> Stack:
     """`if_missing` is the reason for a stack whose chains are whole, but too few."""
     end: str | None = next((chain.end for chain in chains if chain.end), None)
-    is_lost = if_missing != _NOT_FOUND and native.spans and not chains  # needs no names
-    if not end and (is_lost or native.lacks_frames(chains)):
+    is_lost = if_missing != _NOT_FOUND and not chains and native.reach  # needs no names
+    inside = native.placed(chains)
+    if not end and (is_lost or native.lacks_frames(inside)):
         end = if_missing
     if not chains and not end:
         return native.stack
-    return replace(native.stack, frames=native.merged(chains), python_end=end and str(end))
+    return replace(native.stack, frames=native.merged(inside), python_end=end and str(end))

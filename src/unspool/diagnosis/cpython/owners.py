@@ -38,9 +38,6 @@ class Owners:
         return self._by_tid.pop(tid, [])
 
     def anchored_in(self, native: NativeFrames) -> list[State]:
-        anchors = self._anchors
-        return [
-            self._by_anchor[anchor]
-            for span in native.spans
-            for anchor in anchors[bisect_left(anchors, span.start) : bisect_left(anchors, span.end)]
-        ]
+        anchors, extent = self._anchors, native.extent
+        within = anchors[bisect_left(anchors, extent.start) : bisect_left(anchors, extent.stop)]
+        return [self._by_anchor[anchor] for anchor in within if native.span_at(anchor)]

@@ -1,10 +1,9 @@
 """Puts each evaluation's frames just inside the native frame that runs them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
-from operator import attrgetter
+from itertools import accumulate
 from typing import NamedTuple
 
 from unspool.diagnosis.cpython import EVALUATION_LOOP
@@ -14,9 +13,9 @@ from unspool.diagnosis.cpython.states import Chain
 from unspool.diagnosis.process import Process
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
+from unspool.sources.threads import Walk
 from unspool.stacks import Stack
 
-_START = attrgetter("start")
 _NO_FRAME = Frame(0, Kind.CALL, Method.CONTEXT)
 
 
@@ -57,17 +56,38 @@ class Span(NamedTuple):
 class NativeFrames:
     """Those of one thread. `module` is the interpreter's."""
 
-    def __init__(self, stack: Stack, module: str, spans: list[Span]) -> None:
-        self.stack, self._frames = stack, stack.frames
-        self.spans = spans
+    def __init__(self, process: Process, module: str, stack: Stack) -> None:
+        self.stack, self._frames, self._module = stack, stack.frames, module
         self.is_in_interpreter = any(frame.module == module for frame in stack.frames[:1])
+        walk: Walk = stack.snapshot._walk if stack.snapshot else Walk([], stack.end, [], [])
+        self._sps = sps = walk.stack_pointers
+        self._by_sp = sorted(
+            range(len(sps)), key=sps.__getitem__
+        )  # a handler may have its own stack
+        self._sorted_sps = sorted(sps)
+        sizes = map(len, map(process.space.unwinder.frames_of.__getitem__, walk.steps))
+        self._counts = list(accumulate(sizes))  # of the frames up to each real one
+        self.extent = range(min(sps, default=0), max(sps, default=0))
+
+    def _span(self, step: int) -> Span | None:
+        """A frame reaches from its own stack pointer to its caller's."""
+        number, sps = self._counts[step] - 1, self._sps
+        if step + 1 == len(sps) or self._frames[number].module != self._module:
+            return None
+        return Span(sps[step], sps[step + 1], number) if sps[step] < sps[step + 1] else None
+
+    @cached_property
+    def reach(self) -> int:
+        """Where the interpreter's outermost frame ends; 0 if it has none."""
+        spans = filter(None, map(self._span, reversed(self._by_sp)))
+        return next((span.end for span in spans), 0)
 
     def span_at(self, anchor: int | None) -> Span | None:
         """Of the frame whose local variables include the anchor."""
-        if anchor is None or not (index := bisect_right(self.spans, anchor, key=_START)):
+        if anchor is None or not (index := bisect_right(self._sorted_sps, anchor)):
             return None
-        span = self.spans[index - 1]
-        return span if anchor < span.end else None
+        span = self._span(self._by_sp[index - 1])
+        return span if span and anchor < span.end else None
 
     def _numbers(self, evaluations: Sequence[Named]) -> list[int]:
         """Before which frame each goes. They stay in their order.
@@ -79,30 +99,35 @@ class NativeFrames:
         for index, evaluation in enumerate(evaluations):
             if (span := self.span_at(evaluation.anchor)) and span.number > latest:
                 numbers += [latest := span.number] * (index + 1 - len(numbers))
-        loops = (n for n in self._loops if n > latest)
+        loops = self._loops_after(latest)
         return numbers + [next(loops, len(self._frames)) for _ in evaluations[len(numbers) :]]
 
-    @cached_property
-    def _loops(self) -> list[int]:
-        frames = enumerate(self._frames)
-        return [n for n, f in frames if f.function == EVALUATION_LOOP and f.kind is Kind.CALL]
+    def _loops_after(self, number: int) -> Iterator[int]:
+        frames = enumerate(self._frames[number + 1 :], number + 1)
+        return (n for n, f in frames if f.function == EVALUATION_LOOP and f.kind is Kind.CALL)
 
-    def lacks_frames(self, chains: Sequence[NamedChain]) -> bool:
-        """Whether the evaluation loop has a frame further out than all that the chains fill."""
-        filled = (number for chain in chains for number in self._numbers(chain.evaluations))
-        return max(self._loops, default=-1) > max(filled, default=-1)
-
-    def merged(self, chains: Sequence[NamedChain]) -> tuple[Frame, ...]:
+    def placed(self, chains: Sequence[NamedChain]) -> dict[int, list[Source]]:
+        """The Python frames that go before each native one, by its number."""
         inside: dict[int, list[Source]] = {}
         for chain in sorted(chains, key=_first_anchor):
             numbers = self._numbers(chain.evaluations)
             for number, evaluation in zip(numbers, chain.evaluations, strict=True):
                 inside.setdefault(number, []).extend(evaluation.sources)
+        return inside
+
+    def lacks_frames(self, inside: Mapping[int, list[Source]]) -> bool:
+        """Whether the evaluation loop has a frame further out than all that are filled."""
+        return next(self._loops_after(max(inside, default=-1)), None) is not None
+
+    def merged(self, inside: Mapping[int, list[Source]]) -> tuple[Frame, ...]:
+        python_frame = Memo(_python_frame).__getitem__
         frames, done, native = list[Frame](), 0, self._frames
         for number in sorted(inside):
             runner = native[min(number, len(native) - 1)] if native else _NO_FRAME
             frames += native[done:number]
-            frames += _python_frames(inside[number], runner)
+            frames += (
+                python_frame((source, runner.address, runner.method)) for source in inside[number]
+            )
             done = number
         return (*frames, *native[done:])
 
@@ -111,48 +136,7 @@ def _first_anchor(chain: NamedChain) -> int:
     return next((each.anchor for each in chain.evaluations if each.anchor), 0)
 
 
-def _python_frames(sources: list[Source], runner: Frame) -> Iterator[Frame]:
-    def frame(source: Source) -> Frame:
-        function, file, line = source
-        return Frame(runner.address, Kind.PYTHON, runner.method, function, file=file, line=line)
-
-    return map(Memo(frame).__getitem__, sources)
-
-
-class Measurer:
-    """Finds where a thread's frames lie, by a second walk. `module` is the interpreter's."""
-
-    def __init__(self, process: Process, module: str) -> None:
-        self._process, self._module = process, module
-        self._from_sp: dict[tuple[tuple[Frame, ...], tuple[int, ...]], list[Span]] = {}
-
-    def frames_of(self, stack: Stack, chains: Sequence[NamedChain] = ()) -> NativeFrames:
-        """A pool's threads share one walk: the same frames, with anchors at the same distances."""
-        registers = stack.snapshot.registers if stack.snapshot else {}
-        sp = registers.get(self._process.arch.abi.stack_pointer, 0)
-        anchors = tuple(e.anchor - sp for chain in chains for e in chain.evaluations if e.anchor)
-        if (known := self._from_sp.get((stack.frames, anchors))) is not None:
-            return NativeFrames(stack, self._module, _shifted(known, sp))
-        spans = sorted(_spans(self._process, stack, self._module))
-        if anchors:
-            self._from_sp[stack.frames, anchors] = _shifted(spans, -sp)
-        return NativeFrames(stack, self._module, spans)
-
-
-def _shifted(spans: list[Span], by: int) -> list[Span]:
-    return [Span(span.start + by, span.end + by, span.number) for span in spans]
-
-
-def _spans(process: Process, stack: Stack, module: str) -> Iterator[Span]:
-    """A frame reaches from its own stack pointer to its caller's."""
-    if not stack.snapshot or all(frame.module != module for frame in stack.frames):
-        return
-    space, slot, number = process.space, process.arch.sp, -1
-    walk = space.walk(stack.snapshot.registers, len(stack.frames), keep=True)
-    for step, (own, callers) in zip(walk.steps, pairwise(walk.registers), strict=False):
-        frames = space.unwinder.frames_of[step]
-        number += len(frames)
-        if stack.frames[number : number + 1] != frames[-1:]:
-            return  # the thread runs, and has changed what lies beyond the copy of its stack
-        if frames[-1].module == module and slot in own and own[slot] < callers.get(slot, 0):
-            yield Span(own[slot], callers[slot], number)
+def _python_frame(key: tuple[Source, int, Method]) -> Frame:
+    """It has the address and the method of the frame that runs it."""
+    (function, file, line), address, method = key
+    return Frame(address, Kind.PYTHON, method, function, file=file, line=line)

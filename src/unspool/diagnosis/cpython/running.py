@@ -94,8 +94,7 @@ class RunningThreads:
         chains = {s: chain for s, chain in first.items() if s in own or _is_anchored(chain, native)}
         anchors = [e.anchor for chain in chains.values() for e in chain.evaluations if e.anchor]
         # An anchor beyond the walk's end is no sign of a move, but one between its frames is.
-        reach = native.spans[-1].end if native.spans else 0
-        if any(anchor < reach and not native.span_at(anchor) for anchor in anchors):
+        if any(anchor < native.reach and not native.span_at(anchor) for anchor in anchors):
             return []
         if not anchors or self._has_moved(native, min(anchors)) or read(list(chains)) != chains:
             return []

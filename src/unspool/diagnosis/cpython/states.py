@@ -48,6 +48,10 @@ class Chain(NamedTuple):
     evaluations: list[Evaluation]  # innermost first
     end: End | None  # why it is not whole
 
+    @property
+    def first_anchor(self) -> int | None:
+        return self.evaluations[0].anchor if self.evaluations else None
+
 
 class StateReader:
     """All its work together is bounded, however the pointers loop or join."""
@@ -97,13 +101,6 @@ class StateReader:
             return state.tid in (None, self._memory.word(state.address + self._layout.thread_tid))
         except Broken:
             return False
-
-    def first_anchor(self, state: State) -> int | None:
-        """The innermost, for less than the cost of the whole chain."""
-        try:
-            return next((link for link in self._links(state) if isinstance(link, int)), None)
-        except Broken:
-            return None
 
     def chain(self, state: State) -> Chain:
         evaluations, positions, end = list[Evaluation](), list[Position](), None
