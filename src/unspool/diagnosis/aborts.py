@@ -12,6 +12,7 @@ from unspool.stacks import Cause, CauseKind
 _LENGTH = 4  # bytes: `struct abort_msg_s { unsigned int size; char msg[]; }`
 _LARGEST_MESSAGE = 1 << 20
 _SEARCHED = 1 << 18  # bytes of the C library's data
+_LIBC = r"/libc(-[\d.]+)?\.so[.\d]*$"
 _ENDS_ASSERTION = "' failed."
 _PLAIN_TEXT = rb"[^\x00-\x08\x0e-\x1a\x7f]{8,}"
 
@@ -59,20 +60,22 @@ def _kind_of(message: str) -> CauseKind:
 
 def _abort_message(process: Process, frames: Sequence[Activation]) -> str | None:
     """glibc maps new pages for the message, and points `__abort_msg` at them."""
-    for each in frames[:2]:  # on i386 the first is the vDSO's
-        image = each.site and each.site.binary and process.image_at(each.frame.address)
-        if image and (variable := image.address_of("__abort_msg")):
+    shared = [m.start for m in process.space.addresses.mappings if re.search(_LIBC, m.path)]
+    # In a static program, the C library has the first frame, or on i386 the one after the vDSO's.
+    code = shared[:1] or [each.frame.address for each in frames[:2]]
+    for image in filter(None, map(process.image_at, code)):
+        if variable := image.address_of("__abort_msg"):
             return _message_at(process, process.word(variable) or 0)
-    pages = dict.fromkeys(_pages_pointed_at(process, frames))
+    pages = dict.fromkeys(_pages_pointed_at(process, code))
     return next(filter(None, (_message_at(process, page, is_sure=False) for page in pages)), None)
 
 
-def _pages_pointed_at(process: Process, frames: Sequence[Activation]) -> Iterator[int]:
+def _pages_pointed_at(process: Process, code: Sequence[int]) -> Iterator[int]:
     """With no symbols or no file, any word in the C library's data can be that pointer.
 
     In a static program that data comes last, after arrays of any size.
     """
-    for data in dict.fromkeys(_data_of(process, each.frame.address) for each in frames[:2]):
+    for data in dict.fromkeys(_data_of(process, address) for address in code):
         low = max(data.stop - _SEARCHED, data.start) & -process.arch.word
         pieces = (r.start for r in process.target.regions() if low < r.start < data.stop)
         for start, end in pairwise(sorted({low, *pieces, data.stop})):  # a small core has holes

@@ -1,7 +1,7 @@
 """Why a thread crashed: who sent its signal, and which of its frames hold the evidence."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
 from unspool.diagnosis.faults import Faults
@@ -95,9 +95,8 @@ def _has_raised(process: Process, part: Sequence[Activation]) -> bool:
     ):
         return False
     # A stripped C library still names the function that the program has called.
-    is_named = all(frame.function for frame in frames) or any(
-        frame.function and is_in_runtime_file(frame) for frame in frames if frame.module != VDSO
-    )
+    in_library = (frame for frame in takewhile(is_in_runtime_file, frames) if frame.module != VDSO)
+    is_named = all(frame.function for frame in frames) or any(f.function for f in in_library)
     return not is_named or any(map(is_raising, frames))
 
 
