@@ -33,7 +33,7 @@ def _processes_beside(arch: Arch) -> list[Arch]:
 def _register_layout(arch: Arch) -> str:
     saved, numbers = arch.platform.core_registers, arch.platform.perf_numbers
     by_perf_number = (saved.index(numbers[n]) if numbers.get(n) in saved else -1 for n in range(64))
-    in_signal = arch.platform.signal_context.index
+    in_signal, calls = arch.platform.signal_context.index, arch.platform.system_calls
     fields = {
         "word": arch.word,
         "count": len(saved),
@@ -41,6 +41,9 @@ def _register_layout(arch: Arch) -> str:
         "pc": saved.index("pc"),
         "by_perf_number": _braced(by_perf_number),
         "pc_from_sp_in_signal": in_signal("pc") - in_signal(arch.abi.stack_pointer),
+        "first_argument": saved.index(calls.first_argument[0]),
+        "saved_first_argument": saved.index(calls.first_argument[-1]),
+        "second_argument": saved.index(calls.second_argument),
     }
     return _braced(f".{name} = {value}" for name, value in fields.items())
 

@@ -711,31 +711,44 @@ USP_FUNCTION int usp_continues(struct usp_work *w, const struct usp_mapping *las
     return 0;
 }
 
+/* To read a device's memory can do something. */
+USP_FUNCTION int usp_is_plain_file(const char *path)
+{
+    return *path == '/' && !usp_starts(path, "/sys/")
+           && (!usp_starts(path, "/dev/") || usp_starts(path, "/dev/shm/"));
+}
+
+/* Moves the path out of the line that is being read. Fails if there is no room. */
+USP_FUNCTION int usp_keep_path(struct usp_work *w, struct usp_mapping *m)
+{
+    usp_word size = usp_length(m->path) + 1;
+    if (size > sizeof w->paths - w->paths_used)
+        return 0;
+    usp_copy(w->paths + w->paths_used, m->path, size);
+    m->path = w->paths + w->paths_used;
+    w->paths_used += size;
+    return 1;
+}
+
 USP_FUNCTION void usp_note_mapping(struct usp_work *w, struct usp_mapping *m)
 {
     const struct usp_mapping *last = &w->mappings[w->mapping_count ? w->mapping_count - 1 : 0];
-    usp_word size = usp_length(m->path) + 1;
     struct usp_module module;
     if (w->mapping_count && last->module && usp_continues(w, last, m)) {
         m->module = last->module;
         m->path = last->path;
     } else {
-        /* To read a device's memory can do something. */
-        int is_file = *m->path == '/' && !usp_starts(m->path, "/sys/")
-                      && (!usp_starts(m->path, "/dev/") || usp_starts(m->path, "/dev/shm/"));
-        if ((is_file || usp_starts(m->path, "[vdso]")) && !m->offset && m->flags & USP_R
-            && usp_module_at(w, m->start, &module))
+        if ((usp_is_plain_file(m->path) || usp_starts(m->path, "[vdso]")) && !m->offset
+            && m->flags & USP_R && usp_module_at(w, m->start, &module))
             m->module = m->start;
-        if (!(m->module || m->flags & USP_X) || size > sizeof w->paths - w->paths_used)
+        if (!(m->module || m->flags & USP_X) || !usp_keep_path(w, m))
             return;
-        usp_copy(w->paths + w->paths_used, m->path, size);
-        m->path = w->paths + w->paths_used;
-        w->paths_used += size;
     }
     usp_keep_by_segment(w, m);
 }
 
-/* A stack starts as its pointer with no end. After an overflow, that lies below its mapping. */
+/* A stack starts as its pointer with no end. After an overflow, that lies below its mapping, and a
+ * large frame may have taken it past a library's data. */
 USP_FUNCTION void usp_note_stack(struct usp_work *w, const struct usp_mapping *m)
 {
     enum { RED_ZONE = 512, LARGEST_FRAME = 16 << 20 };
@@ -745,8 +758,11 @@ USP_FUNCTION void usp_note_stack(struct usp_work *w, const struct usp_mapping *m
     }
     for (struct usp_range *stack = w->stacks; stack < w->stacks + 2; stack++) {
         usp_word sp = stack->start;
-        if (sp && !stack->end && sp < m->end && usp_max(sp, m->start) - sp < LARGEST_FRAME) {
-            stack->start = usp_max(usp_down(sp - usp_min(sp, RED_ZONE), 16), m->start);
+        int is_near = sp >= m->start || (m->start - sp < LARGEST_FRAME && *m->path != '/');
+        if (sp && !stack->end && sp < m->end && is_near) {
+            usp_word start = usp_down(sp - usp_min(sp, RED_ZONE), 16);
+            /* In a core, a segment that starts at a page is taken for a mapping of its own. */
+            stack->start = usp_max(start && start % USP_PAGE == 0 ? start - 16 : start, m->start);
             stack->end = m->end;
         }
     }
@@ -765,9 +781,12 @@ USP_FUNCTION usp_word usp_parse_hex(const char **text)
     }
 }
 
+typedef void usp_visitor(struct usp_work *w, struct usp_mapping *m, void *context);
+
 /* START-END rwxp OFFSET MAJOR:MINOR INODE PATH */
-USP_FUNCTION void usp_parse_mapping(struct usp_work *w, const char *text)
+USP_FUNCTION void usp_parse_mapping(struct usp_work *w, usp_visitor *visit, void *context)
 {
+    const char *text = w->line;
     struct usp_mapping m;
     m.start = usp_parse_hex(&text);
     m.end = usp_parse_hex(&text);
@@ -780,28 +799,36 @@ USP_FUNCTION void usp_parse_mapping(struct usp_work *w, const char *text)
         text++;
     m.path = text;
     m.module = 0;
-    if (m.flags & USP_W)
-        usp_note_stack(w, &m);
-    if (m.flags)
-        usp_note_mapping(w, &m);
+    visit(w, &m, context);
 }
 
-USP_FUNCTION void usp_read_mappings(struct usp_work *w)
+/* Fails if there is no /proc. */
+USP_FUNCTION int usp_read_mappings(struct usp_work *w, usp_visitor *visit, void *context)
 {
     long fd = usp_open("/proc/self/maps", 0), got;
     usp_word length = 0;
     if (fd < 0)
-        return;
+        return 0;
     while ((got = usp_call(USP_READ, fd, (long)w->page, sizeof w->page, 0)) > 0)
         for (long n = 0; n < got; n++)
             if (w->page[n] == '\n') {
                 w->line[length] = 0;
                 length = 0;
-                usp_parse_mapping(w, w->line);
+                usp_parse_mapping(w, visit, context);
             } else if (length < sizeof w->line - 1) {
                 w->line[length++] = (char)w->page[n];
             }
     usp_close(fd);
+    return !got;
+}
+
+USP_FUNCTION void usp_note_code_or_stack(struct usp_work *w, struct usp_mapping *m, void *unused)
+{
+    (void)unused;
+    if (m->flags & USP_W)
+        usp_note_stack(w, m);
+    if (m->flags)
+        usp_note_mapping(w, m);
 }
 
 extern const char usp_own_header[] __asm__("__ehdr_start")
@@ -862,7 +889,7 @@ USP_FUNCTION int usp_begin(struct usp_work *w, int fd, usp_word sp, usp_word oth
     w->stacks[0].start = sp;
     w->stacks[1].start = other_sp;
     w->stacks[0].end = w->stacks[1].end = w->main_stack.start = w->main_stack.end = 0;
-    usp_read_mappings(w);
+    usp_read_mappings(w, usp_note_code_or_stack, NULL);
     if (!w->mapping_count) {
         usp_keep_own_module(w);
         w->stacks[0].end = ~0ul; /* as far as it can be read */
@@ -983,10 +1010,261 @@ usp_interrupted_sp(const struct usp_signal_stack *stack, usp_word sp)
     return 0;
 }
 
+/* ---- What tells the cause of a crash ----
+ *
+ * A piece of the heap is saved only if it has the shape that a runtime gives to its last words.
+ * The agent's core_messages.c has the same rules, and unspool's diagnosis package reads the pieces.
+ */
+
+enum { USP_PLACES = 2, USP_DEVICES = 16 };
+enum { USP_LONGEST_TEXT = 4097 }; /* one byte more than unspool shows, so that it marks the cut */
+enum { USP_MOST_CLUES = 8 << 10 }; /* bytes */
+
+struct usp_clues {
+    usp_word places[USP_PLACES]; /* of the fault, and of an interrupted stack; or 0 */
+    /* From the mapping below each place to the one above it. The core lists all that lie there. */
+    struct usp_range around[USP_PLACES];
+    struct usp_range devices[USP_DEVICES]; /* the last takes in all that follow it */
+    usp_word device_count, saved_bytes;
+};
+
+USP_FUNCTION void usp_survey(struct usp_work *w, struct usp_mapping *m, void *context)
+{
+    struct usp_clues *clues = (struct usp_clues *)context;
+    (void)w;
+    for (int n = 0; n < USP_PLACES; n++)
+        if (m->end <= clues->places[n])
+            clues->around[n].start = m->start;
+        else if (m->start > clues->places[n])
+            clues->around[n].end = usp_min(clues->around[n].end, m->end);
+    if (*m->path && *m->path != '[' && !usp_is_plain_file(m->path)) {
+        if (clues->device_count < USP_DEVICES)
+            clues->devices[clues->device_count++].start = m->start;
+        clues->devices[clues->device_count - 1].end = m->end;
+    }
+}
+
+/* Puts a mapping in its place in the list, unless it is there. Fails if there is no room. */
+USP_FUNCTION int usp_list(struct usp_work *w, struct usp_mapping *m)
+{
+    usp_word at = 0;
+    while (at < w->mapping_count && w->mappings[at].end <= m->start)
+        at++;
+    if (at < w->mapping_count && w->mappings[at].start < m->end)
+        return 1;
+    if (w->mapping_count == UNSPOOL_MAPPINGS || !usp_keep_path(w, m))
+        return 0;
+    for (usp_word n = w->mapping_count++; n > at; n--)
+        usp_copy(&w->mappings[n], &w->mappings[n - 1], sizeof *m);
+    usp_copy(&w->mappings[at], m, sizeof *m);
+    return 1;
+}
+
+USP_FUNCTION void usp_list_if_near(struct usp_work *w, struct usp_mapping *m, void *context)
+{
+    struct usp_range *around = ((struct usp_clues *)context)->around;
+    for (int n = 0; n < USP_PLACES; n++)
+        if (m->start < around[n].end && m->end > around[n].start && !usp_list(w, m))
+            around[n].end = 0;
+}
+
+/* Reads at what may be no pointer at all, or one to a device's registers. */
+USP_FUNCTION int usp_peek_data(struct usp_work *w, const struct usp_clues *clues, usp_word address,
+                               void *to, usp_word size)
+{
+    for (usp_word n = 0; n < clues->device_count; n++)
+        if (address < clues->devices[n].end && address + size > clues->devices[n].start)
+            return 0;
+    return address >= USP_PAGE && usp_peek(w, address, to, size);
+}
+
+/* All or none, since a part of a message would pass for the whole. Files have the constants. */
+USP_FUNCTION void usp_save_clue(struct usp_work *w, struct usp_clues *clues, usp_word start,
+                                usp_word size)
+{
+    for (const struct usp_mapping *m = w->mappings; m < w->mappings + w->mapping_count; m++)
+        if (start < m->end && start + size > m->start && !(m->flags & USP_W))
+            return;
+    if (size <= USP_MOST_CLUES - clues->saved_bytes) {
+        clues->saved_bytes += size;
+        usp_save(w, start, size);
+    }
+}
+
+/* With its NUL. */
+USP_FUNCTION usp_word usp_text_size(struct usp_work *w, const struct usp_clues *clues,
+                                    usp_word text)
+{
+    usp_word size = 0;
+    char c = 1;
+    while (c && size < USP_LONGEST_TEXT && usp_peek_data(w, clues, text + size, &c, 1))
+        size++;
+    return size;
+}
+
+USP_FUNCTION int usp_is_saved(const struct usp_work *w, usp_word address)
+{
+    for (const struct usp_range *s = w->saved; s < w->saved + w->saved_count; s++)
+        if (address >= s->start && address < s->end)
+            return 1;
+    return 0;
+}
+
+/* glibc's __abort_msg points at pages of their own, which hold their size and then the text. */
+USP_FUNCTION void usp_save_if_abort_message(struct usp_work *w, struct usp_clues *clues,
+                                            usp_word variable, usp_word pages)
+{
+    enum { LARGEST = 1 << 20, SHORTEST_TEXT = 8 };
+    usp_u32 size = 0;
+    usp_word length;
+    if (pages % USP_PAGE || variable - (usp_word)w < sizeof *w
+        || !usp_peek_data(w, clues, pages, &size, sizeof size) || !size || size > LARGEST
+        || size % USP_PAGE)
+        return;
+    if ((length = usp_text_size(w, clues, pages + sizeof size)) > SHORTEST_TEXT) {
+        usp_save_clue(w, clues, variable, USP_WORD);
+        usp_save_clue(w, clues, pages, sizeof size + length);
+    }
+}
+
+/* That variable is private to glibc, so each word of its data is tried. A static program has it
+ * before or after its own arrays, which may be of any size. */
+USP_FUNCTION void usp_save_abort_message(struct usp_work *w, struct usp_clues *clues, usp_word pc)
+{
+    enum { AT_EACH_END = 512 << 10 };
+    const struct usp_mapping *code = usp_code_at(w, pc);
+    struct usp_module module;
+    struct usp_segment s;
+    if (!code || !usp_module_at(w, code->module, &module))
+        return;
+    for (usp_word n = 0; usp_segment_of(w, &module, n, &s); n++) {
+        usp_word start = usp_down(module.bias + s.address, USP_PAGE), word;
+        usp_word end = usp_up(module.bias + s.address + s.memory_size, USP_PAGE);
+        if (s.type != USP_PT_LOAD || !(s.flags & USP_W))
+            continue;
+        for (usp_word page = start; page < end; page += USP_PAGE) {
+            if (page - start == AT_EACH_END)
+                page = usp_max(page, end - AT_EACH_END);
+            if (!usp_peek_data(w, clues, page, w->page, USP_PAGE))
+                continue;
+            for (usp_word at = 0; at < USP_PAGE; at += USP_WORD) {
+                usp_copy(&word, w->page + at, sizeof word);
+                usp_save_if_abort_message(w, clues, page + at, word);
+            }
+        }
+    }
+}
+
+/* A thrown C++ object follows the runtime's headers, which hold a mark. Gives the address of a mark
+ * near `pointer`, or 0. Outside ARM it is a number, so its bytes may be reversed. */
+USP_FUNCTION usp_word usp_exception_near(struct usp_work *w, const struct usp_clues *clues,
+                                         usp_word pointer)
+{
+    enum { REACH = 128 };
+    const char *bytes = (const char *)w->page;
+    if (pointer % 4 || !usp_peek_data(w, clues, pointer - REACH, w->page, 2 * REACH))
+        return 0;
+    for (usp_word at = 0; at + 8 <= 2 * REACH; at += 4)
+        if ((usp_starts(bytes + at, "GNUCC++") || usp_starts(bytes + at, "CLNGC++")
+             || usp_starts(bytes + at + 1, "++CCUNG") || usp_starts(bytes + at + 1, "++CGNLC"))
+            && !usp_is_saved(w, pointer - REACH + at))
+            return pointer - REACH + at;
+    return 0;
+}
+
+/* Saves the headers, the start of the object, and each string that this points at, as what() may
+ * give any. From rethrow_exception there are only headers, and a word of them has the object. */
+USP_FUNCTION void usp_save_exception(struct usp_work *w, struct usp_clues *clues, usp_word mark)
+{
+    enum { BEFORE = USP_MACHINE == 40 ? 40 : USP_BY_WIDTH(64, 96) }; /* the mark, in the block */
+    enum { HEADERS = BEFORE + (USP_MACHINE == 40 ? 88 : 32), MOST = HEADERS + 128 };
+    while (mark) {
+        usp_word start = mark - BEFORE, other = 0;
+        /* Before a block, glibc's malloc has its size with that word, and three flags. */
+        usp_word size = usp_down(usp_peek_word(w, start - USP_WORD), 8) - USP_WORD;
+        char first = 0, last = 0;
+        size = size >= HEADERS && size < MOST ? size : (usp_word)MOST;
+        usp_save_clue(w, clues, start, size);
+        if (!usp_is_saved(w, mark) || !usp_peek(w, mark, &first, 1)
+            || !usp_peek(w, mark + 7, &last, 1))
+            return;
+        if (first == 1 || last == 1)
+            for (usp_word at = start; at < mark && !other; at += USP_WORD)
+                other = usp_exception_near(w, clues, usp_peek_word(w, at));
+        else
+            for (usp_word at = start + HEADERS; at < start + size; at += USP_WORD) {
+                usp_word text = usp_peek_word(w, at);
+                usp_save_clue(w, clues, text, usp_text_size(w, clues, text));
+            }
+        mark = other;
+    }
+}
+
+/* Rust has a panic's text in a String on the stack, beside a pointer to its format, which is
+ * there too. Of its three words the length is last, and the capacity is less than any address. */
+USP_FUNCTION void usp_save_if_panic(struct usp_work *w, struct usp_clues *clues, usp_word at)
+{
+    enum { LONGEST = 1 << 20 };
+    usp_word words[5] = {0, 0, 0, 0, 0}, text, capacity, length;
+    if (!usp_peek(w, at, words, sizeof words))
+        return;
+    text = usp_max(words[1], words[2]);
+    capacity = usp_min(words[1], words[2]);
+    length = usp_min(words[3], USP_LONGEST_TEXT);
+    if ((words[0] - at < USP_PAGE || words[4] - at < USP_PAGE) && length && words[3] <= capacity
+        && capacity < LONGEST && usp_text_size(w, clues, text) >= length)
+        usp_save_clue(w, clues, text, length);
+}
+
+/* The functions that end a program for an exception or a panic are its innermost. */
+USP_FUNCTION void usp_search_frames(struct usp_work *w, struct usp_clues *clues,
+                                    const struct usp_range *stack, usp_word sp)
+{
+    enum { SEARCHED = 16 << 10, SEARCHED_FOR_RUST = 4 << 10 };
+    for (usp_word at = usp_down(sp, USP_WORD); at < stack->end && at < sp + SEARCHED;
+         at += USP_WORD) {
+        usp_save_exception(w, clues, usp_exception_near(w, clues, usp_peek_word(w, at)));
+        if (at < sp + SEARCHED_FOR_RUST)
+            usp_save_if_panic(w, clues, at);
+    }
+}
+
+/* `other_sp` is that of the stack which an earlier signal has interrupted, or 0. */
+USP_FUNCTION void usp_save_cause(struct usp_work *w, struct usp_clues *clues, const void *siginfo,
+                                 const usp_word *registers, usp_word other_sp)
+{
+    enum { ILLEGAL = 4, TRAP, ABORT, BY_KERNEL = 0x80 };
+    struct usp_siginfo signal = {0, 0, 0, 0};
+    usp_word sp = registers[USP_SP];
+    int is_surveyed;
+    usp_copy(&signal, siginfo, sizeof signal);
+    /* x86_64 tells no address that is not canonical. All of those lie in one gap. */
+    clues->places[0] = signal.code == BY_KERNEL ? ~0ul >> 1 : signal.code > 0 ? signal.address : 0;
+    clues->places[1] = other_sp;
+    clues->device_count = clues->saved_bytes = 0;
+    for (int n = 0; n < USP_PLACES; n++)
+        clues->around[n].end = clues->places[n] ? ~0ul : 0;
+    is_surveyed = usp_read_mappings(w, usp_survey, clues);
+    if (is_surveyed && signal.number >= ILLEGAL && signal.number <= ABORT) {
+        usp_save_abort_message(w, clues, registers[USP_PC]);
+#ifdef __i386__ /* libc calls the loader's system call, or the vDSO's, which pushes three words */
+        usp_save_abort_message(w, clues, usp_peek_word(w, sp));
+        usp_save_abort_message(w, clues, usp_peek_word(w, sp + 3 * USP_WORD));
+#endif
+        for (int n = 0; n < USP_REGISTERS; n++)
+            usp_save_exception(w, clues, usp_exception_near(w, clues, registers[n]));
+        usp_search_frames(w, clues, &w->stacks[0], sp);
+        usp_search_frames(w, clues, &w->stacks[1], other_sp);
+    }
+    if (!is_surveyed || !usp_read_mappings(w, usp_list_if_near, clues))
+        clues->around[0].end = clues->around[1].end = 0;
+}
+
 /* ---- Writing a core ---- */
 
 enum { USP_PRSTATUS = 1, USP_PRPSINFO = 3, USP_AUXV = 6, USP_ARM_PAC_MASK = 0x406 }; /* notes */
 enum { USP_SIGINFO = 0x53494749, USP_FILE = 0x46494c45 };
+enum { USP_LISTED = 0x4c495354 }; /* our own: ranges of addresses in which no mapping is left out */
 enum usp_pass { USP_COUNT, USP_HEADERS, USP_CONTENTS };
 struct usp_layout { enum usp_pass pass; usp_word segments, offset; };
 
@@ -1096,6 +1374,7 @@ struct usp_notes {
         char name[16], arguments[80];
     } process;
     int siginfo[USP_SIGINFO_BYTES / sizeof(int)];
+    struct usp_clues clues;
 };
 
 USP_FUNCTION void usp_describe(struct usp_notes *notes, const usp_word *registers,
@@ -1122,6 +1401,7 @@ USP_FUNCTION void usp_describe(struct usp_notes *notes, const usp_word *register
 USP_FUNCTION usp_word usp_put_notes(struct usp_work *out, const struct usp_work *w,
                                     const struct usp_notes *notes)
 {
+    const struct usp_range *around = notes->clues.around;
     usp_word masks[2] = {USP_SIGNATURE_MASK, USP_SIGNATURE_MASK};
     usp_word size = usp_put_note(out, "CORE", USP_PRSTATUS, &notes->status, sizeof notes->status);
     size += usp_put_note(out, "CORE", USP_PRPSINFO, &notes->process, sizeof notes->process);
@@ -1130,6 +1410,8 @@ USP_FUNCTION usp_word usp_put_notes(struct usp_work *out, const struct usp_work 
     size += usp_put_files(out, w);
     if (masks[0])
         size += usp_put_note(out, "LINUX", USP_ARM_PAC_MASK, masks, sizeof masks);
+    if (around[0].end || around[1].end)
+        size += usp_put_note(out, "UNSPOOL", USP_LISTED, around, sizeof notes->clues.around);
     return size;
 }
 
@@ -1171,6 +1453,8 @@ USP_FUNCTION int usp_write_core(int fd, const usp_word *registers, const void *s
     }
     usp_save_stack(w, &w->stacks[0]);
     usp_save_code(w, registers[USP_PC]);
+    if (siginfo)
+        usp_save_cause(w, &notes.clues, siginfo, registers, other_sp);
     usp_put_core(w, &notes);
     return usp_end(w);
 }
@@ -1884,6 +2168,9 @@ USP_FUNCTION int usp_ran_off(const struct usp_signal_stack *alternate, usp_word 
            && sp - guard < USP_GUARD_BYTES + alternate->size;
 }
 
+#ifdef __x86_64__ /* qemu-x86_64 7.2 starts a handler with its stack misaligned */
+__attribute__((__force_align_arg_pointer__))
+#endif
 USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucontext)
 {
     const struct usp_siginfo *info = (const struct usp_siginfo *)siginfo;

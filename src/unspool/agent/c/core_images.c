@@ -2,16 +2,9 @@
 
 #include "core_plan.h"
 #include "full_core.h"
-#include "text.h"
 
 enum { LARGEST_KERNEL_CODE = 16 << 10, USUAL_HEADERS = 1024, MOST_LIBRARIES = 4096 };
 enum { DT_DEBUG = 21 };
-
-static u64 word_in_memory(u64 address) {
-    u64 data;
-    size_t word = full.header.word;
-    return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
-}
 
 /* What tells the build: its headers, and its notes as far as the kernel has kept them. */
 static void keep_image_header(u64 start) {
@@ -33,9 +26,7 @@ static void keep_image_header(u64 start) {
 }
 
 static void keep_string(u64 address) {
-    char text[PATH_MAX] = "";
-    text[read_core_memory(address, text, sizeof text - 1)] = 0;
-    keep_range(address, ROUND_UP(length_of(text) + 1, 8)); /* gdb reads by the word */
+    keep_range(address, ROUND_UP(size_of_text(address), 8)); /* gdb reads by the word */
 }
 
 /* The program's dynamic section, by its headers in memory. */

@@ -24,6 +24,13 @@ void keep_range(u64 start, u64 size) {
 
 Plan plan_so_far(void) { return (Plan){ranges, count}; }
 
+bool is_planned(u64 address) {
+    for (const Range *range = ranges; range < ranges + count; range++)
+        if (range->start <= address && address < range->end)
+            return true;
+    return false;
+}
+
 static void join_ranges(void) {
     size_t joined = 0;
     for (const Range *range = ranges; range < ranges + count; range++) {

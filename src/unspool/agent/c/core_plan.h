@@ -22,6 +22,7 @@ void keep_range(u64 start, u64 size);
 
 /* In the order in which they were added. */
 Plan plan_so_far(void);
+bool is_planned(u64 address);
 
 /* In order, apart from each other, and each within what the full core has of one segment. */
 Plan finish_plan(void);

@@ -1,18 +1,8 @@
 #include "core_stacks.h"
 
-#include "core_plan.h"
-#include "full_core.h"
-#include "text.h"
-#include "tracer.h"
-
 enum { LARGEST_GUARD = 1 << 20 }; /* and so how far below its stack an overflow leaves the sp */
 enum { MOST_OF_HEAP_STACK = 128 << 10, MOST_SEARCHED = 64 << 10, AROUND_PC = 256 };
 enum { LARGEST_ALTERNATE_STACK = 16 << 20, CONTEXT_WORDS = 96, NEAR_WORDS = 16 };
-
-typedef struct {
-    u32 tid;
-    u64 sp, pc;
-} Thread;
 
 static u64 longest;
 static Range first_stack; /* that of the first thread */
@@ -57,6 +47,16 @@ static Load *stack_at(u64 sp) {
     return load->segment.address - sp <= LARGEST_GUARD && is_stack(load) ? load : NULL;
 }
 
+/* A large frame can take the sp past the guard, and into a library's code or constants. */
+static Load *stack_of(const Thread *thread) {
+    Load *load = load_from(thread->sp), *end = full.loads + full.load_count;
+    if (load && !(load->segment.flags & PF_W && thread->sp >= load->segment.address))
+        for (; load < end && load->segment.address < thread->sp + LARGEST_GUARD; load++)
+            if (is_stack(load))
+                return load;
+    return stack_at(thread->sp);
+}
+
 /* Where a thread's stack ends, or 0: its mapping may have merged with a block of malloc's above it.
  *
  * glibc and musl keep their record of the thread at the top. That has the tid, and near it a word
@@ -82,6 +82,8 @@ static u64 top_of_stack(Range searched, u32 tid) {
 
 static Range keep_stack(const Load *load, u64 sp, u32 tid) {
     u64 start = MAX(sp - MIN(sp, RED_ZONE), load->segment.address) & ~15ULL;
+    /* A reader takes a segment that starts at a page for a mapping of its own. */
+    start -= start > load->segment.address && !(start & (PAGE - 1)) ? 16 : 0;
     Range kept = {start, start + MIN(end_of_pieces(load) - start, longest)};
     if (!is_first_stack(load)) {
         u64 top = full.reads_anywhere ? top_of_stack(kept, tid) : 0;
@@ -134,34 +136,22 @@ static void keep_left_stacks(Range searched, Thread thread) {
     }
 }
 
-static bool parse_thread(const Note *note, Thread *thread) {
-    const RegisterLayout *layout = register_layout(full.header.word);
-    size_t word = full.header.word;
-    size_t tid_at = 16 + 2 * word, registers_at = 32 + 10 * word; /* in an elf_prstatus */
-    if (note->type != NT_PRSTATUS || !equals(note->owner, "CORE") || !layout ||
-        note->body_size < registers_at + layout->count * word)
-        return false;
-    thread->tid = word_at(note->body + tid_at, 4);
-    thread->sp = word_at(note->body + registers_at + layout->sp * word, word);
-    thread->pc = word_at(note->body + registers_at + layout->pc * word, word);
-    return true;
-}
-
-void keep_stacks(u64 longest_stack) {
+void find_stacks(u64 longest_stack) {
     Thread thread;
     Note note;
     longest = longest_stack, first_stack = find_first_stack();
     EACH_NOTE(note, at)
-    if (parse_thread(&note, &thread) && stack_at(thread.sp))
-        stack_at(thread.sp)->holds_thread = true;
-    EACH_NOTE(note, at) {
-        if (!parse_thread(&note, &thread))
-            continue;
-        const Load *stack = stack_at(thread.sp), *code = load_from(thread.pc);
-        Range kept = stack ? keep_stack(stack, thread.sp, thread.tid) : (Range){0};
-        if (stack && full.reads_anywhere)
-            keep_left_stacks(kept, thread);
-        if (code && !code->is_file && thread.pc >= code->segment.address) /* a JIT's */
-            keep_range(MAX(thread.pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
-    }
+    if (parse_thread(&note, &thread) && stack_of(&thread))
+        stack_of(&thread)->holds_thread = true;
+}
+
+Plan keep_stacks(const Thread *thread) {
+    const Load *stack = stack_of(thread), *code = load_from(thread->pc);
+    if (code && !code->is_file && thread->pc >= code->segment.address) /* a JIT's */
+        keep_range(MAX(thread->pc - AROUND_PC, code->segment.address), 2 * AROUND_PC);
+    Plan before = plan_so_far();
+    Range kept = stack ? keep_stack(stack, thread->sp, thread->tid) : (Range){0};
+    if (stack && full.reads_anywhere)
+        keep_left_stacks(kept, *thread);
+    return (Plan){before.ranges + before.count, plan_so_far().count - before.count};
 }

@@ -1,7 +1,11 @@
 /* Finds each thread's stack in a full core, and the stacks that it has left, for the plan. */
 #pragma once
 
-#include "system.h"
+#include "core_plan.h"
+#include "core_threads.h"
 
-/* With at most `longest_stack` bytes of each. Generated code around a thread's pc is kept too. */
-void keep_stacks(u64 longest_stack);
+/* This comes first in each plan, which will hold at most `longest_stack` bytes of each stack. */
+void find_stacks(u64 longest_stack);
+
+/* Gives what it has kept of them. Generated code around the thread's pc is kept too. */
+Plan keep_stacks(const Thread *thread);

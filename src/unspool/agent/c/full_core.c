@@ -197,3 +197,16 @@ size_t read_core_memory(u64 address, void *buffer, size_t size) {
     long count = memory_fd < 0 ? 0 : read_at(memory_fd, address, buffer, size);
     return count > 0 ? (size_t)count : read_input(load->segment.offset + inside, buffer, size);
 }
+
+u64 word_in_memory(u64 address) {
+    u64 data;
+    size_t word = full.header.word;
+    return read_core_memory(address, &data, word) == word ? word_at(&data, word) : 0;
+}
+
+size_t size_of_text(u64 address) {
+    char text[LONGEST_TEXT + 1];
+    size_t size = read_core_memory(address, text, LONGEST_TEXT);
+    text[size] = 0;
+    return MIN(length_of(text) + 1, size);
+}

@@ -52,3 +52,10 @@ bool is_within_reach(u64 address);
 
 /* Within one segment. Gives how much there was. */
 size_t read_core_memory(u64 address, void *buffer, size_t size);
+
+/* 0 if it cannot be read. */
+u64 word_in_memory(u64 address);
+
+/* With its NUL. The most is one byte more than unspool shows, so that it marks the cut. */
+enum { LONGEST_TEXT = 4097 };
+size_t size_of_text(u64 address);

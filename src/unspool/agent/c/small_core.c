@@ -1,7 +1,10 @@
 #include "small_core.h"
 
+#include "core_arguments.h"
 #include "core_folder.h"
 #include "core_images.h"
+#include "core_locks.h"
+#include "core_messages.h"
 #include "core_plan.h"
 #include "core_stacks.h"
 #include "full_core.h"
@@ -103,8 +106,20 @@ static u64 put_core(Plan plan, int out) {
 }
 
 static Plan plan_core(u64 longest_stack) {
+    Thread thread;
+    Note note;
+    bool has_signal = false; /* the kernel repeats it in the threads after the one that took it */
     begin_plan();
-    keep_stacks(longest_stack);
+    find_stacks(longest_stack);
+    EACH_NOTE(note, at) {
+        if (!parse_thread(&note, &thread))
+            continue;
+        Plan stacks = keep_stacks(&thread);
+        if (!has_signal && (has_signal = thread.signal))
+            keep_messages(&thread, stacks);
+    }
+    keep_awaited_locks();
+    keep_arguments();
     keep_images();
     return finish_plan();
 }

@@ -13,6 +13,8 @@ typedef struct {
     int sp, pc;                     /* positions in an elf_gregset_t */
     signed char by_perf_number[64]; /* likewise, or -1 */
     int pc_from_sp_in_signal;       /* how many words apart a signal's frame has the two */
+    /* Positions of a system call's. PowerPC saves the first, whose register takes the result. */
+    int first_argument, saved_first_argument, second_argument;
 } RegisterLayout;
 
 typedef struct {
