@@ -19,7 +19,9 @@ from tests.support.tools import require_row
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
 _ALL = pytest.mark.test_all
-_FORMS = pytest.mark.parametrize("bare", [False, True], ids=["named", "static-and-stripped"])
+_FORMS = pytest.mark.parametrize(
+    "bare", [False, pytest.param(True, marks=_ALL)], ids=["named", "static-and-stripped"]
+)
 _REPORTING = f"-I{INCLUDE} -include {deaths.PROGRAMS}/reports_crashes.h"
 _NO_PROCESS = "4194304"
 
@@ -154,6 +156,9 @@ def test_the_header_lists_the_mappings_beside_a_fault(reporting, tmp_path):
     assert int(found[1], 16) == int(found[2], 16) + 24
     core.write_bytes(core.read_bytes().replace(b"UNSPOOL\0", b"UNKNOWN\0"))
     assert _causes(core) == [{"kind": "bad-address", "message": f"a read of {found[1]}"}]
+    core = _by_header([reporting.file, "poisoned_read"], tmp_path, tmp_path / "core").core
+    core.write_bytes(core.read_bytes().replace(b"UNSPOOL\0", b"UNKNOWN\0"))
+    assert _causes(core) == [{"kind": "bad-address", "message": f"a read of 0x{'6c' * 8}"}]
 
 
 def test_no_other_part_of_the_heap_is_kept(own, tmp_path):

@@ -40,6 +40,11 @@ class _Access(NamedTuple):
         return f"{action} {self.address:#x}"
 
 
+def _is_not_canonical(address: int) -> bool:
+    """As x86_64 has it: bit 47 and those above it are not all the same."""
+    return 0 < address >> 47 < 0x1FFFF
+
+
 class Faults:
     """`frames` begin with the one that was stopped, of which all registers are known."""
 
@@ -64,7 +69,7 @@ class Faults:
         if address is None or code == _SI_KERNEL:  # x86 tells no address that is not canonical
             return self._bad_transfer() or self._bad_access() or self._unexplained()
         if not address:  # qemu-user on x86_64 passes on that 0 to the program's handler
-            far = (each.address for each in self._accesses if 0 < each.address >> 47 < 0x1FFFF)
+            far = (each.address for each in self._accesses if _is_not_canonical(each.address))
             address = next(far, 0) if len(self._accesses) == 1 else 0
         near = (a for a in self._accesses if 0 <= address - a.address < _WIDEST_ACCESS)
         access = next(near, _Access(address))._replace(address=address)
@@ -148,6 +153,8 @@ class Faults:
         if self._is_trap():  # a privileged instruction, such as the `hlt` that musl crashes with
             return self._illegal()
         for access in self._accesses:
+            if _is_not_canonical(access.address):  # in a small core that lists too few mappings
+                return self._cause_of(access)
             if access.address % 16:  # as SSE's aligned moves refuse
                 return self._cause_of(access, "misaligned")
         return Cause(CauseKind.BAD_ADDRESS)
