@@ -176,3 +176,17 @@ def test_a_program_that_is_let_go_has_been_read_first(native):
         options = "--continue", "--detach", "--sysroot", native.sysroot
         (cause,) = _causes("--gdb", f"{HOST}:{port}", *options)
     assert mistake("throws_derived", cause) is None
+
+
+def test_the_message_of_an_abort_that_was_survived_is_not_shown(native, tmp_path):
+    assert _causes(_core(native, "old_assertion", tmp_path)) == [{"kind": "abort", "message": None}]
+
+
+def test_with_no_code_and_no_fault_address_nothing_is_claimed(tmp_path):
+    program = deaths.built("arm", tmp_path)
+    (tmp_path / "nothing").mkdir()
+    for way in "null_in_library", "sleeps":
+        core = died(qemu_command(program, way), program.sysroot, tmp_path / "dump").core
+        for given in (), ("--exe", program.file):
+            (cause,) = _causes(core, "--sysroot", tmp_path / "nothing", *given)
+            assert cause["kind"] == "signal" and "code at the pc is missing" in cause["message"]

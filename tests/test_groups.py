@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support import deaths, faults, unspool
+from tests.support import build, deaths, faults, unspool
 from tests.support.deaths import built_go, built_rust, died
 from tests.support.tools import PYTHONS, require_python
 
@@ -76,3 +76,19 @@ def test_with_no_names_the_machinery_does_not_fill_the_signature(tmp_path):
         for turn in range(2)
     ]
     assert sorted(_groups(cores).values(), key=min) == [{bug: 2} for bug in sorted(bugs)]
+
+
+def test_a_programs_own_names_and_conditions_count(tmp_path):
+    faults.require_native()
+    names = "tcache_get", "rust_init", "bounds_chk"
+    source = "#include <assert.h>\n#include <string.h>\n"
+    source += "".join(f"int {name}(int *p) {{ return *p; }}\n" for name in names)
+    source += "void checks(char c) { assert(c != 'x'); assert(c != 'y'); }\n"
+    calls = "".join(f'if (!strcmp(words[1], "{name}")) {name}(0);' for name in names)
+    source += f"int main(int count, char **words) {{ {calls} checks(*words[1]); }}"
+    program, bugs = build("x86_64", tmp_path, source, "-O0"), (*names, "x", "y")
+    cores = [faults.kernel_core(program, bug, tmp_path / f"dump.{bug}").core for bug in bugs]
+    assert set(_groups(cores)) == {
+        *(f"SIGSEGV in {name} < main (null-pointer)" for name in names),
+        *(f"SIGABRT in checks < main (assertion c != '{letter}')" for letter in "xy"),
+    }

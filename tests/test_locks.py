@@ -157,3 +157,20 @@ def test_a_missing_c_library_costs_no_owner(native, tmp_path):
     line, core = _dumped(command, native.sysroot)
     libc.unlink()
     assert _waits(core) == _expected(line, native)
+
+
+def test_others_may_queue_for_the_mutex_whose_wait_the_kernel_has_refused(native):
+    faults.require_ptrace()
+    with running(native.file, 2, "inherit", "queue") as process:
+        expected = _expected(process.stdout.readline(), native)
+        faults.until(lambda: len(_waits("--pid", process.pid)) == 4)
+        assert _waits("--pid", process.pid).items() > expected.items()
+
+
+def test_an_owner_that_has_ended_is_known_with_no_names(tmp_path):
+    faults.require_native()
+    faults.require_ptrace()
+    program = _built("x86_64", tmp_path, bare=True)
+    with running(program.file, 2, "plain", "ends") as process:
+        first, _ = _expected(process.stdout.readline(), program, named=False).items()
+        assert _waits("--pid", process.pid) == dict([first])

@@ -4,11 +4,17 @@ import re
 
 import pytest
 
-from tests.support import faults
+from tests.support import faults, output, require
 from tests.support.deaths import GO_PANICS, RUST_PANICS, built_go, built_rust, died
 from tests.support.faults import stack
 
 _ALL = pytest.mark.test_all
+_CGO = """package main
+// #include <assert.h>
+// void check(int n) { assert(n == 1); }
+import "C"
+func main() { C.check(2) }
+"""
 
 
 def _cause(command, folder, *options):
@@ -54,3 +60,17 @@ def test_go_under_qemu_user(machine, tmp_path):
         command = [qemu, "-E", "GOTRACEBACK=crash", str(program), way]
         cause, printed = _cause(command, tmp_path, "--exe", program)
         assert cause == {"kind": "panic", "message": _go_message(printed)}
+
+
+@_ALL
+def test_an_assertion_in_c_under_go(tmp_path):
+    """Go passes the signal round its threads, and an idle one takes the last."""
+    require("go")
+    faults.require_native()
+    (tmp_path / "main.go").write_text(_CGO)
+    output("go", "build", "-o", "program", "main.go", cwd=tmp_path)
+    death = died(["env", "GOTRACEBACK=crash", "./program"], tmp_path, tmp_path / "dump")
+    crashed, *others = stack(death.core)
+    assert crashed["cause"] == {"kind": "assertion", "message": death.printed.splitlines()[0]}
+    assert "check" in crashed.functions and not any(other["signal"] for other in others)
+    assert len({thread["tid"] for thread in (crashed, *others)}) == 1 + len(others)

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <string.h>
 
-struct account { long number; char open; double balance; };
+struct account { long number; char open; double balance; void (*audit)(void); };
 static struct account *volatile no_account;
 static void (*volatile callback)(void);
 static volatile long in_data[64] = {1};
@@ -19,6 +19,7 @@ WAY(null_read, sink = no_account->open)
 WAY(null_write, no_account->number = 1)
 WAY(null_float, sink = no_account->balance > 0)
 WAY(null_in_library, sink = strlen((const char *)no_account))
+WAY(null_method, no_account->audit())
 WAY(wild_write, *(volatile short *)(size_t)opaque(0x2badb002) = 1)
 WAY(poisoned_read, size_t poison = ~0ul / 255 * 0x6c; ESCAPE(&poison); sink = *(int *)poison)
 WAY(constant_write, const int *place = constants; ESCAPE(&place); *(volatile int *)place = 8)
@@ -59,6 +60,7 @@ int main(void)
 #else
 #include <assert.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,6 +81,8 @@ WAY(fortified, char text[8]; __builtin___memset_chk(text, 1, opaque(9), sizeof t
 WAY(fortified, abort())
 #endif
 WAY(raises, raise(SIGSEGV))
+WAY(raises_fpe, raise(SIGFPE))
+WAY(negative_index, volatile int table[8]; sink = table[opaque(-0x1234560)])
 WAY(data_call, callback = (void (*)(void))in_data; callback())
 
 APART void past_the_end(void)
@@ -127,9 +131,23 @@ static void handle_faults(void (*handler)(int))
 WAY(handled_null, handle_faults(raises_again); null_write())
 WAY(handled_recursion, handle_faults(aborts_instead); recursion())
 
+static sigjmp_buf survived;
+static void jumps_out(int number) { signal(number, SIG_DFL); siglongjmp(survived, 1); }
+WAY(old_assertion, signal(SIGABRT, jumps_out); if (!sigsetjmp(survived, 1)) assertion(); gives_up())
+
 /* These wait to be killed, once they have printed a line. */
 WAY(sleeps, puts(""); fflush(stdout); while (opaque(1)) pause())
-WAY(spins, puts(""); fflush(stdout); while (opaque(1)) in_data[sink & 63]++)
+
+/* Its loop opens with a read of the last word of an empty page, beyond which nothing is mapped. */
+APART void spins(void)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *page = (char *)mmap(NULL, 2 * LARGEST_PAGE, PROT_READ | PROT_WRITE, flags, -1, 0);
+    mprotect(page + LARGEST_PAGE, LARGEST_PAGE, PROT_NONE);
+    puts(""), fflush(stdout);
+    while (!((volatile int *)(page + LARGEST_PAGE))[-1])
+        ;
+}
 
 #define NAMED(way) {#way, way}
 #ifndef MORE_WAYS
@@ -143,7 +161,8 @@ static const struct { const char *name; void (*run)(void); } ways[] = {
     NAMED(large_frames), NAMED(thread_recursion), NAMED(trap), NAMED(illegal), NAMED(division),
     NAMED(overwritten_return), NAMED(protector), NAMED(assertion), NAMED(thread_assertion),
     NAMED(gives_up), NAMED(double_free), NAMED(fortified), NAMED(raises), NAMED(handled_null),
-    NAMED(handled_recursion), NAMED(sleeps), NAMED(spins), MORE_WAYS
+    NAMED(handled_recursion), NAMED(sleeps), NAMED(spins), NAMED(null_method), NAMED(raises_fpe),
+    NAMED(negative_index), NAMED(old_assertion), MORE_WAYS
 };
 
 int main(int count, char **arguments)

@@ -40,6 +40,7 @@ APART void promises() noexcept { throws_derived(); sink++; }
 APART void aborts_in_catch() { try { throws_derived(); } catch (...) { abort(); } }
 APART void terminates_later() { try { throws_derived(); } catch (...) {} std::terminate(); }
 APART void throws_after_others() { try { throws_derived(); } catch (...) {} throws_int(); }
+APART void rethrows_nothing() { if (opaque(1)) throw; }
 APART void own_handler() { std::set_terminate([] { abort(); }); throws_derived(); sink++; }
 
 APART void rethrows()
@@ -53,5 +54,5 @@ APART void rethrows()
     NAMED(throws), NAMED(throws_derived), NAMED(throws_override), NAMED(throws_second_base), \
     NAMED(throws_plain), NAMED(throws_int), NAMED(throws_bad_alloc), NAMED(throws_system_error), \
     NAMED(out_of_range), NAMED(promises), NAMED(aborts_in_catch), NAMED(terminates_later), \
-    NAMED(throws_after_others), NAMED(own_handler), NAMED(rethrows)
+    NAMED(throws_after_others), NAMED(own_handler), NAMED(rethrows), NAMED(rethrows_nothing)
 #include "deaths.c"

@@ -34,6 +34,7 @@ BARE_WAYS = {
     "null_write": Way("null-pointer", "a write to 0x0"),
     "null_float": Way("null-pointer", "a read of 0x(8|c|10)"),
     "null_in_library": Way("null-pointer", "a read of 0x0"),
+    "null_method": Way("null-pointer", "a read of 0x(10|14|18)"),
     "wild_write": Way("bad-address", "a write to 0x2badb002.*"),
     "poisoned_read": Way("bad-address", "a read of 0x(6c)+.*"),
     "constant_write": Way("bad-address", r"a write to 0x\w+, in .*/deaths.*"),
@@ -60,6 +61,8 @@ C_WAYS = BARE_WAYS | {
     "fortified": Way("abort", PRINTED),
     "gives_up": Way("abort", None),
     "raises": Way("signal", "sent by the program itself"),
+    "raises_fpe": Way("signal", "sent by the program itself"),
+    "negative_index": Way("bad-address", r"a read of 0x\w+.*"),
     "sleeps": _SENT,
     "spins": _SENT,
 }
@@ -78,6 +81,7 @@ WAYS = C_WAYS | {
     "rethrows": _OVERDRAWN,
     "throws_after_others": Way("exception", "int"),
     "aborts_in_catch": Way("abort", None),
+    "rethrows_nothing": Way("abort", r"(std::terminate\(\) was called)?"),
     "terminates_later": Way("abort", r"(std::terminate\(\) was called)?"),
 }
 KILLED = "sleeps", "spins"

@@ -52,11 +52,11 @@ def vector_scale():
 
 def transfer_vector(address):
     if not opc & 1: Mem[address, 1 << vector_scale()] = unknown
-    else: Mem[address, 1]
+    else: Mem[address, 1 << vector_scale()]
 
 def structures(size):
     if not L: Mem[Xn, size] = unknown
-    else: Mem[Xn, 1]
+    else: Mem[Xn, size]
     if W: Xn += size if number(Xm) == 31 else Xm
 
 def branch_if(offset):
@@ -125,7 +125,7 @@ stgp          01 101 0 0 P W L=0:1 imm[10:4] Xt2 Xn|SP Xt  transfer_pair(indexed
 ldp stp       opc:2 101 1 0 P W L imm:7 x:5 Xn|SP x:5
     address = indexed(signed(imm) << 2 + opc)
     if not L: Mem[address, 8 << opc] = unknown
-    else: Mem[address, 1]
+    else: Mem[address, 8 << opc]
 ldr           0 size 011 0 00 imm[20:2] Xt               Xt = Mem[pc + signed(imm), 4 << size]
 ldrsw         10 011 0 00 imm[20:2] Xt                   Xt = Mem[pc + signed(imm), 4]
 ldr           opc=0,1,2:2 011 1 00 imm[20:2] x:5         Mem[pc + signed(imm), 4 << opc]

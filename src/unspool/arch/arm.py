@@ -108,7 +108,7 @@ ARM = Arch(
         other_dwarf_numbers=(*range(64, 96), *range(256, 288)),  # s0 to s31, and d0 to d31
         arguments=numbered("r", 0, 2),
         result="r0",
-        division_raises=True,
+        after_division_raises=rb"\x02\xbd|\x02\x80\xbd\xe8",  # pop {r1, pc}
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=22, glob_dat=21, irelative=160),

@@ -82,7 +82,7 @@ def block():  # P: the address moves before each word, not after it
 
 def structures(size):
     if not L: Mem[Rn, size] = unknown
-    else: Mem[Rn, 1]
+    else: Mem[Rn, size]
     if number(Rm) != 15: Rn += size if number(Rm) == 13 else Rm
 """
 
@@ -98,13 +98,13 @@ vldr.16       {cond} 1101 U x01 1111 x:4 1001 imm[8:1]   Mem[moved(pc & ~3, imm)
 vstr          {cond} 1101 U x00 Rn x:4 101 double imm[9:2]
     Mem[moved(Rn, imm), 4 << double] = unknown
 vstr.16       {cond} 1101 U x00 Rn x:4 1001 imm[8:1]     Mem[moved(Rn, imm), 2] = unknown
-vldr          {cond} 1101 U x01 Rn x:4 101x imm[9:2]     Mem[moved(Rn, imm), 1]
+vldr          {cond} 1101 U x01 Rn x:4 101x imm[9:2]     Mem[moved(Rn, imm), 4]
 vldr ldc      {cond} 1101 xx01 x:20
 vldm vstm vpush vpop  {cond} 110 P U x W L Rn!pc x:4 101x imm[9:2]
     if P == U: undefined()
     if W: Rn = moved(Rn, imm)
     if imm and not L: Mem[Rn if U else Rn - imm, imm] = unknown
-    elif imm: Mem[Rn if U else Rn - imm, 1]
+    elif imm: Mem[Rn if U else Rn - imm, imm]
 ldc stc       {cond} 110 P U x W L Rn!pc x:8 imm[9:2]
     if W: Rn = moved(Rn, imm)
     if not L: Mem[moved(Rn, imm) if P else Rn, 4] = unknown

@@ -76,7 +76,7 @@ cdef class Effects:
     cdef Term combine(self, Operation operation, Term left, Term right) except NULL
     cdef int write(self, int slot, Term value) except -1
     cdef int store(self, Term address, Term value, int size) except -1
-    cdef int access(self, Term address, bint writes) except -1
+    cdef int access(self, Term address, bint writes, int size) except -1
     cdef int literal(self, uint64_t address, uint64_t size) except -1
     cdef int finish(self, uint64_t pointer) except -1
     cdef Expression *_new(self, Operation operation, int64_t addend) except NULL

@@ -97,7 +97,7 @@ cdef class Effects:
 
     cdef Term load(self, Term address, int size) except NULL:
         """Only whole words are followed. Any load from a constant address is a literal."""
-        self.access(address, False)
+        self.access(address, False, size)
         if address.operation == CONSTANT:
             self.literal(address.addend, size)
         if address.operation == UNKNOWN or size != self.word:
@@ -150,7 +150,7 @@ cdef class Effects:
     cdef int store(self, Term address, Term value, int size) except -1:
         """Of any width, and from any kind of register: it may overwrite a saved one."""
         cdef Store **last = &self.decoded.stores
-        self.access(address, True)
+        self.access(address, True, size)
         if address.operation == UNKNOWN:
             return 0
         while last[0] != NULL:
@@ -160,9 +160,9 @@ cdef class Effects:
         last[0].value = value if size == self.word else self.unknown
         return 0
 
-    cdef int access(self, Term address, bint writes) except -1:
+    cdef int access(self, Term address, bint writes, int size) except -1:
         if self.accesses is not None and address.operation != UNKNOWN:
-            self.accesses.append(python.Access(as_expression(address), writes))
+            self.accesses.append(python.Access(as_expression(address), writes, size))
         return 0
 
     cdef int literal(self, uint64_t address, uint64_t size) except -1:

@@ -49,10 +49,11 @@ class Store(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A read or a write of memory, of any width and for any kind of register."""
+    """A read or a write of memory, for any kind of register."""
 
     address: Expression
     writes: bool
+    size: int  # in bytes. It may be less than the truth
 
 
 class Literal(NamedTuple):

@@ -159,7 +159,8 @@ class Abi(NamedTuple):
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     signing: bytes = b""  # a pattern for the instructions that sign a return address or check one
-    division_raises: bool = False  # a library function divides, and by zero calls raise(SIGFPE)
+    # Where a library divides, and by zero calls raise(SIGFPE): a pattern for what follows that call.
+    after_division_raises: bytes = b""
     # A pattern for the .gnu.attributes of a file that uses no floating-point unit.
     soft_float: bytes = b""
     renumbered: range = range(0)  # registers that .eh_frame numbers otherwise than DWARF does

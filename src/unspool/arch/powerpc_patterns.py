@@ -111,7 +111,7 @@ lwa           58:6 RT RA|0 D[15:2] 2:2                   RT = Mem[RA + signed(D)
 lq            56:6 RT[4:1] x:22                          RT = RT[1] = unknown
 lfs lfd       op=48,49,50,51:6 x:5 RA|0 D:16             Mem[displaced(), 1]
 lxsd lxssp    57:6 x:5 RA|0 D[15:2] 1x                   Mem[RA + signed(D), 1]
-lxv           61:6 x:5 RA|0 D[15:4] x 1:3                Mem[RA + signed(D), 1]
+lxv           61:6 x:5 RA|0 D[15:4] x 1:3                Mem[RA + signed(D), 16]
 stw           op=36,37:6 RS RA|0 D:16                    Mem[displaced(), 4] = RS
 stb           op=38,39:6 RS RA|0 D:16                    Mem[displaced(), 1] = RS
 sth           op=44,45:6 RS RA|0 D:16                    Mem[displaced(), 2] = RS
@@ -178,8 +178,8 @@ ldat          31:6 RT RA|0 x:5 614:10 x                  RT = Mem[RA, 8] = unkno
 lfsx lfdx     31:6 x:5 RA|0 RB XO=535,567,599,631:10 x   Mem[indexed(), 1]
 lfiwax lfiwzx lxsdx lxsiwzx lxsiwax lxsspx  31:6 x:5 RA|0 RB 855,887,588,12,76,524:10 x
     Mem[RA + RB, 1]
-lvx lvxl lxvx lxvd2x lxvw4x lxvdsx lxvb16x  31:6 x:5 RA|0 RB 103,359,268,844,780,332,876:10 x
-    Mem[RA + RB, 1]
+lvx lvxl lxvdsx  31:6 x:5 RA|0 RB 103,359,332:10 x       Mem[RA + RB, 1]
+lxvx lxvd2x lxvw4x lxvb16x  31:6 x:5 RA|0 RB 268,844,780,876:10 x  Mem[RA + RB, 16]
 lxvl lxvll    31:6 x:5 RA|0 x:5 269,301:10 x
     if number(RA): Mem[RA, 1]
 lswi          31:6 first:5 x:5 NB:5 597:10 x

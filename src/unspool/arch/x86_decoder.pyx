@@ -671,11 +671,12 @@ cdef int note_accesses(Effects effects, const Fields *fields) except -1:
     cdef const Form *form = fields.form
     if form.action == STRING and not fields.has_67:
         if form.clobbers >> SI & 1 and not fields.in_thread_segment:
-            effects.access(register(effects, fields, SI), False)
+            effects.access(register(effects, fields, SI), False, 1)
         if fields.opcode in (0xA6, 0xA7, 0xAE, 0xAF):  # cmps and scas
-            effects.access(register(effects, fields, DI), False)
+            effects.access(register(effects, fields, DI), False, 1)
     elif fields.in_memory and form.action not in (ADDRESS, NOP):
-        effects.access(memory_address(effects, fields), is_memory(fields, form.destination))
+        size = 1 if fields.masked or fields.broadcast else size_of(fields, form.addressed)
+        effects.access(memory_address(effects, fields), is_memory(fields, form.destination), size)
     return 0
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from unspool.diagnosis.process import Activation, Process
-from unspool.profile.dying import bare_name, is_in_runtime_file, is_terminating
+from unspool.frames import Method
+from unspool.profile.dying import bare_name, is_in_runtime_file, is_machinery, is_terminating
 from unspool.sources.memory import PAGE
 from unspool.stacks import Cause, CauseKind
 
@@ -26,7 +27,7 @@ def cause_of_abort(
         from unspool.diagnosis.go import go_panic
 
         return go_panic(process, frames) or Cause(named or CauseKind.ABORT)
-    if message := _abort_message(process, frames):
+    if not _is_called_by_program(frames) and (message := _abort_message(process, frames)):
         return Cause(named or _kind_of(message), message)
     names = {bare_name(each.frame) for each in frames}
     terminates = any(is_terminating(each.frame) for each in frames)
@@ -45,9 +46,20 @@ def cause_of_abort(
             return exception
     if "cxa_pure_virtual" in names:
         return Cause(CauseKind.ABORT, "a pure virtual method was called")
-    if terminates and not named:
+    if terminates and (not named or "cxa_rethrow" in names):  # `throw;` with nothing to throw
         return Cause(CauseKind.ABORT, "std::terminate() was called")
     return Cause(named or CauseKind.ABORT)
+
+
+def _is_called_by_program(frames: Sequence[Activation]) -> bool:
+    """Then glibc's message is stale: of an earlier abort, which a handler has jumped out of."""
+    for frame, caller in pairwise(each.frame for each in frames):
+        if bare_name(frame) == "abort" and caller.method is not Method.SCAN:
+            is_static = caller.module == frame.module and not is_in_runtime_file(frame)
+            if is_static:
+                return bool(caller.function) and not is_machinery(caller)
+            return caller.module != frame.module
+    return False
 
 
 def _kind_of(message: str) -> CauseKind:

@@ -54,6 +54,10 @@ class Addresses:
         region = self._process.region_at(address)
         return bool(region and not region.executable)
 
+    def is_executable(self, address: int) -> bool:
+        region = self._process.region_at(address)
+        return bool(region and region.executable)
+
     def has_stack_above(self, address: int) -> bool:
         """Whether some frame lies in good memory a little above it. A wild pointer has none."""
         sps = [each.sp for each in self._frames if each.sp]
@@ -68,7 +72,7 @@ class Addresses:
         region, around = process.region_at(address), process.regions_around(address)
         if region and (around or region.name or region.executable):  # and so no mere piece of one
             rights = "read-only " * (not region.writable) if region.readable else "inaccessible "
-            return f"in {rights}{self._name(region)}"
+            return f"in {rights}{self._name(region, address)}"
         if around:
             return self._beside(address, around)
         image = process.image_at(address)
@@ -79,12 +83,15 @@ class Addresses:
         gaps = {address - r.end: ("past the end of", r) for r in regions[max(index - 1, 0) : index]}
         gaps |= {r.start - address: ("before", r) for r in regions[index : index + 1]}
         side, region = gaps[gap := min(gaps)]
-        return f"{_size(gap) if gap else 'just'} {side} {self._name(region)}"
+        return f"{_size(gap) if gap else 'just'} {side} {self._name(region, address)}"
 
-    def _name(self, region: Region) -> str:
-        name = region.name
+    def _name(self, region: Region, address: int) -> str:
+        """qemu-user names none, and joins a program's variables to the heap."""
+        name, page = region.name, min(max(address, region.start), region.end - 1) & -PAGE
         if not name and any(region.start <= (each.sp or 0) < region.end for each in self._frames):
             name = "stack"
-        elif not name and (image := self._process.image_at(region.start)):
+        elif not name and (
+            image := self._process.image_at(page) or self._process.image_at(page + PAGE - 1)
+        ):
             name = image.module.path
         return f"{name or 'memory'} ({region.start:#x}-{region.end:#x})"

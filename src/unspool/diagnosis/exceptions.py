@@ -177,13 +177,13 @@ def _what(process: Process, exception: _Exception) -> str | None:
     if not (this := bases.get("St9exception") or standard):
         return None
     function = process.constant((process.word(this) or 0) + _WHAT * word)
-    # Where what() is known to give the text below, the decoder need not be built.
-    image = process.image_at(function) if function else None
-    is_inherited = next(iter(bases)).startswith("St") or (
-        image and re.search(_LIBRARY, image.module.path)
-    )
-    is_known = standard and is_inherited and not any("filesystem" in name for name in bases)
-    text = result_of(process, function, this) if function and not is_known else None
-    if not text and standard:  # the text that it was made with
+    if not function:
+        return None
+    # That of these two classes gives their first member. To know that spares building the decoder.
+    image, own = process.image_at(function), next(iter(bases))
+    is_inherited = own.startswith("St") or (image and re.search(_LIBRARY, image.module.path))
+    if standard and is_inherited and not any("filesystem" in name for name in bases):
         text = process.word(standard + word)
+    else:
+        text = result_of(process, function, this)
     return process.text(text) if text else None

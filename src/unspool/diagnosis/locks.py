@@ -16,6 +16,7 @@ from unspool.stacks import Stack, Wait
 _WAITING = 0, 9, 6, 13  # FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_LOCK_PI and FUTEX_LOCK_PI2
 _OPERATION = 0xFFFF_FE7F  # without the flags that say it is private, and which clock it uses
 _LARGEST_ERROR = 4095
+_NEAR_TIDS = 64
 _DEPTH = 8  # frames from the system call to pthread_mutex_lock, with inline ones
 _SEARCHED, _LARGEST_REGION = 1 << 26, 1 << 22  # bytes
 
@@ -31,9 +32,8 @@ class Locks:
         is_locking = any("mutex_" in name and "lock" in name for name in names)
         mutex = self._given(thread)
         if not mutex and (is_locking or not any(names[:3])):
-            mutex = self._refused(thread)
-        # Other futexes can look alike, so where no name says that it is one, its owner must.
-        if not mutex or not (is_locking or not mutex.owner or mutex.owner in self._tids):
+            mutex = self._refused(thread, is_locking)
+        if not mutex or not (is_locking or self._may_be_thread(mutex.owner)):
             return None
         owner = mutex.owner and self._tids.get(mutex.owner, mutex.owner)
         return Wait(mutex.address, self._name(mutex.address), owner)
@@ -43,6 +43,15 @@ class Locks:
         """Ours, by those that the threads know."""
         target = self._process.target
         return {target.inner_tid(t.tid) or t.tid: t.tid for t in target.threads if t.tid}
+
+    def _may_be_thread(self, owner: int | None) -> bool:
+        """Other futexes can look like a mutex. Where no name says that it is one, its owner must.
+
+        One that has ended had a tid among or just after the others.
+        """
+        if not owner or owner in self._tids:
+            return True
+        return min(self._tids, default=owner) < owner < max(self._tids) + _NEAR_TIDS
 
     def _is_in_futex(self, thread: Thread) -> bool:
         """As far as its arguments tell. Some architectures do not keep the number of the call."""
@@ -67,11 +76,12 @@ class Locks:
         threads = filter(self._is_in_futex, self._process.target.threads)
         return {t.tid: mutex for t in threads if (mutex := self._given(t)) and mutex.inherits}
 
-    def _refused(self, thread: Thread) -> Mutex | None:
+    def _refused(self, thread: Thread, is_locking: bool) -> Mutex | None:
         """The kernel refuses the wait that would close a cycle of priority-inheriting mutexes.
 
         The C library then sleeps for good on another word, and no longer knows the mutex. But the
-        kernel has marked it as waited for though nobody waits, and its owner waits for this thread.
+        kernel has marked it as waited for, and its owner waits for this thread. One that no other
+        thread waits for must be it. Any other counts only if this thread is known to be locking.
         """
         waiting_for = defaultdict[int | None, list[int | None]](list)
         for tid, mutex in self._inheriting.items():
@@ -80,7 +90,8 @@ class Locks:
         for tid in behind:
             behind += waiting_for.pop(tid, [])
         owners = [inner for inner, tid in self._tids.items() if tid in behind]
-        found = set(self._marked(owners) if owners else ()) - set(self._inheriting.values())
+        marked = set(self._marked(owners) if owners else ())
+        found = marked - set(self._inheriting.values()) or (marked if is_locking else set())
         return found.pop() if len(found) == 1 else None
 
     def _marked(self, owners: list[int]) -> Iterator[Mutex]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from unspool.diagnosis.process import Process
 
 WAITERS = 1 << 31  # in the futex word, beside a tid
+_OWNER_DIED = 1 << 30
 _TID, _LARGEST_TID = (1 << 30) - 1, 1 << 22
 _CONTENDED = 2  # glibc's futex word, in a mutex of most kinds
 _BELOW_CEILING = 0x7_FFFF  # the bits of that word which are no priority ceiling
@@ -47,7 +48,11 @@ def _musl_mutex(process: Process, futex: int) -> Mutex | None:
     """The type, the futex word, and how many wait. The default type records no owner."""
     kind, lock, waiters = _ints(process, futex - 4, 3)
     owner = lock & _TID
-    if kind & ~_MUSL_TYPES or not lock & WAITERS or not 0 < owner < _LARGEST_TID:
+    if kind & ~_MUSL_TYPES or not lock & WAITERS:
+        return None
+    if kind & ~_MUSL_SHARED and lock == WAITERS | _OWNER_DIED:
+        return Mutex(futex - 4, None)
+    if not 0 < owner < _LARGEST_TID:
         return None
     if kind & ~_MUSL_SHARED:
         return Mutex(futex - 4, owner, bool(kind & _MUSL_INHERITS))

@@ -6,13 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool import limits
 from unspool.arch.instruction import Instruction
-from unspool.binary.symbols import dynamic_values
 from unspool.frames import Frame
-from unspool.memo import Memo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.module import Module
 from unspool.sources.images import bias_of
@@ -22,9 +20,11 @@ from unspool.sources.threads import Space
 from unspool.walk import mappings
 from unspool.walk.site import Site
 
+if TYPE_CHECKING:
+    from unspool.diagnosis.relocated import Relocated
+
 _START = attrgetter("start")
 _LONGEST_INSTRUCTION = 16
-_VARIABLES = ".data", ".sdata", ".bss", ".sbss"
 
 
 class Image(NamedTuple):
@@ -38,21 +38,13 @@ class Image(NamedTuple):
         found = self.binary.variables.named(variable)
         return self.bias + found.address if found else None
 
-    def copy_at(self, address: int) -> str | None:
-        """The name of a library's variable, such as a vtable, that the loader has copied here."""
-        if not (variable := self.binary.variables.at(address - self.bias)):
-            return None
-        relocation = self.binary.relocations.at(variable.address)
-        is_copy = relocation and relocation.symbol and relocation.value == variable.address
-        return variable.name if is_copy else None
-
     def holds(self, address: int) -> bool:
         loads = self.binary.elf.loads
         return any(0 <= address - self.bias - load.address < load.memory_size for load in loads)
 
 
 class Activation(NamedTuple):
-    """A real frame, with the registers that are known in it."""
+    """A real frame. Unless it was interrupted, its scratch registers may be those of a callee."""
 
     site: Site | None
     frames: tuple[Frame, ...]  # its tail-call and inline frames, and then itself
@@ -69,9 +61,6 @@ class Process:
 
     def __init__(self, space: Space) -> None:
         self.space, self.target, self.arch = space, space.target, space.target.arch
-        self._dynamic_values = Memo[AnalysedBinary, dict[str, list[int]]](
-            lambda binary: dynamic_values(binary.elf)
-        )
 
     def held(self, address: int, size: int) -> bytes:
         """From the target's memory alone."""
@@ -98,44 +87,21 @@ class Process:
     def constant(self, address: int) -> int | None:
         """A word that only the loader writes, as in a vtable. A small core leaves those out."""
         value = self.word(address)
-        if value is not None or not (image := self.image_at(address)):
-            return value
-        if name := image.copy_at(address):
-            offset = address - (image.address_of(name) or 0)
-            if not (original := self._exported(name, image)):
-                return None
-            image, address = original[0], original[1] + offset
-        return self._relocated(image, address)
+        return self._relocated.word(address) if value is None else value
 
     def current(self, address: int) -> int | None:
         """A constant or a variable. Of a variable, the file has only the first value."""
-        if (value := self.word(address)) is not None or not (image := self.image_at(address)):
+        if (value := self.word(address)) is not None or self._relocated.is_variable(address):
             return value
-        sections = (each for each in image.binary.elf.sections if each.holds(address - image.bias))
-        return None if any(each.name in _VARIABLES for each in sections) else self.constant(address)
+        return self._relocated.word(address)
 
-    def _relocated(self, image: Image, address: int) -> int | None:
-        """What the loader has put there, by the file."""
-        binary, place = image.binary, address - image.bias
-        in_file = binary.read_pointer(place)
-        if not (relocation := binary.relocations.at(place)):
-            return in_file
-        if not relocation.symbol:
-            return image.bias + (relocation.addend or in_file or 0)
-        addend = (in_file or 0) if relocation.addend is None else relocation.addend
-        if relocation.value:
-            return image.bias + relocation.value + addend
-        found = self._exported(relocation.symbol, image)
-        return found[1] + addend if found else None
+    @cached_property
+    def _relocated(self) -> "Relocated":
+        from unspool.diagnosis.relocated import Relocated
 
-    def _exported(self, name: str, importer: Image) -> tuple[Image, int] | None:
-        """The other file that defines a symbol, and the symbol's address."""
-        for image in filter(None, map(self.image_of, self._code_of_files)):
-            values = self._dynamic_values[image.binary].get(name, ()) if image != importer else ()
-            for address in (image.bias + value for value in values if value):
-                if not image.copy_at(address):
-                    return image, address
-        return None
+        return Relocated(
+            self.image_at, lambda: filter(None, map(self.image_of, self._code_of_files))
+        )
 
     def words(self, address: int, count: int) -> tuple[int, ...]:
         return self.arch.words(self.read(address, count * self.arch.word))
@@ -192,9 +158,8 @@ class Process:
         if not (binary := module.binary):
             return None
         size = code.end - code.start
-        bias = bias_of(
-            binary.elf, code.start, module.offset_of(code.start, code.offset, size), size
-        )
+        offset = module.offset_of(code.start, code.offset, size)
+        bias = bias_of(binary.elf, code.start, offset, size)
         return None if bias is None else Image(module, binary, bias)
 
     def image_at(self, address: int) -> Image | None:

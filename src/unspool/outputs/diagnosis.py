@@ -6,10 +6,7 @@ from typing import Any
 from unspool.frames import printable
 from unspool.stacks import CauseKind, Stack, Wait
 
-_WORDS = {
-    CauseKind.EXCEPTION: "uncaught exception",
-    CauseKind.SIGNAL: "a signal, with no sign of a fault",
-}
+_WORDS = {CauseKind.EXCEPTION: "uncaught exception", CauseKind.SIGNAL: "a signal"}
 
 
 def diagnosis_as_json(stack: Stack) -> dict[str, Any]:
@@ -24,7 +21,10 @@ def diagnosis_lines(stack: Stack) -> Iterator[str]:
     """For under a thread's heading."""
     if cause := stack.cause:
         words = _WORDS.get(cause.kind) or cause.kind.replace("-", " ")
-        yield printable(f"  Cause: {words}" + f": {cause.message}" * bool(cause.message))
+        message = cause.message or (
+            "nothing shows a fault" if cause.kind is CauseKind.SIGNAL else ""
+        )
+        yield printable(f"  Cause: {words}" + f": {message}" * bool(message))
     if stack.waits_for:
         yield f"  Waits for {_held(stack.waits_for)}"
 

@@ -50,19 +50,24 @@ _MACHINERY = (
     r"|(libc_signal_)?restore_(sigs|set)|internal_signal_.*"
     # the C library's checks
     r"|assert(2|_fail.*|_func|_perror_fail|_fmt)?|libc_(message.*|fatal|assert_fail)"
-    r"|fortify_fail.*|(stack_)?chk_fail.*|\w+_chk|malloc_(printerr.*|consolidate|assert)"
-    r"|int_(free|malloc|realloc).*|tcache_\w+|unlink_chunk|munmap_chunk|sysmalloc"
+    r"|fortify_fail.*|(stack_)?chk_fail.*|malloc_(printerr.*|consolidate|assert)"
+    r"|int_(free|malloc|realloc).*|unlink_chunk|munmap_chunk|sysmalloc"
     r"|(libc_)?(c?free|[mc]alloc|realloc).?|aeabi_\w*div\w*|u?div[sd]i3|g_assertion_message.*"
     # C++
     r"|cxa_\w+|cxxabiv1::.*|gxx_personality_\w+|Unwind_\w+|unwind_phase\w+|gnu_[Uu]nwind_\w+"
     r"|clang_call_terminate|operator (new|delete).*|(\w+ )?(std|(__)?gnu_cxx)::.*"
     # Rust and Go
-    r"|rust(c::|_).*|[<&]*(dyn )?(std|core|alloc|panic_abort|panic_unwind)::.*"
+    r"|rustc::.*|rust_(panic|begin_unwind|start_panic|oom)"
+    r"|[<&]*(dyn )?(std|core|alloc|panic_abort|panic_unwind)::.*"
     r"|<.* as (std|core|alloc)::(slice::index|ops::function)::.*"
     r"|(runtime|internal/[\w/]+)\..*|sync\.(fatal|throw)"
+    r"|(asan|sanitizer)::.*"
 )
 # Without their underscores, these could be a program's.
-_RESERVED = r"_start$|start_thread$|_*clone3?$|__libc_start_|__(GI_+)?(mem|str|stp|wcs|rawmem)"
+_RESERVED = (
+    r"_start$|start_thread$|_*clone3?$|__libc_start_|__(GI_+)?(mem|str|stp|wcs|rawmem)|__\w+_chk$"
+    r"|_*interceptor_|__asan_"
+)
 
 
 def bare_name(frame: Frame) -> str:

@@ -12,14 +12,15 @@ from unspool.profile.dying import is_in_runtime_file, is_machinery
 from unspool.profile.recursion import runs
 from unspool.stacks import CauseKind, Stack
 
-_FUNCTIONS = 5
+_FUNCTIONS, _LONGEST_CONDITION = 5, 80
 _OVERFLOW = 1000  # frames in one recursion, if nothing else says that the stack ran out
 # With no names, a runtime that is linked into the program cannot be told from it. At most so many
 # of its frames lie between a bug and the signal.
 _NAMELESS_MACHINERY = {CauseKind.PANIC: 12, CauseKind.EXCEPTION: 11}
 _NAMELESS_ABORT = 8
 # What runs Python code and passes its calls on differs from one release to the next.
-_INTERPRETER_FILE = r"(lib)?python[\d.]*\w?(\.so.*)?|_ctypes\..*|libffi[.-].*"
+_INTERPRETER_FILE = r"(lib)?python[\d.]*\w?(\.so.*)?|libffi[.-].*"
+_STANDARD_EXTENSIONS = "/lib-dynload/"  # which another build has in the interpreter itself
 _INTERPRETER_FUNCTION = r"_?Py[A-Z_].*|ffi_call.*"
 
 
@@ -65,12 +66,14 @@ def signature(stack: Stack) -> Signature:
 
 
 def _cause(stack: Stack) -> str | None:
-    """A message has numbers and names that differ each time. An exception's type does not."""
+    """A message has numbers and names that differ each time. A type or a condition does not."""
     if not stack.cause:
         return None
     kind, message = stack.cause
     if kind is CauseKind.EXCEPTION and message:
         return printable(f"{kind} {message.partition(': ')[0]}")
+    if kind is CauseKind.ASSERTION and (condition := re.search("Assertion `(.*)'", message or "")):
+        return printable(f"{kind} {condition[1][:_LONGEST_CONDITION]}")
     return kind.value
 
 
@@ -99,6 +102,7 @@ def _own(frames: Sequence[Frame]) -> list[Frame]:
 
 def _is_interpreter(frame: Frame) -> bool:
     in_file = re.fullmatch(_INTERPRETER_FILE, frame.module_name)
+    in_file = in_file or re.search(_STANDARD_EXTENSIONS, frame.module or "")
     return bool(in_file or re.fullmatch(_INTERPRETER_FUNCTION, frame.label))
 
 

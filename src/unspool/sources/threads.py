@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -206,7 +206,7 @@ class Space:
         """Warns of each file that a frame lies in, or that the source needed, and that we lack."""
         for problem in self.target.problems.values():
             self.unwinder.warn_once(str(problem))
-        yield from map(self.stack_of, self.target.threads[:count])
+        yield from map(self.stack_of, islice(self.target.threads, count))
 
     def stack_of(self, thread: Thread) -> Stack:
         target, frames_of = self.target, self.unwinder.frames_of.__getitem__
