@@ -12,7 +12,7 @@ import pytest
 from benchmarks.referee.recording.toolchain import TARGETS
 from tests.support import PerfData, Program, output, require, require_row
 from tests.support.damage import damaged_copy
-from tests.support.faults import _dumping, require_native, stack
+from tests.support.faults import dumping, require_native, stack
 from unspool.binary.elf import ElfFile
 from unspool.binary.go import GoTable
 from unspool.binary.image import Binary
@@ -51,7 +51,7 @@ def _crashed(program: Program, *settings: str) -> tuple[list[tuple], list[tuple]
         pytest.skip("needs a kernel.core_pattern that writes core files in place")
     command = ["./stripped"] if native else [TARGETS[program.row].qemu, "./stripped"]
     environment = dict.fromkeys(settings, "1") | {"GOTRACEBACK": "crash", "PATH": os.defpath}
-    prepare = _dumping(kernel=native)
+    prepare = dumping(kernel=native)
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, preexec_fn=prepare
     )

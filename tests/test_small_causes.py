@@ -214,9 +214,7 @@ def _deadlocked(command, program):
     """Its core, and by tid what each of three threads waits for: the mutex that the next holds."""
     under_qemu = command[0].startswith("qemu")
     options = {"cwd": program.sysroot, "stdin": subprocess.DEVNULL, "capture_output": True}
-    done = subprocess.run(
-        command, preexec_fn=faults._dumping(not under_qemu), timeout=60, **options
-    )
+    done = subprocess.run(command, preexec_fn=faults.dumping(not under_qemu), timeout=60, **options)
     (core,) = program.sysroot.glob("qemu_*.core" if under_qemu else "core*")
     words, names = done.stdout.decode().split(), ("accounts", "journal+0x{:x}", None)
     held = [

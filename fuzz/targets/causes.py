@@ -45,7 +45,7 @@ def _crash_all(folder: Path) -> None:
     locks = build("x86_64", folder / "locks", (deaths.PROGRAMS / "locks.c").read_text())
     for kind in "plain", "inherit":
         options = {"cwd": folder, "stdin": subprocess.DEVNULL, "capture_output": True}
-        subprocess.run([locks.file, "3", kind], preexec_fn=faults._dumping(kernel=True), **options)
+        subprocess.run([locks.file, "3", kind], preexec_fn=faults.dumping(kernel=True), **options)
         next(folder.glob("core*")).rename(folder / f"{kind}.dump")
 
 

@@ -117,7 +117,7 @@ def died(command: list[str], folder: Path, to: Path, kill: int = signal.SIGSEGV)
     if not under_qemu:
         faults.require_kernel_cores()
     options = {"cwd": folder, "stderr": subprocess.PIPE}
-    with faults.running(*command, preexec_fn=faults._dumping(not under_qemu), **options) as process:
+    with faults.running(*command, preexec_fn=faults.dumping(not under_qemu), **options) as process:
         if process.stdout.readline():
             stat = Path(f"/proc/{process.pid}/stat")
             faults.until(lambda: "sleeps" not in command or ") S " in stat.read_text())

@@ -92,7 +92,7 @@ def qemu_command(program: Program, mode: str, *options: object) -> list[str]:
     return [target.qemu, *cpu, *map(str, settings), f".{program.path}", mode]
 
 
-def _dumping(kernel: bool) -> Callable[[], None]:
+def dumping(kernel: bool) -> Callable[[], None]:
     if resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY:
         pytest.skip("needs no limit on the size of cores")
 
@@ -106,7 +106,7 @@ def _dumping(kernel: bool) -> Callable[[], None]:
 
 
 def _crash(command: list[str], folder: Path, pattern: str, to: Path) -> Crash:
-    prepare = _dumping(kernel=not command[0].startswith("qemu"))
+    prepare = dumping(kernel=not command[0].startswith("qemu"))
     done = subprocess.run(command, cwd=folder, capture_output=True, preexec_fn=prepare, timeout=60)
     assert done.returncode < 0, done.stderr
     (core,) = folder.glob(pattern)

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.referee.recording.debian import Archive
 
 from .command import Stack
-from .faults import _dumping, require_kernel_cores
+from .faults import dumping, require_kernel_cores
 from .tools import PYTHONS, UNPACKED, require_python
 
 STACKS = Path(__file__).resolve().parents[1] / "programs/python_stacks.py"
@@ -117,7 +117,7 @@ def dumped(command: Sequence[object], folder: Path) -> Dumped:
     is_native = not words[0].startswith("qemu")
     if is_native:
         require_kernel_cores()
-    prepare = _dumping(kernel=is_native)
+    prepare = dumping(kernel=is_native)
     done = subprocess.run(words, cwd=folder, capture_output=True, preexec_fn=prepare, timeout=120)
     cores = list(folder.glob("core*" if is_native else "qemu_*.core"))
     assert len(cores) == 1, done.stderr

@@ -159,7 +159,7 @@ class Abi(NamedTuple):
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
     signing: bytes = b""  # a pattern for the instructions that sign a return address or check one
-    # Where a library divides, and by zero calls raise(SIGFPE): a pattern for what follows that call.
+    # Where a library divides, and by zero calls raise(SIGFPE): a pattern for the code after that.
     after_division_raises: bytes = b""
     # A pattern for the .gnu.attributes of a file that uses no floating-point unit.
     soft_float: bytes = b""

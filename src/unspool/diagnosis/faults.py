@@ -39,7 +39,7 @@ def reported_fault(stopped: Stopped, signal: Signal, code: int) -> Cause:
     if address is None or code == _SI_KERNEL:  # x86 tells no address that is not canonical
         return refused_jump(stopped) or _refused(stopped, signal) or _unexplained(stopped, signal)
     accesses = stopped.accesses
-    if not address and len(accesses) == 1 and 0 < accesses[0].address >> 47 < 0x1FFFF:
+    if not address and len(accesses) == 1 and _is_not_canonical(accesses[0].address):
         address = accesses[0].address  # for such an address, qemu-user gives a handler 0
     near = (each for each in accesses if 0 <= address - each.address < _WIDEST_ACCESS)
     access = next(near, Access(address))._replace(address=address)
@@ -68,6 +68,11 @@ def evident_fault(stopped: Stopped, signal: Signal) -> Cause | None:
     return _illegal(stopped, signal) if _is_planted_trap(stopped) else None
 
 
+def _is_not_canonical(address: int) -> bool:
+    """As x86_64 has it: bit 47 and those above it are not all the same."""
+    return 0 < address >> 47 < 0x1FFFF
+
+
 def _refused(stopped: Stopped, signal: Signal) -> Cause | None:
     """A wide access can begin in a good page and end in a bad one."""
     for access in stopped.accesses:
@@ -92,6 +97,8 @@ def _unexplained(stopped: Stopped, signal: Signal) -> Cause:
     if stopped.flows(Flow.STOP):  # a privileged instruction, such as the `hlt` of musl's a_crash
         return _illegal(stopped, signal)
     for access in stopped.accesses:
+        if _is_not_canonical(access.address):  # in a small core that lists too few mappings
+            return _cause_of(stopped, signal, access)
         if access.size >= 16 and access.address % 16:  # as SSE's aligned moves refuse
             return _cause_of(stopped, signal, access, is_misaligned=True)
     return Cause(CauseKind.BAD_ADDRESS)
