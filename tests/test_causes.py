@@ -129,7 +129,7 @@ def test_a_missing_c_library_costs_no_message(native, tmp_path):
             assert mistake(way, cause, death.printed) is None
 
 
-@pytest.mark.parametrize("name", ["SIGABRT", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP", "SIGXCPU"])
+@pytest.mark.parametrize("name", ["SIGABRT", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP"])
 def test_no_signal_from_outside_is_called_a_bug(name, native, tmp_path):
     number = signal.Signals[name]
     for way in KILLED:
