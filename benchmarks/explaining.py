@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from benchmarks.cores import allow_cores
 from benchmarks.measuring import compile_bytecode, measure
@@ -75,12 +76,12 @@ def _cases(folder: Path) -> dict[str, list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.explaining", description=__doc__)
-    parser.add_argument("--runs", type=int, default=15, help="of each command; the fastest counts")
+    parser.add_argument("--runs", type=int, default=41, help="pairs of them; the median counts")
     runs = parser.parse_args().runs
     if lacking := [tool for tool in ("g++", _ARM, "qemu-arm") if not shutil.which(tool)]:
         sys.exit(f"install {' '.join(lacking)}")
     compile_bytecode()
-    print(f"{'':40} {'without':>8} {'with':>8}  added (at most {MOST:.0%})")
+    print(f"{'':40} {'without':>8}  added (at most {MOST:.0%})")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for case, arguments in _cases(folder).items():
@@ -92,9 +93,10 @@ def main() -> None:
                 [measure(command, folder / "cache").seconds for command in commands]
                 for _ in range(runs + 1)  # the first warms the cache
             ]
-            without, whole = map(min, zip(*rounds[1:], strict=True))
-            times = f"{1000 * without:6.0f}ms {1000 * whole:6.0f}ms"
-            print(f"{case:40} {times} {whole / without - 1:6.1%}", flush=True)
+            # A machine's speed drifts by more than is added, so each run is set against its peer's.
+            ratio = median(whole / without for without, whole in rounds[1:])
+            peer = median(without for without, _ in rounds[1:])
+            print(f"{case:40} {1000 * peer:6.0f}ms {ratio - 1:6.1%}", flush=True)
 
 
 if __name__ == "__main__":

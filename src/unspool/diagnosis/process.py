@@ -12,6 +12,7 @@ from unspool import limits
 from unspool.arch.instruction import Instruction
 from unspool.frames import Frame
 from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import VDSO
 from unspool.modules.module import Module
 from unspool.sources.images import bias_of
 from unspool.sources.memory import PAGE
@@ -170,6 +171,7 @@ class Process:
         if region and self.target.images:  # files have their names, so no other need be opened
             path = region.name if region.name.startswith("/") else near[0].path if near else ""
             near = [each for each in near if each.path.startswith(path)]
+        near = [each for each in near if each.path != VDSO or each.start <= address < each.end]
         images = map(self.image_of, near)
         return next((image for image in images if image and image.holds(address)), None)
 
