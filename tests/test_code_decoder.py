@@ -33,7 +33,7 @@ _EXCUSES = {
     "aarch64": {
         # It has no p-code for these, or only for a part of what they do.
         r"svc|brk|hlt|udf": "flow, idle, extra write",
-        r"cpy|set|dc ZVA|ldg |stz2?g": "extra store, extra write, unknown value",
+        r"cpy|set|dc ZVA|ldgm? |stz2?g": "extra store, extra write, unknown value",
         r"st(nt)?[1-4][bhwd] |str [zp]|stlxp": "extra store",
         r"hint|yield|bti|pac|aut|xpac|stgm|irg|addg|subg": "idle, unknown value, extra write",
         # It is wrong about these.
@@ -61,7 +61,8 @@ _EXCUSES = {
         r"ecall|(c\.)?ebreak|(c\.)?unimp|(c\.)?nop": "flow, extra write, idle",
         r"v": "extra store, extra write",
         r"fcvt|fclass|fmv\.x": "extra write, unknown value, literals",
-        r".*\(zero\)": "literals",
+        r".*\(zero\)|hlv\S* \w+,zero": "literals",
+        r"sub zero,": "compares_sp",  # any subtraction there may be a comparison
         # It is wrong about these, or knows them from a draft.
         r"csr|fs(flags|csr|rm)|custom|add64|\S+ zero,": "missing write, idle, flow",
         r"c\.fsw": "missing store",
@@ -76,7 +77,7 @@ _EXCUSES = {
         r"ldrs?[bh]|ldrex|lda": "literals",
         r"(ldr|str)\w* .*(sr #32|rrx|ror #)": "extra write, missing store, flow",
         # It is wrong about these, or takes them for the instructions of another profile.
-        r"v(ld|st)[1-4]|vtb[lx]|usada?8|strht|srs|rfe|cps|pli|tt|leavex": _ANYTHING,
+        r"v(ld|st)[1-4]|vtb[lx]|usada?8|strht|srs|rfe|cps|pli|tt|leavex|enterx": _ANYTHING,
         r"push\.w|(ldrd|strh)\w* .*\[0x": _ANYTHING,  # `stmia sp!`; and below the pc
         r"stmia (r\d),.*\1": "extra write",  # Thumb's always writes back
         r"\w+ pc,": "wrong value, compares_sp",  # it changes the low bits of the target
@@ -111,7 +112,7 @@ _OBJDUMPS = {
     "riscv64": Objdump("-m riscv:rv64", r"s[bhwd]$|s(fence|inval)|h(sv|fence|inval)"),
     "riscv32": Objdump("-m riscv:rv32", r"s[bhwd]$|s(fence|inval)|h(sv|fence|inval)"),
 }
-_LINE = re.compile(r"^ *(?P<at>\w+):\t[\w ]+\t(?P<mnemonic>\w\S*)\s(?P<operands>.*)", re.M)
+_LINE = re.compile(r"^ *(?P<at>\w+):\t[\w ]+\t(?P<mnemonic>\w\S*)[ \t]?(?P<operands>.*)", re.M)
 _DOUBTFUL = re.compile(r"undefined|unpredictable|illegal|invalid|\?\?|\bpc\b|r15|sp,sp,0$", re.I)
 _WRITES_BACK = re.compile(r"\[(\w+)(,[^]]*\]!|\], [^{])")
 _STAYS = re.compile(r"#-?0\b|\tpl[di]|\t(ld|st)c2|\bza\d")  # though it looks as if it wrote back

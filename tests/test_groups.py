@@ -92,3 +92,12 @@ def test_a_programs_own_names_and_conditions_count(tmp_path):
         *(f"SIGSEGV in {name} < main (null-pointer)" for name in names),
         *(f"SIGABRT in checks < main (assertion c != '{letter}')" for letter in "xy"),
     }
+
+
+def test_a_namespace_in_cxx_is_not_taken_for_rusts_library(tmp_path):
+    faults.require_native()
+    source = """namespace core { struct Cell { int n; int get() const { return n; } }; }
+        int main() { return static_cast<core::Cell *>(nullptr)->get(); }"""
+    program = build("x86_64", tmp_path, source, "-O0 -w", name="cell.cpp")
+    (signature,) = _groups([faults.kernel_core(program, "", tmp_path / "dump").core])
+    assert signature == "SIGSEGV in core::Cell::get() const < main (null-pointer)"

@@ -13,30 +13,19 @@ With picolibc, or no C library, `_start` calls `main` itself. It is then the fun
 is handed on until it becomes the status of the exit system call.
 """
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from itertools import islice, repeat
 from typing import NamedTuple
 
 from unspool.analysis.decoder import Decoder
-from unspool.arch.instruction import Expression, Flow, Instruction, Operation, direct
+from unspool.arch.instruction import OPERATORS, Expression, Flow, Instruction, Operation, direct
 from unspool.binary.image import Binary
 
 _LONGEST_WALK, _MOST_INSTRUCTIONS = 80, 1000  # in one function, as it may loop; and in all
 _DEEPEST = 3  # calls, from `_start` to the exit
 _STATUS = 0x5EED_5EED  # stands for what `main` returns
 _WRAPPER_REACH = 16  # bytes from the end of the call
-_OPERATORS: dict[Operation, Callable[[int, int], int]] = {
-    Operation.ADD: operator.add,
-    Operation.SUBTRACT: operator.sub,
-    Operation.MULTIPLY: operator.mul,
-    Operation.AND: operator.and_,
-    Operation.OR: operator.or_,
-    Operation.XOR: operator.xor,
-    Operation.SHIFT_LEFT: lambda value, count: value << (count & 63),
-    Operation.SHIFT_RIGHT: lambda value, count: value >> (count & 63),
-}
 
 
 class _Step(NamedTuple):
@@ -181,5 +170,5 @@ class _StartUp:
         elif term.operation is Operation.LOAD and left is not None:
             found = self._load(left)
         elif left is not None and right is not None:
-            found = _OPERATORS[term.operation](left, right)
+            found = OPERATORS[term.operation](left, right)
         return None if found is None else found + term.addend & self._arch.address_mask

@@ -3,7 +3,8 @@
 This is the form in which Python sees it. Compiled code has the same in effects.pxd.
 """
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -22,6 +23,18 @@ class Operation(IntEnum):
     XOR = 10
     SHIFT_LEFT = 11
     SHIFT_RIGHT = 12
+
+
+OPERATORS: dict[Operation, Callable[[int, int], int]] = {
+    Operation.ADD: operator.add,
+    Operation.SUBTRACT: operator.sub,
+    Operation.MULTIPLY: operator.mul,
+    Operation.AND: operator.and_,
+    Operation.OR: operator.or_,
+    Operation.XOR: operator.xor,
+    Operation.SHIFT_LEFT: lambda value, count: value << (count & 63),
+    Operation.SHIFT_RIGHT: lambda value, count: value >> (count & 63),
+}
 
 
 class Expression(NamedTuple):

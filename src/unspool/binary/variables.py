@@ -1,10 +1,11 @@
 """The symbols of a binary's data. A dump asks for only a few, so they are searched, not indexed."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from unspool.binary.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile, Section, text
@@ -21,21 +22,27 @@ class Variable(NamedTuple):
     size: int
 
 
+class _Row(NamedTuple):
+    address: int
+    size: int
+    name_at: int  # in the table of strings
+
+
 class _Table:
     def __init__(self, elf: ElfFile, section: Section) -> None:
         self._elf, self._section = elf, section
         self._row = elf.layout("IIIBxH" if elf.word == 4 else "IBxHQQ")
 
-    def _variables(self, rows: bytes) -> Iterator[tuple[int, int, int]]:
-        """The address, size and name's offset of each one that the file defines."""
+    def _variables(self, rows: bytes) -> Iterator[_Row]:
+        """Those that the file defines."""
         if self._elf.word == 4:
             for name, address, size, info, section in self._row.iter_unpack(rows):
                 if info & 15 == _OBJECT and section:
-                    yield address, size, name
+                    yield _Row(address, size, name)
         else:
             for name, info, section, address, size in self._row.iter_unpack(rows):
                 if info & 15 == _OBJECT and section:
-                    yield address, size, name
+                    yield _Row(address, size, name)
 
     def _rows(self) -> bytes:
         rows = self._elf.entries(self._section, self._row.size)
@@ -48,25 +55,20 @@ class _Table:
         for spelling in islice(spellings, _MOST_SPELLINGS):
             rows, key, at = self._rows(), self._elf.layout("I").pack(spelling.start()), -1
             while (at := rows.find(key, at + 1)) >= 0:
-                for address, length, _ in (
-                    () if at % size else self._variables(rows[at : at + size])
-                ):
-                    return Variable(name, address, length)
+                if not at % size and (row := next(self._variables(rows[at : at + size]), None)):
+                    return Variable(name, row.address, row.size)
         return None
 
     @cached_property
-    def _by_address(self) -> list[tuple[int, int, int]]:
+    def _by_address(self) -> list[_Row]:
         return sorted(self._variables(self._rows()))
 
     def at(self, wanted: int) -> Variable | None:
-        index, strings = (
-            bisect_left(self._by_address, (wanted + 1,)),
-            self._elf.linked(self._section),
-        )
-        for address, size, name in self._by_address[index - 1 : index]:
-            if strings and wanted < address + size:
-                spelled = text(self._elf.part_of(strings, name, _LONGEST_NAME))
-                return Variable(spelled.partition("@")[0], address, size)
+        index = bisect_right(self._by_address, wanted, key=attrgetter("address"))
+        row, strings = index and self._by_address[index - 1], self._elf.linked(self._section)
+        if row and strings and wanted < row.address + row.size:
+            spelled = text(self._elf.part_of(strings, row.name_at, _LONGEST_NAME))
+            return Variable(spelled.partition("@")[0], row.address, row.size)
         return None
 
 

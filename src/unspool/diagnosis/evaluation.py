@@ -1,10 +1,9 @@
 """Instructions, worked out on the registers and memory of a stopped program."""
 
-import operator
 from collections.abc import Callable, Mapping
 
 from unspool.arch import Arch
-from unspool.arch.instruction import Expression, Flow, Operation
+from unspool.arch.instruction import OPERATORS, Expression, Flow, Operation
 from unspool.diagnosis.process import Process
 
 _MOST_STEPS = 200
@@ -12,17 +11,6 @@ _STACK, _RETURN = 0x800, 0x10  # made-up addresses, at which no program has memo
 _NEW_SP = "new sp"
 
 ReadWord = Callable[[int], int | None]
-
-_OPERATORS: dict[Operation, Callable[[int, int], int]] = {
-    Operation.ADD: operator.add,
-    Operation.SUBTRACT: operator.sub,
-    Operation.MULTIPLY: operator.mul,
-    Operation.AND: operator.and_,
-    Operation.OR: operator.or_,
-    Operation.XOR: operator.xor,
-    Operation.SHIFT_LEFT: lambda value, amount: value << min(amount, 64),
-    Operation.SHIFT_RIGHT: operator.rshift,
-}
 
 
 def evaluated(
@@ -43,7 +31,7 @@ def evaluated(
     elif value.operation is Operation.NEW_SP:
         result = registers.get(_NEW_SP)
     elif left is not None and right is not None:
-        result = _OPERATORS[value.operation](left, right)
+        result = OPERATORS[value.operation](left, right)
     return None if result is None else result + value.addend & arch.address_mask
 
 

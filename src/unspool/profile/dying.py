@@ -58,10 +58,13 @@ _MACHINERY = (
     r"|clang_call_terminate|operator (new|delete).*|(\w+ )?(std|(__)?gnu_cxx)::.*"
     # Rust and Go
     r"|rustc::.*|rust_(panic|begin_unwind|start_panic|oom)"
-    r"|[<&]*(dyn )?(std|core|alloc|panic_abort|panic_unwind)::.*"
-    r"|<.* as (std|core|alloc)::(slice::index|ops::function)::.*"
     r"|(runtime|internal/[\w/]+)\..*|sync\.(fatal|throw)"
     r"|(asan|sanitizer)::.*"
+)
+# A program in C++ may have such a namespace too, but there a name ends with its parameters.
+_RUST_LIBRARY = (
+    r"([<&]*(dyn )?(std|core|alloc|panic_abort|panic_unwind)::"
+    r"|<.* as (std|core|alloc)::(slice::index|ops::function)::)(?!.*\)( const| volatile| &+)*$)"
 )
 # Without their underscores, these could be a program's.
 _RESERVED = (
@@ -93,7 +96,8 @@ def is_machinery(frame: Frame) -> bool:
     """Whether it is a runtime's, so that the bug lies elsewhere."""
     if is_in_runtime_file(frame) or not frame.function:
         return is_in_runtime_file(frame)
-    return bool(re.fullmatch(_MACHINERY, bare_name(frame)) or re.match(_RESERVED, frame.function))
+    by_whole_name = re.match(f"{_RESERVED}|{_RUST_LIBRARY}", frame.function)
+    return bool(by_whole_name or re.fullmatch(_MACHINERY, bare_name(frame)))
 
 
 def until_signal(frames: Iterable[Frame]) -> Iterator[Frame]:
