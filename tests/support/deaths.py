@@ -93,9 +93,12 @@ class Death(NamedTuple):
 
 
 def ways_on(row: str, ways: dict[str, Way] = WAYS, *, under_qemu: bool = False) -> list[str]:
-    """Most processors divide by zero in silence. QEMU dies itself as it dumps a page of no file."""
+    """Most processors divide by zero in silence.
+
+    QEMU dies itself as it dumps a page of no file, and may have its own memory below the stack.
+    """
     lacking = {"division"} if row not in ("x86_64", "i386", "arm", "thumb") else set()
-    lacking |= {"past_the_file"} if under_qemu else set()
+    lacking |= {"past_the_file", "negative_index"} if under_qemu else set()
     return [way for way in ways if way not in lacking]
 
 
