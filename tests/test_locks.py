@@ -47,10 +47,7 @@ def _waits(*arguments):
 
 def _dumped(command, folder):
     """Its line, and its core."""
-    under_qemu = command[0].startswith("qemu")
-    options = {"cwd": folder, "stdin": subprocess.DEVNULL, "capture_output": True, "timeout": 60}
-    done = subprocess.run(command, preexec_fn=faults.dumping(not under_qemu), **options)
-    (core,) = folder.glob("qemu_*.core" if under_qemu else "core*")
+    core, done = faults.ran_to_core(command, folder)
     return done.stdout, core.rename(folder.parent / "dump")
 
 

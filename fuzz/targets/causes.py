@@ -4,7 +4,6 @@ An input's first byte chooses a dump. The rest takes the place of its first thre
 of each block of its memory that those readers look at.
 """
 
-import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -44,9 +43,8 @@ def _crash_all(folder: Path) -> None:
         deaths.died(["env", "GOTRACEBACK=crash", str(program), way], folder, folder / f"{way}.dump")
     locks = build("x86_64", folder / "locks", (deaths.PROGRAMS / "locks.c").read_text())
     for kind in "plain", "inherit":
-        options = {"cwd": folder, "stdin": subprocess.DEVNULL, "capture_output": True}
-        subprocess.run([locks.file, "3", kind], preexec_fn=faults.dumping(kernel=True), **options)
-        next(folder.glob("core*")).rename(folder / f"{kind}.dump")
+        crashed = faults.ran_to_core([str(locks.file), "3", kind], folder)
+        crashed.core.rename(folder / f"{kind}.dump")
 
 
 def _explain(target: Target, unwinder: Unwinder) -> None:

@@ -105,12 +105,20 @@ def dumping(kernel: bool) -> Callable[[], None]:
     return prepare
 
 
-def _crash(command: list[str], folder: Path, pattern: str, to: Path) -> Crash:
-    prepare = dumping(kernel=not command[0].startswith("qemu"))
-    done = subprocess.run(command, cwd=folder, capture_output=True, preexec_fn=prepare, timeout=60)
-    assert done.returncode < 0, done.stderr
-    (core,) = folder.glob(pattern)
-    return Crash(core.rename(to), [int(tid) for tid in done.stdout.split()])
+class Ran(NamedTuple):
+    core: Path
+    done: subprocess.CompletedProcess[bytes]
+
+
+def ran_to_core(command: list[str], folder: Path, timeout: float = 60) -> Ran:
+    """Runs a command that crashes, in a folder that has no core yet. It may start with qemu."""
+    if is_native := not command[0].startswith("qemu"):
+        require_kernel_cores()
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "timeout": timeout}
+    done = subprocess.run(command, cwd=folder, preexec_fn=dumping(kernel=is_native), **options)
+    cores = list(folder.glob("core*" if is_native else "qemu_*.core"))
+    assert len(cores) == 1, done.stderr
+    return Ran(cores[0], done)
 
 
 def require_kernel_cores() -> None:
@@ -119,8 +127,9 @@ def require_kernel_cores() -> None:
 
 
 def core_of(command: list[str], folder: Path, to: Path) -> Crash:
-    require_kernel_cores()
-    return _crash(command, folder, "core*", to)
+    core, done = ran_to_core(command, folder)
+    assert done.returncode < 0, done.stderr
+    return Crash(core.rename(to), [int(tid) for tid in done.stdout.split()])
 
 
 def kernel_core(program: Program, mode: str, to: Path) -> Crash:
@@ -128,7 +137,7 @@ def kernel_core(program: Program, mode: str, to: Path) -> Crash:
 
 
 def qemu_core(program: Program, mode: str, to: Path) -> Crash:
-    return _crash(qemu_command(program, mode), program.sysroot, "qemu_*.core", to)
+    return core_of(qemu_command(program, mode), program.sysroot, to)
 
 
 def gdb(*arguments: object, commands: list[str]) -> str:

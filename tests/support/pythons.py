@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import pytest
 from benchmarks.referee.recording.debian import Archive
 
 from .command import Stack
-from .faults import dumping, require_kernel_cores
+from .faults import ran_to_core
 from .tools import PYTHONS, UNPACKED, require_python
 
 STACKS = Path(__file__).resolve().parents[1] / "programs/python_stacks.py"
@@ -112,16 +111,8 @@ def shown_threads(threads: Sequence[Stack]) -> list[list[Call]]:
 
 
 def dumped(command: Sequence[object], folder: Path) -> Dumped:
-    """Runs a command that crashes, in a folder that has no core yet. It may start with qemu."""
-    words = list(map(str, command))
-    is_native = not words[0].startswith("qemu")
-    if is_native:
-        require_kernel_cores()
-    prepare = dumping(kernel=is_native)
-    done = subprocess.run(words, cwd=folder, capture_output=True, preexec_fn=prepare, timeout=120)
-    cores = list(folder.glob("core*" if is_native else "qemu_*.core"))
-    assert len(cores) == 1, done.stderr
-    return Dumped(cores[0], done.stderr.decode(errors="replace"))
+    core, done = ran_to_core(list(map(str, command)), folder, timeout=120)
+    return Dumped(core, done.stderr.decode(errors="replace"))
 
 
 def python_core(version: str, script: Path | str, folder: Path, *arguments: str) -> Dumped:

@@ -21,11 +21,11 @@ from unspool.modules.locate import Locator
 from unspool.modules.module import Inner
 from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
-from unspool.sources.jit.finding import Origin
+from unspool.sources.jit.finding import Origin, inner_tid_in
 from unspool.sources.loader import AT_ENTRY, auxiliary_vector
 from unspool.sources.maps import parse_maps, parse_regions
 from unspool.sources.memory import PAGE, Copy, over_copies, paged
-from unspool.sources.process import inner_tid_in, leader_in
+from unspool.sources.process import leader_in
 from unspool.sources.running import Running
 from unspool.sources.target import Target, Thread
 from unspool.walk.snapshot import Read

@@ -35,23 +35,17 @@ class Locks:
             mutex = self._refused(thread, is_locking)
         if not mutex or not (is_locking or self._may_be_thread(mutex.owner)):
             return None
-        owner = mutex.owner and self._tids.get(mutex.owner, mutex.owner)
+        owner = mutex.owner and self._process.tids_by_inner.get(mutex.owner, mutex.owner)
         return Wait(mutex.address, self._name(mutex.address), owner)
-
-    @cached_property
-    def _tids(self) -> dict[int, int]:
-        """Ours, by those that the threads know."""
-        target = self._process.target
-        return {target.inner_tid(t.tid) or t.tid: t.tid for t in target.threads if t.tid}
 
     def _may_be_thread(self, owner: int | None) -> bool:
         """Other futexes can look like a mutex. Where no name says that it is one, its owner must.
 
         One that has ended had a tid among or just after the others.
         """
-        if not owner or owner in self._tids:
+        if not owner or owner in (tids := self._process.tids_by_inner):
             return True
-        return min(self._tids, default=owner) < owner < max(self._tids) + _NEAR_TIDS
+        return min(tids, default=owner) < owner < max(tids) + _NEAR_TIDS
 
     def _is_in_futex(self, thread: Thread) -> bool:
         """As far as its arguments tell. Some architectures do not keep the number of the call."""
@@ -83,13 +77,14 @@ class Locks:
         kernel has marked it as waited for, and its owner waits for this thread. One that no other
         thread waits for must be it. Any other counts only if this thread is known to be locking.
         """
+        tids = self._process.tids_by_inner
         waiting_for = defaultdict[int | None, list[int | None]](list)
         for tid, mutex in self._inheriting.items():
-            waiting_for[self._tids.get(mutex.owner or 0)].append(tid)
+            waiting_for[tids.get(mutex.owner or 0)].append(tid)
         behind = waiting_for.pop(thread.tid, [])
         for tid in behind:
             behind += waiting_for.pop(tid, [])
-        owners = [inner for inner, tid in self._tids.items() if tid in behind]
+        owners = [inner for inner, tid in tids.items() if tid in behind]
         marked = set(self._marked(owners) if owners else ())
         found = marked - set(self._inheriting.values()) or (marked if is_locking else set())
         return found.pop() if len(found) == 1 else None

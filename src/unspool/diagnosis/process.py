@@ -179,6 +179,12 @@ class Process:
     def _code_of_files(self) -> list[mappings.Mapping]:
         return [each for each in self.space.addresses.mappings if each.path != "//anon"]
 
+    @cached_property
+    def tids_by_inner(self) -> dict[int, int]:
+        """Ours, by those that the threads know."""
+        target = self.target
+        return {target.inner_tid(t.tid) or t.tid: t.tid for t in target.threads if t.tid}
+
     def activations(self, registers: Mapping[str, int], depth: int) -> Iterator[Activation]:
         """The innermost real frames of the thread that has these registers."""
         walk, unwinder = self.space.walk(registers, depth, keep=True), self.space.unwinder
@@ -209,8 +215,12 @@ class Process:
         is_at_one = re.match(self.arch.platform.system_calls.instruction, self.read(pc, 4))
         return bool(is_at_one) or self.follows_system_call(pc) is not False
 
+    def code_at(self, address: int) -> bytes:
+        """Enough for any instruction. Empty if we lack it."""
+        return self.read(address, _LONGEST_INSTRUCTION)
+
     def instruction_at(self, pointer: int) -> Instruction | None:
         """By a code pointer at run time."""
-        code = self.read(pointer & self.arch.code_mask, _LONGEST_INSTRUCTION)
+        code = self.code_at(pointer & self.arch.code_mask)
         decoder = self.arch.isa.decoder(self.arch)
         return decoder.instruction(self.arch, code, pointer) if code else None

@@ -9,8 +9,6 @@ from unspool.diagnosis.addresses import Addresses
 from unspool.diagnosis.evaluation import evaluated
 from unspool.diagnosis.process import Activation, Process
 
-_LONGEST_INSTRUCTION = 16
-
 
 class Access(NamedTuple):
     address: int
@@ -35,7 +33,7 @@ class Stopped:
     @cached_property
     def code(self) -> bytes:
         """Empty if we lack it."""
-        return self.process.read(self.pc, _LONGEST_INSTRUCTION)
+        return self.process.code_at(self.pc)
 
     @cached_property
     def instruction(self) -> Instruction | None:

@@ -25,7 +25,7 @@ from unspool.modules.module import Inner, is_file, is_memfd
 from unspool.sources import libc
 from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
-from unspool.sources.jit.finding import Origin
+from unspool.sources.jit.finding import Origin, inner_tid_in
 from unspool.sources.maps import parse_maps, parse_regions
 from unspool.sources.memory import PAGE, Copy, over_copies
 from unspool.sources.running import Retaken, Running
@@ -262,12 +262,6 @@ def _status(folder: Path) -> dict[str, str]:
 def leader_in(status: bytes) -> int | None:
     """The process that a thread belongs to, by the thread's /proc/TID/status."""
     found = re.search(rb"^Tgid:\s*(\d{1,9})", status, re.M)
-    return int(found[1]) if found else None
-
-
-def inner_tid_in(status: bytes) -> int | None:
-    """Likewise, the tid by which a thread knows itself."""
-    found = re.search(rb"^NSpid:.*\s(\d{1,9})$", status, re.M)
     return int(found[1]) if found else None
 
 

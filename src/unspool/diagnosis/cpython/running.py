@@ -32,8 +32,6 @@ class RunningThreads:
     def __init__(self, process: Process, running: Running, layout: Layout, runtime: int) -> None:
         self._process, self._running = process, running
         self._layout, self._runtime = layout, runtime
-        tids = (thread.tid for thread in process.target.threads if thread.tid)
-        self._tids_by_inner = {process.target.inner_tid(tid) or tid: tid for tid in tids}
         self._objects = Objects(Memory(process.arch, process.read), layout)
         self._states: dict[int | None, list[State]] = {}  # by tid; None for no thread's
         self._list_states(self._reader(self._now()))
@@ -47,7 +45,7 @@ class RunningThreads:
     def _list_states(self, reader: StateReader) -> None:
         self._states = {}
         for state in reader.states().found:
-            tid = self._tids_by_inner.get(state.tid or 0)
+            tid = self._process.tids_by_inner.get(state.tid or 0)
             self._states.setdefault(tid, []).append(state)
 
     def has_state(self, tid: int) -> bool:

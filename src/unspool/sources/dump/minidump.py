@@ -110,8 +110,9 @@ class Minidump:
         memory = pieced(pieces, self._read)
         target = Target(self._source, arch, [], memory, [], self._pid(status), partial=True)
         target.command = spaced(self._stream(_PROC_CMDLINE))
-        target.regions = partial(parse_regions, os.fsdecode(self._stream(_PROC_MAPS)))
-        comm = self._add_modules(target, locator, exe)
+        maps = os.fsdecode(self._stream(_PROC_MAPS))
+        target.regions = partial(parse_regions, maps)
+        comm = self._add_modules(target, maps, locator, exe)
         target.threads = list(self._threads(arch, listed, status.get("Name", comm)))
         if not target.threads:
             raise FormatError("it holds no thread, and may be cut off")
@@ -166,9 +167,11 @@ class Minidump:
         identifier = {_ELF_BUILD_ID: record[4:], _GUID: record[4:20]}.get(kind, b"")
         return identifier.hex() if any(identifier) else None
 
-    def _add_modules(self, target: Target, locator: Locator, exe: Path | None) -> str | None:
+    def _add_modules(
+        self, target: Target, maps: str, locator: Locator, exe: Path | None
+    ) -> str | None:
         """Returns the name of the first, which is the program."""
-        runs = dict(sorted(parse_maps(os.fsdecode(self._stream(_PROC_MAPS)))))
+        runs = dict(sorted(parse_maps(maps)))
         listed = list(runs)
         target.mappings += filter(runs.get, listed)
         program = None

@@ -136,8 +136,9 @@ class Stub(contextlib.ExitStack):
         if not auxv:
             add_program(target, program.elf)
             return target
-        Loader(target, auxiliary_vector(auxv, arch), locator).add_files(exe, name)
-        target.command = from_stack(target, auxiliary_vector(auxv, arch))
+        vector = auxiliary_vector(auxv, arch)
+        Loader(target, vector, locator).add_files(exe, name)
+        target.command = from_stack(target, vector)
         # A stub lists no mappings. Whatever else is code, such as a trampoline, must prove it.
         known = [m.end for m in target.mappings] + [
             t.registers.get(arch.abi.stack_pointer, 0) for t in threads

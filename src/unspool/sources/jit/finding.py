@@ -33,10 +33,15 @@ def dump_name(path: str, pid: int) -> str:
     return _PID_OF_DUMP.sub(str(pid), path)
 
 
+def inner_tid_in(status: bytes) -> int | None:
+    """The tid by which a thread knows itself, as in a container, by its /proc/TID/status."""
+    found = re.search(rb"^NSpid:.*\s(\d{1,9})$", status, re.M)
+    return int(found[1]) if found else None
+
+
 def own_pid(pid: int) -> int:
     """What a running process takes for its pid. Raises OSError if there is none."""
-    found = re.search(rb"^NSpid:.*\s(\d+)$", Path(f"/proc/{pid}/status").read_bytes(), re.M)
-    return int(found[1]) if found else pid
+    return inner_tid_in(Path(f"/proc/{pid}/status").read_bytes()) or pid
 
 
 class Origin(NamedTuple):

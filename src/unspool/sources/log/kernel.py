@@ -94,7 +94,7 @@ _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 
 
 class FileMapping(NamedTuple):
-    """`app[1957,555c0cb35000+1000]`. Before Linux 6.10 it lacks the first number.
+    """`app[1957,555c0cb35000+1000]`. In older kernels it lacks the first number.
 
     Those kernels name the next mapping up if the pc is in none, so it need not hold the pc.
     """
