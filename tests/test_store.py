@@ -125,6 +125,26 @@ def test_notes_add_up_and_follow_the_other_binary_too(file: Path) -> None:
     assert _store(file).notes("name", about=_store(other)) == {}
 
 
+def test_a_store_that_lives_on_saves_each_note_once(file: Path) -> None:
+    store = _store(file)
+    for n in range(3):
+        store.notes("name")[n] = f"note {n}"
+        store.save()
+        assert _store(file).notes("name") == {seen: f"note {seen}" for seen in range(n + 1)}
+    (path,) = cache.folder().glob("tables-*/*")
+    assert [path.read_bytes().count(b"note %d" % n) for n in range(3)] == [1, 1, 1]
+
+
+def test_saving_nothing_new_calls_nothing_of_the_system(file: Path) -> None:
+    store, modules = _store(file), set()
+    store.notes("name")[0] = store.get("value", lambda: "noted")
+    store.save()
+    sys.setprofile(lambda _, event, called: event == "c_call" and modules.add(called.__module__))
+    store.save()
+    sys.setprofile(None)
+    assert "builtins" in modules and modules <= {"builtins", "sys", None}
+
+
 def test_a_table_comes_back_as_it_was(file: Path) -> None:
     saved = ((3, Location(CFA, -16, load=True)), (4, Location(EXPRESSION, expression=b"\x77\0")))
     rule = Rule(Method.CODE, Location(7, 16, True, -8), Location(1), saved, 1 << 40, if_zero=0)

@@ -61,7 +61,8 @@ def checksum_of_code(folders: Iterable[Path]) -> int:
 class Store:
     """All but Tables must be of Python's own types: no NamedTuple, no enum.
 
-    What is new is saved when the Store is dropped, or at exit. A run that is killed loses it.
+    What is new is saved by `save`, when the Store is dropped, and at exit. A run that is killed
+    loses what it has not saved.
     """
 
     def __init__(self, binary: Binary) -> None:
@@ -92,6 +93,10 @@ class Store:
         If the items depend on a second binary too, `about` is the Store of that.
         """
         return self._file.notes(_Topic(name, about._file.key if about else None))
+
+    def save(self) -> None:
+        """Writes what is new since the last call. If nothing is, it makes no system call."""
+        self._file.save()
 
 
 class _Key:
@@ -158,19 +163,26 @@ class _File:
         return notes
 
     def save(self) -> None:
-        """A dict keeps its order, so the new notes are its last items."""
-        if not can_be_written(self._cache):  # which spares the digests that would name them
-            return
-        new = dict[str, Notes]()  # two copies of one file are two topics, with one name
-        for topic, notes in self._notes.items():
-            if len(notes) > (count := self._saved_counts[topic]):
+        added = self._take_new_notes()
+        if added and can_be_written(self._cache):  # or else the digests that name them are spared
+            new = dict[str, Notes]()  # two copies of one file are two topics, with one name
+            for topic, notes in added.items():
                 name = topic.record_name()
                 if not topic.about or topic.about.holds():
-                    # No copy if it can be helped: marshal is slower at what has two references.
-                    added = dict(islice(notes.items(), count, None)) if count else notes
-                    new[name] = new[name] | added if name in new else added
-        self._unsaved |= {name: marshal.dumps(notes) for name, notes in new.items()}
+                    new[name] = new[name] | notes if name in new else notes
+            self._unsaved |= {name: marshal.dumps(notes) for name, notes in new.items()}
         self._write()
+
+    def _take_new_notes(self) -> dict[_Topic, Notes]:
+        """A dict keeps its order, so the new notes are its last items."""
+        added = {}
+        for topic, notes in self._notes.items():
+            if (count := len(notes)) > (saved := self._saved_counts[topic]):
+                self._saved_counts[topic] = count
+                # No copy if it can be helped: marshal is slower at what has two references.
+                last = islice(reversed(notes.items()), count - saved)
+                added[topic] = dict(last) if saved else notes
+        return added
 
     def _write(self) -> None:
         if self._unsaved and can_be_written(self._cache):
