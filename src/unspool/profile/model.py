@@ -41,9 +41,10 @@ class Profile:
     A stack is a list of *steps*, each a real frame with the inline and tail-call frames that
     it brings. Outputs format a step once, however many samples pass through it.
 
-    In a *summed* profile a Sample has no time, and stands for `period` samples. An *exact* one is
-    summed and has no sampling noise: its periods count INSTRUCTIONS that ran with the stack, and
-    the CALLS by which the stack's innermost real frame was entered from the one before it.
+    In a *summed* profile a Sample has no time, and stands for `period` samples, or for as many of
+    its event's `units`. An *exact* one is summed and has no sampling noise: its periods count
+    INSTRUCTIONS that ran with the stack, and the CALLS by which the stack's innermost real frame
+    was entered from the one before it.
 
     A profile that *has waits* is always weighted by period. That is known by its first batch.
     """
@@ -63,9 +64,15 @@ class Profile:
         self.frames_of = frames_of  # a step's, innermost first
         self.tally = Tally(stacks)  # of the samples read so far
         self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
+        self.units: dict[str, str] = {}  # of a summed profile's events that do not count samples
+
+    def prefer_periods(self) -> None:
+        """Before it is read. Sums that come both as counts and as periods then give periods."""
 
     def unit(self, event: str, by_period: bool) -> str:
         """What the weights of an event's samples count."""
+        if stated := self.whole.units.get(event):
+            return stated
         if self.has_waits:
             return "ns" if is_time(event) else "events"
         return event if self.exact else "events" if by_period and not self.summed else "samples"
@@ -82,6 +89,8 @@ class Profile:
         return by_period or self.summed or self.has_waits
 
     def weighs_nanoseconds(self, event: str, by_period: bool) -> bool:
+        if stated := self.whole.units.get(event):
+            return stated == "ns"
         return is_time(event) and (self.has_waits or (by_period and not self.summed))
 
     @property
