@@ -30,7 +30,7 @@ def _run(inputs: referee.Inputs) -> list[Stack]:
 
 def _stores(home: Path) -> dict[Path, bytes]:
     gc.collect()  # which saves them
-    return {path: path.read_bytes() for path in home.glob(".cache/unspool/tables-*/*")}
+    return {path: path.read_bytes() for path in home.glob(".cache/unspool/tables-*/*/*")}
 
 
 @pytest.fixture

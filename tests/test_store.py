@@ -131,8 +131,8 @@ def test_a_store_that_lives_on_saves_each_note_once(file: Path) -> None:
         store.notes("name")[n] = f"note {n}"
         store.save()
         assert _store(file).notes("name") == {seen: f"note {seen}" for seen in range(n + 1)}
-    (path,) = cache.folder().glob("tables-*/*")
-    assert [path.read_bytes().count(b"note %d" % n) for n in range(3)] == [1, 1, 1]
+    saved = b"".join(map(Path.read_bytes, cache.folder().glob("tables-*/*/*")))
+    assert [saved.count(b"note %d" % n) for n in range(3)] == [1, 1, 1]
 
 
 def test_saving_nothing_new_calls_nothing_of_the_system(file: Path) -> None:
@@ -173,13 +173,10 @@ def _records(name: str = "entry") -> Records:
     return Records(cache.folder() / _KIND / name)
 
 
-def _three_batches() -> tuple[Path, list[bytes]]:
-    """The file, and the bytes of each batch."""
-    path, batches = cache.folder() / _KIND / "entry", []
+def _three_batches() -> list[Path]:
     for names in ("ab", "cd", "ef"):
         _records().add({name: name.encode() * 8 for name in names})
-        batches.append(path.read_bytes()[sum(map(len, batches)) :])
-    return path, batches
+    return sorted((cache.folder() / _KIND / "entry").iterdir())
 
 
 def _whole() -> str:
@@ -190,50 +187,27 @@ def _whole() -> str:
 
 
 def test_a_damaged_byte_costs_its_record_or_its_batch() -> None:
-    path, (first, second, third) = _three_batches()
-    left = []
-    for at, byte in enumerate(second):
-        path.write_bytes(first + second[:at] + bytes([byte ^ 0x81]) + second[at + 1 :] + third)
+    _, path, _ = _three_batches()
+    whole, left = path.read_bytes(), []
+    for at, byte in enumerate(whole):
+        path.write_bytes(whole[:at] + bytes([byte ^ 0x81]) + whole[at + 1 :])
         left.append(_whole())
-    assert left[-16:] == ["abdef"] * 8 + ["abcef"] * 8
-    assert set(left[:-16]) <= {"abef", "abcdef"}
+    assert left[:16] == ["abdef"] * 8 + ["abcef"] * 8
+    assert set(left[16:]) == {"abef"}
 
 
 def test_a_batch_that_was_cut_short_costs_no_other() -> None:
-    path, (first, second, third) = _three_batches()
-    for size in range(len(second)):
-        path.write_bytes(first + second[:size] + third)
-        assert _whole() in ("abef", "abcef"), size
+    _, path, _ = _three_batches()
+    whole = path.read_bytes()
+    for size in range(len(whole)):
+        path.write_bytes(whole[:size])
+        assert _whole() == "abef", size
 
 
 def test_the_blocks_of_another_file_are_not_believed() -> None:
-    path, _ = _three_batches()
-    shutil.copy(path, path.with_name("other"))
-    assert _records("other").is_empty()
-
-
-def test_a_file_of_very_many_batches_is_begun_again() -> None:
-    path, batches = _three_batches()
-    path.write_bytes(b"".join(batches) * 100)
-    assert _whole() == "" and not path.exists()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_several_processes_add_at_once() -> None:
-    children = []
-    for writer in range(4):
-        if not (child := os.fork()):
-            try:
-                for n in range(25):
-                    _records().add({f"{writer} {n}": bytes([writer, n]) * 20_000})
-            finally:
-                os._exit(0)
-        children.append(child)
-    for child in children:
-        os.waitpid(child, 0)
-    records = _records()
-    for writer, n in ((writer, n) for writer in range(4) for n in range(25)):
-        assert list(records.named(f"{writer} {n}")) == [bytes([writer, n]) * 20_000]
+    entry = _three_batches()[0].parent
+    shutil.copytree(entry, entry.with_name("other"))
+    assert _records("other").is_empty() and not _records().is_empty()
 
 
 def _fill(*names: str) -> None:

@@ -29,6 +29,8 @@ _BLOCK = 4096  # the least that a file or a folder takes
 # The ledger spares most runs a walk of the cache. It holds the time of the last walk, the size
 # that the walk left, and then a number for each addition.
 _LEDGER, _LEDGER_SECONDS, _LONGEST_LEDGER = "size", 24 * 3600, 1 << 16
+# The name of a file or folder that is still being written, and when its writer is taken for dead.
+_PARTIAL, _PARTIAL_SECONDS = r"partial-.*|\..*\.partial", 3600
 
 
 def folder() -> Path:
@@ -59,7 +61,7 @@ class Entry:
         self._touch()
         top = self.path.parent.parent
         try:
-            with appending(top / _LEDGER) as ledger:
+            with _appending(top / _LEDGER) as ledger:
                 ledger.write(b" %d" % (size + _BLOCK))
                 total = _estimate(os.pread(ledger.fileno(), _LONGEST_LEDGER, 0))
             if total is None or total > _bound():
@@ -78,10 +80,47 @@ class Entry:
 _in_use = weakref.WeakValueDictionary[int, Entry]()
 
 
-def appending(path: Path) -> BinaryIO:
+def _appending(path: Path) -> BinaryIO:
     """Each `write` is one system call. It follows no link, and waits for no pipe."""
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
     return os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
+
+
+@contextlib.contextmanager
+def written_once(path: Path) -> Iterator[BinaryIO]:
+    """As `replacing`, but if another process has put the same bytes there, its file stays.
+
+    Whoever has that file open would take it for changed, and on NFS could read no more of it.
+    """
+    import filecmp
+
+    own = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        with replacing(own) as file:
+            yield file
+        try:
+            os.link(own, path)  # which, unlike a rename, fails if the name is taken
+        except OSError:
+            if not (path.is_file() and filecmp.cmp(own, path, shallow=False)):
+                own.replace(path)
+    finally:
+        own.unlink(missing_ok=True)
+
+
+def drop_abandoned(entry: Path) -> None:
+    """The partial files that killed processes have left in a folder."""
+    for item in _inside(entry):
+        if re.fullmatch(_PARTIAL, item.name) and not _is_being_written(item):
+            with contextlib.suppress(OSError):
+                Path(item).unlink()
+
+
+def _is_being_written(item: os.DirEntry[str]) -> bool:
+    if not re.fullmatch(_PARTIAL, item.name):
+        return False
+    with contextlib.suppress(OSError):
+        return abs(time.time() - item.stat(follow_symlinks=False).st_mtime) < _PARTIAL_SECONDS
+    return True  # it has just been renamed
 
 
 def _estimate(ledger: bytes) -> int | None:
@@ -120,7 +159,9 @@ def _trim(top: Path) -> int:
     goal = bound * _SHARE_LEFT if size > bound else bound
     spared = {used.path for reference in _in_use.valuerefs() if (used := reference())}
     for entry in entries:
-        if size > goal and entry.path not in spared:
+        if size <= goal:
+            break
+        if entry.path not in spared and not any(map(_is_being_written, _inside(entry.path))):
             size -= entry.size
             _drop(entry.path)
     return size
@@ -142,12 +183,17 @@ def _entries(top: Path) -> Iterator[_Found]:
         is_ours = re.fullmatch(_KINDS, kind.name) and kind.is_dir(follow_symlinks=False)
         for item in _inside(kind) if is_ours else ():
             with contextlib.suppress(OSError):
-                yield _Found(item.stat(follow_symlinks=False).st_mtime_ns, _size(item), Path(item))
+                if not _is_being_written(item):  # its writer will count it, if it stays
+                    last_use_ns = item.stat(follow_symlinks=False).st_mtime_ns
+                    yield _Found(last_use_ns, _size(item), Path(item))
 
 
 def _size(item: os.DirEntry[str]) -> int:
     """A link counts for itself alone, and so nothing outside the cache is ever dropped."""
-    own = max(item.stat(follow_symlinks=False).st_size, _BLOCK)
+    try:
+        own = max(item.stat(follow_symlinks=False).st_size, _BLOCK)
+    except FileNotFoundError:  # another process has renamed or dropped it
+        return 0
     return own + sum(map(_size, _inside(item))) if item.is_dir(follow_symlinks=False) else own
 
 

@@ -13,8 +13,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from unspool import __version__
 from unspool.binary.elf import ElfFile
+from unspool.cache import written_once
 from unspool.errors import FormatError
-from unspool.files import replacing
 
 _DEFAULTS = {"TIMEOUT": 90, "MAXTIME": 0, "MAXSIZE": 16 << 30}
 _UNLIMITED_SECONDS, _UNLIMITED_BYTES = 1 << 21, 1 << 62
@@ -95,7 +95,7 @@ def download(url: str, build_id: str, path: Path) -> int:
     try:
         with opener.open(_request(url, most), timeout=timeout) as response:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
+            with written_once(path) as file:
                 _copy(response, file, most, timeout)
                 if ElfFile.open(Path(file.name)).build_id != build_id:
                     raise Refused("came with another build-id")

@@ -10,6 +10,7 @@ whole file, so there are two short cuts:
 """
 
 import contextlib
+import os
 import threading
 import zlib
 from collections.abc import Iterable
@@ -20,20 +21,31 @@ from unspool.binary.elf import ElfFile
 from unspool.cache import can_be_written
 from unspool.table.records import Records
 
-FOLDER = "digests-1"
+FOLDER = "digests-2"
 _END = 4096  # bytes; the ends hold the headers and, as a rule, the build-id
 _DIGITS = 32
+_MOST_STAMPS = 1000  # of one likeness, to which every copy of a file adds one
 _PIECE = 4 << 20  # large, as a thread waits for the GIL twice for each
 _SECOND, _TICK = 10**9, 20_000_000  # in ns; no kernel's clock for files is coarser than this tick
 
 _in_background = threading.Lock()  # one file at a time, which leaves the other core to the caller
 
 
+def _free_in_fork() -> None:
+    """The thread that may hold the lock stays behind in the parent."""
+    global _in_background
+    _in_background = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_free_in_fork)
+
+
 class Digest:
     def __init__(self, elf: ElfFile, cache_folder: Path) -> None:
         self._elf, self._stamp = elf, _telling_stamp(elf)
         ends = zlib.crc32(elf.read(0, _END) + elf.read(elf.size - _END, _END))
-        self._likeness = Records(cache_folder / FOLDER / f"{elf.size}-{ends:08x}")
+        likeness = cache_folder / FOLDER / f"{elf.size}-{ends:08x}"
+        self._likeness = Records(likeness, most_names=_MOST_STAMPS)
         self.is_new = self._likeness.is_empty()
         self._text = next(self._likeness.named(self._stamp), b"").decode() if self._stamp else ""
         self._pieces = dict[int, bytes]()  # the digest of each, by its offset

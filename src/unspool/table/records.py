@@ -1,119 +1,141 @@
-"""A file of named records in the cache, which several processes may read and add to at once.
+"""A folder of named records in the cache, which many processes may read and add to at once.
 
-It is a series of batches: a header, an index, and the records. A batch is appended by one `write`,
-which the kernel does not mix with another's, so there is no lock. The index and each record have a
-checksum. A damaged record costs itself, and a damaged index its batch.
+Each addition is a new file, a *batch*, with a name that nobody else has. As each batch costs every
+run a little, a writer that finds many *compacts* them: it writes their records as one more batch,
+and only then deletes the batches that it has read. So every record is in some batch at all times.
+
+Nothing is locked, appended to or overwritten. That holds up on NFS too, and no process waits for
+another, which may have been stopped or killed. Two that compact at once only leave records twice.
 """
 
-import contextlib
+import errno
 import logging
-import marshal
 import os
-import zlib
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from struct import Struct
-from typing import NamedTuple
 
 from unspool import cache
+from unspool.table.batch import Batch, write_batch
 
 log = logging.getLogger(__name__)
 
-_MAGIC = b"\xf5unspool"
-_HEADER = Struct("<8sIIQ")  # the magic; the index's checksum and size; the size of the records
-_MOST_BATCHES = 256  # then the file is begun again, as each of them costs every run a little
-_SEARCHED = 1 << 20  # bytes at a time, for the batch that follows damage
+# Makes one record of those that have a name, which come the latest first.
+Merge = Callable[[str, Iterator[bytes]], bytes | None]
+
+_SUFFIX = ".batch"
+_MANY_BATCHES = 32
+# A file of this name spares other writers the same compaction. With too many batches they pay it
+# no heed, as the process that made it may be dead.
+_COMPACTING, _TOO_MANY_BATCHES = "compacting", 128
+_GONE = errno.ENOENT, errno.ESTALE
+_LISTINGS = 8  # at most, by a reader whose batches are compacted as it reads them
 
 
-class _Batch(NamedTuple):
-    places: dict[str, tuple[int, int, int]]  # the offset, size and checksum of each record
-    start: int  # of its records
-    end: int
+def latest(name: str, records: Iterator[bytes]) -> bytes | None:
+    return next(records, None)
 
 
 class Records:
-    """It holds what the file held when it was first asked. The file may be deleted at any time."""
+    """It holds at least what the folder held when first asked. That may be deleted at any time.
 
-    def __init__(self, path: Path) -> None:
+    A compaction applies `merge` to each name, and keeps no more than the latest `most_names`.
+    """
+
+    def __init__(self, path: Path, merge: Merge = latest, most_names: int | None = None) -> None:
         self._path, self._entry = path, cache.Entry(path)
-        # After a power cut, a file can hold the blocks of another.
-        self._seed = zlib.crc32(os.fsencode(f"{path.parent.name}/{path.name}"))
+        self._merge, self._most_names = merge, most_names
+        self._known: list[Batch] | None = None
 
     def is_empty(self) -> bool:
-        return not self._batches
+        return not any(batch.names() for batch in self._batches())
 
     def named(self, name: str) -> Iterator[bytes]:
-        """Those that are whole, the latest first."""
-        for batch in self._batches:
-            if name in batch.places:
-                offset, size, checksum = batch.places[name]
-                data = self._read(batch.start + offset, size)
-                if len(data) == size and zlib.crc32(data) == checksum:
-                    yield data
+        """Those that are whole, the latest first. During a compaction, some may come twice."""
+        for _ in range(_LISTINGS):
+            is_stale = False
+            for batch in self._batches():
+                try:
+                    if (data := batch.record(name)) is not None:
+                        yield data
+                except OSError as error:
+                    is_stale |= error.errno in _GONE
+            if not is_stale:
+                return
+            self._known = None
 
     def add(self, records: Mapping[str, bytes]) -> None:
         """A cache that cannot be written only costs time."""
-        places, size = {}, 0
-        for name, data in records.items():
-            places[name] = size, len(data), zlib.crc32(data)
-            size += len(data)
-        index = marshal.dumps(places)
-        header = _HEADER.pack(_MAGIC, zlib.crc32(index, self._seed), len(index), size)
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with cache.appending(self._path) as file:
-                written = file.write(b"".join([header, index, *records.values()]))
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._entry.has_grown(write_batch(self._new_path(), records.items()))
+            self._compact_if_due()
         except OSError as error:
             log.debug("cannot write %s: %s", self._path, error.strerror)
-        else:
-            self._entry.has_grown(written)
 
-    def _read(self, offset: int, size: int) -> bytes:
-        """No descriptor is kept, since a recording can have thousands of binaries."""
+    def _new_path(self) -> Path:
+        return self._path / f"{time.time_ns():016x}-{os.urandom(6).hex()}{_SUFFIX}"
+
+    def _paths(self) -> list[Path]:
+        """Of the batches, the latest first."""
         try:
-            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                return os.pread(descriptor, size, offset)
-            finally:
-                os.close(descriptor)
+            names = sorted((item.name for item in os.scandir(self._path)), reverse=True)
         except OSError:
-            return b""
+            return []
+        return [self._path / name for name in names if name.endswith(_SUFFIX)]
 
-    @cached_property
-    def _batches(self) -> list[_Batch]:
-        """The latest first."""
-        batches, at = list[_Batch](), 0
-        with contextlib.suppress(OSError):
-            size = self._path.stat().st_size
-            for _ in range(_MOST_BATCHES):
-                if at >= size:
-                    return batches[::-1]
-                if batch := self._batch(at, size):
-                    batches.append(batch)
-                # A batch that was cut short seems to reach into the next.
-                if batch and (batch.end == size or self._begins_at(min(batch.end, size))):
-                    at = batch.end
-                else:
-                    at = self._search(at + 1)
-            self._path.unlink()
-        return []
+    def _batches(self) -> list[Batch]:
+        if (batches := self._known) is None:
+            batches = self._known = self._read_batches()
+        return batches
 
-    def _batch(self, at: int, file_size: int) -> _Batch | None:
-        header = self._read(at, _HEADER.size).ljust(_HEADER.size)
-        magic, checksum, index_size, size = _HEADER.unpack(header)
-        start = at + _HEADER.size + index_size
-        if magic != _MAGIC or not index_size or start > file_size:
-            return None
-        index = self._read(at + _HEADER.size, index_size)
-        if zlib.crc32(index, self._seed) != checksum:
-            return None
-        return _Batch(marshal.loads(index), start, start + size)
+    def _read_batches(self) -> list[Batch]:
+        for _ in range(_LISTINGS):
+            batches, is_stale = [], False
+            for path in self._paths():
+                try:
+                    batches.append(Batch(path))
+                except OSError as error:
+                    is_stale |= error.errno in _GONE
+            if not is_stale:
+                break
+        return batches
 
-    def _begins_at(self, at: int) -> bool:
-        return self._read(at, len(_MAGIC)) == _MAGIC
+    def _compact_if_due(self) -> None:
+        if (count := len(self._paths())) < _MANY_BATCHES:
+            return
+        mark = self._path / _COMPACTING
+        try:
+            mark.touch(exist_ok=False)
+        except FileExistsError:
+            if count < _TOO_MANY_BATCHES:
+                return
+        try:
+            self._compact(_worth_rewriting(self._read_batches()))
+        finally:
+            mark.unlink(missing_ok=True)
 
-    def _search(self, start: int) -> int:
-        """Where to try next: at a magic, or else where one is to be searched for again."""
-        found = self._read(start, _SEARCHED + len(_MAGIC)).find(_MAGIC)
-        return start + (found if found >= 0 else _SEARCHED)
+    def _compact(self, batches: Sequence[Batch]) -> None:
+        """If one has gone, another process has been quicker. The error then leaves all as it is."""
+        write_batch(self._new_path(), islice(self._merged(batches), self._most_names))
+        for batch in batches:
+            batch.path.unlink(missing_ok=True)
+        cache.drop_abandoned(self._path)
+
+    def _merged(self, batches: Sequence[Batch]) -> Iterator[tuple[str, bytes]]:
+        """A name at a time, so that little is in memory."""
+        holders = dict[str, list[Batch]]()
+        for batch in batches:
+            for name in batch.names():
+                holders.setdefault(name, []).append(batch)
+        for name, holding in holders.items():
+            records = (data for batch in holding if (data := batch.record(name)) is not None)
+            if (merged := self._merge(name, records)) is not None:
+                yield name, merged
+
+
+def _worth_rewriting(batches: Sequence[Batch]) -> Sequence[Batch]:
+    """All but one that is larger than the rest together, which would be copied for little gain."""
+    half = sum(batch.size for batch in batches) / 2
+    return [batch for batch in batches if batch.size <= half or not batch.names()]

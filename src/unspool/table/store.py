@@ -19,7 +19,7 @@ from unspool.cache import can_be_written
 from unspool.cache import folder as cache_folder
 from unspool.table.digest import Digest
 from unspool.table.form import Table
-from unspool.table.records import Records
+from unspool.table.records import Records, latest
 from unspool.table.serial import TableWriter, table_from_bytes
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ Notes = dict[Any, Any]
 
 _PACKAGES = "", "native", "arch", "binary", "table", "analysis", "rules", "symbolize", "walk"
 _CODE = ".py", ".so"
+_NOTES = "notes "  # how the names of their records begin
 _MOST_UNSAVED = 4 << 20  # bytes of records, before they are written out
 _MOST_NOTES = 16 << 20  # bytes of one name, so that a short run does not pay for many long ones
 
@@ -125,7 +126,30 @@ class _Topic(NamedTuple):
     about: _Key | None
 
     def record_name(self) -> str:
-        return f"notes {self.name} {self.about.text() if self.about else ''}"
+        return f"{_NOTES}{self.name} {self.about.text() if self.about else ''}"
+
+
+def _latest_notes(records: Iterable[bytes]) -> Notes:
+    """As many as there is room for."""
+    notes: Notes = {}
+    room = _MOST_NOTES
+    for data in records:
+        notes |= marshal.loads(data)
+        if (room := room - len(data)) < 0:
+            break
+    return notes
+
+
+def _merged(name: str, records: Iterator[bytes]) -> bytes | None:
+    """Notes add up. Any other record is the same whoever has made it."""
+    if not name.startswith(_NOTES):
+        return latest(name, records)
+    notes: Notes = {}
+    for data in records:  # all of them, as workers note much the same
+        notes |= marshal.loads(data)
+    if len(data := marshal.dumps(notes)) > _MOST_NOTES:
+        return marshal.dumps(dict(islice(notes.items(), len(notes) * _MOST_NOTES // len(data))))
+    return data
 
 
 class _File:
@@ -139,7 +163,7 @@ class _File:
 
     @cached_property
     def _records(self) -> Records:
-        return Records(self._cache / store_folder() / self.key.text())
+        return Records(self._cache / store_folder() / self.key.text(), _merged)
 
     def saved(self, name: str) -> Iterator[bytes]:
         return iter(()) if self.key.is_new else self._records.named(name)
@@ -152,14 +176,10 @@ class _File:
 
     def notes(self, topic: _Topic) -> Notes:
         if (notes := self._notes.get(topic)) is None:
-            notes = self._notes[topic] = {}
-            if not (self.key.is_new or (topic.about and topic.about.is_new)):
-                room = _MOST_NOTES
-                for data in self._records.named(topic.record_name()):
-                    notes |= marshal.loads(data)
-                    if (room := room - len(data)) < 0:
-                        break
+            is_new = self.key.is_new or (topic.about and topic.about.is_new)
+            notes = {} if is_new else _latest_notes(self._records.named(topic.record_name()))
             self._saved_counts[topic] = len(notes)
+            self._notes[topic] = notes
         return notes
 
     def save(self) -> None:
@@ -176,17 +196,16 @@ class _File:
     def _take_new_notes(self) -> dict[_Topic, Notes]:
         """A dict keeps its order, so the new notes are its last items."""
         added = {}
-        for topic, notes in self._notes.items():
+        for topic, notes in list(self._notes.items()):  # another thread may be adding to them
             if (count := len(notes)) > (saved := self._saved_counts[topic]):
                 self._saved_counts[topic] = count
                 # No copy if it can be helped: marshal is slower at what has two references.
-                last = islice(reversed(notes.items()), count - saved)
-                added[topic] = dict(last) if saved else notes
+                added[topic] = dict(islice(notes.items(), saved, count)) if saved else notes
         return added
 
     def _write(self) -> None:
-        if self._unsaved and can_be_written(self._cache):
+        unsaved, self._unsaved, self._unsaved_size = self._unsaved, {}, 0
+        if unsaved and can_be_written(self._cache):
             records = self._records  # first, as it may read the file for its digest
             if self.key.holds():
-                records.add(self._unsaved)
-        self._unsaved, self._unsaved_size = {}, 0
+                records.add(unsaved)

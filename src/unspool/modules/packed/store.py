@@ -78,7 +78,9 @@ def _let_clock_tick(file: BinaryIO) -> None:
 def _version(file: BinaryIO) -> str:
     """Its two ends count too, for a file system on which all times are the same."""
     status = os.fstat(file.fileno())
-    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # Each machine gives a shared file system its own device number. Precise times can do without.
+    device = status.st_dev if status.st_ctime.is_integer() else None
+    stamp = device, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     digest = hashlib.sha256(repr(stamp).encode())
     for at in 0, max(status.st_size - _END, 0):
         digest.update(os.pread(file.fileno(), _END, at))
@@ -131,9 +133,10 @@ def _put(scratch: Path, wanted: cache.Entry, tally: _Tally) -> bool:
     try:
         if wanted.path.exists() and not _is_whole(wanted.path):
             wanted.path.rename(scratch / "damaged")
-            shutil.rmtree(scratch / "damaged")
         scratch.rename(wanted.path)
     except OSError:
         return _is_whole(wanted.path)
+    # Only now, as other runs may be looking for their files at that path.
+    shutil.rmtree(wanted.path / "damaged", ignore_errors=True)
     wanted.has_grown(tally.size + tally.items * _BLOCK)
     return True
