@@ -20,8 +20,9 @@ from unspool.sources.opening import recording_from
 from unspool.sources.perf.recording import PerfRecording
 from unspool.sources.recording import Input
 from unspool.sources.target import Target
-from unspool.sources.threads import Space, Unwinder
 from unspool.sources.unwinding import Unwinding
+from unspool.threads.space import Space
+from unspool.threads.unwinder import Unwinder
 
 
 @cache
@@ -60,8 +61,8 @@ def read_recording(data: bytes, folder: Path) -> None:
 
 
 def read_threads(target: Target, folder: Path) -> None:
-    with patch("unspool.sources.threads.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
-        unwinder = Unwinder(locator(folder), lines=False)
+    with patch("unspool.threads.unwinder.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
+        unwinder = Unwinder(Unwinding(locator(folder), lines=False))
     list(explained(Space(unwinder, target)))
 
 

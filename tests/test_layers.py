@@ -9,7 +9,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 _PACKAGE = _ROOT / "src/unspool"
 _MANUAL = (_ROOT / "docs/architecture.md").read_text()
 _SOURCES = sorted(p for p in _PACKAGE.rglob("*") if p.suffix in (".py", ".pyi", ".pyx", ".pxd"))
-_LIBRARY = {"api", "cursor"}
+_LIBRARY = {"api", "cursor", "session"}
 _ENTRIES = {"__init__", "__main__"}
 _SHARED = {path.stem for path in _PACKAGE.glob("*.py")} - _LIBRARY - _ENTRIES
 
@@ -38,7 +38,8 @@ def test_the_table_lists_every_package() -> None:
 def test_each_module_imports_only_what_it_builds_on() -> None:
     allowed = _allowed()
     allowed |= dict.fromkeys(_SHARED, allowed["arch"])
-    allowed |= dict.fromkeys(_LIBRARY, allowed["diagnosis"] | _LIBRARY)
+    allowed |= dict.fromkeys(_LIBRARY, allowed["reports"] | allowed["export"] | _LIBRARY)
+    allowed["cli"] |= {"session"}
     allowed |= dict.fromkeys(_ENTRIES, allowed["cli"] | _LIBRARY)
     faults = {}
     for path in _SOURCES:

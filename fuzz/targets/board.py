@@ -29,8 +29,9 @@ from unspool.board.session import BoardSession
 from unspool.modules.locate import Locator
 from unspool.profile.totals import totals_by_event
 from unspool.sources.live.plan import Counter, Sampling
-from unspool.sources.threads import Space, Unwinder
 from unspool.sources.unwinding import Unwinding
+from unspool.threads.space import Space
+from unspool.threads.unwinder import Unwinder
 
 _SEPARATOR, _RECORD, _STACK = b"\n=kind=", b"r", b"s"
 _OUTPUTS = bytes([Message.OUTPUT]), bytes([Message.ERRORS])
@@ -127,7 +128,7 @@ def run(data: bytes, folder: Path) -> None:
         connection.link = link
         if data[:1] == _STACK:
             target = open_process(link, _PID, locator, None)
-            list(Space(Unwinder(locator, lines=False), target).stacks())
+            list(Space(Unwinder(Unwinding(locator, lines=False)), target).stacks())
         else:
             session = BoardSession(link, _PID, _SAMPLING)
             with BoardRecording(session, Unwinding(locator, lines=False)) as recording:

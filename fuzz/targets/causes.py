@@ -18,7 +18,9 @@ from unspool.outputs.threads import View
 from unspool.profile.signature import signature
 from unspool.sources.dump.opening import open_dump
 from unspool.sources.target import Target
-from unspool.sources.threads import Space, Unwinder
+from unspool.sources.unwinding import Unwinding
+from unspool.threads.space import Space
+from unspool.threads.unwinder import Unwinder
 
 _BLOCK, _LARGEST_READ = 64, 1024  # longer reads are searches, which would swamp the rest
 _WAYS = (
@@ -63,8 +65,8 @@ def _dumps(shared: Path) -> list[_Dump]:
 
 def _opened(path: Path) -> _Dump:
     locator = Locator([path.parent / "sysroot"] if path.stem in _WAYS else [])
-    with patch("unspool.sources.threads.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
-        unwinder = Unwinder(locator, lines=False)
+    with patch("unspool.threads.unwinder.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
+        unwinder = Unwinder(Unwinding(locator, lines=False))
     target, read = open_dump(path, locator), set[int]()
 
     def watched(address: int, size: int) -> bytes:

@@ -12,15 +12,17 @@ from fuzz.reading import locator
 from tests.support import STACK, Program
 from tests.support.chain import frames
 from tests.support.logs import android_frame, kernel_report, tombstone
-from unspool.cli.annotate import Annotator
-from unspool.cli.logged import shown
+from unspool.diagnosis.logged import with_cause
+from unspool.fleet.dumps import Stopped, crash_of, lines_of
+from unspool.logs.annotate import Annotator
+from unspool.logs.naming import LogNamer
+from unspool.logs.places import Places
+from unspool.logs.stacks import Collector
+from unspool.outputs.groups import grouped
 from unspool.outputs.threads import View
-from unspool.profile.signature import Buckets
 from unspool.sources.log.entries import entries_in
-from unspool.sources.log.naming import LogNamer
-from unspool.sources.log.places import Places
-from unspool.sources.log.stacks import Collector
-from unspool.sources.threads import Unwinder
+from unspool.sources.unwinding import Unwinding
+from unspool.threads.unwinder import Unwinder
 
 _UNSIGNED = re.compile(rb"@unspool [^*\r\n]{1,200}(?=\n)")
 
@@ -70,10 +72,14 @@ def _signed(found: re.Match[bytes]) -> bytes:
 
 def run(data: bytes, folder: Path) -> None:
     exe = folder / "sysroot/bin/x86_64" if len(data) & 1 else None
-    namer = LogNamer(Places(Unwinder(locator(folder), lines=False), exe, []), lines=False)
+    namer = LogNamer(
+        Places(Unwinder(Unwinding(locator(folder), lines=False)), exe, []), lines=False
+    )
     batches = list(entries_in([_UNSIGNED.sub(_signed, data)], "input", namer.places.warn))
     list(Annotator("input", namer).lines(batches))
-    view, buckets = View(as_json=bool(len(data) & 2), registers=True, caller_first=False), Buckets()
+    view, crashes = View(as_json=bool(len(data) & 2), registers=True), []
     for logged in Collector("input", namer).stacks(chain.from_iterable(batches)):
-        list(chain(shown(logged, view, None), shown(logged, view, buckets)))
-    list(map(view.bucket, buckets.commonest()))
+        stopped = Stopped(logged.arch, [with_cause(logged.stack, logged.arch)])
+        list(lines_of(stopped, view))
+        crashes.append(crash_of(stopped))
+    list(grouped(crashes, view))

@@ -19,8 +19,10 @@ from unspool.diagnosis.cpython.runtime import Runtime
 from unspool.diagnosis.process import Process
 from unspool.sources.running import Retaken, Running
 from unspool.sources.target import Target, Thread
-from unspool.sources.threads import Space, Unwinder
+from unspool.sources.unwinding import Unwinding
 from unspool.stacks import Stack
+from unspool.threads.space import Space
+from unspool.threads.unwinder import Unwinder
 from unspool.walk.mappings import Mapping
 
 _RUNTIME, _RELEASES = STACK + 256, [Release(3, minor) for minor in range(11, 15)]
@@ -160,8 +162,8 @@ def stacks(data: bytes, folder: Path) -> list[Stack]:
     target = Target("input", arch, [Thread(PID, registers)], memory, code)
     running = {_CAN_BE_STOPPED: Running(lambda: memory, retake), _CANNOT: Running(lambda: memory)}
     target.running = running.get(mode % 3)
-    with patch("unspool.sources.threads.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
-        space = Space(Unwinder(locator(folder), lines=False), target)
+    with patch("unspool.threads.unwinder.MAX_DEPTH", 1000):  # the sanitizer is slow to allocate
+        space = Space(Unwinder(Unwinding(locator(folder), lines=False)), target)
     table = memory(_RUNTIME, layouts.TABLE_SIZE)
     layout = declared_layout(release, arch) or stated_layout(release, arch, table)
     # A thread that cannot be stopped is read only if its pc lies outside the interpreter.

@@ -8,25 +8,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unspool.api import Stacks, attach, backtrace, connect, open
+    from unspool.api import attach, backtrace, connect, open, signature
     from unspool.cursor import Cursor
     from unspool.errors import UnspoolError, UnwindError
     from unspool.frames import End, Frame, Kind, Method
-    from unspool.stacks import Cause, CauseKind, Signal, Stack, Wait
+    from unspool.profile.crashes import Build, Crash, Group, group
+    from unspool.session import Session
+    from unspool.stacks import Cause, CauseKind, Signal, Stack, Stacks, Wait
     from unspool.walk.mappings import Mapping
     from unspool.walk.snapshot import Snapshot
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Build",
     "Cause",
     "CauseKind",
+    "Crash",
     "Cursor",
     "End",
     "Frame",
+    "Group",
     "Kind",
     "Mapping",
     "Method",
+    "Session",
     "Signal",
     "Snapshot",
     "Stack",
@@ -38,10 +44,22 @@ __all__ = [
     "attach",
     "backtrace",
     "connect",
+    "group",
     "open",
+    "signature",
 ]
 
-_HOMES = ("errors", "frames", "stacks", "walk.mappings", "walk.snapshot", "cursor", "api")
+_HOMES = (
+    "errors",
+    "frames",
+    "stacks",
+    "walk.mappings",
+    "walk.snapshot",
+    "profile.crashes",
+    "session",
+    "cursor",
+    "api",
+)
 
 if not TYPE_CHECKING:
 

@@ -1,23 +1,17 @@
 """Stepping through a stack a frame at a time, as libunwind's cursor does."""
 
-import os
-from pathlib import Path
-
 from unspool.arch import ARCHES
 from unspool.errors import UnspoolError, UnwindError
 from unspool.frames import End, Frame, Kind
 from unspool.modules.locate import Locator
 from unspool.sources.target import Target
-from unspool.sources.threads import MAX_DEPTH, Space, Unwinder
-from unspool.walk.snapshot import Folders, Snapshot
+from unspool.sources.unwinding import Unwinding
+from unspool.threads.space import Space
+from unspool.threads.unwinder import MAX_DEPTH, Unwinder
+from unspool.walk.snapshot import Snapshot, as_paths
 
 _FIRST_DEPTH = 64
 _LOOKAHEAD = 2  # the walk may still change its mind about its last frames
-
-
-def as_paths(folders: Folders | None) -> list[Path]:
-    listed = [folders] if isinstance(folders, str | os.PathLike) else folders or ()
-    return [Path(folder) for folder in listed]
 
 
 def _space_of(snapshot: Snapshot) -> Space:
@@ -39,7 +33,7 @@ def _space_of(snapshot: Snapshot) -> Space:
         locator = taken.unwinder.locator
     else:
         locator = Locator(as_paths(snapshot.sysroot), as_paths(snapshot.debug_dir))
-    return Space(Unwinder(locator), target)
+    return Space(Unwinder(Unwinding(locator)), target)
 
 
 class Cursor:

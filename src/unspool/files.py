@@ -24,6 +24,11 @@ def _discard_unfinished() -> None:
         partial.unlink(missing_ok=True)
 
 
+def name_of(path: Path) -> str:
+    """Of an input, for messages."""
+    return "standard input" if str(path) == "-" else str(path)
+
+
 @contextlib.contextmanager
 def _beside(path: Path) -> Iterator[io.FileIO]:
     """A new, hidden file, which goes at the end unless it has been renamed."""

@@ -1,5 +1,7 @@
 """A whole stack, with the thread or sample that it belongs to."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -85,3 +87,27 @@ class Stack:
     snapshot: "Snapshot | None" = field(default=None, repr=False, compare=False)  # of a thread
     # How many of the innermost signal frames are of handlers that only passed the crash on.
     _handlers: int = field(default=0, repr=False, compare=False)
+
+
+class Stacks(Iterator[Stack]):
+    """Samples or threads, to be read once. `close`, or a `with` block, lets go of their source."""
+
+    def __init__(self, stacks: Iterable[Stack], source: contextlib.ExitStack | None = None) -> None:
+        self._stacks, self._source = iter(stacks), source or contextlib.ExitStack()
+
+    def __next__(self) -> Stack:
+        try:
+            return next(self._stacks)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._stacks = iter(())
+        self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

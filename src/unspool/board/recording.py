@@ -7,12 +7,11 @@ from pathlib import Path
 from unspool.board.files import BoardFiles
 from unspool.board.jit_files import JitFiles
 from unspool.board.session import BoardSession
+from unspool.modules.build_id_cache import BY_DIGEST, NO_FILES_ID, copy_to_cache
 from unspool.profile.model import Sample
-from unspool.sources.build_id_cache import NO_FILES_ID, copy_to_cache
 from unspool.sources.jit.finding import Origin
 from unspool.sources.live.recording import LiveRecording
 from unspool.sources.perf.machine import KALLSYMS
-from unspool.sources.tasks import BY_DIGEST
 from unspool.sources.unwinding import Unwinding
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,8 @@ class BoardRecording(LiveRecording):
         # With no build-id, this machine's file at the same path would pass for one never fetched.
         lacking = (m for m in self.tasks.modules.values() if m.problem and not m.recorded_build_id)
         unknown = {module.path + BY_DIGEST: NO_FILES_ID for module in lacking}
-        return unknown | copy_to_cache(self.tasks, lambda elf: False, names, _KEPT_UNDER)
+        locator, jit_files = self.tasks.locator, self.tasks.sampled_jit_files()
+        return unknown | copy_to_cache(locator, jit_files, lambda elf: False, names, _KEPT_UNDER)
 
     def _lacks_kernel(self) -> bool:
         """The agent's notice has said so, if it samples by ptrace."""

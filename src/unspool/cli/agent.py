@@ -5,8 +5,8 @@ import click
 from unspool.agent.build import agent_for
 from unspool.arch import ARCHES
 from unspool.cli.options import PATH
-from unspool.cli.output import writing_binary
 from unspool.selftest.toolchains import TOOLCHAINS
+from unspool.writing import writing_binary
 
 _ARCH_OF = {row.name: row.arch for row in TOOLCHAINS.values()} | ARCHES
 

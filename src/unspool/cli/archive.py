@@ -5,15 +5,18 @@ from pathlib import Path
 import click
 
 from unspool.cli.options import PATH, unwinding_options
-from unspool.cli.output import say, spare, writing_binary
+from unspool.cli.output import say
 from unspool.cli.reading import reading
 from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
 from unspool.modules.archive import Archive
 from unspool.outputs.archive import ArchiveWriter, Contents, of_file
+from unspool.session import Session
 from unspool.sources.dump.opening import holds_dump, is_archive, open_dump
-from unspool.sources.threads import Space, Unwinder
 from unspool.sources.unwinding import Unwinding
+from unspool.threads.space import Space
+from unspool.threads.unwinder import Unwinder
+from unspool.writing import spare, writing_binary
 
 _ADVICE = "give a recording, a core or a minidump as a file"
 
@@ -39,7 +42,7 @@ def _add_for_dump(writer: ArchiveWriter, path: Path, unwinding: Unwinding, exe: 
     if exe:
         unwinding.locator.open(exe)
     target = open_dump(path, unwinding.locator, exe)
-    space = Space(Unwinder(unwinding.locator, unwinding.methods, lines=False), target)
+    space = Space(Unwinder(replace(unwinding, lines=False)), target)
     for _ in explained(space):
         pass
     writer.add_binaries((target.locator or unwinding.locator).found)
@@ -68,11 +71,12 @@ def _add_for_recording(writer: ArchiveWriter, path: Path, unwinding: Unwinding) 
 )
 @click.option("--exe", type=PATH, metavar="FILE", help="A dump's program, if not in the sysroot.")
 @unwinding_options
-def archive(file: Path, output: Path | None, exe: Path | None, unwinding: Unwinding) -> None:
+def archive(file: Path, output: Path | None, exe: Path | None, session: Session) -> None:
     """Bundle a recording or dump with the files that it needs.
 
     The result is a tar file, which report, script and stack read as it is on any machine.
     """
+    unwinding = session._unwinding()
     with contextlib.ExitStack() as files:
         inputs, is_dump = _inputs(file, files), holds_dump(file)
         output = output or Path(f"{file.resolve().name}.tar")

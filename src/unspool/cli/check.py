@@ -8,15 +8,16 @@ import click
 
 from unspool.analysis.listing import listing
 from unspool.cli.options import PATH, locating_options
-from unspool.cli.output import say, writing
+from unspool.cli.output import say
 from unspool.errors import UnspoolError
 from unspool.forking import usable_cores
 from unspool.modules.analysed import AnalysedBinary
-from unspool.modules.locate import Locator
 from unspool.native.huge_pages import use_huge_pages
 from unspool.outputs import rules as shown
 from unspool.rule import Place
 from unspool.rules.audit import Verdict
+from unspool.session import Session
+from unspool.writing import writing
 
 _AROUND = 8  # instructions on either side of --at
 
@@ -69,12 +70,12 @@ def _show_functions(
 @click.option("--problems", is_flag=True, help="List only functions with a wrong or missing Rule.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a function.")
 @locating_options
-def check(path: Path, at: str | None, problems: bool, as_json: bool, locator: Locator) -> None:
+def check(path: Path, at: str | None, problems: bool, as_json: bool, session: Session) -> None:
     """Say how each function will unwind, and whether its tables are right."""
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     if at is None:
         use_huge_pages()
-    binary = locator.open(path)
+    binary = session._locator.open(path)
     with writing(None) as write:
         if at is None:
             write(_show_functions(binary, as_json, problems, verdicts := Counter[Verdict]()))

@@ -1,5 +1,4 @@
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,22 @@ from unspool.cli.options import (
     FOLDER,
     PATH,
     Command,
-    Unwinding,
     checked_kallsyms,
     output_option,
     percent,
     unwinding_options,
     with_options,
 )
-from unspool.cli.output import say, writing
+from unspool.cli.output import say
 from unspool.cli.reading import reading
 from unspool.errors import UnspoolError
-from unspool.modules.locate import Locator
 from unspool.outputs.difference import difference_graph, difference_table, figures
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, FOLDED, short_names
 from unspool.profile.runs import Run, Samples
+from unspool.session import Session
+from unspool.writing import writing
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +50,16 @@ def _side_options(command: Command) -> Command:
     return with_options(options, command)
 
 
-def _unwinding_of(side: str, shared: Unwinding, given: dict[str, Any]) -> Unwinding:
-    sysroots = *given[f"{side}_sysroot"], *given["sysroot"]
-    locator = Locator(sysroots, given["debug_dir"], given[f"{side}_vdso"] or given["vdso"])
-    kallsyms = checked_kallsyms(given[f"{side}_kallsyms"]) or shared.kallsyms
-    return replace(shared, locator=locator, kallsyms=kallsyms)
+def _session_of(side: str, given: dict[str, Any]) -> Session:
+    return Session(
+        sysroot=[*given[f"{side}_sysroot"], *given["sysroot"]],
+        debug_dir=given["debug_dir"],
+        vdso=given[f"{side}_vdso"] or given["vdso"],
+        kallsyms=checked_kallsyms(given[f"{side}_kallsyms"]) or given["kallsyms"],
+        methods=given["methods"],
+        inline=not given["no_inline"],
+        tail_calls=not given["no_tail_calls"],
+    )
 
 
 def _stem(event: str) -> str:
@@ -111,7 +115,6 @@ def diff(
     weight: str | None,
     top: int,
     filters: Filters,
-    unwinding: Unwinding,
     **_: object,
 ) -> None:
     """Show which functions grew and shrank between two profiles.
@@ -127,7 +130,7 @@ def diff(
         raise click.UsageError(f"{output}: end the name in {', '.join(_FORMATS)}, or give --format")
     if str(before) == str(after) == "-":
         raise click.UsageError("only one of BEFORE and AFTER can be standard input")
-    unwindings = [_unwinding_of(side, unwinding, context.params) for side in _SIDES]
+    unwindings = [_session_of(side, context.params)._unwinding() for side in _SIDES]
     with writing(output) as write:
         sides = []
         for side, path, chosen in zip(_SIDES, (before, after), unwindings, strict=True):

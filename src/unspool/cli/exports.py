@@ -3,11 +3,11 @@
 from typing import Any
 
 from unspool.background import gzipped
-from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.cli.request import Request, wanted_events
 from unspool.profile.model import CALLS
 from unspool.profile.weights import weights_by_event
 from unspool.sources.recording import Recording
+from unspool.writing import writing, writing_binary, writing_bytes
 
 
 def _chosen(

@@ -12,13 +12,14 @@ import click
 
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
-from unspool.cli.output import say, writing, writing_bytes
+from unspool.cli.output import say
 from unspool.cli.request import Request, first_event
 from unspool.errors import UnspoolError
 from unspool.modules.locate import Locator
 from unspool.outputs.gmon import Hits, exact_hits, gmon_out, hits_by_binary, scale
 from unspool.profile.model import INSTRUCTIONS, OFF_CPU, Profile
 from unspool.sources.recording import Recording
+from unspool.writing import writing, writing_bytes
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unspool.errors import UnspoolError
-from unspool.frames import Method
-from unspool.modules.locate import Locator
-from unspool.rules.candidates import DEFAULT_METHODS, Methods
-from unspool.sources.unwinding import Unwinding as Unwinding
+from unspool.rules.candidates import DEFAULT_METHODS, Methods, methods_named
+from unspool.session import Session
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -66,13 +64,10 @@ class Seconds(click.FloatRange):
 
 
 def _methods(context: click.Context, option: click.Parameter, text: str | None) -> Methods:
-    if text is None:
-        return DEFAULT_METHODS
-    names = [name.strip() for name in text.split(",")]
-    for name in names:
-        if name not in (*DEFAULT_METHODS, Method.SIGNAL):
-            raise click.BadParameter(f"{name!r} is not one of {', '.join(DEFAULT_METHODS)}")
-    return tuple(map(Method, dict.fromkeys(names)))
+    try:
+        return methods_named(None if text is None else [name.strip() for name in text.split(",")])
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 _LOCATING = (
@@ -131,13 +126,29 @@ def with_options(options: tuple[Callable[[Command], Command], ...], command: Com
 
 
 def locating_options(command: Command) -> Command:
-    """Gives the command a `locator` argument."""
+    """Gives the command a `session` argument, which also has any of the unwinding options."""
 
     @functools.wraps(command)
     def wrapper(
-        sysroot: tuple[Path, ...], debug_dir: tuple[Path, ...], vdso: Path | None, **others: Any
+        sysroot: tuple[Path, ...],
+        debug_dir: tuple[Path, ...],
+        vdso: Path | None,
+        kallsyms: Path | None = None,
+        methods: Methods | None = None,
+        no_inline: bool = False,
+        no_tail_calls: bool = False,
+        **others: Any,
     ) -> None:
-        command(locator=Locator(sysroot, debug_dir, vdso), **others)
+        session = Session(
+            sysroot=sysroot,
+            debug_dir=debug_dir,
+            vdso=vdso,
+            kallsyms=checked_kallsyms(kallsyms),
+            methods=methods,
+            inline=not no_inline,
+            tail_calls=not no_tail_calls,
+        )
+        command(session=session, **others)
 
     return with_options(_LOCATING, wrapper)
 
@@ -149,24 +160,5 @@ def checked_kallsyms(path: Path | None) -> Path | None:
 
 
 def unwinding_options(command: Command) -> Command:
-    """Gives the command an `unwinding` argument."""
-
-    @functools.wraps(command)
-    def wrapper(
-        locator: Locator,
-        kallsyms: Path | None,
-        methods: Methods,
-        no_inline: bool,
-        no_tail_calls: bool,
-        **others: Any,
-    ) -> None:
-        unwinding = Unwinding(
-            locator,
-            checked_kallsyms(kallsyms),
-            lines=not no_inline,
-            methods=methods,
-            tail_calls=not no_tail_calls,
-        )
-        command(unwinding=unwinding, **others)
-
-    return locating_options(with_options(_UNWINDING, wrapper))
+    """Likewise, with all of them."""
+    return locating_options(with_options(_UNWINDING, command))

@@ -1,7 +1,13 @@
 """The progress bar. rich is slow to import, so import this only once a bar is wanted."""
 
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    MofNCompleteColumn,
+    Progress,
+    TimeRemainingColumn,
+)
 
 
 def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = True) -> Progress:
@@ -16,3 +22,19 @@ def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = 
         redirect_stdout=redirect_stdout,
         auto_refresh=auto_refresh,
     )
+
+
+def bar_of_files(label: str, total: int) -> Progress:
+    """Likewise. It has no thread to draw it, since workers may yet be forked."""
+    bar = Progress(
+        label,
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        auto_refresh=False,
+    )
+    bar.add_task("", total=total)
+    return bar

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from unspool.cli.options import Unwinding
-from unspool.cli.output import say, spare
-from unspool.cli.summary import summary
+from unspool.cli.output import say
 from unspool.native.huge_pages import use_huge_pages
 from unspool.profile.filters import Filters
+from unspool.reports.summary import summary
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
+from unspool.sources.unwinding import Unwinding
+from unspool.writing import spare
 
 _PATIENCE_SECONDS = 0.5
 

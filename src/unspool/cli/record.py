@@ -9,18 +9,20 @@ from unspool.binary.go import is_go
 from unspool.cli.board import Board, board_options
 from unspool.cli.filtering import live_filter_options
 from unspool.cli.formats import FORMATS, format_options
-from unspool.cli.options import WORD, Seconds, Unwinding, completing, unwinding_options
-from unspool.cli.output import say, writing_binary
+from unspool.cli.options import WORD, Seconds, completing, unwinding_options
+from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
 from unspool.profile.filters import Filters
+from unspool.session import Session
 from unspool.sources.live.local import LocalRecording
 from unspool.sources.live.plan import Counter, Sampling
 from unspool.sources.live.recording import LiveRecording
-from unspool.sources.live.session import Session
+from unspool.sources.live.session import Session as LiveSession
 from unspool.sources.perf.container import container
 from unspool.sources.perf.events import COUNTERS
 from unspool.sources.recording import LARGEST_COPY
+from unspool.writing import writing_binary
 
 _DEFAULT_OUTPUT = Path("unspool.data")
 _EVENTS = [name for name in COUNTERS if name not in ("dummy", "bpf-output")]
@@ -127,7 +129,7 @@ def record(
     board: Board | None,
     request: Request,
     filters: Filters,
-    unwinding: Unwinding,
+    session: Session,
 ) -> None:
     """Sample a command, a process or the whole system, and unwind as it runs.
 
@@ -149,6 +151,7 @@ def record(
     user_chains = not raw or (not board and _runs_go(command, pid))
     stack_size = -(-stack_size // 8) * 8
     sampling = Sampling(counters, frequency, stack_size, off_cpu, duration, raw, user_chains)
+    unwinding = session._unwinding()
     if board:
         from unspool.board.recording import BoardRecording
         from unspool.board.session import BoardSession
@@ -157,6 +160,6 @@ def record(
             on_board = BoardSession(link, command or pid, sampling)
             _record(BoardRecording(on_board, unwinding), kind, request, filters)
         context.exit(on_board.status)
-    with Session(command or pid, sampling, context.meta.get("open files")) as session:
-        _record(LocalRecording(session, unwinding), kind, request, filters)
-    context.exit(session.status)
+    with LiveSession(command or pid, sampling, context.meta.get("open files")) as local:
+        _record(LocalRecording(local, unwinding), kind, request, filters)
+    context.exit(local.status)

@@ -5,10 +5,11 @@ import click
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import FORMATS, chosen_format, format_options
-from unspool.cli.options import PATH, Unwinding, percent, unwinding_options
+from unspool.cli.options import PATH, percent, unwinding_options
 from unspool.cli.reading import reading
 from unspool.cli.request import Request
 from unspool.profile.filters import Filters
+from unspool.session import Session
 
 _LEAST = 0.5  # percent
 
@@ -33,7 +34,7 @@ def report(
     min_share: float | None,
     callers: str | None,
     filters: Filters,
-    unwinding: Unwinding,
+    session: Session,
 ) -> None:
     """List the top functions, or write a flame graph or another format.
 
@@ -46,5 +47,5 @@ def report(
         raise click.UsageError("--min-share goes with --tree")
     least = (_LEAST if min_share is None else min_share) / 100 if tree else None
     request = replace(request, event=filters.event, tree=least, callers=callers)
-    with reading(file, unwinding, output, filters=filters) as recording:
+    with reading(file, session._unwinding(), output, filters=filters) as recording:
         FORMATS[kind].write(recording, request)

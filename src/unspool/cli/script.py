@@ -4,11 +4,12 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import filter_options
-from unspool.cli.options import PATH, Unwinding, order_option, output_option, unwinding_options
-from unspool.cli.output import writing_bytes
+from unspool.cli.options import PATH, order_option, output_option, unwinding_options
 from unspool.cli.reading import reading
 from unspool.outputs.script import json_lines, text_lines
 from unspool.profile.filters import Filters
+from unspool.session import Session
+from unspool.writing import writing_bytes
 
 
 @click.command()
@@ -24,7 +25,7 @@ def script(
     output: Path | None,
     caller_first: bool,
     filters: Filters,
-    unwinding: Unwinding,
+    session: Session,
 ) -> None:
     """Print every sample's stack.
 
@@ -33,7 +34,7 @@ def script(
     progress = output is not None or not sys.stdout.isatty()
     lines = json_lines if as_json else text_lines
     with (
-        reading(file, unwinding, output, progress, filters) as recording,
+        reading(file, session._unwinding(), output, progress, filters) as recording,
         writing_bytes(output) as out,
     ):
         out.writelines(lines(recording.sampled("`script`").profile, caller_first))

@@ -1,22 +1,23 @@
+from itertools import chain, islice
 from pathlib import Path
 
 import click
 
 from unspool.binary.elf import ET_EXEC
-from unspool.cli.annotate import Annotator
-from unspool.cli.logged import logged_stacks, shown
 from unspool.cli.options import PATH, locating_options
-from unspool.cli.output import writing, writing_bytes
 from unspool.errors import UnspoolError
-from unspool.modules.locate import Locator
+from unspool.fleet.dumps import Stopped, crash_of, lines_of
+from unspool.logs.annotate import Annotator
+from unspool.logs.naming import LogNamer
+from unspool.logs.places import Places
+from unspool.logs.reading import logged_stacks
+from unspool.outputs.groups import grouped
 from unspool.outputs.threads import View
-from unspool.profile.signature import Buckets
+from unspool.session import Session
 from unspool.sources.log.entries import entries_in, pieces_of
-from unspool.sources.log.naming import LogNamer
-from unspool.sources.log.places import Places
 from unspool.sources.maps import parse_maps
-from unspool.sources.threads import Unwinder
 from unspool.walk.mappings import Mapping
+from unspool.writing import writing, writing_bytes
 
 
 def _code_mappings(path: Path) -> list[Mapping]:
@@ -32,14 +33,19 @@ def _code_mappings(path: Path) -> list[Mapping]:
 
 
 def _show_stacks(file: Path, name: str, namer: LogNamer, as_json: bool, group: bool) -> None:
-    view = View(as_json=as_json, registers=False, caller_first=False)
-    buckets, is_empty = Buckets(), True
+    view, found = View(as_json), logged_stacks(file, name, namer)
+    first = list(islice(found, 1))
+    stopped = (
+        Stopped(each.arch, [each.stack], is_bystander=each.is_bystander)
+        for each in chain(first, found)
+    )
     with writing(None) as write:
-        for logged in logged_stacks(file, name, namer):
-            write(shown(logged, view, buckets if group else None))
-            is_empty = False
-        write(map(view.bucket, buckets.commonest()))
-    if is_empty:
+        if group:
+            write(grouped((crash_of(each) for each in stopped if not each.is_bystander), view))
+        else:
+            for each in stopped:
+                write(lines_of(each, view))
+    if not first:
         advice = "bare addresses are named only without --json and --group"
         namer.places.warn(f"{name}: it holds no backtrace; {advice}")
 
@@ -52,7 +58,7 @@ def _show_stacks(file: Path, name: str, namer: LogNamer, as_json: bool, group: b
 @click.option("--group", is_flag=True, help="Count the backtraces by crash signature.")
 @locating_options
 def symbolize(
-    file: Path, exe: Path | None, maps: Path | None, as_json: bool, group: bool, locator: Locator
+    file: Path, exe: Path | None, maps: Path | None, as_json: bool, group: bool, session: Session
 ) -> None:
     """Name the addresses in a log, and pass the rest through.
 
@@ -60,8 +66,8 @@ def symbolize(
     backtrace_symbols and the sanitizers, and with --exe or --maps bare addresses.
     """
     name = "standard input" if str(file) == "-" else str(file)
-    moves = exe and locator.open(exe).elf.type != ET_EXEC
-    places = Places(Unwinder(locator), exe, _code_mappings(maps) if maps else [])
+    moves = exe and session._locator.open(exe).elf.type != ET_EXEC
+    places = Places(session._unwinder(), exe, _code_mappings(maps) if maps else [])
     namer = LogNamer(places)
     if as_json or group:
         _show_stacks(file, name, namer, as_json, group)

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,11 @@ from unspool.cli.options import PATH, locating_options, methods_option
 from unspool.cli.output import say
 from unspool.cli.processes import ProcessTable
 from unspool.errors import UnspoolError
-from unspool.modules.locate import Locator
-from unspool.rules.candidates import Methods
+from unspool.session import Session
 from unspool.sources.holes import describe_holes
 from unspool.sources.recording import Input
 from unspool.sources.sysprof.capture import Capture
 from unspool.sources.sysprof.filter import LONGEST_CHAIN, Filter, Passed
-from unspool.sources.unwinding import Unwinding
 
 log = logging.getLogger(__name__)
 
@@ -184,8 +183,7 @@ def sysprof(
     mode: str,
     verbose: bool,
     debug: bool,
-    locator: Locator,
-    methods: Methods,
+    session: Session,
 ) -> None:
     """Turn the stack copies in a Sysprof stream into call chains.
 
@@ -197,7 +195,7 @@ def sysprof(
     level = max(_SAMPLES * verbose, _FRAMES * debug, _LEVELS.get(wish, _QUIET))
     # Opening a FIFO waits for its other end, so the order is part of the interface.
     with _input(source) as opened, _output(output, opened) as write:
-        capture = Capture(opened, Unwinding(locator, lines=False, methods=methods))
+        capture = Capture(opened, replace(session._unwinding(), lines=False))
         stream = capture.stream
         write(stream.header if mode == "passthru" else stream.header_without_index())
         if mode == "naive":

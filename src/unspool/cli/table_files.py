@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from unspool.cli.output import spare, writing_binary, writing_bytes
 from unspool.export.description import Coverage
 from unspool.export.formats import Format
 from unspool.modules.analysed import AnalysedBinary
+from unspool.writing import spare, writing_binary, writing_bytes
 
 
 def inputs_of(binary: AnalysedBinary) -> list[Path]:

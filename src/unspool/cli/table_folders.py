@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from unspool.cli.output import say, writing_bytes
+from unspool.cli.output import say
 from unspool.cli.table_files import count, covered, inputs_of, table_file
 from unspool.errors import UnspoolError
 from unspool.export.description import Coverage
@@ -17,6 +17,7 @@ from unspool.export.tree import cleared, copy_links, is_debug_file, paths_in
 from unspool.forking import each_in_fork, usable_cores
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator, Unsuitable
+from unspool.writing import writing_bytes
 
 
 class _Job(NamedTuple):

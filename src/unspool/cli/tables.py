@@ -4,7 +4,7 @@ from pathlib import Path, PurePath
 import click
 
 from unspool.cli.options import PATH, WORD, locating_options
-from unspool.cli.output import say, spare
+from unspool.cli.output import say
 from unspool.cli.table_files import covered, inputs_of, table_file
 from unspool.errors import UnspoolError
 from unspool.export.formats import Format, format_named
@@ -12,6 +12,8 @@ from unspool.export.tree import cleared
 from unspool.forking import usable_cores
 from unspool.modules.locate import Locator
 from unspool.native.huge_pages import use_huge_pages
+from unspool.session import Session
+from unspool.writing import spare
 
 
 def _one(path: Path, output: Path, is_folder: bool, form: Format, locator: Locator) -> None:
@@ -39,14 +41,14 @@ def _one(path: Path, output: Path, is_folder: bool, form: Format, locator: Locat
     help="A copy of FILE (the default), a separate debug file, or a Breakpad .sym.",
 )
 @locating_options
-def tables(path: Path, output: str, format_name: str, locator: Locator) -> None:
+def tables(path: Path, output: str, format_name: str, session: Session) -> None:
     """Write unwind tables and symbols for gdb, lldb or Breakpad.
 
     FILE is a program or a library, or a folder of them such as a sysroot. It is never changed.
     """
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     use_huge_pages()
-    form = format_named(format_name)
+    form, locator = format_named(format_name), session._locator
     if not path.is_dir():
         _one(path, Path(output), output.endswith("/") or Path(output).is_dir(), form, locator)
     elif output == "-":

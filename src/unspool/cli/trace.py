@@ -10,7 +10,6 @@ from unspool.cli.gmon import write_exact_gmon
 from unspool.cli.options import (
     PATH,
     WORD,
-    Unwinding,
     locating_options,
     no_inline_option,
     no_tail_calls_option,
@@ -19,9 +18,9 @@ from unspool.cli.output import say
 from unspool.cli.reading import summarized
 from unspool.cli.request import Request
 from unspool.frames import End
-from unspool.modules.locate import Locator
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, INSTRUCTIONS
+from unspool.session import Session
 from unspool.trace.qemu import Qemu
 from unspool.trace.recording import TracedRecording, Tracing
 
@@ -67,9 +66,7 @@ def trace(
     keep_stubs: bool,
     qemu: Path | None,
     filters: Filters,
-    locator: Locator,
-    no_inline: bool,
-    no_tail_calls: bool,
+    session: Session,
 ) -> None:
     """Run a program of any architecture under QEMU, and count every call and instruction.
 
@@ -79,13 +76,14 @@ def trace(
     if kind == "perf" or request.verbose:
         wish = "--verbose" if request.verbose else "the perf format"
         raise click.UsageError(f"{wish} needs samples, and a trace has sums; try -o OUT.callgrind")
+    locator = session._locator
     emulator = Qemu.for_command(command, qemu, locator.sysroots, context.meta.get("open files"))
     output = request.output
     if output and output.is_file() and output.samefile(emulator.program):
         raise click.UsageError(f"{output} is the program itself; name another file with -o")
     if emulator.sysroot and not locator.sysroots:
         locator = locator.with_sysroots([emulator.sysroot])
-    unwinding = Unwinding(locator, lines=not no_inline, tail_calls=not no_tail_calls)
+    unwinding = replace(session._unwinding(), locator=locator)
     recording = TracedRecording(emulator, Tracing(start_at, stop_at, keep_stubs), unwinding)
     with summarized(recording):
         recording.filter(filters, strict=False)

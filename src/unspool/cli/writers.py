@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.cli.output import writing, writing_binary, writing_bytes
 from unspool.cli.request import Request, first_event, wanted_events
 from unspool.errors import UnspoolError
 from unspool.profile.model import OFF_CPU, is_time
 from unspool.profile.patterns import Pattern, hint
 from unspool.profile.totals import Totals, totals_by_event, wall_time
 from unspool.sources.recording import Recording
+from unspool.writing import writing, writing_binary, writing_bytes
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +85,9 @@ def write_svg(recording: Recording, request: Request) -> None:
 
 
 def write_html(recording: Recording, request: Request) -> None:
-    from unspool.cli.summary import advice_by_end, notes
     from unspool.outputs.columns import Columns
     from unspool.outputs.html import page
+    from unspool.reports.summary import advice_by_end, notes
 
     with writing(request.output) as write:
         columns = Columns(recording.profile, request.by_period)

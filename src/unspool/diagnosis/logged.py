@@ -11,8 +11,8 @@ from unspool.frames import Method
 from unspool.profile.dying import bare_name, kind_by_names, until_signal
 from unspool.profile.recursion import runs
 from unspool.sources.target import Delivery
-from unspool.sources.threads import Space
 from unspool.stacks import Cause, CauseKind, Signal, Stack
+from unspool.threads.space import Space
 
 _RECURSION = 24  # innermost frames in one cycle. Logs are cut off at a few dozen.
 _BY_SIGNAL = {"SIGILL": CauseKind.ILLEGAL_INSTRUCTION, "SIGFPE": CauseKind.ARITHMETIC}

@@ -17,7 +17,7 @@ from unspool.modules.module import Module
 from unspool.sources.images import bias_of
 from unspool.sources.memory import PAGE
 from unspool.sources.target import Region
-from unspool.sources.threads import Space
+from unspool.threads.space import Space
 from unspool.walk import mappings
 from unspool.walk.site import Site
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from unspool.diagnosis.cpython import with_python_frames
 from unspool.diagnosis.locks import Locks
 from unspool.diagnosis.process import Process
-from unspool.sources.threads import Space
 from unspool.stacks import CauseKind, Signal, Stack
+from unspool.threads.space import Space
 
 _HANDLER_DEPTH = 16  # frames from Go's last system call to its handler
 

@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 class AnalysedBinary(Binary):
     """Each part is imported and made when first needed, which in a warm run few of them are."""
 
+    def save(self) -> None:
+        if "store" in vars(self):  # or else nothing has been learned
+            self.store.save()
+
     @cached_property
     def frames(self) -> CallFrames:
         from unspool.binary.call_frames import CallFrames

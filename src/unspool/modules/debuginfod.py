@@ -42,8 +42,9 @@ def _note_miss(entry: cache.Entry, path: Path) -> None:
 
 
 class Debuginfod:
-    def __init__(self) -> None:
-        words = os.environ.get("DEBUGINFOD_URLS", "").split()
+    def __init__(self, listed: str | None = None) -> None:
+        """`listed` takes the place of DEBUGINFOD_URLS."""
+        words = (listed or os.environ.get("DEBUGINFOD_URLS", "")).split()
         urls = (word.rstrip("/") for word in words if not word.startswith("ima:"))
         self._servers = list(
             dict.fromkeys(url if "://" in url else f"http://{url}" for url in urls)

@@ -4,7 +4,8 @@ import logging
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from copy import copy
+from functools import cache, cached_property, partial
 from itertools import chain, product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Protocol
@@ -142,6 +143,24 @@ def _by_build_id(build_id: str, suffix: str = "") -> str:
     return f".build-id/{build_id[:2]}/{build_id[2:]}{suffix}"
 
 
+def _index_of(debug_dirs: Sequence[Path]) -> dict[str, list[Path]]:
+    """The ELF files in the debug directories, bar objects, by build-id and by "/" and name.
+
+    One that may not be read is there by name, so that the user can be told of it.
+    """
+    index: dict[str, list[Path]] = {}
+    for top in debug_dirs:
+        for folder, _, names in sorted(os.walk(top)):
+            for path in (Path(folder, name) for name in sorted(names)):
+                if not (elf := next(open_all([path]), None)):
+                    if not os.access(path, os.R_OK):
+                        index.setdefault(f"/{path.name}", []).append(path)
+                elif elf.loads or not elf.section(".text"):
+                    for key in filter(None, (elf.build_id, f"/{path.name}")):
+                        index.setdefault(key, []).append(path)
+    return index
+
+
 class Locator:
     """With a sysroot or an archive, a file of this machine must have the recorded build-id."""
 
@@ -151,6 +170,7 @@ class Locator:
         debug_dirs: Sequence[Path] = (),
         vdso: Path | None = None,
         archive: "Archive | None" = None,
+        debuginfod: Debuginfod | None = None,
     ) -> None:
         self._given_sysroots, self._given_debug_dirs = sysroots, debug_dirs
         sysroots, debug_dirs = (
@@ -163,24 +183,40 @@ class Locator:
         self.archive = archive
         self._roots = sysroots or ([] if archive else [_HOST])
         self.assumes_host = not (sysroots or archive or vdso)  # as the one that ran the programs
-        self._debuginfod = Debuginfod()
+        self._debuginfod = debuginfod or Debuginfod()
+        self._index = cache(partial(_index_of, debug_dirs))
         # (path, build-id): the very file that a live process mapped
         self.pinned_files: Callable[[str, str | None], list[Path]] = lambda path, build_id: []
         self.recorded_vdsos: list[ElfFile] = []
         self._board: RemoteFiles | None = None
         self._warned = set[str]()
-        self._binaries: dict[Path, AnalysedBinary] = {}
+        # By path and version: a long run can see a file replaced by another build.
+        self._binaries: dict[tuple[Path, object], AnalysedBinary] = {}
         self.found: dict[
             tuple[str, str | None, str], AnalysedBinary
         ] = {}  # by what `find` was asked
 
     def with_sysroots(self, more: Sequence[Path]) -> "Locator":
-        return Locator(
-            [*self._given_sysroots, *more], self._given_debug_dirs, self._vdso, self.archive
-        )
+        return self._varied([*self._given_sysroots, *more], self.archive)
 
     def with_archive(self, archive: "Archive") -> "Locator":
-        return Locator(self._given_sysroots, self._given_debug_dirs, self._vdso, archive)
+        return self._varied(self._given_sysroots, archive)
+
+    def _varied(self, sysroots: Sequence[Path], archive: "Archive | None") -> "Locator":
+        other = Locator(sysroots, self._given_debug_dirs, self._vdso, archive, self._debuginfod)
+        other._index = self._index
+        return other
+
+    def for_one_input(self) -> "Locator":
+        """It shares the binaries that are open, but not what that input tells it or asks of it."""
+        other = copy(self)
+        other.recorded_vdsos, other.found = [], {}
+        return other
+
+    def save(self) -> None:
+        """Puts what has been learned of the open binaries into the cache now, and not at exit."""
+        for binary in self._binaries.values():
+            binary.save()
 
     def use_board(self, board: RemoteFiles) -> None:
         """A file is fetched from it unless we have one with the same build-id."""
@@ -329,7 +365,8 @@ class Locator:
             path,
             lambda: self.symbol_file(path, elf.build_id or text_digest(elf), arch),
         )
-        return self._binaries.setdefault(elf.path, binary) if elf.path else binary
+        version = elf.stamp and elf.stamp.version
+        return self._binaries.setdefault((elf.path, version), binary) if elf.path else binary
 
     def _candidates(
         self, path: str, build_id: str | None, unusable: list[str]
@@ -408,8 +445,8 @@ class Locator:
                 beside = (Path(f"{elf.path}{suffix}") for suffix in (".debug", ".dbg"))
                 yield from open_all(_present(beside), unusable)
             yield from open_all(self._build_trees.get(build_id, ()))
-            if self._board and (copy := self._board.fuller_copy(str(path), build_id, elf.size)):
-                yield from open_all([copy])
+            if self._board and (full := self._board.fuller_copy(str(path), build_id, elf.size)):
+                yield from open_all([full])
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
             given = (inside(root, path) for root in self.sysroots if self._board)
@@ -451,20 +488,6 @@ class Locator:
             if elf.build_id or zlib.crc32(found.read(0, found.size)) == checksum:
                 yield found
 
-    @cached_property
+    @property
     def _build_trees(self) -> dict[str, list[Path]]:
-        """The ELF files in the debug directories, bar objects, by build-id and by "/" and name.
-
-        One that may not be read is there by name, so that the user can be told of it.
-        """
-        index: dict[str, list[Path]] = {}
-        for top in self._debug_dirs:
-            for folder, _, names in sorted(os.walk(top)):
-                for path in (Path(folder, name) for name in sorted(names)):
-                    if not (elf := next(open_all([path]), None)):
-                        if not os.access(path, os.R_OK):
-                            index.setdefault(f"/{path.name}", []).append(path)
-                    elif elf.loads or not elf.section(".text"):
-                        for key in filter(None, (elf.build_id, f"/{path.name}")):
-                            index.setdefault(key, []).append(path)
-        return index
+        return self._index()

@@ -10,8 +10,8 @@ from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
 from unspool.outputs.diagnosis import deadlock_lines, diagnosis_as_json, diagnosis_lines
 from unspool.outputs.script import frame_as_json, frame_as_text
+from unspool.profile.crashes import Group
 from unspool.profile.recursion import repeats, runs
-from unspool.profile.signature import Bucket
 from unspool.stacks import Signal, Stack
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 Fault = tuple[Frame, list["Line"]]  # a frame, and the code around it
 
 _REGISTERS_PER_LINE = 4
-_DUMPS_NAMED = 5  # for each signature, in text
 _ENDS_SHOWN = 200  # runs at either end of a stack whose recursion has no cycle
 _DEEP, _INNERMOST = 1000, 32  # frames: a group's stack is folded above so many, but for so many
 
@@ -112,8 +111,9 @@ def _fault_lines(frame: Frame, code: "list[Line]") -> list[str]:
 @dataclass(frozen=True)
 class View:
     as_json: bool
-    registers: bool
-    caller_first: bool
+    registers: bool = False
+    caller_first: bool = False
+    disassemble: bool = False
 
     def threads(
         self, arch: Arch | None, stacks: Sequence[Stack], fault: Fault | None
@@ -155,17 +155,30 @@ class View:
             ]
         return extras
 
-    def bucket(self, bucket: Bucket) -> str:
-        first, sources = bucket.first, bucket.sources
-        if self.as_json:
-            fields = {"signature": str(bucket.signature), "count": len(sources), "sources": sources}
-            gaps = list(repeats(first.frames, _INNERMOST)) if len(first.frames) > _DEEP else []
-            fields["depth"] = len(first.frames)
-            fields["left_out"] = [{"from": gap.start, "count": len(gap)} for gap in gaps]
-            return thread_as_json(_without(first, gaps), self.caller_first, fields)
-        others = len(sources) - _DUMPS_NAMED
-        named = ", ".join(sources[:_DUMPS_NAMED]) + f" and {others} more" * (others > 0)
-        lines = [f"{len(sources)} x {bucket.signature}", f"  {printable(named)}"]
+    def group_as_json(self, group: Group, sources: Iterable[str]) -> Iterator[str]:
+        """`sources` are all of its dumps, which may be more than memory holds."""
+        first = group.thread
+        gaps = list(repeats(first.frames, _INNERMOST)) if len(first.frames) > _DEEP else []
+        fields = {
+            "signature": group.signature,
+            "count": group.count,
+            "sources": [],
+            "builds": [build._asdict() for build in group.builds],
+            "first_time": group.first_time and group.first_time.isoformat(),
+            "last_time": group.last_time and group.last_time.isoformat(),
+            "depth": len(first.frames),
+            "left_out": [{"from": gap.start, "count": len(gap)} for gap in gaps],
+        }
+        line = thread_as_json(_without(first, gaps), self.caller_first, fields)
+        head, key, tail = line.partition('"sources": [')  # in a name, the quotes are escaped
+        yield head + key
+        yield from (", " * (n > 0) + json.dumps(source) for n, source in enumerate(sources))
+        yield tail
+
+    def group_as_text(self, group: Group) -> str:
+        first, others = group.thread, group.count - len(group.sources)
+        named = ", ".join(group.sources) + f" and {others} more" * (others > 0)
+        lines = [f"{group.count} x {group.signature}", f"  {printable(named)}"]
         lines += diagnosis_lines(first)
         lines += frame_lines(first.frames, first.end, self.caller_first, "--json without --group")
         lines += python_end_lines(first)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -123,25 +122,3 @@ def _nameless_machinery(kind: CauseKind, frames: Sequence[Frame]) -> int:
     if kind is CauseKind.EXCEPTION and any("c++" in file for file in files):
         return 0
     return _NAMELESS_MACHINERY.get(kind, 0 if files - {"[vdso]"} else _NAMELESS_ABORT)
-
-
-@dataclass
-class Bucket:
-    signature: Signature
-    first: Stack
-    sources: list[str] = field(default_factory=list)
-
-
-class Buckets:
-    """Crashes by their signatures. It keeps one stack of each, and no dump open."""
-
-    def __init__(self) -> None:
-        self._buckets: dict[Signature, Bucket] = {}
-
-    def add(self, stack: Stack) -> None:
-        found = signature(stack)
-        bucket = self._buckets.setdefault(found, Bucket(found, replace(stack, snapshot=None)))
-        bucket.sources.append(stack.source)
-
-    def commonest(self) -> list[Bucket]:
-        return sorted(self._buckets.values(), key=lambda b: (-len(b.sources), str(b.signature)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +35,14 @@ DEFAULT_METHODS = tuple(map(Method, ("cfi", "exidx", "code", "frame-pointer", "s
 # OpenSSL's SHA-2 keeps its CFA just below rsp, which no sample copies and the code does not tell.
 _BELOW_SP = re.compile(rb"\x77[\x40-\x7f]\x06")
 _LANDING_PAD = 4  # bytes of a `bti` at a function's start
+
+
+def methods_named(names: Sequence[str] | None) -> Methods:
+    """Raises ValueError for a name that is no method's."""
+    for name in names or ():
+        if name not in (*DEFAULT_METHODS, Method.SIGNAL):
+            raise ValueError(f"{name!r} is not one of {', '.join(DEFAULT_METHODS)}")
+    return DEFAULT_METHODS if names is None else tuple(map(Method, dict.fromkeys(names)))
 
 
 class Trust(IntEnum):

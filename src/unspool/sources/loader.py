@@ -50,7 +50,7 @@ class Loader:
         """`name` is the program's path on the target, if something better than its stack says."""
         self._target.mappings += vdso_mappings(self._target, self._auxv)
         name = name or self._string(self._auxv.get(AT_EXECFN, 0)) or "the program"
-        path = str(PurePosixPath("/", name))
+        path = self._target.program = str(PurePosixPath("/", name))
         if exe:
             self._target.files[path] = [exe]
         header = self._auxv.get(AT_PHDR, 0) & -PAGE

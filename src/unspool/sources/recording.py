@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from unspool.errors import UnspoolError
+from unspool.memo import Memo
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
 from unspool.sources.tasks import Tasks
+from unspool.stacks import Stack
 from unspool.walk.mappings import Mappings
 from unspool.walk.walker import Walker
 
@@ -58,6 +61,18 @@ class Recording(contextlib.ExitStack):
         """Before it is read. Unless `strict`, it is only a warning that no sample passes."""
         if filters:
             self.profile = Filtered(self.profile, filters, lambda: self.events, strict)
+
+    def samples(self) -> Iterator[Stack]:
+        """As the library gives them."""
+        profile = self.profile
+        frames_of = Memo(profile.frames_of).__getitem__
+        for batch in profile.batches():
+            for sample in batch:
+                fields = sample.as_dict()
+                del fields["stack"]
+                steps, end = profile.stacks.steps(sample.stack), profile.stacks.end(sample.stack)
+                frames = tuple(chain.from_iterable(map(frames_of, steps)))
+                yield Stack(**fields, source=profile.source, end=end, frames=frames)
 
     def sampled(self, user: str) -> "SampledRecording":
         """For a `user` that cannot do with sums."""

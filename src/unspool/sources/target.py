@@ -79,6 +79,8 @@ class Target:
     regions: Callable[[], Iterable[Region]] = tuple  # all of them, or none if they are not known
     listed: Sequence[range] | None = None  # if `regions` has all of them only at these addresses
     command: str | None = None
+    program: str | None = None  # the path that its mappings have
+    written: int | None = None  # when a dump was, in seconds since 1970
     # A live thread in a container knows itself by another tid than ours. None: by the same.
     inner_tid: Callable[[int], int | None] = lambda tid: None
     running: Running | None = None  # if its threads run on

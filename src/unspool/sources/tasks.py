@@ -12,18 +12,16 @@ from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.jit import JitFile
 from unspool.memo import Memo
 from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.build_id_cache import BY_DIGEST, digest_of
 from unspool.modules.embedded import Copies
 from unspool.modules.locate import VDSO, Locator, NotFound
 from unspool.modules.module import Module, is_file, is_generated, is_jitdump, is_memfd
+from unspool.modules.sysroot import inside
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
 from unspool.sources.moved import can_hold_moved_code, code_beside, code_under
 from unspool.walk.mappings import Mapping, Mappings, MappingTable, remapped
 from unspool.walk.space import AddressSpace
-
-# After the path of a file with no build-id, in a recording's table. perf would refuse the file
-# if its digest stood under the path itself.
-BY_DIGEST = " (digest)"
 
 ModuleOf = Callable[[Mapping, Arch], Module | None]
 _NO_MAPPINGS = MappingTable()
@@ -154,6 +152,27 @@ class Tasks:
         """Those that have been found, each name once."""
         found = {name: file for jit in self.jits for name, file in jit.finder.found.items()}
         return iter(found.values())
+
+    def sampled_jit_files(self) -> Iterator[JitFile]:
+        """Likewise, after a search for those of each process that has had a sample."""
+        for jit in self.jits:
+            if jit.finder.first_seen is not None:
+                jit.finder.files()
+        yield from self.jit_files()
+
+    def differs_from_recorded(self, path: str, elf: ElfFile) -> str | None:
+        """For a file with no build-id of which no copy was kept, as after SIGKILL, or is left.
+
+        Only what is now at its path is doubted: one that the user gives may be unstripped.
+        """
+        if not self.locator.assumes_host or elf.path != inside(Path("/"), path):
+            return None
+        if digest := self.origin.kept(path + BY_DIGEST):
+            return None if digest_of(elf) == digest else "has other contents than the file that ran"
+        if not self.origin.is_here():
+            return "is this machine's, and the recording is another's"
+        ended_ns = self.origin.ended_ns(self.locator)
+        return "was written after it ran" if ended_ns and elf.modified_ns > ended_ns else None
 
     def space(self, pid: int, arch: Arch, time: int) -> AddressSpace:
         """The process's mappings for a sample. They hold until the process `expires`."""

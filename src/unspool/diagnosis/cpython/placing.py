@@ -13,8 +13,8 @@ from unspool.diagnosis.cpython.states import Chain
 from unspool.diagnosis.process import Process
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
-from unspool.sources.threads import Walk
 from unspool.stacks import Stack
+from unspool.threads.space import Walk
 
 _NO_FRAME = Frame(0, Kind.CALL, Method.CONTEXT)
 

@@ -67,8 +67,9 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         data = {segment.address for segment in elf.loads if not segment.executable}
         add_code(target, (segments | {m.start: (m, m.start not in data) for m in files}).values())
         target.mappings += vdso_mappings(target, auxv)
+        target.program = _program(target, files, auxv)
         if exe:
-            target.files[_program(target, files, auxv)] = [exe]
+            target.files[target.program] = [exe]
     else:
         target.mappings += [mapping for mapping, runs in segments.values() if runs]
         Loader(target, auxv, locator).add_files(exe)

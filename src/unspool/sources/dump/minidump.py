@@ -109,6 +109,7 @@ class Minidump:
         pieces = {*stacks, *self._memory()}
         memory = pieced(pieces, self._read)
         target = Target(self._source, arch, [], memory, [], self._pid(status), partial=True)
+        target.written = self._unpack("20xI", self._read(0, 24))[0] or None
         target.command = spaced(self._stream(_PROC_CMDLINE))
         maps = os.fsdecode(self._stream(_PROC_MAPS))
         target.regions = partial(parse_regions, maps)
@@ -204,4 +205,5 @@ class Minidump:
                 target.mappings += code_mappings(elf, bias, path, build_id)
             except NotFound:
                 target.mappings.append(Mapping(base, base + size, 0, path, build_id))
+        target.program = program
         return program and program.rpartition("/")[2]

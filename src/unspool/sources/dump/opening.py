@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
+from unspool.files import name_of
 from unspool.modules.locate import Locator
 from unspool.sources.dump.core import read_core
 from unspool.sources.jit.finding import Origin
@@ -26,6 +27,7 @@ _COMPRESSIONS = {
     b"\x1f\x8b\x08": "gzip",
 }
 _MINIDUMP = b"MDMP", b"PMDM"
+_LATEST = 1 << 35  # seconds: a file can have a time that no calendar has
 _ADVICE = "give a core or a minidump of a Linux program"
 
 
@@ -102,12 +104,17 @@ def _target(source: str, read: Read, size: int, locator: Locator, exe: Path | No
     return read_core(source, ElfFile(source, size, read), locator, exe)
 
 
-def open_dump(path: Path, locator: Locator, exe: Path | None = None) -> Target:
-    source = "standard input" if str(path) == "-" else str(path)
+def open_dump(
+    path: Path, locator: Locator, exe: Path | None = None, name: str | None = None
+) -> Target:
+    """`name` is what the user calls it, if that is not `path`."""
+    source = name or name_of(path)
     try:
         read, size, archive = _contents(source, path)
         locator = locator.with_archive(archive) if archive else locator
         target = _target(source, read, size, locator, exe)
+        if not target.written and str(path) != "-" and path.is_file():  # a core has no time in it
+            target.written = min(max(int(path.stat().st_mtime), 0), _LATEST)
     except OSError as error:
         raise UnspoolError(source, error.strerror or str(error), _ADVICE) from error
     except FormatError as error:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from unspool import limits
@@ -23,7 +23,6 @@ from unspool.sources.loader import Loader, auxiliary_vector
 from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
 from unspool.sources.target import Delivery, Target, Thread
-from unspool.sources.threads import Space
 from unspool.stacks import SIGNAL_NAMES, Signal
 from unspool.walk.mappings import Mapping
 
@@ -57,7 +56,7 @@ class Stub(contextlib.ExitStack):
         self._source, self._timeout = f"{host}:{port}", timeout
         self._open = True
         self._resumed = self._has_ended = self._is_qemu = False
-        self._detaches = detaches
+        self.detaches = detaches
         self._taken = 0  # gdb's number of the signal that the program was run to
         with self._reporting_errors():
             self._connection = Connection(host, port, timeout or DEFAULT_TIMEOUT)
@@ -67,15 +66,6 @@ class Stub(contextlib.ExitStack):
             atexit.register(self.close)  # which the command also runs when a signal ends it
             self.callback(atexit.unregister, self.close)
             self.callback(self._detach)
-
-    def leave_early(self, space: Space, read: Callable[[Space], Iterable[object]]) -> None:
-        """If it is to detach, does so once it has all the memory that `read` asks for.
-
-        Lines and tail calls, which take most of the time, can be found while the program runs.
-        """
-        if self._detaches:
-            list(read(Space(space.unwinder.without_lines(), space.target)))
-            self.close()
 
     def _detach(self) -> None:
         if self._has_ended:
@@ -110,7 +100,7 @@ class Stub(contextlib.ExitStack):
         with self._reporting_errors():
             connection = self._connection
             self._ask_running("qSupported:multiprocess+;xmlRegisters=i386")
-            self._is_qemu = self._detaches and self._answers_as_qemu()
+            self._is_qemu = self.detaches and self._answers_as_qemu()
             stop = self._stop(resume)
             ids = self._thread_ids(stop)
             self._select(*ids[0])
@@ -118,7 +108,7 @@ class Stub(contextlib.ExitStack):
             if auxv := connection.transfer("auxv"):
                 arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
             else:
-                if not self._detaches and self._answers_as_qemu():
+                if not self.detaches and self._answers_as_qemu():
                     self.callback(self._let_machine_go)
                 program = self._bare_program(locator, exe, registers)
                 arch = program.arch
@@ -185,7 +175,7 @@ class Stub(contextlib.ExitStack):
                 reply = self._connection.reply(self._timeout)
             except TimeoutError as error:
                 cause = f"the program took no signal in {self._timeout:g} seconds"
-                cause += "" if self._detaches else ", and runs on"
+                cause += "" if self.detaches else ", and runs on"
                 raise UnspoolError(self._source, cause, "raise --timeout") from error
         if reply[:1] in (b"W", b"X"):
             self._has_ended = True

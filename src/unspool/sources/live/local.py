@@ -2,9 +2,9 @@
 
 import logging
 
+from unspool.modules.build_id_cache import NO_FILES_ID, copy_to_cache
 from unspool.modules.locate import NotFound
 from unspool.modules.module import Module
-from unspool.sources.build_id_cache import NO_FILES_ID, copy_to_cache
 from unspool.sources.live.recording import LiveRecording
 from unspool.sources.live.session import Session
 from unspool.sources.unwinding import Unwinding
@@ -43,4 +43,5 @@ class LocalRecording(LiveRecording):
 
     def keep_files(self) -> dict[str, str]:
         lost = {m.path: NO_FILES_ID for m in self._overwritten_unread() if not m.recorded_build_id}
-        return copy_to_cache(self.tasks, self._pinned.is_overwritten) | lost
+        locator, jit_files = self.tasks.locator, self.tasks.sampled_jit_files()
+        return copy_to_cache(locator, jit_files, self._pinned.is_overwritten) | lost

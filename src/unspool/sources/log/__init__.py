@@ -1,6 +1,5 @@
 """Logs with addresses in them: from unspool.h, the kernel, glibc, Android and the sanitizers.
 
 `entries.py` reads a log, and `printed.py`, `kernel.py`, `reported.py` and `foreign.py` parse its
-lines. `places.py` and `faults.py` find the code that those speak of, `naming.py` makes frames of
-it, and `stacks.py` joins the frames into stacks.
+lines.
 """

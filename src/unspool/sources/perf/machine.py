@@ -12,12 +12,12 @@ from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.frames import Frame, Kind, Method
 from unspool.memo import Memo
+from unspool.modules.build_id_cache import BY_DIGEST
 from unspool.modules.host import host_kernel_build_id, host_vdso
 from unspool.modules.locate import VDSO, Locator
 from unspool.modules.module import is_file
 from unspool.sources.perf.header import Header
 from unspool.sources.perf.vdso import cached_vdso
-from unspool.sources.tasks import BY_DIGEST
 from unspool.symbolize.demangle import function_name, function_suffix
 from unspool.symbolize.kernel import Kallsyms
 from unspool.walk.mappings import Mapping, Mappings, remapped

@@ -12,7 +12,6 @@ from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import OFF_CPU, Profile, Sample
 from unspool.profile.stacks import StackTree
-from unspool.sources.build_id_cache import differs_from_recorded
 from unspool.sources.holes import describe_holes
 from unspool.sources.jit.finding import Origin
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
@@ -55,7 +54,7 @@ class PerfRecording(SampledRecording):
 
     def _differs(self, path: str, elf: ElfFile) -> str | None:
         """perf's own recordings have inodes instead, which `FilesByInode` goes by."""
-        return differs_from_recorded(self.tasks, path, elf) if self.header.is_by_record else None
+        return self.tasks.differs_from_recorded(path, elf) if self.header.is_by_record else None
 
     def _advise_as_recorded(self) -> None:
         if self.header.is_by_record:

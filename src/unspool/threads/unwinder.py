@@ -1,67 +1,58 @@
-"""Unwinds the threads of stopped programs. All of them share what is learned of a binary."""
+"""What the stopped programs of one run share: the walker, their modules, and frames."""
 
 import logging
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import Self
 
 from unspool.binary.elf import ElfFile
 from unspool.binary.jit import Jit
-from unspool.frames import End, Frame
+from unspool.frames import Frame
 from unspool.memo import Memo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.embedded import Copies
 from unspool.modules.locate import VDSO, Locator, NotFound
-from unspool.modules.module import Inner, Module, is_file, is_generated, is_jitdump, is_memfd
-from unspool.rules.candidates import DEFAULT_METHODS, Methods
+from unspool.modules.module import Inner, Module, is_file, is_generated, is_memfd
 from unspool.sources.builds import difference
 from unspool.sources.images import bias_of, rebuilt
 from unspool.sources.jit.code import NEVER, JitCode
-from unspool.sources.jit.finding import Finder
-from unspool.sources.target import Loaded, Target, Thread, image_at
-from unspool.stacks import Stack
+from unspool.sources.target import Loaded, Target, image_at
+from unspool.sources.unwinding import Unwinding
 from unspool.walk import mappings
 from unspool.walk.naming import Namer
 from unspool.walk.site import Site
-from unspool.walk.snapshot import Read, Snapshot
-from unspool.walk.space import AddressSpace
+from unspool.walk.snapshot import Read
 from unspool.walk.walker import Walker
-
-if TYPE_CHECKING:
-    from unspool.analysis.listing import Line
 
 log = logging.getLogger(__name__)
 
-_LISTED = 8, 4  # instructions before and after a fault
 MAX_DEPTH = 1 << 20  # frames: those of an overflowed stack of 16 MB
-_ALL_ONES = (1 << 64) - 1
-
-
-class Walk(NamedTuple):
-    steps: list[int]
-    end: End
-    registers: list[dict[int, int]]  # by slot, for each step, if they were asked for
-    stack_pointers: list[int]  # for each step
+_MOST_STEPS, _MOST_MODULES = 4000, 4000
 
 
 class Unwinder:
-    def __init__(
-        self,
-        locator: Locator,
-        methods: Methods = DEFAULT_METHODS,
-        lines: bool = True,
-        tail_calls: bool = True,
-    ) -> None:
-        self.locator, self.walker = locator, Walker(methods, MAX_DEPTH)
-        namer = Namer(self.walker, None, lines, tail_calls)
+    def __init__(self, unwinding: Unwinding, reported: set[str] | None = None) -> None:
+        """`reported` are the problems that the user has been warned of."""
+        self.unwinding, self.locator = unwinding, unwinding.locator
+        self.walker = Walker(unwinding.methods, MAX_DEPTH)
+        namer = Namer(self.walker, None, unwinding.lines, unwinding.tail_calls)
         self.frames_of = Memo[int, tuple[Frame, ...]](namer.frames)
         self._modules: dict[tuple[object, ...], Module] = {}
-        self._reported: set[str] = set()
+        self._reported = set[str]() if reported is None else reported
         self._copies = Copies()
+
+    @property
+    def is_full(self) -> bool:
+        """Each process has addresses of its own, so its frames only pile up: make a `fresh` one."""
+        return len(self.frames_of) > _MOST_STEPS or len(self._modules) > _MOST_MODULES
+
+    def fresh(self, locator: Locator | None = None) -> "Unwinder":
+        """What is known of the binaries stays, as it is the locator's."""
+        return Unwinder(replace(self.unwinding, locator=locator or self.locator), self._reported)
 
     def without_lines(self) -> Self:
         """One that also finds no tail calls, and shares all else with this."""
@@ -168,102 +159,8 @@ def _while_it_lives(target: Target) -> Read:
     return lambda address, size: alive.memory(address, size) if (alive := weak()) else b""
 
 
-def _jit(target: Target, locator: Locator) -> JitCode | None:
-    if not target.origin or not target.pid:
-        return None
-    code = JitCode(Finder(target.pid, target.origin, locator), locator)
-    for mapping in target.mappings:
-        if is_jitdump(mapping.path):
-            code.add_dump(mapping.path)
-    return code
-
-
 def _vdso(target: Target, mapping: mappings.Mapping) -> AnalysedBinary | None:
     data = target.memory(mapping.start, mapping.end - mapping.start)
     elf = image_at(lambda at, size: data[at : at + size], 0, len(data))
     whole = elf and elf.loads and elf.loads[0].file_size <= len(data)
     return AnalysedBinary(elf, elf.arch or target.arch) if elf and whole else None
-
-
-class Space:
-    """One target's mappings and memory, ready to be walked from any registers."""
-
-    def __init__(self, unwinder: Unwinder, target: Target) -> None:
-        self.unwinder, self.target = unwinder, target
-        self.jit = _jit(target, target.locator or unwinder.locator)
-        module_of = partial(unwinder.module, target, self.jit)
-        self._modules = modules = Memo[mappings.Mapping, Module](module_of)
-        self.module_of = modules.__getitem__  # for one of `addresses.mappings`
-        self._lacked = set[Module]()  # those that a frame needed
-        ordered: list[mappings.Mapping] = []
-        for mapping in target.mappings:
-            if 0 <= mapping.start < mapping.end <= _ALL_ONES:
-                under, pieces = mappings.overlaid(ordered, mapping, executable=True)
-                ordered[under] = pieces
-        self.addresses = AddressSpace(target.arch, tuple(ordered), lambda each, _: modules[each])
-
-    def stacks(self, count: int | None = None) -> Iterator[Stack]:
-        """Warns of each file that a frame lies in, or that the source needed, and that we lack."""
-        for problem in self.target.problems.values():
-            self.unwinder.warn_once(str(problem))
-        yield from map(self.stack_of, islice(self.target.threads, count))
-
-    def stack_of(self, thread: Thread) -> Stack:
-        target, frames_of = self.target, self.unwinder.frames_of.__getitem__
-        walk = self.walk(registers := thread.registers)
-        for step in map(self.unwinder.walker.step, dict.fromkeys(walk.steps)):
-            # A signal's frame is whole without the bytes of its trampoline.
-            if (module := step.site and step.site.module) and not step.trampoline:
-                self._warn_of(module)
-        state = target.arch.name, registers, target.memory, self.addresses.mappings
-        return Stack(
-            pid=target.pid,
-            tid=thread.tid,
-            comm=thread.comm,
-            source=target.source,
-            command=target.command,
-            signal=thread.signal,
-            end=walk.end,
-            frames=tuple(chain.from_iterable(map(frames_of, walk.steps))),
-            snapshot=Snapshot(*state, _space=self, _walk=walk),
-        )
-
-    def _warn_of(self, module: Module) -> None:
-        if module.problem and not module.symbol_file:
-            self._lacked.add(module)
-            self.unwinder.warn_once(str(module.problem))
-
-    @property
-    def problems(self) -> Sequence[NotFound]:
-        """With every file that a walk has looked at, and with those that the source lacked."""
-        found = (m.problem for m in self._modules.values() if m.path != VDSO or m in self._lacked)
-        return [*self.target.problems.values(), *filter(None, found)]
-
-    def walk(
-        self, registers: Mapping[str, int], depth: int = MAX_DEPTH, keep: bool = False
-    ) -> Walk:
-        arch = self.target.arch
-        slots = {
-            slot: value & arch.address_mask
-            for name, value in registers.items()
-            if (slot := arch.slot_named(name)) is not None
-        }
-        if arch.pc not in slots or arch.sp not in slots:
-            return Walk([], End.NO_STACK, [], [])
-        walker, memory = self.unwinder.walker, self.target.memory
-        found = walker.walk_thread(self.addresses, slots, memory, self.target.partial, depth, keep)
-        return Walk(*found, walker.stack_pointers())
-
-
-def code_at_fault(stack: Stack) -> "tuple[Frame, list[Line]] | None":
-    """The innermost frame that has any code, and the code around it."""
-    from unspool.analysis.listing import listing
-
-    if stack.snapshot:
-        space: Space = stack.snapshot._space
-        for step in space.walk(stack.snapshot.registers, depth=3).steps:
-            if (site := space.unwinder.site(step)) and site.binary and site.place:
-                return space.unwinder.frames_of[step][-1], listing(
-                    site.binary.analysis, site.binary.names.of_destination, site.place, *_LISTED
-                )
-    return None

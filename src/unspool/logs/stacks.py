@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from unspool.arch import Arch
 from unspool.frames import End, Frame, Kind, Method
+from unspool.logs.naming import Backtrace, Chain, LogNamer
 from unspool.sources.log import printed
 from unspool.sources.log.entries import Entry
 from unspool.sources.log.foreign import Mention, glibc_frame, plain
 from unspool.sources.log.headings import Heading, heading_after, writer_of
 from unspool.sources.log.kernel import Fault
-from unspool.sources.log.naming import Backtrace, Chain, LogNamer
 from unspool.sources.log.reported import ReportedFrame, reported_frame
 from unspool.stacks import Stack
 from unspool.walk.mappings import Mapping
-from unspool.walk.snapshot import Snapshot
+from unspool.walk.snapshot import Snapshot, no_memory
 
 _PLACED = 100  # frames: a signature needs only the innermost
 
@@ -50,7 +50,7 @@ def _with_places(stack: Stack, arch: Arch | None, unnamed: Sequence[Mapping]) ->
     """A signature tells frames with no binary apart by their offsets, which a snapshot holds."""
     if not unnamed:
         return stack
-    snapshot = Snapshot(arch.name if arch else "", {}, lambda address, size: b"", unnamed[:_PLACED])
+    snapshot = Snapshot(arch.name if arch else "", {}, no_memory, unnamed[:_PLACED])
     return replace(stack, snapshot=snapshot)
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from unspool.binary.elf import ET_EXEC
 from unspool.binary.image import Binary
 from unspool.binary.symbols import dynamic_values
+from unspool.logs.files import Files
 from unspool.modules.module import Module, is_generated
 from unspool.rules.candidates import DEFAULT_METHODS
-from unspool.sources.log.files import Files
 from unspool.sources.log.foreign import Label, Mention
 from unspool.sources.log.printed import Address
 from unspool.sources.log.reported import ReportedFrame
 from unspool.sources.memory import PAGE
-from unspool.sources.threads import Unwinder
+from unspool.threads.unwinder import Unwinder
 from unspool.walk.mappings import Mapping
 from unspool.walk.site import Site
 

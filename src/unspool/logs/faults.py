@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from unspool.binary.elf import ET_EXEC, open_all
 from unspool.errors import UnspoolError
+from unspool.logs.files import Candidate
+from unspool.logs.places import Places, offset_of_code
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.module import Module
 from unspool.rule import Location
-from unspool.sources.log.files import Candidate
 from unspool.sources.log.kernel import Fault
-from unspool.sources.log.places import Places, offset_of_code
 from unspool.sources.maps import path_in_text
 from unspool.walk.site import Site
 

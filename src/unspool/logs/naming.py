@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from unspool.frames import End, Frame, Kind, Method
+from unspool.logs.faults import Faults
+from unspool.logs.places import Places
 from unspool.sources.log import printed
-from unspool.sources.log.faults import Faults
 from unspool.sources.log.foreign import Mention
 from unspool.sources.log.kernel import Fault
-from unspool.sources.log.places import Places
 from unspool.sources.log.reported import ReportedFrame
 from unspool.sources.target import Target, Thread
-from unspool.sources.threads import Space
 from unspool.stacks import SIGNAL_NAMES, Signal, Stack
+from unspool.threads.space import Space
 from unspool.walk.mappings import Mapping
 from unspool.walk.naming import Namer
 from unspool.walk.site import Site, Step

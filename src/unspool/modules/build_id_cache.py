@@ -9,15 +9,19 @@ from pathlib import Path
 
 from unspool.binary.elf import ElfFile, open_all
 from unspool.binary.image import Binary
+from unspool.binary.jit import JitFile
 from unspool.files import replacing
-from unspool.modules.locate import VDSO, perf_cache
+from unspool.modules.locate import VDSO, Locator, perf_cache
 from unspool.modules.sysroot import inside
-from unspool.sources.tasks import BY_DIGEST, Tasks
-from unspool.walk.snapshot import Read
 
 log = logging.getLogger(__name__)
 
+Read = Callable[[int, int], bytes]  # (offset, size)
+
 _CHUNK = 1 << 22
+# After the path of a file with no build-id, in a recording's table. perf would refuse the file
+# if its digest stood under the path itself.
+BY_DIGEST = " (digest)"
 NO_FILES_ID = "ff" * 20  # in the table, it keeps a reader from taking what is at the path
 
 
@@ -26,7 +30,8 @@ class _Changed(Exception):
 
 
 def copy_to_cache(
-    tasks: Tasks,
+    locator: Locator,
+    jit_files: Iterable[JitFile],
     is_overwritten: Callable[[ElfFile], bool],
     others: Mapping[str, Path] = {},
     folder: str | None = None,
@@ -37,19 +42,16 @@ def copy_to_cache(
     Returns the digests that stand in for build-ids, by name, for the recording's table.
     """
     cache, digests = perf_cache(), dict[str, str]()
-    binaries = [(path, binary) for (path, *_), binary in tasks.locator.found.items()]
+    binaries = [(path, binary) for (path, *_), binary in locator.found.items()]
     try:
         for path, binary in binaries:  # first, as digests are of use even if nothing can be kept
             if not (elf := binary.elf).build_id:
-                digest = _digest(_chunks(elf.read, elf.size))
+                digest = digest_of(elf)
                 if is_overwritten(elf):
                     digests[path] = NO_FILES_ID
                 else:
                     digests[path + BY_DIGEST] = digest
-        for jit in tasks.jits:
-            if jit.finder.first_seen is not None:
-                jit.finder.files()
-        for file in tasks.jit_files():
+        for file in jit_files:
             digest = _digest(_chunks(file.read, file.status.st_size))
             with contextlib.suppress(_Changed):
                 _copy_by_digest(cache, folder or file.name, digest, file.read, file.status.st_size)
@@ -70,20 +72,9 @@ def copy_to_cache(
     return digests
 
 
-def differs_from_recorded(tasks: Tasks, path: str, elf: ElfFile) -> str | None:
-    """For a file with no build-id whose copy was never kept, as after SIGKILL, or has been deleted.
-
-    Only what is now at its path is doubted: a file that the user gives may be the unstripped one.
-    """
-    if not tasks.locator.assumes_host or elf.path != inside(Path("/"), path):
-        return None
-    if digest := tasks.origin.kept(path + BY_DIGEST):
-        is_same = _digest(_chunks(elf.read, elf.size)) == digest
-        return None if is_same else "has other contents than the file that ran"
-    if not tasks.origin.is_here():
-        return "is this machine's, and the recording is another's"
-    ended_ns = tasks.origin.ended_ns(tasks.locator)
-    return "was written after it ran" if ended_ns and elf.modified_ns > ended_ns else None
+def digest_of(elf: ElfFile) -> str:
+    """What stands in for the build-id of a file that has none."""
+    return _digest(_chunks(elf.read, elf.size))
 
 
 def _chunks(read: Read, size: int) -> Iterator[bytes]:

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from unspool.arch.instruction import Flow
-from unspool.cli.guessed import advice_on_guesses, causes_of_guesses
-from unspool.cli.naming_advice import advice_on_names
 from unspool.frames import End, Method
 from unspool.profile.stacks import Pieces
+from unspool.reports.guessed import advice_on_guesses, causes_of_guesses
+from unspool.reports.naming_advice import advice_on_names
 from unspool.sources.perf.instructions import frame_change
 from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
 from unspool.walk.site import Site
@@ -129,7 +129,7 @@ def _is_at_return(site: Site) -> bool:
 def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
     step = next((step for step, _ in _commonest(steps)), None)
     if end in (End.UNREADABLE_MEMORY, End.CALLCHAIN, End.GUESSED) and step is not None:
-        from unspool.cli.go_advice import go_advice
+        from unspool.reports.go_advice import go_advice
 
         if advice := go_advice(recording, end, recording.walker.step(step).site):
             return advice

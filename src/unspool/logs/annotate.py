@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from unspool.frames import Frame
+from unspool.logs.naming import Backtrace, Chain, LogNamer
 from unspool.outputs.script import frame_as_text
 from unspool.outputs.threads import frame_lines
 from unspool.sources.log import printed
 from unspool.sources.log.entries import Entry
 from unspool.sources.log.foreign import mentions
 from unspool.sources.log.kernel import Fault
-from unspool.sources.log.naming import Backtrace, Chain, LogNamer
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Many inputs at once: in this process, on every core, or on a cluster."""

@@ -1,0 +1,77 @@
+"""Workers on this machine: Python's process pool, made safe to kill and to abandon."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+
+class _Spooled(NamedTuple):
+    """An answer that lies in a file."""
+
+    path: str
+
+
+class Processes(contextlib.ExitStack):
+    """Raises OSError or NotImplementedError where there can be no workers.
+
+    All the workers of a pool answer through one pipe, and one that is killed in the middle of a
+    long answer would leave the pool waiting for the rest. So an answer goes through a file.
+    """
+
+    def __init__(self, count: int, start_method: str | None) -> None:
+        super().__init__()
+        context = multiprocessing.get_context(start_method)
+        with contextlib.ExitStack() as started:
+            # Also for the workers' own temporary files, as they never get to clean up.
+            scratch = tempfile.TemporaryDirectory(prefix="unspool-", ignore_cleanup_errors=True)
+            folder = started.enter_context(scratch)
+            theirs, ours = context.Pipe(duplex=False)
+            started.callback(theirs.close)
+            self._pool = ProcessPoolExecutor(count, context, _begin, (theirs, ours, folder))
+            started.callback(self._pool.shutdown, cancel_futures=True)
+            started.callback(ours.close)  # first, so that none is waited for
+            self._pool.submit(int)  # which starts them
+            self.push(started.pop_all())
+
+    def submit(self, work: Callable[..., bytes], *arguments: object) -> "Future[bytes | _Spooled]":
+        return self._pool.submit(_spooling, work, *arguments)
+
+
+def collected(answer: bytes | _Spooled) -> bytes:
+    if not isinstance(answer, _Spooled):
+        return answer
+    data = Path(answer.path).read_bytes()
+    Path(answer.path).unlink()
+    return data
+
+
+def _spooling(work: Callable[..., bytes], *arguments: object) -> bytes | _Spooled:
+    answer = work(*arguments)
+    try:
+        descriptor, path = tempfile.mkstemp()
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(answer)
+    except OSError:  # the disk is full
+        return answer
+    return _Spooled(path)
+
+
+def _begin(lifeline: Connection, parents_end: Connection, folder: str) -> None:
+    """A worker ends as soon as its parent has closed the pipe, or has been killed."""
+
+    def end_with_parent() -> None:
+        lifeline.poll(None)
+        os._exit(1)
+
+    parents_end.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too
+    tempfile.tempdir = folder
+    threading.Thread(target=end_with_parent, daemon=True).start()

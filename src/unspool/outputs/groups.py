@@ -1,0 +1,37 @@
+"""Crashes by their signatures, as text or as JSON Lines."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+
+from unspool.memo import numbering
+from unspool.outputs.threads import View
+from unspool.profile.crashes import Crash, group
+
+
+def grouped(crashes: Iterable[Crash], view: View) -> Iterator[str]:
+    if view.as_json:
+        yield from _with_every_source(crashes, view)
+    else:
+        yield from map(view.group_as_text, group(crashes))
+
+
+def _with_every_source(crashes: Iterable[Crash], view: View) -> Iterator[str]:
+    """The names wait in a database with no name, which SQLite keeps in a temporary file."""
+    import sqlite3
+
+    numbers = numbering()
+    with contextlib.closing(sqlite3.connect("")) as database:
+        database.executescript(
+            "create table dumps(signature, name); create index i on dumps(signature)"
+        )
+
+        def noted(crash: Crash) -> Crash:
+            row = numbers[crash.signature], os.fsencode(crash.source)
+            database.execute("insert into dumps values(?, ?)", row)
+            return crash
+
+        for each in group(map(noted, crashes)):
+            query = "select name from dumps where signature = ? order by rowid"
+            names = database.execute(query, [numbers[each.signature]])
+            yield from view.group_as_json(each, (os.fsdecode(name) for (name,) in names))

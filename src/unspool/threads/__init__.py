@@ -1,0 +1,1 @@
+"""Unwinding the threads of a stopped program, whichever source it came from."""
