@@ -12,7 +12,7 @@ from tests.support.damage import damaged_copy
 from unspool.errors import UnspoolError
 
 _TRIALS = {"board": 150, "cache": 20, "causes": 120, "code": 60, "gdb": 120}
-_CAN_REFUSE = "board", "core", "gdb", "minidump", "packed", "perf", "sysprof"
+_CAN_REFUSE = "board", "core", "gdb", "minidump", "packed", "perf", "pprof", "sysprof"
 
 
 @pytest.mark.usefixtures("no_hang")

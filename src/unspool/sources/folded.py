@@ -1,14 +1,12 @@
 """Folded stacks, ours or another tool's, as a summed profile."""
 
-import gzip
 import io
 import logging
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import BinaryIO, TextIO, cast
+from typing import TextIO
 
 from unspool import limits
 from unspool.errors import FormatError, UnspoolError
@@ -17,7 +15,6 @@ from unspool.memo import Memo
 from unspool.profile.model import FOLDED
 from unspool.profile.summed import Sums
 from unspool.sources.recording import Input, SummedRecording
-from unspool.sources.unwinding import Unwinding
 
 log = logging.getLogger(__name__)
 
@@ -122,17 +119,16 @@ def _steps(names: list[str]) -> Iterator[tuple[str, ...]]:
         yield tuple(inlined)
 
 
-def _read(source: Input, file: BinaryIO) -> SummedRecording:
-    text = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace")
+def folded_recording(source: Input, gzipped: bool = False) -> SummedRecording:
+    """`gzipped` says that the source's file is decompressed as it is read."""
+    text = io.TextIOWrapper(source.file, "utf-8-sig", "backslashreplace")
     try:
-        counts = +_counts(source.name, _lines(text, file is not source.file))
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UnspoolError(source.name, "its gzip data is damaged", "copy it again") from error
+        counts = +_counts(source.name, _lines(text, gzipped))
     except limits.PastLimit as error:
-        advice = _ADVICE if file is source.file else "decompress it first"
+        advice = "decompress it first" if gzipped else _ADVICE
         raise UnspoolError(source.name, str(error), advice) from error
     except FormatError as error:
-        if file is not source.file:
+        if gzipped:
             raise UnspoolError(source.name, "it is compressed", "decompress it first") from error
         raise UnspoolError(source.name, "it is not a recording", _ADVICE) from error
     finally:
@@ -152,11 +148,3 @@ def _read(source: Input, file: BinaryIO) -> SummedRecording:
         sums.add(map(step.__getitem__, steps), FOLDED, count, end, comm=comm)
     line = f"{counts.total():,} samples in {len(counts):,} folded stacks"
     return SummedRecording(sums.profile(source.name), [FOLDED], [line])
-
-
-def folded_recording(source: Input, unwinding: Unwinding) -> SummedRecording:
-    return _read(source, source.file)
-
-
-def gzipped_recording(source: Input, unwinding: Unwinding) -> SummedRecording:
-    return _read(source, cast("BinaryIO", gzip.open(source.file)))

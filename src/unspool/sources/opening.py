@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from unspool.errors import UnspoolError
 from unspool.sources.recording import Input, Recording
@@ -39,13 +39,39 @@ def _sysprof(source: Input, unwinding: Unwinding) -> Recording:
 def _folded(source: Input, unwinding: Unwinding) -> Recording:
     from unspool.sources.folded import folded_recording
 
-    return folded_recording(source, unwinding)
+    return folded_recording(source)
+
+
+def _pprof(source: Input, unwinding: Unwinding) -> Recording:
+    from unspool.sources.pprof.recording import pprof_recording
+
+    return pprof_recording(source, unwinding)
+
+
+def _is_pprof(start: bytes) -> bool:
+    """Another format's magic can pass for fields."""
+    from unspool.sources.pprof.message import is_pprof
+
+    return not _has_magic(start) and is_pprof(start)
 
 
 def _gzipped(source: Input, unwinding: Unwinding) -> Recording:
-    from unspool.sources.folded import gzipped_recording
+    """pprof, or else folded stacks."""
+    import gzip
+    import zlib
 
-    return gzipped_recording(source, unwinding)
+    from unspool.sources.folded import folded_recording
+
+    try:
+        with gzip.open(source.file) as file:
+            start = file.read(_START)
+            rewound = _Rewound(start, cast("BinaryIO", file))
+            inflated = Input(source.name, io.BufferedReader(rewound))
+            if _is_pprof(start):
+                return _pprof(inflated, unwinding)
+            return folded_recording(inflated, gzipped=True)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UnspoolError(source.name, "its gzip data is damaged", "copy it again") from error
 
 
 def _callgrind(source: Input, unwinding: Unwinding) -> Recording:
@@ -66,7 +92,8 @@ class _Reader(NamedTuple):
     offset: int = 0  # of the magic
 
 
-# Of the rest, text is taken for folded stacks, and perf's reader takes what is left.
+# pprof has no magic, and is known by its first fields. Of the rest, text is taken for folded
+# stacks, and perf's reader takes what is left.
 _READERS = [
     _Reader(b"PERFILE2", _perf),
     _Reader(b"\x5e\x97\xca\xfd", _sysprof),
@@ -90,12 +117,15 @@ class _Rewound(io.RawIOBase):
         return self._start.readinto(buffer) or self._rest.readinto1(buffer)
 
 
+def _has_magic(start: bytes) -> bool:
+    known = (each.magic for each in _READERS if not each.offset and each.magic != _GZIP)
+    return start.startswith((*known, b"2ELIFREP"))
+
+
 def is_recording(start: bytes) -> bool:
     """By its first bytes, for a command that wanted a dump. Folded stacks end in a count."""
-    known = (each.magic for each in _READERS if not each.offset and each.magic != _GZIP)
-    return start.startswith((*known, b"2ELIFREP")) or bool(
-        re.match(rb"[^\0\n]+;.* \d+\r?\n", start)
-    )
+    is_folded = bool(re.match(rb"[^\0\n]+;.* \d+\r?\n", start))
+    return _has_magic(start) or is_folded or _is_pprof(start)
 
 
 def _refuse_dump(name: str, start: bytes) -> None:
@@ -118,7 +148,7 @@ def _refuse_others(source: Input, start: bytes) -> None:
         if compression := _COMPRESSIONS.get(start[:4]):
             _refuse_dump(source.name, first_bytes(source.file, compression))
             raise UnspoolError(source.name, "it is compressed", "decompress it first")
-        _refuse_dump(source.name, first_bytes(io.BytesIO(start), "gzip"))  # it may be folded stacks
+        _refuse_dump(source.name, first_bytes(io.BytesIO(start), "gzip"))  # it may be a profile
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UnspoolError(source.name, "it is text in UTF-16", "save it as UTF-8")
 
@@ -132,8 +162,12 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
         source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
     _refuse_others(source, start)
     found = (each.read for each in _READERS if start.startswith(each.magic, each.offset))
+    if read := next(found, None):
+        return read(source, unwinding)
+    if _is_pprof(start):
+        return _pprof(source, unwinding)
     is_text = start and b"\0" not in start
-    return next(found, _folded if is_text else _perf)(source, unwinding)
+    return (_folded if is_text else _perf)(source, unwinding)
 
 
 def open_recording(path: Path, unwinding: Unwinding) -> Recording:

@@ -1,0 +1,1 @@
+"""pprof profiles, ours or another tool's, as summed profiles."""
