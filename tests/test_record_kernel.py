@@ -45,7 +45,7 @@ def test_the_registers_that_are_asked_for(machine, mask, monkeypatch):
     monkeypatch.setattr(sampler, "_open_event", kernel)
     with pytest.raises(Asked) as asked:
         sampler.Sampler(
-            "app", Sampling((Counter.named("cpu-clock"),), 99, 4096, False, None), 1, True
+            "app", Sampling((Counter.named("cpu-clock"),), 99, 4096, False, None), [1], True
         )
     fields, registers, stack_size = struct.unpack_from("24xQ48xQI", asked.value.args[0])
     assert (registers, stack_size) == (mask, 4096)

@@ -14,7 +14,7 @@ from unspool.agent.protocol import LARGEST_REQUEST, Request
 from unspool.board.connection import Lost
 from unspool.board.link import Link, Refused
 from unspool.errors import FormatError, UnspoolError
-from unspool.sources.live.plan import Sampling
+from unspool.sources.live.plan import Sampled, Sampling, name_of, pids_of
 from unspool.sources.perf.header import PIPE_HEADER_SIZE, Header
 from unspool.sources.perf.stream import RecordStream
 
@@ -22,15 +22,15 @@ _SAME_SIGNAL_SECONDS = 1  # one that is sent to us and to our group comes twice
 _MOST_CPUS = 4096
 
 
-def _arguments(target: Sequence[str] | int | None, sampling: Sampling) -> list[str]:
+def _arguments(target: Sampled, sampling: Sampling) -> list[str]:
     """Of `unspool-agent record`."""
     words = [f"--event={counter.name}" for counter in sampling.counters]
     words += [f"--frequency={sampling.frequency}", f"--stack-size={sampling.stack_size}"]
     words += [f"--duration={max(sampling.seconds, 1e-9):.9f}"] if sampling.seconds else []
     words += ["--off-cpu"] * sampling.off_cpu + ["--for-perf"] * sampling.raw
-    if isinstance(target, int):
-        return [*words, f"--pid={target}"]
-    return [*words, "--", *target] if target else [*words, "--all"]
+    if pids := pids_of(target):
+        return [*words, f"--pid={','.join(map(str, pids))}"]
+    return [*words, "--", *target] if target and isinstance(target, Sequence) else [*words, "--all"]
 
 
 class _Records(io.RawIOBase):
@@ -51,17 +51,11 @@ class _Records(io.RawIOBase):
 
 
 class BoardSession:
-    """`target` is a command, a pid, or None for every process. Nothing runs before `start`.
+    """Nothing runs before `start`. Raises UnspoolError if the board's kernel refuses."""
 
-    Raises UnspoolError if the board's kernel refuses.
-    """
-
-    def __init__(self, link: Link, target: Sequence[str] | int | None, sampling: Sampling) -> None:
+    def __init__(self, link: Link, target: Sampled, sampling: Sampling) -> None:
         self.link, self.sampling = link, sampling
-        if isinstance(target, int):
-            self.name = f"process {target} on {link.name}"
-        else:
-            self.name = f"{target[0] if target else 'all processes'} on {link.name}"
+        self.name = f"{name_of(target)} on {link.name}"
         self.feed = _Records(link, self.name)
         self.records = cast(BinaryIO, self.feed)
         self._first_signal_time: float | None = None

@@ -25,6 +25,7 @@ from unspool.sources.recording import LARGEST_COPY
 from unspool.writing import writing_binary
 
 _DEFAULT_OUTPUT = Path("unspool.data")
+_PID = click.IntRange(1, 2**31 - 1)
 _EVENTS = [name for name in COUNTERS if name not in ("dummy", "bpf-output")]
 
 
@@ -41,9 +42,13 @@ def _counters(
     return tuple(map(_counter, dict.fromkeys(",".join(lists).split(","))))
 
 
-def _runs_go(command: tuple[str, ...], pid: int | None) -> bool:
-    program = shutil.which(command[0]) if command else pid and f"/proc/{pid}/exe"
-    return any(map(is_go, open_all([Path(program)] if program else [])))
+def _pids(context: click.Context, option: click.Parameter, lists: tuple[str, ...]) -> set[int]:
+    return {_PID(word, option, context) for words in lists for word in words.split(",")}
+
+
+def _runs_go(command: tuple[str, ...], pids: set[int]) -> bool:
+    programs = [shutil.which(command[0])] if command else [f"/proc/{pid}/exe" for pid in pids]
+    return any(map(is_go, open_all(Path(program) for program in programs if program)))
 
 
 def _record_raw(recording: LiveRecording, request: Request) -> None:
@@ -71,7 +76,13 @@ def _record(recording: LiveRecording, kind: str, request: Request, filters: Filt
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", type=WORD, nargs=-1)
 @click.option(
-    "-p", "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="A running process."
+    "-p",
+    "--pid",
+    "pids",
+    multiple=True,
+    callback=_pids,
+    metavar="PID",
+    help="A running process. Repeat it, or use commas, for several.",
 )
 @click.option("-a", "--all", "everything", is_flag=True, help="Every process, on every CPU.")
 @click.option(
@@ -118,7 +129,7 @@ def _record(recording: LiveRecording, kind: str, request: Request, filters: Filt
 def record(
     context: click.Context,
     command: tuple[str, ...],
-    pid: int | None,
+    pids: set[int],
     everything: bool,
     frequency: int,
     counters: tuple[Counter, ...],
@@ -131,13 +142,13 @@ def record(
     filters: Filters,
     session: Session,
 ) -> None:
-    """Sample a command, a process or the whole system, and unwind as it runs.
+    """Sample a command, processes or the whole system, and unwind as it runs.
 
     Writes unspool.data, a perf.data with call chains, unless -o or --format asks for
     something else. With --ssh it samples a board, and unwinds here. Ctrl-C ends the
     recording. The exit status is COMMAND's.
     """
-    if bool(command) + bool(pid) + everything != 1:
+    if bool(command) + bool(pids) + everything != 1:
         raise click.UsageError("give one of `-- COMMAND`, --pid and --all")
     kind = request.kind or "perf"
     if raw and kind != "perf":
@@ -148,7 +159,7 @@ def record(
         request = replace(request, output=_DEFAULT_OUTPUT)
     # In a raw recording, perf shows the kernel's chain and then the one that it unwinds itself.
     # That is worth bearing only for Go, whose changes of stack nothing else leads across.
-    user_chains = not raw or (not board and _runs_go(command, pid))
+    user_chains = not raw or (not board and _runs_go(command, pids))
     stack_size = -(-stack_size // 8) * 8
     sampling = Sampling(counters, frequency, stack_size, off_cpu, duration, raw, user_chains)
     unwinding = session._unwinding()
@@ -157,9 +168,9 @@ def record(
         from unspool.board.session import BoardSession
 
         with board.log_in() as link:
-            on_board = BoardSession(link, command or pid, sampling)
+            on_board = BoardSession(link, command or pids, sampling)
             _record(BoardRecording(on_board, unwinding), kind, request, filters)
         context.exit(on_board.status)
-    with LiveSession(command or pid, sampling, context.meta.get("open files")) as local:
+    with LiveSession(command or pids, sampling, context.meta.get("open files")) as local:
         _record(LocalRecording(local, unwinding), kind, request, filters)
     context.exit(local.status)

@@ -46,7 +46,7 @@ static u64 next_round, dropped;
 
 static void add_event(Counter counter, u64 rate, u64 flags, u32 watermark) {
     flags |= FLAG_DISABLED | FLAG_WATERMARK | (options.command ? FLAG_ENABLE_ON_EXEC : 0);
-    flags |= options.pid == EVERY_PROCESS ? 0 : FLAG_INHERIT;
+    flags |= options.all ? 0 : FLAG_INHERIT;
     flags |= options.for_perf ? FLAG_EXCLUDE_CALLCHAIN_USER : 0;
     Event *event = tracker = tracker ? tracker + 1 : events;
     event->name = counter.name;
@@ -89,9 +89,9 @@ static int open_event(const Event *event, int tid, int cpu) {
 static Refusal try_events(void) {
     plan_events(1);
     EACH_EVENT(event) {
-        int fd = open_event(event, MIN(options.pid, 0), cpus[0].number);
+        int fd = open_event(event, options.all ? EVERY_PROCESS : 0, cpus[0].number);
         if (fd < 0)
-            return (Refusal){fd, event->name};
+            return (Refusal){.error = fd, .event = event->name};
         close_file(fd);
     }
     return (Refusal){0};
@@ -156,21 +156,32 @@ static void close_events(void) {
 }
 
 /* The threads are listed first: one that began meanwhile would inherit events and get its own. */
-static int open_with_rings(u32 ring_size, bool *lacks_memory) {
-    static int tids[MOST_IDS + 1];
-    size_t count = 0;
+static Refusal open_with_rings(u32 ring_size, bool *lacks_memory) {
+    static struct {
+        int pid, tid;
+    } listed[MOST_IDS];
+    size_t count = 0, next = 0;
     Folder threads;
-    int error = 0;
     plan_events(MIN(ring_size / 4, EARLY_WAKE));
-    if (options.pid == EVERY_PROCESS)
-        return add_thread(EVERY_PROCESS, ring_size, lacks_memory);
-    open_threads(&threads, options.pid);
-    for (int tid; (tid = next_number(&threads));)
-        if (count < COUNT(tids))
-            tids[count++] = tid;
-    for (size_t n = 0; n < count && !error; n++)
-        error = add_thread(tids[n], ring_size, lacks_memory);
-    return error || (events->count && tracker->count) ? error : -ESRCH;
+    if (options.all)
+        return (Refusal){.error = add_thread(EVERY_PROCESS, ring_size, lacks_memory)};
+    EACH_PID(pid) {
+        open_threads(&threads, *pid);
+        for (int tid; (tid = next_number(&threads)); count++)
+            if (count < COUNT(listed))
+                listed[count].pid = *pid, listed[count].tid = tid;
+    }
+    if (count > COUNT(listed))
+        return (Refusal){.error = -EMFILE};
+    EACH_PID(pid) {
+        size_t samplers = events->count, trackers = tracker->count;
+        int error = 0;
+        for (; !error && next < count && listed[next].pid == *pid; next++)
+            error = add_thread(listed[next].tid, ring_size, lacks_memory);
+        if (error || events->count == samplers || tracker->count == trackers)
+            return (Refusal){.error = error ? error : -ESRCH, .pid = *pid};
+    }
+    return (Refusal){0};
 }
 
 typedef struct {
@@ -205,15 +216,15 @@ static void drain(void) {
 }
 
 /* A thread that is blocked already may never switch while we watch. */
-static void sample_blocked_threads(const Event *waits, u64 time) {
+static void sample_blocked_threads(int pid, const Event *waits, u64 time) {
     Folder threads;
     Registers registers;
-    open_threads(&threads, options.pid);
+    open_threads(&threads, pid);
     for (int tid; (tid = next_number(&threads));)
         if (blocked_registers(tid, &registers)) {
             SampleHead *sample = copy_sample(&waits->attributes, tid, &registers);
             sample->event_id = read_event(*waits->fds).id;
-            sample->pid = options.pid, sample->time = time;
+            sample->pid = pid, sample->time = time;
             records_commit(sample->head.size);
         }
 }
@@ -226,17 +237,16 @@ static void start_sampling(void) {
     if (options.command)
         return;
     control(tracker, ENABLE);
-    if (options.pid == EVERY_PROCESS) {
+    if (options.all) {
         open_folder(&processes, "/proc");
         for (int pid; (pid = next_number(&processes)); drain_tracking())
             describe_process(pid, options.for_perf);
-    } else {
-        describe_process(options.pid, options.for_perf);
     }
+    EACH_PID(pid) describe_process(*pid, options.for_perf), drain_tracking();
     u64 began = now();
     EACH_EVENT(event) control(event, ENABLE);
-    if (options.off_cpu && options.pid != EVERY_PROCESS)
-        sample_blocked_threads(tracker - 1, began);
+    if (options.off_cpu)
+        EACH_PID(pid) sample_blocked_threads(*pid, tracker - 1, began);
 }
 
 /* When the thread whose event owns a ring has ended, nothing wakes us for the others in it. */
@@ -304,7 +314,7 @@ const Sampler *open_events(const char **cause, const char **advice) {
     Refusal refusal = negotiate();
     for (u32 size = wanted_ring_size(); !refusal.error; size /= 2) {
         bool lacks_memory = false;
-        if (!(refusal.error = open_with_rings(size, &lacks_memory)))
+        if (!(refusal = open_with_rings(size, &lacks_memory)).error)
             break;
         close_events();
         if (lacks_memory && size == SMALLEST_RING)

@@ -4,7 +4,7 @@
 #include "text.h"
 
 static const char USAGE[] =
-    "usage: unspool-agent record -o FILE [OPTION]... (-- COMMAND... | --pid PID | --all)\n"
+    "usage: unspool-agent record -o FILE [OPTION]... (-- COMMAND... | --pid PID,... | --all)\n"
     "       unspool-agent core PID FOLDER [--max-size SIZE]\n"
     "\n"
     "record samples until the program ends, or Ctrl-C. Read FILE with `unspool report`.\n"
@@ -19,7 +19,10 @@ static const char USAGE[] =
     "  echo '|/path/to/unspool-agent core %P /var/crash' > /proc/sys/kernel/core_pattern\n"
     "  --max-size SIZE         for all its cores in FOLDER: 32M by default\n";
 
-Options options = {.frequency = 999, .stack_size = 8192};
+enum { MOST_PIDS = 1024 };
+static int pids[MOST_PIDS]; /* apart from `options`, to take no room in the file */
+
+Options options = {.pids = pids, .frequency = 999, .stack_size = 8192};
 
 _Noreturn void usage(const char *cause, const char *word) {
     if (cause && is_linked)
@@ -59,15 +62,19 @@ bool is_clock(const Counter *counter) {
     return after(counter->name, "cpu-clock") || after(counter->name, "task-clock");
 }
 
+/* Cuts the first item off a list with commas. *list is NULL after the last. */
+static char *take_item(char **list) {
+    char *item = *list, *end = item;
+    while (*end && *end != ',')
+        end++;
+    *list = *end ? end + 1 : NULL;
+    *end = 0;
+    return item;
+}
+
 static void add_counters(char *list) {
     while (list) {
-        char *name = list;
-        while (*list && *list != ',')
-            list++;
-        if (*list)
-            *list++ = 0;
-        else
-            list = NULL;
+        char *name = take_item(&list);
         if (options.counter_count == MOST_COUNTERS)
             usage("there are too many events, at ", name);
         options.counters[options.counter_count++] = counter_named(name);
@@ -79,6 +86,21 @@ static u64 number_in(const char *text, u64 least, u64 most) {
     if (!parse_number(text, least, most, &number))
         usage("this is no number, or is out of range: ", text);
     return number;
+}
+
+void add_pid(int pid) {
+    EACH_PID(listed) {
+        if (*listed == pid)
+            return;
+    }
+    if (options.pid_count == MOST_PIDS)
+        fail("more than %d processes are listed; use --all", MOST_PIDS);
+    options.pids[options.pid_count++] = pid;
+}
+
+static void add_pids(char *list) {
+    while (list)
+        add_pid(number_in(take_item(&list), 1, 0x7fffffff));
 }
 
 static u64 duration_in(const char *text) {
@@ -111,7 +133,7 @@ void parse_options(char **words) {
         if ((value = value_of(&words, "-o", "--output")))
             options.output = value;
         else if ((value = value_of(&words, "-p", "--pid")))
-            options.pid = number_in(value, 1, 0x7fffffff), targets++;
+            targets += !options.pid_count, add_pids(value);
         else if ((value = value_of(&words, "-F", "--frequency")))
             options.frequency = number_in(value, 1, 1000000000);
         else if ((value = value_of(&words, "-e", "--event")))
@@ -121,7 +143,7 @@ void parse_options(char **words) {
         else if ((value = value_of(&words, "-d", "--duration")))
             options.duration = duration_in(value);
         else if (equals(*words, "-a") || equals(*words, "--all"))
-            options.pid = EVERY_PROCESS, targets++;
+            options.all = true, targets++;
         else if (equals(*words, "--off-cpu"))
             options.off_cpu = true;
         else if (equals(*words, "--for-perf"))

@@ -15,7 +15,9 @@ typedef struct {
 typedef struct {
     const char *output;
     char **command;
-    int pid; /* the command's, once it has one */
+    int *pids; /* those of --pid, or the command's once it has one */
+    size_t pid_count;
+    bool all;
     Counter counters[MOST_COUNTERS];
     size_t counter_count;
     u32 frequency, stack_size;
@@ -26,7 +28,13 @@ typedef struct {
 
 extern Options options;
 
+#define EACH_PID(pid) for (int *pid = options.pids; pid < options.pids + options.pid_count; pid++)
+
 void parse_options(char **words);
+
+/* To `options.pids`, unless it is there. */
+void add_pid(int pid);
+
 Counter counter_named(const char *name);
 
 /* Whether it counts time on a CPU, which ptrace can stand in for. */

@@ -6,6 +6,7 @@
 #include "options.h"
 #include "polled_mappings.h"
 #include "records.h"
+#include "refusals.h"
 #include "sampler.h"
 #include "text.h"
 
@@ -61,7 +62,7 @@ static void search_processes(void) {
         if (is_old || (u64)pid == own || process_with(pid) || !read_task(pid, pid, &task))
             continue;
         bool is_child = first_new && task.started >= first_new && process_with(task.parent);
-        if (task.memory_size && (options.pid == EVERY_PROCESS || is_child))
+        if (task.memory_size && (options.all || is_child))
             add_process(pid, &task);
         latest_start = MAX(latest_start, task.started);
     }
@@ -184,21 +185,26 @@ static int try_tracing(int pid) {
     return error == -ETIMEDOUT ? 0 : error;
 }
 
+static void add_listed_process(int pid, const char *cause) {
+    Task task;
+    int error = read_task(pid, 0, &task) ? try_tracing(pid) : -ESRCH;
+    if (error == -ESRCH)
+        fail_for_lack_of(pid);
+    if (error && options.pid_count > 1)
+        fail("%s, and ptrace cannot stand in for process %d, as %s", cause, pid,
+             why_not_traced(pid));
+    if (error)
+        fail("%s, and ptrace cannot stand in, as %s", cause, why_not_traced(pid));
+    add_process(pid, &task);
+}
+
 const Sampler *open_ptrace_sampler(const char *cause, const char *advice) {
     static const u64 masks[] = PERF_MASKS;
     static Sampler sampler = {{0}, describe, start_sampling, watch, advance, finish};
     u32 frequency = MIN(options.frequency, HIGHEST_FREQUENCY);
-    Task task;
-    if (options.pid == EVERY_PROCESS && SYSCALL(geteuid, 0))
+    if (options.all && SYSCALL(geteuid, 0))
         fail("%s, and ptrace needs root for --all; log in as root", cause);
-    if (options.pid != EVERY_PROCESS) {
-        int error = read_task(options.pid, 0, &task) ? try_tracing(options.pid) : -ESRCH;
-        if (error == -ESRCH)
-            fail("there is no such process; check the number with ps");
-        if (error)
-            fail("%s, and ptrace cannot stand in, as %s", cause, why_not_traced(options.pid));
-        add_process(options.pid, &task);
-    }
+    EACH_PID(pid) add_listed_process(*pid, cause);
     notice("%s, so it is sampled by ptrace, %d times a second at most and with no kernel frames; "
            "for more, %s", cause, frequency, advice);
     interval = divide(SECOND, frequency);

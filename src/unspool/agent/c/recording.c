@@ -3,6 +3,7 @@
 #include "command.h"
 #include "options.h"
 #include "pins.h"
+#include "refusals.h"
 #include "signals.h"
 #include "text.h"
 
@@ -16,12 +17,26 @@ static const Sampler *sampler;
 static u64 time_is_up = ~0ULL, grace_ends, next_look;
 static bool has_timed_out;
 
+/* A thread stands for its process, which is then listed once. */
+static void find_processes(void) {
+    size_t count = options.pid_count;
+    EACH_PID(pid) {
+        int process = process_of_thread(*pid);
+        if (!process)
+            fail_for_lack_of(*pid);
+        *pid = process;
+    }
+    options.pid_count = 0;
+    for (size_t n = 0; n < count; n++)
+        add_pid(options.pids[n]);
+}
+
 ReadyMessage recording_prepare(void) {
     const char *cause, *advice;
     if (options.command)
-        options.pid = command_prepare(options.command);
-    else if (options.pid > 0 && !(options.pid = process_of_thread(options.pid)))
-        fail("there is no such process; check the number with ps");
+        add_pid(command_prepare(options.command));
+    else
+        find_processes();
     raise_file_limit(); /* after the fork, so that the command has the limit that it would have */
     if (!(sampler = open_events(&cause, &advice)))
         sampler = open_ptrace_sampler(cause, advice);
@@ -53,10 +68,13 @@ void recording_stop(int signal) {
 static bool target_has_ended(u64 time) {
     if (options.command)
         return !command_is_running();
-    if (options.pid == EVERY_PROCESS || time < next_look)
+    if (options.all || time < next_look)
         return false;
     next_look = time + LOOK_TIME;
-    return process_has_ended(options.pid);
+    for (size_t n = options.pid_count; n--;) /* one that has ended goes: its pid may come again */
+        if (process_has_ended(options.pids[n]))
+            options.pids[n] = options.pids[--options.pid_count];
+    return !options.pid_count;
 }
 
 void recording_wait(Watched *watched, int count, u64 timeout) {

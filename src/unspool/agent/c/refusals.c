@@ -1,5 +1,6 @@
 #include "refusals.h"
 
+#include "link.h"
 #include "options.h"
 #include "proc.h"
 #include "text.h"
@@ -10,9 +11,15 @@ static void explain(const char *cause, const char *advice) {
     FORMAT(cause_text, "%s", cause), FORMAT(advice_text, "%s", advice);
 }
 
-static void explain_denial(int error, bool asks_for_kernel) {
+_Noreturn void fail_for_lack_of(int pid) {
+    if (options.pid_count > 1)
+        fail("there is no such process as %d; check the number with ps", pid);
+    fail("there is no such process; check the number with ps");
+}
+
+static void explain_denial(int error, int pid, bool asks_for_kernel) {
     int level = kernel_setting("perf_event_paranoid", -2);
-    int needed = options.pid == EVERY_PROCESS ? 0 : options.off_cpu || asks_for_kernel ? 1 : 2;
+    int needed = options.all ? 0 : options.off_cpu || asks_for_kernel ? 1 : 2;
     bool is_root = !SYSCALL(geteuid, 0);
     /* The kernel's own checks say EACCES, and a filter nearly always EPERM or ENOSYS. */
     if (error != -EACCES && level != -2 && keyed_number("/proc/self/status", "Seccomp:")) {
@@ -25,8 +32,10 @@ static void explain_denial(int error, bool asks_for_kernel) {
                needed);
         FORMAT(advice_text, "%s `sysctl kernel.perf_event_paranoid=%d`",
                is_root ? "give root the capability PERFMON, or" : "log in as root, or", needed);
-    } else if (!is_root && options.pid > 0) {
+    } else if (!is_root && !options.all) {
         explain("it is another user's, or is privileged", "log in as that user or as root");
+        if (pid && options.pid_count > 1)
+            FORMAT(cause_text, "process %d is another user's, or is privileged", pid);
     } else {
         explain("a security policy forbids perf_event_open", "see the log of SELinux or AppArmor");
     }
@@ -42,10 +51,9 @@ bool explain_refusal(Refusal refusal, const char **cause, const char **advice) {
     }
     *cause = cause_text, *advice = advice_text;
     if (error == -EACCES || error == -EPERM || error == -ENOSYS) {
-        explain_denial(error, asks_for_kernel);
+        explain_denial(error, refusal.pid, asks_for_kernel);
     } else if (error == -ESRCH) {
-        explain("there is no such process", "check the number with ps");
-        return false;
+        fail_for_lack_of(refusal.pid);
     } else if (error == -EMFILE || error == -ENFILE) {
         explain("each thread needs open files for each CPU, and there are too many",
                 "use --all, or for fewer than 8,000 raise the limit with `ulimit -n`");

@@ -13,7 +13,7 @@ from unspool.sources.live.pinning import Pinner
 from unspool.sources.live.plan import PREFIX, Sampling
 from unspool.sources.live.ring import Ring
 from unspool.sources.live.running import ENCODER
-from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
+from unspool.sources.live.sampler import Sampler
 from unspool.sources.perf.encoding import (
     EXIT,
     FINISHED_ROUND,
@@ -138,26 +138,27 @@ class Drainer:
     def describe(self, records: Iterable[bytes]) -> None:
         self._track(list(_records(b"".join(records))))
 
-    def attach(self, pid: int, sampling: Sampling) -> None:
+    def attach(self, sampling: Sampling) -> None:
         """Follows changes first, so that none falls between the look at /proc and the samples."""
         sampler = self._sampler
         sampler.switch(sampler.trackers, on=True)
-        for process in running.processes(pid):
-            self.describe(running.process_records(process, with_all_data=sampling.raw))
+        for pid in running.all_processes() if sampler.is_system_wide else sampler.pids:
+            self.describe(running.process_records(pid, with_all_data=sampling.raw))
             self._drain_tracking()
         began = time.monotonic_ns()
         sampler.switch(sampler.samplers, on=True)
-        if sampling.off_cpu and pid != EVERY_PROCESS:
-            self.describe(
-                running.blocked_samples(pid, sampler.events[len(sampling.counters)], began)
-            )
+        if sampling.off_cpu and not sampler.is_system_wide:
+            waits = sampler.events[len(sampling.counters)]
+            for pid in sampler.pids:
+                self.describe(running.blocked_samples(pid, waits, began))
 
-    def run(self, pid: int, seconds: float | None, stop: int) -> bool:
-        """Until the process ends, `stop` can be read, or the time is up; True for the last."""
+    def run(self, seconds: float | None, stop: int) -> bool:
+        """Until the processes all end, `stop` can be read, or the time is up; True for the last."""
         sampler, outlet, poll = self._sampler, self._outlet, select.epoll()
         for descriptor in (stop, *sampler.samplers, *sampler.trackers):
             poll.register(descriptor, select.EPOLLIN)
         poll.register(outlet, 0)
+        alive = set(sampler.pids)
         deadline, next_look, awaits_room = time.monotonic() + (seconds or math.inf), math.inf, False
         while (now := time.monotonic()) < deadline:
             if awaits_room != bool(outlet.backlog):
@@ -171,11 +172,13 @@ class Drainer:
             gone = [descriptor for descriptor, mask in ready.items() if mask & select.EPOLLHUP]
             for descriptor in gone:
                 poll.unregister(descriptor)
-            next_look = _FIRST_LOOK_SECONDS if gone or pid in self._exits else 2 * next_look
+            next_look = _FIRST_LOOK_SECONDS if gone or alive & self._exits else 2 * next_look
             self._exits.clear()
             should_look = was_due or next_look < _BATCH_SECONDS
-            if should_look and pid != EVERY_PROCESS and _has_ended(pid):
-                return False
+            if should_look and not sampler.is_system_wide:
+                alive = {pid for pid in alive if not _has_ended(pid)}  # a pid may be used again
+                if not alive:
+                    return False
         return True
 
     def finish(self) -> None:

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,23 @@ ALIASES = {
     "cs": "context-switches",
     "migrations": "cpu-migrations",
 }
+
+
+# A command, a running process or a set of them, or None for every process.
+Sampled = Sequence[str] | int | Set[int] | None
+
+
+def pids_of(target: Sampled) -> list[int]:
+    """Empty unless it is running processes."""
+    if isinstance(target, int):
+        return [target]
+    return sorted(target) if isinstance(target, Set) else []
+
+
+def name_of(target: Sampled) -> str:
+    if pids := pids_of(target):
+        return f"{'processes' if len(pids) > 1 else 'process'} {', '.join(map(str, pids))}"
+    return target[0] if target and isinstance(target, Sequence) else "all processes"
 
 
 class Counter(NamedTuple):

@@ -11,7 +11,7 @@ from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.sources.live.plan import ID_FIELDS, PREFIX
-from unspool.sources.live.sampler import EVERY_PROCESS, threads_of
+from unspool.sources.live.sampler import threads_of
 from unspool.sources.perf.encoding import SAMPLE, USER_MODE, Encoder, framed
 from unspool.sources.perf.events import Event
 from unspool.sources.perf.machine import KERNEL
@@ -54,9 +54,7 @@ def kernel_records() -> Iterator[bytes]:
         yield ENCODER.mapping(-1, mapping)
 
 
-def processes(pid: int) -> list[int]:
-    if pid != EVERY_PROCESS:
-        return [pid]
+def all_processes() -> list[int]:
     return [int(folder.name) for folder in Path("/proc").glob("[0-9]*")]
 
 

@@ -7,7 +7,7 @@ import fcntl
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -15,7 +15,7 @@ from pathlib import Path
 from unspool.arch import Arch
 from unspool.binary.elf import ElfFile
 from unspool.sources import libc
-from unspool.sources.live.plan import PREFIX, Abilities, Sampling, attributes, kernel_arch
+from unspool.sources.live.plan import PREFIX, Abilities, Sampling, attributes, kernel_arch, name_of
 from unspool.sources.live.refusals import no_locked_memory, refusal
 from unspool.sources.live.ring import Ring
 from unspool.sources.perf.encoding import Flag
@@ -66,11 +66,17 @@ class _NoLockedMemory(Exception):
 
 
 class Sampler:
-    """An event is opened for each thread and CPU. Raises UnspoolError if the kernel refuses."""
+    """An event is opened for each thread and CPU. Raises UnspoolError if the kernel refuses.
 
-    def __init__(self, subject: str, sampling: Sampling, pid: int, on_exec: bool) -> None:
-        self._sampling, self._pid, self._cpus = sampling, pid, _online_cpus()
-        self._flags = set() if pid == EVERY_PROCESS else {Flag.INHERIT}
+    `pids` are of distinct processes, or else EVERY_PROCESS alone.
+    """
+
+    def __init__(
+        self, subject: str, sampling: Sampling, pids: Sequence[int], on_exec: bool
+    ) -> None:
+        self._subject, self._sampling, self._cpus = subject, sampling, _online_cpus()
+        self.pids, self.is_system_wide = pids, EVERY_PROCESS in pids
+        self._flags = set() if self.is_system_wide else {Flag.INHERIT}
         self._flags |= {Flag.ENABLE_ON_EXEC} if on_exec else set()
         self.events: list[Event] = []
         self.sample_rings: list[Ring] = []
@@ -82,15 +88,12 @@ class Sampler:
             if not any(map(self._open, self._ring_sizes())):
                 raise no_locked_memory(subject)
         except OSError as error:
-            raise refusal(error, subject, sampling, pid) from error
-
-    def _threads(self) -> list[int]:
-        return [self._pid] if self._pid == EVERY_PROCESS else threads_of(self._pid)
+            raise refusal(error, subject, sampling, pids[0]) from error
 
     def _negotiate(self) -> Abilities:
         """Asks for less until it is granted. An older kernel takes what it lacks for invalid."""
         masks, errors = kernel_arch(os.uname().machine).platform.perf_masks, list[OSError]()
-        whom = min(self._pid, 0)  # ourselves: whether the process may be sampled shows later
+        whom = min(*self.pids, 0)  # ourselves: whether a process may be sampled shows later
         for kernel in (True, False):
             errors.clear()
             for mask, news in product(masks, ((True, True), (False, True), (False, False))):
@@ -130,10 +133,11 @@ class Sampler:
         self._owners: dict[tuple[int, bool], int] = {}
         for name, event in zip(attrs, self.events, strict=True):
             event.name = name
+        # Listed first: a thread that began meanwhile would inherit events and get its own too.
+        threads = {pid: [pid] if self.is_system_wide else threads_of(pid) for pid in self.pids}
         try:
-            for tid, cpu, event in product(self._threads(), self._cpus, self.events):
-                with contextlib.suppress(ProcessLookupError):
-                    self._add(event, _open_event(event.attr, tid, cpu), cpu, ring_size)
+            for pid, tids in threads.items():
+                self._add_process(pid, tids, ring_size)
         except _NoLockedMemory:
             for rings in (self.sample_rings, self.tracking_rings):
                 rings.clear()
@@ -141,9 +145,19 @@ class Sampler:
                 while descriptors:
                     os.close(descriptors.pop())
             return False
-        if not self.samplers:
-            raise ProcessLookupError(errno.ESRCH, "")
         return True
+
+    def _add_process(self, pid: int, tids: list[int], ring_size: int) -> None:
+        before = len(self.samplers)
+        try:
+            for tid, cpu, event in product(tids, self._cpus, self.events):
+                with contextlib.suppress(ProcessLookupError):
+                    self._add(event, _open_event(event.attr, tid, cpu), cpu, ring_size)
+            if len(self.samplers) == before:
+                raise ProcessLookupError(errno.ESRCH, "")
+        except OSError as error:
+            subject = name_of(pid) if len(self.pids) > 1 else self._subject
+            raise refusal(error, subject, self._sampling, pid) from error
 
     def _add(self, event: Event, descriptor: int, cpu: int, ring_size: int) -> None:
         tracks = event is self.events[-1]

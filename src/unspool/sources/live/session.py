@@ -21,7 +21,7 @@ from unspool.sources.live.command import Command
 from unspool.sources.live.drainer import Drainer
 from unspool.sources.live.pinned import PinnedFiles
 from unspool.sources.live.pinning import Pinner
-from unspool.sources.live.plan import PREFIX, Sampling
+from unspool.sources.live.plan import PREFIX, Sampled, Sampling, name_of, pids_of
 from unspool.sources.live.sampler import EVERY_PROCESS, Sampler
 from unspool.sources.perf.container import empty_header
 from unspool.sources.perf.machine import KERNEL
@@ -38,24 +38,22 @@ def _leader(pid: int) -> int:
 
 
 class Session(contextlib.ExitStack):
-    """`target` is a command, a pid, or None for every process. Nothing runs before `start`.
+    """Nothing runs before `start`.
 
     Raises UnspoolError if the kernel refuses. Closing it waits for the command, and sets `status`.
     """
 
-    def __init__(
-        self, target: Sequence[str] | int | None, sampling: Sampling, open_files: int | None = None
-    ) -> None:
+    def __init__(self, target: Sampled, sampling: Sampling, open_files: int | None = None) -> None:
         super().__init__()
         self.sampling, self.status = sampling, 0
-        self.name, self._pid, self._command = "all processes", EVERY_PROCESS, None
+        self.name, self._pids, self._command = name_of(target), [EVERY_PROCESS], None
         self._timed_out = self._finished = False
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, statuses are thrown away
-        if isinstance(target, int):
-            self.name, self._pid = f"process {target}", _leader(target)
-        elif target:
+        if pids := pids_of(target):
+            self._pids = sorted(set(map(_leader, pids)))
+        elif target and isinstance(target, Sequence):
             self._command = Command(target, open_files)
-            self.name, self._pid = target[0], self._command.pid
+            self._pids = [self._command.pid]
             self.callback(self._wait_for, self._command)
         try:
             self._fork_drainer()
@@ -85,8 +83,8 @@ class Session(contextlib.ExitStack):
         self.pinned_files = PinnedFiles(listing, pid)
         with self._control.makefile("rb") as answers:
             answer = pickle.load(answers)
-        if isinstance(answer, str):
-            raise UnspoolError(self.name, *answer.removeprefix(f"{self.name}: ").split("; ", 1))
+        if isinstance(answer, UnspoolError):
+            raise answer
         self.header, host = empty_header(PREFIX), os.uname()
         self.header.events, self.has_kernel_frames = answer
         self.cpus = os.cpu_count() or 1
@@ -100,17 +98,17 @@ class Session(contextlib.ExitStack):
         try:
             os.setsid()  # out of the terminal's reach
             try:
-                sampler = Sampler(self.name, self.sampling, self._pid, bool(self._command))
+                sampler = Sampler(self.name, self.sampling, self._pids, bool(self._command))
             except UnspoolError as error:
-                control.sendall(pickle.dumps(str(error)))
+                control.sendall(pickle.dumps(error))
                 raise BrokenPipeError from None
             drainer = Drainer(sampler, pinner, outlet)
             drainer.describe(running.kernel_records() if sampler.granted.kernel else ())
             control.sendall(pickle.dumps((sampler.events, sampler.granted.kernel)))
             if control.recv(1):
                 if not self._command:
-                    drainer.attach(self._pid, self.sampling)
-                timed_out = drainer.run(self._pid, self.sampling.seconds, control.fileno())
+                    drainer.attach(self.sampling)
+                timed_out = drainer.run(self.sampling.seconds, control.fileno())
                 drainer.finish()
                 control.sendall(_TIME_IS_UP if timed_out else _DONE)
                 outlet.flush()
