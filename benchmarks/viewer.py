@@ -10,10 +10,10 @@ from selenium.webdriver import ActionChains, Chrome, Keys
 
 from benchmarks import speed
 from tests.support.browser import Page, chromium
-from unspool.cli.formats import FORMATS
-from unspool.cli.request import Request
 from unspool.modules.locate import Locator
 from unspool.profile.model import Profile
+from unspool.reports.formats import FORMATS
+from unspool.reports.request import Request
 from unspool.sources.opening import open_recording
 from unspool.sources.unwinding import Unwinding
 

@@ -1,4 +1,3 @@
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,12 @@ from unspool.cli.options import (
 )
 from unspool.cli.output import say
 from unspool.cli.reading import reading
-from unspool.errors import UnspoolError
-from unspool.outputs.difference import difference_graph, difference_table, figures
-from unspool.profile.comparison import Comparison
+from unspool.outputs.difference import figures
 from unspool.profile.filters import Filters
-from unspool.profile.model import CALLS, FOLDED, short_names
-from unspool.profile.runs import Run, Samples
+from unspool.reports.differences import SUFFIXES, comparison_of, difference_text, read_to_compare
 from unspool.session import Session
 from unspool.writing import writing
 
-log = logging.getLogger(__name__)
-
-_FORMATS = {".txt": "top", ".svg": "svg"}
 _SIDES = ("before", "after")
 _REGRESSED = 3  # the exit status
 _NAMED = 10  # regressions
@@ -62,26 +55,6 @@ def _session_of(side: str, given: dict[str, Any]) -> Session:
     )
 
 
-def _stem(event: str) -> str:
-    return min([event.partition(":")[0], *short_names(event)], key=len)
-
-
-def _runs(sides: list[tuple[Samples, list[str]]]) -> list[Run]:
-    """Of the first event that both have, with its modifiers or without, or else of each's first."""
-    (_, before), (_, after) = sides
-    pairs = [(a, b) for a in before for b in after]
-    alike = [(a, b) for a, b in pairs if _stem(a) == _stem(b)]
-    stem = next((_stem(a) for a, _ in alike), None)
-    equal = [(a, b) for a, b in alike if a == b and _stem(a) == stem]
-    pair = (equal or alike or pairs)[0]
-    if not alike and FOLDED not in pair:
-        log.warning("the profiles have no event in common; comparing %s with %s", *pair)
-    elif len(pairs) > 1:
-        _, later = pair
-        log.warning("comparing %s only; --event selects another", later)
-    return [samples.run(event) for (samples, _), event in zip(sides, pair, strict=True)]
-
-
 @click.command()
 @click.argument("before", type=PATH)
 @click.argument("after", type=PATH)
@@ -89,7 +62,7 @@ def _runs(sides: list[tuple[Samples, list[str]]]) -> list[Run]:
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(list(_FORMATS.values())),
+    type=click.Choice(list(SUFFIXES.values())),
     help="A table or a flame graph. By default, what the name of OUT implies.",
 )
 @click.option(
@@ -125,27 +98,21 @@ def diff(
         not kind
         and output
         and str(output) != "-"
-        and not (kind := _FORMATS.get(output.suffix.lower()))
+        and not (kind := SUFFIXES.get(output.suffix.lower()))
     ):
-        raise click.UsageError(f"{output}: end the name in {', '.join(_FORMATS)}, or give --format")
+        raise click.UsageError(f"{output}: end the name in {', '.join(SUFFIXES)}, or give --format")
     if str(before) == str(after) == "-":
         raise click.UsageError("only one of BEFORE and AFTER can be standard input")
     unwindings = [_session_of(side, context.params)._unwinding() for side in _SIDES]
     with writing(output) as write:
-        sides = []
+        sides, by_period = [], weight == "period"
         for side, path, chosen in zip(_SIDES, (before, after), unwindings, strict=True):
-            with reading(path, chosen, output, filters=filters, lead=f"{side}: ") as recording:
-                recording.ignore_load_addresses()
-                samples = Samples(recording.profile, weight == "period")
-            order = {name: n for n, name in enumerate(recording.events)}
-            events = sorted(samples.events, key=lambda name: order.get(name, 0))
-            if not events:
-                raise UnspoolError(recording.name, "it holds no samples", "record for longer")
-            if recording.profile.exact:
-                events = [event for event in events if event != CALLS] or events
-            sides.append((samples, events))
-        comparison = Comparison(*_runs(sides))
-        write(difference_graph(comparison) if kind == "svg" else difference_table(comparison, top))
+            with reading(
+                path, chosen, output, filters=filters, lead=f"{side}: ", by_period=by_period
+            ) as recording:
+                sides.append(read_to_compare(recording, by_period))
+        comparison = comparison_of(*sides)
+        write(difference_text(comparison, kind, top))
     if fail_over is not None and (found := list(comparison.regressions(fail_over / 100))):
         for name, cost, change in found[:_NAMED]:
             old, new, growth = figures(change, comparison.exact)

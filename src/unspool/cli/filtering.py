@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,26 +9,14 @@ import click
 
 from unspool.cli.options import Command, with_options
 from unspool.profile.filters import Filters
-from unspool.profile.times import Span
-
-_SECONDS = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)?s?\s*"
-_FOR_EVER = 2**64
+from unspool.profile.times import Span, parsed_span
 
 
 def _span(context: click.Context, option: click.Parameter, text: str | None) -> Span | None:
-    if text is None:
-        return None
-    from decimal import Decimal
-
-    match = re.fullmatch(f"@?{_SECONDS}[-,]@?{_SECONDS}", text)
-    first, last = match.groups() if match else (None, None)
-    if not (first or last):
-        raise click.BadParameter("give seconds from the first sample, as in 1.5-3, 2- or -0.5")
-    start, end = (int(Decimal(number or 0) * 10**9) for number in (first, last))
-    if last and end <= start:
-        raise click.BadParameter("it must end after it starts")
-    # A wait that ends late may have begun before the first sample.
-    return Span(start if first else -_FOR_EVER, end or _FOR_EVER, "@" in text)
+    try:
+        return None if text is None else parsed_span(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _numbers(

@@ -5,12 +5,12 @@ import gc
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from unspool.cli.output import say
 from unspool.native.huge_pages import use_huge_pages
 from unspool.profile.filters import Filters
+from unspool.reports.reading import prepare
 from unspool.reports.summary import summary
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
@@ -53,16 +53,12 @@ def reading(
     progress: bool = True,
     filters: Filters | None = None,
     lead: str = "",
+    by_period: bool = False,
 ) -> Iterator[Recording]:
     spare(output, [path, path / "data"], "the recording itself")
     use_huge_pages()
     with summarized(open_recording(path, unwinding), lead) as recording:
-        filters = filters or Filters()
-        if recording.profile.summed:  # it comes with these frames, which others never look up
-            filters = replace(
-                filters, no_inline=not unwinding.lines, no_tail_calls=not unwinding.tail_calls
-            )
-        recording.filter(filters)
+        prepare(recording, unwinding, filters or Filters(), by_period)
         recording.look_ahead()
         if progress and sys.stderr.isatty():
             _show_progress(recording)

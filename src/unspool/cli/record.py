@@ -8,12 +8,13 @@ from unspool.binary.elf import open_all
 from unspool.binary.go import is_go
 from unspool.cli.board import Board, board_options
 from unspool.cli.filtering import live_filter_options
-from unspool.cli.formats import FORMATS, format_options
+from unspool.cli.formats import format_options
 from unspool.cli.options import WORD, Seconds, completing, unwinding_options
 from unspool.cli.output import say
 from unspool.cli.reading import summarized
-from unspool.cli.request import Request
 from unspool.profile.filters import Filters
+from unspool.reports.formats import FORMATS
+from unspool.reports.request import Request
 from unspool.session import Session
 from unspool.sources.live.local import LocalRecording
 from unspool.sources.live.plan import Counter, Sampling
@@ -70,7 +71,7 @@ def _record(recording: LiveRecording, kind: str, request: Request, filters: Filt
     else:
         recording.filter(filters, strict=False)
         with summarized(recording):
-            FORMATS[kind].write(recording, request)
+            say(*FORMATS[kind].write(recording, request))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

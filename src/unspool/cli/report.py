@@ -4,11 +4,13 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import filter_options
-from unspool.cli.formats import FORMATS, chosen_format, format_options
+from unspool.cli.formats import chosen_format, format_options
 from unspool.cli.options import PATH, percent, unwinding_options
+from unspool.cli.output import say
 from unspool.cli.reading import reading
-from unspool.cli.request import Request
 from unspool.profile.filters import Filters
+from unspool.reports.formats import FORMATS
+from unspool.reports.request import Request
 from unspool.session import Session
 
 _LEAST = 0.5  # percent
@@ -47,5 +49,7 @@ def report(
         raise click.UsageError("--min-share goes with --tree")
     least = (_LEAST if min_share is None else min_share) / 100 if tree else None
     request = replace(request, event=filters.event, tree=least, callers=callers)
-    with reading(file, session._unwinding(), output, filters=filters) as recording:
-        FORMATS[kind].write(recording, request)
+    with reading(
+        file, session._unwinding(), output, filters=filters, by_period=request.by_period
+    ) as recording:
+        say(*FORMATS[kind].write(recording, request))

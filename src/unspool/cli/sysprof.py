@@ -18,8 +18,8 @@ from unspool.background import start_thread
 from unspool.cli import run
 from unspool.cli.options import PATH, locating_options, methods_option
 from unspool.cli.output import say
-from unspool.cli.processes import ProcessTable
 from unspool.errors import UnspoolError
+from unspool.reports.processes import ProcessTable
 from unspool.session import Session
 from unspool.sources.holes import describe_holes
 from unspool.sources.recording import Input

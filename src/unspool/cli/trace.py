@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from unspool.cli.filtering import live_filter_options
-from unspool.cli.formats import FORMATS, chosen_format, format_options
-from unspool.cli.gmon import write_exact_gmon
+from unspool.cli.formats import chosen_format, format_options
 from unspool.cli.options import (
     PATH,
     WORD,
@@ -16,10 +15,12 @@ from unspool.cli.options import (
 )
 from unspool.cli.output import say
 from unspool.cli.reading import summarized
-from unspool.cli.request import Request
 from unspool.frames import End
 from unspool.profile.filters import Filters
 from unspool.profile.model import CALLS, INSTRUCTIONS
+from unspool.reports.formats import FORMATS
+from unspool.reports.gmon import write_exact_gmon
+from unspool.reports.request import Request
 from unspool.session import Session
 from unspool.trace.qemu import Qemu
 from unspool.trace.recording import TracedRecording, Tracing
@@ -88,9 +89,10 @@ def trace(
     with summarized(recording):
         recording.filter(filters, strict=False)
         if kind == "gmon":
-            write_exact_gmon(recording.profile, recording.files.binaries.get, locator, request)
+            binary_of = recording.files.binaries.get
+            say(*write_exact_gmon(recording.profile, binary_of, locator, request))
         else:
-            FORMATS[kind].write(recording, replace(request, event=event))
+            say(*FORMATS[kind].write(recording, replace(request, event=event)))
     if recording.signal:
         _tell_where_it_stopped(recording)
     context.exit(recording.status)

@@ -1,8 +1,12 @@
 """The samples of a range of time, with each wait cut to the part that lies in it."""
 
+import re
 from typing import NamedTuple
 
 from unspool.profile.model import OFF_CPU, Sample, start_of
+
+_SECONDS = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)?s?\s*"
+_FOR_EVER = 2**64
 
 
 class Span(NamedTuple):
@@ -11,6 +15,21 @@ class Span(NamedTuple):
     start: int
     end: int
     absolute: bool = False
+
+
+def parsed_span(text: str) -> Span:
+    """From `1.5-3`, `2-`, `-0.5` or `@8021.5-8023`. Raises ValueError with advice."""
+    from decimal import Decimal
+
+    match = re.fullmatch(f"@?{_SECONDS}[-,]@?{_SECONDS}", text)
+    first, last = match.groups() if match else (None, None)
+    if not (first or last):
+        raise ValueError("give seconds from the first sample, as in 1.5-3, 2- or -0.5")
+    start, end = (int(Decimal(number or 0) * 10**9) for number in (first, last))
+    if last and end <= start:
+        raise ValueError("it must end after it starts")
+    # A wait that ends late may have begun before the first sample.
+    return Span(start if first else -_FOR_EVER, end or _FOR_EVER, "@" in text)
 
 
 class Window:

@@ -8,16 +8,13 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
-import click
-
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
-from unspool.cli.output import say
-from unspool.cli.request import Request, first_event
 from unspool.errors import UnspoolError
 from unspool.modules.locate import Locator
 from unspool.outputs.gmon import Hits, exact_hits, gmon_out, hits_by_binary, scale
 from unspool.profile.model import INSTRUCTIONS, OFF_CPU, Profile
+from unspool.reports.request import Request, first_event
 from unspool.sources.recording import Recording
 from unspool.writing import writing, writing_bytes
 
@@ -28,7 +25,8 @@ _TICK_NS = 10**6  # so much waiting counts as one sample
 _EXACT_WINDOW = 2  # bytes; a count of instructions fills a bucket many times over
 
 
-def write_gmon(source: Recording, request: Request) -> None:
+def write_gmon(source: Recording, request: Request) -> list[str]:
+    """Returns eu-stackprof's table of what was written."""
     recording = source.sampled("the gmon format")
     folder = _folder(request.output or Path())
     counts, periods = defaultdict[str, Counter[int]](Counter), Counter[str]()
@@ -52,16 +50,16 @@ def write_gmon(source: Recording, request: Request) -> None:
         advice = str(problem or "record a program that was linked with --build-id")
         raise UnspoolError(recording.name, "no sample lies in a file with a build-id", advice)
     recording.close()
-    say(*_table(written))
+    return list(_table(written))
 
 
 def write_exact_gmon(
     profile: Profile, binary_of: Callable[[str], Binary | None], locator: Locator, request: Request
-) -> None:
+) -> list[str]:
     folder = _folder(request.output or Path())
     for hits in (written := _with_build_ids(exact_hits(profile, binary_of))):
         _write(folder, hits, gmon_out(hits, 1, INSTRUCTIONS, _EXACT_WINDOW), locator)
-    say(*_table(written))
+    return list(_table(written))
 
 
 def _with_build_ids(found: list[Hits]) -> list[Hits]:
@@ -73,7 +71,7 @@ def _with_build_ids(found: list[Hits]) -> list[Hits]:
 
 def _folder(path: Path) -> Path:
     if str(path) == "-":
-        raise click.UsageError("gmon is a folder of files: name one with -o")
+        raise UnspoolError("standard output", "gmon is a folder of files", "name one")
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.cli.request import Request, first_event, wanted_events
 from unspool.errors import UnspoolError
 from unspool.profile.model import OFF_CPU, is_time
 from unspool.profile.patterns import Pattern, hint
 from unspool.profile.totals import Totals, totals_by_event, wall_time
+from unspool.reports.request import Request, first_event, wanted_events
 from unspool.sources.recording import Recording
 from unspool.writing import writing, writing_binary, writing_bytes
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from unspool.background import gzipped
-from unspool.cli.request import Request, wanted_events
 from unspool.profile.model import CALLS
 from unspool.profile.weights import weights_by_event
+from unspool.reports.request import Request, wanted_events
 from unspool.sources.recording import Recording
 from unspool.writing import writing, writing_binary, writing_bytes
 
@@ -50,7 +50,7 @@ def write_callgrind(recording: Recording, request: Request) -> None:
         write(lines)
 
 
-def write_gmon(recording: Recording, request: Request) -> None:
-    from unspool.cli import gmon
+def write_gmon(recording: Recording, request: Request) -> list[str]:
+    from unspool.reports import gmon
 
-    gmon.write_gmon(recording, request)
+    return gmon.write_gmon(recording, request)
