@@ -96,6 +96,13 @@ def test_an_event_is_chosen_and_headed_with_its_unit(go):
     assert "objects" not in table
 
 
+def test_a_cpu_profiles_periods_are_nanoseconds(go):
+    file = go / "cpu.pb.gz"
+    total = int(re.search(r"of (\d+)ns total", pprof(file, "-top", "-unit=ns"))[1])
+    assert unspool("report", file, "--weight=period").out.startswith(f"cpu-clock: {total:,} ns\n")
+    assert f"{total:,} ns of cpu-clock" in unspool("diff", file, file, "--weight=period").out
+
+
 def test_gos_inlined_functions_can_be_left_out(go):
     assert "main.main;main.spin;main.mix " in _folded(go / "cpu.pb.gz")
     assert "main.mix" not in _folded(go / "cpu.pb.gz", "--no-inline")
