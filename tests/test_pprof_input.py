@@ -103,6 +103,14 @@ def test_a_cpu_profiles_periods_are_nanoseconds(go):
     assert f"{total:,} ns of cpu-clock" in unspool("diff", file, file, "--weight=period").out
 
 
+@pytest.mark.parametrize("name", ["x.pprof", "x.callgrind"])
+def test_bytes_stay_bytes_in_an_export_and_under_a_filter(name, tmp_path):
+    made = _small("space/bytes")
+    made.sample([made.location("other")], 100)
+    out, err = unspool("report", export(tmp_path, name, _saved(made, tmp_path)), "--focus=leaf")
+    assert out.startswith("space: 300 bytes\n") and "kept 300 of 400 bytes of space" in err
+
+
 def test_gos_inlined_functions_can_be_left_out(go):
     assert "main.main;main.spin;main.mix " in _folded(go / "cpu.pb.gz")
     assert "main.mix" not in _folded(go / "cpu.pb.gz", "--no-inline")

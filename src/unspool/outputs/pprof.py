@@ -106,7 +106,8 @@ def pprof_message(profile: Profile, events: dict[str, Weights], by_period: bool)
     parts = []
     for column, (event, weights) in enumerate(events.items()):
         timed = profile.weighs_nanoseconds(event, by_period)
-        kind = encoder.numbers(string[event], string["nanoseconds" if timed else "count"])
+        unit = "nanoseconds" if timed else profile.whole.units.get(event, "count")
+        kind = encoder.numbers(string[event], string[unit])
         parts.append(encoder.field(1, kind))
         before, after = bytes(column), bytes(len(events) - column - 1)
         for thread, by_stack in weights.items():

@@ -200,7 +200,7 @@ class Filtered(Profile):
         return bool(steps) and self._is_hidden(self._all_frames[steps[0]][-1])
 
     def _count(self, stage: str, samples: list[Sample]) -> None:
-        if self.has_waits:
+        if self.has_waits or self.whole.units:
             periods = self._periods[stage]
             for sample in samples:
                 periods[sample.event] += sample.period
@@ -270,7 +270,7 @@ class Filtered(Profile):
 
     def remarks(self) -> Iterator[str]:
         kept, read = self._counts["kept"], self._counts["read"]
-        if self.has_waits:
+        if self.has_waits or self.whole.units:
             yield from self._shares_of_periods()
         elif 0 < kept < read:
             unit = "instructions" if self.exact else "samples"

@@ -66,7 +66,8 @@ class Samples:
             samples = inf
             if event == INSTRUCTIONS and CALLS in self.events:
                 (calls,) = self._sums(CALLS, 1)
-        elif profile.summed and event != OFF_CPU:  # a nanosecond of waiting is no sample
+        elif profile.summed and event != OFF_CPU and event not in profile.whole.units:
+            # A nanosecond of waiting is no sample, nor is a byte.
             if (one := _one_sample(list(map(int, weights)))) > 1:
                 log.warning("%s: its counts look like periods of %d a sample", profile.source, one)
             samples = sum(weights) / one

@@ -28,6 +28,7 @@ def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
     document = {
         "exact": profile.exact,
         "waits": profile.has_waits,
+        "units": profile.whole.units,
         "events": list(events),
         "ends": list(End),
         "fields": Frame._fields,
@@ -87,6 +88,8 @@ def _restored(document: dict[str, Any], source: str) -> tuple[Profile, list[str]
             sums.weights[pid, tid, comm, event, stacks[node]] += _checked(weight, int, False)
     profile = sums.profile(source, bool(document["exact"]))
     profile.has_waits = bool(document["waits"])
+    units = _checked(document.get("units", {}), dict, optional=False)
+    profile.units = {event: _checked(unit, str, optional=False) for event, unit in units.items()}
     return profile, events
 
 
