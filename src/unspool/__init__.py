@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from unspool.api import attach, backtrace, connect, open, signature
     from unspool.cursor import Cursor
     from unspool.errors import UnspoolError, UnwindError
+    from unspool.export.writing import Tables
     from unspool.frames import End, Frame, Kind, Method
     from unspool.profile.crashes import Build, Crash, Group, group
+    from unspool.reports.comparing import Comparison, Difference, compare
+    from unspool.reports.library import FunctionCost, Profile, StackCost
     from unspool.session import Session
     from unspool.stacks import Cause, CauseKind, Signal, Stack, Stacks, Wait
     from unspool.walk.mappings import Mapping
@@ -24,50 +27,59 @@ __all__ = [
     "Build",
     "Cause",
     "CauseKind",
+    "Comparison",
     "Crash",
     "Cursor",
+    "Difference",
     "End",
     "Frame",
+    "FunctionCost",
     "Group",
     "Kind",
     "Mapping",
     "Method",
+    "Profile",
     "Session",
     "Signal",
     "Snapshot",
     "Stack",
+    "StackCost",
     "Stacks",
+    "Tables",
     "UnspoolError",
     "UnwindError",
     "Wait",
     "__version__",
     "attach",
     "backtrace",
+    "compare",
     "connect",
     "group",
     "open",
     "signature",
 ]
 
-_HOMES = (
-    "errors",
-    "frames",
-    "stacks",
-    "walk.mappings",
-    "walk.snapshot",
-    "profile.crashes",
-    "session",
-    "cursor",
-    "api",
-)
+_HOMES = {
+    "api": ("attach", "backtrace", "connect", "open", "signature"),
+    "cursor": ("Cursor",),
+    "errors": ("UnspoolError", "UnwindError"),
+    "export.writing": ("Tables",),
+    "frames": ("End", "Frame", "Kind", "Method"),
+    "profile.crashes": ("Build", "Crash", "Group", "group"),
+    "reports.comparing": ("Comparison", "Difference", "compare"),
+    "reports.library": ("FunctionCost", "Profile", "StackCost"),
+    "session": ("Session",),
+    "stacks": ("Cause", "CauseKind", "Signal", "Stack", "Stacks", "Wait"),
+    "walk.mappings": ("Mapping",),
+    "walk.snapshot": ("Snapshot",),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in __all__:
-            for home in _HOMES:
-                if found := vars(import_module(f"unspool.{home}")).get(name):
-                    return found
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"unspool.{home}"), name)
         raise AttributeError(f"module 'unspool' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

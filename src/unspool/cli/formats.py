@@ -8,7 +8,7 @@ import click
 
 from unspool.cli.options import Command, output_option, with_options
 from unspool.reports.formats import FORMATS, SUFFIXES, implied_format
-from unspool.reports.request import Request
+from unspool.reports.request import TOP, Request
 
 
 def chosen_format(request: Request) -> str:
@@ -27,9 +27,9 @@ weight_option = click.option(
 top_option = click.option(
     "--top",
     type=click.IntRange(0),
-    default=30,
+    default=TOP,
     metavar="N",
-    help="How many functions the table lists: 30 by default, 0 for all.",
+    help=f"How many functions the table lists: {TOP} by default, 0 for all.",
 )
 _OPTIONS = (
     output_option,

@@ -2,12 +2,14 @@
 
 import contextlib
 import gc
+import os
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.cli.output import say
+from unspool.errors import UnspoolError
 from unspool.native.huge_pages import use_huge_pages
 from unspool.profile.filters import Filters
 from unspool.reports.reading import prepare
@@ -18,6 +20,18 @@ from unspool.sources.unwinding import Unwinding
 from unspool.writing import spare
 
 _PATIENCE_SECONDS = 0.5
+_USUAL = Path("unspool.data"), Path("perf.data")  # what `record` and `perf record` write
+
+
+def usual_recording() -> Path:
+    """For a command that is given no file."""
+    found = list(filter(os.path.exists, _USUAL))
+    if not found:
+        cause = f"it has no {' and no '.join(map(str, _USUAL))}"
+        raise UnspoolError("this folder", cause, "name a file, or make one with `unspool record`")
+    if found[1:]:
+        say(f"reading {found[0]}, not {found[1]}")
+    return found[0]
 
 
 def _show_progress(recording: Recording) -> None:

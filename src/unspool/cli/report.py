@@ -1,23 +1,67 @@
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import chosen_format, format_options
+from unspool.cli.many import Run, Sharing, sharing_options
 from unspool.cli.options import PATH, percent, unwinding_options
 from unspool.cli.output import say
-from unspool.cli.reading import reading
+from unspool.cli.reading import reading, usual_recording
+from unspool.errors import UnspoolError
 from unspool.profile.filters import Filters
-from unspool.reports.formats import FORMATS
+from unspool.reports.formats import FORMATS, check_for_sum
+from unspool.reports.recordings import are_several, name_of_sum, recordings_in
 from unspool.reports.request import Request
+from unspool.reports.summary import summary
 from unspool.session import Session
+from unspool.writing import spare
 
 _LEAST = 0.5  # percent
 
 
+def _report_sum(
+    paths: Sequence[Path],
+    kind: str,
+    request: Request,
+    filters: Filters,
+    sharing: Sharing,
+    session: Session,
+) -> int:
+    """Returns how many files have failed."""
+    from unspool.reports.kept import Kept, Replay
+    from unspool.reports.summing import Total, part_of
+
+    name, failed = name_of_sum(paths), 0
+    check_for_sum(name, kind, request.verbose)
+    spare(request.output, [*paths, *(path / "data" for path in paths)], "one of the recordings")
+
+    def read() -> Kept:
+        nonlocal failed
+        total = Total(name, session._settings.as_given)
+        with Run(session, sharing, partial(recordings_in, paths, but=request.output)) as run:
+            for part in run.results(partial(part_of, filters=filters, by_period=request.by_period)):
+                try:
+                    total.add(part)
+                except UnspoolError as error:
+                    failed += 1
+                    say(f"unspool: {error}")
+        failed += run.failed
+        if failed and not total.count:
+            raise click.exceptions.Exit(1)  # and so writes no output
+        return total.finished(failed, run.passed_over, run.first_passed_over)
+
+    recording = Replay(read, name)
+    FORMATS[kind].write(recording, request)
+    say(*summary(recording))
+    return failed
+
+
 @click.command()
-@click.argument("file", type=PATH)
+@click.argument("files", metavar="[FILE|FOLDER]...", type=PATH, nargs=-1)
 @format_options
 @click.option("--tree", is_flag=True, help="Print the call tree.")
 @click.option(
@@ -28,19 +72,22 @@ _LEAST = 0.5  # percent
 )
 @click.option("--callers", metavar="NAME", help="Print this function's callers and callees.")
 @filter_options
+@sharing_options
 @unwinding_options
 def report(
-    file: Path,
+    files: tuple[Path, ...],
     request: Request,
     tree: bool,
     min_share: float | None,
     callers: str | None,
     filters: Filters,
+    sharing: Sharing,
     session: Session,
 ) -> None:
     """List the top functions, or write a flame graph or another format.
 
-    FILE is a recording, folded stacks, or - for standard input.
+    FILE is a recording, a pprof profile, folded stacks, or - for standard input: by default
+    unspool.data, or else perf.data. Several are summed, as are those in a FOLDER.
     """
     output, kind = request.output, chosen_format(request)
     if tree + (callers is not None) + (kind != "top") > 1:
@@ -49,7 +96,10 @@ def report(
         raise click.UsageError("--min-share goes with --tree")
     least = (_LEAST if min_share is None else min_share) / 100 if tree else None
     request = replace(request, event=filters.event, tree=least, callers=callers)
-    with reading(
-        file, session._unwinding(), output, filters=filters, by_period=request.by_period
-    ) as recording:
-        say(*FORMATS[kind].write(recording, request))
+    paths = files or (usual_recording(),)
+    if not are_several(paths):
+        unwinding, by_period = session._unwinding(), request.by_period
+        with reading(paths[0], unwinding, output, filters=filters, by_period=by_period) as one:
+            say(*FORMATS[kind].write(one, request))
+    elif _report_sum(paths, kind, request, filters, sharing, session):
+        raise click.exceptions.Exit(1)

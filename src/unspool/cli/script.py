@@ -5,7 +5,7 @@ import click
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.options import PATH, order_option, output_option, unwinding_options
-from unspool.cli.reading import reading
+from unspool.cli.reading import reading, usual_recording
 from unspool.outputs.script import json_lines, text_lines
 from unspool.profile.filters import Filters
 from unspool.session import Session
@@ -13,14 +13,14 @@ from unspool.writing import writing_bytes
 
 
 @click.command()
-@click.argument("file", type=PATH)
+@click.argument("file", type=PATH, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, an object a sample.")
 @output_option
 @order_option
 @filter_options
 @unwinding_options
 def script(
-    file: Path,
+    file: Path | None,
     as_json: bool,
     output: Path | None,
     caller_first: bool,
@@ -29,8 +29,10 @@ def script(
 ) -> None:
     """Print every sample's stack.
 
-    FILE is a perf.data recording, or - for standard input.
+    FILE is a perf.data recording, or - for standard input: by default unspool.data,
+    or else perf.data.
     """
+    file = file or usual_recording()
     progress = output is not None or not sys.stdout.isatty()
     lines = json_lines if as_json else text_lines
     with (

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from unspool.profile import noise
+from unspool.profile.matching import any_code_in, unnamed_in
 from unspool.profile.runs import Run
 from unspool.profile.stacks import Pieces
 from unspool.profile.totals import Function, Path, Totals, packed
 from unspool.profile.tree import WIDTH, CallTree, Rooted
 
 LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
-_UNNAMED = re.compile(r"(?P<module>.*)\+0x[0-9a-f]+")
 _START_UP = re.compile(  # what calls `main`, or a thread's function
     r"_start(_c)?|_*(libc|uClibc|generic)_(start_)?(call_)?main\w*|(__GI_)?_*clone3?"
     r"|start_thread|_*thread_start|\[?(libc|libpthread|ld-musl)[-.].*"
@@ -48,6 +48,12 @@ class Difference(NamedTuple):
     def deciding(self) -> Change | None:
         """The first that is beyond noise."""
         return next((c for c in (self.own, self.total, self.calls) if c and c.real), None)
+
+    @property
+    def verdict(self) -> Literal["grew", "shrank", "noise", "same"]:
+        if not (change := self.deciding):
+            return "noise" if self.own.size or self.total.size else "same"
+        return "grew" if change.after > change.before else "shrank"
 
 
 def _renamed(totals: Totals, words: Pieces, functions: list[Function]) -> Totals:
@@ -108,9 +114,9 @@ class Comparison:
 
         def word(function: Function) -> bytes:
             """An address means the same only in the same build."""
-            name, unnamed = function.label, _UNNAMED.fullmatch(function.label)
-            if unnamed and unnamed["module"] not in same:
-                name = f"[{unnamed['module'].strip('[]')}]"
+            name, module = function.label, unnamed_in(function.label)
+            if module is not None and module not in same:
+                name = any_code_in(module)
             return packed(numbers.setdefault(name, len(numbers)))
 
         old, new = (Pieces(map(word, run.parts[0].functions)) for run in (before, after))

@@ -1,6 +1,5 @@
 """A profile with some of its samples and frames left out. Each stack and step is judged once."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ from unspool.errors import UnspoolError
 from unspool.frames import Frame, Kind, printable
 from unspool.memo import Memo, numbering
 from unspool.profile.model import CALLS, Profile, Sample, short_names
+from unspool.profile.passing import Matches, Shares
 from unspool.profile.patterns import Pattern, hint
 from unspool.profile.times import Span, Window
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -59,11 +57,12 @@ class _Names:
     def match(self, *names: str | None) -> bool:
         return bool(self._patterns) and sum(self._seen[name] for name in names if name) > 0
 
-    def misses(self) -> Iterator[tuple[str, str]]:
+    def advice(self) -> Iterator[tuple[str, str | None]]:
+        """For each pattern; None if it has matched."""
         for pattern in self._patterns:
-            if not any(map(pattern.matches, self._seen)):
-                names = (name for name in self._seen if not name.startswith("/"))
-                yield f"{self.option} {pattern.text}", hint(pattern.text, names)
+            names = (name for name in self._seen if not name.startswith("/"))
+            advice = None if any(map(pattern.matches, self._seen)) else hint(pattern.text, names)
+            yield f"{self.option} {pattern.text}", advice
 
 
 def _without_cycles(items: Sequence[T], keys: Sequence[object]) -> list[T]:
@@ -95,6 +94,8 @@ class Filtered(Profile):
     `events` are those of the recording, as far as they are known. Unless `strict`, it is only a
     warning that no sample passes.
     """
+
+    tells_of_misses = True  # or else whoever reads it asks for its `matches`
 
     def __init__(
         self, whole: Profile, filters: Filters, events: Callable[[], list[str]], strict: bool
@@ -230,10 +231,12 @@ class Filtered(Profile):
         yield from filter(None, map(self.passed, self._whole.batches()))
         self.finish()
 
-    def _misses(self) -> Iterator[tuple[str, str]]:
-        """Each filter that matches nothing, with advice. One is not blamed for an earlier one."""
+    def _advice(self) -> Iterator[tuple[str, str | None]]:
+        """As in Matches. A filter is not tried if an earlier one has left nothing."""
         filters, tasks, window = self._filters, self._tasks, self._window
-        if not self._counts["in time"] and window:
+        if window and self._counts["in time"]:
+            yield "--time", None
+        elif window:
             if window.first is None:
                 yield "--time", "its samples have no times"
             else:
@@ -243,44 +246,46 @@ class Filtered(Profile):
         pids = dict.fromkeys(pid for pid, _tid, _comm, _event in tasks)
         tids = dict.fromkeys(tid for _pid, tid, _comm, _event in tasks)
         for option, wanted, present in ("--pid", filters.pid, pids), ("--tid", filters.tid, tids):
-            yield from ((f"{option} {n}", _listed(present)) for n in wanted if n not in present)
-        yield from self._comm.misses()
-        events = sorted({event for *_, event in tasks})
-        if not any(map(self._wants_event, events)):
-            yield f"--event {filters.event}", _listed(events)
+            for number in wanted:
+                yield f"{option} {number}", None if number in present else _listed(present)
+        yield from self._comm.advice()
+        if filters.event:
+            events = sorted({event for *_, event in tasks})
+            has_matched = any(map(self._wants_event, events))
+            yield f"--event {filters.event}", None if has_matched else _listed(events)
         if any(tasks.values()):
-            yield from self._focus.misses()
-            yield from self._focus_module.misses()
+            yield from self._focus.advice()
+            yield from self._focus_module.advice()
         if self._counts["rows"]:
-            yield from self._hide.misses()
-            yield from self._hide_module.misses()
+            yield from self._hide.advice()
+            yield from self._hide_module.advice()
+
+    def matches(self) -> Matches:
+        """Once it has been read."""
+        if not self._counts["read"]:
+            return Matches()
+        return Matches(
+            dict(self._advice()),
+            has_read=True,
+            has_kept=bool(self._counts["rows"]),
+            has_hidden=not all(self._shown.values()),
+            has_shown=any(self._shown.values()),
+        )
 
     def finish(self) -> None:
-        if not self._counts["read"]:
-            return
-        misses = [(f"{what} matches nothing", advice) for what, advice in self._misses()]
-        if not self._counts["rows"]:
-            misses = misses or [("no sample passes all the filters", "leave one out")]
-            if self._strict:
-                raise UnspoolError(self.source, *misses[0])
-        elif self._shown and not any(self._shown.values()):
-            misses.append(("the filters hide every frame", "leave one out"))
-        for cause, advice in misses:
-            log.warning("%s: %s; %s", self.source, cause, advice)
+        if self.tells_of_misses:
+            self.matches().tell(self.source, self._strict)
+
+    def shares(self) -> Shares:
+        """How many waits passed says nothing of how long they were, so those count by period."""
+        shares = Shares(timeless=self._window.timeless if self._window else 0)
+        for stage, amounts in ("read", shares.read), ("kept", shares.kept):
+            if self.has_waits or self.whole.units:
+                for event, period in self._periods[stage].items():
+                    amounts[f"{self.unit(event, by_period=True)} of {printable(event)}"] = period
+            else:
+                amounts["instructions" if self.exact else "samples"] = self._counts[stage]
+        return shares
 
     def remarks(self) -> Iterator[str]:
-        kept, read = self._counts["kept"], self._counts["read"]
-        if self.has_waits or self.whole.units:
-            yield from self._shares_of_periods()
-        elif 0 < kept < read:
-            unit = "instructions" if self.exact else "samples"
-            yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"
-        if kept and self._window and (count := self._window.timeless):
-            yield f"--time left out {count:,} sample{'s' * (count > 1)} with no time"
-
-    def _shares_of_periods(self) -> Iterator[str]:
-        """How many waits passed says nothing of how long they were."""
-        for event, read in self._periods["read"].items():
-            if 0 < (kept := self._periods["kept"][event]) < read:
-                unit = f"{self.unit(event, by_period=True)} of {printable(event)}"
-                yield f"the filters kept {kept:,} of {read:,} {unit} ({kept / read:.1%})"
+        return self.shares().remarks()

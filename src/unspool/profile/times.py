@@ -16,6 +16,9 @@ class Span(NamedTuple):
     end: int
     absolute: bool = False
 
+    def counted_from(self, first: int) -> "Span":
+        return Span(first + self.start, first + self.end, absolute=True)
+
 
 def parsed_span(text: str) -> Span:
     """From `1.5-3`, `2-`, `-0.5` or `@8021.5-8023`. Raises ValueError with advice."""

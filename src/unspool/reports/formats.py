@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from unspool.errors import UnspoolError
 from unspool.reports import exports, writers
 from unspool.reports.request import Request
 from unspool.sources.recording import Recording
@@ -47,6 +48,15 @@ FORMATS = {
     ),
 }
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+
+
+def check_for_sum(name: str, kind: str, verbose: bool = False) -> None:
+    """Refuses what cannot be made of the sum of several recordings."""
+    if verbose or FORMATS[kind].needs_unwinding:
+        wish = "--verbose" if verbose else f"the {kind} format"
+        advice = "leave it out" if verbose else "choose another, such as pprof"
+        cause = f"{wish} needs the samples of one recording, not a sum"
+        raise UnspoolError(name, cause, f"give one file, or {advice}")
 
 
 def implied_format(output: Path | None) -> str | None:

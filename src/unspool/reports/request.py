@@ -1,6 +1,7 @@
 """What the user wants written, and of which events."""
 
 import logging
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from unspool.profile.model import short_names
 from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
+
+TOP = 30  # functions in a table, by default
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,17 @@ class Request:
     verbose: bool = False
     tree: float | None = None  # in place of the table, with branches of at least this share
     callers: str | None = None  # in place of the table, those of this function
+
+
+def named_format(
+    output: Path, kind: str | None, known: Collection[str], suffixes: Iterable[str]
+) -> str:
+    """For the library. `kind` is the format that was given, or else implied by the name."""
+    if not kind and str(output) != "-":
+        raise ValueError(f"{output}: end the name in {', '.join(suffixes)}, or give the format")
+    if kind and kind not in known:
+        raise ValueError(f"{kind!r} is no format; give one of {', '.join(known)}")
+    return kind or "top"
 
 
 def _chosen_events(names: list[str], name: str, source: str) -> list[str]:

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from unspool.arch.instruction import Flow
 from unspool.frames import End, Method
+from unspool.origins import as_given
 from unspool.profile.stacks import Pieces
 from unspool.reports.guessed import advice_on_guesses, causes_of_guesses
 from unspool.reports.naming_advice import advice_on_names
@@ -12,10 +14,35 @@ from unspool.sources.perf.instructions import frame_change
 from unspool.sources.recording import LARGEST_COPY, NO_COPY, Recording, SampledRecording
 from unspool.walk.site import Site
 
-_FILES_NAMED, _FILES_LISTED = 3, 10  # on a terminal, and on a page
+FILES_NAMED, FILES_LISTED = 3, 10  # on a terminal, and on a page
+
+
+class Diagnosis(NamedTuple):
+    """All that is said of a recording: by `summary`, `advice_by_end` and `notes`."""
+
+    summary: list[str]
+    advice: dict[End, list[str]]
+    notes: list[str]
+
+
+class Diagnosed(Recording):
+    """Stands for one that was unwound earlier, or for several."""
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        raise NotImplementedError
+
+
+def diagnosis_of(recording: Recording) -> Diagnosis:
+    """Once it has been read."""
+    return Diagnosis(
+        list(map(as_given, summary(recording))), advice_by_end(recording), list(notes(recording))
+    )
 
 
 def summary(recording: Recording) -> Iterator[str]:
+    if isinstance(recording, Diagnosed):
+        yield from recording.diagnosis.summary
     if isinstance(recording, SampledRecording):
         yield from _of_unwinding(recording)
         yield from advice_on_names(recording)
@@ -25,92 +52,101 @@ def summary(recording: Recording) -> Iterator[str]:
 
 def advice_by_end(recording: Recording) -> dict[End, list[str]]:
     """What would mend the stacks that end for each reason: `summary` has only the commonest."""
+    if isinstance(recording, Diagnosed):
+        return recording.diagnosis.advice
     if not isinstance(recording, SampledRecording):
         return {}
     return {
         end: [
-            *filter(None, [_advice(recording, end, steps)]),
-            *_abridged(_files_to_blame(recording, end, steps), _FILES_LISTED),
+            *filter(None, [advice_on(recording, end, steps)]),
+            *abridged(list(files_to_blame(recording, end, steps)), FILES_LISTED),
         ]
-        for end, steps in _last_steps(recording).items()
+        for end, steps in last_steps(recording).items()
         if end is not End.OUTERMOST
     }
 
 
 def notes(recording: Recording) -> Iterator[str]:
     """What else is worth mending, however the stacks end."""
+    if isinstance(recording, Diagnosed):
+        yield from recording.diagnosis.notes
     if isinstance(recording, SampledRecording):
-        yield from _abridged(_problems(recording), _FILES_LISTED)
-        yield from _losses(recording)
+        yield from abridged(file_problems(recording), FILES_LISTED)
+        yield from loss_lines(recording.lost, recording.loss_advice)
         yield from advice_on_names(recording)
     yield from recording.remarks()
     yield from recording.profile.remarks()
 
 
-def _last_steps(recording: SampledRecording) -> dict[End, Counter[int | None]]:
+def last_steps(recording: SampledRecording) -> dict[End, Counter[int | None]]:
     profile = recording.profile.whole
-    last_steps = defaultdict[End, Counter[int | None]](Counter)
+    found = defaultdict[End, Counter[int | None]](Counter)
     for (end, step), count in profile.tally.endings().items():
-        last_steps[end][step] = count
-    return last_steps
+        found[end][step] = count
+    return found
+
+
+def stack_lines(ends: Counter[End], scanned: int) -> Iterator[str]:
+    total, whole = ends.total(), ends[End.OUTERMOST]
+    line = f"{total:,} samples, {whole:,} with a whole stack ({whole / (total or 1):.1%})"
+    if others := [f"{end} ({n:,})" for end, n in ends.most_common() if end is not End.OUTERMOST]:
+        line += f"; the others end in {', '.join(others)}"
+    yield line
+    if scanned:
+        yield f"{scanned:,} stacks hold a frame found by scanning; --methods can rule that out"
 
 
 def _of_unwinding(recording: SampledRecording) -> Iterator[str]:
-    last_steps = _last_steps(recording)
-    ends = Counter({end: steps.total() for end, steps in last_steps.items()})
-    total, whole = ends.total(), ends.pop(End.OUTERMOST, 0)
-    line = f"{total:,} samples, {whole:,} with a whole stack ({whole / (total or 1):.1%})"
-    if ends:
-        line += "; the others end in " + ", ".join(f"{e} ({n:,})" for e, n in ends.most_common())
-    yield line
-
-    if scanned := _scanned(recording):
-        yield f"{scanned:,} stacks hold a frame found by scanning; --methods can rule that out"
-
-    problems = _problems(recording)
+    by_end = last_steps(recording)
+    ends = Counter({end: steps.total() for end, steps in by_end.items()})
+    yield from stack_lines(ends, count_scanned(recording))
+    del ends[End.OUTERMOST]
+    problems = file_problems(recording)
     if ends:
         ((end, _),) = ends.most_common(1)
-        problems = _files_to_blame(recording, end, last_steps[end]) + problems
-        if advice := _advice(recording, end, last_steps[end]):
+        problems = [*files_to_blame(recording, end, by_end[end]), *problems]
+        if advice := advice_on(recording, end, by_end[end]):
             yield f"{end}: {advice}"
-    yield from _abridged(problems, _FILES_NAMED)
-    yield from _losses(recording)
+    yield from abridged(problems, FILES_NAMED)
+    yield from loss_lines(recording.lost, recording.loss_advice)
 
 
-def _problems(recording: SampledRecording) -> list[str]:
+def file_problems(recording: SampledRecording) -> list[str]:
     modules = recording.tasks.modules.values()
     return [str(module.problem) for module in modules if module.problem and not module.symbol_file]
 
 
-def _files_to_blame(recording: SampledRecording, end: End, steps: Counter[int | None]) -> list[str]:
-    """Their problems, with the file that ends most stacks first."""
+def files_to_blame(
+    recording: SampledRecording, end: End, steps: Counter[int | None]
+) -> dict[str, int]:
+    """Their problems, with how many stacks each file ends, the most first."""
     if end is End.GUESSED:
         blamed = causes_of_guesses(recording).in_lacking_files.most_common()
     elif end in (End.MISSING_BINARY, End.BINARY_MISMATCH):
         blamed = _commonest(steps)
     else:
-        return []
+        return {}
     problems = Counter[str]()
     for step, count in blamed:
         site = recording.walker.step(step).site
         if site and site.module and site.module.problem:
             problems[str(site.module.problem)] += count
-    return [problem for problem, _ in problems.most_common()]
+    return dict(problems.most_common())
 
 
-def _abridged(problems: list[str], most: int) -> Iterator[str]:
+def abridged(problems: list[str], most: int) -> Iterator[str]:
     problems = list(dict.fromkeys(problems))
     yield from problems[:most]
     if problems[most:]:
         yield f"{len(problems) - most} more files are missing or do not match"
 
 
-def _losses(recording: SampledRecording) -> Iterator[str]:
-    if recording.lost:
-        yield f"{recording.lost:,} samples were lost; {recording.loss_advice}"
+def loss_lines(lost: int, advice: str) -> Iterator[str]:
+    if lost:
+        yield f"{lost:,} samples were lost; {advice}"
 
 
-def _scanned(recording: SampledRecording) -> int:
+def count_scanned(recording: SampledRecording) -> int:
     profile = recording.profile.whole
     marks = [b"?" * (method is Method.SCAN) for method in recording.walker.methods()]
     groups = profile.tally.joined(Pieces(marks), by_period=False) if any(marks) else {}
@@ -126,7 +162,7 @@ def _is_at_return(site: Site) -> bool:
     return bool(instruction and instruction.flow is Flow.RETURN)
 
 
-def _advice(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
+def advice_on(recording: SampledRecording, end: End, steps: Counter[int | None]) -> str | None:
     step = next((step for step, _ in _commonest(steps)), None)
     if end in (End.UNREADABLE_MEMORY, End.CALLCHAIN, End.GUESSED) and step is not None:
         from unspool.reports.go_advice import go_advice

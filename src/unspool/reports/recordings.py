@@ -1,0 +1,96 @@
+"""Which recordings the user means: those that are named, and those in a folder."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from unspool.errors import UnspoolError
+from unspool.files import name_of
+from unspool.fleet.inputs import InputFile, files_in
+from unspool.sources.opening import is_recording, open_recording, recording_from
+from unspool.sources.recording import Input, Recording
+from unspool.sources.unwinding import Unwinding
+
+_OF_THREADS = re.compile(r"data\.[0-9]+|kcore_dir")
+_LIKE_A_RECORDING = re.compile(
+    r"(\.(data|perf|folded|collapsed|pprof|prof|pb|syscap|callgrind)|^data|^callgrind\.out.*)"
+    r"(\.(old|gz|zst|xz|lz4))?$",
+    re.I,
+)
+_JUDGED_BY = 1 << 16  # bytes, as a line of folded stacks is long
+_GZIP, _TAR, _TAR_AT = b"\x1f\x8b", b"ustar", 257
+_NAMED = 2
+
+
+def _is_one_recording(folder: Path) -> bool:
+    """As `perf record --threads` and `--kcore` write it."""
+    try:
+        others = (entry.name for entry in folder.iterdir() if entry.name != "data")
+        return (folder / "data").is_file() and (
+            not (names := list(others)) or any(map(_OF_THREADS.fullmatch, names))
+        )
+    except OSError:
+        return False
+
+
+def are_several(paths: Sequence[Path]) -> bool:
+    """Or else they are one recording. A folder of them counts as several, however few it has."""
+    first, *others = paths
+    is_folder = str(first) != "-" and os.path.isdir(first)  # noqa: PTH112
+    return bool(others) or (is_folder and not _is_one_recording(first))
+
+
+def name_of_sum(paths: Sequence[Path]) -> str:
+    names = list(map(name_of, paths))
+    if names[_NAMED:]:
+        return f"{names[0]} and {len(names) - 1:,} more"
+    return " and ".join(names)
+
+
+def recordings_in(paths: Iterable[Path], but: Path | None = None) -> Iterator[InputFile]:
+    """As `files_in`, except that a folder which is one recording stays whole."""
+    is_one = lru_cache(64)(_is_one_recording)
+    for path in paths:
+        if not are_several([path]):
+            yield InputFile.named(path)
+            continue
+        latest = None
+        for file in files_in([path], but):
+            folders = (path / each for each in Path(file.name).relative_to(path).parents[:-1])
+            if not (folder := next(filter(is_one, folders), None)):
+                yield file
+            elif folder != latest:
+                yield InputFile.named(latest := folder)
+
+
+def is_something_else(file: InputFile) -> bool:
+    """Binaries, notes and reports often lie beside recordings. One that is damaged has its name."""
+    if not file.in_folder or _LIKE_A_RECORDING.search(Path(file.path).name):
+        return False
+    with contextlib.suppress(OSError), Path(file.path).open("rb") as opened:
+        start = opened.read(_JUDGED_BY)
+        return not (
+            is_recording(start) or start.startswith(_GZIP) or start.startswith(_TAR, _TAR_AT)
+        )
+    return False
+
+
+def open_input(file: InputFile, unwinding: Unwinding) -> Recording:
+    """As `open_recording`, under the name that the user knows."""
+    path = Path(file.path)
+    if file.path in ("-", file.name):
+        return open_recording(path, unwinding)
+    try:
+        path = path / "data" if path.is_dir() else path
+        with contextlib.ExitStack() as files:
+            opened, size = files.enter_context(path.open("rb")), path.stat().st_size or None
+            source = Input(file.name, opened, path if size else None, size)
+            recording = recording_from(source, unwinding)
+            recording.push(files.pop_all())
+            return recording
+    except OSError as error:
+        advice = "give a file that `unspool record` or `perf record` wrote"
+        raise UnspoolError(file.name, error.strerror or str(error), advice) from error
