@@ -1,31 +1,63 @@
+import contextlib
 import gc
-from pathlib import Path, PurePath
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from unspool.cli.options import PATH, WORD, locating_options
 from unspool.cli.output import say
-from unspool.cli.table_files import covered, inputs_of, table_file
 from unspool.errors import UnspoolError
-from unspool.export.formats import Format, format_named
-from unspool.export.tree import cleared
-from unspool.forking import usable_cores
-from unspool.modules.locate import Locator
+from unspool.export.formats import NAMES
+from unspool.export.runner import Runner
+from unspool.export.writing import Tables, write_tables
+from unspool.forking import each_in_fork, usable_cores
 from unspool.native.huge_pages import use_huge_pages
 from unspool.session import Session
-from unspool.writing import spare
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
-def _one(path: Path, output: Path, is_folder: bool, form: Format, locator: Locator) -> None:
-    binary = locator.open(path, whole=True)
-    if is_folder:
-        place = form.place(binary) if form.place else PurePath(path.name)
-        spare(output / place, [path], "an input")  # which may be the link that is about to go
-        output = cleared(output, place)
-    with table_file(output, form, inputs_of(binary)) as file:
-        result = form.make(binary, usable_cores())
-        file.writelines(result.contents)
-    say(f"{path if str(output) == '-' else output}: {covered(result.functions, result.coverage)}")
+class _Forking(Runner):
+    """Each binary of a folder in a fork of its own, with a bar and the failures on the terminal."""
+
+    def __init__(self) -> None:
+        self.cores = usable_cores()
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R | None]]:
+        return each_in_fork(work, items, self.cores)
+
+    @contextlib.contextmanager
+    def progress(self, total_bytes: int) -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            yield lambda size: None
+            return
+        from unspool.cli.progress import bar_of_bytes
+
+        # With no thread to draw it, since this process goes on forking.
+        bar = bar_of_bytes("Writing tables", auto_refresh=False)
+        task = bar.add_task("", total=total_bytes)
+        with bar:
+            yield lambda size: bar.update(task, advance=size, refresh=True)
+
+    def failed(self, error: UnspoolError) -> None:
+        say(f"unspool: {error}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _covered(written: Tables) -> str:
+    """Rounded down, so that 100% means all."""
+    total, holes = written.code_bytes or 1, written.hole_bytes
+    share, kept = (10_000 * n // total / 100 for n in (total - holes, written.kept_bytes))
+    text = f"{_count(written.functions, 'function')}; the tables cover {share:g}% of the code"
+    text += f" (the compiler's were right for {kept:g}%)" if kept else ""
+    return text + (f", with holes at {_count(holes, 'byte')}" if holes else "")
 
 
 @click.command()
@@ -36,7 +68,7 @@ def _one(path: Path, output: Path, is_folder: bool, form: Format, locator: Locat
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["elf", "debug", "breakpad"]),
+    type=click.Choice(NAMES),
     default="elf",
     help="A copy of FILE (the default), a separate debug file, or a Breakpad .sym.",
 )
@@ -48,14 +80,12 @@ def tables(path: Path, output: str, format_name: str, session: Session) -> None:
     """
     gc.disable()  # what a run keeps is a cache, and what it drops has no cycles
     use_huge_pages()
-    form, locator = format_named(format_name), session._locator
+    written = write_tables(path, output, format_name, session._locator, _Forking())
     if not path.is_dir():
-        _one(path, Path(output), output.endswith("/") or Path(output).is_dir(), form, locator)
-    elif output == "-":
-        raise UnspoolError(path, "it is a folder", "name a folder with -o")
-    else:
-        from unspool.cli.table_folders import FolderRun
-
-        folder = FolderRun(path, Path(output), form, locator)
-        folder.run()
-        click.get_current_context().exit(1 if folder.failures else 0)
+        (file,) = written.files
+        say(f"{path if str(file) == '-' else file}: {_covered(written)}")
+    elif written.files:
+        say(f"{Path(output)}: {_count(len(written.files), 'file')}, {_covered(written)}")
+    if written.left_out:
+        say(f"Left out {_count(written.left_out, 'file')} with no code that unspool reads.")
+    click.get_current_context().exit(1 if written.failures else 0)

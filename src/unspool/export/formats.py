@@ -8,6 +8,8 @@ from unspool.errors import UnspoolError
 from unspool.export.result import Result
 from unspool.modules.analysed import AnalysedBinary
 
+NAMES = "elf", "debug", "breakpad"
+
 
 class Format(NamedTuple):
     make: Callable[[AnalysedBinary, int], Result]  # given how many cores it may use
@@ -24,6 +26,8 @@ def _by_build_id(binary: AnalysedBinary) -> PurePath:
 
 
 def format_named(name: str) -> Format:
+    if name not in NAMES:
+        raise ValueError(f"{name!r} is no format of tables; choose from {', '.join(NAMES)}")
     if name == "breakpad":
         from unspool.export.breakpad import as_symbol_file, place_in_store
 
