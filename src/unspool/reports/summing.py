@@ -11,7 +11,7 @@ from unspool.frames import printable
 from unspool.profile.addition import Addition, Measure, recorded_name, sums_of
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.kept import KeptProfile
-from unspool.profile.model import FOLDED
+from unspool.profile.model import FOLDED, OFF_CPU
 from unspool.profile.passing import Matches, Shares
 from unspool.reports.findings import AllFindings, Findings
 from unspool.reports.kept import Kept
@@ -54,7 +54,7 @@ def part_of(
 
 
 def _amount(measure: Measure, total: int) -> str:
-    event = "folded stacks" if measure.event == FOLDED else printable(measure.event)
+    event = "folded stacks" if measure.event == FOLDED else printable(recorded_name(measure.event))
     return f"{total:,} {printable(measure.unit)}{f' of {event}' * (event != measure.unit)}"
 
 
@@ -75,12 +75,15 @@ class Total:
         self.count += 1
 
     def _heading(self, failed: int) -> str:
-        amounts = [_amount(*each) for each in self._addition.totals().items()]
+        totals = self._addition.totals()
+        amounts = [_amount(*each) for each in totals.items()]
         said = ", ".join(amounts[:_EVENTS_NAMED]) + ", …" * (len(amounts) > _EVENTS_NAMED)
         count = f"{self.count:,} recording{'s' * (self.count > 1)}"
         if failed:
             count = f"{self.count:,} of {self.count + failed:,} recordings"
-        apart = "; these are not added together" * (len(amounts) > 1 and not self._addition.exact)
+        # Waits go with a clock, and calls with instructions, as in a single recording.
+        others = [] if self._addition.exact else [m for m in totals if m.event != OFF_CPU][1:]
+        apart = "; these are not added together" * bool(others)
         return f"the sum of {count}: {said or 'no samples'}{apart}"
 
     def finished(self, failed: int, passed_over: int, first_passed_over: str | None) -> Kept:
