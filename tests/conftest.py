@@ -19,7 +19,7 @@ from unspool.agent.build import FOLDER as AGENTS  # noqa: E402
 from unspool.table.digest import FOLDER as DIGESTS  # noqa: E402
 from unspool.table.store import store_folder  # noqa: E402
 
-pytest_plugins = ["tests.support.selection", "tests.support.viewing"]
+pytest_plugins = ["tests.support.fleet", "tests.support.selection", "tests.support.viewing"]
 
 
 def pytest_configure(config: pytest.Config) -> None:

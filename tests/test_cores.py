@@ -190,13 +190,14 @@ def test_dumps_are_not_kept_open(tmp_path: Path) -> None:
 
 
 def test_what_is_no_dump(program: Program, crash: Crash, tmp_path: Path) -> None:
+    (tmp_path / "folder").mkdir()
     (tmp_path / "empty").touch()
     (tmp_path / "head").write_bytes(crash.core.read_bytes()[:200])
     (tmp_path / "xz").write_bytes(_packed("xz", b"\x7fELF")[:20])
     causes = {
         tmp_path / "xz": "xz data is empty, damaged or cut off",
         tmp_path / "absent": "No such file",
-        tmp_path: "Is a directory",
+        tmp_path / "folder": "it holds no dump",
         tmp_path / "empty": "it is empty",
         tmp_path / "head": "it holds no thread",
         program.file: "not a core",

@@ -255,8 +255,7 @@ class Session:
 
     def _unwinder(self) -> "Unwinder":
         """For one stopped program."""
-        if self._latest_unwinder.is_full:
-            self._latest_unwinder = self._latest_unwinder.fresh()
+        self._latest_unwinder = self._latest_unwinder.for_next_target()
         return self._latest_unwinder
 
     def _program(self, exe: StrPath | None) -> Path | None:

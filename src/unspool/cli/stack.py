@@ -61,7 +61,8 @@ class _Printer(NamedTuple):
             from unspool.outputs.crash_page import crash_page
 
             groups = group(crashes)
-            self.write([crash_page(groups, self.page_title, unreadable=failed())])
+            caller_first = self.view.caller_first
+            self.write([crash_page(groups, self.page_title, failed(), caller_first=caller_first)])
 
     def threads_needed(self) -> int | None:
         return 1 if self.groups else None

@@ -25,8 +25,8 @@ def dask_workers(address: str, jobs: int | None) -> Iterator[Workers]:
     except ImportError:
         advice = "install it with: pip install 'unspool[cluster]'"
         raise UnspoolError("--cluster", "it needs Dask", advice) from None
-    for name in "distributed", "tornado", "asyncio":
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    for theirs in map(logging.getLogger, ("distributed", "tornado", "asyncio")):
+        theirs.handlers, theirs.propagate = [logging.NullHandler()], False
     warnings.filterwarnings("ignore", module="distributed")
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -1,6 +1,8 @@
 """Workers on this machine: Python's process pool, made safe to kill and to abandon."""
 
+import atexit
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -11,6 +13,9 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
+
+# A worker runs for long, and now and then drops a walker, which is old by then and has cycles.
+_COLLECTING = 3000, 1, 1
 
 
 class _Spooled(NamedTuple):
@@ -38,6 +43,8 @@ class Processes(contextlib.ExitStack):
             self._pool = ProcessPoolExecutor(count, context, _begin, (theirs, ours, folder))
             started.callback(self._pool.shutdown, cancel_futures=True)
             started.callback(ours.close)  # first, so that none is waited for
+            atexit.register(ours.close)  # likewise, when a signal ends the command
+            started.callback(atexit.unregister, ours.close)
             self._pool.submit(int)  # which starts them
             self.push(started.pop_all())
 
@@ -74,4 +81,7 @@ def _begin(lifeline: Connection, parents_end: Connection, folder: str) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too
     tempfile.tempdir = folder
+    gc.freeze()  # what a fork has inherited
+    gc.enable()
+    gc.set_threshold(*_COLLECTING)
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -4,14 +4,29 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 
+from unspool.errors import UnspoolError
 from unspool.memo import numbering
 from unspool.outputs.threads import View
 from unspool.profile.crashes import Crash, group
 
+_SCHEMA = """
+    pragma cache_size = -256;  -- in KB
+    create table dumps(signature, name);
+    create index by_signature on dumps(signature);
+"""
+
 
 def grouped(crashes: Iterable[Crash], view: View) -> Iterator[str]:
     if view.as_json:
-        yield from _with_every_source(crashes, view)
+        import sqlite3
+
+        try:
+            yield from _with_every_source(crashes, view)
+        except sqlite3.Error as error:
+            cause = f"they cannot be kept in a temporary file ({error})"
+            raise UnspoolError(
+                "the dumps' names", cause, "set TMPDIR to a folder with room"
+            ) from None
     else:
         yield from map(view.group_as_text, group(crashes))
 
@@ -22,9 +37,7 @@ def _with_every_source(crashes: Iterable[Crash], view: View) -> Iterator[str]:
 
     numbers = numbering()
     with contextlib.closing(sqlite3.connect("")) as database:
-        database.executescript(
-            "create table dumps(signature, name); create index i on dumps(signature)"
-        )
+        database.executescript(_SCHEMA)
 
         def noted(crash: Crash) -> Crash:
             row = numbers[crash.signature], os.fsencode(crash.source)

@@ -9,9 +9,10 @@ from unspool.arch import Arch
 from unspool.frames import End, Frame, Kind, printable
 from unspool.memo import Memo
 from unspool.outputs.diagnosis import deadlock_lines, diagnosis_as_json, diagnosis_lines
+from unspool.outputs.folding import folded
 from unspool.outputs.script import frame_as_json, frame_as_text
 from unspool.profile.crashes import Group
-from unspool.profile.recursion import repeats, runs
+from unspool.profile.recursion import repeats
 from unspool.stacks import Signal, Stack
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 Fault = tuple[Frame, list["Line"]]  # a frame, and the code around it
 
 _REGISTERS_PER_LINE = 4
-_ENDS_SHOWN = 200  # runs at either end of a stack whose recursion has no cycle
 _DEEP, _INNERMOST = 1000, 32  # frames: a group's stack is folded above so many, but for so many
 
 
@@ -72,20 +72,10 @@ def frame_lines(
     frames: Sequence[Frame], end: End, caller_first: bool, all_in: str = "--json"
 ) -> list[str]:
     """Numbered from the innermost, with recursion folded."""
-    lines, found = [], list(runs(frames))
-    hidden = range(_ENDS_SHOWN, len(found) - _ENDS_SHOWN if len(found) > 3 * _ENDS_SHOWN else 0)
-    for index, (start, length, times) in enumerate(found):
-        if index in hidden:
-            if index == hidden.start:
-                count = found[hidden.stop].start - start
-                lines.append(f"  ... {count:,} frames are left out; {all_in} has them all")
-            continue
-        lines += [f"  #{n:<3}{frame_as_text(frames[n])}" for n in range(start, start + length)]
-        if times > 1:
-            which = "this frame repeats" if length == 1 else f"these {length} frames repeat"
-            lines.append(
-                f"  ... {which} {times - 1:,} more times, to #{start + length * times - 1}"
-            )
+    lines = [
+        f"  ... {row}" if isinstance(row, str) else f"  #{row:<3}{frame_as_text(frames[row])}"
+        for row in folded(frames, all_in)
+    ]
     if end is not End.OUTERMOST:
         lines.append(f"  {'':20} [end: {end}]")
     return lines[:: -1 if caller_first else 1]

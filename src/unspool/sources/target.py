@@ -69,6 +69,7 @@ class Target:
     mappings: list[Mapping]  # the executable ones; where two overlap, the later counts
     pid: int | None = None
     partial: bool = False  # `memory` may end before a stack does
+    is_cut_off: bool = False  # its dump is shorter than it says
     files: dict[str, Sequence[Path]] = field(default_factory=dict)  # to try first, by path
     problems: dict[str, NotFound] = field(default_factory=dict)  # with the files, by path
     origin: Origin | None = None  # for finding a JIT's names

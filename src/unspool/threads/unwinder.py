@@ -31,7 +31,8 @@ from unspool.walk.walker import Walker
 log = logging.getLogger(__name__)
 
 MAX_DEPTH = 1 << 20  # frames: those of an overflowed stack of 16 MB
-_MOST_STEPS, _MOST_MODULES = 4000, 4000
+_MOST_KEPT = 2000  # steps and modules
+_LEAST_TARGETS = 32  # which share the cost of meeting each site again
 
 
 class Unwinder:
@@ -43,12 +44,16 @@ class Unwinder:
         self.frames_of = Memo[int, tuple[Frame, ...]](namer.frames)
         self._modules: dict[tuple[object, ...], Module] = {}
         self._reported = set[str]() if reported is None else reported
-        self._copies = Copies()
+        self._copies, self._targets = Copies(), 0
 
-    @property
-    def is_full(self) -> bool:
-        """Each process has addresses of its own, so its frames only pile up: make a `fresh` one."""
-        return len(self.frames_of) > _MOST_STEPS or len(self._modules) > _MOST_MODULES
+    def for_next_target(self) -> "Unwinder":
+        """This one, or now and then a fresh one.
+
+        Each process has addresses of its own, so its frames are of no use to the next, and pile up.
+        """
+        self._targets += 1
+        is_full = len(self.frames_of) + len(self._modules) > _MOST_KEPT
+        return self.fresh() if is_full and self._targets > _LEAST_TARGETS else self
 
     def fresh(self, locator: Locator | None = None) -> "Unwinder":
         """What is known of the binaries stays, as it is the locator's."""

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.stdlib cimport free
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from unspool.native.hints cimport mixed, prefetch, prefetch_once, zeroed
 from unspool.native.pairs cimport resized
@@ -86,6 +87,22 @@ cdef inline uint32_t site_below(const Found *found, int index) noexcept:
     return found[index - 1].site if is_sure else NO_SITE
 
 
+cdef void *reserved(size_t size) except NULL:
+    """Megabytes, of which few walks touch a page.
+
+    From malloc they would leave a heap that is mostly holes, in a run that makes many walkers.
+    """
+    cdef void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    if block == MAP_FAILED:
+        raise MemoryError
+    return block
+
+
+cdef void release(void *block, size_t size) noexcept:
+    if block != NULL:
+        munmap(block, size)
+
+
 @cython.final
 cdef class Walker:
     """Collects one stack at a time in `found`, innermost first: set `depth` to 0 to begin."""
@@ -93,15 +110,15 @@ cdef class Walker:
     def __cinit__(self, tuple methods, int max_depth):
         self.table, self.steps, self.max_depth = SiteTable(methods), PairSet(), max_depth
         self.stitches = Method.STITCHED in methods
-        self.found = <Found *>resized(NULL, max_depth * sizeof(Found))
-        self.numbers = <uint32_t *>resized(NULL, max_depth * sizeof(uint32_t))
-        self.numbered = <Pair *>resized(NULL, max_depth * sizeof(Pair))
+        self.found = <Found *>reserved(max_depth * sizeof(Found))
+        self.numbers = <uint32_t *>reserved(max_depth * sizeof(uint32_t))
+        self.numbered = <Pair *>reserved(max_depth * sizeof(Pair))
         self.seen = <Seen *>zeroed(sizeof(Seen) << SEEN_BITS)
 
     def __dealloc__(self):
-        free(self.found)
-        free(self.numbers)
-        free(self.numbered)
+        release(self.found, self.max_depth * sizeof(Found))
+        release(self.numbers, self.max_depth * sizeof(uint32_t))
+        release(self.numbered, self.max_depth * sizeof(Pair))
         free(self.seen)
 
     cdef StepKey step_key(self, uint32_t number) except *:

@@ -1,6 +1,5 @@
 """ELF cores, as the kernel, gcore, qemu-user and unspool.h write them."""
 
-import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -18,8 +17,6 @@ from unspool.sources.memory import PAGE, Piece, paged, pieced
 from unspool.sources.target import Delivery, Region, Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
-
-log = logging.getLogger(__name__)
 
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
 _LISTED = 0x4C495354  # the note of unspool.h's own
@@ -40,8 +37,6 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     threads = list(_threads(elf, arch, listed, comm))
     if not threads:
         raise FormatError("it holds no thread, and may be cut off")
-    if any(s.file_size and s.offset + s.file_size > elf.size for s in elf.segments):
-        log.warning("%s is cut off at %d bytes; showing what it holds", source, elf.size)
 
     memory = pieced(
         (Piece(s.address, s.file_size, s.offset) for s in elf.loads), paged(elf.read, _CACHED_PAGES)
@@ -54,6 +49,7 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
         for s in elf.loads
     }
     target = Target(source, arch, threads, memory, [], pid or threads[0].tid, partial=True)
+    target.is_cut_off = any(s.file_size and s.offset + s.file_size > elf.size for s in elf.segments)
     auxv = auxiliary_vector(first.get(_AUXV, b""), arch)
     target.command = spaced(first.get(_PRPSINFO, b"")[-_ARGUMENTS:]) if pid else None
     if target.command and len(target.command.encode()) >= _ARGUMENTS - 2:  # so it may be cut

@@ -1,7 +1,6 @@
 """Linux minidumps, as Breakpad and Crashpad write them."""
 
 import contextlib
-import logging
 import os
 import re
 import struct
@@ -24,8 +23,6 @@ from unspool.sources.target import Delivery, Target, Thread
 from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping, overlapping
 from unspool.walk.snapshot import Read
-
-log = logging.getLogger(__name__)
 
 _THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM = 3, 4, 5, 6, 7
 _MEMORY64, _MISC, _NAMES = 9, 15, 24
@@ -118,10 +115,7 @@ class Minidump:
         if not target.threads:
             raise FormatError("it holds no thread, and may be cut off")
         ends = [*map(sum, self._streams.values()), *(p.offset + p.size for p in pieces)]
-        if max(ends) > self._size or len(target.threads) < len(listed):
-            log.warning(
-                "%s is cut off at %d bytes; showing what it holds", self._source, self._size
-            )
+        target.is_cut_off = max(ends) > self._size or len(target.threads) < len(listed)
         return target
 
     def _pid(self, status: dict[str, str]) -> int | None:

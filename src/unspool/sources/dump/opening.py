@@ -1,12 +1,13 @@
 """Opens a dump of any kind, compressed or not."""
 
 import contextlib
+import logging
 import os
 import struct
 import sys
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
@@ -19,6 +20,8 @@ from unspool.walk.snapshot import Read
 
 if TYPE_CHECKING:
     from unspool.modules.archive import Archive
+
+log = logging.getLogger(__name__)
 
 _COMPRESSIONS = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -55,7 +58,14 @@ def _archive(source: str, file: BinaryIO) -> "Archive":
     return Archive(source, file)
 
 
-def _contents(source: str, path: Path) -> "tuple[Read, int, Archive | None]":
+class _Contents(NamedTuple):
+    read: Read
+    size: int
+    archive: "Archive | None" = None
+    damage: str | None = None  # why they end early, if a decompressor has said
+
+
+def _contents(source: str, path: Path) -> _Contents:
     name = sys.stdin.fileno() if str(path) == "-" else path
     with open(name, "rb", closefd=name is path) as outer:
         file, archive = outer, None
@@ -70,11 +80,13 @@ def _contents(source: str, path: Path) -> "tuple[Read, int, Archive | None]":
         if compression or (not file.seekable() and (is_dump(start) or len(start) < 4)):
             from unspool.sources.dump.unpacking import unpacked
 
-            return *_reader(unpacked(source, file, compression, is_dump)), archive
+            copy = unpacked(source, file, compression, is_dump)
+            damage = f"its {compression} data is damaged" if copy.is_damaged else None
+            return _Contents(*_reader(copy.descriptor), archive, damage)
         if not file.seekable():
-            return lambda offset, count: start[offset : offset + count], len(start), None
+            return _Contents(lambda offset, count: start[offset : offset + count], len(start))
         extent = archive.extent(archive.inputs[0]) if archive else None
-        return *_reader(os.dup(outer.fileno()), extent), archive
+        return _Contents(*_reader(os.dup(outer.fileno()), extent), archive)
 
 
 def _reader(descriptor: int, extent: tuple[int, int] | None = None) -> tuple[Read, int]:
@@ -109,8 +121,9 @@ def open_dump(
 ) -> Target:
     """`name` is what the user calls it, if that is not `path`."""
     source = name or name_of(path)
+    damage = None
     try:
-        read, size, archive = _contents(source, path)
+        read, size, archive, damage = _contents(source, path)
         locator = locator.with_archive(archive) if archive else locator
         target = _target(source, read, size, locator, exe)
         if not target.written and str(path) != "-" and path.is_file():  # a core has no time in it
@@ -118,9 +131,13 @@ def open_dump(
     except OSError as error:
         raise UnspoolError(source, error.strerror or str(error), _ADVICE) from error
     except FormatError as error:
-        raise UnspoolError(source, str(error), _ADVICE) from error
+        raise UnspoolError(source, damage or str(error), _ADVICE) from error
     except struct.error as error:
-        raise UnspoolError(source, "it is damaged or cut off", _ADVICE) from error
+        raise UnspoolError(source, damage or "it is damaged or cut off", _ADVICE) from error
+    if damage:
+        log.warning("%s: %s; showing what its first %d bytes hold", source, damage, size)
+    elif target.is_cut_off:
+        log.warning("%s is cut off at %d bytes; showing what it holds", source, size)
     file = None if archive or str(path) == "-" else path
     target.origin = Origin(file, lambda: locator.assumes_host)
     target.locator = locator if archive else None

@@ -3,22 +3,19 @@
 import contextlib
 import gzip
 import io
-import logging
 import lzma
 import os
 import shutil
 import tempfile
 import zlib
 from collections.abc import Callable
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import lz4.frame
 import zstandard
 
 from unspool import limits
 from unspool.errors import UnspoolError
-
-log = logging.getLogger(__name__)
 
 _CHUNK, _TELLING = 1 << 16, 512
 _DAMAGE = RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError
@@ -40,14 +37,20 @@ def first_bytes(file: IO[bytes], compression: str) -> bytes:
     return b""
 
 
+class Unpacked(NamedTuple):
+    descriptor: int
+    is_damaged: bool
+
+
 def unpacked(
     source: str, file: IO[bytes], compression: str | None, is_dump: Callable[[bytes], bool]
-) -> int:
-    """The descriptor of a copy, with holes for zeros. It ends where any damage begins.
+) -> Unpacked:
+    """A copy, with holes for zeros. It ends where any damage begins.
 
     Of what is no dump, only enough is copied to tell what it is.
     """
     stream, zeros, start = _decompressing(file, compression), bytes(_CHUNK), b""
+    is_damaged = False
     try:
         with tempfile.TemporaryFile() as copy:
             room = shutil.disk_usage(tempfile.gettempdir()).free // 2
@@ -68,13 +71,12 @@ def unpacked(
             except EOFError:
                 pass  # whoever reads the copy sees what it lacks
             except _DAMAGE:
-                if copy.tell():
-                    log.warning("%s: its %s data is damaged", source, compression)
+                is_damaged = True
             if compression and not copy.tell():
                 cause = f"its {compression} data is empty, damaged or cut off at the start"
                 raise UnspoolError(source, cause, "copy it again")
             copy.truncate()
-            return os.dup(copy.fileno())
+            return Unpacked(os.dup(copy.fileno()), is_damaged)
     except OSError as error:
         cause = f"it cannot be copied to a temporary file ({error.strerror})"
         raise UnspoolError(source, cause, "set TMPDIR to a folder with room for it") from error
