@@ -52,7 +52,7 @@ def measure(command: Command, cache: Path) -> Cost:
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
-def _family_megabytes(pid: int) -> float:
+def family_megabytes(pid: int) -> float:
     """A page that a fork still shares with its parent counts once."""
     try:
         kilobytes = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
@@ -60,7 +60,7 @@ def _family_megabytes(pid: int) -> float:
         children = [int(child) for each in lists for child in each.read_text().split()]
     except (OSError, IndexError):  # it has ended
         return 0
-    return kilobytes * 1024 / 1e6 + sum(map(_family_megabytes, children))
+    return kilobytes * 1024 / 1e6 + sum(map(family_megabytes, children))
 
 
 def weigh(command: Command, cache: Path, output: IO[bytes]) -> float:
@@ -71,6 +71,6 @@ def weigh(command: Command, cache: Path, output: IO[bytes]) -> float:
     peak = 0.0
     with _running(command, cache, output) as process:
         while process.poll() is None:
-            peak = max(peak, _family_megabytes(process.pid))
+            peak = max(peak, family_megabytes(process.pid))
             time.sleep(_SECONDS_BETWEEN_LOOKS)
     return peak

@@ -4,19 +4,32 @@ import ctypes
 import re
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import unspool
+from benchmarks.fleet_inputs import BUGS
 from tests.support import DEMO, Program, build, faults, output, require, script, stubs
 from tests.support.faults import CHAINS, FAULT_LINE
+from tests.support.fleet import Fleet
 
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = (ROOT / "docs/library.md").read_text()
-RECORDING, CORE, ATTACH, CONNECT, BACKTRACE, CURSOR, SNAPSHOT = re.findall(
-    r"```python\n(.*?)```", MANUAL, re.S
-)
+(
+    RECORDING,
+    CORE,
+    CRASHES,
+    PROFILE,
+    COMPARISON,
+    FILES,
+    ATTACH,
+    CONNECT,
+    BACKTRACE,
+    CURSOR,
+    SNAPSHOT,
+) = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +69,29 @@ def test_the_examples_of_a_core(program: Program, tmp_path: Path) -> None:
     assert (signal, frames[0]) == (["SIGSEGV", "0x18"], ["level_8", str(FAULT_LINE)])
     names = [name for name, *_ in _run(CURSOR, core)]
     assert (names[:9], names[-1]) == (CHAINS[""], "_start")
+
+
+def test_the_example_of_many_crashes(fleet: Fleet, tmp_path: Path) -> None:
+    counts = _run(CRASHES, fleet.folder, fleet.builds, tmp_path / "page.html")
+    assert {cause: int(n) for cause, n in counts} == Counter(BUGS[d.bug] for d in fleet.good)
+    assert all(dump.bug in (tmp_path / "page.html").read_text() for dump in fleet.good)
+
+
+def test_the_example_of_a_profile(tmp_path: Path) -> None:
+    leaves = Counter(sample.functions[0] for sample in script(*DEMO))
+    *_, first, second, third = _run(PROFILE, tmp_path / "sort.svg")
+    assert [(name, int(n)) for name, n, _ in (first, second, third)] == leaves.most_common(3)
+    assert "merge_sort" in (tmp_path / "sort.svg").read_text()
+
+
+def test_the_example_of_a_comparison() -> None:
+    assert [name for name, *_ in _run(COMPARISON)] == ["merge_sort"]
+
+
+def test_the_example_of_tables_an_archive_and_a_log() -> None:
+    tables, archive, *log = _run(FILES)
+    assert (tables[0], " ".join(archive)) == ("sensors.sym", "the archive is whole")
+    assert script(*DEMO)[0].functions[1] in " ".join(word for line in log for word in line)
 
 
 def test_the_example_of_a_process(program: Program) -> None:

@@ -60,7 +60,7 @@ def test_the_recording_is_not_overwritten(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize(
-    "line", ["unwind", "report", "report x --format=png", "report x -o x.png", "script x --top=1"]
+    "line", ["unwind", "diff", "report x --format=png", "report x -o x.png", "script x --top=1"]
 )
 def test_wrong_usage(line: str) -> None:
     out, err = unspool(*line.split(), status=2)

@@ -1,6 +1,7 @@
 """unspool.Session, its crashes, and the values that cross from one process to another."""
 
 import copy
+import gc
 import multiprocessing
 import os
 import pickle
@@ -139,6 +140,17 @@ def test_a_file_that_is_replaced_by_another_build(tmp_path: Path) -> None:
         core = faults.kernel_core(program, "", tmp_path / f"core{flags}").core
         assert [frame.function for frame in next(session.open(core)).frames[:8]] == EIGHT
         shutil.rmtree(tmp_path / "build")
+
+
+def test_a_closed_session_lets_go_and_sees_new_builds(fleet: Fleet, tmp_path: Path) -> None:
+    dump, before = fleet.good[0], _open_files()
+    with unspool.Session(debug_dir=tmp_path) as session:
+        assert dump.bug not in next(session.crashes(dump.path)).signature
+    shutil.copytree(dump.build.sysroot, tmp_path / "new")
+    with session:
+        assert dump.bug in next(session.crashes(dump.path)).signature
+    gc.collect()
+    assert _open_files() <= before
 
 
 def test_a_long_loop_keeps_no_frames_of_earlier_dumps(session, fleet: Fleet, monkeypatch) -> None:

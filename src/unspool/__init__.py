@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from unspool.errors import UnspoolError, UnwindError
     from unspool.export.writing import Tables
     from unspool.frames import End, Frame, Kind, Method
+    from unspool.outputs.crash_page import crash_page
     from unspool.profile.crashes import Build, Crash, Group, group
     from unspool.reports.comparing import Comparison, Difference, compare
     from unspool.reports.library import FunctionCost, Profile, StackCost
@@ -54,6 +55,7 @@ __all__ = [
     "backtrace",
     "compare",
     "connect",
+    "crash_page",
     "group",
     "open",
     "signature",
@@ -65,6 +67,7 @@ _HOMES = {
     "errors": ("UnspoolError", "UnwindError"),
     "export.writing": ("Tables",),
     "frames": ("End", "Frame", "Kind", "Method"),
+    "outputs.crash_page": ("crash_page",),
     "profile.crashes": ("Build", "Crash", "Group", "group"),
     "reports.comparing": ("Comparison", "Difference", "compare"),
     "reports.library": ("FunctionCost", "Profile", "StackCost"),

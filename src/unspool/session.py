@@ -65,6 +65,11 @@ class _Settings(NamedTuple):
         return message
 
 
+def _locator_for(settings: _Settings) -> Locator:
+    debuginfod = Debuginfod(settings.debuginfod_urls)
+    return Locator(settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod)
+
+
 def _path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
@@ -87,7 +92,7 @@ class Session:
         inline: bool = True,
         tail_calls: bool = True,
     ) -> None:
-        settings = _Settings(
+        self._settings = _Settings(
             sysroots=tuple(as_paths(sysroot)),
             debug_dirs=tuple(as_paths(debug_dir)),
             vdso=_path(vdso),
@@ -98,14 +103,25 @@ class Session:
             debuginfod_urls=os.environ.get("DEBUGINFOD_URLS"),
             identity=os.urandom(8),
         )
-        self._set_up(settings)
+        self._turn = threading.RLock()
+        self._locator = _locator_for(self._settings)
 
-    def _set_up(self, settings: _Settings) -> None:
-        debuginfod = Debuginfod(settings.debuginfod_urls)
-        self._settings, self._turn = settings, threading.RLock()
-        self._locator = Locator(
-            settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod
-        )
+    def close(self) -> None:
+        """Saves what has been learned, and lets go of the binaries.
+
+        It can still be used, and then looks for every file afresh.
+        """
+        with self._turn:
+            self._locator.save()
+            self._settings = self._settings._replace(identity=os.urandom(8))
+            self._locator = self._locator.afresh()
+            vars(self).pop("_latest_unwinder", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __reduce__(self) -> tuple[object, ...]:
         return _session_with, (self._settings.absolute(),)
@@ -207,7 +223,8 @@ class Session:
 
         each = partial(self._each, workers=Workers(jobs, executor))
         with self._turn:
-            return read_profile(list(map(Path, paths)), self._unwinding, each, weight, filters)
+            files, reworded = list(map(Path, paths)), self._settings.as_given
+            return read_profile(files, self._unwinding, each, weight, filters, reworded)
 
     def symbolize(
         self, path: StrPath, *, exe: StrPath | None = None, maps: StrPath | None = None
@@ -329,5 +346,6 @@ class Session:
 def _session_with(settings: _Settings) -> Session:
     """All the batches of a run that reach one worker share a Session there."""
     session = Session.__new__(Session)
-    session._set_up(settings)
+    session._settings, session._turn = settings, threading.RLock()
+    session._locator = _locator_for(settings)
     return session

@@ -46,7 +46,11 @@ def _library() -> Iterator[str]:
             yield from (f"unspool.{name}.{member.name} = {member.value}" for member in value)
         elif inspect.isclass(value) and not issubclass(value, Exception):
             yield from (f"unspool.{name}.{each}" for each in vars(value) if each[0] != "_")
-            if dataclasses.is_dataclass(value) or issubclass(value, tuple):
+            for member, method in vars(value).items():
+                if member[0] != "_" and inspect.isfunction(method):
+                    yield from _parameters(f"unspool.{name}.{member}", method)
+            is_session = value is unspool.Session
+            if dataclasses.is_dataclass(value) or issubclass(value, tuple) or is_session:
                 yield from _parameters(f"unspool.{name}", value)
         elif inspect.isfunction(value):
             yield from _parameters(f"unspool.{name}", value)

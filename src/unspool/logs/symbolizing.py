@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unspool.binary.elf import ET_EXEC
 from unspool.errors import UnspoolError
+from unspool.files import name_of
 from unspool.logs.annotate import Annotator
 from unspool.logs.naming import LogNamer
 from unspool.logs.places import Places
@@ -34,7 +35,7 @@ class Log:
 
     def __init__(self, path: Path, unwinder: Unwinder, exe: Path | None, maps: Path | None) -> None:
         self._path, self._exe, self._maps = path, exe, maps
-        self._name = "standard input" if str(path) == "-" else str(path)
+        self._name = name_of(path)
         self._exe_moves = bool(exe and unwinder.locator.open(exe).elf.type != ET_EXEC)
         self._places = Places(unwinder, exe, _code_mappings(maps) if maps else [])
         unwinding = unwinder.unwinding

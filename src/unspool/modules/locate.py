@@ -213,6 +213,14 @@ class Locator:
         other.recorded_vdsos, other.found = [], {}
         return other
 
+    def afresh(self) -> "Locator":
+        """It looks in the same folders, and knows nothing yet of what is there."""
+        other = self.for_one_input()
+        other._binaries, other._warned = {}, set()
+        other._index = cache(partial(_index_of, self._debug_dirs))
+        vars(other).pop("_symbol_stores", None)
+        return other
+
     def save(self) -> None:
         """Puts what has been learned of the open binaries into the cache now, and not at exit."""
         for binary in self._binaries.values():

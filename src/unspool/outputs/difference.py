@@ -7,7 +7,7 @@ from math import inf
 from unspool.frames import printable
 from unspool.outputs.svg import Box, drawn, laid_out
 from unspool.outputs.tables import Row, aligned
-from unspool.profile.comparison import Change, Comparison, Difference, Side, Trees
+from unspool.profile.comparison import Change, Comparison, Side, Trees
 from unspool.profile.model import FOLDED
 
 _SCALE = 10**12  # a share of 1, in a box's weight
@@ -25,12 +25,6 @@ def growth(change: Change) -> str:
 def figures(change: Change, exact: bool) -> tuple[str, str, str]:
     form = ",.0f" if exact else ".2%"
     return format(change.before, form), format(change.after, form), growth(change)
-
-
-def _verdict(difference: Difference) -> str:
-    if not (change := difference.deciding):
-        return "noise" if difference.own.size or difference.total.size else "same"
-    return "grew" if change.after > change.before else "shrank"
 
 
 def _described(side: Side) -> str:
@@ -57,11 +51,11 @@ def difference_table(comparison: Comparison, limit: int) -> Iterator[str]:
         for difference in shown:
             changes = filter(None, (difference.own, difference.total, difference.calls))
             cells = [cell for change in changes for cell in figures(change, exact)]
-            rows.append((*cells, _verdict(difference), difference.name))
+            rows.append((*cells, difference.verdict, difference.name))
         yield from aligned(rows, texts=2)
     if hidden := len(differences) - len(shown):
         yield f"and {hidden:,} more; --top 0 lists all\n"
-    verdicts = Counter(map(_verdict, differences))
+    verdicts = Counter(each.verdict for each in differences)
     counts = f"{verdicts['grew']:,} grew and {verdicts['shrank']:,} shrank"
     if not verdicts["grew"] + verdicts["shrank"]:
         counts = "no change"

@@ -21,8 +21,9 @@ from unspool.reports.filter_options import filters_of
 from unspool.reports.formats import FORMATS, SUFFIXES, check_for_sum, implied_format
 from unspool.reports.kept import Kept, Replay
 from unspool.reports.reading import prepare
-from unspool.reports.recordings import are_several, name_of_sum, open_input, recordings_in
+from unspool.reports.recordings import are_several, name_of_sum, recordings_in
 from unspool.reports.request import TOP, Request, named_format
+from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
 from unspool.sources.unwinding import Unwinding
 from unspool.walk.snapshot import StrPath
@@ -101,7 +102,7 @@ class _Origin:
         unwinding: Unwinding = pickle.loads(self.unwinding)()
         # With binaries of its own, which no other thread is using.
         unwinding = replace(unwinding, locator=unwinding.locator.with_sysroots([]))
-        with open_input(self.file, unwinding) as recording:
+        with open_recording(Path(self.file.path), unwinding, self.file.name) as recording:
             prepare(recording, unwinding, filters, by_period)
             yield recording
 
@@ -243,7 +244,7 @@ def read_profile(
         return Profile(_Contents(kept, by_period, filters.event, spared, errors=errors))
     file, chosen = InputFile.named(paths[0]), unwinding()
     origin = _Origin(file, _Stamp.of(file), pickle.dumps(unwinding), (filters,))
-    with open_input(file, chosen) as recording:
+    with open_recording(Path(file.path), chosen, file.name) as recording:
         prepare(recording, chosen, filters, by_period)
         kept = Kept.read(recording)
     return Profile(_Contents(kept, by_period, filters.event, spared, origin))

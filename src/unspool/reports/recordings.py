@@ -7,12 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from unspool.errors import UnspoolError
 from unspool.files import name_of
 from unspool.fleet.inputs import InputFile, files_in
-from unspool.sources.opening import is_recording, open_recording, recording_from
-from unspool.sources.recording import Input, Recording
-from unspool.sources.unwinding import Unwinding
+from unspool.sources.opening import is_recording
 
 _OF_THREADS = re.compile(r"data\.[0-9]+|kcore_dir")
 _LIKE_A_RECORDING = re.compile(
@@ -76,21 +73,3 @@ def is_something_else(file: InputFile) -> bool:
             is_recording(start) or start.startswith(_GZIP) or start.startswith(_TAR, _TAR_AT)
         )
     return False
-
-
-def open_input(file: InputFile, unwinding: Unwinding) -> Recording:
-    """As `open_recording`, under the name that the user knows."""
-    path = Path(file.path)
-    if file.path in ("-", file.name):
-        return open_recording(path, unwinding)
-    try:
-        path = path / "data" if path.is_dir() else path
-        with contextlib.ExitStack() as files:
-            opened, size = files.enter_context(path.open("rb")), path.stat().st_size or None
-            source = Input(file.name, opened, path if size else None, size)
-            recording = recording_from(source, unwinding)
-            recording.push(files.pop_all())
-            return recording
-    except OSError as error:
-        advice = "give a file that `unspool record` or `perf record` wrote"
-        raise UnspoolError(file.name, error.strerror or str(error), advice) from error

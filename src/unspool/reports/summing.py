@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.errors import NoDump, UnspoolError
@@ -16,7 +17,8 @@ from unspool.profile.passing import Matches, Shares
 from unspool.reports.findings import AllFindings, Findings
 from unspool.reports.kept import Kept
 from unspool.reports.reading import prepare
-from unspool.reports.recordings import is_something_else, open_input
+from unspool.reports.recordings import is_something_else
+from unspool.sources.opening import open_recording
 
 if TYPE_CHECKING:
     from unspool.threads.unwinder import Unwinder
@@ -43,7 +45,7 @@ def part_of(
         raise NoDump(file.name)
     unwinding = replace(unwinder.unwinding, locator=unwinder.locator.for_one_input())
     filters = replace(filters, event=filters.event and recorded_name(filters.event))
-    with open_input(file, unwinding) as recording:
+    with open_recording(Path(file.path), unwinding, file.name) as recording:
         prepare(recording, unwinding, filters, by_period)
         recording.ignore_load_addresses()
         if filtered := recording.profile if isinstance(recording.profile, Filtered) else None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from unspool.errors import UnspoolError
+from unspool.files import name_of
 from unspool.sources.recording import Input, Recording
 from unspool.sources.unwinding import Unwinding
 
@@ -170,9 +171,12 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
     return (_folded if is_text else _perf)(source, unwinding)
 
 
-def open_recording(path: Path, unwinding: Unwinding) -> Recording:
-    """`path` is a file, a pipe, the folder of `perf record --threads`, or "-"."""
-    name = "standard input" if str(path) == "-" else str(path)
+def open_recording(path: Path, unwinding: Unwinding, name: str | None = None) -> Recording:
+    """`path` is a file, a pipe, the folder of `perf record --threads`, or "-".
+
+    `name` is what the user calls it, if that is not `path`.
+    """
+    name = name or name_of(path)
     try:
         if str(path) == "-":
             return recording_from(Input(name, sys.stdin.buffer), unwinding)

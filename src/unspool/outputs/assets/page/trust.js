@@ -71,7 +71,7 @@ export function showTrust(chosen, painter, change) {
     items.length ? [make("h2", {}, title), make("ul", { id }, ...items)] : [];
   const origin = profile.exact
     ? "Every instruction was counted, so these figures have no sampling noise."
-    : "These stacks came ready-made, so how they were found is not known.";
+    : "These stacks were read or added up as sums, which do not keep how each was found.";
   byId("trust").replaceChildren(
     ...(profile.summed ? [make("p", { className: "advice" }, origin)] : []),
     ...section("ends", "How the stacks end", ends),
