@@ -91,11 +91,13 @@ def _same_bytes(bench: Bench, view: str) -> None:
     alone = bench.cost([*command, "--jobs", 1], cold=True, name="one")
     bench.cost([*command, "--jobs", 2], cold=True, name="two")
     shutil.rmtree(bench.top / "cache")
-    with dask_cluster(2, "--no-nanny", **bench.variables) as dask:
-        with bench.start([*command, "--cluster", dask.address], "dask") as process:
-            time.sleep(alone.seconds / 3)
-            dask.workers[0].kill()
-            assert process.poll() is None, "the run was over before its worker was killed"
+    with (
+        dask_cluster(2, "--no-nanny", **bench.variables) as dask,
+        bench.start([*command, "--cluster", dask.address], "dask") as process,
+    ):
+        time.sleep(alone.seconds / 3)
+        dask.workers[0].kill()
+        assert process.poll() is None, "the run was over before its worker was killed"
     for suffix, stream in ("", "output"), (".err", "messages"):
         one, *others = (bench.top / f"{name}{suffix}" for name in ("one", "two", "dask"))
         is_same = all(filecmp.cmp(one, other, shallow=False) for other in others)

@@ -75,6 +75,7 @@ def test_what_else_lies_in_a_folder(fleet: Fleet, tmp_path: Path) -> None:
     shutil.copy(fleet.builds / "thumb-1/bin/service", folder)
     (folder / ".000.partial").write_bytes(b"\x7fELF")
     (folder / "again").symlink_to(".")
+    (folder / "latest").symlink_to("README")
     os.mkfifo(folder / "pipe")
     output = folder / "out.jsonl"
     for _ in range(2):  # the second time the output is there
@@ -94,6 +95,8 @@ def test_with_no_good_dump_there_is_no_output(tmp_path: Path) -> None:
     (folder / "core").touch()
     assert "it is empty" in refusal("stack", folder, "--group", "-o", tmp_path / "out")
     assert list(tmp_path.iterdir()) == [folder]
+    (folder / "core").write_bytes(b"\x7fELF")
+    assert "one of the dumps" in refusal("stack", folder, "-o", folder / "core")
 
 
 @pytest.mark.parametrize("kept", [1000, 10_000])

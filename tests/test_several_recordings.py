@@ -159,12 +159,14 @@ def test_a_folder_with_bad_files_and_others(tmp_path):
     (threads / "data.0").touch()
     (tmp_path / "cut.data").write_bytes(RECORDING.read_bytes()[:50])
     (tmp_path / "notes").write_text("version 2\n")
+    (tmp_path / "latest.data").symlink_to("board-1")
+    (tmp_path / "notes.gz").write_bytes(gzip.compress(b"From the lab.\n"))
+    output("tar", "-C", tmp_path, "-cf", tmp_path / "notes.tar", "notes")
     sum_ = tmp_path / "sum.folded"
-    for _ in range(2):  # the output is no input of the second run
-        err = unspool("report", tmp_path, *SYSROOT, "-o", sum_, status=1).err
+    err = unspool("report", tmp_path, *SYSROOT, "-o", sum_, status=1).err
     assert _folded(sum_) == _times(2, _folded(*DEMO))
     bad, other, total, _ = err.splitlines()
-    assert bad.startswith(f"unspool: {tmp_path}/cut.data: ") and other.endswith("/notes")
+    assert bad.startswith(f"unspool: {tmp_path}/cut.data: ") and other.endswith("/notes and 2 more")
     assert "2 of 3 recordings" in total
     assert unspool("report", threads, *SYSROOT) == unspool("report", *DEMO)
 
@@ -206,6 +208,24 @@ def test_what_needs_samples_is_refused(wish):
 def test_no_input_is_overwritten(tmp_path):
     (stacks := tmp_path / "a.folded").write_text("main;f 1\n")
     assert "one of the recordings" in refusal("report", RECORDING, stacks, "-o", stacks)
+    assert "one of the recordings" in refusal("report", tmp_path, "-o", stacks)
+    for _ in range(2):  # a picture is no recording
+        unspool("report", tmp_path, "-o", tmp_path / "sum.svg")
+    assert "sum them" in refusal("diff", tmp_path, stacks)
+
+
+def test_a_regression_between_sums_of_nanoseconds(tmp_path):
+    for side, slow in ("old", 10), ("new", 70):
+        recording = PerfData.of(
+            program := assemble("x86_64", tmp_path, _SOURCE), Event("cpu-clock", perf.BASIC)
+        )
+        for n in range(100):
+            recording.sample(program["parse" if n < slow else "eval"])
+        (path := tmp_path / f"{side}.data").write_bytes(recording.as_file())
+        options = "--sysroot", program.sysroot, "--weight=period"
+        unspool("report", path, path, *options, "-o", tmp_path / f"{side}.callgrind")
+    sums = tmp_path / "old.callgrind", tmp_path / "new.callgrind"
+    assert "over 5%: parse" in unspool("diff", *sums, "--fail-over=5", status=3).err
 
 
 def test_with_no_file_the_usual_one_is_read(tmp_path):

@@ -74,6 +74,17 @@ def _path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
+def _paths(given: Iterable[StrPath | Iterable[StrPath]]) -> Iterator[Path]:
+    for each in given:
+        yield from map(Path, [each] if isinstance(each, str | os.PathLike) else each)
+
+
+def _workers(jobs: int | None, executor: "Executor | None") -> Workers:
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"jobs is a number of processes, or None for this one alone, not {jobs}")
+    return Workers(jobs, executor)
+
+
 class Session:
     """Says where the binaries are, and keeps what is learned of them from one input to the next.
 
@@ -185,8 +196,7 @@ class Session:
 
     def crashes(
         self,
-        paths: StrPath | Iterable[StrPath],
-        *,
+        *paths: StrPath | Iterable[StrPath],
         exe: StrPath | None = None,
         jobs: int | None = None,
         executor: "Executor | None" = None,
@@ -199,10 +209,9 @@ class Session:
         """
         from unspool.fleet.dumps import crashes_in
 
-        program, workers = self._program(exe), Workers(jobs, executor)
-        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        program, workers = self._program(exe), _workers(jobs, executor)
         job = partial(crashes_in, exe=workers.path_to(program))
-        for crashes in self._each(job, files_in(map(Path, listed)), workers):
+        for crashes in self._each(job, files_in(_paths(paths)), workers):
             try:
                 yield from crashes
             except NoDump:
@@ -212,7 +221,7 @@ class Session:
 
     def profile(
         self,
-        *paths: StrPath,
+        *paths: StrPath | Iterable[StrPath],
         weight: Literal["samples", "period"] = "samples",
         jobs: int | None = None,
         executor: "Executor | None" = None,
@@ -221,9 +230,9 @@ class Session:
         """A recording, or the sum of several, as `unspool report` reads them."""
         from unspool.reports.library import read_profile
 
-        each = partial(self._each, workers=Workers(jobs, executor))
+        each = partial(self._each, workers=_workers(jobs, executor))
         with self._turn:
-            files, reworded = list(map(Path, paths)), self._settings.as_given
+            files, reworded = list(_paths(paths)), self._settings.as_given
             return read_profile(files, self._unwinding, each, weight, filters, reworded)
 
     def symbolize(

@@ -14,11 +14,10 @@ from unspool.cli.reading import reading, usual_recording
 from unspool.errors import UnspoolError
 from unspool.profile.filters import Filters
 from unspool.reports.formats import FORMATS, check_for_sum
-from unspool.reports.recordings import are_several, name_of_sum, recordings_in
+from unspool.reports.recordings import are_several, name_of_sum, recordings_in, spare_recordings
 from unspool.reports.request import Request
 from unspool.reports.summary import summary
 from unspool.session import Session
-from unspool.writing import spare
 
 _LEAST = 0.5  # percent
 
@@ -37,7 +36,7 @@ def _report_sum(
 
     name, failed = name_of_sum(paths), 0
     check_for_sum(name, kind, request.verbose)
-    spare(request.output, [*paths, *(path / "data" for path in paths)], "one of the recordings")
+    spare_recordings(request.output, paths, "one of the recordings")
 
     def read() -> Kept:
         nonlocal failed

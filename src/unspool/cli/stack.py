@@ -14,11 +14,12 @@ from unspool.cli.options import PATH, Seconds, order_option, output_option, unwi
 from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
 from unspool.fleet.dumps import Stopped, crash_of, crashes_in, lines_of, shown, stopped_in
-from unspool.fleet.inputs import InputFile, files_in
+from unspool.fleet.inputs import InputFile, files_in, spare_in_folders
 from unspool.outputs.groups import grouped
 from unspool.outputs.threads import View
 from unspool.profile.crashes import Crash, group
 from unspool.session import Session
+from unspool.sources.dump.opening import holds_dump
 from unspool.threads.space import Space
 from unspool.writing import spare, writing
 
@@ -156,6 +157,7 @@ def stack(
     if groups and (view.disassemble or view.registers):
         raise click.UsageError("--registers and --disassemble do not go with --group")
     spare(output, dumps, "one of the dumps")
+    spare_in_folders(output, dumps, lambda file: holds_dump(Path(file.path)), "one of the dumps")
     spare(output, [exe] if exe else [], "the program itself")
     exe = session._program(exe)
     is_page = groups and not view.as_json and output and output.suffix.lower() in _PAGE_SUFFIXES

@@ -1,10 +1,11 @@
 """The files that the user has named, one by one or by their folders."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from unspool.errors import UnspoolError
 from unspool.files import name_of
 
 _OWN_DESCRIPTORS = "/dev/fd/", "/dev/stdin", "/proc/self/"
@@ -29,15 +30,33 @@ def files_in(paths: Iterable[Path], but: Path | None = None) -> Iterator[InputFi
     """A folder stands for its files at any depth, by name. `but` is left out of any folder."""
     for path in paths:
         if str(path) != "-" and os.path.isdir(path):  # noqa: PTH112
-            yield from _files_under(path, but and but.resolve())
+            yield from _files_under(path, path.resolve(), but and but.resolve())
         else:
             yield InputFile.named(path)
 
 
-def _files_under(folder: Path, but: Path | None) -> Iterator[InputFile]:
+def spare_in_folders(
+    output: Path | None, paths: Iterable[Path], is_input: Callable[[InputFile], bool], what: str
+) -> None:
+    """Refuses an output that would replace an input in one of these folders, which is `what`."""
+    if output and os.path.isfile(output):  # noqa: PTH113
+        place = output.resolve()
+        is_inside = any(_is_listed(place, path.resolve()) for path in paths)
+        if is_inside and is_input(InputFile(str(output), str(place), in_folder=True)):
+            raise UnspoolError(output, f"it is {what}", "write to a file outside their folder")
+
+
+def _is_listed(file: Path, top: Path) -> bool:
+    """Both are resolved."""
+    is_under = top in file.parents
+    return is_under and not any(part.startswith(".") for part in file.relative_to(top).parts)
+
+
+def _files_under(folder: Path, top: Path, but: Path | None) -> Iterator[InputFile]:
     """Hidden files are not finished yet, as rsync and the agent write them.
 
-    A link to a folder is not followed: `latest -> 2027-01` would count its dumps twice.
+    A link such as `latest -> 2027-01` would count its dumps twice. So only a link to a file outside
+    the `top` folder is followed.
     """
     absolute = folder.absolute()
     try:
@@ -50,8 +69,11 @@ def _files_under(folder: Path, but: Path | None) -> Iterator[InputFile]:
     given = "" if folder == Path() else os.path.join(folder, "")  # noqa: PTH118
     for name in names:
         path = f"{absolute}/{name}"
-        # A link that leads nowhere is a dump that has been lost. A pipe would never end.
-        if os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
-            yield InputFile(given + name, path, in_folder=True)
-        elif os.path.isdir(path) and not os.path.islink(path):  # noqa: PTH112, PTH114
-            yield from _files_under(folder / name, but)
+        is_link = os.path.islink(path)  # noqa: PTH114
+        if os.path.isfile(path):  # noqa: PTH113
+            if not (is_link and _is_listed(Path(path).resolve(), top)):
+                yield InputFile(given + name, path, in_folder=True)
+        elif not os.path.exists(path):  # noqa: PTH110
+            yield InputFile(given + name, path)  # a dump that has been lost
+        elif os.path.isdir(path) and not is_link:  # noqa: PTH112
+            yield from _files_under(folder / name, top, but)

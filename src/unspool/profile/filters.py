@@ -10,6 +10,7 @@ from typing import TypeVar
 from unspool.errors import UnspoolError
 from unspool.frames import Frame, Kind, printable
 from unspool.memo import Memo, numbering
+from unspool.profile.matching import any_code_in, unnamed_in
 from unspool.profile.model import CALLS, Profile, Sample, short_names
 from unspool.profile.passing import Matches, Shares
 from unspool.profile.patterns import Pattern, hint
@@ -73,6 +74,12 @@ def _without_cycles(items: Sequence[T], keys: Sequence[object]) -> list[T]:
         kept.append(items[n])
         n = last[keys[n]] + 1
     return kept
+
+
+def _names_of(frame: Frame) -> tuple[str, ...]:
+    """A sum or a comparison may show code with no name as `[module]`."""
+    label, module = frame.label, unnamed_in(frame.label)
+    return (label,) if module is None else (label, any_code_in(module))
 
 
 def _function(frame: Frame) -> object:
@@ -167,11 +174,12 @@ class Filtered(Profile):
     def _has_focus(self, step: int) -> bool:
         frames = self._all_frames[step]
         modules = (name for frame in frames for name in (frame.module_name, frame.module))
-        return self._focus.match(*(f.label for f in frames)) | self._focus_module.match(*modules)
+        names = (name for frame in frames for name in _names_of(frame))
+        return self._focus.match(*names) | self._focus_module.match(*modules)
 
     def _is_hidden(self, frame: Frame) -> bool:
         return (
-            self._hide.match(frame.label)
+            self._hide.match(*_names_of(frame))
             | self._hide_module.match(frame.module_name, frame.module)
             | (frame.kind in self._kinds)
         )

@@ -25,12 +25,12 @@ class Run:
     calls: Totals | None
 
 
-def _one_sample(counts: list[int]) -> int:
+def _one_sample(counts: list[int], are_periods: bool) -> int:
     """What a sample adds to a sum. Some tools add its period, and do not say so."""
     if (common := gcd(*counts)) >= 100_000:
         return common
     small = sorted(counts)[len(counts) // 4]  # most profiles have many stacks of one sample
-    return small if len(counts) >= 20 and small >= 1000 else 1
+    return max(small, 1) if are_periods or (len(counts) >= 20 and small >= 1000) else 1
 
 
 class Samples:
@@ -66,9 +66,9 @@ class Samples:
             samples = inf
             if event == INSTRUCTIONS and CALLS in self.events:
                 (calls,) = self._sums(CALLS, 1)
-        elif profile.summed and event != OFF_CPU and event not in profile.whole.units:
-            # A nanosecond of waiting is no sample, nor is a byte.
-            if (one := _one_sample(list(map(int, weights)))) > 1:
+        elif profile.summed and event != OFF_CPU:  # a nanosecond of waiting is no sample
+            has_unit = event in profile.whole.units
+            if (one := _one_sample(list(map(int, weights)), has_unit)) > 1 and not has_unit:
                 log.warning("%s: its counts look like periods of %d a sample", profile.source, one)
             samples = sum(weights) / one
         else:  # unequal weights are worth fewer

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 from unspool.profile import comparison
 from unspool.reports.differences import SUFFIXES, comparison_of, difference_text, read_to_compare
 from unspool.reports.library import Profile
-from unspool.reports.request import TOP, named_format
+from unspool.reports.recordings import spare_recordings
+from unspool.reports.request import TOP, checked_top, named_format
 from unspool.walk.snapshot import StrPath
-from unspool.writing import spare, writing
+from unspool.writing import writing
 
 
 class Difference(NamedTuple):
@@ -77,9 +78,9 @@ class Comparison:
         output = Path(path)
         implied = SUFFIXES.get(output.suffix.lower())
         kind = named_format(output, format or implied, SUFFIXES.values(), SUFFIXES)
-        spare(output, self._inputs, "the recording itself")
+        spare_recordings(output, self._inputs, "the recording itself")
         with writing(output) as write:
-            write(difference_text(self._found, kind, top))
+            write(difference_text(self._found, kind, checked_top(top)))
 
 
 def compare(before: Profile, after: Profile) -> Comparison:

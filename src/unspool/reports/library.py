@@ -21,13 +21,12 @@ from unspool.reports.filter_options import filters_of
 from unspool.reports.formats import FORMATS, SUFFIXES, check_for_sum, implied_format
 from unspool.reports.kept import Kept, Replay
 from unspool.reports.reading import prepare
-from unspool.reports.recordings import are_several, name_of_sum, recordings_in
-from unspool.reports.request import TOP, Request, named_format
+from unspool.reports.recordings import are_several, name_of_sum, recordings_in, spare_recordings
+from unspool.reports.request import TOP, Request, checked_top, named_format
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
 from unspool.sources.unwinding import Unwinding
 from unspool.walk.snapshot import StrPath
-from unspool.writing import spare
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +140,12 @@ class Profile:
         return Replay(lambda: self._contents.kept)
 
     def _totals(self) -> list[Totals]:
-        found = totals_by_event(self._replay().profile, self._contents.by_period)
+        profile, by_period = self._replay().profile, self._contents.by_period
+        found = totals_by_event(profile, by_period)
+        for totals in found:  # as in a sum; the command's table calls them events
+            totals.unit = (
+                "ns" if profile.weighs_nanoseconds(totals.event, by_period) else totals.unit
+            )
         order = self.events
         return sorted(found, key=lambda totals: order.index(totals.event))
 
@@ -189,8 +193,8 @@ class Profile:
         """
         contents, output = self._contents, Path(path)
         kind = named_format(output, format or implied_format(output), FORMATS, SUFFIXES)
-        request = Request(output, kind, contents.event, contents.by_period, top)
-        spare(output, contents.paths, "the recording itself")
+        request = Request(output, kind, contents.event, contents.by_period, checked_top(top))
+        spare_recordings(output, contents.paths, "the recording itself")
         if contents.origin and FORMATS[kind].needs_unwinding:
             with contents.origin.reopened(kind, contents.by_period) as recording:
                 FORMATS[kind].write(recording, request)
@@ -238,7 +242,7 @@ def read_profile(
     if weight not in ("samples", "period"):
         raise ValueError(f"weight is 'samples' or 'period', not {weight!r}")
     filters, by_period = filters_of(options), weight == "period"
-    spared = [path.absolute() / inside for path in paths for inside in ("", "data")]
+    spared = [path.absolute() for path in paths]
     if are_several(paths):
         kept, errors = _summed(paths, each, filters, by_period, reworded)
         return Profile(_Contents(kept, by_period, filters.event, spared, errors=errors))
@@ -257,6 +261,7 @@ def _summed(
     by_period: bool,
     reworded: Callable[[str], str],
 ) -> tuple[Kept, tuple[UnspoolError, ...]]:
+    from unspool.profile.addition import recorded_name
     from unspool.reports.summing import Total, part_of
 
     total, errors, others = Total(name_of_sum(paths), reworded), [], []
@@ -271,4 +276,7 @@ def _summed(
             errors.append(copy(error))  # without its traceback, which holds what was read
     if errors and not total.count:
         raise errors[0]
-    return total.finished(len(errors), len(others), next(iter(others), None)), tuple(errors)
+    kept = total.finished(len(errors), len(others), next(iter(others), None))
+    if filters.event and filters.event != recorded_name(filters.event):  # as `cpu-clock (ns)`
+        kept = kept.filtered(Filters(event=filters.event))
+    return kept, tuple(errors)

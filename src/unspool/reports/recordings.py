@@ -1,15 +1,18 @@
 """Which recordings the user means: those that are named, and those in a folder."""
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from unspool.errors import UnspoolError
 from unspool.files import name_of
-from unspool.fleet.inputs import InputFile, files_in
+from unspool.fleet.inputs import InputFile, files_in, spare_in_folders
 from unspool.sources.opening import is_recording
+from unspool.writing import spare
 
 _OF_THREADS = re.compile(r"data\.[0-9]+|kcore_dir")
 _LIKE_A_RECORDING = re.compile(
@@ -18,7 +21,8 @@ _LIKE_A_RECORDING = re.compile(
     re.I,
 )
 _JUDGED_BY = 1 << 16  # bytes, as a line of folded stacks is long
-_GZIP, _TAR, _TAR_AT = b"\x1f\x8b", b"ustar", 257
+_GZIP = b"\x1f\x8b"
+_FOLDED_LINE = rb"([^\0\n;]+ \d+\r?\n)+[^\0\n]+;.* \d+\r?\n"  # after stacks of one frame
 _NAMED = 2
 
 
@@ -67,9 +71,26 @@ def is_something_else(file: InputFile) -> bool:
     """Binaries, notes and reports often lie beside recordings. One that is damaged has its name."""
     if not file.in_folder or _LIKE_A_RECORDING.search(Path(file.path).name):
         return False
+    from unspool.modules.archive import MANIFEST, Archive
+    from unspool.sources.dump.opening import is_archive
+    from unspool.sources.dump.unpacking import first_bytes
+
     with contextlib.suppress(OSError), Path(file.path).open("rb") as opened:
         start = opened.read(_JUDGED_BY)
-        return not (
-            is_recording(start) or start.startswith(_GZIP) or start.startswith(_TAR, _TAR_AT)
-        )
+        if start.startswith(_GZIP):
+            start = first_bytes(io.BytesIO(start), "gzip")
+        elif is_archive(start):
+            with contextlib.suppress(UnspoolError):
+                return Archive(file.name, opened).holds_dump
+            return MANIFEST.encode() not in start
+        return not (is_recording(start) or re.match(_FOLDED_LINE, start))
     return False
+
+
+def spare_recordings(output: Path | None, paths: Sequence[Path], what: str) -> None:
+    """Refuses an output that would replace a recording, which is `what`.
+
+    An earlier sum in their folder is one too: nothing tells it from the others.
+    """
+    spare(output, [*paths, *(path / "data" for path in paths)], what)
+    spare_in_folders(output, paths, lambda file: not is_something_else(file), what)

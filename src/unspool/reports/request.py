@@ -59,3 +59,9 @@ def first_event(names: list[str], recording: Recording, request: Request) -> str
     if others and not recording.profile.exact:
         log.warning("showing %s only; --event selects another of %s", first, ", ".join(others))
     return first
+
+
+def checked_top(top: int) -> int:
+    if top < 0:
+        raise ValueError(f"top is a number of functions, or 0 for all, not {top}")
+    return top

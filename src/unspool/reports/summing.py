@@ -19,6 +19,7 @@ from unspool.reports.kept import Kept
 from unspool.reports.reading import prepare
 from unspool.reports.recordings import is_something_else
 from unspool.sources.opening import open_recording
+from unspool.sources.recording import SampledRecording
 
 if TYPE_CHECKING:
     from unspool.threads.unwinder import Unwinder
@@ -36,6 +37,7 @@ class Part(NamedTuple):
     findings: Findings
     matches: Matches
     shares: Shares
+    named_kernel: str | None  # if `--kallsyms` has named its frames
 
 
 def part_of(
@@ -52,7 +54,9 @@ def part_of(
             filtered.tells_of_misses = False  # another recording may have what this one lacks
         sums = sums_of(recording.profile, by_period)
     matches, shares = (filtered.matches(), filtered.shares()) if filtered else (Matches(), Shares())
-    yield Part(sums, recording.events, Findings.of(recording), matches, shares)
+    is_named = unwinding.kallsyms and isinstance(recording, SampledRecording) and recording.kallsyms
+    kernel = recording.sampled("--kallsyms").kernel if is_named else None
+    yield Part(sums, recording.events, Findings.of(recording), matches, shares, kernel)
 
 
 def _amount(measure: Measure, total: int) -> str:
@@ -67,6 +71,7 @@ class Total:
         self._name, self.count = name, 0
         self._addition, self._findings = Addition(), AllFindings(reworded)
         self._matches, self._shares = Matches(), Shares()
+        self._named_kernels = set[str]()
 
     def add(self, part: Part) -> None:
         """Raises UnspoolError, and adds nothing, for one that does not go with the others."""
@@ -74,6 +79,7 @@ class Total:
         self._findings.add(part.findings)
         self._matches.add(part.matches)
         self._shares.add(part.shares)
+        self._named_kernels.update(filter(None, [part.named_kernel]))
         self.count += 1
 
     def _heading(self, failed: int) -> str:
@@ -102,6 +108,11 @@ class Total:
         self._matches.tell(self._name)
         profile = self._addition.profile(self._name)
         remarks = [*self._addition.remarks(), *self._shares.remarks()]
+        if (kernels := len(self._named_kernels)) > 1:
+            remarks.append(
+                f"--kallsyms has named the frames of {kernels} kernels, so some names are false; "
+                "`unspool archive` each recording with its own, and sum the archives"
+            )
         diagnosis = self._findings.diagnosis(heading := self._heading(failed), remarks)
         if failed:  # a page is seen without the lines that name them
             diagnosis.notes.insert(0, heading)

@@ -180,7 +180,11 @@ def open_recording(path: Path, unwinding: Unwinding, name: str | None = None) ->
     try:
         if str(path) == "-":
             return recording_from(Input(name, sys.stdin.buffer), unwinding)
-        path = path / "data" if path.is_dir() else path
+        if path.is_dir() and not (path := path / "data").exists():
+            advice = (
+                f"name one of its recordings, or sum them: unspool report {name} -o sum.callgrind"
+            )
+            raise UnspoolError(name, "it is a folder", advice)
         with contextlib.ExitStack() as files:
             file, size = files.enter_context(path.open("rb")), path.stat().st_size or None
             recording = recording_from(Input(name, file, path if size else None, size), unwinding)

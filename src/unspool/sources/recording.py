@@ -149,6 +149,11 @@ class SampledRecording(Recording):
         """The file that kernel frames have been named from, if it is not in the recording."""
         return None
 
+    @property
+    def kernel(self) -> str | None:
+        """What tells its kernel from another, if that is known."""
+        return None
+
     def keep_files(self) -> dict[str, str]:
         """A live one copies what it needs for later. Returns entries for its table of build-ids."""
         return {}

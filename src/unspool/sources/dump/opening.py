@@ -43,13 +43,23 @@ def is_archive(start: bytes) -> bool:
 
 
 def holds_dump(path: Path) -> bool:
-    """Whether it is a file with a dump, in an archive or not."""
+    """Whether it is a file with a dump, in an archive or not. pprof is gzipped too."""
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 start = file.read(512)
+                if _COMPRESSIONS.get(start[:3]) == "gzip":
+                    return not _holds_recording(file)
                 return _archive(str(path), file).holds_dump if is_archive(start) else is_dump(start)
     return False
+
+
+def _holds_recording(gzipped: BinaryIO) -> bool:
+    from unspool.sources.dump.unpacking import first_bytes
+    from unspool.sources.opening import is_recording
+
+    gzipped.seek(0)
+    return is_recording(first_bytes(gzipped, "gzip"))
 
 
 def _archive(source: str, file: BinaryIO) -> "Archive":

@@ -81,6 +81,11 @@ class PerfRecording(SampledRecording):
         return self.machine.kallsyms_used
 
     @property
+    def kernel(self) -> str | None:
+        header = self.header
+        return f"{header.machine} {header.release}" if header.release else None
+
+    @property
     def stopped_early(self) -> int:
         return self._reader.stopped_early
 
