@@ -27,6 +27,7 @@ class Server(HTTPServer):
         self.lacking = 404
         self.pause = 0.0  # after each 100 bytes
         self.withheld = 0  # bytes that are promised and not sent
+        self.drops = 0  # connections that are yet to be closed with no answer
 
     def offer(self, program: Program, kind: str, file: Path, under: str = "") -> None:
         self.files[f"{under}/buildid/{program.build_id.hex()}/{kind}"] = file.read_bytes()
@@ -39,6 +40,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.server.asked.append(self.path)
         self.server.headers.append(self.headers)
+        if self.server.drops:
+            self.server.drops -= 1
+            return
         under, _, rest = self.path.partition("/buildid")
         if under in self.server.moved:
             self.send_response(302)
@@ -80,6 +84,12 @@ def test_both_files_are_fetched_once(server: Server, program: Program, tmp_path:
     server.offer(program, "executable", program.file)
     assert _functions(program) == _functions(program) == NAMES
     assert sorted(server.asked) == sorted(server.files)
+
+
+def test_a_dropped_connection_is_tried_again(server: Server, program: Program) -> None:
+    server.offer(program, "executable", program.file)
+    server.drops = 2
+    assert _functions(program) == NAMES
 
 
 def test_downloads_count_towards_the_bound_of_the_cache(

@@ -110,6 +110,13 @@ def test_a_damaged_packed_dump_gets_one_line(fleet: Fleet, tmp_path: Path, kept:
     assert "its gzip data is damaged" in line
 
 
+def test_messages_have_the_paths_as_they_were_given(fleet: Fleet, tmp_path: Path) -> None:
+    (tmp_path / "b").mkdir()
+    (bad := tmp_path / "bad.core").touch()
+    done = run("stack", bad, fleet.good[0].path, "--debug-dir", "b", "--sysroot", ".", cwd=tmp_path)
+    assert done.stderr.startswith(f"unspool: {bad}: ") and "not found in ., b;" in done.stderr
+
+
 def test_standard_input_among_files(fleet: Fleet) -> None:
     first, piped, last = fleet.good[:3]
     arguments = first.path, "-", last.path, "--debug-dir", fleet.builds, "-j2"
@@ -160,13 +167,16 @@ def _waiting_at_a_pipe(fleet: Fleet, tmp_path: Path, *options: object, **streams
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_output_streams_and_no_worker_outlives_the_command(
+def test_no_worker_outlives_the_command(
     fleet: Fleet, tmp_path: Path, number: signal.Signals
 ) -> None:
     """A worker that lived on would keep the output open."""
     (scratch := tmp_path / "scratch").mkdir()
     environment = os.environ | {"TMPDIR": str(scratch)}
     with _waiting_at_a_pipe(fleet, tmp_path, "--group", env=environment) as (process, _):
+        if number != signal.SIGKILL:  # not even one that is stopped
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            os.kill(int(children.read_text().split()[0]), signal.SIGSTOP)
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         _, err = process.communicate(timeout=60)
     assert process.returncode and b"Traceback" not in err

@@ -9,13 +9,14 @@ import shutil
 from collections import Counter
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import pytest
 
 import unspool
 from benchmarks.fleet_inputs import BUGS
-from tests.support import DEMO, Program, faults
+from tests.support import DEMO, Program, faults, output
 from tests.support.faults import EIGHT
 from tests.support.fleet import Fleet
 
@@ -82,6 +83,41 @@ def test_an_executor_that_cannot_work_is_not_blamed_on_the_dumps(session, fleet:
 
     with pytest.raises(unspool.UnspoolError, match=r"^the workers: .*No module named"):
         next(session.crashes(fleet.folder, executor=Lacking(), on_error=pytest.fail))
+
+
+def test_one_unfit_worker_is_not_blamed_on_the_dumps(session, fleet: Fleet) -> None:
+    class OneIsOld(ThreadPoolExecutor):
+        versions = cycle([unspool.__version__, "0.0"])
+
+        def submit(self, work, version, batch):
+            return super().submit(work, next(self.versions), batch)
+
+    with OneIsOld(1) as executor, pytest.raises(unspool.UnspoolError, match="it has unspool"):
+        list(session.crashes(fleet.folder, executor=executor, on_error=pytest.fail))
+
+
+def test_a_task_can_use_threads_of_its_own(no_hang) -> None:
+    session = _pickled(unspool.Session(sysroot=DEMO[2]))
+    with ThreadPoolExecutor(2) as executor:
+        twice = session.profile([DEMO[0]] * 2, executor=executor)
+    assert sum(row.cost for row in twice.stacks()) == 2 * len(list(session.open(DEMO[0])))
+
+
+def test_a_debug_link_is_followed_for_each_path_that_a_file_ran_at(tmp_path: Path) -> None:
+    """Only `first` has a debug file under its own folder."""
+    built = faults.native(tmp_path / "build").file
+    debug = tmp_path / f"root/usr/lib/debug/{tmp_path}/first/app.debug"
+    debug.parent.mkdir(parents=True)
+    output("objcopy", "--only-keep-debug", built, debug)
+    output("objcopy", "--strip-all", f"--add-gnu-debuglink={debug}", built)
+    for name in "first", "second":
+        (folder := tmp_path / name).mkdir()
+        faults.core_of([shutil.copy(built, folder), ""], folder, tmp_path / f"{name}.core")
+        shutil.rmtree(folder)
+    for order in ("first", "second"), ("second", "first"):
+        session = unspool.Session(sysroot=tmp_path / "root", debug_dir=built.parent)
+        found = {n: next(session.open(tmp_path / f"{n}.core")).frames[0].function for n in order}
+        assert found == {"first": "level_8", "second": None}
 
 
 def _threads(session: unspool.Session, path: Path) -> list[unspool.Stack]:
@@ -156,9 +192,11 @@ def test_a_closed_session_lets_go_and_sees_new_builds(fleet: Fleet, tmp_path: Pa
 def test_a_long_loop_keeps_no_frames_of_earlier_dumps(session, fleet: Fleet, monkeypatch) -> None:
     monkeypatch.setattr("unspool.threads.unwinder._MOST_KEPT", 0)
     monkeypatch.setattr("unspool.threads.unwinder._LEAST_TARGETS", 3)
+    monkeypatch.setattr("unspool.modules.locate._BINARIES_KEPT", 1)
     crashes = list(session.crashes(fleet.folder))
     _expect_the_fleets(crashes, fleet)
     assert len(session._unwinder().frames_of) <= 4 * max(len(c.thread.frames) for c in crashes)
+    assert len(session._locator._binaries) < 8  # of four programs and four C libraries
 
 
 def test_crashes_go_into_pandas(session, fleet: Fleet) -> None:

@@ -100,6 +100,19 @@ def test_nameless_code_keeps_its_address_only_within_one_build(tmp_path):
     assert all("app+0x" in path for path in alone) and _folded(*first, first[0]) == _times(2, alone)
     out, err = unspool("report", *first, *other)
     assert _own_costs(out) == [("[app]", "app", 20)] and "summed by file in app" in err
+    assert unspool("report", *first, *other, "--focus=[app]").out == out
+
+
+def test_one_kallsyms_for_two_kernels_is_warned_of(tmp_path):
+    (kallsyms := tmp_path / "kallsyms").write_text("ffffffff81000000 T read_zero\n")
+    for release in "6.1", "6.12":
+        recording = PerfData("x86_64", Event(fields=perf.BASIC))
+        recording.texts[perf.RELEASE] = release
+        recording.sample(0xFFFFFFFF81000010, mode=perf.KERNEL_MODE)
+        (tmp_path / f"{release}.data").write_bytes(recording.as_file())
+    old, new = tmp_path / "6.1.data", tmp_path / "6.12.data"
+    assert "2 kernels" in unspool("report", old, new, "--kallsyms", kallsyms).err
+    assert "kernels" not in unspool("report", old, old, "--kallsyms", kallsyms).err.split()
 
 
 @pytest.mark.parametrize(
@@ -215,12 +228,11 @@ def test_no_input_is_overwritten(tmp_path):
 
 
 def test_a_regression_between_sums_of_nanoseconds(tmp_path):
-    for side, slow in ("old", 10), ("new", 70):
-        recording = PerfData.of(
-            program := assemble("x86_64", tmp_path, _SOURCE), Event("cpu-clock", perf.BASIC)
-        )
+    for side, slow in ("old", 11), ("new", 71):
+        program = assemble("x86_64", tmp_path, _SOURCE)
+        recording = PerfData.of(program, Event("cpu-clock", perf.BASIC))
         for n in range(100):
-            recording.sample(program["parse" if n < slow else "eval"])
+            recording.sample(program["parse" if n < slow else "eval"], period=1_001_001)
         (path := tmp_path / f"{side}.data").write_bytes(recording.as_file())
         options = "--sysroot", program.sysroot, "--weight=period"
         unspool("report", path, path, *options, "-o", tmp_path / f"{side}.callgrind")

@@ -7,9 +7,10 @@ imported when it runs, so that a command starts quickly.
 import contextlib
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeVar, Unpack
 
@@ -59,15 +60,12 @@ class _Settings(NamedTuple):
         )
 
     def as_given(self, message: str) -> str:
-        """A worker's message names the folders by their absolute paths."""
+        """A worker that stands in another folder names ours by their absolute paths."""
         for path in (*self.sysroots, *self.debug_dirs):
-            message = message.replace(str(path.absolute()), str(path))
+            # A message begins with a dump's name or a target's path, which stay as they are.
+            absolute = rf"(?<= ){re.escape(str(path.absolute()))}(?=[/,;: ])"
+            message = str(path).join(re.split(absolute, message))
         return message
-
-
-def _locator_for(settings: _Settings) -> Locator:
-    debuginfod = Debuginfod(settings.debuginfod_urls)
-    return Locator(settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod)
 
 
 def _path(path: StrPath | None) -> Path | None:
@@ -115,7 +113,7 @@ class Session:
             identity=os.urandom(8),
         )
         self._turn = threading.RLock()
-        self._locator = _locator_for(self._settings)
+        _ = self._locator  # so that a wrong folder is known at once
 
     def close(self) -> None:
         """Saves what has been learned, and lets go of the binaries.
@@ -123,10 +121,10 @@ class Session:
         It can still be used, and then looks for every file afresh.
         """
         with self._turn:
-            self._locator.save()
-            self._settings = self._settings._replace(identity=os.urandom(8))
-            self._locator = self._locator.afresh()
+            if locator := vars(self).pop("_locator", None):
+                locator.save()
             vars(self).pop("_latest_unwinder", None)
+            self._settings = self._settings._replace(identity=os.urandom(8))
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +133,7 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _session_with, (self._settings.absolute(),)
+        return _unpickled, (self._settings, self._settings.absolute())
 
     def open(self, path: StrPath, *, exe: StrPath | None = None) -> Stacks:
         """The samples of a recording, the threads of a core or a minidump, or the stacks in a log.
@@ -229,10 +227,12 @@ class Session:
     ) -> "Profile":
         """A recording, or the sum of several, as `unspool report` reads them."""
         from unspool.reports.library import read_profile
+        from unspool.reports.recordings import are_several
 
-        each = partial(self._each, workers=_workers(jobs, executor))
-        with self._turn:
-            files, reworded = list(_paths(paths)), self._settings.as_given
+        files, workers = list(_paths(paths)), _workers(jobs, executor)
+        each, reworded = partial(self._each, workers=workers), self._rewording(workers)
+        # Several take a turn each, perhaps in the threads of the executor.
+        with contextlib.nullcontext() if files and are_several(files) else self._turn:
             return read_profile(files, self._unwinding, each, weight, filters, reworded)
 
     def symbolize(
@@ -261,6 +261,12 @@ class Session:
 
         with self._turn:
             return write_tables(Path(path), output, format, self._locator)
+
+    @cached_property
+    def _locator(self) -> Locator:
+        settings = self._settings
+        debuginfod = Debuginfod(settings.debuginfod_urls)
+        return Locator(settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod)
 
     def _unwinding(self) -> Unwinding:
         """For one recording, which tells its locator of things that are true of no other."""
@@ -324,8 +330,12 @@ class Session:
             return
         from unspool.fleet.spreading import Spreading
 
-        with Spreading(read, self._saving, workers, self._settings.as_given) as spreading:
+        with Spreading(read, self._saving, workers, self._rewording(workers)) as spreading:
             yield from spreading.each(files)
+
+    def _rewording(self, workers: Workers) -> Callable[[str], str]:
+        """For messages from workers. Our own stand in our folder."""
+        return self._settings.as_given if workers.executor else str
 
     def _read(self, job: Job[T], file: InputFile) -> Iterator[T]:
         with self._turn:
@@ -335,9 +345,10 @@ class Session:
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
         """A worker is never told that it has had its last batch."""
+        locator = self._locator  # if this worker lacks a folder, that is no file's fault
         yield
         with self._turn:
-            self._locator.save()
+            locator.save()
 
     def _in_turns(self, items: Iterable[T]) -> Iterator[T]:
         """Another thread may use the Session between two items, but not during one."""
@@ -351,10 +362,22 @@ class Session:
             yield item
 
 
-@lru_cache(2)
-def _session_with(settings: _Settings) -> Session:
-    """All the batches of a run that reach one worker share a Session there."""
-    session = Session.__new__(Session)
-    session._settings, session._turn = settings, threading.RLock()
-    session._locator = _locator_for(settings)
-    return session
+def _unpickled(given: _Settings, absolute: _Settings) -> Session:
+    """The paths stay as they were given if they mean the same here, for the sake of messages."""
+    return _sessions_of(os.getpid())(given if given.absolute() == absolute else absolute)
+
+
+@cache
+def _sessions_of(pid: int) -> Callable[[_Settings], Session]:
+    """All the batches of a run that reach one worker share a Session there.
+
+    A fork has no use for its parent's, in which a thread may have been at work.
+    """
+
+    @lru_cache(2)
+    def session_with(settings: _Settings) -> Session:
+        session = Session.__new__(Session)
+        session._settings, session._turn = settings, threading.RLock()
+        return session
+
+    return session_with

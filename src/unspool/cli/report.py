@@ -40,8 +40,8 @@ def _report_sum(
 
     def read() -> Kept:
         nonlocal failed
-        total = Total(name, session._settings.as_given)
         with Run(session, sharing, partial(recordings_in, paths, but=request.output)) as run:
+            total = Total(name, session._rewording(run.workers))
             for part in run.results(partial(part_of, filters=filters, by_period=request.by_period)):
                 try:
                     total.add(part)

@@ -162,21 +162,22 @@ def stack(
     exe = session._program(exe)
     is_page = groups and not view.as_json and output and output.suffix.lower() in _PAGE_SUFFIXES
     title = _title(dumps or [f"process {pid}" if pid else "the stub"]) if is_page else None
-    failed, link = 0, None
+    failed, link, live = 0, None, None
+    if board and pid:
+        from unspool.board.process import open_process
+
+        link, unwinder = context.with_resource(board.log_in()), session._unwinder()
+        live = Space(unwinder, open_process(link, pid, unwinder.locator, exe))
+    elif pid:
+        live = session._process(pid, exe)
+    elif gdb:  # before the output is opened, so that --detach lets the program go in any case
+        from unspool.sources.gdb.stub import Stub
+
+        stub = context.with_resource(Stub(*gdb, timeout, detach))
     with writing(output) as write:
         printer = _Printer(write, view, groups, title)
-        if board and pid:
-            from unspool.board.process import open_process
-
-            link, unwinder = context.with_resource(board.log_in()), session._unwinder()
-            printer.live(Space(unwinder, open_process(link, pid, unwinder.locator, exe)))
-        elif pid:
-            printer.live(session._process(pid, exe))
-        elif gdb:
-            from unspool.sources.gdb.stub import Stub
-
-            stub = context.with_resource(Stub(*gdb, timeout, detach))
-            printer.live(session._behind(stub, exe, resume))
+        if not dumps:
+            printer.live(live or session._behind(stub, exe, resume))
         elif dumps[1:] or os.path.isdir(dumps[0]) or sharing.cluster is not None:  # noqa: PTH112
             with Run(session, sharing, partial(files_in, dumps, but=output)) as run:
                 _print_many(run, printer, exe, dumps, output)

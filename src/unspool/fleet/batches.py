@@ -24,6 +24,15 @@ _one_at_a_time = threading.Lock()  # a process has one logger, and one GIL
 _MACHINE = os.uname().nodename
 
 
+def _free_the_lock() -> None:
+    """The thread that holds it is not in a fork."""
+    if _one_at_a_time.locked():
+        _one_at_a_time.release()
+
+
+os.register_at_fork(after_in_child=_free_the_lock)
+
+
 class Batch(NamedTuple):
     read: Callable[[InputFile], Iterable[Any]]
     shift: Callable[[], contextlib.AbstractContextManager[object]]  # around all the reading

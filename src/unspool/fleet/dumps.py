@@ -21,9 +21,10 @@ from unspool.threads.space import Space, code_at_fault
 from unspool.threads.unwinder import Unwinder
 from unspool.walk.snapshot import without_memory
 
-_LIKE_A_DUMP = re.compile(r"core|dump|\.m?dmp", re.I)
+_LIKE_A_DUMP = re.compile(r"(?<![a-z])(vm|mini)?(core|dump)|\.m?dmp", re.I)
+_NOTE = re.compile(r".*\.(txt|md|json|log|meta)(\.\d+)?(\.(gz|xz|zst))?|[A-Z_]+")  # or `_SUCCESS`
 _JUDGED_BY = 512  # bytes
-_PROGRAM_TYPES = b"\2\0", b"\0\2", b"\3\0", b"\0\3"  # ET_EXEC and ET_DYN, in either byte order
+_CODE_TYPES = b"\1\0", b"\0\1", b"\2\0", b"\0\2", b"\3\0", b"\0\3"  # ET_REL, ET_EXEC and ET_DYN
 
 
 class Stopped(NamedTuple):
@@ -64,13 +65,16 @@ def stopped_in(
 
 def _is_something_else(path: Path) -> bool:
     """Notes and programs often lie beside dumps. Anything else may be a dump that is damaged."""
+    from unspool.sources.opening import is_recording
+
     with contextlib.suppress(OSError), path.open("rb") as file:
         start = file.read(_JUDGED_BY)
         if start.startswith(b"\x7fELF"):
-            return start[16:18] in _PROGRAM_TYPES
+            return start[16:18] in _CODE_TYPES
         is_text = len(start) > 4 and not re.search(rb"[\0-\x06\x0e-\x1a]", start)
-        is_note = path.suffix in (".txt", ".md", ".json", ".log", ".meta")
-        return is_note or (is_text and not _LIKE_A_DUMP.search(path.name))
+        if is_recording(start) or _NOTE.fullmatch(path.name):
+            return True
+        return is_text and not _LIKE_A_DUMP.search(path.name)
     return False
 
 

@@ -8,7 +8,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -33,6 +33,8 @@ class Processes(contextlib.ExitStack):
 
     def __init__(self, count: int, start_method: str | None) -> None:
         super().__init__()
+        if multiprocessing.current_process().daemon:
+            raise NotImplementedError("a daemonic process may have no children")
         context = multiprocessing.get_context(start_method)
         with contextlib.ExitStack() as started:
             # Also for the workers' own temporary files, as they never get to clean up.
@@ -42,14 +44,31 @@ class Processes(contextlib.ExitStack):
             started.callback(theirs.close)
             self._pool = ProcessPoolExecutor(count, context, _begin, (theirs, ours, folder))
             started.callback(self._pool.shutdown, cancel_futures=True)
-            started.callback(ours.close)  # first, so that none is waited for
-            atexit.register(ours.close)  # likewise, when a signal ends the command
-            started.callback(atexit.unregister, ours.close)
-            self._pool.submit(int)  # which starts them
+            started.callback(ours.close)
+            started.callback(self._kill)  # first, so that none is waited for
+            atexit.register(self._kill)  # likewise, when a signal ends the command
+            started.callback(atexit.unregister, self._kill)
+            with _ctrl_c_deferred() if start_method == "fork" else contextlib.nullcontext():
+                self._pool.submit(int)  # which starts them
             self.push(started.pop_all())
+
+    def _kill(self) -> None:
+        """The pool has a method for this only from Python 3.14 on."""
+        for process in list((self._pool._processes or {}).values()):
+            process.kill()
 
     def submit(self, work: Callable[..., bytes], *arguments: object) -> "Future[bytes | _Spooled]":
         return self._pool.submit(_spooling, work, *arguments)
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """In the middle of a fork, Python would print the KeyboardInterrupt and go on."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def collected(answer: bytes | _Spooled) -> bytes:
@@ -72,7 +91,7 @@ def _spooling(work: Callable[..., bytes], *arguments: object) -> bytes | _Spoole
 
 
 def _begin(lifeline: Connection, parents_end: Connection, folder: str) -> None:
-    """A worker ends as soon as its parent has closed the pipe, or has been killed."""
+    """A worker ends when its parent does, even by SIGKILL, as the pipe then closes."""
 
     def end_with_parent() -> None:
         lifeline.poll(None)

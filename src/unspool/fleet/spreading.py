@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _BATCH_SECONDS, _LARGEST_BATCH = 0.15, 256  # a task costs a cluster some milliseconds
 _BATCHES_A_WORKER = 4  # that are out at once, so that a slow one does not leave the others idle
+_TRIES = 3  # of a file that seems to kill its worker
 _UNKNOWN_WORKERS = 16  # taken for an executor's, if the user has not said
 
 
@@ -106,10 +107,15 @@ class Spreading(contextlib.ExitStack, Generic[T]):
             refused.set_exception(error)
             return refused
 
-    def _answer(self, future: Future[Any]) -> Answer:
+    def _answer(self, future: Future[Any]) -> Answer | None:
+        """None if the batch was lost. Raises UnspoolError if its worker is not fit for any."""
         self._wait_for(future)
-        answer: Answer = pickle.loads(collected(future.result()))
-        return answer
+        if not _has_failed(future):
+            answer: Answer = pickle.loads(collected(future.result()))
+            return answer
+        if isinstance(error := _error_of(future), UnspoolError | ImportError):
+            raise self._unusable(error)
+        return None
 
     def _wait_for(self, future: Future[Any]) -> None:
         while not future.done() and not wait([future], timeout=1).done:
@@ -119,11 +125,10 @@ class Spreading(contextlib.ExitStack, Generic[T]):
         if not sent.future:
             yield from (guarded(self._read, file) for file in sent.files)
             return
-        self._wait_for(sent.future)
-        if _has_failed(sent.future):
+        if not (answer := self._answer(sent.future)):
             yield from self._after_failure(sent.files)
             return
-        outcomes, seconds = self._answer(sent.future)
+        outcomes, seconds = answer
         fitting = int(len(outcomes) * _BATCH_SECONDS / (seconds or _BATCH_SECONDS))
         self._batch_size = max(1, min(fitting, 4 * len(outcomes), _LARGEST_BATCH))
         yield from map(self._replayed, sent.files, outcomes)
@@ -131,28 +136,29 @@ class Spreading(contextlib.ExitStack, Generic[T]):
     def _after_failure(self, files: list[InputFile]) -> Iterator[Iterator[T]]:
         """A death fails the innocent batches around it too, so each file is tried by itself.
 
-        Nothing else is out meanwhile. A file that fails even then is the cause.
+        Nothing else is out meanwhile. A file that keeps failing even then is the cause.
         """
         for sent in self._sent:
             if sent.future:
                 self._wait_for(sent.future)
                 sent.future = _kept(sent.future)
         self._mend()
-        for file in files:
-            if not (future := self._send([file])):
-                yield guarded(self._read, file)
-                continue
-            self._wait_for(future)
-            if _has_failed(future):
-                self._mend()
-                cause = "the worker that read it died"
-                error = UnspoolError(file.name, cause, "give it alone, or allow more memory")
-                yield self._replayed(file, Outcome([], [], error))
-            else:
-                yield self._replayed(file, *self._answer(future).outcomes)
+        yield from map(self._alone, files)
         for sent in self._sent:
             if sent.future and _has_failed(sent.future):
                 sent.future = self._send(sent.files)
+
+    def _alone(self, file: InputFile) -> Iterator[T]:
+        """A cluster tries a task several times by itself. In our pool, one death may be chance."""
+        for _ in range(_TRIES if isinstance(self._executor, Processes) else 1):
+            if not (future := self._send([file])):
+                return guarded(self._read, file)
+            if answer := self._answer(future):
+                return self._replayed(file, *answer.outcomes)
+            self._mend()
+        cause = "the worker that read it died"
+        error = UnspoolError(file.name, cause, "give it alone, or allow more memory")
+        return self._replayed(file, Outcome([], [], error))
 
     def _mend(self) -> None:
         """Raises UnspoolError unless the workers can do an empty batch. Then no file is at fault.
@@ -160,21 +166,18 @@ class Spreading(contextlib.ExitStack, Generic[T]):
         A cluster replaces its own workers. Python's pool is of no more use, also if it was given.
         """
         for is_last_try in (False, False, True):
-            if not (future := self._send([])):
+            if not (future := self._send([])) or self._answer(future):
                 return
-            self._wait_for(future)
-            if not _has_failed(future):
-                collected(future.result())
-                return
-            error = None if future.cancelled() else future.exception()
+            error = _error_of(future)
             if is_last_try:
                 raise self._unusable(error)
             if isinstance(error, BrokenProcessPool):
                 self._start_processes()
 
     def _unusable(self, error: BaseException | None) -> UnspoolError:
-        if isinstance(error, UnspoolError):
-            return UnspoolError(self._workers.name, str(error), "each worker needs the same files")
+        if isinstance(error, UnspoolError):  # it has another release, or lacks a folder
+            error.args = (f"on {self._workers.name}: {error}",)
+            return error
         said = str(error or "they have gone").partition("\n")[0]
         advice = f"check that they run, with unspool {__version__}"
         return UnspoolError(self._workers.name, f"no work can be done ({said:.200})", advice)
@@ -200,6 +203,10 @@ class Spreading(contextlib.ExitStack, Generic[T]):
 
 def _has_failed(done: Future[Any]) -> bool:
     return done.cancelled() or done.exception() is not None
+
+
+def _error_of(failed: Future[Any]) -> BaseException | None:
+    return None if failed.cancelled() else failed.exception()
 
 
 def _kept(done: Future[Any]) -> Future[Any]:

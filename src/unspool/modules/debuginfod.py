@@ -15,7 +15,7 @@ from unspool.memo import Memo
 
 log = logging.getLogger(__name__)
 
-_MISS_SECONDS = 600  # for which a server is not asked again for what it lacked
+_MISS_SECONDS = 600  # before a server is asked again for what it lacked, or after a failure
 
 
 def _shared_cache() -> Path:
@@ -49,6 +49,7 @@ class Debuginfod:
         self._servers = list(
             dict.fromkeys(url if "://" in url else f"http://{url}" for url in urls)
         )
+        self._resting: dict[str, float] = {}  # those that have failed, until when
         self._reported: set[str] = set()
         self._entries = Memo[str, cache.Entry](_entry)
 
@@ -61,7 +62,8 @@ class Debuginfod:
         path = self._entries[build_id].path / kind
         yield path
         yield _shared_cache() / build_id / kind
-        for server in list(self._servers):
+        now = time.monotonic()
+        for server in [each for each in self._servers if now >= self._resting.get(each, now)]:
             url = f"{server}/buildid/{build_id}/{kind}"
             if url.startswith("file://"):
                 yield Path(url.removeprefix("file://"))
@@ -87,5 +89,5 @@ class Debuginfod:
                 log.warning("%s: the %s of build-id %s %s", name, path.name, build_id, error)
         except download.Unusable as error:
             log.warning("%s: %s; going on without this debuginfod server", name, error)
-            self._servers.remove(server)
+            self._resting[server] = time.monotonic() + _MISS_SECONDS
         return False

@@ -86,7 +86,7 @@ def _copy(response: HTTPResponse, file: BinaryIO, most: int, timeout: int) -> No
     file.flush()
 
 
-def download(url: str, build_id: str, path: Path) -> int:
+def download(url: str, build_id: str, path: Path, retries: int = 2) -> int:
     """Writes `path` only if all of an ELF file with this build-id has come. Returns its size."""
     most, timeout = _limit("MAXSIZE", _UNLIMITED_BYTES), _limit("TIMEOUT", _UNLIMITED_SECONDS)
     opener = request.OpenerDirector()
@@ -108,4 +108,7 @@ def download(url: str, build_id: str, path: Path) -> int:
         too_large = error.code == HTTPStatus.NOT_ACCEPTABLE
         raise Refused(_TOO_LARGE if too_large else f"was refused (HTTP {error.code})") from None
     except (OSError, HTTPException, ValueError) as error:
+        # A busy server drops a connection now and then, as when a fleet's workers all start.
+        if retries and isinstance(getattr(error, "reason", error), ConnectionResetError):
+            return download(url, build_id, path, retries - 1)
         raise Unusable(ascii(str(error))[1:-1]) from None

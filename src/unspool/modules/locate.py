@@ -8,7 +8,7 @@ from copy import copy
 from functools import cache, cached_property, partial
 from itertools import chain, product
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from unspool.arch import Arch
 from unspool.binary.elf import ET_CORE, ElfFile, open_all, text_digest
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 VDSO = "[vdso]"
 _HOST = Path("/")
+_BINARIES_KEPT = 128
 _USUAL_FOLDERS = (
     "lib/*-linux-*",
     "usr/lib/*-linux-*",
@@ -49,6 +50,14 @@ class NotFound(Exception):
 
 class Unsuitable(UnspoolError):
     """A file is not damaged, but is no program or library that unspool reads."""
+
+
+class _Opened(NamedTuple):
+    """What makes two binaries of a run the same."""
+
+    file: Path
+    version: object  # a long run can see a file replaced by another build
+    linked_from: str | None = None  # the target's path, where that decides on its debug file
 
 
 class RemoteFiles(Protocol):
@@ -190,8 +199,7 @@ class Locator:
         self.recorded_vdsos: list[ElfFile] = []
         self._board: RemoteFiles | None = None
         self._warned = set[str]()
-        # By path and version: a long run can see a file replaced by another build.
-        self._binaries: dict[tuple[Path, object], AnalysedBinary] = {}
+        self._binaries: dict[_Opened, AnalysedBinary] = {}  # the latest used last
         self.found: dict[
             tuple[str, str | None, str], AnalysedBinary
         ] = {}  # by what `find` was asked
@@ -213,13 +221,14 @@ class Locator:
         other.recorded_vdsos, other.found = [], {}
         return other
 
-    def afresh(self) -> "Locator":
-        """It looks in the same folders, and knows nothing yet of what is there."""
-        other = self.for_one_input()
-        other._binaries, other._warned = {}, set()
-        other._index = cache(partial(_index_of, self._debug_dirs))
-        vars(other).pop("_symbol_stores", None)
-        return other
+    @property
+    def has_many_open(self) -> bool:
+        return len(self._binaries) > 2 * _BINARIES_KEPT
+
+    def close_least_used(self) -> None:
+        """A fleet has any number of builds, and few that are still common."""
+        for key in list(self._binaries)[:-_BINARIES_KEPT]:
+            self._binaries.pop(key).save()
 
     def save(self) -> None:
         """Puts what has been learned of the open binaries into the cache now, and not at exit."""
@@ -320,9 +329,8 @@ class Locator:
             cause = "it holds no linked code" if elf.arch else "its architecture is another"
             raise Unsuitable(path, cause, advice)
         beside = (root for root in self._roots if path.resolve().is_relative_to(root.resolve()))
-        return self._binary(
-            elf, elf.arch, f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
-        )
+        on_target = f"/{path.resolve().relative_to(next(beside, _HOST).resolve())}"
+        return self._binary(elf, elf.arch, on_target, is_named=True)
 
     def symbol_file(self, path: str, build_id: str, arch: Arch) -> "SymbolFile | None":
         """Breakpad's, from the debug directories."""
@@ -362,7 +370,10 @@ class Locator:
             if elf.arch and (not build_id or _same_build(build_id, elf)):
                 yield elf.arch
 
-    def _binary(self, elf: ElfFile, arch: Arch, path: str) -> AnalysedBinary:
+    def _binary(
+        self, elf: ElfFile, arch: Arch, path: str, is_named: bool = False
+    ) -> AnalysedBinary:
+        """A file that the user has named is one binary, whatever a target calls it."""
         if elf.is_cut_short:
             self._warn_of_cut(elf)
         binary = AnalysedBinary(
@@ -373,8 +384,13 @@ class Locator:
             path,
             lambda: self.symbol_file(path, elf.build_id or text_digest(elf), arch),
         )
-        version = elf.stamp and elf.stamp.version
-        return self._binaries.setdefault((elf.path, version), binary) if elf.path else binary
+        if not elf.path:
+            return binary
+        key = _Opened(elf.path, elf.stamp and elf.stamp.version)
+        if not is_named and key not in self._binaries and elf.section(".gnu_debuglink"):
+            key = key._replace(linked_from=path)
+        binary = self._binaries[key] = self._binaries.pop(key, binary)
+        return binary
 
     def _candidates(
         self, path: str, build_id: str | None, unusable: list[str]

@@ -53,11 +53,14 @@ class Unwinder:
         """
         self._targets += 1
         is_full = len(self.frames_of) + len(self._modules) > _MOST_KEPT
-        return self.fresh() if is_full and self._targets > _LEAST_TARGETS else self
+        if self._targets <= _LEAST_TARGETS or not (is_full or self.locator.has_many_open):
+            return self
+        self.locator.close_least_used()
+        return self.fresh(self.locator.for_one_input())
 
-    def fresh(self, locator: Locator | None = None) -> "Unwinder":
+    def fresh(self, locator: Locator) -> "Unwinder":
         """What is known of the binaries stays, as it is the locator's."""
-        return Unwinder(replace(self.unwinding, locator=locator or self.locator), self._reported)
+        return Unwinder(replace(self.unwinding, locator=locator), self._reported)
 
     def without_lines(self) -> Self:
         """One that also finds no tail calls, and shares all else with this."""

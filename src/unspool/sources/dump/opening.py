@@ -1,6 +1,7 @@
 """Opens a dump of any kind, compressed or not."""
 
 import contextlib
+import errno
 import logging
 import os
 import struct
@@ -32,6 +33,7 @@ _COMPRESSIONS = {
 _MINIDUMP = b"MDMP", b"PMDM"
 _LATEST = 1 << 35  # seconds: a file can have a time that no calendar has
 _ADVICE = "give a core or a minidump of a Linux program"
+_ADVICE_BY_ERROR = {errno.EACCES: "mend its rights", errno.EMFILE: "raise `ulimit -n`"}
 
 
 def is_dump(start: bytes) -> bool:
@@ -139,7 +141,8 @@ def open_dump(
         if not target.written and str(path) != "-" and path.is_file():  # a core has no time in it
             target.written = min(max(int(path.stat().st_mtime), 0), _LATEST)
     except OSError as error:
-        raise UnspoolError(source, error.strerror or str(error), _ADVICE) from error
+        advice = _ADVICE_BY_ERROR.get(error.errno or 0, _ADVICE)
+        raise UnspoolError(source, error.strerror or str(error), advice) from error
     except FormatError as error:
         raise UnspoolError(source, damage or str(error), _ADVICE) from error
     except struct.error as error:
