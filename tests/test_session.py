@@ -192,7 +192,7 @@ def test_a_closed_session_lets_go_and_sees_new_builds(fleet: Fleet, tmp_path: Pa
 def test_a_long_loop_keeps_no_frames_of_earlier_dumps(session, fleet: Fleet, monkeypatch) -> None:
     monkeypatch.setattr("unspool.threads.unwinder._MOST_KEPT", 0)
     monkeypatch.setattr("unspool.threads.unwinder._LEAST_TARGETS", 3)
-    monkeypatch.setattr("unspool.modules.locate._BINARIES_KEPT", 1)
+    monkeypatch.setattr("unspool.modules.locate._MOST_OPEN", 1)
     crashes = list(session.crashes(fleet.folder))
     _expect_the_fleets(crashes, fleet)
     assert len(session._unwinder().frames_of) <= 4 * max(len(c.thread.frames) for c in crashes)

@@ -1,5 +1,8 @@
 """The files that the user has named, one by one or by their folders."""
 
+# os.path, since pathlib raises where a folder is closed to us, and is slow for a million files.
+# ruff: noqa: PTH
+
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -21,7 +24,7 @@ class InputFile(NamedTuple):
     def named(cls, path: Path) -> Self:
         if str(path) == "-":
             return cls(name_of(path), "-", is_stream=True)
-        is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+        is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())
         is_stream = is_special or str(path).startswith(_OWN_DESCRIPTORS)
         return cls(str(path), str(path.absolute()), is_stream)
 
@@ -29,7 +32,7 @@ class InputFile(NamedTuple):
 def files_in(paths: Iterable[Path], but: Path | None = None) -> Iterator[InputFile]:
     """A folder stands for its files at any depth, by name. `but` is left out of any folder."""
     for path in paths:
-        if str(path) != "-" and os.path.isdir(path):  # noqa: PTH112
+        if str(path) != "-" and os.path.isdir(path):
             yield from _files_under(path, path.resolve(), but and but.resolve())
         else:
             yield InputFile.named(path)
@@ -39,7 +42,7 @@ def spare_in_folders(
     output: Path | None, paths: Iterable[Path], is_input: Callable[[InputFile], bool], what: str
 ) -> None:
     """Refuses an output that would replace an input in one of these folders, which is `what`."""
-    if output and os.path.isfile(output):  # noqa: PTH113
+    if output and os.path.isfile(output):
         place = output.resolve()
         is_inside = any(_is_listed(place, path.resolve()) for path in paths)
         if is_inside and is_input(InputFile(str(output), str(place), in_folder=True)):
@@ -60,20 +63,20 @@ def _files_under(folder: Path, top: Path, but: Path | None) -> Iterator[InputFil
     """
     absolute = folder.absolute()
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError:
         yield InputFile(str(folder), str(absolute))  # whoever opens it meets the error
         return
     if but and but.parent == folder.resolve() and but.name in names:
         names.remove(but.name)
-    given = "" if folder == Path() else os.path.join(folder, "")  # noqa: PTH118
+    given = "" if folder == Path() else os.path.join(folder, "")
     for name in names:
         path = f"{absolute}/{name}"
-        is_link = os.path.islink(path)  # noqa: PTH114
-        if os.path.isfile(path):  # noqa: PTH113
+        is_link = os.path.islink(path)
+        if os.path.isfile(path):
             if not (is_link and _is_listed(Path(path).resolve(), top)):
                 yield InputFile(given + name, path, in_folder=True)
-        elif not os.path.exists(path):  # noqa: PTH110
+        elif not os.path.exists(path):
             yield InputFile(given + name, path)  # a dump that has been lost
-        elif os.path.isdir(path) and not is_link:  # noqa: PTH112
+        elif os.path.isdir(path) and not is_link:
             yield from _files_under(folder / name, top, but)

@@ -52,6 +52,10 @@ class Processes(contextlib.ExitStack):
                 self._pool.submit(int)  # which starts them
             self.push(started.pop_all())
 
+    @property
+    def is_broken(self) -> bool:
+        return bool(self._pool._broken)
+
     def _kill(self) -> None:
         """The pool has a method for this only from Python 3.14 on."""
         for process in list((self._pool._processes or {}).values()):

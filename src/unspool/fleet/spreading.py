@@ -118,7 +118,12 @@ class Spreading(contextlib.ExitStack, Generic[T]):
         return None
 
     def _wait_for(self, future: Future[Any]) -> None:
-        while not future.done() and not wait([future], timeout=1).done:
+        while not future.done():
+            was_broken = isinstance(self._executor, Processes) and self._executor.is_broken
+            if wait([future], timeout=1).done:
+                return
+            if was_broken:  # Python 3.11 can forget a task that came just as its pool broke
+                future.set_exception(BrokenProcessPool())
             self._workers.while_waiting()
 
     def _results_of(self, sent: _Sent) -> Iterator[Iterator[T]]:

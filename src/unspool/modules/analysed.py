@@ -34,8 +34,12 @@ if TYPE_CHECKING:
 class AnalysedBinary(Binary):
     """Each part is imported and made when first needed, which in a warm run few of them are."""
 
+    @property
+    def is_analysed(self) -> bool:
+        return "store" in vars(self)
+
     def save(self) -> None:
-        if "store" in vars(self):  # or else nothing has been learned
+        if self.is_analysed:
             self.store.save()
 
     @cached_property

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 VDSO = "[vdso]"
 _HOST = Path("/")
-_BINARIES_KEPT = 128
+_MOST_OPEN = 256
 _USUAL_FOLDERS = (
     "lib/*-linux-*",
     "usr/lib/*-linux-*",
@@ -199,7 +199,7 @@ class Locator:
         self.recorded_vdsos: list[ElfFile] = []
         self._board: RemoteFiles | None = None
         self._warned = set[str]()
-        self._binaries: dict[_Opened, AnalysedBinary] = {}  # the latest used last
+        self._binaries: dict[_Opened, AnalysedBinary] = {}
         self.found: dict[
             tuple[str, str | None, str], AnalysedBinary
         ] = {}  # by what `find` was asked
@@ -223,12 +223,14 @@ class Locator:
 
     @property
     def has_many_open(self) -> bool:
-        return len(self._binaries) > 2 * _BINARIES_KEPT
+        """A fleet has any number of builds. A file that no frame has been in costs little."""
+        binaries = self._binaries.values()
+        return len(binaries) > _MOST_OPEN and sum(b.is_analysed for b in binaries) > _MOST_OPEN
 
-    def close_least_used(self) -> None:
-        """A fleet has any number of builds, and few that are still common."""
-        for key in list(self._binaries)[:-_BINARIES_KEPT]:
-            self._binaries.pop(key).save()
+    def close_binaries(self) -> None:
+        """All of them, since a library's notes refer to each program that has called it."""
+        self.save()
+        self._binaries.clear()
 
     def save(self) -> None:
         """Puts what has been learned of the open binaries into the cache now, and not at exit."""
@@ -389,8 +391,7 @@ class Locator:
         key = _Opened(elf.path, elf.stamp and elf.stamp.version)
         if not is_named and key not in self._binaries and elf.section(".gnu_debuglink"):
             key = key._replace(linked_from=path)
-        binary = self._binaries[key] = self._binaries.pop(key, binary)
-        return binary
+        return self._binaries.setdefault(key, binary)
 
     def _candidates(
         self, path: str, build_id: str | None, unusable: list[str]

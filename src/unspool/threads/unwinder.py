@@ -52,10 +52,12 @@ class Unwinder:
         Each process has addresses of its own, so its frames are of no use to the next, and pile up.
         """
         self._targets += 1
-        is_full = len(self.frames_of) + len(self._modules) > _MOST_KEPT
-        if self._targets <= _LEAST_TARGETS or not (is_full or self.locator.has_many_open):
+        if self._targets <= _LEAST_TARGETS:
             return self
-        self.locator.close_least_used()
+        if self.locator.has_many_open:
+            self.locator.close_binaries()
+        elif len(self.frames_of) + len(self._modules) <= _MOST_KEPT:
+            return self
         return self.fresh(self.locator.for_one_input())
 
     def fresh(self, locator: Locator) -> "Unwinder":
