@@ -1,7 +1,7 @@
 """The files that the user has named, one by one or by their folders."""
 
 # os.path, since pathlib raises where a folder is closed to us, and is slow for a million files.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH112, PTH113, PTH114, PTH118, PTH208
 
 import os
 from collections.abc import Callable, Iterable, Iterator
