@@ -73,10 +73,13 @@ def _says_why_the_kernel_has_no_names(board: Board) -> None:
 
 def _samples_by_ptrace(board: Board, pid: int, folder: Path) -> None:
     board.put(without_perf(board.row, folder), "/without_perf")
-    options = "--pid", pid, "-d", 2, "--stack-size", 32768, "--format", "top"
-    said = unspool("record", "--via", "ssh root@board /without_perf", *options).err
-    samples, whole = counts(said)
-    print(said)
+    for seconds in 2, 20:  # on a busy host, the emulated board takes very few samples a second
+        options = "--pid", pid, "-d", seconds, "--stack-size", 32768, "--format", "top"
+        said = unspool("record", "--via", "ssh root@board /without_perf", *options).err
+        samples, whole = counts(said)
+        print(said)
+        if samples > 5:
+            break
     assert "by ptrace" in said and samples > 5 and whole >= 0.95 * samples
 
 

@@ -149,6 +149,7 @@ def test_a_phase_is_not_taken_for_scatter():
     assert "sort" in _real_changes(before, after)
 
 
+@pytest.mark.test_all
 def test_real_recordings_show_a_planted_regression_and_no_other(tmp_path):
     """The stages alternate quickly and a run is timed by its CPU, so load does not matter."""
     require_sampling()

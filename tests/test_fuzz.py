@@ -18,7 +18,11 @@ _CAN_REFUSE = "board", "core", "gdb", "minidump", "packed", "perf", "pprof", "sy
 @pytest.mark.usefixtures("no_hang")
 @pytest.mark.parametrize("name", NAMES)
 def test_damaged_seeds(
-    name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+    name: str,
+    tmp_path: Path,
+    monkeypatch: pytest.MonkeyPatch,
+    caplog: pytest.LogCaptureFixture,
+    pytestconfig: pytest.Config,
 ) -> None:
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
     caplog.set_level(logging.ERROR)
@@ -26,6 +30,8 @@ def test_damaged_seeds(
     for seed in seeds:
         run(seed, tmp_path)
     trials, refused = _TRIALS.get(name, 300), 0
+    if not pytestconfig.option.test_all:
+        trials //= 3
     for trial in range(trials):
         seed = seeds[trial % len(seeds)]
         spans = [range(len(seed)), range(len(seed))[:400]]

@@ -221,18 +221,24 @@ def test_minidebuginfo_that_inflates_too_far_is_left_out(program: Program) -> No
     assert "root" in out and "left out .gnu_debugdata, as it is past the limit" in err
 
 
-def test_too_many_symbols_are_left_out(program: Program) -> None:
+# Every byte of a binary is read for its digest, so the larger size takes many seconds.
+_TABLE_SIZES = [144 * _MB, pytest.param(6 * _GB, marks=pytest.mark.test_all)]
+
+
+@pytest.mark.parametrize("size", _TABLE_SIZES)
+def test_too_many_symbols_are_left_out(size: int, program: Program) -> None:
     assert program.symbols
-    _place(program, ".symtab", b"", 6 * _GB)
+    _place(program, ".symtab", b"", size)
     assert "left out .symtab, as it is past the limit of 4,194,304" in _script(program)[1]
 
 
-def test_too_many_sections_are_left_out(program: Program) -> None:
+@pytest.mark.parametrize("size", _TABLE_SIZES)
+def test_too_many_sections_are_left_out(size: int, program: Program) -> None:
     whole = bytearray(program.file.read_bytes())
     struct.pack_into("<H", whole, 60, 0)
-    struct.pack_into("<Q", whole, program.elf["e_shoff"] + 32, 1 << 26)
+    struct.pack_into("<Q", whole, program.elf["e_shoff"] + 32, size // 96)  # of 64 bytes each
     program.file.write_bytes(whole)
-    os.truncate(program.file, 6 * _GB)
+    os.truncate(program.file, size)
     assert "left out its section table, as it is past the limit of 1,048,576" in _script(program)[1]
 
 
