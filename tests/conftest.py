@@ -56,6 +56,12 @@ def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPat
     return _new_home(monkeypatch, tmp_path_factory)
 
 
+@pytest.fixture(autouse=True)
+def _collecting() -> None:
+    """A command turns the collector off, and some tests run one in this process."""
+    gc.enable()
+
+
 @pytest.fixture
 def empty_cache(home: Path) -> None:
     """For tests that look into the cache, or damage it."""
