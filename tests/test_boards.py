@@ -145,6 +145,7 @@ def _outlives_its_connection(board: Board, folder: Path) -> None:
     assert any(each["comm"] == "xz" and each["end"] == "outermost" for each in script(path))
 
 
+@pytest.mark.on_turns("even")
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.test_all] * (name != "armhf")) for name in BOARDS],

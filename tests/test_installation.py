@@ -104,6 +104,7 @@ def _empty_environment(version: str, folder: Path) -> None:
     output(require_python(version), "-m", "venv", "--without-pip", folder / "venv")
 
 
+@pytest.mark.on_turns("odd")
 @pytest.mark.parametrize("version", _VERSIONS)
 def test_from_a_wheel_of_the_source_archive(
     version: str, repository: Path, tmp_path: Path, visit

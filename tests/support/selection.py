@@ -17,6 +17,7 @@ from .tools import ROWS
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "test_all: runs only with --test-all")
     config.addinivalue_line("markers", "rows_take_turns(count): so many run without --test-all")
+    config.addinivalue_line("markers", "on_turns(kind): without --test-all, 'odd' or 'even' ones")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -51,8 +52,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.option.test_all:
         return
     left_out = {item for item in items if item.get_closest_marker("test_all")}
+    this_turn = "odd" if config.option.turn % 2 else "even"
     by_test = defaultdict(list)
     for item in items:
+        if (turns := item.get_closest_marker("on_turns")) and turns.args != (this_turn,):
+            left_out.add(item)
         if item.get_closest_marker("rows_take_turns"):
             by_test[item.function].append(item)
     for variants in by_test.values():
