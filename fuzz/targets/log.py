@@ -72,9 +72,7 @@ def _signed(found: re.Match[bytes]) -> bytes:
 
 def run(data: bytes, folder: Path) -> None:
     exe = folder / "sysroot/bin/x86_64" if len(data) & 1 else None
-    namer = LogNamer(
-        Places(Unwinder(Unwinding(locator(folder), lines=False)), exe, []), lines=False
-    )
+    namer = LogNamer(Places(Unwinder(Unwinding(locator(folder), lines=False)), exe, []))
     batches = list(entries_in([_UNSIGNED.sub(_signed, data)], "input", namer.places.warn))
     list(Annotator("input", namer).lines(batches))
     view, crashes = View(as_json=bool(len(data) & 2), registers=True), []

@@ -6,16 +6,17 @@ from rich.progress import (
     DownloadColumn,
     MofNCompleteColumn,
     Progress,
+    ProgressColumn,
     TimeRemainingColumn,
 )
 
 
-def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = True) -> Progress:
+def _bar(label: str, amount: ProgressColumn, redirect_stdout: bool, auto_refresh: bool) -> Progress:
     """On standard error. It leaves nothing behind."""
     return Progress(
         label,
         BarColumn(),
-        DownloadColumn(),
+        amount,
         TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
@@ -24,17 +25,12 @@ def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = 
     )
 
 
+def bar_of_bytes(label: str, redirect_stdout: bool = True, auto_refresh: bool = True) -> Progress:
+    return _bar(label, DownloadColumn(), redirect_stdout, auto_refresh)
+
+
 def bar_of_files(label: str, total: int) -> Progress:
-    """Likewise. It has no thread to draw it, since workers may yet be forked."""
-    bar = Progress(
-        label,
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        auto_refresh=False,
-    )
+    """It has no thread to draw it, since workers may yet be forked."""
+    bar = _bar(label, MofNCompleteColumn(), redirect_stdout=False, auto_refresh=False)
     bar.add_task("", total=total)
     return bar

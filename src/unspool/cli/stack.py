@@ -13,7 +13,7 @@ from unspool.cli.many import Run, Sharing, sharing_options
 from unspool.cli.options import PATH, Seconds, order_option, output_option, unwinding_options
 from unspool.diagnosis.threads import explained
 from unspool.errors import UnspoolError
-from unspool.fleet.dumps import Stopped, crash_of, crashes_in, lines_of, shown, stopped_in
+from unspool.fleet.dumps import Stopped, crashes_in, crashes_of, lines_of, shown, stopped_in
 from unspool.fleet.inputs import InputFile, files_in, spare_in_folders
 from unspool.outputs.groups import grouped
 from unspool.outputs.threads import View
@@ -50,7 +50,7 @@ class _Printer(NamedTuple):
 
     def programs(self, programs: Iterable[Stopped]) -> None:
         if self.groups:
-            self.crashes(crash_of(each) for each in programs if not each.is_bystander)
+            self.crashes(crashes_of(programs))
         else:
             for stopped in programs:
                 self.write(lines_of(stopped, self.view))

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from unspool.cli.options import PATH, locating_options
-from unspool.fleet.dumps import Stopped, crash_of, lines_of
+from unspool.fleet.dumps import crashes_of, lines_of, stopped_in_log
 from unspool.logs.symbolizing import Log
 from unspool.outputs.groups import grouped
 from unspool.outputs.threads import View
@@ -12,12 +12,10 @@ from unspool.writing import writing, writing_bytes
 
 
 def _show_stacks(log: Log, view: View, group: bool) -> None:
-    stopped = (
-        Stopped(each.arch, [each.stack], is_bystander=each.is_bystander) for each in log.stacks()
-    )
+    stopped = map(stopped_in_log, log.stacks())
     with writing(None) as write:
         if group:
-            write(grouped((crash_of(each) for each in stopped if not each.is_bystander), view))
+            write(grouped(crashes_of(stopped), view))
         else:
             for each in stopped:
                 write(lines_of(each, view))

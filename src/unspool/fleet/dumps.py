@@ -2,11 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.arch import Arch
 from unspool.diagnosis.threads import explained
@@ -21,6 +21,9 @@ from unspool.threads.space import Space, code_at_fault
 from unspool.threads.unwinder import Unwinder
 from unspool.walk.snapshot import without_memory
 
+if TYPE_CHECKING:
+    from unspool.logs.stacks import LoggedStack
+
 _LIKE_A_DUMP = re.compile(r"(?<![a-z])(vm|mini)?(core|dump)|\.m?dmp", re.I)
 _NOTE = re.compile(r".*\.(txt|md|json|log|meta)(\.\d+)?(\.(gz|xz|zst))?|[A-Z_]+")  # or `_SUCCESS`
 _JUDGED_BY = 512  # bytes
@@ -34,6 +37,10 @@ class Stopped(NamedTuple):
     threads: list[Stack]  # the one that crashed first
     space: Space | None = None  # of a dump
     is_bystander: bool = False  # in a log: another thread of its process has crashed
+
+
+def stopped_in_log(logged: "LoggedStack") -> Stopped:
+    return Stopped(logged.arch, [logged.stack], is_bystander=logged.is_bystander)
 
 
 def space_of(path: Path, unwinder: Unwinder, exe: Path | None, name: str | None = None) -> Space:
@@ -54,7 +61,7 @@ def stopped_in(
         from unspool.logs.reading import stacks_if_log
 
         if in_log := stacks_if_log(path, file.name, unwinder, exe):
-            yield from (Stopped(e.arch, [e.stack], is_bystander=e.is_bystander) for e in in_log)
+            yield from map(stopped_in_log, in_log)
         elif file.in_folder and _is_something_else(path):
             raise NoDump(file.name) from None
         else:
@@ -91,9 +98,11 @@ def shown(file: InputFile, unwinder: Unwinder, exe: Path | None, view: View) -> 
 
 
 def crashes_in(file: InputFile, unwinder: Unwinder, exe: Path | None) -> Iterator[Crash]:
-    for stopped in stopped_in(file, unwinder, exe, count=1):
-        if not stopped.is_bystander:
-            yield crash_of(stopped)
+    return crashes_of(stopped_in(file, unwinder, exe, count=1))
+
+
+def crashes_of(programs: Iterable[Stopped]) -> Iterator[Crash]:
+    return (crash_of(each) for each in programs if not each.is_bystander)
 
 
 def crash_of(stopped: Stopped) -> Crash:

@@ -18,9 +18,10 @@ from unspool.walk.site import Site, Step
 
 
 class LogNamer:
-    def __init__(self, places: Places, lines: bool = True, tail_calls: bool = True) -> None:
+    def __init__(self, places: Places) -> None:
         self.places, self._faults = places, Faults(places)
-        self._namer = Namer(places.unwinder.walker, None, lines, tail_calls)
+        unwinding = places.unwinder.unwinding
+        self._namer = Namer(places.unwinder.walker, None, unwinding.lines, unwinding.tail_calls)
         self.named = 0  # addresses
 
     def frames(

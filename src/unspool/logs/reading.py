@@ -34,7 +34,5 @@ def stacks_if_log(
         return None
     if is_dump(start) or is_archive(start) or 4 * start.count(0) >= len(start):
         return None
-    unwinding = unwinder.unwinding
-    namer = LogNamer(Places(unwinder, exe, []), unwinding.lines, unwinding.tail_calls)
-    found = logged_stacks(path, name, namer)
+    found = logged_stacks(path, name, LogNamer(Places(unwinder, exe, [])))
     return chain([first], found) if (first := next(found, None)) else None

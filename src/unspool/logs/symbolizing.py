@@ -38,8 +38,7 @@ class Log:
         self._name = name_of(path)
         self._exe_moves = bool(exe and unwinder.locator.open(exe).elf.type != ET_EXEC)
         self._places = Places(unwinder, exe, _code_mappings(maps) if maps else [])
-        unwinding = unwinder.unwinding
-        self._namer = LogNamer(self._places, unwinding.lines, unwinding.tail_calls)
+        self._namer = LogNamer(self._places)
 
     def annotated(self) -> Iterator[bytes]:
         """Its text with the names put in, in pieces, each as soon as its lines have arrived."""

@@ -1,5 +1,6 @@
 """How many stacks are whole, why the others ended, and what to do about it."""
 
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,8 +30,8 @@ class Diagnosed(Recording):
     """Stands for one that was unwound earlier, or for several."""
 
     @property
-    def diagnosis(self) -> Diagnosis:
-        raise NotImplementedError
+    @abstractmethod
+    def diagnosis(self) -> Diagnosis: ...
 
 
 def diagnosis_of(recording: Recording) -> Diagnosis:
