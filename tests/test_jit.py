@@ -15,6 +15,9 @@ from tests.support.damage import damaged_copy
 from tests.support.faults import require_native, require_ptrace, running, stack
 from tests.support.perfdata import HOSTNAME
 from tests.support.tools import require_perf, require_python_for_perf
+from unspool.binary.jit import JitFile
+from unspool.modules.build_id_cache import copy_to_cache
+from unspool.modules.locate import Locator
 
 _JS = """
 function inner(n) { let s = 0; for (let i = 0; i < n; i++) s += Math.sqrt(i + s % 7); return s }
@@ -102,6 +105,37 @@ def test_node_in_a_container_that_is_gone(tmp_path: Path) -> None:
         assert outer.stdout.readline() == b"1\n"
         _record(tmp_path, "--pid", _child_of(outer.pid), "-d", 1)
     _check(script(tmp_path / "jit.data", "--no-inline"))
+
+
+class _MapInUse(JitFile):
+    """Its runtime writes to it after each of our reads."""
+
+    def __init__(self, path: Path, mode: str) -> None:
+        super().__init__("/tmp/perf-1.map", path)
+        self._path, self._mode = path, mode
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = super().read(offset, size)
+        with self._path.open(self._mode) as file:
+            file.write("2000 10 later\n")
+        return data
+
+
+def _keep_map_in_use(folder: Path, mode: str) -> dict[str, str]:
+    (path := folder / "map").write_text("1000 10 first\n")
+    return copy_to_cache(Locator(), [_MapInUse(path, mode)], lambda elf: False)
+
+
+def test_a_map_that_grows_while_it_is_copied_is_kept(tmp_path: Path, home: Path) -> None:
+    digest = _keep_map_in_use(tmp_path, "a")["/tmp/perf-1.map"]
+    assert (home / f".debug/tmp/perf-1.map/{digest}/elf").read_text() == "1000 10 first\n"
+
+
+def test_a_map_that_is_written_anew_while_it_is_copied_gets_a_warning(
+    tmp_path: Path, caplog: pytest.LogCaptureFixture
+) -> None:
+    assert _keep_map_in_use(tmp_path, "w") == {}
+    assert "/tmp/perf-1.map was written anew" in caplog.text
 
 
 @pytest.mark.parametrize("raw", [False, True])

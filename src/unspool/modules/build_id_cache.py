@@ -23,6 +23,9 @@ _CHUNK = 1 << 22
 # if its digest stood under the path itself.
 BY_DIGEST = " (digest)"
 NO_FILES_ID = "ff" * 20  # in the table, it keeps a reader from taking what is at the path
+_WRITTEN_ANEW = (
+    "%s was written anew while it was being copied, so its JIT code may have no names; record again"
+)
 
 
 class _Changed(Exception):
@@ -52,10 +55,13 @@ def copy_to_cache(
                 else:
                     digests[path + BY_DIGEST] = digest
         for file in jit_files:
-            digest = _digest(_chunks(file.read, file.status.st_size))
-            with contextlib.suppress(_Changed):
-                _copy_by_digest(cache, folder or file.name, digest, file.read, file.status.st_size)
+            size = file.status.st_size  # asked once, since a running JIT goes on adding to it
+            digest = _digest(_chunks(file.read, size))
+            try:
+                _copy_by_digest(cache, folder or file.name, digest, file.read, size)
                 digests[file.name] = digest
+            except _Changed:
+                log.warning(_WRITTEN_ANEW, file.name)
         for name, other in others.items():
             data = other.read_bytes()
             digest = digests[name + BY_DIGEST] = _digest([data])
