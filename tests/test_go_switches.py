@@ -61,9 +61,13 @@ def ways(program: Path) -> list[Stack]:
 
 
 def _from(stacks: list[Stack], first: str) -> list[tuple[str, str]]:
-    """The frames from this function outward, and the end, of each stack that calls from it."""
+    """The frames from this function outward, and the end, of each stack that calls from it.
+
+    The innermost frame calls nothing, though it may be the same function: the collector, which
+    runs under `systemstack`, calls `systemstack` again.
+    """
     found = [
-        (" ".join(map(str, names[names.index(first) :])), stack["end"])
+        (" ".join(map(str, names[names.index(first, 1) :])), stack["end"])
         for stack in stacks
         if first in (names := stack.functions)[1:]
     ]
