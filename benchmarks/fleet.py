@@ -36,6 +36,11 @@ class Cost(NamedTuple):
     cpu_seconds: float
 
 
+class Growth(NamedTuple):
+    few_seconds: float
+    many_seconds: float
+
+
 class Bench:
     """Commands run in `top`, which has `dumps` and `builds`."""
 
@@ -77,6 +82,21 @@ class Bench:
             for costs in zip(*rounds, strict=True)
         ]
 
+    def growth(self, few: Sequence[object], many: Sequence[object]) -> Growth:
+        """The round with the median ratio, of a command and one that has ten times the work.
+
+        A shared machine's speed swings within seconds, and one short run would catch one swing.
+        So a round is five short runs, the long one and five more, and the ten give their mean.
+        """
+        rounds = []
+        for _ in range(self.runs):
+            short = [self.cost(few).seconds for _ in range(5)]
+            long = self.cost(many).seconds
+            short += [self.cost(few).seconds for _ in range(5)]
+            rounds.append(Growth(statistics.mean(short), long))
+        rounds.sort(key=lambda each: each.many_seconds / each.few_seconds)
+        return rounds[len(rounds) // 2]
+
     def judge(self, what: str, figure: float, base: float, most: float) -> None:
         self.misses += figure > most * base
         print(f"{what}: {figure:.1f} / {base:.1f} = {figure / base:.2f} (at most {most})")
@@ -111,8 +131,8 @@ def _ratios(bench: Bench, view: str) -> None:
     one, two = bench.pair(*(_stack("dumps", *options, "-j", n) for n in (1, 2)), cold=True)
     bench.judge(f"{view}, empty cache: seconds of two jobs / one", two.seconds, one.seconds, 0.65)
     commands = [_stack(folder, *options) for folder in ("dumps", "tenfold")]
-    few, many = bench.pair(*commands, cold=False)
-    bench.judge(f"{view}: seconds of ten times the dumps", many.seconds, few.seconds, 11)
+    took = bench.growth(*commands)
+    bench.judge(f"{view}: seconds of ten times the dumps", took.many_seconds, took.few_seconds, 11)
     small, large = map(bench.megabytes, commands)
     bench.judge(f"{view}: MB of ten times the dumps", large, small, 1.2)
 
