@@ -10,6 +10,7 @@ from pypcode import OpCode
 
 from tests.support import LIBC_ROWS, library
 from tests.support.encodings import PATTERN_ROWS, arch_of, decoded, distinct_encodings, pointer_to
+from tests.support.lifter import language, upsets_pypcode
 from unspool.arch.model import signed
 from unspool.binary.elf import ElfFile
 from unspool.diagnosis.evaluation import evaluated
@@ -66,7 +67,7 @@ def _first_access(context, code, known):
 @pytest.mark.parametrize("row", LIBC_ROWS)
 def test_those_of_the_c_library(row, count):
     arch, chance, pointer = arch_of(row), random.Random(row), pointer_to(row, _ADDRESS)
-    context = pypcode.Context(arch.isa.languages[pointer & 1])
+    context = pypcode.Context(language(arch, pointer & 1))
     # Multiples of 64, as some vector instructions round their address down.
     registers = {name: chance.getrandbits(8 * arch.word) & -64 for name in arch.isa.registers}
     registers |= {"zero": 0}
@@ -82,7 +83,7 @@ def test_those_of_the_c_library(row, count):
         instruction = decoded(row, code, _ADDRESS)
         if not instruction or instruction.idle:
             continue
-        if arch.isa.upsets_pypcode(arch, code.ljust(16, b"\0"), pointer):
+        if upsets_pypcode(arch, code.ljust(16, b"\0"), pointer):
             continue
         try:
             expected = _first_access(context, code, known)

@@ -55,6 +55,7 @@ UNPACKED_SECTION = Limit(1 << 29, "bytes once decompressed")
 MINI_DEBUG_INFO = Limit(1 << 28, "bytes once decompressed")
 SYMBOL_FILE = Limit(1 << 31, "bytes")
 DEMANGLED_NAME = Limit(1 << 16, "characters in one name")
+LISTED_FUNCTION = Limit(1 << 21, "bytes of one function that are listed")
 
 FOLDED_LINE = Limit(1 << 26, "characters in one line")
 FOLDED_DEPTH = Limit(1 << 20, "frames in one stack")

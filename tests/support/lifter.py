@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import cache
+from struct import unpack_from
 from typing import Any
 
 import pypcode
@@ -61,12 +62,52 @@ _OPERATIONS = {
 }
 _ALWAYS = 14  # ARM's condition
 _LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
+_LANGUAGES = {  # SLEIGH's, by bit 0 of a code pointer
+    "x86_64": ("x86:LE:64:default",),
+    "i386": ("x86:LE:32:default",),
+    "aarch64": ("AARCH64:LE:64:v8A",),
+    "arm": ("ARM:LE:32:v8", "ARM:LE:32:v8T"),
+    "ppc32": ("PowerPC:BE:32:default",),
+    "ppc64": ("PowerPC:BE:64:A2ALT",),
+    "ppc64le": ("PowerPC:LE:64:A2ALT",),
+    "riscv64": ("RISCV:LE:64:default",),
+    "riscv32": ("RISCV:LE:32:default",),
+}
+
+
+def language(arch: Arch, mode: int) -> str:
+    return _LANGUAGES[arch.name][mode]
+
+
+def upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
+    """Whether release 3.3.3, the last for Python 3.11, must not see the first instruction."""
+    if arch.name.startswith("ppc"):  # it knows no prefixes, and corrupts its heap on AltiVec
+        return arch.instruction_words(code)[0] >> 26 in (1, 4)
+    if arch.name.startswith("riscv"):  # it knows only drafts of the bit-manipulation extensions
+        return code[0] & 0x77 == 0x33 and code[3] >> 1 not in (0, 1, 32)
+    return arch.name == "arm" and _upsets_on_arm(code, pointer)
+
+
+def _upsets_on_arm(code: bytes, pointer: int) -> bool:
+    """It corrupts its heap on the loads and stores of floating-point registers.
+
+    Calls, `it`, `bx pc` and `mov lr, pc` leave state behind in its context, by address, which
+    changes how it reads other code.
+    """
+    if pointer & 1:
+        first, second = unpack_from("<HH", code)
+        word, calls = first << 16 | second, first >> 11 == 0x1E and second >> 14 == 3
+        leaves_state = calls or first >> 8 == 0xBF or first in (0x46FE, 0x4778)
+        return leaves_state or word & 0xEE000E00 == 0xEC000A00
+    (word,) = unpack_from("<I", code)
+    calls = word >> 25 == 0x7D or word >> 24 & 15 == 11
+    return bool(calls or word & 0x0FFFFFFF == 0x01A0E00F or word & 0x0E000E00 == 0x0C000A00)
 
 
 def lifted(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
     """None for what pypcode does not know or must not see. It knows of no traps or system calls."""
     code, mode = code.ljust(16, b"\0"), pointer & ~arch.code_mask
-    if arch.isa.upsets_pypcode(arch, code, pointer):
+    if upsets_pypcode(arch, code, pointer):
         return None
     if arch.isa.thumb_flag and not mode and (condition := code[3] >> 4) < _ALWAYS:
         found = lifted(arch, code[:3] + bytes([_ALWAYS << 4 | code[3] & 15]), pointer)
@@ -100,7 +141,7 @@ class Lifter:
 
 @cache
 def _lifter(arch: Arch, mode: int) -> Lifter:
-    return Lifter(arch, arch.isa.languages[mode])
+    return Lifter(arch, language(arch, mode))
 
 
 def _reads(expression: Term, slot: int | None) -> bool:

@@ -1,15 +1,17 @@
-"""The instructions around an address, as text."""
+"""Instructions as lines of text, each with where it leads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
-from unspool.analysis.destinations import Destinations
-from unspool.analysis.disassembler import disassemble
-from unspool.arch import Arch
+from unspool.analysis.destinations import destination
+from unspool.analysis.disassembler import disassembler
+from unspool.analysis.layout import Region, joined
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.arch.model import Call
 from unspool.rule import Place
+
+_LEAD_IN = 8  # instructions before those that are shown, for a Thumb `it` or half an address
 
 
 class Line(NamedTuple):
@@ -17,16 +19,112 @@ class Line(NamedTuple):
     code: bytes
     text: str
     target: str | None  # the name of what it calls, or of where it jumps to in another function
+    jump: int | None = None  # where a direct jump or branch goes, in the function or out of it
+    flow: Flow = Flow.NEXT
+    is_data: bool = False
+    mode: int = 0  # what a code pointer to it adds to its address: 1 for Thumb
+
+
+class Lister:
+    """Gathers the lines of one function. `is_own` tells whether an address is in that."""
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        name_of: Callable[[Call], str | None],
+        is_own: Callable[[int], bool],
+    ) -> None:
+        self._arch, self._decoder = analysis.binary.arch, analysis.decoder
+        self._read, self._name_of, self._is_own = analysis.binary.read, name_of, is_own
+        self._joins: set[int] = set()  # the addresses that its jumps go to
+        self._indirect: dict[int, Instruction] = {}  # calls and jumps, by their place in `_lines`
+        self._lines: list[Line] = []
+
+    def add(self, region: Region) -> None:
+        """It must lie after those before it."""
+        start, end, mode = region
+        while start < end:
+            if mode is None:
+                return self._add_data(start, end)
+            table = self._add_code(start, end, mode)
+            self._add_data(table.start, table.stop)
+            start = table.stop
+        return None
+
+    def add_joins(self, pointers: Iterable[int | None]) -> None:
+        """Places that are jumped to from code which is not listed."""
+        self._joins.update(at & self._arch.code_mask for at in pointers if at)
+
+    def lines(self) -> list[Line]:
+        for index, branch in self._indirect.items():
+            to = destination(self._decoder, branch, self._leading_to(index))
+            self._lines[index] = self._with_destination(self._lines[index], to)
+        return self._lines
+
+    def _add_code(self, start: int, end: int, mode: int) -> range:
+        """Up to the first table of a switch, which it returns; or else to the end."""
+        lines, decode, new, plain = self._lines, self._decoder.at, tuple.__new__, Flow.NEXT
+        for address, code, text, may_branch in disassembler(self._arch, mode).read(
+            self._read(start, end - start), start
+        ):
+            branch = decode(address | mode) if may_branch else None
+            if not branch or branch.size != len(code):
+                lines.append(new(Line, (address, code, text, None, None, plain, False, mode)))
+                continue
+            line = Line(address, code, text, None, None, branch.flow, False, mode)
+            if (target := direct(branch.target)) is not None:
+                line = self._with_destination(line, Call(target & self._arch.address_mask))
+            elif branch.flow in (Flow.CALL, Flow.JUMP):
+                self._indirect[len(lines)] = branch
+            lines.append(line)
+            if branch.cases and branch.literals:
+                self._joins.update(case & self._arch.code_mask for case in branch.cases)
+                table, after = branch.literals[0], address + len(code)
+                if after <= table.address < end and table.size:
+                    self.add(Region(after, table.address, mode))
+                    stop = table.address + table.size
+                    return range(table.address, min(stop + -stop % self._arch.isa.alignment, end))
+        return range(end, end)
+
+    def _add_data(self, start: int, end: int) -> None:
+        """In the largest pieces that are aligned, as objdump has it."""
+        text_of, content = disassembler(self._arch, 0).data, self._read(start, end - start)
+        offset = 0
+        while offset < len(content):
+            address, left = start + offset, len(content) - offset
+            size = next(size for size in (4, 2, 1) if size <= left and not address % size)
+            piece = content[offset : offset + size]
+            self._lines.append(Line(address, piece, text_of(piece), None, is_data=True))
+            offset += size
+
+    def _with_destination(self, line: Line, to: Call) -> Line:
+        jump = None
+        if line.flow is Flow.JUMP and to.target is not None:
+            self._joins.add(jump := to.target & self._arch.code_mask)
+        name = None if jump is not None and self._is_own(jump) else self._name_of(to)
+        return Line(line.address, line.code, line.text, name, jump, line.flow, False, line.mode)
+
+    def _leading_to(self, index: int) -> Iterator[int]:
+        """The pointers to the instructions before one, as far back as nothing jumps among them."""
+        line = self._lines[index]
+        for earlier in map(self._lines.__getitem__, reversed(range(index))):
+            is_next = earlier.address + len(earlier.code) == line.address
+            if earlier.is_data or not is_next or line.address in self._joins:
+                return
+            yield earlier.address | earlier.mode
+            line = earlier
 
 
 def listing(
     analysis: Analysis, name_of: Callable[[Call], str | None], place: Place, before: int, after: int
 ) -> list[Line]:
-    """Code cannot be read backward, so what comes before is taken from the analysis."""
+    """Around a place. Code cannot be read backward, so what comes before is from the analysis."""
     decoder, mask = analysis.decoder, analysis.binary.arch.code_mask
     found = analysis.find(place)
     own = list(found.instructions()) if found else []
-    pointers = [pointer for pointer in own if pointer & mask < place.address][-before:]
+    earlier = [pointer for pointer in own if pointer & mask < place.address]
+    pointers = earlier[-before - _LEAD_IN :]
+    hidden = max(len(pointers) - before, 0)
     possible = analysis.modes.pointers_to(place)
     known = (pointer for pointer in own if pointer & mask == place.address and place.thumb is None)
     pointer = next(known, possible[0])
@@ -37,44 +135,18 @@ def listing(
         pointer += instruction.size
         if own and pointer not in own:
             break
-    destinations = Destinations(decoder, own)
+    function = analysis.function_start(place)
 
-    def target(at: int, flow: Flow) -> str | None:
-        if not (to := destinations.of(at)):
-            return None
-        if flow is Flow.JUMP and to.target is not None:
-            ends = (Place(end & mask, interrupted=True) for end in (at, to.target))
-            if len(set(map(analysis.function_start, ends))) == 1:
-                return None
-        return name_of(to)
+    def is_own(address: int) -> bool:
+        return analysis.function_start(Place(address, interrupted=True)) == function
 
-    return [
-        Line(
-            at & mask,
-            decoder.code(at & mask, each.size),
-            _text(analysis.binary.arch, decoder.code(at & mask), at, each),
-            target(at, each.flow),
-        )
+    lister = Lister(analysis, name_of, is_own)
+    lister.add_joins(direct(each.target) for each in map(decoder.at, own) if each)
+    for region in joined(
+        Region(at & mask, (at & mask) + each.size, at & ~mask)
         for at in pointers
         if (each := decoder.at(at))
-    ]
-
-
-def _text(arch: Arch, code: bytes, pointer: int, instruction: Instruction) -> str:
-    is_gap = instruction.flow is Flow.STOP and instruction.idle  # zeros, which may disassemble
-    text = None if is_gap else disassemble(arch, code, pointer)
-    return text or _described(instruction, arch.code_mask)
-
-
-def _described(instruction: Instruction, mask: int) -> str:
-    """For the instructions that the disassembler must not see, or does not know."""
-    if (target := direct(instruction.target)) is not None:
-        return f"({instruction.flow.name.lower()} {target & mask:#x})"
-    kinds = {
-        "(system call)": instruction.system_call,
-        "(trap)": instruction.flow is Flow.STOP,
-        "(switch)": instruction.flow is Flow.JUMP,
-        "(it)": instruction.predicates,
-        "nop": instruction.idle,
-    }
-    return next((words for words, fits in kinds.items() if fits), "(not decoded)")
+    ):
+        lister.add(region)
+    shown = {at & mask for at in pointers[hidden:]}
+    return [line for line in lister.lines() if line.address in shown]

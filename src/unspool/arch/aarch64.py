@@ -25,6 +25,7 @@ from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
+    from unspool.arch.notation import Notation
 _BTI_C, _BR_X17, _SVC = 0xD503245F, 0xD61F0220, 0xD4000001
 # mov sp, xN, other than x29; add sp, sp, xN
 _REPLACES_SP = (
@@ -47,6 +48,12 @@ def _decode_stub(arch: Arch, code: bytes, address: int, got: int | None) -> Stub
     return Stub(4 * words.index(_BR_X17) + 4, slot)
 
 
+def _notation(arch: Arch, mode: int) -> "Notation":
+    from unspool.arch.aarch64_notation import notation
+
+    return notation(arch, mode)
+
+
 @cache
 def _decoder(arch: Arch) -> "InstructionDecoder":
     from unspool.arch.aarch64_patterns import decoder
@@ -65,7 +72,7 @@ AARCH64 = Arch(
         registers=_REGISTERS,
         code_order="little",
         alignment=4,
-        languages=("AARCH64:LE:64:v8A",),
+        notation=_notation,
         decoder=_decoder,
         branches=Aarch64Search,
         calls_before=aarch64_calls_before,

@@ -15,6 +15,7 @@ from unspool.arch.switches import word_table
 
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
+    from unspool.arch.notation import Notation
 
 GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _ARM, _THUMB = 0, 1  # modes
@@ -61,20 +62,10 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
-    """Release 3.3.3 corrupts its heap on the loads and stores of floating-point registers.
+def _notation(arch: Arch, mode: int) -> "Notation":
+    from unspool.arch.arm_notation import notation
 
-    Calls, `it`, `bx pc` and `mov lr, pc` leave state behind in its context, by address, which
-    changes how it reads other code.
-    """
-    if pointer & 1:
-        first, second = unpack_from("<HH", code)
-        word, calls = first << 16 | second, first >> 11 == 0x1E and second >> 14 == 3
-        leaves_state = calls or first >> 8 == 0xBF or first in (0x46FE, 0x4778)
-        return leaves_state or word & 0xEE000E00 == 0xEC000A00
-    (word,) = unpack_from("<I", code)
-    calls = word >> 25 == 0x7D or word >> 24 & 15 == 11
-    return bool(calls or word & 0x0FFFFFFF == 0x01A0E00F or word & 0x0E000E00 == 0x0C000A00)
+    return notation(arch, mode)
 
 
 def _modes(arch: Arch, code: bytes, pointer: int) -> tuple[int, ...]:
@@ -97,9 +88,9 @@ INSTRUCTION_SET = InstructionSet(
     registers=(*GENERAL, "cpsr"),
     code_order="little",
     alignment=2,
-    languages=("ARM:LE:32:v8", "ARM:LE:32:v8T"),
+    notation=_notation,
     decoder=_decoder,
-    upsets_pypcode=_upsets_pypcode,
+    literal_pools=True,
     branches=ArmSearch,
     calls_before=arm_calls_before,
     replaces_sp=((b".",),),  # few files have call frame tables, so the code is read anyway

@@ -12,6 +12,7 @@ from unspool.arch.runtimes import GoHabits, JitHabits
 if TYPE_CHECKING:
     from unspool.arch.branches import BranchSearch
     from unspool.arch.effects import InstructionDecoder
+    from unspool.arch.notation import Notation
 
 ByteOrder = Literal["little", "big"]
 
@@ -106,7 +107,7 @@ class InstructionSet(NamedTuple):
     registers: tuple[str, ...]
     code_order: ByteOrder  # big-endian ARM, AArch64 and RISC-V keep little-endian instructions
     alignment: int
-    languages: tuple[str, ...]  # the disassembler's, by bit 0 of a code pointer
+    notation: Callable[["Arch", int], "Notation"]  # (a mode): how its instructions are written
     # Imports and builds it on first use, and then gives the same one: a warm run decodes nothing.
     decoder: Callable[["Arch"], "InstructionDecoder"]
     branches: Callable[["Arch"], "BranchSearch"]  # begins a search for calls or far jumps
@@ -116,8 +117,7 @@ class InstructionSet(NamedTuple):
     # register than the frame pointer, or adds a register to it. They spare reading all other code.
     # Each is a pattern for each of an instruction's first bytes, up to four.
     replaces_sp: tuple[tuple[bytes, ...], ...]
-    # (16 bytes of code, their code pointer): whether the disassembler must not see that instruction
-    upsets_pypcode: Callable[["Arch", bytes, int], bool] = lambda arch, code, pointer: False
+    literal_pools: bool = False  # compilers put constants among a function's instructions
     division: bytes = b""  # a pattern for the instructions that trap if they divide by zero
     landing: bytes = b""  # opens what is entered through a pointer, and passes for padding
     thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit

@@ -29,6 +29,7 @@ from unspool.arch.switches import word_table
 
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
+    from unspool.arch.notation import Notation
 _SC, _BCTR, _MTCTR_R11, _MTCTR_R12 = 0x44000002, 0x4E800420, 0x7D6903A6, 0x7D8903A6
 _SIGRETURN, _RT_SIGRETURN, _POP_128 = 0x38000077, 0x380000AC, 0x38210080
 _CMPLDI_R2, _BNECTR = 0x28220000, 0x4CE20420
@@ -119,9 +120,10 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
-    """Release 3.3.3 knows no prefixes, and corrupts its heap on AltiVec."""
-    return arch.instruction_words(code)[0] >> 26 in (1, 4)
+def _notation(arch: Arch, mode: int) -> "Notation":
+    from unspool.arch.powerpc_notation import notation
+
+    return notation(arch, mode)
 
 
 def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
@@ -155,14 +157,13 @@ def _replaces_sp(order: ByteOrder) -> tuple[tuple[bytes, ...], ...]:
     return tuple(form if order == "big" else form[::-1] for form in forms)
 
 
-def _instruction_set(language: str, order: ByteOrder) -> InstructionSet:
+def _instruction_set(order: ByteOrder) -> InstructionSet:
     return InstructionSet(
         registers=(*_GENERAL, "lr", "ctr", "pc"),
         code_order=order,
         alignment=4,
-        languages=(language,),
+        notation=_notation,
         decoder=_decoder,
-        upsets_pypcode=_upsets_pypcode,
         branches=PowerpcSearch,
         calls_before=powerpc_calls_before,
         replaces_sp=_replaces_sp(order),
@@ -181,7 +182,7 @@ PPC32 = Arch(
     elf_machine=20,
     word=4,
     order="big",
-    isa=_instruction_set("PowerPC:BE:32:default", "big"),
+    isa=_instruction_set("big"),
     abi=Abi(
         stack_pointer="r1",
         link_register="lr",
@@ -236,7 +237,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
         elf_machine=21,
         word=8,
         order=order,
-        isa=_instruction_set(f"PowerPC:{order[0].upper()}E:64:A2ALT", order),
+        isa=_instruction_set(order),
         abi=PPC32.abi._replace(
             return_slot=16,
             decode_stub=_decode_stub_64,

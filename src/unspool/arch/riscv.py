@@ -27,6 +27,7 @@ from unspool.arch.runtimes import GoHabits
 
 if TYPE_CHECKING:
     from unspool.arch.effects import InstructionDecoder
+    from unspool.arch.notation import Notation
 _AUIPC = 0x17
 _ECALL = 0x73
 # lw or ld sp; mv sp; c.mv sp and c.add sp, but not from s0, the frame pointer.
@@ -55,9 +56,10 @@ def _decoder(arch: Arch) -> "InstructionDecoder":
     return decoder(arch)
 
 
-def _upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
-    """It knows only drafts of the bit-manipulation extensions, and misreads the ratified ones."""
-    return code[0] & 0x77 == 0x33 and code[3] >> 1 not in (0, 1, 32)
+def _notation(arch: Arch, mode: int) -> "Notation":
+    from unspool.arch.riscv_notation import notation
+
+    return notation(arch, mode)
 
 
 def _instruction_set(bits: int) -> InstructionSet:
@@ -65,9 +67,8 @@ def _instruction_set(bits: int) -> InstructionSet:
         registers=(*_GENERAL, "pc"),
         code_order="little",
         alignment=2,
-        languages=(f"RISCV:LE:{bits}:default",),
+        notation=_notation,
         decoder=_decoder,
-        upsets_pypcode=_upsets_pypcode,
         branches=RiscvSearch,
         calls_before=riscv_calls_before,
         replaces_sp=_REPLACES_SP,

@@ -23,6 +23,7 @@ from unspool.arch.model import (
 from unspool.arch.runtimes import GoHabits, JitHabits, PythonTrampoline
 
 if TYPE_CHECKING:
+    from unspool.arch.notation import Notation
     from unspool.arch.x86_decoder import X86Decoder
 
 # An optional endbr, mold's index load and bnd; a jump through the slot; a lazy entry's push.
@@ -89,12 +90,18 @@ def _got_shift(header: bytes) -> int:
     return 4 - _displacement(lea[2:]) if lea.startswith(b"\x8d\x8b") else 0
 
 
-def _instruction_set(language: str, registers: tuple[str, ...], word: int) -> InstructionSet:
+def _notation(arch: Arch, mode: int) -> "Notation":
+    from unspool.arch.x86_notation import notation
+
+    return notation(arch, mode)
+
+
+def _instruction_set(registers: tuple[str, ...], word: int) -> InstructionSet:
     return InstructionSet(
         registers=registers,
         code_order="little",
         alignment=1,
-        languages=(language,),
+        notation=_notation,
         decoder=decoder,
         branches=X86Search,
         calls_before=x86_calls_before,
@@ -125,7 +132,7 @@ X86_64 = Arch(
     elf_machine=62,
     word=8,
     order="little",
-    isa=_instruction_set("x86:LE:64:default", _REGISTERS_64, 8),
+    isa=_instruction_set(_REGISTERS_64, 8),
     abi=Abi(
         stack_pointer="rsp",
         link_register=None,
@@ -197,7 +204,7 @@ I386 = Arch(
     elf_machine=3,
     word=4,
     order="little",
-    isa=_instruction_set("x86:LE:32:default", _REGISTERS_32, 4),
+    isa=_instruction_set(_REGISTERS_32, 4),
     abi=Abi(
         stack_pointer="esp",
         link_register=None,

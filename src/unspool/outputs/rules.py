@@ -45,9 +45,10 @@ def rule_text(arch: Arch, rule: Rule, registers: bool = False) -> str:
 
 
 def listing_lines(lines: Iterable[Line], here: int) -> Iterator[str]:
-    for address, code, text, target in lines:
-        text += f" <{printable(target)}>" if target else ""
-        yield f"{'=>' if address == here else '':2} {address:8x}  {code.hex():16} {text}"
+    for line in lines:
+        marker = "=>" if line.address == here else ""
+        target = f" <{printable(line.target)}>" if line.target else ""
+        yield f"{marker:2} {line.address:8x}  {line.code.hex():16} {line.text}{target}"
 
 
 def instruction_as_json(line: Line) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+"""Which bytes are a function's: those that `Names.function_at` gives to it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+
+from unspool.analysis.analysis import Found
+from unspool.modules.analysed import AnalysedBinary
+from unspool.rule import Place
+
+
+def extent_of(binary: AnalysedBinary, start: int) -> Iterator[tuple[range, bool]]:
+    """Each range in order, and whether the file states its end. If not, padding may end it."""
+    plt, symbol = binary.plt, binary.symbols.at(start)
+    if entry := plt.entry_at(start):
+        yield range(start, entry.end), True
+    elif section := plt.section_at(start):
+        own = range(start, section.address + section.size, binary.arch.abi.stub_alignment)
+        yield range(start, next(filter(plt.entry_at, own), own.stop)), True
+    elif function := binary.go.at(start):
+        yield range(start, function.end), False
+    elif symbol and symbol.start == start and symbol.sized:
+        yield range(start, symbol.end), True
+    else:
+        yield from _by_attribution(binary, start)
+
+
+def _by_attribution(binary: AnalysedBinary, start: int) -> Iterator[tuple[range, bool]]:
+    def is_own(address: int) -> bool:
+        place = Place(address, interrupted=True)
+        return binary.is_code(address) and binary.names.function_at(place).start == start
+
+    address = start
+    while span := next(binary.starts.spans_before(address), None):
+        found = None if span.whole else binary.analysis.find(Place(address, interrupted=True))
+        end = max(found.table.end, address + 1) if found else span.end
+        if found:
+            follows_own = True
+            for part, function in _parts(found, address, binary.arch.code_mask):
+                may_be_own = follows_own or function == found.function
+                if follows_own := may_be_own and is_own(part.start):
+                    yield part, False
+        else:
+            # A label within an FDE starts a function of its own.
+            stop = binary.symbols.bounds_at(address).stop
+            end = stop if address < stop < end and not is_own(stop) else end
+            yield range(address, end), span.whole
+        if end <= address or not is_own(end):
+            return
+        address = end
+
+
+def _parts(found: Found, address: int, mask: int) -> Iterator[tuple[range, int]]:
+    """Of a table, from `address` on: each stretch of one function's code, with that function."""
+    starts = [pointer & mask for pointer in found.reading.parts]
+    first = max(bisect_right(starts, address) - 1, 0)
+    bounds = pairwise([address, *starts[first + 1 :], found.table.end])
+    for (low, high), function in zip(bounds, found.reading.functions[first:], strict=False):
+        yield range(low, high), function

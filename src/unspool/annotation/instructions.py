@@ -1,0 +1,99 @@
+"""All the instructions of one function."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+
+from unspool import limits
+from unspool.analysis.layout import Region, regions, swept
+from unspool.analysis.listing import Line, Lister
+from unspool.annotation.extents import extent_of
+from unspool.modules.analysed import AnalysedBinary
+from unspool.rule import Place
+
+_TRAILER = 128  # bytes, by which the data after a function is known
+
+
+def function_listing(
+    binary: AnalysedBinary, start: int, sampled: Collection[int] = ()
+) -> list[Line]:
+    """Of the function at `start`, in order, with the data that lies among its instructions.
+
+    An instruction starts at each address of `sampled`, whatever the code around it suggests.
+    """
+    ranges = list(_ranges(binary, start))
+    found = [region for each in ranges for region in regions(binary.analysis, each)]
+    lines = _lines(binary, ranges, found)
+    if missed := set(sampled).difference(line.address for line in lines if not line.is_data):
+        lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)), sampled)
+    return lines
+
+
+def _lines(
+    binary: AnalysedBinary,
+    ranges: list[range],
+    found: Iterable[Region],
+    sampled: Collection[int] = (),
+) -> list[Line]:
+    def is_own(address: int) -> bool:
+        return any(address in each for each in ranges)
+
+    own = ranges[0].__contains__ if len(ranges) == 1 else is_own
+    lister = Lister(binary.analysis, binary.names.of_destination, own)
+    for region in found:
+        lister.add(region)
+    return lister.lines()
+
+
+def _ranges(binary: AnalysedBinary, start: int) -> Iterator[range]:
+    """Within the limit and the file's code, and with no padding at their ends."""
+    left = limits.LISTED_FUNCTION.most
+    for each, is_stated in extent_of(binary, start) if binary.is_code(start) else ():
+        in_file = len(binary.read(each.start, max(min(each.stop - each.start, left), 0)))
+        each = range(each.start, each.start + in_file)
+        yield each if is_stated else range(each.start, _end_of_code(binary, each))
+        if (left := left - in_file) <= 0:
+            return
+
+
+def _end_of_code(binary: AnalysedBinary, within: range) -> int:
+    """The end of its last instruction that is no padding, or of the literals after that."""
+    decoder, mask = binary.decoder, binary.arch.code_mask
+    pointers = swept(binary.analysis, within)
+    for pointer in reversed(pointers):
+        if (last := decoder.at(pointer)) and (not last.idle or pointer == pointers[0]):
+            break
+    else:
+        return within.stop
+    end = (pointer & mask) + last.size
+    if end < within.stop and binary.arch.isa.literal_pools:
+        loaded = (each for at in pointers if (user := decoder.at(at)) for each in user.literals)
+        end = max([end, *(each.address + each.size for each in loaded if each.address in within)])
+    return min(end, within.stop)
+
+
+def _with_instructions(
+    binary: AnalysedBinary, found: list[Region], addresses: list[int]
+) -> Iterator[Region]:
+    """The regions, cut so that code starts at each address.
+
+    One may lie in what seemed data, or outside all of them, or within another instruction, as
+    after a jump over x86's `lock` prefix.
+    """
+    mask, pieces = binary.arch.code_mask, list[Region]()
+    for region in found:
+        first, last = (bisect_left(addresses, at) for at in (region.start, region.end))
+        starts = sorted({region.start, *addresses[first:last]})
+        pieces += (Region(at, region.end, region.mode) for at in starts)
+    code = {piece.start for piece in pieces if piece.mode is not None}
+    by_start = {piece.start: piece for piece in pieces}
+    for address in addresses:
+        if address not in code:
+            pointer = binary.analysis.modes.pointers_to(Place(address, interrupted=True))[0]
+            instruction = binary.decoder.at(pointer)
+            end = address + (instruction.size if instruction else binary.arch.isa.alignment)
+            if (data := by_start.get(address)) and end < data.end:
+                by_start.setdefault(end, Region(end, data.end, None))
+            by_start[address] = Region(address, end, pointer & ~mask)
+    starts = sorted(by_start)
+    for start, following in zip(starts, [*starts[1:], mask], strict=False):
+        yield by_start[start]._replace(end=min(by_start[start].end, following))

@@ -1,0 +1,21 @@
+"""From Capstone's text to objdump's."""
+
+import re
+
+from unspool.arch.model import Arch
+from unspool.arch.notation import Notation, Printed
+
+
+def _spell(printed: Printed) -> str | None:
+    return f"{printed.mnemonic} {printed.operands}".strip() or None
+
+
+def notation(arch: Arch, mode: int) -> Notation:
+    return Notation(
+        architecture=("ARM",),
+        modes=("THUMB" if mode else "ARM",),
+        spell=_spell,
+        may_branch=re.compile(r"b|cb|tb|udf|.*\bpc(\}|,(?<!\[pc,))"),
+        directives={4: ".word", 2: ".short", 1: ".byte"},
+        syntax=(),
+    )

@@ -1,0 +1,35 @@
+"""How a family's instructions are written: what Capstone needs, and where objdump's text differs.
+
+Each family has a module such as `x86_notation.py`, which is imported only when code is shown.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Printed(NamedTuple):
+    """An instruction as Capstone has it. If it does not know it, the mnemonic is empty."""
+
+    mnemonic: str
+    operands: str
+    code: bytes
+    address: int
+
+
+class Notation(NamedTuple):
+    """Capstone's constants go by their names, without a prefix such as `CS_ARCH_`.
+
+    Releases 5 and 6 differ in those. So these list the names of both, and one that the installed
+    release lacks is passed over.
+    """
+
+    architecture: tuple[str, ...]
+    modes: tuple[str, ...]
+    # The text as GNU objdump has it, less any comment. None if the instruction is not known.
+    spell: Callable[[Printed], str | None]
+    # It matches the start of the text of all that may jump, call, return or trap, and maybe more.
+    may_branch: re.Pattern[str]
+    directives: Mapping[int, str]  # for data, by its size in bytes
+    syntax: tuple[str, ...] = ()
+    unknown: Mapping[int, str] = {}  # for an instruction that is not known, if not as for data

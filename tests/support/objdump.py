@@ -1,0 +1,36 @@
+"""What `objdump -d` makes of a file, to hold listings against."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from .tools import binutil, output
+
+_LINE = re.compile(r"^ *([0-9a-f]+):\t([0-9a-f ]+)\t(.*)$", re.M)
+_COMMENT = re.compile(r"\s+(# |@ |// |; ).*")
+_LABELLED = re.compile(r"\b([0-9a-f]+) <(.*)>")
+
+
+class Dumped(NamedTuple):
+    code: bytes
+    text: str  # with single spaces, no comment, and `0x1030` for `1030 <puts@plt>`
+    address: int | None  # that it names
+    label: str | None  # of that address
+
+
+def dumped(row: str, file: Path, *options: str) -> dict[int, Dumped]:
+    """By address."""
+    printed = output(binutil(row, "objdump"), "-dz", "--insn-width=16", *options, file)
+    order = -1 if row in ("arm", "thumb", "aarch64", "riscv64", "riscv32") else 1
+    found = {}
+    for address, units, text in _LINE.findall(printed):
+        code = b"".join(bytes.fromhex(unit)[::order] for unit in units.split())
+        text = " ".join(_COMMENT.sub("", text).split())
+        named = _LABELLED.search(text)
+        if named:
+            found[int(address, 16)] = Dumped(
+                code, _LABELLED.sub(r"0x\1", text), int(named[1], 16), named[2]
+            )
+        else:
+            found[int(address, 16)] = Dumped(code, text, None, None)
+    return found
