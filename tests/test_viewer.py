@@ -56,7 +56,7 @@ def test_search_counts_a_sample_once_and_dims_the_rest(visit, small: Path) -> No
     for text, share, names in [
         ("^(PARSE|idle)$", "50.0% matched", ["parse", "idle"]),
         ("operator(", "20.0% matched", ["operator("]),
-        ("nothing(", "No match", []),
+        ("nothing", "No match", []),
         ("eval", "50.0% matched", ["eval"]),
     ]:
         page.press(Keys.ESCAPE, "/", text)
@@ -130,7 +130,7 @@ def test_the_keyboard_alone(visit, small: Path) -> None:
     assert page.cells("#callees")[0] == ["30.0%", "apply"] and page["#reset"].is_enabled()
     page.press(Keys.BACKSPACE)
     assert page["#tooltip .name"].text == "main"
-    page.press(Keys.ESCAPE, Keys.TAB * 6, Keys.DOWN * 2, Keys.ENTER)
+    page.press(Keys.ESCAPE, Keys.TAB * 8, Keys.DOWN * 2, Keys.ENTER)
     assert page["#details h2"].text.endswith("operator(") and not page["#reset"].is_enabled()
     page["#lanes"].send_keys("")
     shifted = ActionChains(page.driver).key_down(Keys.SHIFT)

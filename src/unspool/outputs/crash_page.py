@@ -92,7 +92,7 @@ class _Page:
 
     def html(self, title: str, unreadable: int) -> str:
         causes, groups = self._causes(), "\n".join(map(self._group, self._groups))
-        style = asset("crashes.css") + "\n".join(sorted(self._rules))
+        style = asset("colours.css") + asset("crashes.css") + "\n".join(sorted(self._rules))
         page = Template(asset("crashes.html")).substitute(
             title=as_text(title),
             style_digest=b64encode(hashlib.sha256(style.encode()).digest()).decode(),

@@ -17,6 +17,11 @@ def _allowed(text: str) -> str:
     return f"'sha256-{b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
+def _parts(suffix: str) -> list[str]:
+    names = (file.name for file in (ASSETS / "page").iterdir())
+    return sorted(f"page/{name}" for name in names if name.endswith(suffix))
+
+
 def page(
     columns: Columns,
     source: str,
@@ -36,9 +41,8 @@ def page(
         "advice": {end: list(map(printable, lines)) for end, lines in advice.items()},
         "notes": [printable(note) for note in notes if note not in said],
     }
-    names = sorted(file.name for file in (ASSETS / "page").iterdir() if file.name.endswith(".js"))
-    code = script("names.js", *(f"page/{name}" for name in names))
-    style = asset("page/page.css")
+    code = script("names.js", *_parts(".js"))
+    style = "\n".join(map(asset, ["colours.css", *_parts(".css")]))
     return Template(asset("page/page.html")).substitute(
         source=escape(printable(source)),
         policy=f"script-src {_allowed(code)}; style-src {_allowed(style)}",

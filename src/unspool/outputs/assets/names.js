@@ -7,14 +7,23 @@ export function fitted(name, pixels, characterWidth) {
 }
 
 // Text is a regular expression, unless it is part of a name, as "[vdso]" or "operator(" may be.
-export function matcher(text, named) {
+// Spaces around it, as come with a pasted name, do not count.
+export function matcher(search, named) {
+  const text = search.trim();
+  if (!text) return () => false;
   const lower = text.toLowerCase();
   const holds = (name) => name.toLowerCase().includes(lower);
-  if (named.some(({ name }) => holds(name))) return holds;
+  if (patternProblem(text) || named.some(({ name }) => holds(name))) return holds;
+  const pattern = new RegExp(text, "i");
+  return (name) => pattern.test(name);
+}
+
+// Why the text is no regular expression, such as "unterminated group". Empty if it is one.
+export function patternProblem(search) {
   try {
-    const pattern = new RegExp(text, "i");
-    return (name) => pattern.test(name);
-  } catch {
-    return holds;
+    new RegExp(search.trim(), "i");
+    return "";
+  } catch ({ message }) {
+    return message.split(": ").at(-1).toLowerCase(); // Chromium first repeats the pattern
   }
 }

@@ -1,6 +1,10 @@
 // The boxes of a flame graph. Each merges the nodes of one function, and finds its children only
 // when it is wide enough to show them.
 
+import { grouped } from "./dom.js";
+
+const MOST_PARTS = 12; // of a crowd that is too dense to open at once
+
 class Box {
   weight = 0;
   start = 0; // the weight to its left
@@ -26,6 +30,25 @@ class Box {
       this.nodes.push(node);
       this.weights.push(weight);
     }
+  }
+
+  get entry() {
+    return this.graph.chosen.profile.functions[this.fn];
+  }
+
+  // The deepest box that fills the width when this one is zoomed to.
+  get filling() {
+    return this;
+  }
+
+  // The weight of the samples in which it is the running function.
+  get self() {
+    if (this.graph.inverted) return this.depth === 1 ? this.weight : 0;
+    return this.nodes.reduce((sum, node) => sum + this.graph.chosen.self[node], 0);
+  }
+
+  childOf(fn) {
+    return this.children.find((child) => child.fn === fn);
   }
 
   // The heaviest first.
@@ -84,6 +107,50 @@ class Box {
   }
 }
 
+// Children of one box that are too narrow to show, and whose room would else look like its own time.
+// They are those from the rank `from` up to `to`. It can be pointed at and zoomed to like a box.
+class Crowd {
+  constructor(parent, from, to) {
+    const last = parent.children[to - 1];
+    this.graph = parent.graph;
+    this.parent = parent;
+    this.from = from;
+    this.to = to;
+    this.depth = last.depth;
+    this.start = parent.children[from].start;
+    this.weight = last.start + last.weight - this.start;
+  }
+
+  get members() {
+    return this.parent.children.slice(this.from, this.to);
+  }
+
+  get children() {
+    return [];
+  }
+
+  get entry() {
+    return { name: `${grouped(this.to - this.from)} more`, module: "", role: "crowd" };
+  }
+
+  get filling() {
+    return this.parent;
+  }
+
+  get path() {
+    return [this.parent.path, `${this.from}-${this.to}`].filter(Boolean).join(".");
+  }
+
+  get parts() {
+    const size = Math.ceil((this.to - this.from) / MOST_PARTS);
+    const parts = [];
+    for (let from = this.from; from < this.to; from += size) {
+      parts.push(new Crowd(this.parent, from, Math.min(this.to, from + size)));
+    }
+    return parts;
+  }
+}
+
 export class Graph {
   constructor(chosen, inverted) {
     this.chosen = chosen;
@@ -112,38 +179,48 @@ export class Graph {
     }
   }
 
-  // The last box on the path that has samples.
+  // The last box on the path that has samples, or the crowd that the path ends in.
   at(path) {
+    const { byKey, hidden } = this.chosen.profile;
     let box = this.root;
     for (const key of path.split(".")) {
-      const fn = this.chosen.profile.byKey.get(key);
-      const child = box.children.find((candidate) => candidate.fn === fn);
+      const [, from, to] = (key.match(/^(\d+)-(\d+)$/) ?? []).map(Number);
+      const end = to && Math.min(to, box.children.length);
+      if (from < end) return new Crowd(box, from, end);
+      if (hidden[byKey.get(key)]) continue;
+      const child = box.childOf(byKey.get(key));
       if (!child) break;
       box = child;
     }
     return box;
   }
 
-  // By depth, down to `deepest`: the boxes of at least `narrowest` when `focus` fills the width.
-  // Then the crowds of narrower ones, whose room would else look like their caller's own time.
+  // By depth, down to `deepest`: the boxes and crowds of at least `narrowest`, when `focus` fills
+  // the width. The `specks` are the crowds that are narrower still.
   rows(focus, narrowest, deepest) {
-    const [rows, crowds] = [[], []];
-    for (let box = focus; box; box = box.parent) rows.push([box]);
+    const [rows, specks] = [[], []];
+    if (!focus.weight) return { rows, specks };
+    for (let box = focus.filling; box; box = box.parent) rows.push([box]);
     rows.reverse();
+    const addChildren = (row, box, from, to) => {
+      const { children } = box;
+      let n = from;
+      while (n < to && children[n].weight >= narrowest) row.push(children[n++]);
+      if (n === to) return;
+      const crowd = new Crowd(box, n, to);
+      (crowd.weight >= narrowest ? row : specks).push(crowd);
+    };
+    if (focus instanceof Crowd) {
+      const row = [];
+      addChildren(row, focus.parent, focus.from, focus.to);
+      rows.push(row[0] instanceof Crowd ? focus.parts : row);
+    }
     while (rows.length <= deepest) {
       const row = [];
-      for (const box of rows.at(-1)) {
-        const { children } = box;
-        let n = 0;
-        while (children[n]?.weight >= narrowest) row.push(children[n++]);
-        if (n === children.length) continue;
-        const [{ start, depth }, last] = [children[n], children.at(-1)];
-        const weight = last.start + last.weight - start;
-        if (weight >= narrowest) crowds.push({ start, weight, depth, count: children.length - n });
-      }
+      for (const box of rows.at(-1)) addChildren(row, box, 0, box.children.length);
       if (!row.length) break;
       rows.push(row);
     }
-    return [rows, crowds];
+    return { rows, specks };
   }
 }

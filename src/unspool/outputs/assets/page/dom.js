@@ -44,6 +44,11 @@ export function surface(canvas, width, height) {
   return context;
 }
 
+// For a click that changes what lies under the pointer, which a double click's second would hit.
+export function onSingleClick(element, action) {
+  element.addEventListener("click", (event) => event.detail < 2 && action(event));
+}
+
 // Lets an element's keys run `actions`, by their names with "Shift+" before those of the arrows.
 export function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {

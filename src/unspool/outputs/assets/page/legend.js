@@ -5,21 +5,22 @@ import { KIND_WORDS, METHOD_WORDS } from "./words.js";
 
 const MODULES_LISTED = 4;
 
-export function swatch(painter, { entry, kind, method = "cfi" }) {
+export function swatch(painter, { entry, kind, method = "cfi", look }) {
   const canvas = make("canvas", { className: "swatch" });
   const [module] = painter.hues.keys();
   const mix = { kinds: { [kind]: 1 }, methods: { [method]: 1 } };
   const blank = { module, ...entry, name: "", hash: undefined };
-  painter.box(surface(canvas, 22, 13), [0, 0, 22, 13], blank, mix);
+  painter.box(surface(canvas, 22, 13), [0, 0, 22, 13], blank, mix, look);
   return canvas;
 }
 
-export function showLegend(chosen, painter) {
+export function showLegend(chosen, painter, isSearching) {
   const { functions } = chosen.profile;
   const item = (text, title, look) => make("li", { title }, swatch(painter, look), text);
   const modules = new Map();
   for (const { id, self, total } of chosen.costs) {
-    const name = functions[id].kernel ? "kernel" : functions[id].module || "other";
+    const { kernel, waits, module } = functions[id];
+    const name = waits ? "waiting" : kernel ? "kernel" : module || "other";
     if (!modules.has(name)) modules.set(name, { name, entry: functions[id], weight: total });
     modules.get(name).weight += self;
   }
@@ -29,8 +30,13 @@ export function showLegend(chosen, painter) {
   const special = chosen.kinds
     .map(([kind]) => kind)
     .filter((kind) => /inline|tail-call/.test(kind));
+  const matchKey = () => [
+    item("match", "The search matches its name", { look: "match" }),
+    make("li", {}, make("i", { className: "swatch leads" }), "share that leads to a match"),
+  ];
+  const moduleKey = () => widest.map(({ name, entry }) => item(name, name, { entry }));
   byId("legend").replaceChildren(
-    ...(painter.byMethod ? [] : widest.map(({ name, entry }) => item(name, name, { entry }))),
+    ...(isSearching ? matchKey() : painter.byMethod ? [] : moduleKey()),
     ...(painter.byMethod ? found : textured).map((method) =>
       item(method, METHOD_WORDS[method], { method }),
     ),

@@ -1,6 +1,7 @@
 // How a box looks: its colour tells its module or method, and its texture how far to trust it.
 
 import { fitted } from "../names.js";
+import { isCode } from "./profile.js";
 
 const MODULE_HUES = [28, 150, 268, 52, 182, 330, 95];
 const INK = "#1b1f27"; // on a coloured box, in light and in dark
@@ -17,7 +18,15 @@ const METHOD_HUES = {
   stitched: 275,
 };
 
-export function themeColours() {
+// colours.css has the dark colours in a media rule, so that a page with no script can use it too.
+export function useTheme(theme) {
+  const [{ cssRules }] = document.styleSheets;
+  const darkRule = [...cssRules].find((rule) => rule instanceof CSSMediaRule);
+  const media = theme === "dark" ? "all" : "not all";
+  if (darkRule.media.mediaText !== media) darkRule.media.mediaText = media;
+}
+
+function themeColours() {
   const style = getComputedStyle(document.documentElement);
   const names = [
     "text",
@@ -28,6 +37,9 @@ export function themeColours() {
     "accent",
     "warning",
     "marker",
+    "match",
+    "running",
+    "waiting",
     "mono",
   ];
   const colours = Object.fromEntries(names.map((n) => [n, style.getPropertyValue(`--${n}`)]));
@@ -39,8 +51,9 @@ export function moduleHues({ functions, tree, weights }) {
   const totals = new Float64Array(functions.length);
   for (let n = 0; n < weights.length; n++) totals[tree.fn[tree.sampleNode[n]]] += weights[n];
   const modules = new Map();
-  for (const [id, { module, kernel, role }] of functions.entries()) {
-    if (!role && !kernel) modules.set(module, (modules.get(module) ?? 0) + totals[id]);
+  for (const [id, entry] of functions.entries()) {
+    const { module, kernel } = entry;
+    if (isCode(entry) && !kernel) modules.set(module, (modules.get(module) ?? 0) + totals[id]);
   }
   const ranked = [...modules].sort((a, b) => b[1] - a[1]);
   // The first hue is the heaviest module's alone.
@@ -75,53 +88,73 @@ export class Painter {
     return context.createPattern(tile, "repeat");
   }
 
-  shade(hue, { pale = false, dimmed = false, hash = 0x84 } = {}) {
-    const { dark, line, sunken } = this.colours;
-    if (dimmed) return pale ? sunken : line;
+  shade(hue, { pale = false, hash = 0x84 } = {}) {
+    const { dark } = this.colours;
     const light = (pale ? 87 : 72) - (dark ? 9 : 0) + ((hash & 7) - 4) * 0.8;
     const turned = hue + (((hash >> 4) & 15) - 8) * 1.3;
     return `hsl(${turned} ${(hue < 60 ? 90 : 58) - (dark ? 16 : 0)}% ${light}%)`;
   }
 
-  hueOf({ module, kernel }) {
-    return kernel ? KERNEL_HUE : this.hues.get(module);
+  // A function's own colour.
+  colourOf({ module, kernel, waits, hash }, pale = false) {
+    if (waits) return this.colours.waiting;
+    return this.shade(kernel ? KERNEL_HUE : this.hues.get(module), { pale, hash });
   }
 
   // Most boxes are too narrow for a text or a texture, and this is far quicker for them.
-  sliver(context, [x, y, width, height], entry, dimmed) {
-    if (!this.#shades.has(entry)) this.#shades.set(entry, this.shade(this.hueOf(entry), entry));
-    context.fillStyle = dimmed ? this.colours.line : this.#shades.get(entry);
+  sliver(context, [x, y, width, height], entry, look) {
+    if (!this.#shades.has(entry)) this.#shades.set(entry, this.colourOf(entry));
+    const { line, match } = this.colours;
+    context.fillStyle =
+      look === "plain" ? this.#shades.get(entry) : look === "match" ? match : line;
     context.fillRect(x, y, width, height);
   }
 
-  crowd(context, [x, y, width, height], count) {
+  // It bears the first of `texts` that fits.
+  crowd(context, [x, y, width, height], texts) {
     context.fillStyle = this.colours.line;
     context.fillRect(x, y, width, height);
-    const text = `${count} more`;
-    if (fitted(text, width, this.characterWidth) !== text) return;
-    context.font = this.font;
-    context.fillStyle = this.colours.faint;
+    const text = texts.find(({ length }) => length * this.characterWidth + 6 <= width);
+    if (!text) return;
+    context.font = context.latestFont = this.font;
+    context.fillStyle = this.colours.text;
     context.fillText(text, x + 4, y + height / 2 + 0.5);
   }
 
-  // A box that merges frames of several methods is divided among them.
-  box(context, [x, y, width, height], entry, { kinds, methods }, dimmed = false) {
+  // The share of a box that leads to matches: a strip, as they have boxes of their own further down,
+  // or else at full height.
+  matchedPart(context, [x, y, width, height], share, isFull) {
+    const tall = isFull ? height : 3;
+    context.fillStyle = this.colours.match;
+    context.fillRect(x, y + height - tall, Math.max(1, Math.round(share * width)), tall);
+  }
+
+  underline(context, [x, y, width, height]) {
+    context.fillStyle = this.colours.marker;
+    context.fillRect(x, y + height - 3, width, 3);
+  }
+
+  // A box that merges frames of several methods is divided among them. `look` is "plain", "dimmed"
+  // or "match".
+  box(context, [x, y, width, height], entry, { kinds, methods }, look = "plain") {
     const { colours } = this;
     const inline = kinds.inline > 0.5;
     const tailCall = kinds["tail-call"] > 0.5;
     const pale = inline || tailCall;
+    const dimmed = look === "dimmed";
+    const byMethod = this.byMethod && look === "plain";
     const fill = (style, left = x, room = width) => {
       context.fillStyle = style;
       context.fillRect(left, y, room, height);
     };
-    if (entry.role === "cut") fill(dimmed ? colours.line : colours.warning);
-    else if (entry.role) fill(colours.line);
-    else if (!this.byMethod || !entry.module)
-      fill(this.shade(this.hueOf(entry), { pale, dimmed, hash: entry.hash }));
+    if (look === "match") fill(colours.match);
+    else if (dimmed) fill(pale ? colours.sunken : colours.line);
+    else if (entry.role) fill(entry.role === "cut" ? colours.warning : colours.line);
+    else fill(this.colourOf(entry, pale));
     let left = x;
     for (const method in methods) {
       const room = methods[method] * width;
-      if (this.byMethod) fill(this.shade(METHOD_HUES[method], { pale, dimmed }), left, room);
+      if (byMethod) fill(this.shade(METHOD_HUES[method], { pale }), left, room);
       if (this.textures[method]) fill(this.textures[method], left, room);
       left += room;
     }
@@ -137,7 +170,7 @@ export class Painter {
     if (context.latestFont !== font) context.font = font;
     context.latestFont = font; // reading `font` back is slow
     const ink = entry.role === "cut" ? colours.ground : entry.role ? colours.text : INK;
-    context.fillStyle = dimmed ? colours.faint : ink;
+    context.fillStyle = dimmed ? colours.faint : look === "match" ? INK : ink;
     context.fillText(text, x + 4, y + height / 2 + 0.5, width - 5);
   }
 }

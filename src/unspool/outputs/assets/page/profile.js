@@ -45,6 +45,9 @@ function eventsOf({ events, waiting, eventChosen }) {
   return eventChosen ? [...single, sum] : [sum, ...single];
 }
 
+// Or else it is a box that the page adds, which no filter can name.
+export const isCode = ({ role, waits }) => !role && !waits;
+
 // `functions` also holds the boxes that are no code, which have a `role`: all, command or cut.
 export function profileOf(data) {
   const functions = data.functions.map(([name, module, kernel]) => ({ name, module, kernel }));
@@ -52,6 +55,7 @@ export function profileOf(data) {
   const tracks = data.tracks.map(([event, pid, tid, comm]) => ({
     events: events.filter(({ parts }) => parts.includes(event)).map(({ name }) => name),
     waits: event === data.waiting,
+    countsCalls: data.exact && event === "calls",
     process: String(pid ?? "?"),
     thread: String(tid ?? "?"),
     comm,

@@ -1,25 +1,31 @@
 // Tables of costs, which list their first rows and more on request, and the one of all functions.
 
-import { byId, grouped, make, meter, onKeys } from "./dom.js";
+import { byId, grouped, make, meter, onKeys, onSingleClick } from "./dom.js";
 
 const HEADINGS = { self: "Self", total: "Total", calls: "Calls", name: "Function" };
 const MEANINGS = {
   self: "Spent in the function itself",
   total: "Spent in the function and in all that it calls",
   calls: "How often it was called",
-  name: "Its name and its module",
 };
+
+// The element that holds a function's name, between its colour and its module.
+export function functionLabel(entry, painter, element) {
+  const { name, module, role } = entry;
+  if (role) return [element];
+  const dot = make("i", { className: "dot" });
+  dot.style.background = painter.colourOf(entry);
+  const where = !name.includes(module) && make("span", { className: "faint" }, ` ${module}`);
+  return [dot, element, where];
+}
 
 export function functionCell(entry, painter, change) {
   const { name, module, role, key } = entry;
   const title = module ? `${name} in ${module}` : name;
   if (role) return make("td", { className: "name faint", title }, name);
-  const dot = make("i", { className: "dot" });
-  dot.style.background = painter.shade(painter.hueOf(entry));
   const button = make("button", { value: key, tabIndex: -1 }, name);
-  button.addEventListener("click", () => change({ function: key }));
-  const where = !name.includes(module) && make("span", { className: "faint" }, ` ${module}`);
-  return make("td", { className: "name", title }, dot, button, where);
+  onSingleClick(button, () => change({ function: key }));
+  return make("td", { className: "name", title }, ...functionLabel(entry, painter, button));
 }
 
 // A table is one stop of the Tab key, and the arrows move within it.
@@ -45,10 +51,15 @@ export function costRows(chosen, rows, fields, nameCell, atOnce) {
     for (const row of rows.slice(start, start + count)) {
       body.append(make("tr", {}, ...fields.map((field) => cell(row, field)), nameCell(row)));
     }
-    const left = rows.length - start - count;
-    if (left <= 0) return;
-    const more = make("button", { className: "link" }, `${grouped(left)} more…`);
-    const last = make("tr", {}, make("td", { colSpan: fields.length + 1 }, more));
+    const rest = rows.slice(start + count);
+    if (!rest.length) return;
+    const more = make("button", { className: "link" }, `${grouped(rest.length)} more…`);
+    // Totals can overlap, so they have no sum.
+    const sumOf = (field) => ({ [field]: rest.reduce((sum, row) => sum + row[field], 0) });
+    const sums = fields.map((field) =>
+      field === "total" ? make("td") : cell(sumOf(field), field),
+    );
+    const last = make("tr", {}, ...sums, make("td", {}, more));
     more.addEventListener("click", () => {
       last.remove();
       list(start + count, 4 * count);
@@ -62,13 +73,15 @@ export function costRows(chosen, rows, fields, nameCell, atOnce) {
 }
 
 export const costHeading = (field, content = HEADINGS[field]) =>
-  make("th", { className: field, title: MEANINGS[field] }, content);
+  make("th", { className: field, title: MEANINGS[field] ?? "" }, content);
 
-function sortingHeading(field, sort, change) {
+// `order` is the one property of the view that sorts the table, such as { sort: "-total" }.
+export function sortingHeading(field, order, change, text = HEADINGS[field]) {
+  const [[property, sort]] = Object.entries(order);
   const [sorted, reversed] = [sort.replace("-", "") === field, sort.startsWith("-")];
-  const button = make("button", { id: `sort-${field}` }, HEADINGS[field]);
+  const button = make("button", { id: `${property}-${field}` }, text);
   button.addEventListener("click", () => {
-    change({ sort: sorted && !reversed ? `-${field}` : field });
+    change({ [property]: sorted && !reversed ? `-${field}` : field });
     byId(button.id).focus();
   });
   const heading = costHeading(field, button);
@@ -76,22 +89,28 @@ function sortingHeading(field, sort, change) {
   return heading;
 }
 
+// The dearest first, or in the order of `byName`; after a "-", the other way round.
+export function sortedRows(rows, sort, byName) {
+  const field = sort.replace("-", "");
+  const sorted = rows.toSorted(field === "name" ? byName : (a, b) => b[field] - a[field]);
+  return sort.startsWith("-") ? sorted.reverse() : sorted;
+}
+
 export function showFunctions(chosen, found, sort, painter, change) {
   const { functions } = chosen.profile;
-  const rows = chosen.costs.filter(({ id }) => !found || found[id]);
-  const field = sort.replace("-", "");
-  if (field === "name")
-    rows.sort((a, b) => functions[a.id].name.localeCompare(functions[b.id].name));
-  else rows.sort((a, b) => b[field] - a[field]);
-  if (sort.startsWith("-")) rows.reverse();
+  const isScrolled = byId("costs").rows.length && byId("listing").scrollTop;
+  const listed = chosen.costs.filter(({ id }) => !found || found[id]);
+  const byName = (a, b) => functions[a.id].name.localeCompare(functions[b.id].name);
+  const rows = sortedRows(listed, sort, byName);
   const fields = ["self", "total", ...(chosen.calls ? ["calls"] : [])];
-  const headings = [...fields, "name"].map((name) => sortingHeading(name, sort, change));
+  const headings = [...fields, "name"].map((name) => sortingHeading(name, { sort }, change));
   const nameCell = ({ id }) => functionCell(functions[id], painter, change);
   byId("costs").replaceChildren(
     make("thead", {}, make("tr", {}, ...headings)),
     costRows(chosen, rows, fields, nameCell, 50),
   );
   byId("no-functions").hidden = rows.length > 0;
+  if (isScrolled) byId("listing").scrollTop = 0;
 }
 
 export function markFunction(key) {

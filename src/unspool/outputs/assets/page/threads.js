@@ -33,12 +33,23 @@ function fillMenu(id, options, value, choices) {
   menu.parentElement.hidden = choices < 2 && (id === "event" || !value);
 }
 
-export function showMenus(profile, view, processes, threads) {
+// The shares are of the chosen time and filters. What is chosen is listed even if it has no samples.
+export function showMenus({ profile, byTrack }, view) {
+  const { event, process } = view;
   const events = profile.events.map(({ name }) => [name, name]);
-  fillMenu("event", events, view.event, events.length);
-  for (const [field, tasks] of Object.entries({ process: processes, thread: threads })) {
+  fillMenu("event", events, event, events.length);
+  for (const [field, choice] of Object.entries({
+    process: { event },
+    thread: { event, process },
+  })) {
+    const tasks = tasksOf(profile, byTrack, choice, field);
+    const { length } = tasks;
+    if (view[field] && !tasks.some(({ id }) => id === view[field])) {
+      const name = profile.tracks.find((track) => track[field] === view[field])?.comm ?? "";
+      tasks.push({ id: view[field], name, weight: 0 });
+    }
     const whole = tasks.reduce((sum, { weight }) => sum + weight, 0);
     const options = tasks.map((t) => [t.id, `${t.name} ${t.id} · ${percent(t.weight, whole)}`]);
-    fillMenu(field, [["", `All ${tasks.length}`], ...options], view[field], tasks.length);
+    fillMenu(field, [["", `All ${length}`], ...options], view[field], length);
   }
 }

@@ -1,14 +1,15 @@
-// When each thread ran. Dragging chooses a range of time, and a click on a name chooses a thread.
+// When each thread ran and waited. A drag chooses a time, and a click on a name a thread.
 
 import { fitted } from "../names.js";
 import { byId, make, onKeys, seconds, surface } from "./dom.js";
+import { LEFT_OUT } from "./filters.js";
 
 const LANE = 20; // pixels
 const NAMES = 170;
 const MOST_LANES = 50;
 const KEY_STEPS = 20; // that cross the whole recording
 
-// Shares a wait's weight among the bins that it covers. `left` and `right` are measured in bins.
+// Shares a weight among the bins that it covers. `left` and `right` are measured in bins.
 function spread(histogram, left, right, weight) {
   for (let bin = Math.max(0, Math.floor(left)); bin < Math.min(right, histogram.length); bin++) {
     histogram[bin] += (weight * (Math.min(right, bin + 1) - Math.max(left, bin))) / (right - left);
@@ -19,10 +20,9 @@ export class Timeline {
   #pane = byId("lanes");
   #canvas = byId("activity");
   #dragStart = null;
+  #drawnWidth = 0;
 
-  constructor(profile, change) {
-    this.profile = profile;
-    const { duration } = profile;
+  constructor(change, duration) {
     const choose = (from, to) => {
       const digits = Math.max(0, 4 - Math.floor(Math.log10(duration)));
       const rounded = (time) => Number(time.toFixed(digits));
@@ -60,7 +60,8 @@ export class Timeline {
       "Shift+ArrowLeft": nudge(0, -1),
       "Shift+ArrowRight": nudge(0, 1),
     });
-    new ResizeObserver(() => this.lanes && this.#draw()).observe(this.#pane);
+    const resized = () => this.lanes && this.#width !== this.#drawnWidth && this.#draw();
+    new ResizeObserver(resized).observe(this.#pane);
   }
 
   get #width() {
@@ -71,9 +72,19 @@ export class Timeline {
     return Math.min(1, Math.max(0, (x - NAMES) / this.#width)) * this.profile.duration;
   }
 
-  show(threads, thread, painter) {
+  show({ profile, unit }, threads, thread, painter) {
     const lanes = threads.filter(({ id }, rank) => rank < MOST_LANES || id === thread);
-    Object.assign(this, { lanes, thread, painter, unlisted: threads.length - lanes.length });
+    const unlisted = threads.length - lanes.length;
+    const waits = lanes.some(({ tracks }) => tracks.some((track) => profile.tracks[track].waits));
+    Object.assign(this, {
+      profile,
+      lanes,
+      thread,
+      painter,
+      unlisted,
+      isWallTime: waits && unit === "ns",
+    });
+    byId("states").hidden = !waits;
     byId("timeline").hidden = !this.profile.duration || !lanes.length;
     this.#draw();
   }
@@ -92,17 +103,24 @@ export class Timeline {
     byId("whole-time").textContent = `${seconds(from, to)} – ${seconds(to)} ✕`;
   }
 
+  // For each lane, the weight in each bin of its `running` and of its `waiting`. In wall time a sample
+  // of either covers the time that it stands for.
   #histograms(bins) {
-    const { tracks, sampleTrack, starts, times, weights, duration } = this.profile;
-    const histograms = this.lanes.map(() => new Float64Array(bins));
+    const { tracks, sampleTrack, times, weights, duration, tree } = this.profile;
+    const { sampleNode } = tree;
     const byTrack = tracks.map(() => null);
-    for (const [n, lane] of this.lanes.entries()) {
-      for (const track of lane.tracks) byTrack[track] = histograms[n];
-    }
+    const histograms = this.lanes.map((lane) => {
+      const [running, waiting] = [new Float64Array(bins), new Float64Array(bins)];
+      for (const track of lane.tracks) byTrack[track] = tracks[track].waits ? waiting : running;
+      return { running, waiting };
+    });
+    const binsASecond = bins / duration;
+    const binsAWeight = this.isWallTime ? binsASecond / 1e9 : 0;
     for (let n = 0; n < times.length; n++) {
       const histogram = byTrack[sampleTrack[n]];
-      if (!histogram || Number.isNaN(times[n])) continue;
-      const [left, right] = [(starts[n] / duration) * bins, (times[n] / duration) * bins];
+      if (!histogram || sampleNode[n] === LEFT_OUT || Number.isNaN(times[n])) continue;
+      const right = times[n] * binsASecond;
+      const left = right - weights[n] * binsAWeight;
       if (left === right) histogram[Math.min(bins - 1, Math.floor(right))] += weights[n];
       else spread(histogram, left, right, weights[n]);
     }
@@ -115,10 +133,16 @@ export class Timeline {
     const height = (this.lanes.length + Math.sign(this.unlisted)) * LANE;
     this.#canvas.style.height = `${height}px`; // which may bring a scroll bar
     const width = this.#width;
+    this.#drawnWidth = width;
     const context = surface(this.#canvas, NAMES + width, height);
-    const bins = Math.ceil(Math.min(width / 3, Math.max(40, this.profile.times.length / 4)));
+    const { times, duration } = this.profile;
+    const wanted = this.isWallTime ? Infinity : Math.max(40, times.length / 4);
+    const bins = Math.ceil(Math.min(width / 3, wanted));
     const histograms = this.#histograms(bins);
-    const peak = Math.max(...histograms.map((histogram) => Math.max(...histogram)));
+    const peak = Math.max(...histograms.map(({ running }) => Math.max(...running)));
+    const full = this.isWallTime ? (duration * 1e9) / bins : peak; // the weight that fills a lane
+    const tallOf = (weight) =>
+      weight && Math.max(2, Math.round((LANE - 2) * Math.min(1, weight / full)));
     context.font = font;
     for (const [n, { id, name }] of this.lanes.entries()) {
       const chosen = !this.thread || id === this.thread;
@@ -127,12 +151,16 @@ export class Timeline {
       context.fillRect(NAMES, n * LANE, width, LANE - 2);
       context.fillStyle = chosen ? colours.text : colours.faint;
       context.fillText(`${fitted(name, room, characterWidth)} ${id}`, 0, (n + 0.5) * LANE);
-      context.fillStyle = chosen ? colours.accent : colours.faint;
-      context.globalAlpha = chosen ? 0.6 : 0.3;
-      for (const [bin, weight] of histograms[n].entries()) {
-        const tall = weight && Math.max(2, ((LANE - 2) * weight) / peak);
-        const [left, right] = [bin, bin + 1].map((edge) => Math.round((edge * width) / bins));
-        context.fillRect(NAMES + left, (n + 1) * LANE - 2 - tall, right - left, tall);
+      context.globalAlpha = chosen ? 1 : 0.35;
+      const { running, waiting } = histograms[n];
+      for (let bin = 0; bin < bins; bin++) {
+        const left = Math.round((bin * width) / bins);
+        const wide = Math.round(((bin + 1) * width) / bins) - left;
+        const floor = (n + 1) * LANE - 2;
+        context.fillStyle = colours.waiting;
+        context.fillRect(NAMES + left, floor, wide, -tallOf(running[bin] + waiting[bin]));
+        context.fillStyle = colours.running;
+        context.fillRect(NAMES + left, floor, wide, -tallOf(running[bin]));
       }
       context.globalAlpha = 1;
     }

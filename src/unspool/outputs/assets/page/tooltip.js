@@ -3,7 +3,12 @@
 import { byId, make, percent } from "./dom.js";
 import { END_WORDS, KIND_WORDS, METHOD_WORDS } from "./words.js";
 
-function remarksOn(box, entry) {
+const PLACE_WORDS = {
+  command: "the name of the command or thread",
+  crowd: "each too narrow to show: click to open them",
+};
+
+function remarksOn(box) {
   const lines = (shares, words, prefix) =>
     Object.entries(shares)
       .filter(([name]) => words[name])
@@ -12,31 +17,37 @@ function remarksOn(box, entry) {
         `${prefix}${name}${share < 1 ? ` (${percent(share)})` : ""}`,
         words[name],
       ]);
-  if (entry.role === "cut") return [["callers unknown", END_WORDS[entry.end]]];
+  if (box.members) return [];
+  if (box.entry.role === "cut") return [["callers unknown", END_WORDS[box.entry.end]]];
   const { kinds, methods } = box.mix;
   return [...lines(kinds, KIND_WORDS, ""), ...lines(methods, METHOD_WORDS, "found by ")];
 }
 
-export function showTooltip(box, x, y) {
+// With no `pointer` it takes the legend's place, where it covers no box.
+export function showTooltip(box, matches, pointer) {
   const tip = byId("tooltip");
   tip.hidden = !box;
   if (!box) return;
   const { chosen } = box.graph;
-  const entry = chosen.profile.functions[box.fn];
-  const where = entry.role === "command" ? "the name of the command or thread" : entry.module;
+  const { name, role, module } = box.entry;
+  const cost = (weight) => [
+    make("b", {}, percent(weight, chosen.weight)),
+    ` · ${chosen.amount(weight)}`,
+  ];
+  const matched = matches && !matches.found[box.fn] && matches.weightIn(box);
   tip.replaceChildren(
-    make("div", { className: "name" }, entry.name),
-    make("div", { className: "faint" }, where),
-    make(
-      "p",
-      {},
-      make("b", {}, percent(box.weight, chosen.weight)),
-      ` · ${chosen.amount(box.weight)}`,
-    ),
-    ...remarksOn(box, entry).map(([term, meaning]) =>
+    make("div", { className: "name" }, name),
+    make("div", { className: "faint" }, PLACE_WORDS[role] ?? module),
+    make("p", {}, ...cost(box.weight)),
+    ...(matched ? [make("p", { className: "leads" }, "matches in it: ", ...cost(matched))] : []),
+    ...remarksOn(box).map(([term, meaning]) =>
       make("div", {}, `${term}: `, make("span", { className: "faint" }, meaning)),
     ),
   );
+  tip.className = pointer ? "floating" : "docked";
+  tip.style.left = tip.style.top = "";
+  if (!pointer) return;
+  const { clientX: x, clientY: y } = pointer;
   const below = y + 18 + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(4, Math.min(x + 12, innerWidth - tip.offsetWidth - 8))}px`;
   tip.style.top = `${below ? y + 18 : y - tip.offsetHeight - 18}px`;

@@ -93,7 +93,7 @@ export function buildTree(data, tracks, functions) {
     return node;
   }
 
-  const wait = functions.push({ name: `[${data.waiting}]`, module: "", kernel: true }) - 1;
+  const wait = functions.push({ name: `[${data.waiting}]`, module: "", waits: true }) - 1;
   const waits = new Map();
   function waitIn(node) {
     if (!waits.has(node)) waits.set(node, nodes.add(node, wait, NO_FRAME));

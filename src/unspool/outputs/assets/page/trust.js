@@ -1,6 +1,7 @@
 // How far the stacks can be trusted: how they end, what would mend them, and how frames were found.
 
-import { byId, make, meter, percent } from "./dom.js";
+import { toggled } from "./chips.js";
+import { byId, make, meter, onSingleClick, percent } from "./dom.js";
 import { swatch } from "./legend.js";
 import { Painter } from "./paint.js";
 import { END_WORDS, KIND_WORDS, METHOD_WORDS } from "./words.js";
@@ -32,40 +33,34 @@ function adviceLine(text, className) {
   return make("p", { className }, ...marked);
 }
 
-// The path to where most of the stacks that end so are set apart, if they are.
-function pathToEnd({ profile, total }, end) {
-  const { tree, functions } = profile;
-  let heaviest = 0;
-  const reason = functions.findIndex((entry) => entry.end === end);
-  for (let node = 0; node < tree.count; node++) {
-    if (tree.fn[node] === reason && total[node] > (heaviest && total[heaviest])) heaviest = node;
-  }
-  const path = [tree.parent[heaviest], heaviest].filter(Boolean);
-  return path.map((node) => functions[tree.fn[node]].key).join(".");
-}
-
-export function showTrust(chosen, painter, change) {
+export function showTrust(chosen, view, painter, change) {
   const { profile } = chosen;
-  const item = (weight, heading, meaning, ...more) => {
+  const showButton = (trait) => {
+    const title = "Keep only these stacks";
+    const show = make("button", { className: "link", title, value: trait }, "Show");
+    onSingleClick(show, () => change({ ...toggled(view, "only", trait), zoom: "" }));
+    return show;
+  };
+  const item = (trait, weight, heading, meaning, ...more) => {
     const share = meter("span", weight, chosen.weight, { title: chosen.amount(weight) });
+    const title = make("h3", {}, ...heading, weight < chosen.weight && showButton(trait));
     const words = make("p", { className: "faint" }, meaning);
-    return make("li", {}, share, make("div", {}, make("h3", {}, ...heading), words, ...more));
+    return make("li", {}, share, make("div", {}, title, words, ...more));
   };
   const ends = endsOf(chosen).map(({ end, weight }) => {
-    const zoom = pathToEnd(chosen, end);
-    const show = make("button", { className: "link" }, "Show");
-    show.addEventListener("click", () => change({ zoom, invert: false, function: "" }));
     const advice = (profile.advice[end] ?? []).map((line) => adviceLine(line, "advice"));
     const name = end === "outermost" ? "whole" : end;
-    return item(weight, [name, zoom && show], END_WORDS[end], ...advice);
+    return item(`end:${end}`, weight, [name], END_WORDS[end], ...advice);
   });
   const byMethod = new Painter(painter.hues, true);
   const methods = chosen.methods.map(([method, total]) =>
-    item(total, [swatch(byMethod, { method }), method], METHOD_WORDS[method]),
+    item(`method:${method}`, total, [swatch(byMethod, { method }), method], METHOD_WORDS[method]),
   );
   const kinds = chosen.kinds
     .filter(([kind]) => KIND_WORDS[kind])
-    .map(([kind, total]) => item(total, [swatch(painter, { kind }), kind], KIND_WORDS[kind]));
+    .map(([kind, total]) =>
+      item(`kind:${kind}`, total, [swatch(painter, { kind }), kind], KIND_WORDS[kind]),
+    );
   const notes = profile.notes.map((note) => make("li", {}, adviceLine(note, "advice")));
   const section = (id, title, items) =>
     items.length ? [make("h2", {}, title), make("ul", { id }, ...items)] : [];

@@ -1,22 +1,30 @@
 // What the reader has chosen, and its form in the URL.
 
+// Each is a list, whose values the URL gives one by one: focus=a&focus=b. filters.js applies them.
+export const NO_FILTERS = { focus: [], hide: [], only: [] };
 const FIRST_VIEW = {
   event: "",
   process: "",
   thread: "",
   range: null, // [from, to] in seconds
+  ...NO_FILTERS,
+  tab: "flame",
   zoom: "", // the keys of the functions on the way to a box
   invert: false,
   search: "",
   colour: "module",
   function: "",
   sort: "self",
+  lineSort: "total",
   panel: "functions",
   theme: "",
 };
 const ALLOWED = {
   colour: /^(module|method)$/,
   sort: /^-?(self|total|calls|name)$/,
+  lineSort: /^-?(self|total|name)$/,
+  only: /^(end|method|kind):[a-z-]+$/,
+  tab: /^(flame|tree)$/,
   panel: /^(functions|trust)$/,
   theme: /^(light|dark)$/,
 };
@@ -25,7 +33,8 @@ const ALLOWED = {
 export function viewOf(hash, { events, duration }) {
   const view = { ...FIRST_VIEW };
   for (const [name, text] of new URLSearchParams(hash.slice(1))) {
-    if (Object.hasOwn(view, name) && (ALLOWED[name]?.test(text) ?? true)) view[name] = text;
+    if (!Object.hasOwn(view, name) || ALLOWED[name]?.test(text) === false) continue;
+    view[name] = name in NO_FILTERS ? [...view[name], text] : text;
   }
   const [from, to] = (view.range ?? "").split(",").map(Number);
   return {
@@ -38,6 +47,9 @@ export function viewOf(hash, { events, duration }) {
 
 export function hashOf(view, profile) {
   const first = viewOf("", profile);
-  const changed = Object.entries(view).filter(([name, value]) => value !== first[name]);
+  const changed = Object.entries(view).flatMap(([name, value]) => {
+    if (name in NO_FILTERS) return value.map((each) => [name, each]);
+    return value === first[name] ? [] : [[name, value]];
+  });
   return `#${new URLSearchParams(changed)}`;
 }
