@@ -9,10 +9,10 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, Unpack
 
 from unspool.errors import NoDump, UnspoolError
 from unspool.fleet.inputs import InputFile, files_in
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from unspool.export.writing import Tables
+    from unspool.modules.listings import GivenListing
     from unspool.profile.crashes import Crash
     from unspool.reports.library import FilterOptions, Profile
     from unspool.sources.gdb.stub import Stub
@@ -38,11 +39,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Job = Callable[[InputFile, "Unwinder"], Iterable[T]]  # it must pickle, and so must its results
+Symbols = StrPath | Iterable[StrPath] | Mapping[str, StrPath]  # FILE, MODULE=FILE or by module
 
 
 class _Settings(NamedTuple):
     sysroots: tuple[Path, ...]
     debug_dirs: tuple[Path, ...]
+    symbols: tuple["GivenListing", ...]
     vdso: Path | None
     kallsyms: Path | None
     methods: Methods
@@ -55,6 +58,7 @@ class _Settings(NamedTuple):
         return self._replace(
             sysroots=tuple(path.absolute() for path in self.sysroots),
             debug_dirs=tuple(path.absolute() for path in self.debug_dirs),
+            symbols=tuple(listing.absolute() for listing in self.symbols),
             vdso=self.vdso and self.vdso.absolute(),
             kallsyms=self.kallsyms and self.kallsyms.absolute(),
         )
@@ -65,7 +69,24 @@ class _Settings(NamedTuple):
             # A message begins with a dump's name or a target's path, which stay as they are.
             absolute = rf"(?<= ){re.escape(str(path.absolute()))}(?=[/,;: ])"
             message = str(path).join(re.split(absolute, message))
+        for listing in self.symbols:
+            if message.startswith(f"{listing.path.absolute()} "):
+                return str(listing.path) + message.removeprefix(str(listing.path.absolute()))
         return message
+
+
+class _AccountedFor(NamedTuple):
+    """A worker sends it ahead of a file's results: the listings that it has used or refused."""
+
+    indexes: frozenset[int]
+
+
+def _listings(symbols: "Symbols | None") -> tuple["GivenListing", ...]:
+    if not symbols:
+        return ()
+    from unspool.modules.listings import given_listings
+
+    return tuple(given_listings(symbols))
 
 
 def _path(path: StrPath | None) -> Path | None:
@@ -95,6 +116,7 @@ class Session:
         *,
         sysroot: Folders | None = None,
         debug_dir: Folders | None = None,
+        symbols: Symbols | None = None,
         vdso: StrPath | None = None,
         kallsyms: StrPath | None = None,
         methods: Sequence[str] | None = None,
@@ -104,6 +126,7 @@ class Session:
         self._settings = _Settings(
             sysroots=tuple(as_paths(sysroot)),
             debug_dirs=tuple(as_paths(debug_dir)),
+            symbols=_listings(symbols),
             vdso=_path(vdso),
             kallsyms=_path(kallsyms),
             methods=methods_named(methods),
@@ -121,6 +144,7 @@ class Session:
         It can still be used, and then looks for every file afresh.
         """
         with self._turn:
+            self._warn_of_unused_listings()
             if locator := vars(self).pop("_locator", None):
                 locator.save()
             vars(self).pop("_latest_unwinder", None)
@@ -266,11 +290,24 @@ class Session:
     def _locator(self) -> Locator:
         settings = self._settings
         debuginfod = Debuginfod(settings.debuginfod_urls)
-        return Locator(settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod)
+        locator = Locator(
+            settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod
+        )
+        if settings.symbols:
+            from unspool.modules.listings import Listings
+
+            locator.listings = Listings(settings.symbols)
+        return locator
+
+    def _warn_of_unused_listings(self) -> None:
+        if (locator := vars(self).get("_locator")) and locator.listings:
+            locator.listings.warn_of_unused()
 
     def _unwinding(self) -> Unwinding:
         """For one recording, which tells its locator of things that are true of no other."""
         settings = self._settings
+        if listings := self._locator.listings:
+            listings.were_wanted = True
         return Unwinding(
             self._locator.for_one_input(),
             settings.kallsyms,
@@ -330,8 +367,31 @@ class Session:
             return
         from unspool.fleet.spreading import Spreading
 
-        with Spreading(read, self._saving, workers, self._rewording(workers)) as spreading:
-            yield from spreading.each(files)
+        send = partial(self._read_and_account, job) if self._settings.symbols else read
+        with Spreading(send, self._saving, workers, self._rewording(workers)) as spreading:
+            each = spreading.each(files)
+            yield from map(self._without_account, each) if self._settings.symbols else each
+
+    def _read_and_account(self, job: Job[T], file: InputFile) -> Iterator[Any]:
+        """Only the caller can tell that no worker had a use for a listing."""
+        results, error = list[T](), None
+        try:
+            results.extend(self._read(job, file))
+        except UnspoolError as raised:
+            error = raised
+        if listings := self._locator.listings:
+            yield _AccountedFor(frozenset(listings.accounted_for))
+        yield from results
+        if error:
+            raise error
+
+    def _without_account(self, results: Iterator[Any]) -> Iterator[Any]:
+        for result in results:
+            if not isinstance(result, _AccountedFor):
+                yield result
+            elif listings := self._locator.listings:
+                listings.were_wanted = True
+                listings.accounted_for |= result.indexes
 
     def _rewording(self, workers: Workers) -> Callable[[str], str]:
         """For messages from workers. Our own stand in our folder."""

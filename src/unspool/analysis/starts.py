@@ -163,6 +163,10 @@ class Starts:
                 return call
         return None
 
+    def called_pointers(self) -> Iterator[int]:
+        """All that seem to be called. A few only seem so, as data can look like a call."""
+        return iter(self._called)
+
     def is_called(self, pointer: int) -> bool:
         return pointer in self._called
 

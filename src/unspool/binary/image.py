@@ -12,11 +12,12 @@ from unspool.binary.dynamic import Tag, dynamic_tags, needed_libraries
 from unspool.binary.elf import ET_EXEC, PT_INTERP, ElfFile
 from unspool.binary.relocations import Relocations
 from unspool.binary.segments import Segments
-from unspool.binary.symbols import SymbolTable
+from unspool.binary.symbols import Symbol, SymbolTable
 from unspool.errors import FormatError
 
 if TYPE_CHECKING:
     from unspool.binary.breakpad import SymbolFile
+    from unspool.binary.listings.symbol_table import ListedSymbols
 
 _DF_1_PIE = 1 << 27
 
@@ -32,10 +33,12 @@ class Binary(Segments):
         find_related: Callable[[str, str | None], Iterable[ElfFile]] = lambda path, build_id: (),
         path: str = "",  # on the target
         find_symbol_file: Callable[[], "SymbolFile | None"] = lambda: None,
+        find_listed: Callable[["Binary"], "ListedSymbols | None"] = lambda binary: None,
     ) -> None:
         super().__init__(elf)
         self.elf, self.arch, self._find_debug = elf, arch, find_debug
         self.find_related, self.path, self._find_symbol_file = find_related, path, find_symbol_file
+        self._find_listed = find_listed
         self.debug_so_far = elf  # as `debug`, but reading it starts no search
         self.code_segments = [segment for segment in elf.loads if segment.executable]
 
@@ -93,8 +96,18 @@ class Binary(Segments):
         return None if self.debug.has(".debug_info") else self._find_symbol_file()
 
     @cached_property
+    def listed(self) -> "ListedSymbols | None":
+        """The functions that only a linker's map or nm's output names. They are in `symbols`."""
+        return self._find_listed(self)
+
+    def is_listed_without_size(self, symbol: Symbol) -> bool:
+        """Such a name is that of the function at its start, and of none that it reaches over."""
+        return not symbol.sized and self.listed is not None and symbol.start in self.listed.starts
+
+    @cached_property
     def symbols(self) -> SymbolTable:
-        files = dict.fromkeys((self.debug, self.elf, self._mini_debug_info()))
+        listed = self.listed.files if self.listed else ()
+        files = dict.fromkeys((self.debug, self.elf, self._mini_debug_info(), *listed))
         return SymbolTable(self.arch, filter(None, files), self.read_pointer)
 
     def _mini_debug_info(self) -> ElfFile | None:

@@ -86,6 +86,13 @@ _LOCATING = (
         multiple=True,
         help="Debug files or a build tree, searched at any depth. It may be packed, as a sysroot.",
     ),
+    click.option(
+        "--symbols",
+        type=WORD,
+        metavar="[MODULE=]FILE",
+        multiple=True,
+        help="Names for a stripped binary: its linker map, or what nm printed before stripping.",
+    ),
     click.option("--vdso", type=PATH, metavar="FILE", help="The vDSO, if the recording lacks it."),
 )
 methods_option = click.option(
@@ -132,6 +139,7 @@ def locating_options(command: Command) -> Command:
     def wrapper(
         sysroot: tuple[Path, ...],
         debug_dir: tuple[Path, ...],
+        symbols: tuple[str, ...],
         vdso: Path | None,
         kallsyms: Path | None = None,
         methods: Methods | None = None,
@@ -142,13 +150,19 @@ def locating_options(command: Command) -> Command:
         session = Session(
             sysroot=sysroot,
             debug_dir=debug_dir,
+            symbols=symbols,
             vdso=vdso,
             kallsyms=checked_kallsyms(kallsyms),
             methods=methods,
             inline=not no_inline,
             tail_calls=not no_tail_calls,
         )
-        command(session=session, **others)
+        try:
+            command(session=session, **others)
+        except click.exceptions.Exit:  # it has done its work, and has a status to give
+            session._warn_of_unused_listings()
+            raise
+        session._warn_of_unused_listings()
 
     return with_options(_LOCATING, wrapper)
 

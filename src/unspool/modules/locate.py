@@ -22,6 +22,7 @@ from unspool.origins import as_given
 if TYPE_CHECKING:
     from unspool.binary.breakpad import SymbolFile
     from unspool.modules.archive import Archive
+    from unspool.modules.listings import Listings
     from unspool.modules.symbol_stores import SymbolStores
 
 log = logging.getLogger(__name__)
@@ -190,6 +191,7 @@ class Locator:
             _open_given(vdso, "give the target's vDSO as an ELF file")
         self.sysroots, self._debug_dirs, self._vdso = sysroots, debug_dirs, vdso
         self.archive = archive
+        self.listings: Listings | None = None  # those of --symbols
         self._roots = sysroots or ([] if archive else [_HOST])
         self.assumes_host = not (sysroots or archive or vdso)  # as the one that ran the programs
         self._debuginfod = debuginfod or Debuginfod()
@@ -212,7 +214,7 @@ class Locator:
 
     def _varied(self, sysroots: Sequence[Path], archive: "Archive | None") -> "Locator":
         other = Locator(sysroots, self._given_debug_dirs, self._vdso, archive, self._debuginfod)
-        other._index = self._index
+        other._index, other.listings = self._index, self.listings
         return other
 
     def for_one_input(self) -> "Locator":
@@ -385,6 +387,7 @@ class Locator:
             self._related,
             path,
             lambda: self.symbol_file(path, elf.build_id or text_digest(elf), arch),
+            lambda binary: self.listings.symbols_for(binary, is_named) if self.listings else None,
         )
         if not elf.path:
             return binary

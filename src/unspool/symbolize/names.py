@@ -78,13 +78,18 @@ class Names:
 
     def function_of(self, symbol: Symbol | None, start: int | None) -> Function:
         """For a place that is in no stub nor in Go, from its symbol and its function's start."""
+        if symbol and start != symbol.start and self._binary.is_listed_without_size(symbol):
+            symbol = None
         if symbol and (start is None or start <= symbol.start or self._is_sure(symbol)):
             return self._named[symbol]
         return Function(self._analysis.starts.known_names.get(start or 0), start)
 
     def _is_sure(self, symbol: Symbol) -> bool:
         """An exported name with no size would reach over the nameless functions after it."""
-        return symbol.sized or self._binary.debug.section(".symtab") is not None
+        if symbol.sized:
+            return True
+        binary = self._binary
+        return bool(binary.debug.section(".symtab")) and not binary.is_listed_without_size(symbol)
 
     def sources_at(self, address: int) -> Sources:
         go = self._go

@@ -103,13 +103,15 @@ class Store:
 class _Key:
     """Symbols and FDEs steer the analysis, so the debug file is a part of it.
 
-    So is a Breakpad file, whose names and Rules are noted.
+    So is a Breakpad file, whose names and Rules are noted, and so are the symbols from listings.
     """
 
     def __init__(self, binary: Binary, cache: Path) -> None:
         self._arch, self._others = binary.arch.name, list[str]()
         if symbols := binary.symbol_file:
             self._others.append(f"{len(symbols.data):x}.{zlib.crc32(symbols.data):x}")
+        if listed := binary.listed:
+            self._others.append(listed.digest)
         self._digests = [Digest(elf, cache) for elf in dict.fromkeys((binary.elf, binary.debug))]
         self.is_new = any(digest.is_new for digest in self._digests)
 

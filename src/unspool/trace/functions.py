@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unspool.binary.symbols import Symbol
 from unspool.errors import UnspoolError
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.locate import Locator
@@ -54,6 +55,12 @@ class Files:
         return self._opened[name]
 
 
+def _symbol_of(binary: AnalysedBinary, start: int) -> Symbol | None:
+    symbol = binary.symbols.at(start)
+    reaches_over = symbol and symbol.start != start and binary.is_listed_without_size(symbol)
+    return None if reaches_over else symbol
+
+
 class Functions(list[Function]):
     """Numbered from 1."""
 
@@ -73,7 +80,7 @@ class Functions(list[Function]):
     def _new(self, start: Spot, traits: int, name: str | None) -> Function:
         if traits == Trait.STUB:
             return Function(start, name, traits, is_stub=True)
-        symbol = start.file and start.file.binary.symbols.at(start.address)
+        symbol = start.file and _symbol_of(start.file.binary, start.address)
         if symbol and traits != Trait.TRAMPOLINE:
             name = function_name(symbol.name)
         for trait, patterns in self._switches.items():
