@@ -19,6 +19,7 @@ from unspool.errors import UnspoolError
 
 _COMMANDS = (
     "agent",
+    "annotate",
     "archive",
     "check",
     "diff",

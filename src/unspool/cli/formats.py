@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from unspool.cli.options import Command, output_option, with_options
+from unspool.cli.options import FOLDER, Command, output_option, with_options
+from unspool.errors import UnspoolError
 from unspool.reports.formats import FORMATS, SUFFIXES, implied_format
 from unspool.reports.request import TOP, Request
 
@@ -31,6 +32,26 @@ top_option = click.option(
     metavar="N",
     help=f"How many functions the table lists: {TOP} by default, 0 for all.",
 )
+
+
+def _folders(
+    context: click.Context, option: click.Parameter, folders: tuple[Path, ...]
+) -> tuple[Path, ...]:
+    for folder in folders:
+        if not folder.is_dir():
+            raise UnspoolError(folder, "no such folder", "check --source-dir")
+    return folders
+
+
+source_dir_option = click.option(
+    "--source-dir",
+    "source_dirs",
+    type=FOLDER,
+    metavar="DIR",
+    multiple=True,
+    callback=_folders,
+    help="Where the sources are, if not at the paths that they were compiled at.",
+)
 _OPTIONS = (
     output_option,
     click.option(
@@ -42,6 +63,9 @@ _OPTIONS = (
     weight_option,
     top_option,
     click.option("-v", "--verbose", is_flag=True, help="Also print a table of the processes."),
+    click.option("--with-source", is_flag=True, help="Put the functions' source text in the page."),
+    source_dir_option,
+    click.option("--no-code", is_flag=True, help="Leave their instructions out of the page."),
 )
 
 
@@ -55,11 +79,29 @@ def format_options(command: Command) -> Command:
         weight: str | None,
         top: int,
         verbose: bool,
+        with_source: bool,
+        source_dirs: tuple[Path, ...],
+        no_code: bool,
         **others: Any,
     ) -> None:
         kind = kind or implied_format(output)
         if kind == "gmon" and str(output) == "-":
             raise click.UsageError("gmon is a folder of files: name one with -o")
-        command(request=Request(output, kind, None, weight == "period", top, verbose), **others)
+        if (with_source or no_code) and kind != "html":
+            raise click.UsageError("--with-source and --no-code go with a page: -o OUT.html")
+        if source_dirs and not with_source:
+            raise click.UsageError("--source-dir goes with --with-source")
+        request = Request(
+            output=output,
+            kind=kind,
+            event=None,
+            by_period=weight == "period",
+            top=top,
+            verbose=verbose,
+            with_code=not no_code,
+            with_source=with_source,
+            source_dirs=source_dirs,
+        )
+        command(request=request, **others)
 
     return with_options(_OPTIONS, wrapper)

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import chosen_format, format_options
@@ -54,9 +55,19 @@ def _report_sum(
         return total.finished(failed, run.passed_over, run.first_passed_over)
 
     recording = Replay(read, name)
-    FORMATS[kind].write(recording, request)
-    say(*summary(recording))
+    recording.locator = session._locator
+    say(*FORMATS[kind].write(recording, request), *summary(recording))
     return failed
+
+
+def _for_json(request: Request) -> Request:
+    """Without --json, a name that ends in .json means the Firefox Profiler's format."""
+    context = click.get_current_context()
+    is_implied = not context.params["kind"]
+    if request.kind not in (None, "top") and not (is_implied and request.kind == "firefox"):
+        raise click.UsageError(f"--json prints a table, not the {request.kind} format")
+    has_top = context.get_parameter_source("top") is not ParameterSource.DEFAULT
+    return replace(request, kind="top", as_json=True, top=request.top if has_top else 0)
 
 
 @click.command()
@@ -70,6 +81,8 @@ def _report_sum(
     help=f"Leave smaller branches out of the tree: {_LEAST} by default.",
 )
 @click.option("--callers", metavar="NAME", help="Print this function's callers and callees.")
+@click.option("--lines", is_flag=True, help="List source lines in place of functions.")
+@click.option("--json", "as_json", is_flag=True, help="Print any of these tables as one document.")
 @filter_options
 @sharing_options
 @unwinding_options
@@ -79,6 +92,8 @@ def report(
     tree: bool,
     min_share: float | None,
     callers: str | None,
+    lines: bool,
+    as_json: bool,
     filters: Filters,
     sharing: Sharing,
     session: Session,
@@ -88,13 +103,17 @@ def report(
     FILE is a recording, a pprof profile, folded stacks, or - for standard input: by default
     unspool.data, or else perf.data. Several are summed, as are those in a FOLDER.
     """
+    if as_json:
+        request = _for_json(request)
     output, kind = request.output, chosen_format(request)
-    if tree + (callers is not None) + (kind != "top") > 1:
-        raise click.UsageError("give only one of --tree, --callers and a format other than top")
+    if tree + (callers is not None) + lines + (kind != "top") > 1:
+        raise click.UsageError(
+            "give only one of --tree, --callers, --lines and a format other than top"
+        )
     if min_share is not None and not tree:
         raise click.UsageError("--min-share goes with --tree")
     least = (_LEAST if min_share is None else min_share) / 100 if tree else None
-    request = replace(request, event=filters.event, tree=least, callers=callers)
+    request = replace(request, event=filters.event, tree=least, callers=callers, lines=lines)
     paths = files or (usual_recording(),)
     if not are_several(paths):
         unwinding, by_period = session._unwinding(), request.by_period

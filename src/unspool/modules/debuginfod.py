@@ -55,38 +55,51 @@ class Debuginfod:
 
     def fetch(self, build_id: str, kind: Literal["executable", "debuginfo"]) -> Iterator[Path]:
         """Yields a local copy from each source in turn, until the caller is content with one."""
+        return self._copies(build_id, kind, kind)
+
+    def fetch_source(self, build_id: str, path: str) -> Iterator[Path]:
+        """Likewise for a source file, by the path that the build's debug information has."""
+        from hashlib import sha256
+        from urllib.parse import quote
+
+        if path.startswith("/"):  # a server knows no other
+            name = f"source-{sha256(os.fsencode(path)).hexdigest()[:32]}"
+            yield from self._copies(build_id, f"source{quote(os.fsencode(path))}", name)
+
+    def _copies(self, build_id: str, wanted: str, name: str) -> Iterator[Path]:
+        """`wanted` is the end of the URL, and `name` that of our copy."""
         if not self._servers or not re.fullmatch("[0-9a-f]{2,128}", build_id):
             return
         if len(build_id) == 40:  # older perfs pad a short one
             build_id = re.sub("(?<=.)(0{8})+$", "", build_id)
-        path = self._entries[build_id].path / kind
+        path = self._entries[build_id].path / name
         yield path
-        yield _shared_cache() / build_id / kind
+        yield _shared_cache() / build_id / name
         now = time.monotonic()
         for server in [each for each in self._servers if now >= self._resting.get(each, now)]:
-            url = f"{server}/buildid/{build_id}/{kind}"
-            if url.startswith("file://"):
-                yield Path(url.removeprefix("file://"))
-            elif self._download(server, url, build_id, path):
+            if server.startswith("file://"):
+                yield Path(f"{server.removeprefix('file://')}/buildid/{build_id}/{wanted}")
+            elif self._download(server, wanted, build_id, path):
                 yield path
 
-    def _download(self, server: str, url: str, build_id: str, path: Path) -> bool:
+    def _download(self, server: str, wanted: str, build_id: str, path: Path) -> bool:
         from unspool.modules import download
 
-        entry = self._entries[build_id]
+        entry, url = self._entries[build_id], f"{server}/buildid/{build_id}/{wanted}"
+        kind = wanted.partition("/")[0]
         miss = path.with_suffix(f".missing-{zlib.crc32(os.fsencode(server)):08x}")
         if _is_recent(miss):
             return False
         name = re.sub("//[^/]*@", "//", server)  # without a password
         try:
-            entry.has_grown(download.download(url, build_id, path))
+            entry.has_grown(download.download(url, None if kind == "source" else build_id, path))
             return True
         except download.Absent:
             _note_miss(entry, miss)
         except download.Refused as error:
             if server not in self._reported:
                 self._reported.add(server)
-                log.warning("%s: the %s of build-id %s %s", name, path.name, build_id, error)
+                log.warning("%s: the %s of build-id %s %s", name, kind, build_id, error)
         except download.Unusable as error:
             log.warning("%s: %s; going on without this debuginfod server", name, error)
             self._resting[server] = time.monotonic() + _MISS_SECONDS

@@ -86,8 +86,11 @@ def _copy(response: HTTPResponse, file: BinaryIO, most: int, timeout: int) -> No
     file.flush()
 
 
-def download(url: str, build_id: str, path: Path, retries: int = 2) -> int:
-    """Writes `path` only if all of an ELF file with this build-id has come. Returns its size."""
+def download(url: str, build_id: str | None, path: Path, retries: int = 2) -> int:
+    """Writes `path` only if all of the file has come, and returns its size.
+
+    With a `build_id`, it must be an ELF file that has this one.
+    """
     most, timeout = _limit("MAXSIZE", _UNLIMITED_BYTES), _limit("TIMEOUT", _UNLIMITED_SECONDS)
     opener = request.OpenerDirector()
     for handler in _HANDLERS:
@@ -97,7 +100,7 @@ def download(url: str, build_id: str, path: Path, retries: int = 2) -> int:
             path.parent.mkdir(parents=True, exist_ok=True)
             with written_once(path) as file:
                 _copy(response, file, most, timeout)
-                if ElfFile.open(Path(file.name)).build_id != build_id:
+                if build_id and ElfFile.open(Path(file.name)).build_id != build_id:
                     raise Refused("came with another build-id")
                 return file.tell()
     except FormatError:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from unspool.outputs.tables import aligned, share
-from unspool.profile.totals import Totals
+from unspool.profile.totals import Cost, Totals
 
 
 def heading(totals: Totals) -> str:
     return f"{totals.event}: {totals.paths.total():,} {totals.unit}\n"
 
 
-def top_table(totals: Totals, limit: int) -> Iterator[str]:
-    """`limit` 0 lists every function."""
-    costs, whole, calls = totals.costs(), totals.paths.total(), totals.call_counts()
+def top_table(totals: Totals, costs: list[Cost], limit: int) -> Iterator[str]:
+    """`costs` are those of `totals`. `limit` 0 lists every function."""
+    whole, calls = totals.paths.total(), totals.call_counts()
     shown = costs[: limit or None]
     rows = [("self", "total", totals.unit, "calls" if calls else None, "module", "function")]
     for function, own, total in shown:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unspool.errors import UnspoolError
 from unspool.frames import Frame, printable
 from unspool.memo import Memo
+from unspool.profile.counts import Counts, add_counts
 from unspool.profile.kept import KeptProfile
 from unspool.profile.matching import Matching
 from unspool.profile.model import Profile, Sample, is_time
@@ -80,6 +81,7 @@ class Addition:
         self._ambiguous = set[str]()  # plain names
         self._first: str | None = None  # the recording that has decided whether the sum is exact
         self.exact = self._has_waits = False
+        self._counts: Counts | None = {}  # None once a part has lacked them
 
     def add(self, part: KeptProfile, events: list[str]) -> None:
         """`part` is from `sums_of`, and `events` are all its recording's, in their order."""
@@ -87,6 +89,10 @@ class Addition:
             return
         self._check_kind(part)
         self._has_waits |= part.has_waits
+        if self._counts is not None and part.instruction_counts:
+            add_counts(self._counts, part.instruction_counts)
+        else:
+            self._counts = None
         events = list(dict.fromkeys([*events, *part.units]))
         self._ambiguous.update(name for name, n in Counter(map(_plain, events)).items() if n > 1)
         sums = {e: self._weights[Measure(e, part.units[e])] for e in events if e in part.units}
@@ -134,7 +140,7 @@ class Addition:
             for comm, stacks in chain.from_iterable(self._weights[m].items() for m in measures):
                 weights.update({(None, None, comm, column.event, s): n for s, n in stacks.items()})
         profile = self._sums.profile(source, self.exact)
-        profile.has_waits = self._has_waits
+        profile.has_waits, profile.instruction_counts = self._has_waits, (self._counts or {}).copy
         profile.units = {e: unit for e, unit in columns if unit != profile.unit(e, by_period=False)}
         return KeptProfile.read(profile)
 

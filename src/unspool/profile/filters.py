@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from operator import attrgetter
 from typing import TypeVar
@@ -43,6 +43,11 @@ class Filters:
 
     def __bool__(self) -> bool:
         return self != Filters()
+
+    @property
+    def keeps_every_stack(self) -> bool:
+        """Of a trace, with all of its real frames."""
+        return not replace(self, event=None, no_inline=False, no_tail_calls=False, no_kernel=False)
 
 
 class _Names:
@@ -110,6 +115,8 @@ class Filtered(Profile):
         super().__init__(whole.source, self._passing(), whole.stacks, self._frames_of)
         self._whole, self._filters, self._events, self._strict = whole, filters, events, strict
         self.summed, self.exact = whole.summed, whole.exact
+        if filters.keeps_every_stack:
+            self.instruction_counts = whole.instruction_counts
         if filters.time and whole.summed:
             raise UnspoolError(whole.source, "it holds sums, which have no times", "omit --time")
         self._comm = _Names("--comm", filters.comm)

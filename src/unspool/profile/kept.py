@@ -2,10 +2,11 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from unspool.frames import End, Frame
+from unspool.profile.counts import Counts
 from unspool.profile.model import Profile, Sample, start_of
 from unspool.profile.samples import Timeline
 from unspool.profile.stacks import StackTree
@@ -75,6 +76,7 @@ class KeptProfile:
     has_waits: bool
     units: dict[str, str]
     began: int | None = None  # the time that `--time` counts from, which a filter does not move
+    instruction_counts: Counts = field(default_factory=dict)
 
     @classmethod
     def read(cls, profile: Profile) -> Self:
@@ -105,6 +107,7 @@ class KeptProfile:
             has_waits=profile.has_waits,
             units=profile.whole.units,
             began=began,
+            instruction_counts=profile.instruction_counts(),
         )
 
     def replayed(self, shown: Callable[[Frame], Frame] | None = None) -> Profile:
@@ -115,7 +118,7 @@ class KeptProfile:
         stacks = self.stacks.added_to(tree, range(len(frames)))
         profile = Profile(self.source, self._batches(stacks), tree, frames.__getitem__)
         profile.summed, profile.exact, profile.has_waits = self.summed, self.exact, self.has_waits
-        profile.units = self.units
+        profile.units, profile.instruction_counts = self.units, self.instruction_counts.copy
         return profile
 
     def _batches(self, stacks: list[int]) -> Iterator[list[Sample]]:

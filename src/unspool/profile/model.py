@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 
 from unspool.frames import Frame
+from unspool.profile.counts import Counts
 from unspool.profile.samples import Sample as Sample
 from unspool.profile.samples import Timeline
 from unspool.profile.stacks import StackTree
@@ -65,6 +66,8 @@ class Profile:
         self.tally = Tally(stacks)  # of the samples read so far
         self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
         self.units: dict[str, str] = {}  # of a summed profile's events that do not count samples
+        # Once it has been read. Only a trace has any, and only until a filter changes its stacks.
+        self.instruction_counts: Callable[[], Counts] = dict
 
     def prefer_periods(self) -> None:
         """Before it is read. Sums that come both as counts and as periods then give periods."""

@@ -10,6 +10,7 @@ from typing import Any
 from unspool import limits
 from unspool.errors import FormatError
 from unspool.frames import End, Frame, Kind, Method
+from unspool.profile.counts import as_document, from_document
 from unspool.profile.model import Profile
 from unspool.profile.summed import Sums
 from unspool.profile.weights import Weights, stacks_of
@@ -41,6 +42,8 @@ def stored_lines(profile: Profile, events: dict[str, Weights]) -> Iterator[str]:
             for event, (pid, tid, comm), sums in groups
         ],
     }
+    if counts := profile.instruction_counts():
+        document["instructions"] = as_document(counts)
     packed = zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 3)
     text = base64.b64encode(packed).decode()
     yield f"{HEADING}{VERSION}\n"
@@ -90,6 +93,8 @@ def _restored(document: dict[str, Any], source: str) -> tuple[Profile, list[str]
     profile.has_waits = bool(document["waits"])
     units = _checked(document.get("units", {}), dict, optional=False)
     profile.units = {event: _checked(unit, str, optional=False) for event, unit in units.items()}
+    counts = from_document(document.get("instructions", []))
+    profile.instruction_counts = counts.copy
     return profile, events
 
 

@@ -1,7 +1,7 @@
 """What the user wants written, and of which events."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,11 @@ class Request:
     verbose: bool = False
     tree: float | None = None  # in place of the table, with branches of at least this share
     callers: str | None = None  # in place of the table, those of this function
+    lines: bool = False  # in place of the table, the dearest lines
+    as_json: bool = False  # whichever of those it is
+    with_code: bool = True  # a page holds its functions' instructions
+    with_source: bool = False  # and their source text
+    source_dirs: Sequence[Path] = ()
 
 
 def named_format(

@@ -1,19 +1,13 @@
 """Joins a recording to each of our own formats. Those of other viewers are in exports.py."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
-from unspool.errors import UnspoolError
 from unspool.profile.model import OFF_CPU, is_time
-from unspool.profile.patterns import Pattern, hint
 from unspool.profile.totals import Totals, totals_by_event, wall_time
 from unspool.reports.request import Request, first_event, wanted_events
 from unspool.sources.recording import Recording
 from unspool.writing import writing, writing_binary, writing_bytes
-
-log = logging.getLogger(__name__)
 
 
 def _by_event(recording: Recording, request: Request) -> dict[str, Totals]:
@@ -40,34 +34,13 @@ def _one_event(recording: Recording, request: Request) -> Totals:
     return events[first_event(list(events), recording, request)]
 
 
-def _callers(events: list[Totals], name: str, limit: int, source: str) -> list[Iterator[str]]:
-    """A table for each function that the name matches, the dearest first."""
-    from unspool.outputs.calls import callers_and_callees
-
-    pattern = Pattern(name)
-    costs = [(t, cost) for t in events for cost in sorted(t.costs(), key=lambda c: -c.total)]
-    found = [(totals, cost) for totals, cost in costs if pattern.matches(cost.function.label)]
-    if not found:
-        advice = hint(name, (cost.function.label for _, cost in costs))
-        raise UnspoolError(source, f"--callers {name} matches nothing", advice)
-    if limit and found[limit:]:
-        log.warning("%s matches %d functions; --top 0 shows all", name, len(found))
-    return [callers_and_callees(totals, cost, limit) for totals, cost in found[: limit or None]]
-
-
-def write_top(recording: Recording, request: Request) -> None:
-    from unspool.outputs.calls import call_tree
-    from unspool.outputs.top import top_table
+def write_top(recording: Recording, request: Request) -> list[str]:
+    from unspool.reports.tables import Tables
 
     with writing(request.output) as write:
-        events = _totals(recording, request)
-        if request.callers is not None:
-            tables = _callers(events, request.callers, request.top, recording.name)
-        elif request.tree is not None:
-            tables = [call_tree(totals, request.tree) for totals in events]
-        else:
-            tables = [top_table(totals, request.top) for totals in events]
-        write(["\n".join(map("".join, tables))])
+        tables = Tables(recording, _totals(recording, request), request)
+        write(tables.json() if request.as_json else tables.text())
+    return tables.remarks
 
 
 def write_folded(recording: Recording, request: Request) -> None:

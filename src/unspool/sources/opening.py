@@ -163,12 +163,12 @@ def recording_from(source: Input, unwinding: Unwinding) -> Recording:
         source = source._replace(file=io.BufferedReader(_Rewound(start, source.file)))
     _refuse_others(source, start)
     found = (each.read for each in _READERS if start.startswith(each.magic, each.offset))
-    if read := next(found, None):
-        return read(source, unwinding)
-    if _is_pprof(start):
-        return _pprof(source, unwinding)
-    is_text = start and b"\0" not in start
-    return (_folded if is_text else _perf)(source, unwinding)
+    if not (read := next(found, None)):
+        is_text = start and b"\0" not in start
+        read = _pprof if _is_pprof(start) else _folded if is_text else _perf
+    recording = read(source, unwinding)
+    recording.locator = recording.locator or unwinding.locator  # an archive has its own
+    return recording
 
 
 def open_recording(path: Path, unwinding: Unwinding, name: str | None = None) -> Recording:

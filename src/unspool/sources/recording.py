@@ -8,6 +8,9 @@ from typing import BinaryIO, NamedTuple
 
 from unspool.errors import UnspoolError
 from unspool.memo import Memo
+from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import Locator, NotFound
+from unspool.modules.module import is_file
 from unspool.profile.filters import Filtered, Filters
 from unspool.profile.model import Profile
 from unspool.rules.candidates import Methods
@@ -36,6 +39,7 @@ class Recording(contextlib.ExitStack):
     """A profile and what is known about it. A format makes one from an Input and an Unwinding."""
 
     profile: Profile
+    locator: Locator | None = None  # for the code of its functions
 
     def __init__(self, name: str, size: int | None = None) -> None:
         super().__init__()
@@ -56,6 +60,14 @@ class Recording(contextlib.ExitStack):
     def remarks(self) -> Iterator[str]:
         """The last lines of the summary."""
         return iter(())
+
+    def binary_of(self, module: str, build_id: str | None) -> AnalysedBinary | None:
+        """The file of the frames that have these, once it has been read."""
+        if self.locator and is_file(module) and "\0" not in module:
+            for arch in self.locator.arches_of(module, build_id):
+                with contextlib.suppress(NotFound):
+                    return self.locator.find(module, build_id, arch)
+        return None
 
     def filter(self, filters: Filters, strict: bool = True) -> None:
         """Before it is read. Unless `strict`, it is only a warning that no sample passes."""
@@ -114,6 +126,10 @@ class SampledRecording(Recording):
 
     def ignore_load_addresses(self) -> None:
         self.walker.ignores_load_addresses = True
+
+    def binary_of(self, module: str, build_id: str | None) -> AnalysedBinary | None:
+        named = (each for each in self.tasks.modules.values() if each.path == module)
+        return next((each.binary for each in named if each.build_id == build_id), None)
 
     @property
     def stack_size(self) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from unspool.background import start_thread
 from unspool.errors import FormatError, UnspoolError
 from unspool.frames import Frame
+from unspool.modules.analysed import AnalysedBinary
 from unspool.profile.model import CALLS, INSTRUCTIONS, Profile, Sample
 from unspool.profile.patterns import Pattern, hint
 from unspool.sources.live.command import Command
@@ -72,6 +73,7 @@ class TracedRecording(Recording):
             "--start-at": list(map(Pattern, tracing.start_at)),
             "--stop-at": list(map(Pattern, tracing.stop_at)),
         }
+        self.locator = unwinding.locator
         self.files = Files(unwinding.locator, qemu.sysroot)
         self._functions = Functions(*self._switches.values())
         self._code = Code(
@@ -84,12 +86,16 @@ class TracedRecording(Recording):
         steps = self._results.steps
         self.profile = Profile(self.name, self._batches(), self._results.stacks, steps.__getitem__)
         self.profile.summed = self.profile.exact = True
+        self.profile.instruction_counts = self._results.instruction_counts
         self.status, self.signal = 0, 0  # as a shell gives it; the one that ended the program
         self._threads: dict[int, Thread] = {}
 
     @property
     def events(self) -> list[str]:
         return [INSTRUCTIONS, CALLS]
+
+    def binary_of(self, module: str, build_id: str | None) -> AnalysedBinary | None:
+        return self.files.binaries.get(module)
 
     def _batches(self) -> Iterator[list[Sample]]:
         self._run()

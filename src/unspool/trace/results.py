@@ -6,10 +6,12 @@ from functools import partial
 
 from unspool.frames import End, Frame, Kind, Method
 from unspool.memo import Memo
+from unspool.profile.counts import Counts
 from unspool.profile.model import CALLS, INSTRUCTIONS, Sample
 from unspool.profile.stacks import StackTree
 from unspool.symbolize.lines import NOWHERE, Sources
 from unspool.trace.blocks import Code
+from unspool.trace.counting import Counting
 from unspool.trace.reports import CallPath, StackEntry
 from unspool.trace.tracker import Exit, Thread, Tracker, Trait
 from unspool.trace.translation import Block, Spot
@@ -91,6 +93,9 @@ class Results:
             for stack, weight in weights.items()
             if weight
         ]
+
+    def instruction_counts(self) -> Counts:
+        return Counting(self._code, self._tracker, self._is_hidden, self._shows_tail_calls).counts()
 
     def _is_hidden(self, node: CallPath) -> bool:
         return self._code.functions[node.function].is_stub and not self._keeps_stubs

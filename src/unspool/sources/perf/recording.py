@@ -37,6 +37,7 @@ class PerfRecording(SampledRecording):
             self.header, self._stream = self._open(source, files)
             self.push(files.pop_all())
         self.machine = Machine(self.header, unwinding.locator, unwinding.kallsyms)
+        self.locator = unwinding.locator
         self.tasks = Tasks(unwinding.locator, self.machine.build_id_of)
         self.tasks.origin = Origin(source.path, self._is_here, self.header.build_ids.get)
         self.tasks.differs = self._differs
