@@ -28,7 +28,7 @@ def _files(folder, *texts):
 
 def _rows(text):
     """By function: its figures and its verdict."""
-    rows = (line.split() for line in text.splitlines()[3:-1])
+    rows = (line.split() for line in text.splitlines()[3:-2])
     return {row[-1]: row[:-1] for row in rows}
 
 

@@ -1,27 +1,21 @@
 """The SVG flame graph, as a document and in a browser."""
 
-import html
-import json
-import os
-import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import output, require, unspool
+from tests.support import unspool
 from tests.support.profiles import profile_of
 
 _SVG = "{http://www.w3.org/2000/svg}"
 PATHS = {"main parse": 4, "main eval apply eval": 3, "main eval operator(": 2, "idle": 1}
-_CHROMIUM = (
-    "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-sync "
-    "--disable-background-networking --disable-component-update --window-size=1200,600 --dump-dom"
-)
 # Acts as a user would, and notes what the browser then shows.
 _USER = """
-window.addEventListener("load", () => {
+const done = arguments[0];
+(async () => {
   const all = [...document.querySelectorAll("[data-name]")], seen = {};
+  const matched = document.getElementById("matched");
   const width = (box) => box.querySelector("rect").getBoundingClientRect().width;
   const fill = (box) => getComputedStyle(box.querySelector("rect")).fill;
   const named = (name) => all.find((box) => box.dataset.name === name);
@@ -30,27 +24,28 @@ window.addEventListener("load", () => {
   const note = (step) => seen[step] = {
     shown: all.filter(width).map((b) => [b.dataset.name, percent(b)]).sort(),
     lit: all.filter((b, n) => fill(b) !== fills[n]).map((b) => b.dataset.name).sort(),
-    matched: document.getElementById("matched").textContent,
+    matched: matched.textContent,
   };
   const click = (element) => {
     const { x, y, width, height } = element.getBoundingClientRect();
     document.elementFromPoint(x + width / 2, y + height / 2)
       .dispatchEvent(new MouseEvent("click", { bubbles: true }));
   };
-  const type = (text) => {
+  const type = async (text) => {
     const input = document.querySelector("input");
     input.value = text;
     input.dispatchEvent(new Event("input"));
+    while (!matched.textContent) await new Promise(requestAnimationFrame);
     note(text);
   };
   note("start");
   click(named("apply").querySelector("rect")); note("zoomed");
   click(document.querySelector("button")); note("reset");
-  ["eval", "^(PARSE|idle)$", "operator("].forEach(type);
+  for (const text of ["eval", "^(PARSE|idle)$", "operator("]) await type(text);
   click(named("parse").querySelector("rect"));
   window.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape" })); note("escaped");
-  document.getElementById("status").textContent = "SEEN" + JSON.stringify(seen);
-});
+  done(seen);
+})();
 """
 
 
@@ -96,14 +91,11 @@ def test_a_stack_deeper_than_pythons(tmp_path: Path) -> None:
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory: pytest.TempPathFactory) -> dict[str, dict]:
-    require("chromium")
+def seen(driver, tmp_path_factory: pytest.TempPathFactory) -> dict[str, dict]:
     folder = tmp_path_factory.mktemp("browser")
-    graph = _graph(folder, PATHS).rpartition("</svg>")[0]
-    (page := folder / "flame.svg").write_text(f"{graph}<script><![CDATA[{_USER}]]></script></svg>")
-    as_root = ["--no-sandbox"] * (os.geteuid() == 0)  # without which it will not start
-    document = output(*_CHROMIUM.split(), *as_root, f"--user-data-dir={folder}/data", page.as_uri())
-    return json.loads(html.unescape(re.search(r">SEEN(.*?)</text>", document)[1]))
+    (page := folder / "flame.svg").write_text(_graph(folder, PATHS))
+    driver.get(page.as_uri())
+    return driver.execute_async_script(_USER)
 
 
 def test_a_click_zooms_and_the_button_or_escape_undoes_it(seen: dict[str, dict]) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from unspool.outputs.crash_page import crash_page
     from unspool.profile.crashes import Build, Crash, Group, group
     from unspool.reports.comparing import Comparison, Difference, compare
+    from unspool.reports.difference_rows import TotalDifference
     from unspool.reports.library import FunctionCost, Profile, StackCost
     from unspool.session import Session
     from unspool.stacks import Cause, CauseKind, Signal, Stack, Stacks, Wait
@@ -47,6 +48,7 @@ __all__ = [
     "StackCost",
     "Stacks",
     "Tables",
+    "TotalDifference",
     "UnspoolError",
     "UnwindError",
     "Wait",
@@ -70,6 +72,7 @@ _HOMES = {
     "outputs.crash_page": ("crash_page",),
     "profile.crashes": ("Build", "Crash", "Group", "group"),
     "reports.comparing": ("Comparison", "Difference", "compare"),
+    "reports.difference_rows": ("TotalDifference",),
     "reports.library": ("FunctionCost", "Profile", "StackCost"),
     "session": ("Session",),
     "stacks": ("Cause", "CauseKind", "Signal", "Stack", "Stacks", "Wait"),

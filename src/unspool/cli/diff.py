@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from unspool.cli.filtering import filter_options
 from unspool.cli.formats import top_option, weight_option
@@ -17,7 +18,8 @@ from unspool.cli.options import (
 )
 from unspool.cli.output import say
 from unspool.cli.reading import reading
-from unspool.outputs.difference import figures
+from unspool.outputs.difference import regression_line, total_line
+from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
 from unspool.reports.differences import SUFFIXES, comparison_of, difference_text, read_to_compare
 from unspool.session import Session
@@ -55,6 +57,19 @@ def _session_of(side: str, given: dict[str, Any]) -> Session:
     )
 
 
+def _passes(comparison: Comparison, fail_over: float) -> bool:
+    """Says why not."""
+    found, limit = list(comparison.regressions(fail_over / 100)), f"over {fail_over:g}%"
+    for regression in found[:_NAMED]:
+        say(f"{limit}: {regression_line(comparison, regression)}")
+    if found[_NAMED:]:
+        say(f"and {len(found) - _NAMED:,} more")
+    total = comparison.total
+    if not found and comparison.absolute and total and total.change.exceeds(fail_over / 100):
+        say(f"the total is {limit}, but within noise; longer runs would tell")
+    return not found
+
+
 @click.command()
 @click.argument("before", type=PATH)
 @click.argument("after", type=PATH)
@@ -63,13 +78,20 @@ def _session_of(side: str, given: dict[str, Any]) -> Session:
     "--format",
     "kind",
     type=click.Choice(list(SUFFIXES.values())),
-    help="A table or a flame graph. By default, what the name of OUT implies.",
+    help="A table, a flame graph or JSON. By default, what the name of OUT implies.",
+)
+@click.option("--json", "as_json", is_flag=True, help="As --format json: one document.")
+@click.option(
+    "--absolute",
+    is_flag=True,
+    help="Compare amounts, such as CPU time, in place of each run's shares.",
 )
 @click.option(
     "--fail-over",
     type=percent,
     metavar="PERCENT",
-    help="Exit with status 3 if a function's cost grew by more than this, beyond noise.",
+    help="Exit with status 3 if a function's cost, or with --absolute the total, "
+    "grew by more than this, beyond noise.",
 )
 @weight_option
 @top_option
@@ -84,6 +106,8 @@ def diff(
     after: Path,
     output: Path | None,
     kind: str | None,
+    as_json: bool,
+    absolute: bool,
     fail_over: float | None,
     weight: str | None,
     top: int,
@@ -94,6 +118,11 @@ def diff(
 
     Each is a recording, a trace or folded stacks, of any build and architecture.
     """
+    if as_json and kind not in (None, "json"):
+        raise click.UsageError(f"give either --json or --format {kind}")
+    if absolute and weight == "samples":
+        raise click.UsageError("--absolute weighs each sample by its period; omit --weight")
+    kind = "json" if as_json else kind
     if (
         not kind
         and output
@@ -105,18 +134,17 @@ def diff(
         raise click.UsageError("only one of BEFORE and AFTER can be standard input")
     unwindings = [_session_of(side, context.params)._unwinding() for side in _SIDES]
     with writing(output) as write:
-        sides, by_period = [], weight == "period"
+        sides, by_period = [], absolute or weight == "period"
         for side, path, chosen in zip(_SIDES, (before, after), unwindings, strict=True):
             with reading(
                 path, chosen, output, filters=filters, lead=f"{side}: ", by_period=by_period
             ) as recording:
                 sides.append(read_to_compare(recording, by_period))
-        comparison = comparison_of(*sides)
-        write(difference_text(comparison, kind, top))
-    if fail_over is not None and (found := list(comparison.regressions(fail_over / 100))):
-        for name, cost, change in found[:_NAMED]:
-            old, new, growth = figures(change, comparison.exact)
-            say(f"over {fail_over:g}%: {name}, {cost} cost from {old} to {new} ({growth})")
-        if found[_NAMED:]:
-            say(f"and {len(found) - _NAMED:,} more")
+        before_side, after_side = sides
+        comparison = comparison_of(before_side, after_side, absolute)
+        has_top = context.get_parameter_source("top") is not ParameterSource.DEFAULT
+        write(difference_text(comparison, kind, top if has_top else None, fail_over))
+    if kind not in (None, "top") or (output and str(output) != "-"):  # no table is in sight
+        say(total_line(comparison))
+    if fail_over is not None and not _passes(comparison, fail_over):
         context.exit(_REGRESSED)

@@ -1,42 +1,22 @@
 """A flame graph in one SVG file. It reads as a picture, and zooms and searches in a browser."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
 from string import Template
-from typing import NamedTuple
 
 from unspool.frames import printable
+from unspool.outputs.flame_layout import Box, laid_out
 from unspool.outputs.scripts import asset, script
+from unspool.outputs.searching import Searched, search_index
 from unspool.profile.totals import Function, Totals
 from unspool.profile.tree import WIDTH, Rooted
 
-_ROW, _TOP, _BOTTOM = 17, 56, 30  # pixels
+_ROW, _LINE, _BOTTOM = 17, 18, 26  # pixels
+_CONTROLS = 62  # the height of the search box, the key and the strip of matches
 _NOMINAL_WIDTH = 1200  # for the labels that a viewer without scripts shows
 _CHARACTER = 7.3
-_NARROWEST = 1e-4  # of the whole: narrower boxes are left out
-
-
-class Box(NamedTuple):
-    node: bytes
-    left: int
-    weight: int
-
-
-def laid_out(
-    rooted: Rooted, children: Callable[[bytes], Iterable[bytes]], weight: Callable[[bytes], int]
-) -> Iterator[Box]:
-    """The root first."""
-    root = Box(b"", 0, weight(b""))
-    pending = [root]
-    while pending:
-        yield (box := pending.pop())
-        left = box.left
-        for node in sorted(children(box.node), key=rooted.function):
-            child = Box(node, left, weight(node))
-            if child.weight >= root.weight * _NARROWEST:
-                pending.append(child)
-            left += child.weight
+_NO_FUNCTION, _MATCH = "#c8c8c8", "#e070f0"
 
 
 def _colour(function: Function) -> str:
@@ -59,27 +39,44 @@ def flame_graph(totals: Totals, source: str) -> Iterator[str]:
     whole = tree.total(b"")
 
     def look(box: Box) -> tuple[str, str]:
-        colour = _colour(rooted.function(box.node)) if rooted.is_function(box.node) else "#c8c8c8"
+        colour = (
+            _colour(rooted.function(box.node)) if rooted.is_function(box.node) else _NO_FUNCTION
+        )
         return f"{box.weight:,} {totals.unit}, {box.weight / (whole or 1):.2%}", colour
 
     title = f"{source}: {whole:,} {totals.unit} of {totals.event}"
-    yield drawn(title, rooted, list(laid_out(rooted, tree.children, tree.total)), look)
+    key = {"user code": "#f5aa4b", "kernel": "#82beea", "command, or cut stack": _NO_FUNCTION}
+    boxes = list(laid_out(rooted, tree.children, tree.total))
+    yield drawn([title], rooted, boxes, look, key, [Searched(tree)])
+
+
+def _key(colours: Mapping[str, str]) -> Iterator[str]:
+    x = 10
+    for meaning, colour in colours.items():
+        yield f'<rect x="{x}" width="12" height="12" fill="{colour}"/>'
+        yield f'<text x="{x + 16}" y="10">{meaning}</text>'
+        x += round(len(meaning) * _CHARACTER) + 32
 
 
 def drawn(
-    title: str,
+    headings: Sequence[str],
     rooted: Rooted,
     boxes: list[Box],
     look: Callable[[Box], tuple[str, str]],
-    legend: str = "",
+    key: Mapping[str, str],
+    runs: Sequence[Searched],
 ) -> str:
-    """`look` gives a box's figures, for its tip, and its colour."""
+    """`look` gives a box's figures, for its tip, and its colour. `key` has colours by meaning."""
     whole, deepest = boxes[0].weight or 1, max(len(box.node) for box in boxes) // WIDTH
+    title, *notes = (escape(printable(heading)) for heading in headings)
+    controls_y = 10 + _LINE * len(headings)
+    top = controls_y + _CONTROLS + _ROW  # the spare row is for marks above the highest boxes
     shapes = []
     for box in boxes:
-        (node, left, weight), (figures, colour) = box, look(box)
+        node, left, weight = box.node, box.left, box.weight
+        figures, colour = look(box)
         function = rooted.function(node)
-        share, y = weight / whole, _TOP + (deepest - len(node) // WIDTH) * _ROW
+        share, y = weight / whole, top + (deepest - len(node) // WIDTH) * _ROW
         where = f" in {function.module}" if function.module else ""
         tip = f"{function.label}{where} ({figures})"
         shapes.append(
@@ -89,13 +86,20 @@ def drawn(
             f'<rect width="100%" height="100%" fill="{colour}"/>'
             f'<text x="3" y="12">{escape(_fitted(function.label, share))}</text></svg>'
         )
-    height = _TOP + (deepest + 1) * _ROW + _BOTTOM
+    height = top + (deepest + 1) * _ROW + _BOTTOM
     return Template(asset("flame.svg")).substitute(
-        title=escape(printable(title)),
-        legend=legend,
+        title=title,
+        notes="".join(
+            f'<text x="10" y="{22 + _LINE * n}">{note}</text>' for n, note in enumerate(notes, 1)
+        ),
+        key="".join(_key({**key, "match": _MATCH})),
         height=height,
-        status_y=height - 10,
+        header_height=controls_y + _CONTROLS,
+        controls_y=controls_y,
+        footer_y=height - _BOTTOM,
+        footer_height=_BOTTOM,
         boxes="\n".join(shapes),
+        index=search_index(rooted, boxes, runs),
         style=asset("flame.css"),
-        script=script("names.js", "flame.js"),
+        script=script("names.js", "flame_search.js", "flame.js"),
     )

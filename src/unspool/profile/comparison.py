@@ -8,14 +8,18 @@ from functools import cached_property
 from math import inf
 from typing import Literal, NamedTuple
 
+from unspool.errors import UnspoolError
 from unspool.profile import noise
+from unspool.profile.amounts import SAMPLES, Amount, count_alike, in_one_unit
 from unspool.profile.matching import any_code_in, unnamed_in
+from unspool.profile.model import FOLDED
 from unspool.profile.runs import Run
 from unspool.profile.stacks import Pieces
 from unspool.profile.totals import Function, Path, Totals, packed
 from unspool.profile.tree import WIDTH, CallTree, Rooted
 
 LEAST_REGRESSION = 0.01  # the share that a function must hold to count as one
+TOTAL = "[total]"  # the whole run, among the regressions
 _START_UP = re.compile(  # what calls `main`, or a thread's function
     r"_start(_c)?|_*(libc|uClibc|generic)_(start_)?(call_)?main\w*|(__GI_)?_*clone3?"
     r"|start_thread|_*thread_start|\[?(libc|libpthread|ld-musl)[-.].*"
@@ -23,7 +27,7 @@ _START_UP = re.compile(  # what calls `main`, or a thread's function
 
 
 class Change(NamedTuple):
-    """In shares of each run or, between exact runs, in counts."""
+    """In shares of each run, or in amounts if the comparison has a `unit`."""
 
     before: float
     after: float
@@ -36,6 +40,24 @@ class Change(NamedTuple):
     @property
     def growth(self) -> float:
         return self.after / self.before - 1 if self.before else inf if self.after else 0
+
+    def exceeds(self, limit: float) -> bool:
+        """Whether it grew by more than `limit`, be that noise or not."""
+        return self.growth > limit + 1e-12
+
+
+class Total(NamedTuple):
+    """What the runs cost in all."""
+
+    change: Change
+    unit: str
+    assumptions: tuple[str, ...]
+
+
+class Regression(NamedTuple):
+    name: str  # of a function, or TOTAL
+    cost: Literal["self", "total"]
+    change: Change
 
 
 class Difference(NamedTuple):
@@ -78,13 +100,20 @@ class Column(NamedTuple):
 class Side:
     """A run, in the functions that both runs share."""
 
-    def __init__(self, run: Run, words: Pieces, functions: list[Function]) -> None:
-        self.source, self.samples = run.source, run.samples
+    def __init__(self, run: Run, cost: Amount, words: Pieces, functions: list[Function]) -> None:
+        self.source, self.samples, self.count, self.cost = run.source, run.samples, run.count, cost
         self.parts = [_renamed(part, words, functions) for part in run.parts]
         self.event, self.unit = self.parts[0].event, self.parts[0].unit
         self.sizes = [part.paths.total() for part in self.parts]
         self.whole = sum(self.sizes)
         self.calls = None if run.calls is None else _renamed(run.calls, words, functions)
+
+    def share(self, weight: int) -> float:
+        return weight / (self.whole or 1)
+
+    def amount(self, weight: int) -> int:
+        """That share of the run's cost, to the nearest unit."""
+        return (weight * self.cost.value + self.whole // 2) // (self.whole or 1)
 
     def scatter(self, weights: Sequence[int]) -> float:
         if len(weights) == 1:
@@ -106,9 +135,55 @@ class Side:
         return Counter({cost.function.label: cost.own for cost in costs})
 
 
+def _costs(before: Run, after: Run) -> tuple[Amount, Amount] | None:
+    """None if the cost of one run says nothing of the other's."""
+    if (before.samples == inf) != (after.samples == inf):
+        return None
+    if not count_alike(before.parts[0].event, after.parts[0].event):
+        return None
+    return in_one_unit(before.amounts, after.amounts)
+
+
+def _incomparable(before: Run, after: Run) -> UnspoolError:
+    def held(run: Run) -> str:
+        event, unit = run.parts[0].event, run.amounts[0].unit
+        if run.samples == inf:
+            return f"exact counts of {event}"
+        return unit if event == FOLDED else event if unit == "events" else f"{unit} of {event}"
+
+    if inf in (before.samples, after.samples):
+        advice = "trace both or record both"
+    elif not count_alike(before.parts[0].event, after.parts[0].event):
+        advice = "record both with one event"
+    elif SAMPLES in (before.amounts[0].unit, after.amounts[0].unit):
+        advice = "write both with --weight period"
+    else:
+        advice = "make both in one way"
+    cause = f"its {held(after)} cannot be set against the {held(before)} of {before.source}"
+    return UnspoolError(after.source, cause, f"{advice}, or omit --absolute to compare shares")
+
+
+def _total(before: Amount, after: Amount) -> Total:
+    real = before.value != after.value
+    if before.samples != inf:
+        margin = noise.AbsoluteNoise(1, before, after).margin(before.value, after.value)
+        is_tested = before.samples + after.samples >= noise.FEWEST
+        real = is_tested and abs(after.value - before.value) > margin
+    assumptions = tuple(dict.fromkeys(before.assumptions + after.assumptions))
+    return Total(Change(before.value, after.value, real), after.unit, assumptions)
+
+
 class Comparison:
-    def __init__(self, before: Run, after: Run) -> None:
-        self.exact = before.samples == after.samples == inf
+    """Of shares or, if `absolute`, of amounts. Exact runs are always compared by their counts."""
+
+    def __init__(self, before: Run, after: Run, absolute: bool = False) -> None:
+        self.exact, self.absolute = before.samples == after.samples == inf, absolute
+        costs = _costs(before, after)
+        if absolute and not costs:
+            raise _incomparable(before, after)
+        self.total = _total(*costs) if costs else None
+        old_cost, new_cost = costs or (before.amounts[0], after.amounts[0])
+        self.unit = new_cost.unit if absolute or self.exact else None  # of every Change
         same = {name for name, id in before.builds.items() if id and after.builds.get(name) == id}
         numbers: dict[str, int] = {}
 
@@ -121,20 +196,26 @@ class Comparison:
 
         old, new = (Pieces(map(word, run.parts[0].functions)) for run in (before, after))
         self.functions = [Function(name, "") for name in numbers]
-        self.before = Side(before, old, self.functions)
-        self.after = Side(after, new, self.functions)
+        self.before = Side(before, old_cost, old, self.functions)
+        self.after = Side(after, new_cost, new, self.functions)
 
     def is_tested(self, before: int, after: int) -> bool:
         sides = (self.before, before), (self.after, after)
         samples = sum(side.samples * weight / side.whole for side, weight in sides if weight)
         return samples >= noise.FEWEST
 
-    def level(self, comparisons: int) -> noise.Noise:
+    def level(self, comparisons: int) -> noise.Noise | noise.AbsoluteNoise:
+        if self.absolute and not self.exact:
+            return noise.AbsoluteNoise(comparisons, self.before.cost, self.after.cost)
         return noise.Noise(comparisons, self.before.samples, self.after.samples)
+
+    def measured(self, side: Side, weight: int) -> float:
+        """A weight as a Change has it."""
+        return side.amount(weight) if self.unit else side.share(weight)
 
     def change(
         self,
-        level: noise.Noise,
+        level: noise.Noise | noise.AbsoluteNoise,
         weights: tuple[int, int],
         parts: Callable[[], tuple[Sequence[int], Sequence[int]]],
     ) -> Change:
@@ -142,12 +223,14 @@ class Comparison:
         old, new = weights
         if self.exact:
             return Change(old, new, old != new)
-        before, after = old / (self.before.whole or 1), new / (self.after.whole or 1)
+        before, after = self.measured(self.before, old), self.measured(self.after, new)
         size = abs(after - before)
         if not self.is_tested(*weights) or size <= level.margin(before, after):
             return Change(before, after, False)
-        first, second = parts()
-        scatters = self.before.scatter(first) + self.after.scatter(second)
+        scatters = sum(
+            side.scatter(by_part) * self.measured(side, side.whole) ** 2
+            for side, by_part in zip((self.before, self.after), parts(), strict=True)
+        )
         return Change(before, after, size > level.margin(before, after, scatters))
 
     @cached_property
@@ -189,13 +272,28 @@ class Comparison:
             ),
         )
 
-    def regressions(self, limit: float) -> Iterator[tuple[str, str, Change]]:
-        """The function, which of its costs, and the change, for growth beyond noise and `limit`."""
-        least = LEAST_REGRESSION * (self.after.whole if self.exact else 1)
+    def regressions(self, limit: float) -> Iterator[Regression]:
+        """Growth beyond noise and `limit`. An absolute comparison judges the total too, first.
+
+        If the total has fallen, a new function is part of what made the program faster, as when
+        a hash table takes the place of a search.
+        """
+        is_faster = False
+        if self.absolute and self.total and (whole := self.total.change).real:
+            is_faster = whole.after < whole.before
+            if whole.exceeds(limit):
+                yield Regression(TOTAL, "total", whole)
+        least = LEAST_REGRESSION * self.measured(self.after, self.after.whole)
         for name, own, total, _ in self.differences:
-            for cost, change in (("self", own), ("total", total)):
-                if change.real and change.after >= least and change.growth > limit + 1e-12:
-                    yield name, cost, change
+            if is_faster and not total.before:
+                continue
+            for found in Regression(name, "self", own), Regression(name, "total", total):
+                if (
+                    found.change.real
+                    and found.change.after >= least
+                    and found.change.exceeds(limit)
+                ):
+                    yield found
                     break
 
 
@@ -206,7 +304,7 @@ class Trees:
         self.rooted = Rooted(comparison.functions)
         sides = comparison.before, comparison.after
         self._parts = [list(map(self.rooted.tree, side.parts)) for side in sides]
-        self._whole = list(map(self._joined, self._parts))
+        self.whole = list(map(self._joined, self._parts))
 
     @staticmethod
     def _joined(trees: list[CallTree]) -> CallTree:
@@ -216,10 +314,10 @@ class Trees:
         return CallTree(paths)
 
     def children(self, node: bytes) -> set[bytes]:
-        return {child for tree in self._whole for child in tree.children(node)}
+        return {child for tree in self.whole for child in tree.children(node)}
 
     def weights(self, node: bytes) -> tuple[int, int]:
-        before, after = (tree.total(node) for tree in self._whole)
+        before, after = (tree.total(node) for tree in self.whole)
         return before, after
 
     def by_part(self, node: bytes) -> tuple[list[int], list[int]]:

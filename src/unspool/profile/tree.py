@@ -31,6 +31,11 @@ class CallTree:
         first, end = (bisect_left(self._sorted, path) for path in (node, node + _BEYOND))
         return self._sums[end] - self._sums[first]
 
+    def within(self, node: bytes) -> list[bytes]:
+        """The paths that end at the node or beyond it, in order."""
+        first, end = (bisect_left(self._sorted, path) for path in (node, node + _BEYOND))
+        return self._sorted[first:end]
+
     def children(self, node: bytes) -> Iterator[bytes]:
         paths = self._sorted
         at = bisect_left(paths, node + b"\0")

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from unspool.errors import UnspoolError
 from unspool.outputs.difference import difference_graph, difference_table
+from unspool.profile.amounts import stem
 from unspool.profile.comparison import Comparison
-from unspool.profile.model import CALLS, FOLDED, short_names
+from unspool.profile.model import CALLS, FOLDED
 from unspool.profile.runs import Samples
-from unspool.sources.recording import Recording
+from unspool.reports.difference_rows import difference_json
+from unspool.reports.request import TOP
+from unspool.sources.recording import Recording, SampledRecording
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {".txt": "top", ".svg": "svg"}
+SUFFIXES = {".txt": "top", ".svg": "svg", ".json": "json"}
 
 
 class Compared(NamedTuple):
@@ -21,6 +24,14 @@ class Compared(NamedTuple):
 
     samples: Samples
     events: list[str]  # that can be compared, in the recording's order
+    lost: float  # the share of its samples that never reached the recording
+
+
+def _lost_share(recording: Recording) -> float:
+    if not isinstance(recording, SampledRecording) or not recording.lost:
+        return 0
+    read = sum(recording.profile.whole.tally.endings().values())
+    return recording.lost / (recording.lost + read)
 
 
 def read_to_compare(recording: Recording, by_period: bool) -> Compared:
@@ -32,26 +43,34 @@ def read_to_compare(recording: Recording, by_period: bool) -> Compared:
         raise UnspoolError(recording.name, "it holds no samples", "record for longer")
     if recording.profile.exact:
         events = [event for event in events if event != CALLS] or events
-    return Compared(samples, events)
+    return Compared(samples, events, _lost_share(recording))
 
 
-def _stem(event: str) -> str:
-    return min([event.partition(":")[0], *short_names(event)], key=len)
+def comparison_of(before: Compared, after: Compared, absolute: bool = False) -> Comparison:
+    """Of the first event that both have, with its modifiers or without, or else of each's first.
 
-
-def comparison_of(before: Compared, after: Compared) -> Comparison:
-    """Of the first event that both have, with its modifiers or without, or else of each's first."""
+    For an `absolute` one, both should have been read by period.
+    """
     pairs = [(a, b) for a in before.events for b in after.events]
-    alike = [(a, b) for a, b in pairs if _stem(a) == _stem(b)]
-    stem = next((_stem(a) for a, _ in alike), None)
-    equal = [(a, b) for a, b in alike if a == b and _stem(a) == stem]
+    alike = [(a, b) for a, b in pairs if stem(a) == stem(b)]
+    first = next((stem(a) for a, _ in alike), None)
+    equal = [(a, b) for a, b in alike if a == b and stem(a) == first]
     earlier, later = (equal or alike or pairs)[0]
+    runs = before.samples.run(earlier, before.lost), after.samples.run(later, after.lost)
+    comparison = Comparison(*runs, absolute)
     if not alike and FOLDED not in (earlier, later):
         log.warning("the profiles have no event in common; comparing %s with %s", earlier, later)
     elif len(pairs) > 1:
         log.warning("comparing %s only; --event selects another", later)
-    return Comparison(before.samples.run(earlier), after.samples.run(later))
+    return comparison
 
 
-def difference_text(comparison: Comparison, kind: str | None, top: int) -> Iterator[str]:
-    return difference_graph(comparison) if kind == "svg" else difference_table(comparison, top)
+def difference_text(
+    comparison: Comparison, kind: str | None, top: int | None, fail_over: float | None = None
+) -> Iterator[str]:
+    """With no `top`, the table has the usual number of functions and JSON has all."""
+    if kind == "json":
+        return difference_json(comparison, top or 0, fail_over)
+    if kind == "svg":
+        return difference_graph(comparison)
+    return difference_table(comparison, TOP if top is None else top)
