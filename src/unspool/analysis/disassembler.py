@@ -44,8 +44,9 @@ class Disassembler:
         texts, notation, offset = self._plain_texts, self._notation, 0
         if len(texts) > _TEXTS_KEPT:
             texts.clear()
+        view = memoryview(bytearray(code))  # Capstone copies what it cannot write to
         while offset < len(code):
-            found = self._engine.disasm_lite(code[offset:], start + offset) if self._engine else ()
+            found = self._engine.disasm_lite(view[offset:], start + offset) if self._engine else ()
             for _, size, mnemonic, operands in found:
                 address, own = start + offset, code[offset : offset + size]
                 offset += size
@@ -59,7 +60,7 @@ class Disassembler:
                 yield address, own, text or self._unknown(own), may_branch
             if offset < len(code):
                 own, text = self._beyond_capstone(
-                    code[offset:][:_LONGEST_INSTRUCTION], start + offset
+                    code[offset : offset + _LONGEST_INSTRUCTION], start + offset
                 )
                 yield start + offset, own, text, True
                 offset += len(own)
@@ -68,7 +69,7 @@ class Disassembler:
         """The first instruction. Our own decoder knows its length."""
         arch, padded = self._arch, code.ljust(_LONGEST_INSTRUCTION, b"\0")
         decoded = arch.isa.decoder(arch).instruction(arch, padded, address | self._mode)
-        size = decoded.size if decoded else arch.isa.alignment
+        size = decoded.size if decoded and not is_filler(decoded) else arch.isa.alignment
         if size > len(code):
             return code, self.data(code)
         own = code[:size]
@@ -91,6 +92,11 @@ class Disassembler:
 @cache
 def disassembler(arch: Arch, mode: int) -> Disassembler:
     return Disassembler(arch, mode)
+
+
+def is_filler(instruction: Instruction) -> bool:
+    """Whether it is never meant to run, as the zeros that open PowerPC's traceback table."""
+    return instruction.idle and instruction.flow is Flow.STOP
 
 
 def _kind(instruction: Instruction, mask: int) -> str | None:

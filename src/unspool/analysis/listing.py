@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.destinations import destination
-from unspool.analysis.disassembler import disassembler
+from unspool.analysis.disassembler import disassembler, is_filler
+from unspool.analysis.global_pointer import global_pointer
 from unspool.analysis.layout import Region, joined
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.arch.model import Call
 from unspool.rule import Place
 
+_TRAILER = 128  # bytes, by which the data after a function is known
 _LEAD_IN = 8  # instructions before those that are shown, for a Thumb `it` or half an address
 
 
@@ -36,20 +38,17 @@ class Lister:
     ) -> None:
         self._arch, self._decoder = analysis.binary.arch, analysis.decoder
         self._read, self._name_of, self._is_own = analysis.binary.read, name_of, is_own
+        self._fixed = global_pointer(analysis)
         self._joins: set[int] = set()  # the addresses that its jumps go to
         self._indirect: dict[int, Instruction] = {}  # calls and jumps, by their place in `_lines`
         self._lines: list[Line] = []
 
     def add(self, region: Region) -> None:
         """It must lie after those before it."""
-        start, end, mode = region
-        while start < end:
-            if mode is None:
-                return self._add_data(start, end)
-            table = self._add_code(start, end, mode)
-            self._add_data(table.start, table.stop)
-            start = table.stop
-        return None
+        if region.mode is None:
+            self._add_data(region.start, region.end)
+        else:
+            self._add_code(region.start, region.end, region.mode)
 
     def add_joins(self, pointers: Iterable[int | None]) -> None:
         """Places that are jumped to from code which is not listed."""
@@ -57,34 +56,50 @@ class Lister:
 
     def lines(self) -> list[Line]:
         for index, branch in self._indirect.items():
-            to = destination(self._decoder, branch, self._leading_to(index))
-            self._lines[index] = self._with_destination(self._lines[index], to)
+            to = destination(self._decoder, branch, self._leading_to(index), self._fixed)
+            self._lines[index] = self._with_destination(self._lines[index], branch.flow, to)
         return self._lines
 
-    def _add_code(self, start: int, end: int, mode: int) -> range:
-        """Up to the first table of a switch, which it returns; or else to the end."""
-        lines, decode, new, plain = self._lines, self._decoder.at, tuple.__new__, Flow.NEXT
-        for address, code, text, may_branch in disassembler(self._arch, mode).read(
-            self._read(start, end - start), start
-        ):
-            branch = decode(address | mode) if may_branch else None
-            if not branch or branch.size != len(code):
+    def _add_code(self, start: int, end: int, mode: int) -> None:
+        lines, new, plain = self._lines, tuple.__new__, Flow.NEXT
+        data = range(0)  # the latest that an instruction has shown to follow it
+        instructions = disassembler(self._arch, mode).read(self._read(start, end - start), start)
+        for address, code, text, may_branch in instructions:
+            if data and address + len(code) > data.start:
+                if address + len(code) >= data.stop:
+                    self._add_data(lines[-1].address + len(lines[-1].code), address + len(code))
+                    data = range(0)
+            elif may_branch and (decoded := self._decoder.at(address | mode)):
+                lines.append(self._line(Line(address, code, text, None, mode=mode), decoded))
+                if decoded.cases or decoded.idle:
+                    data = self._data_after(lines[-1], decoded, end)
+            else:
                 lines.append(new(Line, (address, code, text, None, None, plain, False, mode)))
-                continue
-            line = Line(address, code, text, None, None, branch.flow, False, mode)
-            if (target := direct(branch.target)) is not None:
-                line = self._with_destination(line, Call(target & self._arch.address_mask))
-            elif branch.flow in (Flow.CALL, Flow.JUMP):
-                self._indirect[len(lines)] = branch
-            lines.append(line)
-            if branch.cases and branch.literals:
-                self._joins.update(case & self._arch.code_mask for case in branch.cases)
-                table, after = branch.literals[0], address + len(code)
-                if after <= table.address < end and table.size:
-                    self.add(Region(after, table.address, mode))
-                    stop = table.address + table.size
-                    return range(table.address, min(stop + -stop % self._arch.isa.alignment, end))
-        return range(end, end)
+
+    def _line(self, line: Line, decoded: Instruction) -> Line:
+        if is_filler(decoded) and line.text.startswith("."):
+            return line._replace(is_data=True)
+        if decoded.size != len(line.code) or decoded.flow is Flow.NEXT:
+            return line
+        if (target := direct(decoded.target)) is not None:
+            return self._with_destination(
+                line, decoded.flow, Call(target & self._arch.address_mask)
+            )
+        if decoded.flow in (Flow.CALL, Flow.JUMP):
+            self._indirect[len(self._lines)] = decoded
+        return Line(line.address, line.code, line.text, None, None, decoded.flow, False, line.mode)
+
+    def _data_after(self, line: Line, decoded: Instruction, end: int) -> range:
+        """The table of a switch, or the rest of what describes a function at its end."""
+        after, trailer = line.address + len(line.code), self._arch.abi.trailer
+        start = stop = after
+        if decoded.cases and decoded.literals:
+            self.add_joins(decoded.cases)
+            start, size = decoded.literals[0]
+            stop = start + size
+        elif line.is_data and trailer:
+            stop = line.address + trailer(self._arch, self._read(line.address, _TRAILER))
+        return range(start, min(stop, end)) if after <= start else range(0)
 
     def _add_data(self, start: int, end: int) -> None:
         """In the largest pieces that are aligned, as objdump has it."""
@@ -97,12 +112,12 @@ class Lister:
             self._lines.append(Line(address, piece, text_of(piece), None, is_data=True))
             offset += size
 
-    def _with_destination(self, line: Line, to: Call) -> Line:
+    def _with_destination(self, line: Line, flow: Flow, to: Call) -> Line:
         jump = None
-        if line.flow is Flow.JUMP and to.target is not None:
+        if flow is Flow.JUMP and to.target is not None:
             self._joins.add(jump := to.target & self._arch.code_mask)
         name = None if jump is not None and self._is_own(jump) else self._name_of(to)
-        return Line(line.address, line.code, line.text, name, jump, line.flow, False, line.mode)
+        return Line(line.address, line.code, line.text, name, jump, flow, False, line.mode)
 
     def _leading_to(self, index: int) -> Iterator[int]:
         """The pointers to the instructions before one, as far back as nothing jumps among them."""

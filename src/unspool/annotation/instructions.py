@@ -4,13 +4,15 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 
 from unspool import limits
+from unspool.analysis.constants import Constants
 from unspool.analysis.layout import Region, regions, swept
 from unspool.analysis.listing import Line, Lister
 from unspool.annotation.extents import extent_of
+from unspool.arch.instruction import direct, loaded_from
+from unspool.arch.model import Call
+from unspool.binary.plt_bounds import got_pointer
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
-
-_TRAILER = 128  # bytes, by which the data after a function is known
 
 
 def function_listing(
@@ -24,15 +26,45 @@ def function_listing(
     found = [region for each in ranges for region in regions(binary.analysis, each)]
     lines = _lines(binary, ranges, found)
     if missed := set(sampled).difference(line.address for line in lines if not line.is_data):
-        lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)), sampled)
-    return lines
+        lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)))
+    return _with_imports(binary, lines)
+
+
+def _with_imports(binary: AnalysedBinary, lines: list[Line]) -> list[Line]:
+    """Names the calls that find their GOT slot by a register which the function set long before.
+
+    Such are i386's `call *-0x10(%ebx)`, and those to PowerPC's stubs that load from r30.
+    """
+    abi, plt = binary.arch.abi, binary.plt
+    if abi.global_pointer or not (abi.got_pointer or abi.stubs_in_text):
+        return lines
+    got, mask = got_pointer(binary), binary.arch.address_mask
+
+    def may_be_one(line: Line) -> bool:
+        branch = binary.decoder.at(line.address | line.mode)
+        if (target := direct(branch and branch.target)) is not None:
+            return bool(line.target and (stub := plt.entry_at(target)) and not stub.name)
+        slot = loaded_from(branch.target) if branch else None
+        return bool(got and slot and not line.target and plt.through(got + slot.addend & mask))
+
+    if not (unnamed := {line.address for line in lines if line.flow and may_be_one(line)}):
+        return lines
+    constants, names = Constants(binary.analysis, lines), {}
+    for step in constants.steps():
+        slot = constants.slot_used(step) if step.line.address in unnamed else None
+        if name := binary.names.of_destination(Call(None, slot)):
+            is_stub = direct(step.instruction.target) is not None
+            names[step.line.address] = name.removesuffix("@got") + "@plt" if is_stub else name
+    return [
+        line._replace(target=names[line.address]) if line.address in names else line
+        for line in lines
+    ]
 
 
 def _lines(
     binary: AnalysedBinary,
     ranges: list[range],
     found: Iterable[Region],
-    sampled: Collection[int] = (),
 ) -> list[Line]:
     def is_own(address: int) -> bool:
         return any(address in each for each in ranges)
@@ -46,8 +78,11 @@ def _lines(
 
 def _ranges(binary: AnalysedBinary, start: int) -> Iterator[range]:
     """Within the limit and the file's code, and with no padding at their ends."""
-    left = limits.LISTED_FUNCTION.most
+    limit = limits.LISTED_FUNCTION
+    left = limit.most
     for each, is_stated in extent_of(binary, start) if binary.is_code(start) else ():
+        if is_stated:
+            binary.elf.within(limit, each.stop - start, f"the end of the function at {start:#x}")
         in_file = len(binary.read(each.start, max(min(each.stop - each.start, left), 0)))
         each = range(each.start, each.start + in_file)
         yield each if is_stated else range(each.start, _end_of_code(binary, each))

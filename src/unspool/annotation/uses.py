@@ -1,16 +1,20 @@
 """The strings and imports that a function uses, by which one with no name can be recognised."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from unspool.analysis.constants import Address, addresses_made
+from unspool.analysis.constants import Constants, Step
 from unspool.analysis.listing import Line
+from unspool.analysis.values import Evaluator, Kind, Value
+from unspool.annotation.strings import Strings
+from unspool.arch import Arch
+from unspool.arch.instruction import Expression, Flow, Operation, registers_in
+from unspool.arch.model import Call
 from unspool.modules.analysed import AnalysedBinary
 
-_LONGEST_STRING = 1 << 12
-_SHORTEST_STRING = 2
-_SHORTEST_DOUBTFUL = 4
-_SPACING = str.maketrans("\t\n\r\x1b", "    ")
+_LONGEST_INSTRUCTION = 16
+_IMPORT = re.compile(r"(.+)@(?:plt|got)(?:\+0x\w+)?")  # ARM code enters a stub past its Thumb part
 
 
 class Uses(NamedTuple):
@@ -20,22 +24,134 @@ class Uses(NamedTuple):
 
 def uses_of(binary: AnalysedBinary, lines: Sequence[Line]) -> Uses:
     """Each in the order of its first use. `lines` is a function's listing."""
-    strings = (_string_at(binary, each) for each in addresses_made(binary.analysis, lines))
-    return Uses(list(dict.fromkeys(filter(None, strings))), list(dict.fromkeys(_imports(lines))))
+    constants, targets = (
+        Constants(binary.analysis, lines),
+        {line.address: line.target for line in lines},
+    )
+    addresses = _Addresses(binary.arch, constants.evaluator, Strings(binary))
+    for step in constants.steps():
+        addresses.note(step)
+        line = step.line
+        if line.flow in (Flow.CALL, Flow.JUMP) and not line.target and line.jump is None:
+            # A loop may call through a pointer that was loaded before it.
+            slot = constants.slot_used(step)
+            targets[line.address] = binary.names.of_destination(Call(None, slot))
+    imports = (found[1] for name in targets.values() if name and (found := _IMPORT.fullmatch(name)))
+    return Uses(list(dict.fromkeys(addresses.strings())), list(dict.fromkeys(imports)))
 
 
-def _imports(lines: Sequence[Line]) -> Iterator[str]:
-    for line in lines:
-        if line.target and line.target.endswith(("@plt", "@got")):
-            yield line.target.rpartition("@")[0]
+class _Addresses:
+    """Those of text that one function makes, and what it does with each.
 
+    Not all are strings of that function. A compiler reaches several objects from one *anchor*, at
+    which any other function's string may lie:
 
-def _string_at(binary: AnalysedBinary, made: Address) -> str | None:
-    segment = binary.segment_at(made.address)
-    if not segment or segment.writable:
+        add x19, x0, :lo12:.LANCHOR0
+        add x0, x19, #24
+        bl  puts
+
+    So an address that others are counted from, or that is read through, is a string only if it is
+    also handed to another function. That also rules out numbers that happen to look like text.
+    """
+
+    def __init__(self, arch: Arch, evaluator: Evaluator, strings: Strings) -> None:
+        self._arch, self._evaluator, self._strings = arch, evaluator, strings
+        self._arguments = [arch.slots[name] for name in arch.abi.arguments]
+        self._first_made: dict[int, int] = {}  # by which instruction
+        self._doubtful: set[int] = set()  # they may be mere numbers
+        self._derived: set[int] = set()  # from another of them
+        self._bases: set[int] = set()
+        self._handed_over: set[int] = set()
+        self._fresh: dict[int, int] = {}  # by slot: what it was given and has not been a base since
+
+    def note(self, step: Step) -> None:
+        _, instruction, state = step
+        if instruction.flow is not Flow.NEXT:
+            return self._note_branch(step)
+        holds_one = self._first_made and any(map(self._is_text, state.registers.values()))
+        is_derived = self._note_bases(step) if holds_one else False
+        for slot, term in instruction.writes:
+            self._fresh.pop(slot, None)
+            if value := self._note_made(step, term, is_derived):
+                self._fresh[slot] = value.number
+        for store in instruction.stores:
+            if (value := self._note_made(step, store.value, is_derived)) and not self._arguments:
+                self._handed_over.add(value.number)
         return None
-    content, end, _ = binary.read(made.address, _LONGEST_STRING).partition(b"\0")
-    text = content.decode(errors="surrogateescape")
-    if not end or len(text) < _SHORTEST_STRING or not text.translate(_SPACING).isprintable():
-        return None
-    return text
+
+    def strings(self) -> list[str]:
+        made = sorted(filter(self._is_string, self._first_made), key=self._first_made.__getitem__)
+        return [text for address in made if (text := self._strings.at(address))]
+
+    def _is_string(self, address: int) -> bool:
+        """A linker lets "%s\\n" be the end of "%d: %s\\n", so an address may be within a string."""
+        is_handed_over = address in self._handed_over
+        if self._strings.starts_at(address):
+            return is_handed_over or address not in self._bases
+        if address in self._bases or address in self._derived:
+            return False
+        return address not in self._doubtful or (is_handed_over and not _is_round(address))
+
+    def _is_text(self, value: Value) -> bool:
+        return value.number in self._first_made
+
+    def _note_made(self, step: Step, term: Expression | None, is_derived: bool) -> Value | None:
+        line, evaluator = step.line, self._evaluator
+        value = evaluator.value(step.state, term)
+        if not value or not self._strings.at(value.number):
+            return None
+        value = evaluator.made(step.state, term, line.address | line.mode) or value
+        is_number = value.kind is Kind.NUMBER
+        if value.kind is not Kind.ADDRESS and (evaluator.can_move or not is_number):
+            return None
+        if value.is_upper:  # it is the whole only if the rest happens to be 0
+            self._bases.add(value.number)
+        first = self._first_made.get(value.number)
+        self._first_made[value.number] = min(first or line.address, line.address)
+        if first is None and is_number:
+            self._doubtful.add(value.number)
+        if first is None and is_derived:
+            self._derived.add(value.number)
+        return value
+
+    def _note_bases(self, step: Step) -> bool:
+        """Those that it counts from or reads through. True if one is a whole address."""
+        line, instruction, state = step
+        decoder, code = (
+            self._arch.isa.decoder(self._arch),
+            line.code.ljust(_LONGEST_INSTRUCTION, b"\0"),
+        )
+        terms = [
+            each.address for each in decoder.accesses(self._arch, code, line.address | line.mode)
+        ]
+        terms += [term for _, term in instruction.writes if term and not _is_copy(term)]
+        found = False
+        for slot in _slots_in(terms):
+            if (value := state.registers.get(slot)) and self._is_text(value):
+                self._bases.add(value.number)
+                self._fresh.pop(slot, None)
+                found = found or not value.is_upper
+        return found
+
+    def _note_branch(self, step: Step) -> None:
+        line, instruction, state = step
+        if instruction.flow is Flow.RETURN:
+            slots = [self._arch.slots[self._arch.abi.result]]
+        else:
+            slots = self._arguments if instruction.flow is Flow.CALL or line.target else []
+        for slot in slots:
+            if (value := state.registers.get(slot)) and self._fresh.get(slot) == value.number:
+                self._handed_over.add(value.number)
+
+
+def _is_copy(term: Expression) -> bool:
+    return term.operation is Operation.REGISTER and not term.addend
+
+
+def _slots_in(terms: Iterable[Expression]) -> set[int]:
+    return {slot for term in terms for slot in registers_in(term)}
+
+
+def _is_round(number: int) -> bool:
+    """As sizes, masks and timeouts are."""
+    return number % 100 in (0, 99) or number % 256 in (0, 255)

@@ -172,6 +172,7 @@ class Abi(NamedTuple):
     call_alignment: int = 16  # of the stack pointer at a call. Only asked where calls push.
     descriptors: bool = False  # a function's symbol is the address of its descriptor
     descriptor_register: str | None = None  # that a call loads from a descriptor's second word
+    global_pointer: str | None = None  # the register with one address for all of a file's code
     entry_address: str | None = None  # the register in which a function finds its own address
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None

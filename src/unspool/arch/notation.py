@@ -33,3 +33,13 @@ class Notation(NamedTuple):
     directives: Mapping[int, str]  # for data, by its size in bytes
     syntax: tuple[str, ...] = ()
     unknown: Mapping[int, str] = {}  # for an instruction that is not known, if not as for data
+
+
+NUMBER = r"-?(?:0x[0-9a-f]+|\d+)"  # Capstone writes the small ones in decimal
+_HEXADECIMAL = re.compile(r"-?0x[0-9a-f]+")
+
+
+def in_decimal(operands: str) -> str:
+    if "0x" not in operands:
+        return operands
+    return _HEXADECIMAL.sub(lambda number: str(int(number[0], 16)), operands)

@@ -243,6 +243,7 @@ def _ppc64(name: str, order: ByteOrder, version: int) -> Arch:
             decode_stub=_decode_stub_64,
             stubs_in_text=_stub_jump(order),
             got_pointer=((".got", 0x8000),),
+            global_pointer="r2",
             veneer=None,
             trailer=_trailer,
             glink_tag=0x70000000,

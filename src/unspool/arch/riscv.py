@@ -111,6 +111,7 @@ RISCV64 = Arch(
         other_dwarf_numbers=(*range(32, 64), *range(96, 128)),  # f0 to f31, and v0 to v31
         arguments=numbered("a", 0, 2),
         result="a0",
+        global_pointer="gp",
         decode_stub=_decode_stub,
         stub_alignment=16,
         slot_relocations=SlotRelocations(jump_slot=5, glob_dat=2, irelative=58),
