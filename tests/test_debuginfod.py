@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 from tests.support import Program, unspool
+from tests.support.annotating import recorded
 from tests.support.chain import chain, in_leaf
 from tests.support.placing import NAMES, moved, split_debug
 
@@ -219,3 +221,16 @@ def test_a_short_build_id_that_perf_has_padded(server: Server, tmp_path: Path) -
     server.offer(program, "executable", program.file)
     program.build_id += bytes(4)
     assert _functions(program) == NAMES
+
+
+def test_a_source_is_fetched_once_and_preferred_to_one_that_was_edited(server, tmp_path):
+    (folder := tmp_path / "a b").mkdir()
+    made, source = recorded("x86_64", folder), folder / "program.c"
+    url = f"/buildid/{made.program.build_id.hex()}/source{quote(str(source))}"
+    server.files[url] = source.read_bytes()
+    source.write_text("edited\n" * 30)
+    os.utime(source, (time.time() + 9,) * 2)
+    for _ in range(2):
+        out, err = unspool("annotate", *made.arguments, "greet")
+        assert "hot(9);" in out and "newer" not in err
+    assert server.asked == [url]

@@ -1,10 +1,12 @@
 """Traces against independent counts: single steps, and Valgrind's Callgrind."""
 
+import json
 import re
 import subprocess
 from collections import Counter
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import pytest
 
@@ -19,14 +21,38 @@ from tests.support.viewers import callgrind_calls, callgrind_rows
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
 
+class Step(NamedTuple):
+    pc: int
+    sp: int
+
+
 def single_steps(row, program, folder):
-    """The pc of each. One that x86 repeats counts once."""
-    arch, pcs = ARCHES[row], []
+    """One that x86 repeats counts once."""
+    arch, steps = ARCHES[row], []
     command = [TARGETS[row].qemu, "-g", folder / "gdb", program]
     with subprocess.Popen(command), closing(Stub(folder / "gdb", arch)) as stub:
-        while not pcs or stub.step():
-            pcs.append(stub.registers()[arch.registers.index("pc")])
-    return [pc for pc, _ in groupby(pcs)]
+        while not steps or stub.step():
+            registers = dict(zip(arch.registers, stub.registers(), strict=True))
+            steps.append(Step(registers["pc"], registers[arch.sp]))
+    return [step for step, _ in groupby(steps)]
+
+
+def totals_by_pc(steps, starts, sizes):
+    """An instruction has each step that is its own, or that runs while its call is in progress.
+
+    A function's call of itself has only its own, and is returned apart.
+    """
+    totals, calls, recursive = Counter(), [], set()  # each call as the step that made it
+    for before, step in pairwise([None, *steps]):
+        if before and step.pc in starts:
+            calls.append(before)
+            if step.pc == max(start for start in starts if start <= before.pc):
+                recursive.add(before.pc)
+        returns = [Step(call.pc + sizes[call.pc], call.sp) for call in calls]
+        if step in returns and step.pc not in starts:
+            del calls[returns.index(step) :]  # with the tail calls that it led to
+        totals.update({step.pc, *(call.pc for call in calls if call.pc not in recursive)})
+    return totals, recursive
 
 
 def line_costs(file):
@@ -44,13 +70,14 @@ def line_costs(file):
 
 
 @pytest.mark.parametrize("row", ROWS)
-def test_each_line_has_the_instructions_that_single_steps_count(row, tmp_path):
+def test_each_line_and_instruction_has_what_single_steps_count(row, tmp_path):
     require_row(row)
     flags = "-O2 -g -static -nostdlib -fno-pie -fno-unwind-tables" + " -Wl,--no-relax" * (
         "riscv" in row
     )
-    program = build(row, tmp_path, (SOURCES / "short_run.c").read_text(), f"{flags} -lgcc").file
-    pcs = Counter(single_steps(row, program, tmp_path))
+    built = build(row, tmp_path, (SOURCES / "short_run.c").read_text(), f"{flags} -lgcc")
+    program, steps = built.file, single_steps(row, built.file, tmp_path)
+    pcs = Counter(step.pc for step in steps)
     assert pcs.total() > 1000
     unspool("trace", "-o", tmp_path / "out.callgrind", program)
     if row == "x86_64":
@@ -67,6 +94,18 @@ def test_each_line_has_the_instructions_that_single_steps_count(row, tmp_path):
         by_line[line] += cost
     assert by_line.total() == pcs.total()
     assert by_line == expected
+
+    annotated = unspool("annotate", tmp_path / "out.callgrind", "*", "--json", "--top", 0).out
+    functions = json.loads(annotated)["functions"]
+    listed = {int(i["address"], 16): i for each in functions for i in each["instructions"]}
+    assert {pc: each["times"] for pc, each in listed.items() if each["times"]} == pcs
+    assert {pc: each["self_cost"] for pc, each in listed.items() if each["self_cost"]} == pcs
+    if row != "ppc64le":  # where a call enters past the function's start
+        starts = {int(each["function_address"], 16) for each in listed.values()}
+        sizes = {pc: len(each["bytes"]) // 2 for pc, each in listed.items()}
+        totals = {pc: each["total_cost"] for pc, each in listed.items() if each["total_cost"]}
+        recursive = {pc for pc, each in listed.items() if each["recurs"]}
+        assert recursive and (totals, recursive) == totals_by_pc(steps, starts, sizes)
 
 
 @pytest.mark.parametrize("name", ["interpreter.c", "store.c"])

@@ -17,6 +17,7 @@ class Cost(NamedTuple):
     own: int
     total: int
     times: int | None = None  # that an instruction ran, in a trace
+    recurs: bool = False  # a trace has put what this call led to under an earlier call
 
 
 NO_COST = Cost(0, 0)
@@ -180,4 +181,8 @@ def _counted(
     if counts is None:
         return None
     found = ((index, counts.get(listing.lines[index].address)) for index in shown)
-    return {index: Cost(count.own, count.total, count.times) for index, count in found if count}
+    return {
+        index: Cost(count.own, count.total, count.times, count.recursions > 0)
+        for index, count in found
+        if count
+    }

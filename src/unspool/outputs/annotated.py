@@ -143,6 +143,7 @@ class AnnotatedText:
             target = f"  <{printable(line.target)}>" if line.target else ""
             indent = "    " * bool(self._short)
             cost = part.costs.get(index) if part.costs else None
+            target += "  (recursive: the outermost call has its cost)" * bool(cost and cost.recurs)
             rows.append(_Row(f"{indent}{line.text}{target}", f"{line.address:x}", cost))
         jumps = {
             row_at[line.address]: row_at[line.jump]

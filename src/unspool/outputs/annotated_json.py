@@ -45,7 +45,8 @@ class AnnotatedJson:
         }
 
     def _costs(self, cost: Cost | None) -> Json:
-        figures = costs_as_json(*(cost or NO_COST)[:2], self._scale.whole)
+        known = cost or NO_COST
+        figures = costs_as_json(known.own, known.total, self._scale.whole)
         return figures if cost else dict.fromkeys(figures)
 
     def _instruction(self, part: Part, index: int) -> Json:
@@ -67,10 +68,11 @@ class AnnotatedJson:
             ],
             **self._costs(cost),
             "times": (cost.times or 0) if cost and self._scale.exact else None,
+            "recurs": cost.recurs if cost and self._scale.exact else None,
         }
 
     def _unlisted(self, address: int, cost: Cost) -> Json:
-        unknown = "function_address", "build_id", "file", "line", "source", "times"
+        unknown = "function_address", "build_id", "file", "line", "source", "times", "recurs"
         code = self._code(Line(address, b"", "", None)) | {"bytes": None, "text": None}
         return code | dict.fromkeys(unknown) | {"inlined": []} | self._costs(cost)
 

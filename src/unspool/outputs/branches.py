@@ -37,6 +37,12 @@ def _in_lanes(jumps: dict[int, int]) -> list[list[_Arrow]]:
     return [lane for lane in lanes if lane]
 
 
+def lane_of_each(jumps: dict[int, int]) -> dict[int, int]:
+    """By the row of a branch that gets a line. Lane 0 is nearest to the code."""
+    lanes = enumerate(_in_lanes(jumps))
+    return {row: number for number, lane in lanes for arrow in lane for row in arrow.origins}
+
+
 def margins(count: int, jumps: dict[int, int]) -> list[str]:
     """For `count` rows, given the row that each branch goes to.
 

@@ -8,23 +8,23 @@ import json
 import zlib
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from unspool import limits
 from unspool.annotation.code import Code, Listing
 from unspool.annotation.sources import SourceFiles
 from unspool.frames import printable
 from unspool.memo import Memo, numbering
 from unspool.outputs.annotated import quoted
-from unspool.outputs.branches import margins
+from unspool.outputs.branches import lane_of_each
 from unspool.profile.counts import Body
 from unspool.profile.model import Profile
 from unspool.profile.places import costs_by
 from unspool.symbolize.lines import Sources
 
-_PIECE = 4000  # instructions, after which the next function starts a new piece
+_MAILABLE = 4_500_000  # bytes of samples and code together, unless the samples alone come near
+_PIECE = 10_000  # instructions, after which the next function starts a new piece
 _BEFORE, _AFTER = 3, 1  # lines of source around those that have instructions
 _LONGEST_GAP = 30  # lines with no instructions that are still shown
 _LONGEST_LINE = 400  # characters
@@ -35,7 +35,7 @@ Json = dict[str, Any]
 
 def _packed(value: object) -> str:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return b64encode(zlib.compress(text.encode(errors="backslashreplace"), 4)).decode()
+    return b64encode(zlib.compress(text.encode(errors="backslashreplace"), 7)).decode()
 
 
 def _shown_lines(lines: set[int]) -> Iterator[int]:
@@ -49,18 +49,21 @@ def _shown_lines(lines: set[int]) -> Iterator[int]:
 
 
 class PageCode:
-    """`steps` are in the page's order. With no `files`, it holds no source text."""
+    """`steps` are in the page's order, and `size` is that of its samples.
+
+    With no `files`, it holds no source text.
+    """
 
     def __init__(
-        self, profile: Profile, code: Code, steps: list[int], files: SourceFiles | None
+        self, profile: Profile, code: Code, steps: list[int], files: SourceFiles | None, size: int
     ) -> None:
         self._profile, self._code, self._steps, self._files = profile, code, steps, files
         self._numbers: dict[Body, int] = {}
         self._pieces: list[str] = []
         self._piece_of: list[int] = []  # by a body's number
         self.uses: dict[str, Json] = {}  # by the label of a function with no name
-        self.left_out = 0  # functions past the limit
-        self._pack(self._within_limit())
+        self.left_out = 0  # of the cheapest bodies, for want of room
+        self._pack(room=max(_MAILABLE - size, size // 2))
 
     def text(self) -> str:
         positions = [
@@ -96,24 +99,18 @@ class PageCode:
                 shares[body] = max(shares[body], total / (costs.whole or 1))
         return sorted(shares, key=lambda body: (-shares[body], body.module, body.start))
 
-    def _within_limit(self) -> Iterator[Listing]:
-        room = limits.PAGE_CODE.most
+    def _pack(self, room: int) -> None:
+        piece, instructions = dict[int, Json](), 0
         for body in self._dearest_first():
             if room <= 0:
-                self.left_out += 1
+                self.left_out += self._code.binary_of(body) is not None
             elif listing := self._code.listing[body]:
-                room -= len(listing.lines)
-                yield listing
-
-    def _pack(self, listings: Iterable[Listing]) -> None:
-        piece: dict[int, Json] = {}
-        for listing in listings:
-            number = self._numbers[listing.body] = len(self._numbers)
-            self._piece_of.append(len(self._pieces) + 1)
-            piece[number] = self._body(listing)
-            if sum(len(body["texts"]) for body in piece.values()) >= _PIECE:
-                self._pieces.append(_packed(piece))
-                piece = {}
+                number = self._numbers[body] = len(self._numbers)
+                self._piece_of.append(len(self._pieces) + 1)
+                piece[number] = self._body(listing)
+                if (instructions := instructions + len(listing.lines)) >= _PIECE:
+                    self._pieces.append(_packed(piece))
+                    piece, instructions, room = {}, 0, room - len(self._pieces[-1])
         self._pieces += [_packed(piece)] if piece else []
 
     def _body(self, listing: Listing) -> Json:
@@ -124,7 +121,7 @@ class PageCode:
             for row, line in enumerate(lines)
             if line.jump is not None and line.jump in row_at
         }
-        function = listing.function
+        function, lanes = listing.function, lane_of_each(jumps)
         if not function.name and any(uses := listing.uses):
             strings, imports = (words[:_USES] for words in uses)
             self.uses[listing.label] = {
@@ -138,11 +135,9 @@ class PageCode:
             "start": f"{lines[0].address:x}",
             "gaps": [after.address - line.address for line, after in pairwise(lines)],
             "texts": [line.text for line in lines],
-            "targets": {
-                row: printable(line.target) for row, line in enumerate(lines) if line.target
-            },
-            "jumps": {row: to - row for row, to in jumps.items()},
-            "margins": margins(len(lines), jumps),
+            "targets": [printable(line.target or "") for line in lines],
+            "jumps": [jumps.get(row, row) - row for row in range(len(lines))],
+            "lanes": [lanes.get(row, -1) for row, to in jumps.items() if to != row],
             "counts": counts
             and {row_at[at]: count._asdict() for at, count in counts.items() if at in row_at},
             **self._sources(listing),

@@ -19,6 +19,7 @@ class Count(NamedTuple):
     times: int  # that it ran
     own: int  # instructions: those times, and what a PLT stub ran for it
     total: int  # with all that it called, counted once under recursion
+    recursions: int  # of its calls, those that the trace has folded into an earlier one
 
 
 Counts = dict[Body, dict[int, Count]]  # then by address
@@ -28,7 +29,7 @@ def add_counts(sums: Counts, more: Counts) -> None:
     for body, by_address in more.items():
         known = sums.setdefault(body, {})
         for address, count in by_address.items():
-            before = known.get(address, Count(0, 0, 0))
+            before = known.get(address, Count(0, 0, 0, 0))
             known[address] = Count._make(map(sum, zip(before, count, strict=True)))
 
 
@@ -43,6 +44,7 @@ def as_document(counts: Counts) -> list[dict[str, Any]]:
             "times": [count.times for count in by_address.values()],
             "self": [count.own for count in by_address.values()],
             "total": [count.total for count in by_address.values()],
+            "recursions": [count.recursions for count in by_address.values()],
         }
         for body, by_address in counts.items()
     ]
@@ -53,7 +55,8 @@ def from_document(document: list[dict[str, Any]]) -> Counts:
     counts: Counts = {}
     for each in document:
         body = Body(each["module"], each["build_id"], each["function_address"])
-        addresses, *figures = (each[key] for key in ("addresses", "times", "self", "total"))
+        addresses = each["addresses"]
+        figures = [each[key] for key in ("times", "self", "total", "recursions")]
         numbers = [body.start, *addresses, *(n for column in figures for n in column)]
         if not all(type(number) is int and 0 <= number < 1 << 64 for number in numbers):
             raise ValueError("a count is no whole number")

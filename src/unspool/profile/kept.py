@@ -75,6 +75,7 @@ class KeptProfile:
     exact: bool
     has_waits: bool
     units: dict[str, str]
+    sample_ns: dict[str, float]
     began: int | None = None  # the time that `--time` counts from, which a filter does not move
     instruction_counts: Counts = field(default_factory=dict)
 
@@ -106,6 +107,7 @@ class KeptProfile:
             exact=profile.exact,
             has_waits=profile.has_waits,
             units=profile.whole.units,
+            sample_ns=profile.whole.sample_ns,
             began=began,
             instruction_counts=profile.instruction_counts(),
         )
@@ -119,6 +121,7 @@ class KeptProfile:
         profile = Profile(self.source, self._batches(stacks), tree, frames.__getitem__)
         profile.summed, profile.exact, profile.has_waits = self.summed, self.exact, self.has_waits
         profile.units, profile.instruction_counts = self.units, self.instruction_counts.copy
+        profile.sample_ns = self.sample_ns
         return profile
 
     def _batches(self, stacks: list[int]) -> Iterator[list[Sample]]:
