@@ -66,6 +66,7 @@ class Profile:
         self.tally = Tally(stacks)  # of the samples read so far
         self.watchers: list[Callable[[list[Sample]], None]] = []  # shown each batch as it is read
         self.units: dict[str, str] = {}  # of a summed profile's events that do not count samples
+        self.sample_ns: dict[str, float] = {}  # of those that do: a sample's mean time, if known
         # Once it has been read. Only a trace has any, and only until a filter changes its stacks.
         self.instruction_counts: Callable[[], Counts] = dict
 

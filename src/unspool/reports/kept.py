@@ -21,6 +21,7 @@ class Kept:
     events: list[str]
     diagnosis: Diagnosis
     matching: "Matching | None" = None  # of a sum of recordings
+    lost_share: float = 0
 
     @classmethod
     def read(cls, recording: Recording) -> Self:
@@ -28,7 +29,8 @@ class Kept:
         with recording:
             recording.ignore_load_addresses()
             profile = KeptProfile.read(recording.profile)
-        return cls(profile, recording.events, diagnosis_of(recording))
+        diagnosis = diagnosis_of(recording)
+        return cls(profile, recording.events, diagnosis, lost_share=recording.lost_share)
 
     def filtered(self, filters: Filters) -> Self:
         """Times and names mean what they would to a filter of the recordings themselves."""
@@ -63,6 +65,10 @@ class Replay(Diagnosed):
     @property
     def events(self) -> list[str]:
         return self._kept.events
+
+    @property
+    def lost_share(self) -> float:
+        return self._kept.lost_share
 
     @property
     def diagnosis(self) -> Diagnosis:

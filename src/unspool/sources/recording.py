@@ -51,6 +51,11 @@ class Recording(contextlib.ExitStack):
         """In the order in which the user gave them, if that is known."""
         return []
 
+    @property
+    def lost_share(self) -> float:
+        """Of its samples, those that never reached it. Known once it has been read."""
+        return 0
+
     def ignore_load_addresses(self) -> None:
         """For an output that shows none. A program's processes then share their stacks."""
 
@@ -159,6 +164,11 @@ class SampledRecording(Recording):
     def lost(self) -> int:
         """How many samples never reached the recording."""
         return 0
+
+    @property
+    def lost_share(self) -> float:
+        lost = self.lost
+        return lost / (lost + sum(self.profile.whole.tally.endings().values())) if lost else 0
 
     @property
     def kallsyms(self) -> Path | None:

@@ -78,6 +78,8 @@ class _PprofProfile(Profile):
         self._measures: dict[str, Measure] = {}
         for event in events:
             self._weigh(event.name, event.weight)
+            if event.period and (count := _total(columns, event.weight)):
+                self.sample_ns[event.name] = _total(columns, event.period) / count
         self.has_waits = self.units.get(OFF_CPU) == "ns"
 
     def _weigh(self, event: str, measure: Measure) -> None:
@@ -127,12 +129,15 @@ def _columns(source: str, message: Message, stacks: _Stacks) -> list[_Column]:
     return columns
 
 
+def _total(columns: list[_Column], measure: Measure) -> int:
+    return sum(sums.total() for sums in columns[measure.column].values()) * measure.scale
+
+
 def _check_totals(events: list[Event], columns: list[_Column]) -> None:
     """Outputs keep a weight in 64 bits."""
     for event in events:
         for measure in filter(None, (event.weight, event.period)):
-            total = sum(sums.total() for sums in columns[measure.column].values())
-            limits.PPROF_TOTAL.check(total * measure.scale)
+            limits.PPROF_TOTAL.check(_total(columns, measure))
 
 
 def _contents(source: Input) -> bytes:
