@@ -12,6 +12,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import repeat
 
+from unspool.arch.instruction import Flow
 from unspool.binary.elf import PT_DYNAMIC, PT_GNU_EH_FRAME, SHF_ALLOC, SHT_NOBITS, SHT_PROGBITS
 from unspool.binary.listings.model import Listing, Name, Scope, is_demangled
 from unspool.binary.listings.symbol_table import Placed
@@ -27,7 +28,8 @@ _CONFIRMED_PER_DOUBT = 50  # handwritten code, and data that looks like a call, 
 _LISTED_PER_CONFIRMED = 4  # the others may be reached through pointers alone
 _SAMPLE = 32  # bytes, by which the instruction set is judged
 _MOST_SWEEPS = 64
-_RESERVED = re.compile(r"_(?![ZR])|[0-9a-f]{8}\.")  # for the C library, or a linker's stub
+# The start of a name that is not reserved for the C library, and is no linker's stub or mark.
+_COMPILED = re.compile(r"_[ZR]|(?![0-9a-f]{8}\.|etext$)[^\W_]")
 
 
 class _Doubt(Enum):
@@ -171,6 +173,9 @@ class Fit:
         for name, kind in _AT_SEGMENT.items():
             if (segment := elf.segment(kind)) and not self._was_moved(segment.address):
                 places[name] = range(segment.address, segment.address + 1)
+        data, bss = elf.section(".data"), elf.section(".bss")
+        if data and bss and data.address < bss.address and elf.segment(PT_DYNAMIC):
+            places["_edata"] = range(data.address + data.size, bss.address + 1)
         listed = defaultdict[str, set[int]](set)
         for each in self._names:
             if each.text in places:
@@ -213,6 +218,8 @@ class Fit:
 
     def _moved_functions(self) -> str | None:
         allowed = len(self._confirmed) // _CONFIRMED_PER_DOUBT
+        if len(outside := self._outside_the_code()) > allowed:
+            return f"its {outside[0].text} at {outside[0].address:#x} is not in the code"
         for start in self._starts:
             if doubt := self._doubt(start):
                 self._doubts.add(start)
@@ -221,35 +228,51 @@ class Fit:
                     return f"its {name} at {start:#x} is not the function there"
         return None
 
+    def _outside_the_code(self) -> list[Name]:
+        """The linker's marks, such as `etext`, may lie anywhere."""
+        functions = (name for name in self._names if name.is_code and _COMPILED.match(name.text))
+        return [name for name in functions if self._start_of(name) is None]
+
     def _doubt(self, start: int) -> _Doubt | None:
         """Whether the binary contradicts that the listed function starts here."""
-        binary, names = self._binary, self._by_start[start]
-        is_main = binary.starts.known_names.get(start) == "main" and "main" in self._starts_by_name
-        if is_main and not any("main" in name.text for name in names):  # `__wrap_main` will do
+        names = self._by_start[start]
+        if self._is_another_known_function(start):
             return _Doubt.SLIGHT
-        # Assembly and the linker's own code have labels anywhere.
-        is_compiled = not any(_RESERVED.match(name.text) for name in names)
-        weight = _Doubt.GRAVE if is_compiled else _Doubt.SLIGHT
-        is_global = any(name.scope is not Scope.LOCAL for name in names)
-        if described := binary.frames.span(start):
-            first, end = described
-            if first == start:
-                size = max(name.size for name in names)
-                has_grown = size and end > start + size and not self._lists_within(start, end)
-                return _Doubt.SLIGHT if has_grown and is_compiled else None
-            if start in self._seen or self._is_padding(first, start):
-                return None
-            if first not in self._by_start:
-                return weight
-            if self._listing.has_statics and self._described & set(self._unlisted_near(start)):
-                return weight
-            return _Doubt.SLIGHT if is_compiled and is_global else None
+        # The C library's assembly and the linker's own code have labels anywhere.
+        is_compiled = any(_COMPILED.match(name.text) for name in names)
+        size = max(name.size for name in names)
+        is_function = is_compiled and (size > 0 or any(n.scope is not Scope.LOCAL for n in names))
+        if is_function and size and self._is_of_another_size(start, size):
+            return _Doubt.SLIGHT
         if start in self._seen:
             return None
-        if not self._listing.has_statics:
-            return _Doubt.SLIGHT if is_compiled and self._is_in_a_frame(start) else None
-        # Nothing is seen to start here, but something is nearby that the listing lacks.
-        return _Doubt.SLIGHT if any(map(self._is_entry, self._unlisted_near(start))) else None
+        lacking = self._unlisted_near(start) if self._listing.has_statics else []
+        if described := self._binary.frames.span(start):
+            first, _ = described
+            if self._is_padding(first, start):
+                return None
+            if first not in self._by_start or self._described.intersection(lacking):
+                return _Doubt.GRAVE if is_compiled else _Doubt.SLIGHT
+            return _Doubt.SLIGHT if is_function else None
+        if any(map(self._is_entry, lacking)) or (is_function and self._is_in_mid_function(start)):
+            return _Doubt.SLIGHT
+        return None
+
+    def _is_another_known_function(self, start: int) -> bool:
+        """Than `main` or `_start`, if the listing has those elsewhere. `__wrap_main` will do."""
+        starts = self._binary.starts
+        known = starts.known_names.get(start) if starts.main else None
+        if not known or known not in self._starts_by_name:
+            return False
+        return not any(known in name.text for name in self._by_start[start])
+
+    def _is_of_another_size(self, start: int, size: int) -> bool:
+        """Whether its FDE goes on past its end, or it would overlap the next function."""
+        first, end = self._binary.frames.span(start) or (None, start)
+        if first == start and end > start + size and not self._lists_within(start, end):
+            return True
+        # A descriptor leads to the start of a function even if it is another build's.
+        return self._binary.arch.abi.descriptors and self._lists_within(start, start + size)
 
     def _lists_within(self, start: int, end: int) -> bool:
         return bisect_right(self._starts, start) < bisect_left(self._starts, end)
@@ -278,12 +301,27 @@ class Fit:
         reading = span and self._binary.analysis.table(span).reading
         return bool(reading and reading.has_entry)
 
-    def _is_in_a_frame(self, address: int) -> bool:
-        """Whether code that has made a frame runs on through here. It takes a sweep, so few do."""
+    def _is_in_mid_function(self, address: int) -> bool:
+        """Whether there is a frame here, or the instruction before runs on to here or past it.
+
+        It takes a sweep of the code, so only the first few addresses are looked at.
+        """
         if not next(self._sweeps, False):
             return False
-        rules = self._binary.analysis.sure_rules(Place(address, interrupted=True))
-        return bool(rules) and all(rule.cfa != at_entry(self._binary.arch).cfa for rule in rules)
+        binary, analysis = self._binary, self._binary.analysis
+        rules = analysis.sure_rules(Place(address, interrupted=True))
+        if rules and all(rule.cfa != at_entry(binary.arch).cfa for rule in rules):
+            return True
+        span = next(binary.starts.spans_before(address - 1), None)
+        swept = analysis.table(span).instructions() if span else ()
+        last = max((pointer for pointer in swept if pointer & self._mask < address), default=None)
+        if last is None or not (before := binary.decoder.at(last)) or before.idle:
+            return False
+        start = last & self._mask
+        if not analysis.sure_rules(Place(start, interrupted=True)):
+            return False
+        end = start + before.size
+        return end > address or (end == address and before.flow is Flow.NEXT)
 
     @cached_property
     def _entries(self) -> dict[int, int]:

@@ -46,8 +46,10 @@ class _Input(NamedTuple):
 
     def add(self, text: str, address: int, size: int, scope: Scope) -> None:
         end = self.address + self.size
-        if self.address <= address < end and not _SCRIPT.search(text):
-            self.symbols.append(Name(as_symbol(text), address, size, scope, limit=end))
+        if address != end and not _SCRIPT.search(text):
+            # mold puts a descriptor here, and gold gives no address to a section that has stubs.
+            limit = end if self.address <= address < end else None
+            self.symbols.append(Name(as_symbol(text), address, size, scope, limit=limit))
 
 
 def read_map(lines: Sequence[str]) -> Listing | None:
