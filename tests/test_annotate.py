@@ -51,7 +51,10 @@ def test_each_instruction_has_its_samples_with_symbols_and_without(row, tmp_path
     assert by_address(hot, "self_share")[start] == pytest.approx(1 / (in_hot + 1))
     assert hot["total_cost"] == in_hot
     assert by_address(hot, "line").items() >= {each.address: each.line for each in made.hot}.items()
-    assert by_address(hot, "inlined").keys() == {i.address for i in made.hot if i.is_in_mix}
+    named = output(binutil(row, "addr2line"), "-fe", made.program.file, *map(hex, made.samples))
+    innermost = dict(zip(made.samples, named.splitlines()[::2], strict=True))
+    in_mix = {address for address, function in innermost.items() if function == "mix"}
+    assert by_address(hot, "inlined").keys() & made.samples == in_mix
     greet = annotated(*made.arguments, "greet")
     assert by_address(greet, "total_cost") == {made.call.address: in_hot}
     assert by_address(greet, "self_cost") == {}

@@ -40,7 +40,6 @@ class Instruction(NamedTuple):
     address: int
     text: str
     line: int  # the innermost
-    is_in_mix: bool
 
 
 def instructions_of(program: Program, function: str) -> list[Instruction]:
@@ -53,16 +52,12 @@ def instructions_of(program: Program, function: str) -> list[Instruction]:
         f"--start-address={start}",
         f"--stop-address={start + size}",
     )
-    found, line, innermost = [], 0, None
+    found, line = [], 0
     for text in output(binutil(program.row, "objdump"), *options, program.file).splitlines():
         if place := re.match(r"\S+\.c:(\d+)", text):
             line = int(place[1])
-        elif named := re.fullmatch(r"(\S+)\(\):", text):
-            innermost = named[1]
         elif instruction := re.match(r" *([0-9a-f]+):\t(.*)", text):
-            found.append(
-                Instruction(int(instruction[1], 16), instruction[2], line, innermost == "mix")
-            )
+            found.append(Instruction(int(instruction[1], 16), instruction[2], line))
     return found
 
 

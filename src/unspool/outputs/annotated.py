@@ -10,13 +10,14 @@ from unspool.frames import printable
 from unspool.outputs.branches import margins
 from unspool.outputs.lines import short_paths
 from unspool.outputs.tables import Row, aligned, share
+from unspool.profile.matching import unnamed_in
 from unspool.symbolize.lines import NOWHERE, Sources
 
 _HOTTEST, _HOTTEST_CALLS = 8, 4  # lines by their self cost, and then more by their total
 _LEAST_CALL = 0.05  # of the function's total
 _LONGEST_STRING = 60
 _ESCAPES = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", '"': r"\"", "\\": r"\\"})
-_USES_NAMED, _USES_IN_A_LINE = 12, 3  # of each kind
+_USES_OF_NAMELESS, _USES_IN_A_LINE = 12, 3  # of each kind
 
 
 class Scale(NamedTuple):
@@ -70,10 +71,11 @@ class AnnotatedText:
         where = f" in {function.module}" if function.module else ""
         yield f"{function.label}{where}: {self._summary(annotation.cost)}\n"
         uses = uses_of_parts(annotation.parts)
+        most = _USES_OF_NAMELESS if unnamed_in(function.label) else _USES_IN_A_LINE
         if uses.strings:
-            yield f"strings: {abridged(list(map(quoted, uses.strings)), _USES_NAMED)}\n"
+            yield f"strings: {abridged(list(map(quoted, uses.strings)), most)}\n"
         if uses.imports:
-            yield f"imports: {abridged(list(map(printable, uses.imports)), _USES_NAMED)}\n"
+            yield f"imports: {abridged(list(map(printable, uses.imports)), most)}\n"
         yield from self._hottest_lines()
         for part in annotation.parts:
             yield from self._part(part)
