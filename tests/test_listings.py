@@ -53,7 +53,7 @@ def app(built):
 # ---- Formats ----
 
 
-@pytest.mark.rows_take_turns(2)
+@pytest.mark.rows_take_turns(1)
 @pytest.mark.parametrize("row", ROWS)
 def test_every_instruction_has_its_function_s_name_or_none(row, built):
     app = built(row, NO_TABLES)
@@ -91,7 +91,7 @@ def test_the_maps_of_other_linkers(row, linker, built):
 @pytest.mark.parametrize(
     ("tool", "options"),
     [
-        ("nm", "-n"),
+        pytest.param("nm", "-n", marks=pytest.mark.test_all),
         ("nm", "-S -l -A"),
         ("nm", "-P"),
         ("nm", "-f sysv"),
@@ -128,14 +128,10 @@ def test_mangled_or_not_a_name_is_the_same(linker, tmp_path):
     require("llvm-symbolizer")
     flags = "-O3 -ftoplevel-reorder -ffunction-sections"
     app = Stripped("x86_64", tmp_path, flags, linker=linker, source=_CXX, name="app.cpp")
-    expected = {
-        "_ZN2ns5twiceIiEET_S1_PKc": {"int ns::twice<int>(int, char const*)"},
-        "_ZL6scaledii.constprop.0": {"scaled(int, int)"},
-    }
     (clone,) = (word for word in app.nm().read_text().split() if "scaled" in word)
     (twice,) = (word for word in app.nm().read_text().split() if "twice" in word)
     assert ".constprop" in clone
-    expected = dict(zip((twice, clone), expected.values(), strict=True))
+    expected = {twice: {"int ns::twice<int>(int, char const*)"}, clone: {"scaled(int, int)"}}
     for listing in app.map, app.nm(), app.nm("-C -S"), app.nm("-C", "llvm-nm"):
         assert app.named("--symbols", listing, functions=set(expected)) == expected
 
@@ -166,7 +162,7 @@ def test_versions_of_dynamic_symbols_and_a_file_with_no_sections(tmp_path):
 # ---- Where the names appear ----
 
 
-@pytest.mark.rows_take_turns(1)
+@pytest.mark.test_all
 @pytest.mark.parametrize("row", ROWS)
 def test_a_trace_has_the_calls_that_the_program_counted(row, tmp_path):
     program = build_counted(row, tmp_path)
@@ -252,6 +248,12 @@ def test_the_c_library_takes_no_name_from_the_program_s_listing(row, built, tmp_
     arguments = "script", recording.write(tmp_path), "--sysroot", tmp_path
     out, err = unspool(*arguments, "--symbols", app.map, "--symbols", app.nm())
     assert out == unspool(*arguments).out and err.count("fits no binary") == 2
+
+
+def test_of_the_listings_of_two_builds_the_right_one_is_used(built):
+    app, other = built("x86_64"), built("x86_64", "-DSWAPPED")
+    named, (warning,) = app.outcome("--symbols", other.map, "--symbols", app.nm())
+    assert named == BAR_MAIN and f"{other.map} is not used" in warning
 
 
 def test_a_module_is_a_name_or_a_path(app):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.listings import Stripped
 from unspool.errors import UnspoolError
-from unspool.modules.listings import GivenListing, Listings
+from unspool.modules.listings.given import GivenListing, Listings
 from unspool.modules.locate import Locator
 from unspool.rule import Place
 
@@ -24,7 +24,7 @@ def seeds(folder: Path) -> Iterator[bytes]:
 def run(data: bytes, folder: Path) -> None:
     locator = Locator()
     try:
-        locator.listings = Listings([GivenListing(Path("input"), "app", data or b"\n")])
+        locator.listings = Listings([GivenListing(Path("input"), "app", data)])
     except UnspoolError:
         return
     for program in sorted(folder.glob("linked-by-*/sysroot/bin/app")):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from unspool.export.writing import Tables
-    from unspool.modules.listings import GivenListing
+    from unspool.modules.listings.given import GivenListing
     from unspool.profile.crashes import Crash
     from unspool.reports.library import FilterOptions, Profile
     from unspool.sources.gdb.stub import Stub
@@ -84,7 +84,7 @@ class _AccountedFor(NamedTuple):
 def _listings(symbols: "Symbols | None") -> tuple["GivenListing", ...]:
     if not symbols:
         return ()
-    from unspool.modules.listings import given_listings
+    from unspool.modules.listings.given import given_listings
 
     return tuple(given_listings(symbols))
 
@@ -294,7 +294,7 @@ class Session:
             settings.sysroots, settings.debug_dirs, settings.vdso, debuginfod=debuginfod
         )
         if settings.symbols:
-            from unspool.modules.listings import Listings
+            from unspool.modules.listings.given import Listings
 
             locator.listings = Listings(settings.symbols)
         return locator

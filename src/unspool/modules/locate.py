@@ -22,7 +22,7 @@ from unspool.origins import as_given
 if TYPE_CHECKING:
     from unspool.binary.breakpad import SymbolFile
     from unspool.modules.archive import Archive
-    from unspool.modules.listings import Listings
+    from unspool.modules.listings.given import Listings
     from unspool.modules.symbol_stores import SymbolStores
 
 log = logging.getLogger(__name__)

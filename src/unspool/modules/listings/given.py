@@ -12,7 +12,7 @@ from unspool.binary.listings.model import Listing
 from unspool.binary.listings.reading import listing_bytes, read_listing
 from unspool.binary.listings.symbol_table import ListedSymbols, Placed
 from unspool.modules.analysed import AnalysedBinary
-from unspool.modules.listing_fit import Fit
+from unspool.modules.listings.fit import Fit
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,10 @@ class GivenListing(NamedTuple):
 
     def absolute(self) -> "GivenListing":
         return self._replace(path=self.path.absolute())
+
+    def read(self) -> Listing:
+        data = listing_bytes(self.path) if self.piped is None else self.piped
+        return read_listing(self.path, data)
 
 
 def given_listings(
@@ -60,10 +64,7 @@ class Listings:
     """
 
     def __init__(self, given: Iterable[GivenListing]) -> None:
-        self._listings = [
-            (each, read_listing(each.path, each.piped or listing_bytes(each.path)))
-            for each in given
-        ]
+        self._listings = [(each, each.read()) for each in given]
         self.were_wanted = False  # by something that shows names
         self.accounted_for = set[int]()  # indexes of those that were used, or refused aloud
         self._warned = set[str]()
@@ -74,7 +75,7 @@ class Listings:
         plain = AnalysedBinary(
             binary.elf, binary.arch, lambda: None if binary.debug is binary.elf else binary.debug
         )
-        symbols = list[Placed]()
+        symbols, differences = list[Placed](), dict[int, str]()
         for index, (given, listing) in enumerate(self._listings):
             if given.module and not _is_module(given.module, binary, is_named):
                 continue
@@ -84,15 +85,19 @@ class Listings:
                 continue
             if difference := fit.difference():
                 if is_meant:
-                    self.accounted_for.add(index)
-                    self._warn(
+                    differences[index] = (
                         f"{given.path} is not used, as it is not of this build of {binary.path}: "
                         f"{difference}; give the listing of the build that ran"
                     )
             elif is_meant or fit.is_convincing():
                 self.accounted_for.add(index)
                 symbols += fit.symbols()
-        return ListedSymbols(symbols) if symbols else None
+        if symbols:  # any that differ may be for other builds in the same fleet
+            return ListedSymbols(symbols)
+        self.accounted_for.update(differences)
+        for warning in differences.values():
+            self._warn(warning)
+        return None
 
     def warn_of_unused(self) -> None:
         """Once all the inputs have been read."""
