@@ -146,10 +146,12 @@ def test_waits_are_compared_by_their_length(pair):
     assert "from 500.0 ms to 1.00 s of off-cpu" in unspool("diff", *files, *GATE, status=3).out
 
 
-def test_lost_samples_are_made_up_for(pair):
+def test_lost_samples_are_made_up_for(pair, runs):
     files = pair(Sampled(USUAL), Sampled(_times(1.1)), lost=900)
     last = unspool("diff", *files, *GATE, status=3).out.splitlines()[-1]
     assert "to 2.00 s" in last and "assuming that the 45.0% of its samples that" in last
+    profiles = map(library.Session(kallsyms=runs.kallsyms).profile, files[:2])
+    assert library.compare(*(p.filter(focus="main") for p in profiles)).total().after == 2000 * MS
 
 
 def test_sums_of_samples_say_what_they_assume(runs, tmp_path):
@@ -172,6 +174,9 @@ def test_pprof_is_compared_by_its_nanoseconds(tmp_path):
     paths = {"main parse": 301, "main eval": 699}
     files = _pprof(tmp_path / "a", paths, MS), _pprof(tmp_path / "b", paths, 2 * MS)
     assert "from 1.00 s to 2.00 s" in unspool("diff", *files, *GATE, status=3).out
+    assert "from 1.00 s to 2.00 s" in unspool("diff", *files).out
+    found = library.compare(*map(library.Session().profile, files), absolute=True)
+    assert found.functions()[0].self_after == 2 * 699 * MS
 
 
 def test_the_total_of_exact_profiles_is_judged_too(tmp_path):

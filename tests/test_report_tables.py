@@ -7,7 +7,14 @@ from collections import Counter
 import pytest
 
 from tests.support import DEMO, binutil, output, unspool
-from tests.support.annotating import CALL_OF_HOT, CALL_OF_MIX, IN_MIX, recorded
+from tests.support.annotating import (
+    CALL_OF_HOT,
+    CALL_OF_MIX,
+    IN_MIX,
+    annotated,
+    by_address,
+    recorded,
+)
 from tests.support.profiles import profile_of
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -94,3 +101,18 @@ def test_the_table_is_followed_by_what_its_nameless_functions_use(tmp_path):
     output(binutil("x86_64", "strip"), made.program.file)
     err = unspool("report", *made.arguments).err
     assert f'program+{made.program["greet"]:#x} uses "hello, board"; puts\n' in err
+
+
+def test_each_side_of_a_comparison_has_its_own_listing(tmp_path):
+    made = recorded("x86_64", tmp_path)
+    listed = output(binutil("x86_64", "nm"), "-S", made.program.file)
+    (tmp_path / "after.txt").write_text(listed)
+    (tmp_path / "before.txt").write_text(listed.replace(" hot\n", " old_name\n"))
+    output(binutil("x86_64", "strip"), made.program.file)
+    listings = [f"--{side}-symbols={tmp_path}/{side}.txt" for side in ("before", "after")]
+    out = unspool("diff", made.arguments[0], *made.arguments, *listings, "--json").out
+    rows = {row["function"]: row for row in json.loads(out)["functions"]}
+    assert rows["old_name"]["self_before"] == rows["hot"]["self_after"] > 0.9
+    assert rows["old_name"]["self_after"] == rows["hot"]["self_before"] == 0
+    named = annotated(*made.arguments, "hot", "--symbols", tmp_path / "after.txt")
+    assert by_address(named, "self_cost") == made.samples

@@ -299,6 +299,22 @@ class Session:
             locator.listings = Listings(settings.symbols)
         return locator
 
+    def _extended(
+        self, sysroots: Sequence[Path], symbols: Symbols, vdso: Path | None, kallsyms: Path | None
+    ) -> "Session":
+        """Another Session, in which these come before this one's."""
+        settings = self._settings
+        other = _session_with(
+            settings._replace(
+                sysroots=(*sysroots, *settings.sysroots),
+                symbols=(*_listings(symbols), *settings.symbols),
+                vdso=vdso or settings.vdso,
+                kallsyms=kallsyms or settings.kallsyms,
+            )
+        )
+        _ = other._locator  # so that a wrong folder is known at once
+        return other
+
     def _warn_of_unused_listings(self) -> None:
         if (locator := vars(self).get("_locator")) and locator.listings:
             locator.listings.warn_of_unused()
@@ -422,6 +438,12 @@ class Session:
             yield item
 
 
+def _session_with(settings: _Settings) -> Session:
+    session = Session.__new__(Session)
+    session._settings, session._turn = settings, threading.RLock()
+    return session
+
+
 def _unpickled(given: _Settings, absolute: _Settings) -> Session:
     """The paths stay as they were given if they mean the same here, for the sake of messages."""
     return _sessions_of(os.getpid())(given if given.absolute() == absolute else absolute)
@@ -433,11 +455,4 @@ def _sessions_of(pid: int) -> Callable[[_Settings], Session]:
 
     A fork has no use for its parent's, in which a thread may have been at work.
     """
-
-    @lru_cache(2)
-    def session_with(settings: _Settings) -> Session:
-        session = Session.__new__(Session)
-        session._settings, session._turn = settings, threading.RLock()
-        return session
-
-    return session_with
+    return lru_cache(2)(_session_with)

@@ -9,6 +9,7 @@ from unspool.cli.formats import top_option, weight_option
 from unspool.cli.options import (
     FOLDER,
     PATH,
+    WORD,
     Command,
     checked_kallsyms,
     output_option,
@@ -31,29 +32,26 @@ _NAMED = 10  # regressions
 
 
 def _side_options(command: Command) -> Command:
+    kinds: dict[str, dict[str, Any]] = {
+        "sysroot": {"type": FOLDER, "metavar": "DIR", "multiple": True},
+        "symbols": {"type": WORD, "metavar": "[MODULE=]FILE", "multiple": True},
+        "kallsyms": {"type": PATH, "metavar": "FILE"},
+        "vdso": {"type": PATH, "metavar": "FILE"},
+    }
     options = tuple(
-        click.option(
-            f"--{side}-{name}",
-            type=FOLDER if name == "sysroot" else PATH,
-            metavar="DIR" if name == "sysroot" else "FILE",
-            multiple=name == "sysroot",
-            help=f"As --{name}, for {side.upper()} alone.",
-        )
-        for name in ("sysroot", "kallsyms", "vdso")
+        click.option(f"--{side}-{name}", help=f"As --{name}, for {side.upper()} alone.", **kind)
+        for name, kind in kinds.items()
         for side in _SIDES
     )
     return with_options(options, command)
 
 
-def _session_of(side: str, given: dict[str, Any]) -> Session:
-    return Session(
-        sysroot=[*given[f"{side}_sysroot"], *given["sysroot"]],
-        debug_dir=given["debug_dir"],
-        vdso=given[f"{side}_vdso"] or given["vdso"],
-        kallsyms=checked_kallsyms(given[f"{side}_kallsyms"]) or given["kallsyms"],
-        methods=given["methods"],
-        inline=not given["no_inline"],
-        tail_calls=not given["no_tail_calls"],
+def _session_of(side: str, shared: Session, given: dict[str, Any]) -> Session:
+    return shared._extended(
+        sysroots=given[f"{side}_sysroot"],
+        symbols=given[f"{side}_symbols"],
+        vdso=given[f"{side}_vdso"],
+        kallsyms=checked_kallsyms(given[f"{side}_kallsyms"]),
     )
 
 
@@ -112,6 +110,7 @@ def diff(
     weight: str | None,
     top: int,
     filters: Filters,
+    session: Session,
     **_: object,
 ) -> None:
     """Show which functions grew and shrank between two profiles.
@@ -132,14 +131,20 @@ def diff(
         raise click.UsageError(f"{output}: end the name in {', '.join(SUFFIXES)}, or give --format")
     if str(before) == str(after) == "-":
         raise click.UsageError("only one of BEFORE and AFTER can be standard input")
-    unwindings = [_session_of(side, context.params)._unwinding() for side in _SIDES]
+    sessions = [_session_of(side, session, context.params) for side in _SIDES]
     with writing(output) as write:
         sides, by_period = [], absolute or weight == "period"
-        for side, path, chosen in zip(_SIDES, (before, after), unwindings, strict=True):
+        for side, path, own in zip(_SIDES, (before, after), sessions, strict=True):
             with reading(
-                path, chosen, output, filters=filters, lead=f"{side}: ", by_period=by_period
+                path,
+                own._unwinding(),
+                output,
+                filters=filters,
+                lead=f"{side}: ",
+                by_period=by_period,
             ) as recording:
                 sides.append(read_to_compare(recording, by_period))
+            own._warn_of_unused_listings()
         before_side, after_side = sides
         comparison = comparison_of(before_side, after_side, absolute)
         has_top = context.get_parameter_source("top") is not ParameterSource.DEFAULT

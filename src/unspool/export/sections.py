@@ -58,6 +58,7 @@ def with_sections(binary: AnalysedBinary) -> AnalysedBinary:
         binary.find_related,
         binary.path,
         lambda: binary.symbol_file,
+        lambda _: binary.listed,
     )
 
 

@@ -97,6 +97,8 @@ class Samples:
         if (unit := profile.unit(event, self._by_period)) != SAMPLES:
             yield Amount(total, unit, worth)
             return
+        if sample_ns := profile.whole.sample_ns.get(event):
+            yield Amount(round(total * sample_ns), "ns", worth)
         if one_sample > 1:
             assumption = f"the counts of {printable(profile.source)} are periods"
             for unit in ["ns"] if is_time(event) else ["events", "ns"]:

@@ -12,7 +12,7 @@ from unspool.profile.model import CALLS, FOLDED
 from unspool.profile.runs import Samples
 from unspool.reports.difference_rows import difference_json
 from unspool.reports.request import TOP
-from unspool.sources.recording import Recording, SampledRecording
+from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,6 @@ class Compared(NamedTuple):
     lost: float  # the share of its samples that never reached the recording
 
 
-def _lost_share(recording: Recording) -> float:
-    if not isinstance(recording, SampledRecording) or not recording.lost:
-        return 0
-    read = sum(recording.profile.whole.tally.endings().values())
-    return recording.lost / (recording.lost + read)
-
-
 def read_to_compare(recording: Recording, by_period: bool) -> Compared:
     recording.ignore_load_addresses()
     samples = Samples(recording.profile, by_period)
@@ -43,7 +36,7 @@ def read_to_compare(recording: Recording, by_period: bool) -> Compared:
         raise UnspoolError(recording.name, "it holds no samples", "record for longer")
     if recording.profile.exact:
         events = [event for event in events if event != CALLS] or events
-    return Compared(samples, events, _lost_share(recording))
+    return Compared(samples, events, recording.lost_share)
 
 
 def comparison_of(before: Compared, after: Compared, absolute: bool = False) -> Comparison:

@@ -27,3 +27,5 @@ def descriptions(recording: Recording, functions: list[Function]) -> Iterator[st
             uses = Listing(binary, body, sampled=(), with_sources=False).uses
             if any(uses):
                 yield f"{function.label} uses {described(uses)}"
+    if bodies:
+        yield "to name such functions, give --debug-dir, or a linker map or nm listing with --symbols"
