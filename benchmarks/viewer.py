@@ -8,7 +8,7 @@ from pathlib import Path
 
 from selenium.webdriver import ActionChains, Chrome, Keys
 
-from benchmarks import speed
+from benchmarks import workloads
 from tests.support.browser import Page, chromium
 from unspool.modules.locate import Locator
 from unspool.profile.model import Profile
@@ -31,10 +31,21 @@ _ACTIONS = {
     "zoom to a box": ("#boxes", 0.1, 100),
     "zoom out": ("#reset", 0.5, 9),
     "choose a function": ("#costs button[value]", 0.5, 9),
+    "sort its lines": ("#lineSort-self", Keys.ENTER),
+    "focus on it": ("#focus", Keys.ENTER),
+    "remove the filter": (".chip", 0.5, 9),
+    "hide it": ("#hide", Keys.ENTER),
+    "show it again": (".chip", 0.5, 9),
     "invert": ("#invert", 0.5, 9),
     "choose a time": ("#lanes", Keys.RIGHT),
-    "search": ("#search", "e"),
+    "search": ("#search", "z"),
+    "go to a match": ("#search", Keys.ENTER),
+    "open the call tree": ("#tab-tree", 0.5, 9),
+    "invert the tree": ("#invert", 0.5, 9),
+    "close a row": ("#tree", Keys.LEFT),
+    "open its hottest path": ("#tree", "*"),
     "open the trust panel": ("#tab-trust", 0.5, 9),
+    "show a row of it": ("#methods button", Keys.ENTER),
 }
 
 
@@ -99,7 +110,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         recording = options.recording or Path(folder, "perf.data")
         if not recording.exists():
-            speed.record(recording, 100_000)
+            workloads.cpython(recording, 100_000)
         for name, times in (("one run", 1), ("ten runs", 10)):
             write_repeated(recording, page := Path(folder, f"{name}.html"), times)
             show(page, options.runs)

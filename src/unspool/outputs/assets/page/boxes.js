@@ -5,13 +5,36 @@ import { grouped } from "./dom.js";
 
 const MOST_PARTS = 12; // of a crowd that is too dense to open at once
 
+// What the boxes of a graph merge: each has a run of nodes here, and the weight that it takes of each.
+// Two arrays of its own for each box would cost more than all the drawing.
+class Pool {
+  count = 0;
+
+  constructor({ tree, Sums }) {
+    this.nodes = new Int32Array(tree.count);
+    this.weights = new Sums(tree.count);
+  }
+
+  // Gives the place of so many more.
+  take(more) {
+    if (this.count + more > this.nodes.length) {
+      for (const name of ["nodes", "weights"]) {
+        const larger = new this[name].constructor(4 * (this.count + more));
+        larger.set(this[name]);
+        this[name] = larger;
+      }
+    }
+    this.count += more;
+    return this.count - more;
+  }
+}
+
 class Box {
   weight = 0;
   start = 0; // the weight to its left
-  nodes = [];
-  weights = [];
+  first = 0; // its run in the pool starts here
+  length = 0;
   #children;
-  #latest = -1;
   #mix;
 
   constructor(graph, parent, fn) {
@@ -19,17 +42,6 @@ class Box {
     this.parent = parent;
     this.fn = fn;
     this.depth = parent ? parent.depth + 1 : 0;
-  }
-
-  add(node, weight) {
-    this.weight += weight;
-    if (this.#latest === node) {
-      this.weights[this.weights.length - 1] += weight;
-    } else {
-      this.#latest = node;
-      this.nodes.push(node);
-      this.weights.push(weight);
-    }
   }
 
   get entry() {
@@ -44,7 +56,23 @@ class Box {
   // The weight of the samples in which it is the running function.
   get self() {
     if (this.graph.inverted) return this.depth === 1 ? this.weight : 0;
-    return this.nodes.reduce((sum, node) => sum + this.graph.chosen.self[node], 0);
+    return this.sumOf(this.graph.chosen.self);
+  }
+
+  // Of a column by node.
+  sumOf(column) {
+    const { nodes } = this.graph.pool;
+    let sum = 0;
+    for (let n = this.first; n < this.first + this.length; n++) sum += column[nodes[n]];
+    return sum;
+  }
+
+  // The part of its weight that comes from the nodes whose flag is 1.
+  weightWith(flags) {
+    const { nodes, weights } = this.graph.pool;
+    let sum = 0;
+    for (let n = this.first; n < this.first + this.length; n++) sum += flags[nodes[n]] * weights[n];
+    return sum;
   }
 
   childOf(fn) {
@@ -54,18 +82,7 @@ class Box {
   // The heaviest first.
   get children() {
     if (this.#children) return this.#children;
-    const { graph } = this;
-    const { fn } = graph.chosen.profile.tree;
-    const children = [];
-    graph.follow(this, (node, weight) => {
-      let child = graph.latestBox[fn[node]];
-      if (child?.parent !== this) {
-        child = new Box(graph, this, fn[node]);
-        graph.latestBox[child.fn] = child;
-        children.push(child);
-      }
-      child.add(node, weight);
-    });
+    const children = this.graph.merged(this);
     if (children.length > 1) children.sort((a, b) => b.weight - a.weight || a.fn - b.fn);
     this.#children = children;
     let start = this.start;
@@ -81,8 +98,8 @@ class Box {
     if (this.#mix) return this.#mix;
     const { tree, kinds, methods, summed } = this.graph.chosen.profile;
     const [byKind, byMethod] = [kinds.map(() => 0), methods.map(() => 0)];
-    const { nodes, weights } = this;
-    for (let n = 0; n < nodes.length; n++) {
+    const { nodes, weights } = this.graph.pool;
+    for (let n = this.first; n < this.first + this.length; n++) {
       if (tree.kind[nodes[n]] < 0) continue;
       byKind[tree.kind[nodes[n]]] += weights[n];
       byMethod[tree.method[nodes[n]]] += weights[n];
@@ -110,6 +127,8 @@ class Box {
 // Children of one box that are too narrow to show, and whose room would else look like its own time.
 // They are those from the rank `from` up to `to`. It can be pointed at and zoomed to like a box.
 class Crowd {
+  isCrowd = true;
+
   constructor(parent, from, to) {
     const last = parent.children[to - 1];
     this.graph = parent.graph;
@@ -152,31 +171,85 @@ class Crowd {
 }
 
 export class Graph {
+  #next; // what follows one box, before it is merged
+  #latestBox; // by function, while merging
+
   constructor(chosen, inverted) {
     this.chosen = chosen;
     this.inverted = inverted;
-    this.latestBox = chosen.profile.functions.map(() => null); // by function, while merging
+    this.pool = new Pool(chosen.profile);
+    this.#next = new Pool(chosen.profile);
+    this.#latestBox = chosen.profile.functions.map(() => null);
     this.root = new Box(this, null, chosen.profile.tree.fn[0]);
-    this.root.add(0, chosen.weight);
+    Object.assign(this.root, { first: this.pool.take(1), length: 1, weight: chosen.weight });
+    this.pool.weights[0] = chosen.weight;
   }
 
-  // Calls `visit` with each node and weight that belongs in the row after the box.
-  follow({ nodes, weights, depth }, visit) {
-    const { self, total, profile } = this.chosen;
-    const { parent, end, count } = profile.tree;
-    if (!this.inverted) {
-      for (const node of nodes) {
-        for (let child = node + 1; child < end[node]; child = end[child]) {
-          if (total[child]) visit(child, total[child]);
-        }
+  // The boxes of the row after this one: one for each function.
+  merged(box) {
+    const next = this.#next;
+    next.count = 0;
+    if (!this.inverted) this.#findCallees(box);
+    else if (box.parent) this.#findCallers(box);
+    else this.#findRunning();
+    const { fn } = this.chosen.profile.tree;
+    const latestBox = this.#latestBox;
+    const children = [];
+    for (let n = 0; n < next.count; n++) {
+      const id = fn[next.nodes[n]];
+      if (latestBox[id]?.parent !== box) {
+        latestBox[id] = new Box(this, box, id);
+        children.push(latestBox[id]);
       }
-    } else if (depth) {
-      for (let n = 0; n < nodes.length; n++) {
-        if (parent[nodes[n]]) visit(parent[nodes[n]], weights[n]);
-      }
-    } else {
-      for (let node = 1; node < count; node++) if (self[node]) visit(node, self[node]);
+      latestBox[id].length++;
     }
+    for (const child of children) {
+      child.first = this.pool.take(child.length);
+      child.length = 0;
+    }
+    const { nodes, weights } = this.pool;
+    for (let n = 0; n < next.count; n++) {
+      const child = latestBox[fn[next.nodes[n]]];
+      const at = child.first + child.length++;
+      nodes[at] = next.nodes[n];
+      weights[at] = next.weights[n];
+      child.weight += next.weights[n];
+    }
+    return children;
+  }
+
+  #found(node, weight) {
+    const next = this.#next;
+    const at = next.take(1);
+    next.nodes[at] = node;
+    next.weights[at] = weight;
+  }
+
+  #findCallees({ first, length }) {
+    const { total } = this.chosen;
+    const { end } = this.chosen.profile.tree;
+    for (let n = first; n < first + length; n++) {
+      const node = this.pool.nodes[n];
+      for (let child = node + 1; child < end[node]; child = end[child]) {
+        if (total[child]) this.#found(child, total[child]);
+      }
+    }
+  }
+
+  #findCallers({ first, length }) {
+    const { parent } = this.chosen.profile.tree;
+    const { nodes, weights } = this.pool;
+    for (let n = first; n < first + length; ) {
+      const caller = parent[nodes[n]];
+      let weight = weights[n++];
+      while (n < first + length && parent[nodes[n]] === caller) weight += weights[n++];
+      if (caller) this.#found(caller, weight);
+    }
+  }
+
+  #findRunning() {
+    const { self } = this.chosen;
+    for (let node = 1; node < self.length; node++) if (self[node]) this.#found(node, self[node]);
   }
 
   // The last box on the path that has samples, or the crowd that the path ends in.
@@ -210,10 +283,10 @@ export class Graph {
       const crowd = new Crowd(box, n, to);
       (crowd.weight >= narrowest ? row : specks).push(crowd);
     };
-    if (focus instanceof Crowd) {
+    if (focus.isCrowd) {
       const row = [];
       addChildren(row, focus.parent, focus.from, focus.to);
-      rows.push(row[0] instanceof Crowd ? focus.parts : row);
+      rows.push(row[0]?.isCrowd ? focus.parts : row);
     }
     while (rows.length <= deepest) {
       const row = [];

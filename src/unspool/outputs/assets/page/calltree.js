@@ -55,19 +55,19 @@ export class CallTree {
   }
 
   show({ graph, focus, painter, matches, marked }) {
-    const [before, zoomBefore] = [this.graph, this.zoom];
+    const { graph: before, zoom: zoomBefore, cursor } = this;
     Object.assign(this, { graph, painter, matches, marked, zoom: focus.path });
-    const alike =
-      before?.inverted === graph.inverted &&
-      before.chosen.profile === graph.chosen.profile &&
-      before.root.weight > 0 &&
-      zoomBefore === this.zoom;
-    if (!alike) {
-      this.#openHottest(focus.filling);
+    const { profile } = graph.chosen;
+    const stays = before?.inverted === graph.inverted && zoomBefore === this.zoom;
+    if (stays && before.chosen.profile === profile && before.root.weight) {
+      if (graph !== before) this.#carryOver(before);
+      this.#draw(this.#top);
       return;
     }
-    if (graph !== before) this.#carryOver(before);
-    this.#draw(this.#top);
+    this.#openHottest(focus.filling);
+    // A new filter does not lose the reader's place, unless it leaves that out.
+    const twin = stays && cursor.parent && graph.at(cursor.path);
+    if (twin && (twin.fn === cursor.fn || profile.hidden[cursor.fn])) this.goTo(twin);
   }
 
   takeFocus() {

@@ -32,6 +32,9 @@ export function showChips(chosen, view, change) {
     ...view.hide.map((name) => chip("hide", name, "Hide")),
     ...view.only.map(traitChip),
   );
-  byId("kept").textContent =
-    weight < whole ? `${percent(weight, whole)} of ${chosen.amount(whole)}` : "";
+  Object.assign(byId("kept"), {
+    hidden: !byId("chips").firstChild,
+    textContent: `${percent(weight, whole)} kept`,
+    title: `Of ${chosen.amount(whole)}. Every other share is of what the filters keep`,
+  });
 }

@@ -1,7 +1,7 @@
 // One function: its costs, its filters, its hottest lines, its callers and its callees.
 
 import { toggled } from "./chips.js";
-import { byId, make, percent } from "./dom.js";
+import { byId, make, percent, scrollToTop } from "./dom.js";
 import { isCode } from "./profile.js";
 import { costHeading, costRows, functionCell, sortedRows, sortingHeading } from "./table.js";
 
@@ -9,7 +9,7 @@ const LISTED = 6;
 const RECURSION_WORDS = {
   callers:
     "↻ Recursion: calls made while it was already on the stack. Their samples are also in the " +
-    "other rows, which add up to its total.",
+    "unmarked rows, which add up to its total.",
   callees: "↻ Recursion: these lead back to it, so their samples can be in other rows too.",
   lines: "With recursion a sample passes through several lines, so their totals overlap.",
 };
@@ -105,7 +105,7 @@ export function showDetails(chosen, id, view, painter, change) {
   const pane = byId("details");
   const entry = chosen.profile.functions[id];
   const focused = pane.contains(document.activeElement) && document.activeElement;
-  const scrollTop = entry === pane.entry ? pane.scrollTop : 0;
+  if (entry !== pane.entry) scrollToTop(pane);
   Object.assign(pane, { entry, hidden: !entry || Boolean(entry.role) });
   if (pane.hidden) return;
   const close = make("button", { className: "close", ariaLabel: "Close" }, "✕");
@@ -117,6 +117,5 @@ export function showDetails(chosen, id, view, painter, change) {
     make("p", { id: "origin" }, module, ...filters),
     ...costParts(chosen, id, view, painter, change),
   );
-  pane.scrollTop = scrollTop;
   if (focused) (byId(focused.id) ?? pane).focus({ preventScroll: true });
 }

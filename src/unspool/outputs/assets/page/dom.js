@@ -44,6 +44,9 @@ export function surface(canvas, width, height) {
   return context;
 }
 
+// Once all else has changed, since it makes the browser lay the page out.
+export const scrollToTop = (pane) => queueMicrotask(() => pane.scrollTo(0, 0));
+
 // For a click that changes what lies under the pointer, which a double click's second would hit.
 export function onSingleClick(element, action) {
   element.addEventListener("click", (event) => event.detail < 2 && action(event));

@@ -2,6 +2,7 @@
 // It has a tree of its own, in which the node of a sample that is left out is LEFT_OUT.
 
 import { isCode } from "./profile.js";
+import { emptyColumns } from "./tree.js";
 
 export const LEFT_OUT = -1;
 
@@ -47,7 +48,7 @@ function withCallsAtRealFrames(tree, { tracks, sampleTrack, kinds }, hidden) {
 }
 
 // What hung under a hidden node hangs under the nearest one above it that is shown.
-function withoutFunctions(tree, hidden) {
+function withoutFunctions(tree, { functions, frameFunction }, hidden) {
   const place = new Int32Array(tree.count); // the new number of that nearest node
   const shownBefore = new Int32Array(tree.count + 1);
   let count = 1;
@@ -56,8 +57,8 @@ function withoutFunctions(tree, hidden) {
     shownBefore[node + 1] = count;
   }
   shownBefore[tree.count] = count;
-  const columns = Array.from({ length: 6 }, () => new Int32Array(count));
-  const [parent, end, fn, frame, kind, method] = columns;
+  const shown = emptyColumns(count, functions.length, frameFunction.length);
+  const { parent, end, fn, frame, kind, method } = shown;
   for (let node = 0; node < tree.count; node++) {
     if (hidden[tree.fn[node]]) continue;
     const at = place[node];
@@ -68,8 +69,7 @@ function withoutFunctions(tree, hidden) {
     kind[at] = tree.kind[node];
     method[at] = tree.method[node];
   }
-  const moved = withSamplesMoved(tree, (node) => place[node]);
-  return { ...moved, count, parent, end, fn, frame, kind, method };
+  return { ...withSamplesMoved(tree, (node) => place[node]), ...shown };
 }
 
 // `trait` is a row of the trust panel, such as "end:no-rule", "method:scan" or "kind:inline".
@@ -89,7 +89,7 @@ export function filtered(profile, { focus, hide, only }) {
   let { tree } = profile;
   if (focus.length) tree = passingThrough(tree, tree.fn, functionsNamed(functions, focus));
   if (profile.exact) tree = withCallsAtRealFrames(tree, profile, hidden);
-  if (hide.length) tree = withoutFunctions(tree, hidden);
+  if (hide.length) tree = withoutFunctions(tree, profile, hidden);
   for (const trait of only) tree = withTrait(tree, profile, trait);
   return { ...profile, tree, hidden };
 }

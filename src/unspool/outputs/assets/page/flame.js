@@ -15,6 +15,8 @@ export class Flame {
   #canvas = byId("boxes");
   #change;
   #rows = []; // of boxes and crowds
+  #specks = [];
+  #painted = []; // what the canvas was last painted from
   #pointer = null; // where the mouse is, unless a key has been used since it moved
   #pathBeforeInverting = "";
   cursor = null; // the keyboard's box
@@ -166,22 +168,32 @@ export class Flame {
     const deepest = Math.ceil((scrollTop + height) / ROW) + ROWS_AHEAD;
     const { rows, specks } = graph.rows(focus, this.#narrowest, deepest);
     this.#rows = rows;
+    this.#specks = specks;
     byId("depth").style.height = `${Math.max(rows.length * ROW, this.home + height)}px`;
-    const context = surface(this.#canvas, width, height);
     if (scrollTop !== this.#pane.scrollTop) this.#pane.scrollTop = scrollTop;
     this.top = this.#pane.scrollTop;
     const first = Math.floor(this.top / ROW);
-    context.latestFont = "";
-    for (const row of rows.slice(first, first + height / ROW + 2)) {
-      for (const box of row) this.#paint(context, box);
-    }
-    for (const speck of this.matches ? specks : []) {
-      const isFound = speck.depth >= first && this.matches.weightIn(speck);
-      if (isFound) this.painter.matchedPart(context, this.#rectangle(speck), 1, true);
-    }
     byId("above").hidden = !first;
     byId("above").textContent = `↑ ${first} more above`;
     this.#showCursors();
+    queueMicrotask(() => this.#paintRows()); // once, however often one key moves things
+  }
+
+  #paintRows() {
+    const { graph, place, painter, matches, marked, width, height, top } = this;
+    const inputs = [graph, place, painter, matches, marked, width, height, top, devicePixelRatio];
+    if (inputs.every((input, n) => input === this.#painted[n])) return;
+    this.#painted = inputs;
+    const context = surface(this.#canvas, width, height);
+    const first = Math.floor(top / ROW);
+    context.latestFont = "";
+    for (const row of this.#rows.slice(first, first + height / ROW + 2)) {
+      for (const box of row) this.#paint(context, box);
+    }
+    for (const speck of this.matches ? this.#specks : []) {
+      const isFound = speck.depth >= first && this.matches.weightIn(speck);
+      if (isFound) this.painter.matchedPart(context, this.#rectangle(speck), 1, true);
+    }
   }
 
   #paint(context, box) {
@@ -190,11 +202,11 @@ export class Flame {
     const rectangle = this.#rectangle(box);
     const isMatch = matches?.found[box.fn];
     const look = isMatch ? "match" : matches || box.depth < focus.depth ? "dimmed" : "plain";
-    if (box.members) {
+    if (box.isCrowd) {
       const share = percent(box.weight, this.graph.chosen.weight);
-      const count = `${grouped(box.members.length)} more`;
-      painter.crowd(context, rectangle, [`${count} · ${share}`, count, "…"]);
-    } else if (box === focus.filling && focus.members) {
+      const count = grouped(box.to - box.from);
+      painter.crowd(context, rectangle, [`${entry.name} · ${share}`, entry.name, `+${count}`, "…"]);
+    } else if (box === focus.filling && focus.isCrowd) {
       const name = `${entry.name} › ${focus.entry.name}`;
       painter.box(context, rectangle, { ...entry, name }, box.mix, look);
     } else if (rectangle[2] < SLIVER && !entry.role && !painter.byMethod) {
@@ -202,11 +214,11 @@ export class Flame {
     } else {
       painter.box(context, rectangle, entry, box.mix, look);
     }
+    if (box.fn === this.marked && !box.isCrowd) painter.underline(context, rectangle);
     if (matches && !isMatch) {
       const share = matches.weightIn(box) / box.weight;
-      if (share) painter.matchedPart(context, rectangle, share, Boolean(box.members));
+      if (share) painter.matchedPart(context, rectangle, share, box.isCrowd);
     }
-    if (box.fn === this.marked && !box.members) painter.underline(context, rectangle);
   }
 
   #under({ clientX, clientY }) {

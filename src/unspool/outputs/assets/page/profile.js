@@ -20,19 +20,26 @@ function giveKeys(functions) {
 // When each sample starts and ends, in seconds since the first starts, or NaN. Only a wait has a
 // length, which is its weight. A profile with no times lasts 0 seconds.
 function timesOf({ sampleTime, sampleTrack }, tracks, weights) {
-  const lengthOf = (n) => (tracks[sampleTrack[n]].waits ? weights[n] : 0);
-  let [first, last] = [Infinity, 0];
+  const waits = Uint8Array.from(tracks, (track) => track.waits);
+  let first = Infinity;
+  let last = 0;
   for (let n = 0; n < sampleTime.length; n++) {
-    if (sampleTime[n]) first = Math.min(first, sampleTime[n] - lengthOf(n));
-    last = Math.max(last, sampleTime[n]);
+    const start = sampleTime[n] - waits[sampleTrack[n]] * weights[n];
+    if (sampleTime[n] && start < first) first = start;
+    if (sampleTime[n] > last) last = sampleTime[n];
   }
-  const times = new Float64Array(sampleTime.length);
-  const starts = tracks.some(({ waits }) => waits) ? times.slice() : times;
-  for (let n = 0; n < times.length; n++) {
-    times[n] = sampleTime[n] ? (sampleTime[n] - first) / 1e9 : NaN;
-    starts[n] = times[n] - lengthOf(n) / 1e9;
-  }
+  const times = secondsSince(first, sampleTime);
+  const startOf = (time, n) => time - (waits[sampleTrack[n]] * weights[n]) / 1e9;
+  const starts = waits.includes(1) ? times.map(startOf) : times;
   return { starts, times, duration: Math.max(0, last - first) / 1e9 };
+}
+
+function secondsSince(first, nanoseconds) {
+  const times = new Float64Array(nanoseconds.length);
+  for (let n = 0; n < times.length; n++) {
+    times[n] = nanoseconds[n] ? (nanoseconds[n] - first) / 1e9 : NaN;
+  }
+  return times;
 }
 
 // Running and waiting are the only events that add up, and their sum is one more to choose.
@@ -62,11 +69,13 @@ export function profileOf(data) {
   }));
   const tree = buildTree(data, tracks, functions);
   const count = data.sampleTrack.length;
-  const weights = data.sampleWeight.length ? data.sampleWeight : new Uint32Array(count).fill(1);
+  const weights = data.sampleWeight.length ? data.sampleWeight : new Uint8Array(count).fill(1);
   return {
     ...data,
     ...timesOf(data, tracks, weights),
     weights,
+    // The narrowest array that holds any sum of weights.
+    Sums: data.sampleWeight.length ? Float64Array : Int32Array,
     events,
     byKey: giveKeys(functions),
     functions,

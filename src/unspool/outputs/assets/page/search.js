@@ -31,7 +31,7 @@ export class Matches {
     Object.assign(this, { graph, found });
     const { self, total, profile } = graph.chosen;
     const { parent, fn, count } = profile.tree;
-    const leads = graph.inverted ? atOrBelow(profile.tree, fn, found) : new Float64Array(count);
+    const leads = graph.inverted ? atOrBelow(profile.tree, fn, found) : new profile.Sums(count);
     let weight = 0;
     for (let node = count - 1; node > 0; node--) {
       if (graph.inverted) {
@@ -48,16 +48,8 @@ export class Matches {
   // The part of a box's weight, or of a crowd's, that meets a match in it or in the rows below it.
   weightIn(box) {
     if (!box.parent) return this.weight;
-    let sum = 0;
-    if (box.members) {
-      for (const member of box.members) sum += this.weightIn(member);
-      return sum;
-    }
-    const { nodes, weights } = box;
-    const { inverted } = this.graph;
-    const leads = this.#leads;
-    for (let n = 0; n < nodes.length; n++) sum += leads[nodes[n]] * (inverted ? weights[n] : 1);
-    return sum;
+    if (box.isCrowd) return box.members.reduce((sum, member) => sum + this.weightIn(member), 0);
+    return this.graph.inverted ? box.weightWith(this.#leads) : box.sumOf(this.#leads);
   }
 
   // The matching boxes that lie under no other. No box holds a match heavier than its `weightIn`,

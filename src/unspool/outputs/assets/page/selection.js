@@ -2,7 +2,6 @@
 
 import { grouped, seconds } from "./dom.js";
 import { LEFT_OUT } from "./filters.js";
-import { byNode } from "./tree.js";
 
 export function holdsTrack({ event, process, thread }, track) {
   return (
@@ -15,13 +14,14 @@ export function holdsTrack({ event, process, thread }, track) {
 // `self`, `total` and an exact profile's `calls` are by node of `profile.tree`.
 export class Chosen {
   #costs;
+  #traits;
 
   // `profile` has been through filters.js.
   constructor(profile, view) {
     const { tree, tracks, ends, events } = profile;
     this.profile = profile;
     this.unit = events.find(({ name }) => name === view.event)?.unit ?? "samples";
-    this.self = new Float64Array(tree.count);
+    this.self = new profile.Sums(tree.count);
     this.byEnd = new Float64Array(ends.length);
     this.byTrack = new Float64Array(tracks.length); // whichever event and thread are chosen
     this.unfilteredWeight = this.#addSamples(view);
@@ -73,28 +73,34 @@ export class Chosen {
   }
 
   // Sums by the key below `count` that each node has in `keys`, or -1. A sample adds to the total
-  // of a key once, however often its stack holds that key.
-  tally(count, keys) {
+  // of a key once, however often its stack holds that key. If only some `nodes` are to count, in
+  // rising order, then `keys` are theirs.
+  tally(count, keys, nodes = null) {
     const { end } = this.profile.tree;
     const { self: nodeSelf, total: nodeTotal, calls: nodeCalls } = this;
     const [self, total, calls] = Array.from({ length: 3 }, () => new Float64Array(count));
     const countedUntil = new Int32Array(count);
-    for (let node = 0; node < keys.length; node++) {
-      const key = keys[node];
+    for (let n = 0; n < keys.length; n++) {
+      const key = keys[n];
       if (key < 0) continue;
+      const node = nodes ? nodes[n] : n;
       self[key] += nodeSelf[node];
       if (nodeCalls) calls[key] += nodeCalls[node];
       if (node < countedUntil[key]) continue;
       total[key] += nodeTotal[node];
       countedUntil[key] = end[node];
     }
-    const rows = [];
-    for (let id = 0; id < count; id++) {
-      if (total[id] || calls[id]) {
-        rows.push({ id, self: self[id], total: total[id], calls: calls[id] });
-      }
+    return rowsOf(self, total, calls);
+  }
+
+  // The nodes of a function that have samples or calls, in rising order.
+  nodesOf(id) {
+    const { fn } = this.profile.tree;
+    const nodes = [];
+    for (let node = fn.indexOf(id); node >= 0; node = fn.indexOf(id, node + 1)) {
+      if (this.total[node] || this.calls?.[node]) nodes.push(node);
     }
-    return rows.sort((a, b) => b.total - a.total);
+    return Int32Array.from(nodes);
   }
 
   get costs() {
@@ -105,66 +111,103 @@ export class Chosen {
 
   // The name of each kind or method that occurs, with the weight of the stacks that have it.
   get kinds() {
-    return this.#named(this.profile.kinds, this.profile.tree.kind);
+    return this.#named(this.profile.kinds, 0);
   }
 
   get methods() {
-    return this.profile.summed ? [] : this.#named(this.profile.methods, this.profile.tree.method);
+    const { summed, methods, kinds } = this.profile;
+    return summed ? [] : this.#named(methods, kinds.length);
   }
 
-  #named(names, keys) {
-    return this.tally(names.length, keys).map(({ id, total }) => [names[id], total]);
+  #named(names, first) {
+    const { tree, kinds, methods } = this.profile;
+    this.#traits ??= traitTotals(tree, this.total, kinds.length, methods.length);
+    const pairs = names.map((name, n) => [name, this.#traits[first + n]]);
+    return pairs.filter(([, total]) => total).sort(([, a], [, b]) => b - a);
   }
 
   // Those of its outermost calls, which add up to its total, and apart from them the recursive ones.
   callersOf(id) {
     const { functions, tree } = this.profile;
-    const { fn, parent, end, count } = tree;
-    const keys = new Int32Array(count).fill(-1);
+    const { fn, parent, end } = tree;
+    const nodes = this.nodesOf(id);
     let outermostEnd = 0;
-    for (let node = 1; node < count; node++) {
-      if (fn[node] !== id) continue;
-      keys[node] = 2 * fn[parent[node]] + Number(node < outermostEnd);
-      outermostEnd = Math.max(outermostEnd, end[node]);
-    }
-    const rows = this.tally(2 * functions.length, keys);
+    const keys = nodes.map((node) => {
+      const isRecursive = node < outermostEnd;
+      if (!isRecursive) outermostEnd = end[node];
+      return 2 * fn[parent[node]] + Number(isRecursive);
+    });
+    const rows = this.tally(2 * functions.length, keys, nodes);
     return rows.map((row) => ({ ...row, id: row.id >> 1, isRecursive: row.id % 2 === 1 }));
   }
 
   // A callee is recursive if the function runs again within it.
   calleesOf(id) {
     const { functions, tree } = this.profile;
-    const { fn, parent, end, count } = tree;
-    const keys = new Int32Array(count).fill(-1);
-    const recursive = new Set();
-    let nextCall = count; // the first node of the function from `node` on
-    for (let node = count - 1; node > 0; node--) {
-      if (fn[node] === id && this.total[node]) nextCall = node;
-      if (fn[parent[node]] !== id) continue;
-      keys[node] = fn[node];
-      if (nextCall < end[node]) recursive.add(fn[node]);
+    const { fn, end } = tree;
+    const [nodes, children, recursive] = [this.nodesOf(id), [], new Set()];
+    for (const node of nodes) {
+      for (let child = node + 1; child < end[node]; child = end[child]) children.push(child);
     }
-    const rows = this.tally(functions.length, keys);
+    const sorted = Int32Array.from(children).sort();
+    let next = 0; // among `nodes`: the first that is not before the child
+    const keys = sorted.map((child) => {
+      while (nodes[next] < child) next++;
+      if (nodes[next] < end[child]) recursive.add(fn[child]);
+      return fn[child];
+    });
+    const rows = this.tally(functions.length, keys, sorted);
     return rows.map((row) => ({ ...row, isRecursive: recursive.has(row.id) }));
   }
 
   // Frames with no line have rows too, whose line is 0: one for tail calls, and one for the rest.
   linesOf(id) {
-    const { frameFunction, frameFile, frameLine, frameKind, files, kinds, tree } = this.profile;
+    const { frameFile, frameLine, frameKind, files, kinds, tree } = this.profile;
     const [places, numbers] = [[], new Map()];
-    const column = new Int32Array(frameFunction.length).fill(-1);
-    for (let frame = 0; frame < column.length; frame++) {
-      if (frameFunction[frame] !== id) continue;
+    const placeOf = (frame) => {
       const line = frameLine[frame];
       const file = line ? (files[frameFile[frame]] ?? "?") : "";
       const isTailCall = !line && kinds[frameKind[frame]] === "tail-call";
       const key = `${isTailCall} ${line} ${file}`;
       if (!numbers.has(key)) numbers.set(key, places.push({ file, line, isTailCall }) - 1);
-      column[frame] = numbers.get(key);
-    }
-    const rows = this.tally(places.length, byNode(tree.frame, column));
+      return numbers.get(key);
+    };
+    const byFrame = new Int32Array(frameLine.length).fill(-1);
+    const nodes = this.nodesOf(id);
+    const keys = nodes.map((node) => {
+      const frame = tree.frame[node]; // which a wait does not have
+      if (byFrame[frame] < 0) byFrame[frame] = placeOf(frame);
+      return byFrame[frame] ?? -1;
+    });
+    const rows = this.tally(places.length, keys, nodes);
     return rows.map((row) => ({ ...row, ...places[row.id] }));
   }
+}
+
+// The heaviest first.
+function rowsOf(self, total, calls) {
+  const rows = [];
+  for (let id = 0; id < total.length; id++) {
+    if (total[id] || calls[id])
+      rows.push({ id, self: self[id], total: total[id], calls: calls[id] });
+  }
+  return rows.sort((a, b) => b.total - a.total);
+}
+
+// As `tally` would give for the kinds and then for the methods, in one pass.
+function traitTotals({ count, end, kind, method }, total, kindCount, methodCount) {
+  const totals = new Float64Array(kindCount + methodCount);
+  const countedUntil = new Int32Array(totals.length);
+  const add = (key, node) => {
+    totals[key] += total[node];
+    countedUntil[key] = end[node];
+  };
+  for (let node = 1; node < count; node++) {
+    if (kind[node] < 0) continue;
+    if (node >= countedUntil[kind[node]]) add(kind[node], node);
+    if (node >= countedUntil[kindCount + method[node]]) add(kindCount + method[node], node);
+  }
+  return totals;
 }
 
 function summedUpwards({ parent, count }, sums) {

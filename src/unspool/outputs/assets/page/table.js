@@ -1,6 +1,6 @@
 // Tables of costs, which list their first rows and more on request, and the one of all functions.
 
-import { byId, grouped, make, meter, onKeys, onSingleClick } from "./dom.js";
+import { byId, grouped, make, meter, onKeys, onSingleClick, scrollToTop } from "./dom.js";
 
 const HEADINGS = { self: "Self", total: "Total", calls: "Calls", name: "Function" };
 const MEANINGS = {
@@ -98,7 +98,6 @@ export function sortedRows(rows, sort, byName) {
 
 export function showFunctions(chosen, found, sort, painter, change) {
   const { functions } = chosen.profile;
-  const isScrolled = byId("costs").rows.length && byId("listing").scrollTop;
   const listed = chosen.costs.filter(({ id }) => !found || found[id]);
   const byName = (a, b) => functions[a.id].name.localeCompare(functions[b.id].name);
   const rows = sortedRows(listed, sort, byName);
@@ -110,7 +109,7 @@ export function showFunctions(chosen, found, sort, painter, change) {
     costRows(chosen, rows, fields, nameCell, 50),
   );
   byId("no-functions").hidden = rows.length > 0;
-  if (isScrolled) byId("listing").scrollTop = 0;
+  scrollToTop(byId("listing"));
 }
 
 export function markFunction(key) {

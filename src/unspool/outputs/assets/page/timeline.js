@@ -175,7 +175,8 @@ export class Timeline {
     const least = (duration * 90) / width;
     const decade = 10 ** Math.floor(Math.log10(least));
     const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= least);
-    const ticks = Array.from({ length: Math.ceil(duration / step - 0.5) }, (_, n) => {
+    const labelled = duration * (1 - byId("states").offsetWidth / width);
+    const ticks = Array.from({ length: Math.ceil(labelled / step - 0.5) }, (_, n) => {
       const tick = make("span", {}, seconds(n * step, duration));
       tick.style.left = `${(n * step * width) / duration}px`;
       return tick;

@@ -17,7 +17,7 @@ function remarksOn(box) {
         `${prefix}${name}${share < 1 ? ` (${percent(share)})` : ""}`,
         words[name],
       ]);
-  if (box.members) return [];
+  if (box.isCrowd) return [];
   if (box.entry.role === "cut") return [["callers unknown", END_WORDS[box.entry.end]]];
   const { kinds, methods } = box.mix;
   return [...lines(kinds, KIND_WORDS, ""), ...lines(methods, METHOD_WORDS, "found by ")];

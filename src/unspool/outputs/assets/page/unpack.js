@@ -1,27 +1,29 @@
 // Reads what outputs/columns.py wrote.
 
-async function inflated(base64) {
+export async function inflated(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  // Unlike a Blob's, a Response's bytes do not pass through the browser's main process.
+  const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-function fromPlanes(bytes, length, planes) {
-  const column = new Uint32Array(length);
-  for (let plane = 0; plane < Math.min(planes, 4); plane++) {
-    const start = plane * length;
-    for (let n = 0; n < length; n++) column[n] |= bytes[start + n] << (8 * plane);
-  }
-  return planes > 4
-    ? joined(column, fromPlanes(bytes.subarray(4 * length), length, planes - 4))
-    : column;
+function addPlane(column, plane, factor) {
+  for (let n = 0; n < column.length; n++) column[n] += plane[n] * factor;
 }
 
-function joined(low, high) {
-  const column = new Float64Array(low);
-  for (let n = 0; n < column.length; n++) column[n] += high[n] * 2 ** 32;
+// A column of one plane is that plane itself.
+function fromPlanes(bytes, length, planes) {
+  if (!planes) return new Uint8Array(length);
+  const lowest = bytes.subarray(0, length);
+  if (planes === 1) return lowest;
+  const column = new (planes === 2 ? Uint16Array : planes === 3 ? Int32Array : Float64Array)(
+    lowest,
+  );
+  for (let plane = 1; plane < planes; plane++) {
+    addPlane(column, bytes.subarray(plane * length), 256 ** plane);
+  }
   return column;
 }
 
