@@ -52,7 +52,6 @@ def test_a_click_zooms_and_back_undoes_it(visit, small: Path) -> None:
 
 def test_search_counts_a_sample_once_and_dims_the_rest(visit, small: Path) -> None:
     page = visit(small)
-    before = page.pixels(3, 0.4), page.pixels(3, 0.8)
     for text, share, names in [
         ("^(PARSE|idle)$", "50.0% matched", ["parse", "idle"]),
         ("operator(", "20.0% matched", ["operator("]),
@@ -62,7 +61,7 @@ def test_search_counts_a_sample_once_and_dims_the_rest(visit, small: Path) -> No
         page.press(Keys.ESCAPE, "/", text)
         assert (page["#matched"].text, _names(page)) == (share, names)
         page.press(Keys.ENTER)
-    assert page.pixels(3, 0.4) == before[0] and page.pixels(3, 0.8) != before[1]
+    assert page.row_colours(3)[300:601:300] == [page.colour("match"), page.colour("line")]
 
 
 def test_inversion_starts_from_the_running_function(visit, small: Path) -> None:

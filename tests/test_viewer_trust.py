@@ -7,22 +7,14 @@ from selenium.webdriver import Keys
 
 from tests.support import PerfData
 from tests.support.chain import chain, frames
-from tests.support.viewing import page_of
+from tests.support.viewing import page_of, written
 from unspool.frames import End, Frame, Kind, Method
-from unspool.outputs.columns import Columns
-from unspool.outputs.html import page as html
-from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU, Profile
+from unspool.profile.model import CALLS, INSTRUCTIONS, OFF_CPU
 from unspool.profile.summed import Sums
 
 
 def _frame(name: str, kind: Kind = Kind.CALL, method: Method = Method.CFI) -> Frame:
     return Frame(0, kind, method, name, module="app")
-
-
-def _written(folder: Path, profile: Profile) -> Path:
-    columns = Columns(profile, by_period=True)
-    (path := folder / "made.html").write_text(html(columns, "made", columns.events, False, {}, []))
-    return path
 
 
 def test_cut_stacks_hang_under_their_reason_with_what_would_mend_them(visit, tmp_path) -> None:
@@ -71,7 +63,7 @@ def test_each_kind_and_method_has_a_look_of_its_own(visit, tmp_path: Path) -> No
     sums.add([sums.step[(frame,)] for frame in reversed(looks.values())], "cycles", 1, comm="app")
     profile = sums.profile("made")
     profile.summed = False
-    page = visit(_written(tmp_path, profile))
+    page = visit(written(tmp_path, profile))
 
     def patches() -> list[list[int]]:
         return [page.pixels(2 + row, 0.5) for row in range(len(looks))]
@@ -97,7 +89,7 @@ def test_an_exact_profile_counts_calls(visit, tmp_path: Path) -> None:
     ]:
         sums.add(steps, INSTRUCTIONS, instructions)
         sums.add(steps, CALLS, calls)
-    page = visit(_written(tmp_path, sums.profile("made", exact=True)))
+    page = visit(written(tmp_path, sums.profile("made", exact=True)))
     assert page["#summary"].text == "100 instructions"
     page["#sort-calls"].click()
     assert page.cells("#costs") == [
@@ -116,7 +108,7 @@ def test_running_and_waiting_add_up_to_wall_time(visit, tmp_path: Path) -> None:
     sums.add(steps, OFF_CPU, 3 * 10**9, End.OUTERMOST, comm="app")
     profile = sums.profile("made")
     profile.summed, profile.has_waits = False, True
-    page = visit(_written(tmp_path, profile))
+    page = visit(written(tmp_path, profile))
     assert page["#summary"].text == "4 s of cpu-clock and off-cpu"
     assert page.column(0.74) == ["all", "app", "main", "read", "[off-cpu]"]
     assert page.column(0.76) == ["all", "app", "main", "read"]
@@ -125,7 +117,7 @@ def test_running_and_waiting_add_up_to_wall_time(visit, tmp_path: Path) -> None:
 
 
 def test_an_empty_profile_says_so(visit, tmp_path: Path) -> None:
-    page = visit(_written(tmp_path, Sums().profile("made")))
+    page = visit(written(tmp_path, Sums().profile("made")))
     assert page["#why"].text == "This profile has no samples."
     page.press("i", "t", "m", "f", Keys.DOWN, Keys.ENTER, "/", "x")
     assert page["#matched"].text == "No match"

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService
+from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webelement import WebElement
 from selenium.webdriver.support.ui import Select
@@ -17,14 +17,24 @@ _FLAGS = (
     "--disable-background-networking --disable-component-update"
 )
 _ROW = 19  # pixels of a box
+_LANE = 20
+_LANE_NAMES = 170  # pixels before the lanes
 _DRAWN = """
 new PerformanceObserver((marks) => arguments[0](marks.getEntries()[0].startTime))
   .observe({ type: "mark", buffered: true });
 """
 _CELLS = """
 return [...document.querySelectorAll(arguments[0] + " tbody tr")].map((row) =>
-  [...row.cells].map((cell) => (cell.querySelector("button") ?? cell.firstChild).textContent));
+  [...row.cells].map((cell) =>
+    (cell.querySelector("button") ?? cell.firstChild ?? cell).textContent));
 """
+# The pixels of one line across a canvas.
+_LINE = """
+const [canvas, y] = arguments, copy = new OffscreenCanvas(canvas.width, 1).getContext("2d");
+copy.drawImage(canvas, 0, -y);
+return Array.from(copy.getImageData(0, 0, canvas.width, 1).data);
+"""
+_NEXT_FRAME = "requestAnimationFrame(() => setTimeout(arguments[arguments.length - 1]));"
 
 
 @contextlib.contextmanager
@@ -45,10 +55,18 @@ def chromium(width: int = 1280, height: int = 800) -> Iterator[Chrome]:
 class Page:
     def __init__(self, driver: Chrome, path: Path, view: str = "") -> None:
         self.driver, self.url = driver, path.resolve().as_uri()
-        driver.get("about:blank")
-        self.troubles()
-        driver.get(self.url + view)
+        self._open(self.url + view)
         self.drawn_ms = driver.execute_async_script(_DRAWN)
+
+    def _open(self, url: str) -> None:
+        self.driver.get("about:blank")
+        self.troubles()
+        self.driver.get(url)
+
+    def go(self, view: str) -> "Page":
+        """To another view, without opening the page again."""
+        self.driver.execute_async_script(f"location.hash = arguments[0]; {_NEXT_FRAME}", view)
+        return self
 
     def __getitem__(self, selector: str) -> WebElement:
         return self.driver.find_element(By.CSS_SELECTOR, selector)
@@ -67,6 +85,45 @@ class Page:
 
     def cells(self, table: str) -> list[list[str]]:
         return self.driver.execute_script(_CELLS, table)
+
+    def texts(self, selector: str) -> list[str]:
+        script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
+        return self.driver.execute_script(script, selector)
+
+    def number(self, selector: str, name: str) -> float:
+        """A property of an element, such as scrollTop."""
+        return self[selector].get_property(name)
+
+    def scroll(self, selector: str, pixels: int) -> None:
+        script = f"arguments[0].scrollBy(0, arguments[1]); {_NEXT_FRAME}"
+        self.driver.execute_async_script(script, self[selector], pixels)
+
+    def choose_function(self, name: str) -> None:
+        """In the table, by the keyboard."""
+        self[f"#costs td[title^='{name} in '] button"].send_keys(Keys.ENTER)
+
+    def cursor(self) -> tuple[str, str]:
+        """The name and the cost of the box that the keyboard is on."""
+        name, _module, cost, *_ = self.texts("#tooltip.docked:not([hidden]) > *")
+        return name, cost
+
+    def colour(self, name: str) -> tuple[int, ...]:
+        """One of colours.css, as red, green and blue."""
+        script = "return getComputedStyle(document.body).getPropertyValue(arguments[0])"
+        return tuple(bytes.fromhex(self.driver.execute_script(script, f"--{name}")[1:]))
+
+    def _line(self, canvas: str, y: int) -> list[tuple[int, ...]]:
+        data = self.driver.execute_script(_LINE, self[canvas], y)
+        return [tuple(data[at : at + 3]) for at in range(0, len(data), 4)]
+
+    def row_colours(self, row: int, y: int = 1) -> list[tuple[int, ...]]:
+        """Of each pixel across the flame graph, `y` pixels below the top of a row."""
+        return self._line("#boxes", row * _ROW + y)
+
+    def lane(self, lane: int, shares: list[float], y: int = 3) -> list[tuple[int, ...]]:
+        """The timeline's colours at some shares of the whole time."""
+        colours = self._line("#activity", lane * _LANE + y)[_LANE_NAMES:]
+        return [colours[int(share * len(colours))] for share in shares]
 
     def choose(self, menu: str, value: object) -> None:
         Select(self[menu]).select_by_value(str(value))

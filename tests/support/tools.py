@@ -26,6 +26,7 @@ _PACKAGE_OF = {
     "chromium": "chromium",
     "clang": "clang",
     "dwz": "dwz",
+    "firefox-esr": "firefox-esr",
     "gdb-multiarch": "gdb-multiarch",
     "gdbserver": "gdbserver",
     "git": "git",
