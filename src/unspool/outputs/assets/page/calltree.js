@@ -5,6 +5,7 @@ import { functionLabel } from "./table.js";
 
 const TREE_ROW = 22; // pixels, as in calltree.css
 const INDENT = 14;
+const FIGURES = 320; // pixels of a row that are never given to indents
 const HOT_SHARE = 0.05; // of all: the hottest path is not followed to less
 
 export class CallTree {
@@ -149,7 +150,8 @@ export class CallTree {
     // However deep the rows in sight are, their names keep most of the width.
     const depths = shown.map(({ depth }) => depth);
     const [least, most] = [Math.min(...depths), Math.max(...depths)];
-    const indent = Math.min(INDENT, (0.35 * pane.clientWidth) / (most - least));
+    const room = Math.max(40, 0.6 * (pane.clientWidth - FIGURES));
+    const indent = Math.min(INDENT, room / (most - least));
     const elements = shown.map((box) => this.#rowOf(box, (box.depth - least) * indent));
     byId("branches").style.paddingTop = `${first * TREE_ROW}px`;
     byId("branches").replaceChildren(...elements);
