@@ -1,4 +1,4 @@
-"""Random instructions neither harm the disassembler nor change how it reads others.
+"""Random bytes neither harm the disassembler nor change how it reads others.
 
 Each row runs in a process of its own, as this file's main, with glibc checking the heap.
 """
@@ -10,30 +10,23 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROWS, output
-from tests.support.encodings import arch_of, pointer_to
-from unspool.analysis import disassembler
+from tests.support.encodings import arch_of
+from unspool.analysis.disassembler import Disassembler
 
-_INSTRUCTIONS = 8000
-
-
-def _texts(row: str, noise: bytes, addresses: range) -> dict[int, str | None]:
-    arch = arch_of(row)
-    return {
-        at: disassembler.disassemble(arch, noise[at : at + 16], pointer_to(row, at))
-        for at in addresses
-    }
+_PIECES, _PIECE = 1000, 32
 
 
 def _compare_orders(row: str) -> None:
-    """Forward after other code at the same addresses, and backward in a new context."""
-    step = 2 if row == "thumb" or row.startswith("riscv") else 4
-    addresses = range(0, step * _INSTRUCTIONS, step)
-    noise, other = (random.Random(row + name).randbytes(addresses.stop) for name in "ab")
-    _texts(row, other, addresses)
-    forward = _texts(row, noise, addresses)
-    disassembler._context.cache_clear()
-    assert forward == _texts(row, noise, addresses[::-1])
-    print(sum(map(bool, forward.values())))
+    """All pieces by one disassembler that learns as it goes, and backward by another."""
+    chance = random.Random(row)
+    pieces = {_PIECE * n: chance.randbytes(_PIECE) for n in range(_PIECES)}
+    one, other = (Disassembler(arch_of(row), int(row == "thumb")) for _ in range(2))
+    forward = {at: one.read(code, at).lines for at, code in pieces.items()}
+    backward = {at: other.read(code, at).lines for at, code in reversed(pieces.items())}
+    for at, lines in forward.items():
+        assert b"".join(line.code for line in lines) == pieces[at]
+        assert [line.text for line in lines] == [line.text for line in backward[at]]
+    print(sum(not line.text.startswith(".") for lines in forward.values() for line in lines))
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -42,7 +35,7 @@ def test_random_instructions(row: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("MALLOC_CHECK_", "3")
     monkeypatch.setenv("LD_PRELOAD", "libc_malloc_debug.so.0")  # where glibc 2.34 moved the checks
     known = output(sys.executable, "-m", __name__, row, cwd=Path(__file__).parents[1])
-    assert int(known) > _INSTRUCTIONS // 4
+    assert int(known) > _PIECES * _PIECE // 16
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def _check_that_it_works(folder: Path, visit: Callable[..., Page]) -> None:
 
 
 def _check_without_the_optional_packages(folder: Path) -> None:
-    _pip(folder, "uninstall", "--yes", "pypcode")
+    _pip(folder, "uninstall", "--yes", "capstone")
     done = _run(folder, "script", "--json", *DEMO)
     found = [Stack(json.loads(line)).functions for line in done.stdout.splitlines()]
     assert found == [stack.functions for stack in script(*DEMO)]
@@ -127,12 +127,12 @@ def test_from_a_git_url(version: str, repository: Path, tmp_path: Path, visit) -
     _check_that_it_works(tmp_path, visit)
 
 
-@pytest.mark.parametrize("machine", ["armv7l", "i686", "ppc", "ppc64le", "riscv64"])
-def test_a_board_does_not_need_pypcode(machine: str) -> None:
+@pytest.mark.parametrize("machine", ["armv7l", "ppc", "ppc64le", "riscv64"])
+def test_a_board_does_not_need_capstone(machine: str) -> None:
     project = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]
     left_out = {
         each.name
         for each in map(Requirement, project["dependencies"])
         if each.marker and not each.marker.evaluate({"platform_machine": machine})
     }
-    assert left_out == {"pypcode"}
+    assert left_out == {"capstone"}

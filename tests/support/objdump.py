@@ -34,3 +34,21 @@ def dumped(row: str, file: Path, *options: str) -> dict[int, Dumped]:
         else:
             found[int(address, 16)] = Dumped(code, text, None, None)
     return found
+
+
+# Where our text is meant to differ. Both sides are rewritten so before they are compared.
+_SPELLINGS = (
+    # Since release 2.41 objdump has the `i` of RISC-V's immediates, as we do.
+    (re.compile(r"^(add|and|or|xor|s[lr][la]|ror|bclr|bext|binv|bset)i(w? )"), r"\1\2"),
+    # Since then it also has the count of x86's shifts by one.
+    (re.compile(r"^(s[ah][lr]|r[oc][lr])([bwlq]? )\$1,"), r"\1\2"),
+    # ARM's immediates for floating-point and vector registers: we give the value, not its code.
+    (re.compile(r"^(vmov\w*\.[fi]\d+ \w+, #).*"), r"\1"),
+    (re.compile(r"^vext\.\d+( .*#)\d+"), r"vext\1"),
+)
+
+
+def respelled(text: str) -> str:
+    for pattern, new in _SPELLINGS:
+        text = pattern.sub(new, text)
+    return text

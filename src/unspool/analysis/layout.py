@@ -1,5 +1,6 @@
 """Tells the code in a range of addresses from the data among it, and ARM code from Thumb."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -43,10 +44,14 @@ def _by_analysis(analysis: Analysis, within: range) -> Iterator[Region]:
     if not pointers or pointers[0] & mask != within.start:
         first = analysis.modes.pointers_to(Place(within.start, interrupted=True))[0]
         yield Region(within.start, pointers[0] & mask if pointers else within.stop, first & ~mask)
+    content = analysis.binary.read(within.start, len(within))
+    after_zeros = {within.start + each.start() + 2 for each in re.finditer(b"(?=\0\0)", content)}
     for pointer, following in pairwise([*pointers, within.stop]):
         address, mode, stop = pointer & mask, pointer & ~mask, following & mask
         end = stop
-        if stop - address > _WORD and (instruction := decoder.at(pointer)):
+        # A gap of up to a word can hold no literal, but it can hold half a word of zeros.
+        may_have_gap = stop - address > _WORD or (stop - address == _WORD and stop in after_zeros)
+        if may_have_gap and (instruction := decoder.at(pointer)):
             end = address + instruction.size
             end += (
                 0

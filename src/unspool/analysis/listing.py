@@ -1,30 +1,25 @@
 """Instructions as lines of text, each with where it leads."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from itertools import filterfalse
+from operator import attrgetter
 
 from unspool.analysis.analysis import Analysis
 from unspool.analysis.destinations import destination
-from unspool.analysis.disassembler import disassembler, is_filler
+from unspool.analysis.disassembler import Line, disassembler, is_filler
 from unspool.analysis.global_pointer import global_pointer
 from unspool.analysis.layout import Region, joined
 from unspool.arch.instruction import Flow, Instruction, direct
 from unspool.arch.model import Call
 from unspool.rule import Place
 
+_ADDRESS = attrgetter("address")
 _TRAILER = 128  # bytes, by which the data after a function is known
 _LEAD_IN = 8  # instructions before those that are shown, for a Thumb `it` or half an address
 
 
-class Line(NamedTuple):
-    address: int
-    code: bytes
-    text: str
-    target: str | None  # the name of what it calls, or of where it jumps to in another function
-    jump: int | None = None  # where a direct jump or branch goes, in the function or out of it
-    flow: Flow = Flow.NEXT
-    is_data: bool = False
-    mode: int = 0  # what a code pointer to it adds to its address: 1 for Thumb
+__all__ = ["Line", "Lister", "listing"]
 
 
 class Lister:
@@ -55,39 +50,61 @@ class Lister:
         self._joins.update(at & self._arch.code_mask for at in pointers if at)
 
     def lines(self) -> list[Line]:
+        lines, mask = self._lines, self._arch.code_mask
+        jumps = {index: line.jump for index, line in enumerate(lines) if line.jump is not None}
+        self._joins.update(jumps.values())
         for index, branch in self._indirect.items():
             to = destination(self._decoder, branch, self._leading_to(index), self._fixed)
-            self._lines[index] = self._with_destination(self._lines[index], branch.flow, to)
-        return self._lines
+            if to.target is not None and branch.flow is Flow.JUMP:
+                jumps[index] = to.target & mask
+                lines[index] = lines[index]._replace(jump=jumps[index])
+            elif to.target is not None or to.slot:
+                lines[index] = _named(lines[index], self._name_of(to))
+        outside = set(filterfalse(self._is_own, set(jumps.values())))
+        for index, jump in jumps.items():
+            if jump in outside:
+                lines[index] = _named(lines[index], self._name_of(Call(jump)))
+        return lines
 
     def _add_code(self, start: int, end: int, mode: int) -> None:
-        lines, new, plain = self._lines, tuple.__new__, Flow.NEXT
-        data = range(0)  # the latest that an instruction has shown to follow it
-        instructions = disassembler(self._arch, mode).read(self._read(start, end - start), start)
-        for address, code, text, may_branch in instructions:
-            if data and address + len(code) > data.start:
-                if address + len(code) >= data.stop:
-                    self._add_data(lines[-1].address + len(lines[-1].code), address + len(code))
-                    data = range(0)
-            elif may_branch and (decoded := self._decoder.at(address | mode)):
-                lines.append(self._line(Line(address, code, text, None, mode=mode), decoded))
-                if decoded.cases or decoded.idle:
-                    data = self._data_after(lines[-1], decoded, end)
-            else:
-                lines.append(new(Line, (address, code, text, None, None, plain, False, mode)))
+        content = self._read(start, end - start)
+        lines, calls, unusual = disassembler(self._arch, mode).read(content, start)
+        for index, target in calls.items():
+            lines[index] = _named(lines[index], self._name_of(Call(target)))
+        added = 0
+        for index in unusual:
+            line = lines[index]
+            if index < added or not (decoded := self._decoder.at(line.address | mode)):
+                continue
+            self._lines += lines[added:index]
+            self._lines.append(line := self._completed(line, decoded))
+            added = index + 1
+            if (decoded.cases or decoded.idle) and (data := self._data_after(line, decoded, end)):
+                first = bisect_left(lines, data.start, added, key=_ADDRESS)
+                last = bisect_left(lines, data.stop, first, key=_ADDRESS)
+                self._lines += lines[added:first]
+                if first < last:
+                    self._add_data(
+                        lines[first].address, lines[last - 1].address + len(lines[last - 1].code)
+                    )
+                added = last
+        self._lines += lines[added:]
 
-    def _line(self, line: Line, decoded: Instruction) -> Line:
+    def _completed(self, line: Line, decoded: Instruction) -> Line:
+        """With what our own decoder knows of it. It is to be the next of `_lines`."""
         if is_filler(decoded) and line.text.startswith("."):
             return line._replace(is_data=True)
-        if decoded.size != len(line.code) or decoded.flow is Flow.NEXT:
+        flow, name, jump = decoded.flow, None, None
+        if decoded.size != len(line.code) or flow is Flow.NEXT:
             return line
-        if (target := direct(decoded.target)) is not None:
-            return self._with_destination(
-                line, decoded.flow, Call(target & self._arch.address_mask)
-            )
-        if decoded.flow in (Flow.CALL, Flow.JUMP):
-            self._indirect[len(self._lines)] = decoded
-        return Line(line.address, line.code, line.text, None, None, decoded.flow, False, line.mode)
+        if (target := direct(decoded.target)) is None:
+            if flow in (Flow.CALL, Flow.JUMP):
+                self._indirect[len(self._lines)] = decoded
+        elif flow is Flow.JUMP:
+            jump = target & self._arch.code_mask
+        else:
+            name = self._name_of(Call(target & self._arch.address_mask))
+        return Line(line.address, line.code, line.text, name, jump, flow, False, line.mode)
 
     def _data_after(self, line: Line, decoded: Instruction, end: int) -> range:
         """The table of a switch, or the rest of what describes a function at its end."""
@@ -112,13 +129,6 @@ class Lister:
             self._lines.append(Line(address, piece, text_of(piece), None, is_data=True))
             offset += size
 
-    def _with_destination(self, line: Line, flow: Flow, to: Call) -> Line:
-        jump = None
-        if flow is Flow.JUMP and to.target is not None:
-            self._joins.add(jump := to.target & self._arch.code_mask)
-        name = None if jump is not None and self._is_own(jump) else self._name_of(to)
-        return Line(line.address, line.code, line.text, name, jump, flow, False, line.mode)
-
     def _leading_to(self, index: int) -> Iterator[int]:
         """The pointers to the instructions before one, as far back as nothing jumps among them."""
         line = self._lines[index]
@@ -128,6 +138,11 @@ class Lister:
                 return
             yield earlier.address | earlier.mode
             line = earlier
+
+
+def _named(line: Line, target: str | None) -> Line:
+    address, code, text, _, *rest = line  # `_replace` takes three times as long
+    return Line._make((address, code, text, target, *rest))
 
 
 def listing(

@@ -44,6 +44,8 @@ class Evaluator:
         elf = binary.elf
         fixed = [(s.address, s.memory_size) for s in elf.segments if s.type == _PT_GNU_RELRO]
         fixed += [(s.address, s.size) for s in map(elf.section, _TABLES_OF_ADDRESSES) if s]
+        if not fixed and not elf.listed_sections:  # nothing tells those tables from variables
+            fixed = [(s.address, s.file_size) for s in elf.loads if self.can_move]
         self._fixed_once_loaded = [range(start, start + size) for start, size in fixed]
 
     def run(self, state: State, instruction: Instruction, pointer: int) -> None:
@@ -111,7 +113,9 @@ class Evaluator:
         if address.kind is Kind.STACK:
             return state.stack.get(address.number)
         binary, at = self._binary, address.number
-        if address.kind is Kind.LOADED or not (segment := binary.segment_at(at)):
+        if address.kind is Kind.LOADED:  # a slot may point at its function's descriptor
+            return address if self._arch.abi.descriptors else None
+        if not (segment := binary.segment_at(at)):
             return None
         if not segment.writable:
             word = binary.read_pointer(at)

@@ -1,6 +1,6 @@
 """Which bytes are a function's: those that `Names.function_at` gives to it."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -33,10 +33,10 @@ def _by_attribution(binary: AnalysedBinary, start: int) -> Iterator[tuple[range,
     address = start
     while span := next(binary.starts.spans_before(address), None):
         found = None if span.whole else binary.analysis.find(Place(address, interrupted=True))
-        end = max(found.table.end, address + 1) if found else span.end
+        end = _end_of_table(binary, found, span.end) if found else span.end
         if found:
             follows_own = True
-            for part, function in _parts(found, address, binary.arch.code_mask):
+            for part, function in _parts(found, range(address, end), binary.arch.code_mask):
                 may_be_own = follows_own or function == found.function
                 if follows_own := may_be_own and is_own(part.start):
                     yield part, False
@@ -50,10 +50,23 @@ def _by_attribution(binary: AnalysedBinary, start: int) -> Iterator[tuple[range,
         address = end
 
 
-def _parts(found: Found, address: int, mask: int) -> Iterator[tuple[range, int]]:
-    """Of a table, from `address` on: each stretch of one function's code, with that function."""
+def _end_of_table(binary: AnalysedBinary, found: Found, end: int) -> int:
+    """`end` is that of a span. The table may have run on over later ones.
+
+    It does so where a start was false, but also after a call that was not known never to return.
+    """
+    while end < found.table.end and (span := next(binary.starts.spans_before(end), None)):
+        reading = binary.analysis.table(span).reading
+        if span.end <= end or (reading and reading.has_entry):
+            break
+        end = span.end
+    return end
+
+
+def _parts(found: Found, within: range, mask: int) -> Iterator[tuple[range, int]]:
+    """Of a table: each stretch of one function's code, with that function."""
     starts = [pointer & mask for pointer in found.reading.parts]
-    first = max(bisect_right(starts, address) - 1, 0)
-    bounds = pairwise([address, *starts[first + 1 :], found.table.end])
+    first, last = max(bisect_right(starts, within.start) - 1, 0), bisect_left(starts, within.stop)
+    bounds = pairwise([within.start, *starts[first + 1 : last], within.stop])
     for (low, high), function in zip(bounds, found.reading.functions[first:], strict=False):
         yield range(low, high), function

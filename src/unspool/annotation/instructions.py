@@ -2,17 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from unspool import limits
 from unspool.analysis.constants import Constants
 from unspool.analysis.layout import Region, regions, swept
 from unspool.analysis.listing import Line, Lister
 from unspool.annotation.extents import extent_of
-from unspool.arch.instruction import direct, loaded_from
+from unspool.arch.instruction import Flow, Instruction, direct, loaded_from
 from unspool.arch.model import Call
 from unspool.binary.plt_bounds import got_pointer
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
+
+_names_of = WeakKeyDictionary[AnalysedBinary, dict[Call, str | None]]()  # most are called often
 
 
 def function_listing(
@@ -25,7 +28,9 @@ def function_listing(
     ranges = list(_ranges(binary, start))
     found = [region for each in ranges for region in regions(binary.analysis, each)]
     lines = _lines(binary, ranges, found)
-    if missed := set(sampled).difference(line.address for line in lines if not line.is_data):
+    if sampled and (
+        missed := set(sampled).difference(line.address for line in lines if not line.is_data)
+    ):
         lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)))
     return _with_imports(binary, lines)
 
@@ -70,7 +75,14 @@ def _lines(
         return any(address in each for each in ranges)
 
     own = ranges[0].__contains__ if len(ranges) == 1 else is_own
-    lister = Lister(binary.analysis, binary.names.of_destination, own)
+    names = _names_of.setdefault(binary, {})
+
+    def name_of(call: Call) -> str | None:
+        if call not in names:
+            names[call] = binary.names.of_destination(call)
+        return names[call]
+
+    lister = Lister(binary.analysis, name_of, own)
     for region in found:
         lister.add(region)
     return lister.lines()
@@ -94,16 +106,33 @@ def _end_of_code(binary: AnalysedBinary, within: range) -> int:
     """The end of its last instruction that is no padding, or of the literals after that."""
     decoder, mask = binary.decoder, binary.arch.code_mask
     pointers = swept(binary.analysis, within)
-    for pointer in reversed(pointers):
-        if (last := decoder.at(pointer)) and (not last.idle or pointer == pointers[0]):
-            break
-    else:
+    working = (
+        (at, each) for at in reversed(pointers) if (each := decoder.at(at)) and not each.idle
+    )
+    if not (found := next(working, None)):
         return within.stop
+    if _skips_padding(binary, *found, within.stop, pointers):
+        found = next(working, found)
+    pointer, last = found
     end = (pointer & mask) + last.size
     if end < within.stop and binary.arch.isa.literal_pools:
         loaded = (each for at in pointers if (user := decoder.at(at)) for each in user.literals)
         end = max([end, *(each.address + each.size for each in loaded if each.address in within)])
     return min(end, within.stop)
+
+
+def _skips_padding(
+    binary: AnalysedBinary, pointer: int, last: Instruction, end: int, pointers: list[int]
+) -> bool:
+    """Assemblers open long padding with a jump over it. Unlike a tail call, nothing leads to it."""
+    if last.flow is not Flow.JUMP or direct(last.target) != end or pointer + last.size == end:
+        return False
+    for at in pointers:
+        if each := binary.decoder.at(at):
+            goes_on = each.conditional or each.flow in (Flow.NEXT, Flow.CALL)
+            if pointer in (direct(each.target), *each.cases, goes_on and at + each.size):
+                return False
+    return True
 
 
 def _with_instructions(

@@ -17,9 +17,9 @@ _HEXADECIMAL = names("""
 """)
 _LOGICAL = names("and orr eor")  # SVE has its other immediates in decimal
 _IMMEDIATE = re.compile(rf"(?<![a-z] )#({NUMBER})(?![\d.])")  # not the amount of a shift
-_WRAPPED = re.compile(r"\d{20}$")  # a negative offset, which Capstone 5 has as unsigned
+_WRAPPED = re.compile(r"#(\d{20})$")  # a negative offset, which Capstone 5 has as unsigned
 _FLOAT = re.compile(r"#(-?\d+\.\d+(e[-+]\d+)?)")
-_CARRY = re.compile(r"\b(hs|lo)$")
+_BRANCHES = {"b.hs": "b.cs", "b.lo": "b.cc"}
 _CARRIES = {"hs": "cs", "lo": "cc"}
 
 
@@ -30,23 +30,40 @@ def _spell(printed: Printed) -> str | None:
     if "[" not in operands and _NAMES_ADDRESS.match(mnemonic):
         rest, comma, address = operands.rpartition(", ")
         operands = f"{in_decimal(rest)}{comma}{int(address.lstrip('#'), 0) % (1 << 64):#x}"
-    elif mnemonic in _HEXADECIMAL and (operands[:1] != "z" or mnemonic in _LOGICAL):
+    elif (
+        "#" in operands
+        and mnemonic in _HEXADECIMAL
+        and (operands[:1] != "z" or mnemonic in _LOGICAL)
+    ):
         mask = (1 << _width(operands.partition(",")[0])) - 1
         operands = _IMMEDIATE.sub(
             lambda found: f"#{_value(found[1]) & mask:#x}", in_decimal(operands)
         )
     elif mnemonic == "fmov":
         operands = _FLOAT.sub(lambda found: f"#{float(found[1]):.18e}", operands)
-    else:
-        operands = _WRAPPED.sub(lambda found: str(int(found[0]) - (1 << 64)), in_decimal(operands))
+    elif wrapped := _WRAPPED.search(operands := in_decimal(operands)):
+        operands = f"{operands[: wrapped.start()]}#{int(wrapped[1]) - (1 << 64)}"
+    if mnemonic == "mov" and _is_needless_orr(printed.code, operands):
+        to, value = operands.split(", ")
+        return f"orr {to}, {to[0]}zr, {value}"
     if mnemonic[1:5] == "shll" and operands.endswith("#0"):
         mnemonic, operands = mnemonic.replace("shll", "xtl"), operands.removesuffix(", #0")
     if mnemonic.startswith("f") and operands.startswith("z"):
         operands = re.sub(r", (?=\d\.\d$)", ", #", operands)
     if "{" in operands:
         operands = _register_list(operands.replace("{ ", "{").replace(" }", "}"))
-    mnemonic, operands = (_CARRY.sub(lambda c: _CARRIES[c[0]], t) for t in (mnemonic, operands))
-    return f"{mnemonic} {operands}".rstrip()
+    if operands[-2:] in _CARRIES:
+        operands = operands[:-2] + _CARRIES[operands[-2:]]
+    return f"{_BRANCHES.get(mnemonic, mnemonic)} {operands}".rstrip()
+
+
+def _is_needless_orr(code: bytes, operands: str) -> bool:
+    """An `orr` is called `mov` only if no `movz` or `movn` could do the same. Go writes such."""
+    if int.from_bytes(code, "little") >> 23 & 0xFF != 0x64 or "sp" in operands:
+        return False
+    bits, value = _width(operands), int(operands.rpartition("#")[2], 16)
+    halves = [value >> shift & 0xFFFF for shift in range(0, bits, 16)]
+    return max(halves.count(0), halves.count(0xFFFF)) >= len(halves) - 1
 
 
 def _width(register: str) -> int:

@@ -40,7 +40,10 @@ def _case_count(before: bytes, index: int) -> int | None:
 def _switch(
     arch: Arch, jump: Instruction, before: bytes, code: bytes, pointer: int
 ) -> JumpTable | None:
-    """The table of a `tbb` or `tbh` ends by its range check, or at its nearest case."""
+    """The table of a `tbb` or `tbh` ends by its range check, or at its nearest case.
+
+    A byte of padding counts as part of it.
+    """
     first, second = unpack_from("<HH", code)
     if not (pointer & 1 and _is_table_branch(first, second)):
         return word_table(arch, jump, before, code, pointer)
@@ -52,7 +55,7 @@ def _switch(
         if distance >= at:
             cases.append(pointer + distance)
             end = min(end, distance)
-    return JumpTable(pointer + 3, at - 4, tuple(cases))
+    return JumpTable(pointer + 3, at - 4 + at % 2, tuple(cases))
 
 
 @cache

@@ -39,6 +39,7 @@ _IN_ARM: tuple[_Rewrite, ...] = (
     (r"^(nop\w*)$", r"\1 {0}"),
     (r"^mov r0, r0$", "nop"),
     (r"^((?:ldr|str)d\w* \w+), \w+, \[", r"\1, ["),  # the second register is always the next
+    (r"^((?:ldr|str)exd\w* .*), \w+, \[", r"\1, ["),
     (rf"^str({_IF}) (\w+), \[sp, #-4\]!", r"push\1 {\2}"),
     (rf"^stm({_IF} \w+!)", r"stmia\1"),
     (r"^(?!.bf|bf)(.*#\d+), #(\d+)$", r"\1, \2"),  # a byte and its rotation

@@ -32,6 +32,8 @@ class Notation(NamedTuple):
     may_branch: re.Pattern[str]
     directives: Mapping[int, str]  # for data, by its size in bytes
     syntax: tuple[str, ...] = ()
+    # How the mnemonics start of branches whose text, in Capstone, does not tell them apart.
+    ambiguous: tuple[str, ...] = ()
     unknown: Mapping[int, str] = {}  # for an instruction that is not known, if not as for data
 
 

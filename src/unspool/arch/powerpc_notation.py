@@ -174,5 +174,6 @@ def notation(arch: Arch, mode: int) -> Notation:
         modes=(str(8 * arch.word), f"{arch.order.upper()}_ENDIAN"),
         spell=partial(_spell, arch),
         may_branch=_MAY_BRANCH,
+        ambiguous=("bc", "bd"),
         directives={4: ".long", 2: ".short"},
     )

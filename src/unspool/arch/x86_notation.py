@@ -28,11 +28,12 @@ _SUFFIXED = {
     for suffix in _BITS
 }
 _RENAMED = {"wait": "fwait", "sal": "shl", "fucompi": "fucomip", "fcompi": "fcomip"}
-_STRINGS = re.compile(r"(movs|cmps|lods|stos|scas)[bwlq]")
+_STRINGS = {stem + suffix for stem in names("movs cmps lods stos scas") for suffix in _BITS}
 
-_SMALL = re.compile(r"(?<![\w{])(?<!%st\()(\d)(?![\w)])")
+_SMALL = re.compile(r"(?<![\w{])(?=\d(?![\w)]))")
 _SIGNED_OR_DECIMAL = re.compile(r"\$(-0x[0-9a-f]+|\d\d+)")
-_NO_SCALE = re.compile(r"(,%\w+)\)")
+_NO_SCALE = re.compile(r",%\w+\)")
+_REGISTER_OPERAND = re.compile(r"(?:^|,)%\w+(?:$|,(?![1248]\)))")
 _NO_DISPLACEMENT = re.compile(r"(?<![\w])\((?=[%,])")
 _PREFIXES = rb"[\x26\x2e\x36\x3e\x64-\x67\xf0\xf2\xf3]*"
 _OPCODE = rb"(?:\xc5.|\xc4..|\x62...|\x0f[\x38\x3a]?)?."
@@ -49,24 +50,26 @@ def _spell(word: int, printed: Printed) -> str | None:
     if code in _WHOLE or not mnemonic:
         return _WHOLE.get(code)
     prefix, space, name = mnemonic.rpartition(" ")
-    operands = _SMALL.sub(r"0x\1", operands.replace(", ", ",").replace(" {", "{"))
-    if _STRINGS.fullmatch(name) and "mm" not in operands:
+    operands = _SMALL.sub("0x", operands.replace(", ", ",").replace(" {", "{"))
+    if name in _STRINGS and "mm" not in operands:
         prefix = prefix.replace("repe", "repz").replace("repne", "repnz")
         operands = re.sub(r"(?<!:)\((%.si)", r"%ds:(\1", operands)
         operands = re.sub(r"(?<!:)\((%.di)", r"%es:(\1", operands)
     elif "(" in operands:
         operands = _addressing(word, operands, code)
     stem = None if name == "movq" and "mm" in operands else _SUFFIXED.get(name)
-    if "$" in operands:
+    if "$" in operands and _SIGNED_OR_DECIMAL.search(operands):
         mask = (1 << (_BITS[name[-1]] if stem else 8)) - 1
         operands = _SIGNED_OR_DECIMAL.sub(lambda found: f"${int(found[1], 0) & mask:#x}", operands)
     if stem:
         if stem in _SHIFTS and code[_before_modrm(word, code)] in (0xD0, 0xD1):
             operands = operands.removeprefix("$0x1,")
         name = name if _needs_suffix(word, stem, name[-1], operands) else stem
-    if name.startswith("f"):
+    if code.startswith(b"\x67\xe8"):  # a linker's filler, in what was a call through the GOT
+        prefix, space = "addr32", " "
+    elif name.startswith("f"):
         operands = _stack_registers(name, operands, code)
-    elif padding := _PADDING_PREFIXES.match(code):
+    elif name == "nopw" and (padding := _PADDING_PREFIXES.match(code)):
         prefix, space, operands = "data16 " * len(padding[1]) + "cs", " ", operands[4:]
     return f"{prefix}{space}{_RENAMED.get(name, name)} {operands}".rstrip()
 
@@ -79,7 +82,8 @@ def _before_modrm(word: int, code: bytes) -> int:
 
 def _addressing(word: int, operands: str, code: bytes) -> str:
     """With all that the instruction has bytes for: a scale of 1, a displacement of 0, no index."""
-    operands = _NO_SCALE.sub(r"\1,1)", operands)
+    if _NO_SCALE.search(operands):
+        operands = operands.replace(")", ",1)")
     modrm, sib = code[_before_modrm(word, code) + 1 :].ljust(2, b"\0")[:2]
     if modrm & 7 == 4 and sib >> 3 == 4 and sib & 7 != 4 and ",1)" not in operands:
         operands = operands.replace(")", ",%eiz,1)" if word == 4 else ",%riz,1)")
@@ -97,10 +101,7 @@ def _needs_suffix(word: int, stem: str, suffix: str, operands: str) -> bool:
         operands = operands.removeprefix("%cl,")
     elif "cvt" in stem or stem == "crc32":
         operands = operands.partition(",")[0]
-    return not any(
-        each.startswith("%") and ":" not in each and ")" not in each
-        for each in re.sub(r"\(.*\)", "()", operands).split(",")
-    )
+    return not _REGISTER_OPERAND.search(operands)
 
 
 def _stack_registers(name: str, operands: str, code: bytes) -> str:

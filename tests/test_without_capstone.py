@@ -1,4 +1,4 @@
-"""Where pypcode has no wheel, the code is read all the same."""
+"""Where Capstone has no wheel, the code is read all the same."""
 
 import json
 import sys
@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks import referee
-from tests.support import Stack, output
+from tests.support import Stack, demo_program, output
 from tests.support.executed import Unwound, assert_exact, stepped
+from tests.support.objdump import dumped
 
-_WITHOUT = "import sys; sys.modules['pypcode'] = None; from unspool.cli import main; main()"
+_WITHOUT = "import sys; sys.modules.update(capstone=None, pypcode=None); from unspool.cli import main; main()"
 
 
 @pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "code")])
@@ -24,3 +25,15 @@ def test_no_method_needs_it(level: str, method: str, tmp_path: Path) -> None:
     chosen = [each for each in unwound if each.true_functions[0] == "leaf"]
     assert_exact(chosen)
     assert {found for _, stack in chosen for found in stack.column("method")[2:5]} == {method}
+
+
+def test_a_listing_has_the_bytes_and_the_calls() -> None:
+    program = demo_program()
+    command = "check", "--json", "--at", "main+0x18", program.file
+    code = json.loads(output(sys.executable, "-c", _WITHOUT, *command))["instructions"]
+    theirs = dumped("ppc32", program.file)
+    assert [each["bytes"] for each in code] == [
+        theirs[int(each["address"], 16)].code.hex() for each in code
+    ]
+    callee = program.symbols["process_batch"]
+    assert (f"(call {callee:#x})", "process_batch") in [(e["text"], e["target"]) for e in code]
