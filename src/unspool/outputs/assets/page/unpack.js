@@ -9,21 +9,32 @@ export async function inflated(base64) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-function addPlane(column, plane, factor) {
-  for (let n = 0; n < column.length; n++) column[n] += plane[n] * factor;
+// Sets one byte of each number. It sees only bytes, so the browser compiles it just once.
+function addPlane(bytes, first, size, plane) {
+  for (let n = 0; n < plane.length; n++) bytes[first + n * size] = plane[n];
 }
 
-// A column of one plane is that plane itself.
+// In the narrowest array that holds it, which like every browser's is little-endian.
 function fromPlanes(bytes, length, planes) {
-  if (!planes) return new Uint8Array(length);
-  const lowest = bytes.subarray(0, length);
-  if (planes === 1) return lowest;
-  const column = new (planes === 2 ? Uint16Array : planes === 3 ? Int32Array : Float64Array)(
-    lowest,
-  );
-  for (let plane = 1; plane < planes; plane++) {
-    addPlane(column, bytes.subarray(plane * length), 256 ** plane);
+  if (planes === 1) return bytes.subarray(0, length);
+  const column = new (planes > 2 ? Uint32Array : Uint16Array)(length);
+  const columnBytes = new Uint8Array(column.buffer);
+  for (let n = 0; n < Math.min(planes, 4); n++) {
+    addPlane(
+      columnBytes,
+      n,
+      column.BYTES_PER_ELEMENT,
+      bytes.subarray(n * length, (n + 1) * length),
+    );
   }
+  return planes > 4
+    ? joined(column, fromPlanes(bytes.subarray(4 * length), length, planes - 4))
+    : column;
+}
+
+function joined(low, high) {
+  const column = new Float64Array(low);
+  for (let n = 0; n < column.length; n++) column[n] += high[n] * 2 ** 32;
   return column;
 }
 
