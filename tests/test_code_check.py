@@ -139,7 +139,7 @@ def test_at_shows_each_method_beside_the_code(program):
     assert found["address"] == hex(program["its_call"])
     assert found["rules"]["cfi"] == "cfa=rsp+8 return=[cfa-8]"
     assert found["rules"]["code"] == "cfa=rsp+16 return=[cfa-8] rbx=[cfa-16]"
-    assert [line["text"].split()[0] for line in found["code"]] == ["PUSH", "CALL", "POP", "RET"]
+    assert [line["text"].split()[0] for line in found["code"]] == ["push", "call", "pop", "ret"]
     text = unspool("check", "--at", hex(program["inside"]), program.file).out
     assert "cfi    no Rule" in text
     (marked,) = (line for line in text.splitlines() if line.startswith("=>"))

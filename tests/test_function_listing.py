@@ -4,6 +4,7 @@ import ctypes
 import os
 import random
 import re
+import struct
 from pathlib import Path
 
 import pytest
@@ -219,6 +220,15 @@ def test_an_absurd_size_is_cut_at_the_limit(row: str, tmp_path: Path, caplog) ->
     assert sum(len(line.code) for line in lines) == limits.LISTED_FUNCTION.most
     assert "past the limit" in caplog.text
     assert uses_of(binary, lines).imports == []
+
+
+def test_a_plt_of_absurd_size_ends_with_its_segment(tmp_path: Path) -> None:
+    program = listed_program("x86_64", tmp_path, "-O2 -fcf-protection -Wl,-z,ibtplt")
+    plt, image = ElfFile.open(program.file).section(".plt"), bytearray(program.file.read_bytes())
+    struct.pack_into("<Q", image, plt.header + 32, 1 << 60)  # sh_size
+    program.file.write_bytes(image)
+    lines = function_listing(_opened(program.file), plt.address)
+    assert lines[0].address == plt.address and lines[-1].address < len(image)
 
 
 def test_the_vdso(tmp_path: Path) -> None:

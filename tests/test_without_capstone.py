@@ -11,7 +11,7 @@ from tests.support import Stack, demo_program, output
 from tests.support.executed import Unwound, assert_exact, stepped
 from tests.support.objdump import dumped
 
-_WITHOUT = "import sys; sys.modules.update(capstone=None, pypcode=None); from unspool.cli import main; main()"
+_WITHOUT = "import sys; sys.modules['capstone'] = None; from unspool.cli import main; main()"
 
 
 @pytest.mark.parametrize(("level", "method"), [("full", "cfi"), ("notables", "code")])
@@ -30,7 +30,7 @@ def test_no_method_needs_it(level: str, method: str, tmp_path: Path) -> None:
 def test_a_listing_has_the_bytes_and_the_calls() -> None:
     program = demo_program()
     command = "check", "--json", "--at", "main+0x18", program.file
-    code = json.loads(output(sys.executable, "-c", _WITHOUT, *command))["instructions"]
+    code = json.loads(output(sys.executable, "-c", _WITHOUT, *command))["code"]
     theirs = dumped("ppc32", program.file)
     assert [each["bytes"] for each in code] == [
         theirs[int(each["address"], 16)].code.hex() for each in code

@@ -96,7 +96,10 @@ class Constants:
                 state.stack.clear()
             if flow is Flow.CALL:
                 self._call(state, instruction, pointer)
-                if address in self._joins:  # the call may never return, so a jump's state is better
+                callee = direct(instruction.target)
+                if callee and not may_pass and not self._analysis.callees.returns(callee):
+                    return None
+                if address in self._joins:  # it may still never return, so a jump's state is better
                     return paths.appendleft((address, state))
                 continue
             if flow is Flow.JUMP and not may_pass:  # PowerPC reads its pc by a jump

@@ -1,6 +1,7 @@
 """Instructions as text that reads like GNU objdump's, from Capstone, which is optional."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from unspool.arch import Arch
@@ -11,7 +12,7 @@ _TEXTS_KEPT = 200_000
 _LONGEST_INSTRUCTION = 16
 
 
-def _engine(notation: Notation) -> Any:
+def _engine(notation: Notation, modes: tuple[str, ...]) -> Any:
     try:
         import capstone
     except ImportError:
@@ -21,7 +22,7 @@ def _engine(notation: Notation) -> Any:
         return {vars(capstone)[prefix + name] for name in names if prefix + name in vars(capstone)}
 
     (architecture,) = known("CS_ARCH_", notation.architecture)
-    engine = capstone.Cs(architecture, sum(known("CS_MODE_", notation.modes)))
+    engine = capstone.Cs(architecture, reduce(or_, known("CS_MODE_", modes), 0))
     for syntax in known("CS_OPT_SYNTAX_", notation.syntax):
         engine.syntax = syntax
     return engine
@@ -63,7 +64,9 @@ class Disassembler:
 
     def __init__(self, arch: Arch, mode: int) -> None:
         self._arch, self._mode, self._notation = arch, mode, arch.isa.notation(arch, mode)
-        self._engine = _engine(self._notation)
+        self._engine = _engine(self._notation, self._notation.modes)
+        older = self._notation.older_modes
+        self._older_engine = _engine(self._notation, older) if older else None
         self._plain_texts: dict[tuple[bytes, str, str], str] = {}  # of what cannot branch
         self._branch_forms: dict[tuple[int, str, str], _BranchForm] = {}
 
@@ -148,7 +151,10 @@ class Disassembler:
         arch, decoded = self._arch, self._decoded(code, address)
         size = decoded.size if decoded and not is_filler(decoded) else arch.isa.alignment
         own = code[:size]
-        text = self._notation.spell(Printed("", "", own, address))
+        older = self._older_engine.disasm_lite(own, address, 1) if self._older_engine else ()
+        known = (each for _, length, *each in older if length == len(own))
+        mnemonic, operands = next(known, ("", ""))
+        text = self._notation.spell(Printed(mnemonic, operands, own, address))
         if not self._engine and decoded and size == len(own):
             text = text or _kind(decoded, arch.code_mask)
         return own, text or self._unknown(own)

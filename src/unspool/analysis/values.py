@@ -99,6 +99,10 @@ class Evaluator:
         is_known = found.kind is not Kind.LOADED
         return Value(found.number + term.addend & self._mask, found.kind) if is_known else None
 
+    def is_fixed(self, address: int) -> bool:
+        """Whether only the loader writes there."""
+        return any(address in each for each in self._fixed_once_loaded)
+
     def _combined(self, operation: Operation, left: Value, right: Value | None) -> Value | None:
         if not right or Kind.LOADED in (left.kind, right.kind):
             return None
@@ -120,8 +124,7 @@ class Evaluator:
         if not segment.writable:
             word = binary.read_pointer(at)
             return None if word is None else Value(word, Kind.NUMBER)
-        is_fixed = any(at in each for each in self._fixed_once_loaded)
-        word = binary.read_pointer(at) if is_fixed else None
+        word = binary.read_pointer(at) if self.is_fixed(at) else None
         if word and binary.segment_at(word):
             relocation = binary.relocations.at(at)
             if not relocation or not relocation.symbol:  # or else the loader decides

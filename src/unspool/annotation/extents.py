@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
+from unspool import limits
 from unspool.analysis.analysis import Found
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
@@ -15,7 +16,10 @@ def extent_of(binary: AnalysedBinary, start: int) -> Iterator[tuple[range, bool]
     if entry := plt.entry_at(start):
         yield range(start, entry.end), True
     elif section := plt.section_at(start):
-        own = range(start, section.address + section.size, binary.arch.abi.stub_alignment)
+        end = min(section.address + section.size, start + limits.LISTED_FUNCTION.most)
+        own = range(
+            start, start + len(binary.read(start, end - start)), binary.arch.abi.stub_alignment
+        )
         yield range(start, next(filter(plt.entry_at, own), own.stop)), True
     elif function := binary.go.at(start):
         yield range(start, function.end), False

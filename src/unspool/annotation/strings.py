@@ -28,9 +28,12 @@ class Strings:
         self._binary, self._areas = binary, _areas_of[binary]
         self._low = min((area.start for area in self._areas), default=0)
 
+    def may_hold(self, address: int) -> bool:
+        return address >= self._low and any(address in area for area in self._areas)
+
     def at(self, address: int) -> str | None:
         """From there up to a zero byte, if that is all printable UTF-8."""
-        if address < self._low or not any(address in area for area in self._areas):
+        if not self.may_hold(address):
             return None
         content, zero, _ = self._binary.read(address, _LONGEST).partition(b"\0")
         text = content.decode(errors="surrogateescape")
@@ -76,7 +79,7 @@ def _is_rust(binary: Binary, areas: list[range]) -> bool:
 
 
 def _read_only(binary: Binary) -> list[range]:
-    """Code too, since some linker scripts put the constants in .text."""
+    """With no .rodata, the constants may lie among the code."""
     elf = binary.elf
     if not elf.listed_sections:
         return [range(s.address, s.address + s.file_size) for s in elf.loads if not s.writable]
@@ -84,5 +87,6 @@ def _read_only(binary: Binary) -> list[range]:
         range(section.address, section.address + section.size)
         for section in elf.sections
         if section.type == _SHT_PROGBITS and section.flags & SHF_ALLOC
+        if not (section.executable and elf.section(".rodata"))
         if (segment := binary.segment_at(section.address)) and not segment.writable
     ]

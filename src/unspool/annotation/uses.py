@@ -9,9 +9,10 @@ from unspool.analysis.listing import Line
 from unspool.analysis.values import Evaluator, Kind, Value
 from unspool.annotation.strings import Strings
 from unspool.arch import Arch
-from unspool.arch.instruction import Expression, Flow, Operation, registers_in
+from unspool.arch.instruction import Expression, Flow, Operation, loaded_from, registers_in
 from unspool.arch.model import Call
 from unspool.modules.analysed import AnalysedBinary
+from unspool.symbolize.demangle import function_name
 
 _LONGEST_INSTRUCTION = 16
 _IMPORT = re.compile(r"(.+)@(?:plt|got)(?:\+0x\w+)?")  # ARM code enters a stub past its Thumb part
@@ -32,26 +33,34 @@ def uses_of(binary: AnalysedBinary, lines: Sequence[Line]) -> Uses:
     for step in constants.steps():
         addresses.note(step)
         line = step.line
-        if line.flow in (Flow.CALL, Flow.JUMP) and not line.target and line.jump is None:
-            # A loop may call through a pointer that was loaded before it.
-            slot = constants.slot_used(step)
-            targets[line.address] = binary.names.of_destination(Call(None, slot))
+        is_unnamed = line.flow in (Flow.CALL, Flow.JUMP) and not line.target and line.jump is None
+        # A loop may call through a pointer that was loaded before it.
+        if is_unnamed and (slot := constants.slot_used(step)):
+            targets[line.address] = _name_in(binary, constants.evaluator, slot)
     imports = (found[1] for name in targets.values() if name and (found := _IMPORT.fullmatch(name)))
     return Uses(list(dict.fromkeys(addresses.strings())), list(dict.fromkeys(imports)))
 
 
-class _Addresses:
-    """Those of text that one function makes, and what it does with each.
+def _name_in(binary: AnalysedBinary, evaluator: Evaluator, slot: int) -> str | None:
+    """PowerPC's TOC has slots that are relocated as any pointer in data is."""
+    relocation = binary.relocations.at(slot) if evaluator.is_fixed(slot) else None
+    if relocation and relocation.symbol:
+        return f"{function_name(relocation.symbol)}@got"
+    return binary.names.of_destination(Call(None, slot))
 
-    Not all are strings of that function. A compiler reaches several objects from one *anchor*, at
-    which any other function's string may lie:
+
+class _Addresses:
+    """Those of read-only data that one function makes, and what it does with each.
+
+    Text at one need not be a string of that function. A compiler reaches several objects from one
+    *anchor*, at which any other function's string may lie:
 
         add x19, x0, :lo12:.LANCHOR0
         add x0, x19, #24
         bl  puts
 
     So an address that others are counted from, or that is read through, is a string only if it is
-    also handed to another function. That also rules out numbers that happen to look like text.
+    also handed to another function. That also rules out tables that happen to look like text.
     """
 
     def __init__(self, arch: Arch, evaluator: Evaluator, strings: Strings) -> None:
@@ -59,46 +68,51 @@ class _Addresses:
         self._arguments = [arch.slots[name] for name in arch.abi.arguments]
         self._first_made: dict[int, int] = {}  # by which instruction
         self._doubtful: set[int] = set()  # they may be mere numbers
-        self._derived: set[int] = set()  # from another of them
+        self._counted_from: dict[int, int] = {}  # another of them
         self._bases: set[int] = set()
+        self._read: set[int] = set()
         self._handed_over: set[int] = set()
         self._fresh: dict[int, int] = {}  # by slot: what it was given and has not been a base since
 
     def note(self, step: Step) -> None:
-        _, instruction, state = step
-        if instruction.flow is not Flow.NEXT:
-            return self._note_branch(step)
-        holds_one = self._first_made and any(map(self._is_text, state.registers.values()))
-        is_derived = self._note_bases(step) if holds_one else False
-        for slot, term in instruction.writes:
-            self._fresh.pop(slot, None)
-            if value := self._note_made(step, term, is_derived):
-                self._fresh[slot] = value.number
-        for store in instruction.stores:
-            if (value := self._note_made(step, store.value, is_derived)) and not self._arguments:
-                self._handed_over.add(value.number)
-        return None
+        if step.instruction.flow is Flow.NEXT:
+            self._note_effects(step)
+        else:
+            self._note_branch(step)
 
     def strings(self) -> list[str]:
-        made = sorted(filter(self._is_string, self._first_made), key=self._first_made.__getitem__)
-        return [text for address in made if (text := self._strings.at(address))]
+        made = sorted(self._first_made, key=self._first_made.__getitem__)
+        return [text for at in made if (text := self._strings.at(at)) and self._is_string(at)]
 
     def _is_string(self, address: int) -> bool:
         """A linker lets "%s\\n" be the end of "%d: %s\\n", so an address may be within a string."""
         is_handed_over = address in self._handed_over
+        if self._counted_from.get(address) in self._read:  # as by an inlined strcmp, past the end
+            return False
         if self._strings.starts_at(address):
             return is_handed_over or address not in self._bases
-        if address in self._bases or address in self._derived:
+        if address in self._bases or address in self._counted_from:
             return False
         return address not in self._doubtful or (is_handed_over and not _is_round(address))
 
-    def _is_text(self, value: Value) -> bool:
-        return value.number in self._first_made
+    def _note_effects(self, step: Step) -> None:
+        _, instruction, state = step
+        held = {
+            slot: each for slot, each in state.registers.items() if each.number in self._first_made
+        }
+        base = self._note_bases(step, held) if held else None
+        for slot, term in instruction.writes:
+            self._fresh.pop(slot, None)
+            if value := self._note_made(step, term, base):
+                self._fresh[slot] = value.number
+        for store in instruction.stores:
+            if (value := self._note_made(step, store.value, None)) and not self._arguments:
+                self._handed_over.add(value.number)  # there, arguments are pushed
 
-    def _note_made(self, step: Step, term: Expression | None, is_derived: bool) -> Value | None:
+    def _note_made(self, step: Step, term: Expression | None, base: int | None) -> Value | None:
         line, evaluator = step.line, self._evaluator
         value = evaluator.value(step.state, term)
-        if not value or not self._strings.at(value.number):
+        if not value or not self._strings.may_hold(value.number):
             return None
         value = evaluator.made(step.state, term, line.address | line.mode) or value
         is_number = value.kind is Kind.NUMBER
@@ -110,28 +124,24 @@ class _Addresses:
         self._first_made[value.number] = min(first or line.address, line.address)
         if first is None and is_number:
             self._doubtful.add(value.number)
-        if first is None and is_derived:
-            self._derived.add(value.number)
+        if first is None and base and not loaded_from(term):
+            self._counted_from[value.number] = base
         return value
 
-    def _note_bases(self, step: Step) -> bool:
-        """Those that it counts from or reads through. True if one is a whole address."""
-        line, instruction, state = step
-        decoder, code = (
-            self._arch.isa.decoder(self._arch),
-            line.code.ljust(_LONGEST_INSTRUCTION, b"\0"),
-        )
-        terms = [
-            each.address for each in decoder.accesses(self._arch, code, line.address | line.mode)
-        ]
+    def _note_bases(self, step: Step, held: dict[int, Value]) -> int | None:
+        """Those that it counts from or reads through. It returns one that is a whole address."""
+        (line, instruction, state), arch = step, self._arch
+        code = line.code.ljust(_LONGEST_INSTRUCTION, b"\0")
+        accesses = arch.isa.decoder(arch).accesses(arch, code, line.address | line.mode)
+        terms = [each.address for each in accesses]
+        self._read.update(at.number for term in terms if (at := self._evaluator.value(state, term)))
         terms += [term for _, term in instruction.writes if term and not _is_copy(term)]
-        found = False
-        for slot in _slots_in(terms):
-            if (value := state.registers.get(slot)) and self._is_text(value):
-                self._bases.add(value.number)
-                self._fresh.pop(slot, None)
-                found = found or not value.is_upper
-        return found
+        whole = None
+        for slot in _slots_in(terms) & held.keys():
+            self._bases.add(held[slot].number)
+            self._fresh.pop(slot, None)
+            whole = whole if held[slot].is_upper else held[slot].number
+        return whole
 
     def _note_branch(self, step: Step) -> None:
         line, instruction, state = step

@@ -27,6 +27,7 @@ def _spell(printed: Printed) -> str | None:
     mnemonic, operands, _, _ = printed
     if not mnemonic:
         return None
+    operands = operands.lower()  # Capstone 6 has system registers in capitals
     if "[" not in operands and _NAMES_ADDRESS.match(mnemonic):
         rest, comma, address = operands.rpartition(", ")
         operands = f"{in_decimal(rest)}{comma}{int(address.lstrip('#'), 0) % (1 << 64):#x}"

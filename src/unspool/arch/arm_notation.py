@@ -16,6 +16,8 @@ _BRANCH = re.compile(rf"(b|blx?|cbn?z){_IF}(\.w)?$")
 _MAY_BRANCH = re.compile(rf"bl?x?{_IF}\b|cbn?z|tb[bh]|udf|\S+ pc,|.*pc\}}")
 _CARRY = re.compile(r"(hs|lo)(?=$|\.)")
 _CARRIES = {"hs": "cs", "lo": "cc"}
+_NAMES = {"sb": "r9", "r10": "sl", "r11": "fp", "r12": "ip"}  # of Capstone 5, and of 6
+_OTHER_NAME = re.compile("|".join(_NAMES))
 
 # A pattern for Capstone's text, once its numbers are decimal, and what replaces it.
 _Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
@@ -58,6 +60,7 @@ _IN_NARROW_THUMB: tuple[_Rewrite, ...] = (
 )
 _IN_WIDE_THUMB: tuple[_Rewrite, ...] = (
     (rf"^pop({_IF})\.w", r"ldmia\1.w sp!,"),
+    (rf"^pop({_IF}) \{{(\w+)\}}", r"ldr\1.w \2, [sp], #4"),
     (rf"^push({_IF})\.w", r"stmdb\1 sp!,"),
     (rf"^(ldm|stm)({_IF}\.w)", r"\1ia\2"),
     (rf"^(lsl|lsr|asr|ror)(s?{_IF})\.w (.*), #", r"mov\2.w \3, \1 #"),
@@ -83,7 +86,7 @@ def _spell(by_size: dict[int, _Rewriter], floating: _Rewriter, printed: Printed)
     if not mnemonic:
         return None
     mnemonic = _CARRY.sub(lambda found: _CARRIES[found[0]], mnemonic)
-    operands = _CARRIES.get(operands) or operands.replace("sb", "r9")
+    operands = _CARRIES.get(operands) or _OTHER_NAME.sub(lambda name: _NAMES[name[0]], operands)
     rest, comma, last = operands.rpartition(", ")
     if (branch := _BRANCH.match(mnemonic)) and not last[:1].isalpha():
         narrow = ".n" if branch[1] == "b" and len(code) == 2 else ""
@@ -98,6 +101,7 @@ def notation(arch: Arch, mode: int) -> Notation:
     return Notation(
         architecture=("ARM",),
         modes=("THUMB" if mode else "ARM", "V8"),
+        older_modes=("THUMB" if mode else "ARM",),  # ARMv8 has dropped `swp`, for one
         spell=partial(_spell, by_size, _Rewriter(_FLOATING)),
         may_branch=_MAY_BRANCH,
         directives={4: ".word", 2: ".short"},

@@ -31,6 +31,7 @@ class Notation(NamedTuple):
     # It matches the start of the text of all that may jump, call, return or trap, and maybe more.
     may_branch: re.Pattern[str]
     directives: Mapping[int, str]  # for data, by its size in bytes
+    older_modes: tuple[str, ...] = ()  # to try for what is no instruction in `modes`
     syntax: tuple[str, ...] = ()
     # How the mnemonics start of branches whose text, in Capstone, does not tell them apart.
     ambiguous: tuple[str, ...] = ()

@@ -13,6 +13,10 @@ from unspool.arch.notation import Notation, Printed, in_decimal
 
 _MAY_BRANCH = re.compile(r"b|t[wdr]|attn|rfi")
 _PREFIX, _CONDITIONAL_BRANCH, _BRANCH, _BRANCH_TO_REGISTER = 1, 16, 18, 19  # primary opcodes
+_BCLR = 0x4C000020  # and `bcctr`, but for one bit
+_NO_COUNTER, _NO_CONDITION, _ALWAYS = 4, 16, 20  # among a conditional branch's options
+_TESTS = ("ge", "le", "ne", "ns"), ("lt", "gt", "eq", "so")  # that a bit is clear, or set
+_HINTS = "", "", "-", "+"
 # VSX has 64 registers, which are the floating-point ones and then AltiVec's.
 _USES_VSX = re.compile(r"x[xv]|xs(?!\w*qp)|(l|st)x(v|s\w+x$)|mtvsr(dd|ws)|mfvsrld")
 _HALF_OF_VSX = re.compile(r"\b([fv])(\d+)")
@@ -53,13 +57,11 @@ def _spell(arch: Arch, printed: Printed) -> str | None:
     word, *rest = arch.instruction_words(code)
     if not mnemonic or word >> 26 == _PREFIX:
         return _prefixed(word, *rest) if rest else _newer(word)
-    if word >> 26 in (_CONDITIONAL_BRANCH, _BRANCH):
-        return _branch(printed, word, arch.address_mask)
+    if word >> 26 in (_CONDITIONAL_BRANCH, _BRANCH) or word & 0xFC0003FE == _BCLR:
+        return _branch(word, printed.address, arch.address_mask)
     text = _CONDITION_BIT.sub(lambda bit: _condition(int(bit[1]), bit[2]), in_decimal(text))
     if _USES_VSX.match(mnemonic):
         text = _HALF_OF_VSX.sub(lambda half: f"vs{int(half[2]) + 32 * (half[1] == 'v')}", text)
-    if word >> 26 == _BRANCH_TO_REGISTER and mnemonic.startswith("b"):
-        mnemonic = _with_hint(mnemonic, word)
     stem = mnemonic.removesuffix(".")
     name, *operands = _extended(stem, *text.strip().split(", "))
     whole = f"{name}{mnemonic[len(stem) :]} {','.join(operands)}".rstrip()
@@ -74,26 +76,30 @@ def _numbered_condition(number: int) -> str:
     return _condition(number >> 2, ("lt", "gt", "eq", "so")[number & 3])
 
 
-def _with_hint(mnemonic: str, word: int) -> str:
-    """Processors before Power4 had one bit to say that a conditional return is likely."""
-    return mnemonic + "+" * (word >> 21 & 0b10111 == 0b00101 and mnemonic[-1] not in "+-")
-
-
-def _branch(printed: Printed, word: int, mask: int) -> str:
-    """Capstone 5 leaves out a distance of 0, and misnames the branch that reads the pc."""
-    distance = signed(word & ~3, 26 if word >> 26 == _BRANCH else 16)
-    target = hex(distance + (0 if word & 2 else printed.address) & mask)
-    if word >> 21 == _CONDITIONAL_BRANCH << 5 | 20:
-        name = "bc" + "l" * (word & 1) + "a" * (word >> 1 & 1)
-        return f"{name} 20,{_numbered_condition(word >> 16 & 31)},{target}"
-    conditions = [
-        each for each in printed.operands.strip().split(", ") if each[:1].isalpha() or "*" in each
-    ]
-    if printed.mnemonic.startswith(("bdnzt", "bdnzf", "bdzt", "bdzf")):
-        conditions = [_numbered_condition(word >> 16 & 31)]
-    elif printed.mnemonic.startswith("bc"):
-        conditions = [str(word >> 21 & 31), _numbered_condition(word >> 16 & 31)]
-    return f"{printed.mnemonic} {','.join([*conditions, target])}"
+def _branch(word: int, address: int, mask: int) -> str:
+    """From its bits, as Capstone 5 misnames some, and 6 has few of their extended mnemonics."""
+    opcode, options, bit = word >> 26, word >> 21 & 31, word >> 16 & 31
+    if opcode == _BRANCH_TO_REGISTER:
+        suffix, target = ("ctr" if word & 0x400 else "lr") + "l" * (word & 1), []
+    else:
+        distance = signed(word & ~3, 26 if opcode == _BRANCH else 16)
+        suffix = "l" * (word & 1) + "a" * (word >> 1 & 1)
+        target = [hex(distance + (0 if word & 2 else address) & mask)]
+    if opcode == _BRANCH or (options == _ALWAYS and not target):
+        name, operands = f"b{suffix}", target
+    elif options & _ALWAYS == _ALWAYS:
+        name, operands = f"bc{suffix}", [str(options), _numbered_condition(bit), *target]
+    elif options & _NO_COUNTER:
+        hint = _HINTS[options & 3] or "+" * (options & 3 == 1 and not target)
+        name = f"b{_TESTS[options >> 3 & 1][bit & 3]}{suffix}{hint}"
+        operands = [f"cr{bit >> 2}", *target] if bit >> 2 else target
+    elif options & _NO_CONDITION:
+        hint = _HINTS[options >> 2 & 2 | options & 1]
+        name, operands = f"bd{'z' if options & 2 else 'nz'}{suffix}{hint}", target
+    else:
+        name = f"bd{'z' if options & 2 else 'nz'}{'ft'[options >> 3 & 1]}{suffix}"
+        operands = [_numbered_condition(bit), *target]
+    return f"{name} {','.join(operands)}".rstrip()
 
 
 def _extended(*instruction: str) -> tuple[str, ...]:
@@ -116,15 +122,21 @@ def _extended(*instruction: str) -> tuple[str, ...]:
         case "isel", to, first, second, ("lt" | "gt" | "eq") as bit:
             return f"isel{bit}", to, first, second
         case ("mtvsrd" | "mtvsrwa" | "mtvsrwz") as name, to, source:
-            return name.replace("vsr", "fpr" if to[0] == "f" else "vr"), to, source
+            return name.replace("vsr", "fpr" if _half(to)[0] == "f" else "vr"), _half(to), source
         case ("mfvsrd" | "mfvsrwz") as name, to, source:
-            return name.replace("vsr", "fpr" if source[0] == "f" else "vr"), to, source
+            return (
+                name.replace("vsr", "fpr" if _half(source)[0] == "f" else "vr"),
+                to,
+                _half(source),
+            )
         case "mtspr", number, source if number in _SPECIAL_REGISTERS:
             return f"mt{_SPECIAL_REGISTERS[number]}", source
         case "mfspr", to, number if number in _SPECIAL_REGISTERS:
             return f"mf{_SPECIAL_REGISTERS[number]}", to
         case "mtfsfi", field, *rest:
             return "mtfsfi", field.removeprefix("cr"), *rest
+        case ("sub" | "subc") as name, to, first, second:
+            return name.replace("sub", "subf"), to, second, first
         case "mtcrf", "255", source:
             return "mtcr", source
         case "mtfsf", fields, source, whole, "0":
@@ -132,6 +144,14 @@ def _extended(*instruction: str) -> tuple[str, ...]:
         case ("dcbt" | "dcbtst") as name, base, index:
             return f"{name}ct", base, index
     return instruction
+
+
+def _half(register: str) -> str:
+    """A register of VSX by its older name."""
+    if not register.startswith("vs"):
+        return register
+    upper, number = divmod(int(register[2:]), 32)
+    return f"{'fv'[upper]}{number}"
 
 
 def _newer(word: int) -> str | None:
@@ -171,7 +191,7 @@ def _base(number: int) -> str:
 def notation(arch: Arch, mode: int) -> Notation:
     return Notation(
         architecture=("PPC",),
-        modes=(str(8 * arch.word), f"{arch.order.upper()}_ENDIAN"),
+        modes=(str(8 * arch.word), f"{arch.order.upper()}_ENDIAN", "PWR10"),
         spell=partial(_spell, arch),
         may_branch=_MAY_BRANCH,
         ambiguous=("bc", "bd"),

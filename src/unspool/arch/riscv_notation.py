@@ -7,6 +7,7 @@ c.beqz a0, 0x12             beqz a0,0x1a4
 import re
 from functools import partial
 
+from unspool.arch.instruction import direct
 from unspool.arch.model import Arch, names
 from unspool.arch.notation import Notation, Printed, in_decimal
 
@@ -54,7 +55,9 @@ def _spell(arch: Arch, printed: Printed) -> str | None:
             operands.insert(0, operands[0])
         mnemonic = _FULL_FORMS.get(mnemonic) or mnemonic.removesuffix("sp")
     if _RELATIVE.match(mnemonic):
-        operands[-1] = hex(address + int(operands[-1]) & arch.address_mask)
+        # Capstone 5 gives the distance and 6 the address, so our own decoder is asked.
+        decoded = arch.isa.decoder(arch).instruction(arch, code.ljust(4, b"\0"), address)
+        operands[-1] = hex((direct(decoded.target if decoded else None) or 0) & arch.address_mask)
     elif mnemonic in _HEXADECIMAL:
         operands[-1] = hex(int(operands[-1]))
     elif mnemonic.startswith("csr"):
@@ -90,7 +93,7 @@ def _bit_manipulation(word: int, arch: Arch) -> str | None:
 def notation(arch: Arch, mode: int) -> Notation:
     return Notation(
         architecture=("RISCV",),
-        modes=(f"RISCV{8 * arch.word}", "RISCVC"),
+        modes=(f"RISCV{8 * arch.word}", "RISCVC", "RISCV_C", "RISCV_FD", "RISCV_A", "RISCV_V"),
         spell=partial(_spell, arch),
         may_branch=_MAY_BRANCH,
         directives={4: ".word", 2: ".short"},

@@ -70,7 +70,11 @@ def _spell(word: int, printed: Printed) -> str | None:
     elif name.startswith("f"):
         operands = _stack_registers(name, operands, code)
     elif name == "nopw" and (padding := _PADDING_PREFIXES.match(code)):
-        prefix, space, operands = "data16 " * len(padding[1]) + "cs", " ", operands[4:]
+        prefix, space, operands = (
+            "data16 " * len(padding[1]) + "cs",
+            " ",
+            operands.removeprefix("%cs:"),
+        )
     return f"{prefix}{space}{_RENAMED.get(name, name)} {operands}".rstrip()
 
 
