@@ -21,8 +21,11 @@ from unspool.sources.unwinding import Unwinding
 _STOPWATCH = """
 for (const type of ["click", "keydown"]) {
   addEventListener(type, ({ timeStamp }) => {
+    const isBusy = () => document.querySelector("[aria-busy=true]");
+    const whenDrawn = (then) => requestAnimationFrame(() =>
+      isBusy() ? whenDrawn(then) : setTimeout(then));
     window.answered = new Promise((resolve) =>
-      requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - timeStamp))));
+      whenDrawn(() => resolve(performance.now() - timeStamp)));
   }, true);
 }
 """
@@ -31,6 +34,11 @@ _ACTIONS = {
     "zoom to a box": ("#boxes", 0.1, 100),
     "zoom out": ("#reset", 0.5, 9),
     "choose a function": ("#costs button[value]", 0.5, 9),
+    "open its code": ("#to-code", Keys.ENTER),
+    "go to the next hot line": ("#source", "*"),
+    "open another's code": ("#costs tr:nth-child(2) button[value]", 0.5, 9),
+    "back to the graph": ("#tab-flame", 0.5, 9),
+    "choose the first again": ("#costs button[value]", 0.5, 9),
     "sort its lines": ("#lineSort-self", Keys.ENTER),
     "focus on it": ("#focus", Keys.ENTER),
     "remove the filter": (".chip", 0.5, 9),

@@ -217,7 +217,7 @@ def test_hostile_names_stay_text(visit, tmp_path: Path) -> None:
     assert page.cells("#callers") == [["100.0%", names[0]]]
     assert page["h1"].text == str(arguments[0]) and page.driver.title.startswith(str(folder))
     assert page.driver.execute_script("return [document.scripts.length, document.images]") == [
-        2,
+        4,
         [],
     ]
 

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from selenium.webdriver import Keys
 
+from tests.support import DEMO
 from tests.support.firefox import FirefoxPage, firefox
 from tests.support.large_profiles import CYCLES, share
 from tests.support.tools import require
+from tests.support.viewing import page_of
 
 
 def test_opening_zooming_and_searching(busy: Path, tmp_path: Path) -> None:
@@ -32,4 +34,8 @@ def test_opening_zooming_and_searching(busy: Path, tmp_path: Path) -> None:
         assert page["#tree-cursor .name b"].text == "alloc"
         page.press("/", "(")
         assert page["#matched"].text == "Bad pattern: unterminated parenthetical"
+        assert page.troubles() == []
+
+        page = FirefoxPage(driver, page_of(tmp_path, *DEMO), "#tab=code")
+        assert any(row[5] == "bctrl" for row in page.code_rows("#machine"))
         assert page.troubles() == []

@@ -34,6 +34,13 @@ const [canvas, y] = arguments, copy = new OffscreenCanvas(canvas.width, 1).getCo
 copy.drawImage(canvas, 0, -y);
 return Array.from(copy.getImageData(0, 0, canvas.width, 1).data);
 """
+_CODE_ROWS = """
+const [pane, done] = arguments;
+const read = () => document.querySelector("#code[aria-busy=true]") ? setTimeout(read, 5) : done(
+  [...document.querySelectorAll(pane + " .code-row")].map((row) =>
+    [...row.children].map((cell) => cell.textContent.trim())));
+read();
+"""
 _NEXT_FRAME = "requestAnimationFrame(() => setTimeout(arguments[arguments.length - 1]));"
 
 
@@ -100,7 +107,11 @@ class Page:
 
     def choose_function(self, name: str) -> None:
         """In the table, by the keyboard."""
-        self[f"#costs td[title^='{name} in '] button"].send_keys(Keys.ENTER)
+        self[f"#costs td:is([title^='{name} in '], [title='{name}']) button"].send_keys(Keys.ENTER)
+
+    def code_rows(self, pane: str) -> list[list[str]]:
+        """The cells of the rows in sight in `#source` or `#machine`, once they have loaded."""
+        return self.driver.execute_async_script(_CODE_ROWS, pane)
 
     def cursor(self) -> tuple[str, str]:
         """The name and the cost of the box that the keyboard is on."""

@@ -63,7 +63,7 @@ def busy_page(driver: Chrome, busy: Path, _left_open: list[Page]) -> Iterator[Pa
 
     It is not for tests of what the URL does not hold, such as the cursor and the panes' sizes.
     """
-    if not driver.execute_script("document.activeElement.blur(); return window.isLeftOpen"):
+    if not driver.execute_script("document.activeElement?.blur(); return window.isLeftOpen"):
         _left_open[:] = [Page(driver, busy)]
         driver.execute_script("window.isLeftOpen = true")
     yield (page := _left_open[0].go(""))

@@ -22,7 +22,13 @@ from unspool.cli.reading import reading
 from unspool.outputs.difference import regression_line, total_line
 from unspool.profile.comparison import Comparison
 from unspool.profile.filters import Filters
-from unspool.reports.differences import SUFFIXES, comparison_of, difference_text, read_to_compare
+from unspool.reports.differences import (
+    FORMATS,
+    SUFFIXES,
+    comparison_of,
+    difference_text,
+    read_to_compare,
+)
 from unspool.session import Session
 from unspool.writing import writing
 
@@ -75,8 +81,8 @@ def _passes(comparison: Comparison, fail_over: float) -> bool:
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(list(SUFFIXES.values())),
-    help="A table, a flame graph or JSON. By default, what the name of OUT implies.",
+    type=click.Choice(FORMATS),
+    help="A table, a flame graph, a page or JSON. By default, what the name of OUT implies.",
 )
 @click.option("--json", "as_json", is_flag=True, help="As --format json: one document.")
 @click.option(

@@ -45,11 +45,16 @@ class Columns:
             "nodeValue": tree.values,
             "sampleStack": tree.stacks,
         }
+        self.steps = tree.steps  # in the order of their frames
         self._read_frames(tree.steps)
 
     @property
     def events(self) -> list[str]:
         return list(dict.fromkeys(task.event for task in self._tasks))
+
+    @property
+    def has_lines(self) -> bool:
+        return any(self._columns["frameLine"])
 
     def _read_frames(self, steps: list[int]) -> None:
         function_of = ByFunction(lambda frame: self._functions[Function.of(frame)]).of

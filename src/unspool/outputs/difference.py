@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from math import inf
+from typing import NamedTuple
 
 from unspool.frames import printable
 from unspool.outputs.flame_layout import Box, laid_out
@@ -42,7 +44,7 @@ def _cost(side: Side) -> str:
     return printable(quantity_with_unit(side.cost.value, unit)) + _of_event(side, unit)
 
 
-def _described(comparison: Comparison, side: Side) -> str:
+def described(comparison: Comparison, side: Side) -> str:
     size = f"{side.whole:,} {side.unit}{_of_event(side, side.unit)}"
     if comparison.absolute:
         size = _cost(side)
@@ -84,8 +86,8 @@ def difference_table(comparison: Comparison, limit: int) -> Iterator[str]:
     exact = comparison.exact
     differences = [d for d in comparison.differences if d.deciding or not exact]
     shown = differences[: limit or None]
-    yield f"before: {_described(comparison, comparison.before)}\n"
-    yield f"after:  {_described(comparison, comparison.after)}{_whole(comparison)}\n"
+    yield f"before: {described(comparison, comparison.before)}\n"
+    yield f"after:  {described(comparison, comparison.after)}{_whole(comparison)}\n"
     if shown:
         titles = ["self", "total", *["calls"] * bool(shown[0].calls)]
         columns = [word for title in titles for word in (f"{title}: before", "after", "change")]
@@ -116,9 +118,14 @@ def _colour(change: Change) -> str:
     return f"#{pale:02x}{(pale + 235) // 2:02x}fa"
 
 
-def difference_graph(comparison: Comparison) -> Iterator[str]:
+class Judged(NamedTuple):
+    box: Box
+    change: Change
+
+
+def judged_boxes(comparison: Comparison, trees: Trees) -> list[Judged]:
     """A box is as wide as it is in both runs together, so that what is gone is seen too."""
-    trees, sides = Trees(comparison), (comparison.before, comparison.after)
+    sides = comparison.before, comparison.after
 
     def width(node: bytes) -> int:
         weights = trees.weights(node)
@@ -132,15 +139,29 @@ def difference_graph(comparison: Comparison) -> Iterator[str]:
 
     boxes = list(laid_out(trees.rooted, trees.children, width))
     level = comparison.level(sum(comparison.is_tested(*trees.weights(box.node)) for box in boxes))
+    root, *others = (
+        Judged(
+            box, comparison.change(level, trees.weights(box.node), partial(trees.by_part, box.node))
+        )
+        for box in boxes
+    )
+    if comparison.absolute and comparison.total:  # so that it agrees with the line on the total
+        root = root._replace(change=comparison.total.change)
+    return [root, *others]
+
+
+def difference_graph(comparison: Comparison) -> Iterator[str]:
+    trees, sides = Trees(comparison), (comparison.before, comparison.after)
+    judged = judged_boxes(comparison, trees)
+    boxes, changes = [each.box for each in judged], {box.node: change for box, change in judged}
 
     def look(box: Box) -> tuple[str, str]:
-        node = box.node
-        change = comparison.change(level, trees.weights(node), lambda: trees.by_part(node))
+        change = changes[box.node]
         before, after, relative = figures(change, comparison.unit)
         note = ", within noise" if change.size and not change.real else ""
         return f"{before} before, {after} after, {relative.lstrip('~')}{note}", _colour(change)
 
-    title = " → ".join(_described(comparison, side) for side in sides)
+    title = " → ".join(described(comparison, side) for side in sides)
     key = {
         "grew": _colour(Change(1, 1.5, real=True)),
         "shrank": _colour(Change(1.5, 1, real=True)),

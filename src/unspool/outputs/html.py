@@ -2,12 +2,13 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from string import Template
 
 from unspool.frames import End, printable
 from unspool.outputs.columns import Columns
+from unspool.outputs.page_code import PageCode, packed_json
 from unspool.outputs.scripts import ASSETS, asset, script
 from unspool.profile.totals import roots_of
 
@@ -29,24 +30,32 @@ def page(
     chosen: bool,
     advice: Mapping[End, list[str]],
     notes: Iterable[str],
+    code_for: Callable[[int], PageCode] | None = None,
+    comparison: Mapping[str, object] | None = None,
 ) -> str:
     """It opens on the first event if the user has `chosen` that, or if there is no wall time.
 
-    `advice` says what would mend the stacks that end for each reason.
+    `advice` says what would mend the stacks that end for each reason. `code_for` is given the
+    size of the samples. `comparison` is from difference_page.py.
     """
     said = {line for lines in advice.values() for line in lines}
     about = {
         "eventChosen": chosen,
+        "comparison": comparison,
         "cut": [end for end in End if roots_of(end)],
         "advice": {end: list(map(printable, lines)) for end, lines in advice.items()},
         "notes": [printable(note) for note in notes if note not in said],
     }
-    code = script("names.js", *_parts(".js"))
+    profile = b64encode(columns.packed(events, about)).decode()
+    listings = code_for(len(profile)) if code_for else None
+    code = script("names.js", "quantities.js", *_parts(".js"))
     style = "\n".join(map(asset, ["colours.css", *_parts(".css")]))
     return Template(asset("page/page.html")).substitute(
         source=escape(printable(source)),
         policy=f"script-src {_allowed(code)}; style-src {_allowed(style)}",
         style=f"<style>{style}</style>",
         script=f"<script>{code}</script>",
-        profile=b64encode(columns.packed(events, about)).decode(),
+        profile=profile,
+        uses=packed_json(listings.uses if listings else {}),
+        listings=listings.text() if listings else "",
     )

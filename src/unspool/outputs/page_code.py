@@ -33,7 +33,7 @@ _USES = 12  # strings, and imports
 Json = dict[str, Any]
 
 
-def _packed(value: object) -> str:
+def packed_json(value: object) -> str:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return b64encode(zlib.compress(text.encode(errors="backslashreplace"), 7)).decode()
 
@@ -61,6 +61,7 @@ class PageCode:
         self._numbers: dict[Body, int] = {}
         self._pieces: list[str] = []
         self._piece_of: list[int] = []  # by a body's number
+        self._names: list[str] = []  # likewise
         self.uses: dict[str, Json] = {}  # by the label of a function with no name
         self.left_out = 0  # of the cheapest bodies, for want of room
         self._pack(room=max(_MAILABLE - size, size // 2))
@@ -80,10 +81,11 @@ class PageCode:
             "frameBody": bodies,
             "frameRow": [-1 if row is None else row for row in rows],
             "bodyPiece": self._piece_of,
+            "bodyNames": self._names,
             "withSource": self._files is not None,
             "leftOut": self.left_out,
         }
-        return "\n".join([_packed(index), *self._pieces])
+        return "\n".join([packed_json(index), *self._pieces])
 
     def _dearest_first(self) -> list[Body]:
         """By the event in which each has its largest share."""
@@ -107,11 +109,12 @@ class PageCode:
             elif listing := self._code.listing[body]:
                 number = self._numbers[body] = len(self._numbers)
                 self._piece_of.append(len(self._pieces) + 1)
+                self._names.append(listing.label + printable(listing.function.suffix or ""))
                 piece[number] = self._body(listing)
                 if (instructions := instructions + len(listing.lines)) >= _PIECE:
-                    self._pieces.append(_packed(piece))
+                    self._pieces.append(packed_json(piece))
                     piece, instructions, room = {}, 0, room - len(self._pieces[-1])
-        self._pieces += [_packed(piece)] if piece else []
+        self._pieces += [packed_json(piece)] if piece else []
 
     def _body(self, listing: Listing) -> Json:
         body, lines = listing.body, listing.lines
@@ -130,8 +133,6 @@ class PageCode:
             }
         counts = self._code.counts.get(body)
         return {
-            "name": listing.label,
-            "suffix": printable(function.suffix or ""),
             "start": f"{lines[0].address:x}",
             "gaps": [after.address - line.address for line, after in pairwise(lines)],
             "texts": [line.text for line in lines],

@@ -26,7 +26,7 @@ def multiples_of(unit: str) -> list[Multiple]:
 
 
 def quantity(value: float, unit: str) -> str:
-    """A count comes with no unit. assets/flame_search.js words its figures in the same way."""
+    """A count comes with no unit. assets/quantities.js words its figures in the same way."""
     for size, symbol in multiples_of(unit):
         if value >= size:
             decimals = 0 if size == 1 else 2 if value < 100 * size else 1

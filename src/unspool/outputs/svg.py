@@ -101,5 +101,5 @@ def drawn(
         boxes="\n".join(shapes),
         index=search_index(rooted, boxes, runs),
         style=asset("flame.css"),
-        script=script("names.js", "flame_search.js", "flame.js"),
+        script=script("names.js", "quantities.js", "flame_search.js", "flame.js"),
     )

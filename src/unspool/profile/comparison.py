@@ -298,12 +298,14 @@ class Comparison:
 
 
 class Trees:
-    """The call trees of a comparison, with the same nodes."""
+    """The call trees of a comparison, with the same nodes. `inverted` ones start at the leaves."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, inverted: bool = False) -> None:
         self.rooted = Rooted(comparison.functions)
         sides = comparison.before, comparison.after
         self._parts = [list(map(self.rooted.tree, side.parts)) for side in sides]
+        if inverted:
+            self._parts = [[tree.inverted() for tree in trees] for trees in self._parts]
         self.whole = list(map(self._joined, self._parts))
 
     @staticmethod

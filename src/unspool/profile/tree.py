@@ -24,6 +24,11 @@ class CallTree:
         self.paths, self._sorted = paths, sorted(paths)
         self._sums = [0, *accumulate(map(paths.__getitem__, self._sorted))]
 
+    def inverted(self) -> "CallTree":
+        """With each path from its last function back to its first."""
+        paths = self.paths.items()
+        return CallTree({bytes(memoryview(path).cast("I")[::-1]): n for path, n in paths})
+
     def own(self, node: bytes) -> int:
         return self.paths.get(node, 0)
 

@@ -57,7 +57,7 @@ def write_annotation(
         recording.close()
         write(text)
     remarks = (line for each in annotations for line in _remarks(each, scale, with_lines))
-    return [*dict.fromkeys(remarks), *_missing_sources(files)]
+    return [*dict.fromkeys(remarks), *missing_sources(files)]
 
 
 def _event(names: list[str], recording: Recording, request: Request) -> str:
@@ -119,7 +119,7 @@ def _remarks(annotation: Annotation, scale: Scale, with_lines: bool) -> Iterator
         )
 
 
-def _missing_sources(files: SourceFiles) -> Iterator[str]:
+def missing_sources(files: SourceFiles) -> Iterator[str]:
     if missing := files.missing:
         yield (
             f"no source was found for {abridged(missing, _FILES_NAMED)}; "

@@ -6,7 +6,13 @@ from typing import Literal
 from unspool.profile import comparison
 from unspool.reports.difference_rows import Difference as Difference
 from unspool.reports.difference_rows import TotalDifference, row_of, total_of
-from unspool.reports.differences import SUFFIXES, comparison_of, difference_text, read_to_compare
+from unspool.reports.differences import (
+    FORMATS,
+    SUFFIXES,
+    comparison_of,
+    difference_text,
+    read_to_compare,
+)
 from unspool.reports.library import Profile
 from unspool.reports.recordings import spare_recordings
 from unspool.reports.request import checked_top, named_format
@@ -48,14 +54,14 @@ class Comparison:
     def write(
         self,
         path: StrPath,
-        format: Literal["top", "svg", "json"] | None = None,
+        format: Literal["top", "svg", "html", "json"] | None = None,
         *,
         top: int | None = None,
     ) -> None:
         """Writes what `unspool diff -o PATH` does. By default the name implies the format."""
         output = Path(path)
         implied = SUFFIXES.get(output.suffix.lower())
-        kind = named_format(output, format or implied, SUFFIXES.values(), SUFFIXES)
+        kind = named_format(output, format or implied, FORMATS, SUFFIXES)
         spare_recordings(output, self._inputs, "the recording itself")
         with writing(output) as write:
             write(difference_text(self._found, kind, top and checked_top(top)))

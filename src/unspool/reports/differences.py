@@ -16,7 +16,8 @@ from unspool.sources.recording import Recording
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = {".txt": "top", ".svg": "svg", ".json": "json"}
+SUFFIXES = {".txt": "top", ".svg": "svg", ".html": "html", ".htm": "html", ".json": "json"}
+FORMATS = list(dict.fromkeys(SUFFIXES.values()))
 
 
 class Compared(NamedTuple):
@@ -64,6 +65,10 @@ def difference_text(
     """With no `top`, the table has the usual number of functions and JSON has all."""
     if kind == "json":
         return difference_json(comparison, top or 0, fail_over)
+    if kind == "html":
+        from unspool.outputs.difference_page import difference_page
+
+        return difference_page(comparison)
     if kind == "svg":
         return difference_graph(comparison)
     return difference_table(comparison, TOP if top is None else top)

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Self, Unpack
 from unspool.errors import NoDump, UnspoolError
 from unspool.fleet.inputs import InputFile
 from unspool.frames import End, printable
+from unspool.modules.locate import Locator
 from unspool.profile.filters import Filters
 from unspool.profile.totals import Totals, totals_by_event
 from unspool.reports.filter_options import FilterOptions as FilterOptions
@@ -26,7 +27,7 @@ from unspool.reports.request import TOP, Request, checked_top, named_format
 from unspool.sources.opening import open_recording
 from unspool.sources.recording import Recording
 from unspool.sources.unwinding import Unwinding
-from unspool.walk.snapshot import StrPath
+from unspool.walk.snapshot import Folders, StrPath, as_paths
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +84,12 @@ class _Origin:
 
     file: InputFile
     stamp: _Stamp | None
-    # Gives an Unwinding. As a pickle it holds no binary open, and loads where no sysroot is.
-    unwinding: bytes
     filters: tuple[Filters, ...]  # that were applied, one after another
+    is_archive: bool
 
     @contextlib.contextmanager
-    def reopened(self, kind: str, by_period: bool) -> Iterator[Recording]:
+    def reopened(self, kind: str, pickled: bytes, by_period: bool) -> Iterator[Recording]:
+        """`pickled` is that of `_Contents.unwinding`."""
         cause = f"the {kind} format needs it read again"
         if not self.stamp:
             raise UnspoolError(self.file.name, f"{cause}, as no pipe can be", "save it in a file")
@@ -98,12 +99,16 @@ class _Origin:
         if later:
             cause = f"the {kind} format can be filtered only once"
             raise UnspoolError(self.file.name, cause, "give all the filters in one call")
-        unwinding: Unwinding = pickle.loads(self.unwinding)()
-        # With binaries of its own, which no other thread is using.
-        unwinding = replace(unwinding, locator=unwinding.locator.with_sysroots([]))
+        unwinding = _unpickled(pickled)
         with open_recording(Path(self.file.path), unwinding, self.file.name) as recording:
             prepare(recording, unwinding, filters, by_period)
             yield recording
+
+
+def _unpickled(pickled: bytes) -> Unwinding:
+    """With binaries of its own, which no other thread is using."""
+    unwinding: Unwinding = pickle.loads(pickled)()
+    return replace(unwinding, locator=unwinding.locator.with_sysroots([]))
 
 
 class Profile:
@@ -186,21 +191,50 @@ class Profile:
             )
         )
 
-    def write(self, path: StrPath, format: FormatName | None = None, *, top: int = TOP) -> None:
+    def write(
+        self,
+        path: StrPath,
+        format: FormatName | None = None,
+        *,
+        top: int = TOP,
+        code: bool = True,
+        with_source: bool = False,
+        source_dir: Folders | None = None,
+    ) -> None:
         """Writes what `unspool report -o PATH` does. By default the name implies the format.
 
-        For `perf` and `gmon` the recording is read again, and so must still be as it was.
+        For `perf` and `gmon` the recording is read again, and so must still be as it was. A page
+        takes its `code` from the binaries, which are looked for again.
         """
         contents, output = self._contents, Path(path)
         kind = named_format(output, format or implied_format(output), FORMATS, SUFFIXES)
         request = Request(output, kind, contents.event, contents.by_period, checked_top(top))
+        request = replace(
+            request, with_code=code, with_source=with_source, source_dirs=as_paths(source_dir)
+        )
         spare_recordings(output, contents.paths, "the recording itself")
         if contents.origin and FORMATS[kind].needs_unwinding:
-            with contents.origin.reopened(kind, contents.by_period) as recording:
+            with contents.origin.reopened(
+                kind, contents.unwinding, contents.by_period
+            ) as recording:
                 FORMATS[kind].write(recording, request)
         else:
             check_for_sum(contents.kept.profile.source, kind)
-            FORMATS[kind].write(self._replay(), request)
+            with self._replay() as recording:
+                if kind == "html" and code:
+                    recording.locator = self._locator(recording)
+                FORMATS[kind].write(recording, request)
+
+    def _locator(self, closing: contextlib.ExitStack) -> Locator | None:
+        """None where the Session's folders are not, as after a pickle has travelled."""
+        with contextlib.suppress(UnspoolError):
+            unwinding = _unpickled(self._contents.unwinding)
+            if (origin := self._contents.origin) and origin.is_archive:  # it holds the binaries
+                with contextlib.suppress(UnspoolError):
+                    archive = open_recording(Path(origin.file.path), unwinding)
+                    return closing.enter_context(archive).locator
+            return unwinding.locator
+        return None
 
 
 class _Contents(NamedTuple):
@@ -208,6 +242,8 @@ class _Contents(NamedTuple):
     by_period: bool
     event: str | None  # that a filter has chosen
     paths: Sequence[Path]  # that no output may replace
+    # Gives an Unwinding. As a pickle it holds no binary open, and loads where no sysroot is.
+    unwinding: bytes
     origin: _Origin | None = None  # a sum has none
     errors: tuple[UnspoolError, ...] = ()
 
@@ -242,16 +278,18 @@ def read_profile(
     if weight not in ("samples", "period"):
         raise ValueError(f"weight is 'samples' or 'period', not {weight!r}")
     filters, by_period = filters_of(options), weight == "period"
-    spared = [path.absolute() for path in paths]
+    spared, pickled = [path.absolute() for path in paths], pickle.dumps(unwinding)
     if are_several(paths):
         kept, errors = _summed(paths, each, filters, by_period, reworded)
-        return Profile(_Contents(kept, by_period, filters.event, spared, errors=errors))
+        return Profile(_Contents(kept, by_period, filters.event, spared, pickled, errors=errors))
     file, chosen = InputFile.named(paths[0]), unwinding()
-    origin = _Origin(file, _Stamp.of(file), pickle.dumps(unwinding), (filters,))
+    stamp = _Stamp.of(file)
     with open_recording(Path(file.path), chosen, file.name) as recording:
         prepare(recording, chosen, filters, by_period)
         kept = Kept.read(recording)
-    return Profile(_Contents(kept, by_period, filters.event, spared, origin))
+    is_archive = bool(recording.locator and recording.locator.archive)
+    origin = _Origin(file, stamp, (filters,), is_archive)
+    return Profile(_Contents(kept, by_period, filters.event, spared, pickled, origin))
 
 
 def _summed(

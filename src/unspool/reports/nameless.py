@@ -28,4 +28,4 @@ def descriptions(recording: Recording, functions: list[Function]) -> Iterator[st
             if any(uses):
                 yield f"{function.label} uses {described(uses)}"
     if bodies:
-        yield "to name such functions, give --debug-dir, or a linker map or nm listing with --symbols"
+        yield "to name them, give --debug-dir, or a linker map or nm listing with --symbols"

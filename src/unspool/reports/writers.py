@@ -57,18 +57,30 @@ def write_svg(recording: Recording, request: Request) -> None:
         write(flame_graph(_one_event(recording, request), recording.name))
 
 
-def write_html(recording: Recording, request: Request) -> None:
+def write_html(recording: Recording, request: Request) -> list[str]:
+    from unspool.annotation.code import Code
     from unspool.outputs.columns import Columns
     from unspool.outputs.html import page
+    from unspool.outputs.page_code import PageCode
+    from unspool.reports.annotating import missing_sources, source_files
     from unspool.reports.summary import advice_by_end, notes
 
+    profile = recording.profile
+    files = source_files(recording, request) if request.with_source else None
+
+    def code_for(size: int) -> PageCode:
+        code = Code(profile, recording.binary_of, with_sources=columns.has_lines)
+        return PageCode(profile, code, columns.steps, files, size)
+
     with writing(request.output) as write:
-        columns = Columns(recording.profile, request.by_period)
+        columns = Columns(profile, request.by_period)
         recording.close()
         names = columns.events or recording.events[:1]
         events = list(dict.fromkeys(wanted_events(names, recording, request) + names))
         trust = advice_by_end(recording), notes(recording)
-        write([page(columns, recording.name, events, bool(request.event), *trust)])
+        code = code_for if request.with_code else None
+        write([page(columns, recording.name, events, bool(request.event), *trust, code)])
+    return list(missing_sources(files)) if files else []
 
 
 def write_perf(recording: Recording, request: Request) -> None:

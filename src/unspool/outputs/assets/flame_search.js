@@ -1,6 +1,7 @@
 // The search of an SVG flame graph. outputs/searching.py writes its index.
 
 import { matcher } from "./names.js";
+import { quantity, withTwoDecimals } from "./quantities.js";
 
 export async function inflatedIndex(base64) {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -39,19 +40,6 @@ export function measured(index, boxes, matches, row) {
     if (found.length) places.push({ left, weight, y: boxes[on].y - row, caller: boxes[on] });
   }
   return { weights, places };
-}
-
-// As Python rounds for the table: 0.125 is 0.12, where toFixed gives 0.13.
-function withTwoDecimals(number) {
-  return ((number * 8) % 4 === 1 ? number - 0.001 : number).toFixed(2);
-}
-
-// As `quantity` in outputs/quantities.py.
-function quantity(value, multiples) {
-  const { size, symbol } = multiples.find(({ size }) => value >= size) ?? { size: 1, symbol: "" };
-  if (size === 1) return `${value.toLocaleString("en")} ${symbol}`.trim();
-  const scaled = value / size;
-  return `${scaled < 100 ? withTwoDecimals(scaled) : scaled.toFixed(1)} ${symbol}`;
 }
 
 function figuresOfRun(run, weight) {

@@ -1,5 +1,6 @@
 // The call tree: the flame graph's boxes as rows that open. Only the rows in sight are elements.
 
+import { changeCells } from "./changes.js";
 import { byId, make, meter, onKeys } from "./dom.js";
 import { functionLabel } from "./table.js";
 
@@ -173,9 +174,13 @@ export class CallTree {
     const row = make(
       "div",
       { className: "branch", role: "treeitem", ariaLevel: box.depth + 1, box },
-      share(box.weight),
-      inverted && box.depth > 1 ? make("span") : share(box.self),
-      make("span", { className: "amount faint" }, chosen.figure(box.weight)),
+      ...(chosen.compared
+        ? changeCells("span", chosen.compared.ofBox(box))
+        : [
+            share(box.weight),
+            inverted && box.depth > 1 ? make("span") : share(box.self),
+            make("span", { className: "amount faint" }, chosen.figure(box.weight)),
+          ]),
       make(
         "span",
         { className: "name", title: box.entry.name },

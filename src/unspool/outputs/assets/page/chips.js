@@ -26,7 +26,8 @@ export function showChips(chosen, view, change) {
     const [column, name] = trait.split(":");
     return chip("only", trait, TRAIT_WORDS[column], name);
   };
-  const { weight, unfilteredWeight: whole } = chosen;
+  const keptShare = ({ weight, unfilteredWeight }) => percent(weight, unfilteredWeight);
+  const whole = chosen.compared ? "each run" : chosen.amount(chosen.unfilteredWeight);
   byId("chips").replaceChildren(
     ...view.focus.map((name) => chip("focus", name, "Focus")),
     ...view.hide.map((name) => chip("hide", name, "Hide")),
@@ -34,7 +35,7 @@ export function showChips(chosen, view, change) {
   );
   Object.assign(byId("kept"), {
     hidden: !byId("chips").firstChild,
-    textContent: `${percent(weight, whole)} kept`,
-    title: `Of ${chosen.amount(whole)}. Every other share is of what the filters keep`,
+    textContent: `${(chosen.compared?.sides ?? [chosen]).map(keptShare).join(" → ")} kept`,
+    title: `Of ${whole}. Every other share is of what the filters keep`,
   });
 }

@@ -1,5 +1,6 @@
 // One function: its costs, its filters, its hottest lines, its callers and its callees.
 
+import { neighbourChanges } from "./changes.js";
 import { toggled } from "./chips.js";
 import { byId, make, percent, scrollToTop } from "./dom.js";
 import { isCode } from "./profile.js";
@@ -65,19 +66,38 @@ function neighboursPart(chosen, name, title, rows, nameCell) {
   ];
 }
 
+function changeParts(compared, id, nameCell) {
+  const { self, total } = compared.functions.find((row) => row.id === id);
+  const calls = compared.callsOf(compared.profile.functions[id].name);
+  const callers = compared.joined((side) => side.callersOf(id), {
+    keyOf: (row) => `${row.id} ${row.isRecursive}`,
+  });
+  const callees = compared.joined((side) => side.calleesOf(id));
+  const part = (name, title, rows) => [
+    rows.length > 0 && neighbourChanges(name, title, rows, nameCell, LISTED),
+    rows.some(({ isRecursive }) => isRecursive) && remark(RECURSION_WORDS[name]),
+  ];
+  return [
+    make("p", { id: "cost" }, `Self ${self} · total ${total}`, calls && ` · calls ${calls}`),
+    ...part("callers", "Callers", callers),
+    ...part("callees", "Callees", callees),
+  ].filter(Boolean);
+}
+
 function costParts(chosen, id, view, painter, change) {
   const { functions, hidden } = chosen.profile;
   const costs = chosen.costs.find((row) => row.id === id);
   if (hidden[id]) return [remark("It is hidden: its cost goes to its callers.", "cost")];
   if (!costs) return [remark("It has no samples in this choice.", "cost")];
-  const cost = (weight) => `${percent(weight, chosen.weight)} (${chosen.amount(weight)})`;
-  const [callers, callees] = [chosen.callersOf(id), chosen.calleesOf(id)];
-  const recurs = callers.some(({ isRecursive }) => isRecursive);
   const named = (row) => {
     const cell = functionCell(functions[row.id], painter, change);
     if (row.isRecursive) cell.prepend(make("b", { className: "again", title: "Recursion" }, "↻"));
     return cell;
   };
+  if (chosen.compared) return changeParts(chosen.compared, id, named);
+  const cost = (weight) => `${percent(weight, chosen.weight)} (${chosen.amount(weight)})`;
+  const [callers, callees] = [chosen.callersOf(id), chosen.calleesOf(id)];
+  const recurs = callers.some(({ isRecursive }) => isRecursive);
   return [
     make("p", { id: "cost" }, `Self ${cost(costs.self)} · total ${cost(costs.total)}`),
     ...neighboursPart(chosen, "callers", "Callers", callers, named),
@@ -88,14 +108,30 @@ function costParts(chosen, id, view, painter, change) {
   ].filter(Boolean);
 }
 
-function filterButtons({ name }, view, change) {
+function usesParts({ uses = {} }) {
+  const part = (title, words) =>
+    words?.length &&
+    make(
+      "p",
+      { className: "uses name" },
+      make("span", { className: "faint" }, `${title} `),
+      words.join(", "),
+    );
+  return [part("Strings", uses.strings), part("Imports", uses.imports)].filter(Boolean);
+}
+
+function actionButtons({ name }, view, change) {
   const button = (id, text, title) => {
     const ariaPressed = view[id].includes(name);
     const element = make("button", { id, className: "plain", title, ariaPressed }, text);
     element.addEventListener("click", () => change(toggled(view, id, name)));
     return element;
   };
+  const title = "Its source and instructions (3)";
+  const code = make("button", { id: "to-code", className: "plain", title }, "Code");
+  code.addEventListener("click", () => change({ tab: "code" }));
   return [
+    code,
     button("focus", "Focus", "Keep only the stacks that pass through it (F)"),
     button("hide", "Hide", "Leave out its frames: their cost goes to its callers (H)"),
   ];
@@ -111,10 +147,11 @@ export function showDetails(chosen, id, view, painter, change) {
   const close = make("button", { className: "close", ariaLabel: "Close" }, "✕");
   close.addEventListener("click", () => change({ function: "" }));
   const module = make("span", { className: "faint gap" }, entry.module);
-  const filters = isCode(entry) ? filterButtons(entry, view, change) : [];
+  const actions = isCode(entry) ? actionButtons(entry, view, change) : [];
   pane.replaceChildren(
     make("h2", { className: "name" }, close, entry.name),
-    make("p", { id: "origin" }, module, ...filters),
+    make("p", { id: "origin" }, module, ...actions),
+    ...usesParts(entry),
     ...costParts(chosen, id, view, painter, change),
   );
   if (focused) (byId(focused.id) ?? pane).focus({ preventScroll: true });

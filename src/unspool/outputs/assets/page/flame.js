@@ -198,12 +198,16 @@ export class Flame {
 
   #paint(context, box) {
     const { focus, painter, matches } = this;
-    const { entry } = box;
+    const { compared } = this.graph.chosen;
+    const colour = compared && !box.isCrowd && painter.colourOfChange(compared.ofBox(box));
+    const entry = colour ? { ...box.entry, colour } : box.entry;
     const rectangle = this.#rectangle(box);
     const isMatch = matches?.found[box.fn];
     const look = isMatch ? "match" : matches || box.depth < focus.depth ? "dimmed" : "plain";
     if (box.isCrowd) {
-      const share = percent(box.weight, this.graph.chosen.weight);
+      const share = compared
+        ? compared.ofBox(box).figures.join(" → ")
+        : percent(box.weight, this.graph.chosen.weight);
       const count = grouped(box.to - box.from);
       painter.crowd(context, rectangle, [`${entry.name} · ${share}`, entry.name, `+${count}`, "…"]);
     } else if (box === focus.filling && focus.isCrowd) {

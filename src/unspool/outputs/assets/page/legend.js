@@ -34,7 +34,22 @@ export function showLegend(chosen, painter, isSearching) {
     item("match", "The search matches its name", { look: "match" }),
     make("li", {}, make("i", { className: "swatch leads" }), "share that leads to a match"),
   ];
-  const moduleKey = () => widest.map(({ name, entry }) => item(name, name, { entry }));
+  const changeKey = ({ about, isJudged }) => [
+    ...Object.entries({
+      grew: "grew",
+      shrank: "shrank",
+      noise: about.exact || !isJudged ? "the same" : "within noise",
+    }).map(([verdict, text]) =>
+      item(text, "", { entry: { colour: painter.colourOfChange({ verdict, depth: 1 }) } }),
+    ),
+    ...(isJudged
+      ? []
+      : [make("li", { className: "doubtful" }, "Under a filter, noise is not told apart")]),
+  ];
+  const moduleKey = () =>
+    chosen.compared
+      ? changeKey(chosen.compared)
+      : widest.map(({ name, entry }) => item(name, name, { entry }));
   byId("legend").replaceChildren(
     ...(isSearching ? matchKey() : painter.byMethod ? [] : moduleKey()),
     ...(painter.byMethod ? found : textured).map((method) =>

@@ -62,7 +62,7 @@ export function moduleHues({ functions, tree, weights }) {
 }
 
 export class Painter {
-  #shades = new Map();
+  #shades = new WeakMap();
 
   constructor(hues, byMethod) {
     Object.assign(this, { hues, byMethod, colours: themeColours() });
@@ -95,8 +95,16 @@ export class Painter {
     return `hsl(${turned} ${(hue < 60 ? 90 : 58) - (dark ? 16 : 0)}% ${light}%)`;
   }
 
-  // A function's own colour.
-  colourOf({ module, kernel, waits, hash }, pale = false) {
+  // Red grew and blue shrank, the deeper the more.
+  colourOfChange({ verdict, depth }) {
+    const dark = this.colours.dark ? 8 : 0;
+    if (verdict === "noise") return `hsl(220 6% ${86 - 2 * dark}%)`;
+    return `hsl(${verdict === "grew" ? 4 : 218} 90% ${86 - dark - 18 * depth}%)`;
+  }
+
+  // A function's own colour, or in a comparison that of its box.
+  colourOf({ module, kernel, waits, hash, colour }, pale = false) {
+    if (colour) return colour;
     if (waits) return this.colours.waiting;
     return this.shade(kernel ? KERNEL_HUE : this.hues.get(module), { pale, hash });
   }
@@ -149,7 +157,8 @@ export class Painter {
     };
     if (look === "match") fill(colours.match);
     else if (dimmed) fill(pale ? colours.sunken : colours.line);
-    else if (entry.role) fill(entry.role === "cut" ? colours.warning : colours.line);
+    else if (entry.role && !entry.colour)
+      fill(entry.role === "cut" ? colours.warning : colours.line);
     else fill(this.colourOf(entry, pale));
     let left = x;
     for (const method in methods) {
@@ -169,7 +178,8 @@ export class Painter {
     const font = inline ? `italic ${this.font}` : this.font;
     if (context.latestFont !== font) context.font = font;
     context.latestFont = font; // reading `font` back is slow
-    const ink = entry.role === "cut" ? colours.ground : entry.role ? colours.text : INK;
+    const role = !entry.colour && entry.role;
+    const ink = role === "cut" ? colours.ground : role ? colours.text : INK;
     context.fillStyle = dimmed ? colours.faint : look === "match" ? INK : ink;
     context.fillText(text, x + 4, y + height / 2 + 0.5, width - 5);
   }

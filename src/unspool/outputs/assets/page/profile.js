@@ -1,5 +1,6 @@
 // The profile as the page uses it: functions, tracks, times and one tree of frames.
 
+import { SIDES, weightsToCompare } from "./comparison.js";
 import { buildTree } from "./tree.js";
 
 // A short name for the URL, which still means the same function when the page is written again.
@@ -43,8 +44,10 @@ function secondsSince(first, nanoseconds) {
 }
 
 // Running and waiting are the only events that add up, and their sum is one more to choose.
-function eventsOf({ events, waiting, eventChosen }) {
+// A comparison shows only the sum of its two runs.
+function eventsOf({ events, waiting, eventChosen, comparison }) {
   const single = events.map(([name, unit]) => ({ name, unit, parts: [name] }));
+  if (comparison) return [{ name: "both", unit: "", parts: SIDES }, ...single];
   const running = single.find(({ name, unit }) => unit === "ns" && name !== waiting);
   if (!running || !single.some(({ name }) => name === waiting)) return single;
   const parts = [running.name, waiting];
@@ -56,8 +59,14 @@ function eventsOf({ events, waiting, eventChosen }) {
 export const isCode = ({ role, waits }) => !role && !waits;
 
 // `functions` also holds the boxes that are no code, which have a `role`: all, command or cut.
-export function profileOf(data) {
-  const functions = data.functions.map(([name, module, kernel]) => ({ name, module, kernel }));
+// `uses` has the strings and imports of functions with no name.
+export function profileOf(data, uses) {
+  const functions = data.functions.map(([name, module, kernel]) => ({
+    name,
+    module,
+    kernel,
+    uses: uses.get(name),
+  }));
   const events = eventsOf(data);
   const tracks = data.tracks.map(([event, pid, tid, comm]) => ({
     events: events.filter(({ parts }) => parts.includes(event)).map(({ name }) => name),
@@ -69,7 +78,8 @@ export function profileOf(data) {
   }));
   const tree = buildTree(data, tracks, functions);
   const count = data.sampleTrack.length;
-  const weights = data.sampleWeight.length ? data.sampleWeight : new Uint8Array(count).fill(1);
+  const recorded = data.sampleWeight.length ? data.sampleWeight : new Uint8Array(count).fill(1);
+  const weights = data.comparison ? weightsToCompare(data) : recorded;
   return {
     ...data,
     ...timesOf(data, tracks, weights),

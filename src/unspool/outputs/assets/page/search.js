@@ -4,18 +4,23 @@ import { matcher, patternProblem } from "../names.js";
 import { percent } from "./dom.js";
 import { atOrBelow } from "./filters.js";
 
-// By function: whether it matches. Commands and reasons for a cut can match too. Null for no search.
+// By function: whether it matches. Null for no search. A command matches only if no function does,
+// or a search for "sort" in a program of that name would always give 100%.
 export function functionsFound({ functions }, text) {
   if (!text.trim()) return null;
   const named = functions.filter(({ role }) => role !== "all");
   const matches = matcher(text, named);
-  return Uint8Array.from(functions, ({ name, role }) => role !== "all" && matches(name));
+  const found = Uint8Array.from(functions, ({ name, role }) => role !== "all" && matches(name));
+  const apartFromCommands = found.map((isFound, id) => isFound && functions[id].role !== "command");
+  return apartFromCommands.includes(1) ? apartFromCommands : found;
 }
 
 // The matched share, or why there is none.
 export function searchOutcome(matches, text) {
   if (!matches) return "";
-  if (matches.weight) return `${percent(matches.weight, matches.graph.chosen.weight)} matched`;
+  const { compared, weight } = matches.graph.chosen;
+  if (matches.weight)
+    return `${compared?.ofMatches(matches) ?? percent(matches.weight, weight)} matched`;
   if (matches.found.includes(1)) return "No match in the chosen samples";
   const problem = patternProblem(text);
   return problem ? `Bad pattern: ${problem}` : "No match";

@@ -9,14 +9,18 @@ const MEANINGS = {
   calls: "How often it was called",
 };
 
-// The element that holds a function's name, between its colour and its module.
+export const usesInBrief = ({ strings, imports }) =>
+  [...strings.slice(0, 2), ...imports.slice(0, 3)].join(" ");
+
+// The element that holds a function's name, between its colour and its module. For one with no name,
+// which has its module in its label, what it uses takes the module's place.
 export function functionLabel(entry, painter, element) {
-  const { name, module, role } = entry;
+  const { name, module, role, uses } = entry;
   if (role) return [element];
   const dot = make("i", { className: "dot" });
   dot.style.background = painter.colourOf(entry);
-  const where = !name.includes(module) && make("span", { className: "faint" }, ` ${module}`);
-  return [dot, element, where];
+  const words = uses ? usesInBrief(uses) : !name.includes(module) && module;
+  return [dot, element, words && make("span", { className: "faint" }, ` ${words}`)];
 }
 
 export function functionCell(entry, painter, change) {
@@ -39,27 +43,16 @@ function letArrowsMove(body) {
   if (first) first.tabIndex = 0;
 }
 
-// `fields` are those of a row that come before its name.
-export function costRows(chosen, rows, fields, nameCell, atOnce) {
+// A table's body. `restCells` stand before the link to the rows that are not listed yet.
+export function rowsInPages(rows, cellsOf, restCells, atOnce) {
   const body = make("tbody");
-  const cell = (row, field) => {
-    if (field === "calls") return make("td", { className: "calls" }, grouped(row.calls));
-    const title = chosen.amount(row[field]);
-    return meter("td", row[field], chosen.weight, { title });
-  };
   function list(start, count) {
-    for (const row of rows.slice(start, start + count)) {
-      body.append(make("tr", {}, ...fields.map((field) => cell(row, field)), nameCell(row)));
-    }
+    for (const row of rows.slice(start, start + count))
+      body.append(make("tr", {}, ...cellsOf(row)));
     const rest = rows.slice(start + count);
     if (!rest.length) return;
     const more = make("button", { className: "link" }, `${grouped(rest.length)} more…`);
-    // Totals can overlap, so they have no sum.
-    const sumOf = (field) => ({ [field]: rest.reduce((sum, row) => sum + row[field], 0) });
-    const sums = fields.map((field) =>
-      field === "total" ? make("td") : cell(sumOf(field), field),
-    );
-    const last = make("tr", {}, ...sums, make("td", {}, more));
+    const last = make("tr", {}, ...restCells(rest), make("td", {}, more));
     more.addEventListener("click", () => {
       last.remove();
       list(start + count, 4 * count);
@@ -70,6 +63,22 @@ export function costRows(chosen, rows, fields, nameCell, atOnce) {
   list(0, atOnce);
   letArrowsMove(body);
   return body;
+}
+
+// `fields` are those of a row that come before its name.
+export function costRows(chosen, rows, fields, nameCell, atOnce) {
+  const cell = (row, field) => {
+    if (field === "calls") return make("td", { className: "calls" }, grouped(row.calls));
+    const title = chosen.amount(row[field]);
+    return meter("td", row[field], chosen.weight, { title });
+  };
+  // Totals can overlap, so they have no sum.
+  const sumCell = (rest, field) =>
+    field === "total"
+      ? make("td")
+      : cell({ [field]: rest.reduce((sum, row) => sum + row[field], 0) }, field);
+  const cellsOf = (row) => [...fields.map((field) => cell(row, field)), nameCell(row)];
+  return rowsInPages(rows, cellsOf, (rest) => fields.map((field) => sumCell(rest, field)), atOnce);
 }
 
 export const costHeading = (field, content = HEADINGS[field]) =>
@@ -90,9 +99,9 @@ export function sortingHeading(field, order, change, text = HEADINGS[field]) {
 }
 
 // The dearest first, or in the order of `byName`; after a "-", the other way round.
-export function sortedRows(rows, sort, byName) {
+export function sortedRows(rows, sort, byName, byCost = (field) => (a, b) => b[field] - a[field]) {
   const field = sort.replace("-", "");
-  const sorted = rows.toSorted(field === "name" ? byName : (a, b) => b[field] - a[field]);
+  const sorted = rows.toSorted(field === "name" ? byName : byCost(field));
   return sort.startsWith("-") ? sorted.reverse() : sorted;
 }
 

@@ -1,6 +1,7 @@
 // What is said of the box under the pointer or the keyboard's cursor.
 
 import { byId, make, percent } from "./dom.js";
+import { usesInBrief } from "./table.js";
 import { END_WORDS, KIND_WORDS, METHOD_WORDS } from "./words.js";
 
 const PLACE_WORDS = {
@@ -23,22 +24,28 @@ function remarksOn(box) {
   return [...lines(kinds, KIND_WORDS, ""), ...lines(methods, METHOD_WORDS, "found by ")];
 }
 
+function changeWords({ figures: [before, after], growth, real, size }) {
+  const noise = real === false && size ? ", within noise" : "";
+  return [`${before} before, ${after} after, `, make("b", {}, growth.replace("~", "")), noise];
+}
+
 // With no `pointer` it takes the legend's place, where it covers no box.
 export function showTooltip(box, matches, pointer) {
   const tip = byId("tooltip");
   tip.hidden = !box;
   if (!box) return;
   const { chosen } = box.graph;
-  const { name, role, module } = box.entry;
+  const { name, role, module, uses } = box.entry;
   const cost = (weight) => [
     make("b", {}, percent(weight, chosen.weight)),
     ` · ${chosen.amount(weight)}`,
   ];
-  const matched = matches && !matches.found[box.fn] && matches.weightIn(box);
+  const change = chosen.compared?.ofBox(box);
+  const matched = !change && matches && !matches.found[box.fn] && matches.weightIn(box);
   tip.replaceChildren(
     make("div", { className: "name" }, name),
-    make("div", { className: "faint" }, PLACE_WORDS[role] ?? module),
-    make("p", {}, ...cost(box.weight)),
+    make("div", { className: "faint" }, PLACE_WORDS[role] ?? (uses ? usesInBrief(uses) : module)),
+    make("p", {}, ...(change ? changeWords(change) : cost(box.weight))),
     ...(matched ? [make("p", { className: "leads" }, "matches in it: ", ...cost(matched))] : []),
     ...remarksOn(box).map(([term, meaning]) =>
       make("div", {}, `${term}: `, make("span", { className: "faint" }, meaning)),

@@ -24,13 +24,13 @@ const ALLOWED = {
   sort: /^-?(self|total|calls|name)$/,
   lineSort: /^-?(self|total|name)$/,
   only: /^(end|method|kind):[a-z-]+$/,
-  tab: /^(flame|tree)$/,
+  tab: /^(flame|tree|code)$/,
   panel: /^(functions|trust)$/,
   theme: /^(light|dark)$/,
 };
 
 // Whatever makes no sense is left as it is at first.
-export function viewOf(hash, { events, duration }) {
+export function viewOf(hash, { events, duration, comparison }) {
   const view = { ...FIRST_VIEW };
   for (const [name, text] of new URLSearchParams(hash.slice(1))) {
     if (!Object.hasOwn(view, name) || ALLOWED[name]?.test(text) === false) continue;
@@ -42,6 +42,12 @@ export function viewOf(hash, { events, duration }) {
     event: (events.find(({ name }) => name === view.event) ?? events[0])?.name ?? "",
     range: duration && from >= 0 && from < to && Number.isFinite(to) ? [from, to] : null,
     invert: view.invert === "true",
+    ...(comparison && {
+      event: events[0].name,
+      only: [],
+      panel: "functions",
+      tab: view.tab === "code" ? "flame" : view.tab,
+    }),
   };
 }
 

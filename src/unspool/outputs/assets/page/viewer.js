@@ -2,12 +2,16 @@
 
 import { Graph } from "./boxes.js";
 import { CallTree } from "./calltree.js";
+import { showChanges, showComparison } from "./changes.js";
 import { showChips, toggled } from "./chips.js";
+import { CodeView } from "./code.js";
+import { Compared } from "./comparison.js";
 import { showDetails } from "./details.js";
 import { byId, onKeys, seconds } from "./dom.js";
 import { filtered } from "./filters.js";
 import { Flame } from "./flame.js";
 import { showLegend } from "./legend.js";
+import { jsonIn } from "./listings.js";
 import { moduleHues, Painter, useTheme } from "./paint.js";
 import { isCode, profileOf } from "./profile.js";
 import { functionsFound, Matches, searchOutcome } from "./search.js";
@@ -34,6 +38,8 @@ class Viewer {
     // `goTo(box)` and a `cursor`. In page.html it has a button `tab-NAME`, and its elements list it
     // in their `data-tabs`. view.js lists the names.
     this.tabs = { flame: new Flame(this.change), tree: new CallTree(this.change) };
+    if (profile.comparison) showComparison(profile.comparison);
+    else this.tabs.code = new CodeView(this.change);
     this.timeline = new Timeline(this.change, profile.duration);
     this.#listenToControls();
     this.#listenToKeys();
@@ -44,6 +50,7 @@ class Viewer {
   // of a search, are one step.
   change = (changes, gesture = null) => {
     this.view = { ...this.view, ...changes };
+    if (this.profile.comparison) this.view.panel = "functions"; // it has no other
     this.#show();
     const hash = hashOf(this.view, this.profile);
     if (hash === (location.hash || "#")) return;
@@ -162,7 +169,10 @@ class Viewer {
     const filters = JSON.stringify([view.focus, view.hide, view.only]);
     const profile = part("filtered", [filters], () => filtered(this.profile, view));
     const choice = [profile, event, process, thread, String(range)];
-    const chosen = part("chosen", choice, () => new Chosen(profile, view));
+    const chosen = part("chosen", choice, () => {
+      const compared = profile.comparison && new Compared(profile, view);
+      return Object.assign(new Chosen(profile, view), { compared });
+    });
     const graph = part("graph", [chosen, view.invert], () => new Graph(chosen, view.invert));
     const found = part("found", [search], () => functionsFound(profile, search));
     const matches = part("matches", [graph, found], () => found && new Matches(graph, found));
@@ -183,7 +193,7 @@ class Viewer {
       part("trust", [chosen, painter], () => showTrust(chosen, view, painter, change));
     } else {
       part("table", [chosen, found, sort, painter], () =>
-        showFunctions(chosen, found, sort, painter, change),
+        (chosen.compared ? showChanges : showFunctions)(chosen, found, sort, painter, change),
       );
       part("details", [chosen, marked, view.lineSort, painter], () =>
         showDetails(chosen, marked, view, painter, change),
@@ -227,7 +237,7 @@ class Viewer {
     const event = view.event && view.event !== chosen.unit ? ` of ${view.event}` : "";
     const [from, to] = view.range ?? [0, profile.duration];
     const time = profile.duration ? ` in ${seconds(to - from)}` : "";
-    const summary = `${chosen.amount(chosen.weight)}${event}${time}`;
+    const summary = profile.comparison ? "" : `${chosen.amount(chosen.weight)}${event}${time}`;
     Object.assign(byId("summary"), { textContent: summary, title: summary });
     byId("unit").textContent = chosen.unit === "ns" ? "time" : chosen.unit;
     showBadge(chosen);
@@ -244,7 +254,11 @@ class Viewer {
 
 addEventListener("DOMContentLoaded", async () => {
   try {
-    const profile = profileOf(await unpack(byId("profile").textContent));
+    const [data, uses] = await Promise.all([
+      unpack(byId("profile").textContent),
+      jsonIn(byId("uses").textContent),
+    ]);
+    const profile = profileOf(data, new Map(Object.entries(uses)));
     byId("page").hidden = false;
     byId("loading").hidden = true;
     new Viewer(profile);
