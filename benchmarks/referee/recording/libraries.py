@@ -62,7 +62,7 @@ def library(recipe: Recipe, arch: str, triple: str, compiler: str, tools: str) -
         multiarch = port.multiarch or triple
         includes = [root / "include", root / "include" / multiarch, root / "include" / name]
         return Library(includes, root / "lib" / multiarch / archive)
-    source = _once("source", _unpack_sources) / name
+    source = source_of(name)
     key = f"{arch}-{name}-{tools}"
     if name == "lua5.4":
         key += f"-{hashlib.sha256(compiler.encode()).hexdigest()[:8]}"
@@ -70,6 +70,11 @@ def library(recipe: Recipe, arch: str, triple: str, compiler: str, tools: str) -
     else:
         root = _once(key, lambda folder: _configure_and_make(source, triple, folder))
     return Library([root / "include"], root / "lib" / archive)
+
+
+def source_of(name: str) -> Path:
+    """Debian's, unpacked."""
+    return _once("source", _unpack_sources) / name
 
 
 def _once(name: str, make: Callable[[Path], None]) -> Path:

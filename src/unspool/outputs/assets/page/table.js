@@ -19,7 +19,8 @@ export function functionLabel(entry, painter, element) {
   if (role) return [element];
   const dot = make("i", { className: "dot" });
   dot.style.background = painter.colourOf(entry);
-  const words = uses ? usesInBrief(uses) : !name.includes(module) && module;
+  const isInLabel = name.startsWith(`${module}+0x`) || [module, `[${module}]`].includes(name);
+  const words = uses ? usesInBrief(uses) : !isInLabel && module;
   return [dot, element, words && make("span", { className: "faint" }, ` ${words}`)];
 }
 
