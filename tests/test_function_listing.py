@@ -97,7 +97,7 @@ def _assert_program_agrees(row: str, flags: str, folder: Path) -> None:
             lines = function_listing(binary, functions[name].start)
             # With nothing to part them, the linker's own code counts to the function before it.
             while level == "bare" and lines[-1].address >= functions[name].stop:
-                if not (line := lines.pop()).is_data:
+                if not (line := lines.pop()).is_data and not _PADDING.match(line.text):
                     place = Place(line.address, interrupted=True)
                     assert binary.names.function_at(place).start == functions[name].start
             _assert_agrees(row, lines, theirs, functions[name], has_names=level == "symbols")

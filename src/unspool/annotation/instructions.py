@@ -9,12 +9,13 @@ from unspool.analysis.constants import Constants
 from unspool.analysis.layout import Region, regions, swept
 from unspool.analysis.listing import Line, Lister
 from unspool.annotation.extents import extent_of
-from unspool.arch.instruction import Flow, Instruction, direct, loaded_from
+from unspool.arch.instruction import Flow, Instruction, Literal, direct, loaded_from
 from unspool.arch.model import Call
 from unspool.binary.plt_bounds import got_pointer
 from unspool.modules.analysed import AnalysedBinary
 from unspool.rule import Place
 
+_DOUBLEWORD = 8
 _names_of = WeakKeyDictionary[AnalysedBinary, dict[Call, str | None]]()  # most are called often
 
 
@@ -28,11 +29,17 @@ def function_listing(
     ranges = list(_ranges(binary, start))
     found = [region for each in ranges for region in regions(binary.analysis, each)]
     lines = _lines(binary, ranges, found)
-    if sampled and (
-        missed := set(sampled).difference(line.address for line in lines if not line.is_data)
-    ):
+    if missed := _missed(lines, sampled):
         lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)))
+    if missed and _missed(lines, sampled):  # the new instructions have run over others
+        lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(set(sampled))))
     return _with_imports(binary, lines)
+
+
+def _missed(lines: list[Line], sampled: Collection[int]) -> set[int]:
+    if not sampled:
+        return set()
+    return set(sampled).difference([line.address for line in lines if not line.is_data])
 
 
 def _with_imports(binary: AnalysedBinary, lines: list[Line]) -> list[Line]:
@@ -91,19 +98,24 @@ def _lines(
 def _ranges(binary: AnalysedBinary, start: int) -> Iterator[range]:
     """Within the limit and the file's code, and with no padding at their ends."""
     limit = limits.LISTED_FUNCTION
-    left = limit.most
+    left, end = limit.most, start
     for each, is_stated in extent_of(binary, start) if binary.is_code(start) else ():
         if is_stated:
             binary.elf.within(limit, each.stop - start, f"the end of the function at {start:#x}")
         in_file = len(binary.read(each.start, max(min(each.stop - each.start, left), 0)))
-        each = range(each.start, each.start + in_file)
-        yield each if is_stated else range(each.start, _end_of_code(binary, each))
+        each = range(max(each.start, end), each.start + in_file)
+        if each:
+            end = each.stop if is_stated else _end_of_code(binary, each)
+            yield range(each.start, end)
         if (left := left - in_file) <= 0:
             return
 
 
 def _end_of_code(binary: AnalysedBinary, within: range) -> int:
-    """The end of its last instruction that is no padding, or of the literals after that."""
+    """The end of its last instruction that is no padding, or of the literals after that.
+
+    That instruction may run past the range, if a false start of a function has ended that.
+    """
     decoder, mask = binary.decoder, binary.arch.code_mask
     pointers = swept(binary.analysis, within)
     working = (
@@ -116,9 +128,18 @@ def _end_of_code(binary: AnalysedBinary, within: range) -> int:
     pointer, last = found
     end = (pointer & mask) + last.size
     if end < within.stop and binary.arch.isa.literal_pools:
-        loaded = (each for at in pointers if (user := decoder.at(at)) for each in user.literals)
-        end = max([end, *(each.address + each.size for each in loaded if each.address in within)])
-    return min(end, within.stop)
+        literals = (each for at in pointers for each in _literals(decoder.at(at)))
+        ends = (each.address + each.size for each in literals if end <= each.address < within.stop)
+        end = min(max(ends, default=end), within.stop)
+    return end
+
+
+def _literals(instruction: Instruction | None) -> Iterator[Literal]:
+    """With what it may point at, as `adr r3, 1f` does before `ldrd r2, r3, [r3]`."""
+    if instruction and instruction.flow is not Flow.CALL:
+        yield from instruction.literals
+        made = (direct(value) for _, value in instruction.writes)
+        yield from (Literal(at, _DOUBLEWORD) for at in made if at and not at % _DOUBLEWORD)
 
 
 def _skips_padding(
