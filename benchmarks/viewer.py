@@ -10,6 +10,7 @@ from selenium.webdriver import ActionChains, Chrome, Keys
 
 from benchmarks import workloads
 from tests.support.browser import Page, chromium
+from unspool.forking import usable_cores
 from unspool.modules.locate import Locator
 from unspool.profile.model import Profile
 from unspool.reports.formats import FORMATS
@@ -68,7 +69,7 @@ def write_repeated(recording: Path, output: Path, times: int) -> None:
             for n in range(times)
         )
         source.profile = Profile(once.source, runs, once.stacks, once.frames_of)
-        FORMATS["html"].write(source, Request(output, "html", None, False, 0))
+        FORMATS["html"].write(source, Request(output, "html", None, False, 0, cores=usable_cores()))
 
 
 def _busy_ms(driver: Chrome) -> float:

@@ -4,6 +4,7 @@ import base64
 import re
 import zlib
 from collections import Counter
+from functools import partial
 
 import pytest
 from selenium.webdriver import Keys
@@ -13,6 +14,9 @@ from tests.support import DEMO, binutil, output, unspool
 from tests.support.annotating import CALL_OF_HOT, CALL_OF_MIX, IN_MIX, LOOP, recorded
 from tests.support.viewing import page_of
 from unspool.outputs import page_code
+from unspool.outputs.page_listing import instructions_of
+from unspool.reports import library as reading_library
+from unspool.reports.request import Request
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 SELF, TOTAL, TIMES, ADDRESS, TEXT, ORIGIN = 0, 1, 2, 3, 5, 6  # the cells of an instruction
@@ -157,3 +161,21 @@ def test_the_library_takes_a_page_s_code_from_an_archive(made, tmp_path):
     library.Session().profile(tmp_path / "all.tar").write(tmp_path / "a.html", with_source=True)
     assert (tmp_path / "a.html").read_text() == theirs.read_text()
     assert IN_SOURCE.encode() in unpacked(theirs)
+
+
+def test_forks_write_the_same_page_and_a_failure_costs_one_function(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(page_code, "_PIECE", 1)
+    profile = library.Session(sysroot=DEMO[-1]).profile(DEMO[0])
+    profile.write(tmp_path / "alone.html")
+    monkeypatch.setattr(reading_library, "Request", partial(Request, cores=3))
+    profile.write(tmp_path / "shared.html")
+    assert (tmp_path / "shared.html").read_text() == (tmp_path / "alone.html").read_text()
+
+    def failing(listing, counts):
+        return {}["fault"] if listing.label == "checksum" else instructions_of(listing, counts)
+
+    monkeypatch.setattr(page_code, "instructions_of", failing)
+    profile.write(tmp_path / "most.html")
+    index = re.search(rb'"bodies":.*?"withSource"', unpacked(tmp_path / "most.html"))[0]
+    assert b'"merge_sort"' in index and b'"checksum"' not in index
+    assert caplog.text.count("/bin/sensors: some of its code cannot be listed") == 1

@@ -8,6 +8,7 @@ import click
 
 from unspool.cli.options import FOLDER, Command, output_option, with_options
 from unspool.errors import UnspoolError
+from unspool.forking import usable_cores
 from unspool.reports.formats import FORMATS, SUFFIXES, implied_format
 from unspool.reports.request import TOP, Request
 
@@ -89,6 +90,8 @@ def format_options(command: Command) -> Command:
             raise click.UsageError("gmon is a folder of files: name one with -o")
         if (with_source or no_code) and kind != "html":
             raise click.UsageError("--with-source and --no-code go with a page: -o OUT.html")
+        if with_source and no_code:
+            raise click.UsageError("give only one of --with-source and --no-code")
         if source_dirs and not with_source:
             raise click.UsageError("--source-dir goes with --with-source")
         request = Request(
@@ -101,6 +104,7 @@ def format_options(command: Command) -> Command:
             with_code=not no_code,
             with_source=with_source,
             source_dirs=source_dirs,
+            cores=usable_cores(),
         )
         command(request=request, **others)
 

@@ -2,13 +2,13 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from string import Template
 
 from unspool.frames import End, printable
 from unspool.outputs.columns import Columns
-from unspool.outputs.page_code import PageCode, packed_json
+from unspool.outputs.page_code import PackedCode, PageCode
 from unspool.outputs.scripts import ASSETS, asset, script
 from unspool.profile.totals import roots_of
 
@@ -30,13 +30,13 @@ def page(
     chosen: bool,
     advice: Mapping[End, list[str]],
     notes: Iterable[str],
-    code_for: Callable[[int], PageCode] | None = None,
+    code: PageCode | None = None,
     comparison: Mapping[str, object] | None = None,
 ) -> str:
     """It opens on the first event if the user has `chosen` that, or if there is no wall time.
 
-    `advice` says what would mend the stacks that end for each reason. `code_for` is given the
-    size of the samples. `comparison` is from difference_page.py.
+    `advice` says what would mend the stacks that end for each reason.
+    `comparison` is from difference_page.py.
     """
     said = {line for lines in advice.values() for line in lines}
     about = {
@@ -47,15 +47,15 @@ def page(
         "notes": [printable(note) for note in notes if note not in said],
     }
     profile = b64encode(columns.packed(events, about)).decode()
-    listings = code_for(len(profile)) if code_for else None
-    code = script("names.js", "quantities.js", *_parts(".js"))
+    packed_code = code.packed(len(profile)) if code else PackedCode()
+    scripts = script("names.js", "quantities.js", *_parts(".js"))
     style = "\n".join(map(asset, ["colours.css", *_parts(".css")]))
     return Template(asset("page/page.html")).substitute(
         source=escape(printable(source)),
-        policy=f"script-src {_allowed(code)}; style-src {_allowed(style)}",
+        policy=f"script-src {_allowed(scripts)}; style-src {_allowed(style)}",
         style=f"<style>{style}</style>",
-        script=f"<script>{code}</script>",
+        script=f"<script>{scripts}</script>",
         profile=profile,
-        uses=packed_json(listings.uses if listings else {}),
-        listings=listings.text() if listings else "",
+        uses=packed_code.uses,
+        listings=packed_code.listings,
     )

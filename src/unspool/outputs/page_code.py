@@ -1,36 +1,35 @@
-"""The instructions and source of a profile's functions, as the page reads them.
+"""The code of a profile's functions, as assets/page/listings.js reads it.
 
-They are packed in pieces, one on each line, so that the page inflates only the piece that it
-shows. The first piece is the index. assets/page/listings.js is the other end.
+It is packed in pieces, one on each line, so that the page inflates only the piece that it shows.
+The first is the index.
 """
 
+import contextlib
 import json
+import logging
 import zlib
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
 
 from unspool.annotation.code import Code, Listing
 from unspool.annotation.sources import SourceFiles
+from unspool.forking import in_fork
 from unspool.frames import printable
-from unspool.memo import Memo, numbering
 from unspool.outputs.annotated import quoted
-from unspool.outputs.branches import lane_of_each
+from unspool.outputs.page_listing import Json, SourcePlaces, instructions_of
 from unspool.profile.counts import Body
 from unspool.profile.model import Profile
 from unspool.profile.places import costs_by
-from unspool.symbolize.lines import Sources
+
+log = logging.getLogger(__name__)
 
 _MAILABLE = 4_500_000  # bytes of samples and code together, unless the samples alone come near
-_PIECE = 10_000  # instructions, after which the next function starts a new piece
-_BEFORE, _AFTER = 3, 1  # lines of source around those that have instructions
-_LONGEST_GAP = 30  # lines with no instructions that are still shown
-_LONGEST_LINE = 400  # characters
+_PIECE = 24  # bodies
+_MOST_CORES = 8
+_PIECES_FOR_A_CORE = 3  # fewer are not worth a fork
 _USES = 12  # strings, and imports
-
-Json = dict[str, Any]
 
 
 def packed_json(value: object) -> str:
@@ -38,54 +37,64 @@ def packed_json(value: object) -> str:
     return b64encode(zlib.compress(text.encode(errors="backslashreplace"), 7)).decode()
 
 
-def _shown_lines(lines: set[int]) -> Iterator[int]:
-    """Of one function in one file. A macro's lines can lie anywhere in it."""
-    for line, following in pairwise([*sorted(lines), None]):
-        assert line
-        is_near = following and following - line <= _LONGEST_GAP
-        yield from range(
-            max(line - _BEFORE, 1), following if following and is_near else line + _AFTER + 1
-        )
+class PackedCode(NamedTuple):
+    listings: str = ""
+    uses: str = packed_json({})  # apart, since the page needs them when it opens
+
+
+class _FrameAt(NamedTuple):
+    number: int  # among the page's frames
+    step: int
+    depth: int
+
+
+class _Listed(NamedTuple):
+    """What the index and the warnings need of a body."""
+
+    body: Body
+    name: str
+    rows: list[int]  # that its frames stand at, or -1
+    uses: dict[str, Json]  # by its label, if it has no name
+    last_lines: list[tuple[str, int]]  # of its source files
+
+
+class _Piece(NamedTuple):
+    text: str
+    listed: list[_Listed]
+    failed: list[Body]
 
 
 class PageCode:
-    """`steps` are in the page's order, and `size` is that of its samples.
-
-    With no `files`, it holds no source text.
-    """
+    """`steps` are in the page's order. With no `files`, it holds no source text."""
 
     def __init__(
-        self, profile: Profile, code: Code, steps: list[int], files: SourceFiles | None, size: int
+        self, profile: Profile, code: Code, steps: list[int], files: SourceFiles | None, cores: int
     ) -> None:
-        self._profile, self._code, self._steps, self._files = profile, code, steps, files
-        self._numbers: dict[Body, int] = {}
-        self._pieces: list[str] = []
-        self._piece_of: list[int] = []  # by a body's number
-        self._names: list[str] = []  # likewise
-        self.uses: dict[str, Json] = {}  # by the label of a function with no name
-        self.left_out = 0  # of the cheapest bodies, for want of room
-        self._pack(room=max(_MAILABLE - size, size // 2))
+        self._profile, self._code, self._steps = profile, code, steps
+        self._files, self._cores = files, cores
+        self._frames = defaultdict[Body, list[_FrameAt]](list)
+        self._frame_count = 0
+        for step in steps:
+            for depth, position in enumerate(code.positions[step]):
+                if position:
+                    self._frames[position.body].append(_FrameAt(self._frame_count, step, depth))
+                self._frame_count += 1
 
-    def text(self) -> str:
-        positions = [
-            (step, depth, position)
-            for step in self._steps
-            for depth, position in enumerate(self._code.positions[step])
-        ]
-        bodies = [self._numbers.get(at.body, -1) if at else -1 for _, _, at in positions]
-        rows = [
-            None if body < 0 or self._profile.exact else self._code.index_of(step, depth)
-            for body, (step, depth, _) in zip(bodies, positions, strict=True)
-        ]
-        index = {
-            "frameBody": bodies,
-            "frameRow": [-1 if row is None else row for row in rows],
-            "bodyPiece": self._piece_of,
-            "bodyNames": self._names,
-            "withSource": self._files is not None,
-            "leftOut": self.left_out,
-        }
-        return "\n".join([packed_json(index), *self._pieces])
+    def packed(self, size_of_samples: int) -> PackedCode:
+        """The dearest functions first, for as long as there is room."""
+        room = max(_MAILABLE - size_of_samples, size_of_samples // 2)
+        bodies = [body for body in self._dearest_first() if self._code.binary_of(body)]
+        groups = [bodies[first : first + _PIECE] for first in range(0, len(bodies), _PIECE)]
+        pieces: list[_Piece] = []
+        with contextlib.closing(self._pieces(groups)) as made:
+            while room > 0 and (piece := next(made, None)):
+                pieces.append(piece)
+                room -= len(piece.text)
+        self._warn(pieces)
+        index = packed_json(self._index(pieces) | {"leftOut": len(pieces) < len(groups)})
+        listed = (each for piece in pieces for each in piece.listed)
+        uses = {label: found for each in listed for label, found in each.uses.items()}
+        return PackedCode("\n".join([index, *(piece.text for piece in pieces)]), packed_json(uses))
 
     def _dearest_first(self) -> list[Body]:
         """By the event in which each has its largest share."""
@@ -101,90 +110,70 @@ class PageCode:
                 shares[body] = max(shares[body], total / (costs.whole or 1))
         return sorted(shares, key=lambda body: (-shares[body], body.module, body.start))
 
-    def _pack(self, room: int) -> None:
-        piece, instructions = dict[int, Json](), 0
-        for body in self._dearest_first():
-            if room <= 0:
-                self.left_out += self._code.binary_of(body) is not None
-            elif listing := self._code.listing[body]:
-                number = self._numbers[body] = len(self._numbers)
-                self._piece_of.append(len(self._pieces) + 1)
-                self._names.append(listing.label + printable(listing.function.suffix or ""))
-                piece[number] = self._body(listing)
-                if (instructions := instructions + len(listing.lines)) >= _PIECE:
-                    self._pieces.append(packed_json(piece))
-                    piece, instructions, room = {}, 0, room - len(self._pieces[-1])
-        self._pieces += [packed_json(piece)] if piece else []
+    def _pieces(self, groups: list[list[Body]]) -> Generator[_Piece, None, None]:
+        """In order. This process and its forks take turns, and it makes up for one that fails."""
+        cores = max(min(self._cores, _MOST_CORES, len(groups) // _PIECES_FOR_A_CORE), 1)
+        with contextlib.ExitStack() as forks:
+            makers: list[Iterator[_Piece]] = [iter(())]
+            for turn in range(1, cores):
+                makers.append(forks.enter_context(in_fork(map(self._piece, groups[turn::cores]))))
+            for number, group in enumerate(groups):
+                yield next(makers[number % cores], None) or self._piece(group)
 
-    def _body(self, listing: Listing) -> Json:
-        body, lines = listing.body, listing.lines
-        row_at = {line.address: row for row, line in enumerate(lines)}
-        jumps = {
-            row: row_at[line.jump]
-            for row, line in enumerate(lines)
-            if line.jump is not None and line.jump in row_at
-        }
-        function, lanes = listing.function, lane_of_each(jumps)
-        if not function.name and any(uses := listing.uses):
-            strings, imports = (words[:_USES] for words in uses)
-            self.uses[listing.label] = {
-                "strings": list(map(quoted, strings)),
-                "imports": list(map(printable, imports)),
+    def _piece(self, bodies: list[Body]) -> _Piece:
+        fields, listed, failed = list[Json](), list[_Listed](), list[Body]()
+        for body in bodies:
+            try:
+                if listing := self._code.listing[body]:
+                    places = SourcePlaces(listing)
+                    counts = self._code.counts.get(body)
+                    own = instructions_of(listing, counts) | places.as_json(self._files)
+                    listed.append(self._listed(listing, places))
+                    fields.append(own)
+            except Exception:  # the samples of a live recording cannot be had again
+                failed.append(body)
+            self._code.listing.pop(body, None)  # or all would stay in memory
+        return _Piece(packed_json(fields), listed, failed)
+
+    def _listed(self, listing: Listing, places: SourcePlaces) -> _Listed:
+        function, uses = listing.function, {}
+        if not function.name and any(listing.uses):
+            uses[listing.label] = {
+                "strings": list(map(quoted, listing.uses.strings[:_USES])),
+                "imports": list(map(printable, listing.uses.imports[:_USES])),
             }
-        counts = self._code.counts.get(body)
+        frames = self._frames[listing.body]
+        rows = (
+            None if self._profile.exact else self._code.index_of(f.step, f.depth) for f in frames
+        )
+        return _Listed(
+            body=listing.body,
+            name=listing.label + printable(function.suffix or ""),
+            rows=[-1 if row is None else row for row in rows],
+            uses=uses,
+            last_lines=list(places.last_lines()) if self._files else [],
+        )
+
+    def _index(self, pieces: list[_Piece]) -> Json:
+        frame_body, frame_row = [-1] * self._frame_count, [-1] * self._frame_count
+        bodies: list[Json] = []
+        for number, piece in enumerate(pieces, 1):
+            for item, each in enumerate(piece.listed):
+                for frame, row in zip(self._frames[each.body], each.rows, strict=True):
+                    frame_body[frame.number], frame_row[frame.number] = len(bodies), row
+                bodies.append({"name": each.name, "piece": number, "item": item})
         return {
-            "start": f"{lines[0].address:x}",
-            "gaps": [after.address - line.address for line, after in pairwise(lines)],
-            "texts": [line.text for line in lines],
-            "targets": [printable(line.target or "") for line in lines],
-            "jumps": [jumps.get(row, row) - row for row in range(len(lines))],
-            "lanes": [lanes.get(row, -1) for row, to in jumps.items() if to != row],
-            "counts": counts
-            and {row_at[at]: count._asdict() for at, count in counts.items() if at in row_at},
-            **self._sources(listing),
+            "frameBody": frame_body,
+            "frameRow": frame_row,
+            "bodies": bodies,
+            "withSource": self._files is not None,
         }
 
-    def _sources(self, listing: Listing) -> Json:
-        """A *place* is a line of a function, with the place that this was inlined at, or -1.
-
-        A *section* is what one function has in one file, and the unit in which source is shown.
-        """
-        sections: Memo[tuple[str | None, str], int] = numbering()
-        places: Memo[tuple[int, int, int], int] = numbering()
-
-        def place_of(sources: Sources) -> int:
-            place = -1
-            for function, file, line in reversed(sources):
-                if file:
-                    place = places[sections[function, file], line or 0, place]
-            return place
-
-        by_row = list(map(Memo(place_of).__getitem__, listing.sources))
-        lines = defaultdict[int, set[int]](set)
-        for section, line, _ in places:
-            lines[section].update([line] if line else [])
-        return {
-            "rowPlace": by_row,
-            "placeSection": [section for section, _, _ in places],
-            "placeLine": [line for _, line, _ in places],
-            "placeCaller": [caller for _, _, caller in places],
-            "sections": [
-                {
-                    "inlined": function and printable(function),
-                    "file": printable(file),
-                    **self._text(file, lines[number], listing),
-                }
-                for (function, file), number in sections.items()
-            ],
-        }
-
-    def _text(self, path: str, lines: set[int], listing: Listing) -> Json:
-        files = self._files
-        if not (files and lines and (file := files.find(path, listing.binary))):
-            return {}
-        files.text(path, max(lines), listing.binary)  # for its warnings
-        texts = ((line, file.text(line)) for line in _shown_lines(lines))
-        return {
-            "text": {line: text[:_LONGEST_LINE] for line, text in texts if text is not None},
-            "doubtful": file.is_newer or max(lines) > len(file),
-        }
+    def _warn(self, pieces: list[_Piece]) -> None:
+        """A fork has no voice."""
+        for module in dict.fromkeys(body.module for piece in pieces for body in piece.failed):
+            log.warning("%s: some of its code cannot be listed, and is not in the page", module)
+        for each in (each for piece in pieces for each in piece.listed):
+            for path, line in each.last_lines:
+                assert self._files
+                self._files.text(path, line, self._code.binary_of(each.body))

@@ -29,6 +29,7 @@ class Request:
     with_code: bool = True  # a page holds its functions' instructions
     with_source: bool = False  # and their source text
     source_dirs: Sequence[Path] = ()
+    cores: int = 1  # with more, it may fork, which only a command allows
 
 
 def named_format(

@@ -65,20 +65,17 @@ def write_html(recording: Recording, request: Request) -> list[str]:
     from unspool.reports.annotating import missing_sources, source_files
     from unspool.reports.summary import advice_by_end, notes
 
-    profile = recording.profile
+    profile, code = recording.profile, None
     files = source_files(recording, request) if request.with_source else None
-
-    def code_for(size: int) -> PageCode:
-        code = Code(profile, recording.binary_of, with_sources=columns.has_lines)
-        return PageCode(profile, code, columns.steps, files, size)
-
     with writing(request.output) as write:
         columns = Columns(profile, request.by_period)
         recording.close()
         names = columns.events or recording.events[:1]
         events = list(dict.fromkeys(wanted_events(names, recording, request) + names))
         trust = advice_by_end(recording), notes(recording)
-        code = code_for if request.with_code else None
+        if request.with_code:
+            found = Code(profile, recording.binary_of, with_sources=columns.has_lines)
+            code = PageCode(profile, found, columns.steps, files, request.cores)
         write([page(columns, recording.name, events, bool(request.event), *trust, code)])
     return list(missing_sources(files)) if files else []
 

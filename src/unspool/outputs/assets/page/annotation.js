@@ -1,9 +1,11 @@
 // What one function costs in each of its source lines and instructions, as `unspool annotate` has it.
 
 export const NO_BODY = -1;
-const NO_COST = { self: 0, total: 0 };
 
-export const lineKey = ({ inlined, file, line }) => `${inlined ?? ""}\n${file}\n${line}`;
+function lineIn({ lines }, line) {
+  if (!lines.has(line)) lines.set(line, { line, self: 0, total: 0, text: undefined });
+  return lines.get(line);
+}
 
 // The nodes of a function and of what is inlined into it, in rising order.
 export function nodesWithInlined(chosen, id) {
@@ -29,13 +31,13 @@ export function nodesWithInlined(chosen, id) {
 export function bodiesOf(chosen, nodes, index) {
   const { frame } = chosen.profile.tree;
   const keys = nodes.map((node) => 1 + (index?.frameBody[frame[node]] ?? NO_BODY));
-  const rows = chosen.tally(1 + (index?.bodyPiece.length ?? 0), keys, nodes);
+  const rows = chosen.tally(1 + (index?.bodies.length ?? 0), keys, nodes);
   return rows.map((row) => ({ ...row, id: row.id - 1 }));
 }
 
 export class Annotation {
-  #lines = new Map(); // by lineKey
-  #sections = new Map();
+  #sections = new Map(); // by function and file
+  #lineOfPlace = []; // null for a place that is only its host's
 
   // `nodes` are those that lie in the `body`. With no body there are only lines.
   constructor({ chosen, id, nodes, body, index, hasCounts }) {
@@ -62,41 +64,50 @@ export class Annotation {
 
   // Whether an instruction is the function's, and not only its host's.
   isOwn(row) {
-    return !this.isInlined || this.#placesOf(row).length > 0;
-  }
-
-  // Those of a row that are in the function, innermost first.
-  #placesOf(row) {
-    const places = [...this.body.placesOf(row)];
-    if (!this.isInlined) return places;
-    return places.slice(0, 1 + places.findLastIndex(({ inlined }) => inlined === this.name));
+    return !this.isInlined || Boolean(this.#lineOfPlace[this.body.rowPlace[row]]);
   }
 
   // The source lines that an instruction comes from, innermost first.
   linesOf(row) {
-    return this.#placesOf(row).map((place) => this.#lines.get(lineKey(place)));
+    const { rowPlace, placeCaller } = this.body;
+    const lines = [];
+    for (let at = rowPlace[row]; this.#lineOfPlace[at]; at = placeCaller[at]) {
+      lines.push(this.#lineOfPlace[at]);
+    }
+    return lines;
+  }
+
+  // The instructions of a line, with those of what is inlined at it.
+  instructionsOf(line) {
+    const rows = new Set();
+    if (!this.body || !line) return rows;
+    const { rowPlace, placeCaller } = this.body;
+    const isWithin = new Uint8Array(placeCaller.length); // a caller precedes what it has inlined
+    for (let at = 0; at < isWithin.length; at++) {
+      isWithin[at] = this.#lineOfPlace[at] === line || isWithin[placeCaller[at]];
+    }
+    for (let row = 0; row < rowPlace.length; row++) if (isWithin[rowPlace[row]]) rows.add(row);
+    return rows;
   }
 
   // A section is what one function, the chosen one or an inlined one, has in one file.
-  #lineAt(place) {
-    const key = lineKey(place);
-    if (!this.#lines.has(key)) {
-      const name = lineKey({ ...place, line: 0 });
-      if (!this.#sections.has(name)) this.#sections.set(name, { ...place, lines: new Map() });
-      this.#lines.set(key, { ...NO_COST, file: place.file, line: place.line, rows: [] });
-      this.#sections.get(name).lines.set(place.line, this.#lines.get(key));
+  #sectionOf({ inlined, file, text, doubtful }) {
+    const key = `${inlined ?? ""}\n${file}`;
+    if (!this.#sections.has(key)) {
+      this.#sections.set(key, { inlined, file, text, doubtful, lines: new Map() });
     }
-    return this.#lines.get(key);
+    return this.#sections.get(key);
   }
 
   #addLinesOfBody() {
-    const byPlace = new Map();
-    for (const [row, place] of this.body.rowPlace.entries()) {
-      if (!byPlace.has(place)) {
-        const outermostFirst = this.#placesOf(row).reverse();
-        byPlace.set(place, new Set(outermostFirst.map((each) => this.#lineAt(each))));
-      }
-      for (const line of byPlace.get(place)) line.rows.push(row);
+    const { sections, placeSection, placeLine, placeCaller } = this.body;
+    const ours = [];
+    for (let at = 0; at < placeSection.length; at++) {
+      const section = sections[placeSection[at]];
+      const isOwn =
+        !this.isInlined || section.inlined === this.name || this.#lineOfPlace[placeCaller[at]];
+      if (isOwn) ours[placeSection[at]] ??= this.#sectionOf(section);
+      this.#lineOfPlace.push(isOwn ? lineIn(ours[placeSection[at]], placeLine[at]) : null);
     }
   }
 
@@ -112,7 +123,7 @@ export class Annotation {
     const [numbers, byFrame] = [new Map(), new Map()];
     const numberOf = (place) => {
       if (!place?.line || !place.file) return -1;
-      const line = this.#lineAt(place);
+      const line = lineIn(this.#sectionOf(place), place.line);
       if (!numbers.has(line)) numbers.set(line, numbers.size);
       return numbers.get(line);
     };
@@ -127,12 +138,10 @@ export class Annotation {
   }
 
   // A heading, and then the lines in order, among those of the text that have no code.
-  #rowsOf({ inlined, file, text = {}, doubtful, lines }) {
-    const numbers = new Set([...lines.keys(), ...Object.keys(text).map(Number)]);
-    const sorted = [...numbers].filter(Boolean).sort((a, b) => a - b);
-    const rows = sorted.map((line) =>
-      Object.assign(lines.get(line) ?? { ...NO_COST, line, rows: [] }, { text: text[line] }),
-    );
+  #rowsOf(section) {
+    const { inlined, file, text = {}, doubtful, lines } = section;
+    for (const line in text) lineIn(section, Number(line)).text = text[line];
+    const rows = [...lines.values()].filter(({ line }) => line).sort((a, b) => a.line - b.line);
     const heading = { isHeading: true, name: inlined ?? this.name, inlined, file, doubtful };
     return rows.length ? [heading, ...rows] : [];
   }

@@ -57,6 +57,11 @@ export class CodeView {
     this.#load({ chosen, id, hasCounts, number: before?.id === id ? before?.number : undefined });
   }
 
+  // In a quiet moment, since the first piece holds the dearest functions, which are also large.
+  async prepare() {
+    if ((await this.#listings.index())?.bodies.length) await this.#listings.body(0);
+  }
+
   takeFocus() {
     byId(byId("code").classList.contains("has-lines") ? "source" : "machine").focus();
   }
@@ -91,7 +96,7 @@ export class CodeView {
       ? `self ${share(cost.self)}${inlinedToo ? " with inlined code" : ""} · total ${share(cost.total)}`
       : "";
     const options = bodies.map((each) => {
-      const name = each.id === NO_BODY ? "no instructions" : index.bodyNames[each.id];
+      const name = each.id === NO_BODY ? "no instructions" : index.bodies[each.id].name;
       const where = each.id === NO_BODY || name.startsWith(entry.name) ? "" : "in ";
       return make("option", { value: each.id }, `${where}${name} · ${share(each.total)}`);
     });
@@ -137,8 +142,8 @@ export class CodeView {
     this.#mark(-1);
     this.#nextHottestLine();
     if (machine.cursor < 0) this.#nextHottestInstruction();
-    source.draw();
-    machine.draw();
+    if (source.cursor < 0) source.draw();
+    if (machine.cursor < 0) machine.draw();
   }
 
   // Above the source, once the section's own heading has scrolled away.
@@ -167,14 +172,15 @@ export class CodeView {
 
   #mark(n) {
     this.#line = this.annotation?.lines[n] ?? null;
-    this.#marked = new Set(this.#line?.rows);
+    this.#marked = this.annotation?.instructionsOf(this.#line) ?? new Set();
   }
 
   #chooseLine(n) {
     this.#mark(n);
     this.source.goTo(n);
     const hottest = this.#hottest.find((row) => this.#marked.has(row));
-    this.machine.goTo(hottest ?? this.#line.rows?.[0] ?? -1);
+    const [first = -1] = this.#marked;
+    this.machine.goTo(hottest ?? first);
   }
 
   #chooseInstruction(row) {

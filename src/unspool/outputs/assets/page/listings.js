@@ -13,12 +13,14 @@ class Body {
     Object.assign(this, fields);
     for (const gap of this.gaps) this.#offsets.push(this.#offsets.at(-1) + gap);
     this.arrows = [];
+    this.landings = new Set();
     let branches = 0;
-    for (const [from, distance] of this.jumps.entries()) {
-      const lane = distance ? this.lanes[branches++] : -1;
-      if (lane >= 0) this.arrows.push({ from, to: from + distance, lane });
+    for (let from = 0; from < this.jumps.length; from++) {
+      if (!this.jumps[from]) continue;
+      const [to, lane] = [from + this.jumps[from], this.lanes[branches++]];
+      this.landings.add(to);
+      if (lane >= 0) this.arrows.push({ from, to, lane });
     }
-    this.landings = new Set(this.jumps.map((distance, row) => (distance ? row + distance : -1)));
   }
 
   // An address can be too large for a Number.
@@ -57,8 +59,8 @@ export class Listings {
   }
 
   async body(number) {
-    const { bodyPiece } = await this.index();
-    const fields = (await this.#piece(bodyPiece[number]))[number];
+    const { piece, item } = (await this.index()).bodies[number];
+    const fields = (await this.#piece(piece))[item];
     if (!this.#bodies.has(number)) this.#bodies.set(number, new Body(fields));
     return this.#bodies.get(number);
   }

@@ -261,8 +261,13 @@ addEventListener("DOMContentLoaded", async () => {
     const profile = profileOf(data, new Map(Object.entries(uses)));
     byId("page").hidden = false;
     byId("loading").hidden = true;
-    new Viewer(profile);
-    requestAnimationFrame(() => setTimeout(() => performance.mark("drawn")));
+    const { tabs } = new Viewer(profile);
+    requestAnimationFrame(() =>
+      setTimeout(() => {
+        performance.mark("drawn");
+        tabs.code?.prepare();
+      }),
+    );
   } catch (error) {
     byId("page").hidden = true;
     byId("loading").hidden = false;
