@@ -34,7 +34,9 @@ def _write_page(folder: Path) -> Path:
     sources = shutil.copytree(source_of("lua5.4") / "src", folder / "src")
     (sources / "lua5.4-deb-multiarch.h").write_text('#define DEB_HOST_MULTIARCH ""\n')
     units = sorted(file for file in sources.glob("*.c") if file.stem != "luac")
-    subprocess.run(["gcc", "-O2", "-g", "-DLUA_USE_POSIX", *units, "-lm", "-o", folder / "lua"], check=True)
+    subprocess.run(
+        ["gcc", "-O2", "-g", "-DLUA_USE_POSIX", *units, "-lm", "-o", folder / "lua"], check=True
+    )
     (folder / "words.lua").write_text(_SCRIPT)
     for command in (
         "record -F 4000 -e cpu-clock:u -o lua.data -- ./lua words.lua",
