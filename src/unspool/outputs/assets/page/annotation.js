@@ -24,7 +24,7 @@ export function nodesWithInlined(chosen, id) {
       if (isInlined && tree.fn[child] !== id && chosen.total[child]) nodes.push(child);
     }
   }
-  return Int32Array.from(nodes).sort();
+  return new Int32Array(nodes).sort();
 }
 
 // The bodies that hold those nodes, each with its cost, the dearest first.

@@ -16,7 +16,13 @@ export function swatch(painter, { entry, kind, method = "cfi", look }) {
 
 export function showLegend(chosen, painter, isSearching) {
   const { functions } = chosen.profile;
-  const item = (text, title, look) => make("li", { title }, swatch(painter, look), text);
+  const item = (text, title, look) => {
+    const key = `${text}\n${title}`;
+    const { legendItems } = painter; // since a swatch is a canvas, which is slow to make
+    if (!legendItems.has(key))
+      legendItems.set(key, make("li", { title }, swatch(painter, look), text));
+    return legendItems.get(key);
+  };
   const modules = new Map();
   for (const { id, self, total } of chosen.costs) {
     const { kernel, waits, module } = functions[id];

@@ -63,6 +63,7 @@ export function moduleHues({ functions, tree, weights }) {
 
 export class Painter {
   #shades = new WeakMap();
+  legendItems = new Map();
 
   constructor(hues, byMethod) {
     Object.assign(this, { hues, byMethod, colours: themeColours() });

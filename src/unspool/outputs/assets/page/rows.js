@@ -38,6 +38,7 @@ export class Rows {
 
   show(count) {
     this.count = count;
+    this.pane.firstElementChild.replaceChildren(); // or they would be laid out once more
     this.pane.firstElementChild.style.height = `${count * CODE_ROW}px`;
   }
 

@@ -15,6 +15,7 @@ export function holdsTrack({ event, process, thread }, track) {
 export class Chosen {
   #costs;
   #traits;
+  #latestNodes; // of one function, since each of its tables asks for them
 
   // `profile` has been through filters.js.
   constructor(profile, view) {
@@ -95,12 +96,14 @@ export class Chosen {
 
   // The nodes of a function that have samples or calls, in rising order.
   nodesOf(id) {
+    if (this.#latestNodes?.id === id) return this.#latestNodes.nodes;
     const { fn } = this.profile.tree;
     const nodes = [];
     for (let node = fn.indexOf(id); node >= 0; node = fn.indexOf(id, node + 1)) {
       if (this.total[node] || this.calls?.[node]) nodes.push(node);
     }
-    return Int32Array.from(nodes);
+    this.#latestNodes = { id, nodes: new Int32Array(nodes) };
+    return this.#latestNodes.nodes;
   }
 
   get costs() {
@@ -149,7 +152,7 @@ export class Chosen {
     for (const node of nodes) {
       for (let child = node + 1; child < end[node]; child = end[child]) children.push(child);
     }
-    const sorted = Int32Array.from(children).sort();
+    const sorted = new Int32Array(children).sort();
     let next = 0; // among `nodes`: the first that is not before the child
     const keys = sorted.map((child) => {
       while (nodes[next] < child) next++;
@@ -203,6 +206,10 @@ function traitTotals({ count, end, kind, method }, total, kindCount, methodCount
     countedUntil[key] = end[node];
   };
   for (let node = 1; node < count; node++) {
+    if (!total[node]) {
+      node = end[node] - 1; // nor has any node below it
+      continue;
+    }
     if (kind[node] < 0) continue;
     if (node >= countedUntil[kind[node]]) add(kind[node], node);
     if (node >= countedUntil[kindCount + method[node]]) add(kindCount + method[node], node);

@@ -28,6 +28,7 @@ const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
 class Viewer {
   #latest = new Map();
+  #recent = new Map();
   #gesture = null;
 
   constructor(profile) {
@@ -156,6 +157,16 @@ class Viewer {
     return result;
   }
 
+  // Likewise for `work` that only computes. It keeps the one before too, which removing a filter or
+  // Back returns to.
+  #computed(name, inputs, work) {
+    const known = this.#recent.get(name) ?? [];
+    const isSame = (each) => each.inputs.every((input, n) => input === inputs[n]);
+    const found = known.find(isSame) ?? { inputs, result: work() };
+    this.#recent.set(name, [found, ...known.filter((each) => each !== found).slice(0, 1)]);
+    return found.result;
+  }
+
   // What the view makes of the profile.
   #sceneNow() {
     const { view } = this;
@@ -167,13 +178,17 @@ class Viewer {
       return new Painter(this.hues, byMethod);
     });
     const filters = JSON.stringify([view.focus, view.hide, view.only]);
-    const profile = part("filtered", [filters], () => filtered(this.profile, view));
+    const profile = this.#computed("filtered", [filters], () => filtered(this.profile, view));
     const choice = [profile, event, process, thread, String(range)];
-    const chosen = part("chosen", choice, () => {
+    const chosen = this.#computed("chosen", choice, () => {
       const compared = profile.comparison && new Compared(profile, view);
       return Object.assign(new Chosen(profile, view), { compared });
     });
-    const graph = part("graph", [chosen, view.invert], () => new Graph(chosen, view.invert));
+    const graph = this.#computed(
+      "graph",
+      [chosen, view.invert],
+      () => new Graph(chosen, view.invert),
+    );
     const found = part("found", [search], () => functionsFound(profile, search));
     const matches = part("matches", [graph, found], () => found && new Matches(graph, found));
     const [focus, marked] = [graph.at(view.zoom), profile.byKey.get(view.function)];
@@ -201,7 +216,8 @@ class Viewer {
       markFunction(view.function);
     }
     // The canvases come last, so that the page is laid out only once for them.
-    part("lanes", [chosen.profile, event, process, thread, painter], () => {
+    const kept = JSON.stringify([view.focus, view.only]); // hiding a function keeps every sample
+    part("lanes", [kept, event, process, thread, painter], () => {
       const threads = tasksOf(this.profile, this.sums, { event, process }, "thread");
       this.timeline.show(chosen, threads, thread, painter);
     });
