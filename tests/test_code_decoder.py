@@ -20,8 +20,7 @@ from tests.support.encodings import (
     pointer_to,
     random_encodings,
 )
-from tests.support.lifter import lifted
-from unspool.analysis.disassembler import disassemble
+from tests.support.lifter import lifted, sleigh_text
 from unspool.arch.instruction import Flow, Instruction, direct
 
 _ADDRESS = 0x12345670
@@ -140,7 +139,7 @@ def _assert_as_sleigh(row: str, encodings: list[bytes]) -> None:
             continue
         compared += 1
         if found := differences(arch, ours, _comparable(theirs, ours)):
-            text = disassemble(arch, code, pointer)
+            text = sleigh_text(arch, code, pointer)
             for pattern, excused in _EXCUSES[_family(row)].items():
                 if re.match(pattern, text):
                     found -= found if excused is _ANYTHING else set(excused.split(", "))

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from unittest import mock
 
 COMMANDS = (
-    *("agent", "archive", "check", "diff", "record", "report", "script"),
+    *("agent", "annotate", "archive", "check", "diff", "record", "report", "script"),
     *("selftest", "stack", "symbolize", "sysprof", "trace"),
 )
 _OF_EACH_TEST = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "PYTEST_CURRENT_TEST")

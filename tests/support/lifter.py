@@ -115,6 +115,11 @@ def lifted(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
     return _lifter(arch, mode).lift(code, pointer)
 
 
+def sleigh_text(arch: Arch, code: bytes, pointer: int) -> str:
+    """Of an instruction that `lifted` knows."""
+    return _lifter(arch, pointer & ~arch.code_mask).text(code.ljust(16, b"\0"), pointer)
+
+
 class Lifter:
     def __init__(self, arch: Arch, language: str) -> None:
         self.arch, self._context = arch, pypcode.Context(language)
@@ -126,6 +131,11 @@ class Lifter:
         }
         self.slots, self.system_call = tracked, arch.slots[arch.platform.system_calls.number]
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
+
+    def text(self, code: bytes, pointer: int) -> str:
+        address = pointer & self.arch.code_mask
+        (found,) = self._context.disassemble(code, address, 0, len(code), 1).instructions
+        return f"{found.mnem} {found.body}".strip()
 
     def lift(self, code: bytes, pointer: int) -> Instruction | None:
         address = pointer & self.arch.code_mask
