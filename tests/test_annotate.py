@@ -23,6 +23,7 @@ from tests.support.annotating import (
 from tests.support.profiles import profile_of
 from tests.support.recording import require_sampling
 from tests.support.tools import require_perf, require_row
+from unspool.annotation.sources import SourceFiles
 from unspool.outputs.branches import margins
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
@@ -216,6 +217,9 @@ def test_a_source_that_may_not_be_the_build_s_gets_a_warning(made, tmp_path):
     text, err = _source_of(*made.arguments)
     assert text == "    hot(9);"
     assert err.count(f"{source} is newer than the build of /bin/program") == 1
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/program.c").write_text(SOURCE.replace("hot(9)", "hot(9 /* as built */)"))
+    assert "as built" in _source_of(*made.arguments, "--source-dir", tmp_path / "old")[0]
     source.write_text("too short\n")
     os.utime(source, (built - 1, built - 1))
     text, err = _source_of(*made.arguments)
@@ -255,3 +259,26 @@ def test_loops_nest_and_every_branch_has_a_mark():
     assert margins(6, {3: 1, 4: 0}) == ["╭──>", "│╭─>", "││  ", "│╰─↑", "╰──↑", "    "]
     far = margins(500, {0: 499, 499: 499})
     assert (far[0].strip(), far[250].strip(), ">" in far[499]) == ("↓", "", True)
+
+
+def test_a_file_of_the_same_name_is_not_taken_for_a_source_without_cause(tmp_path, caplog):
+    for name in "one/util.c", "two/util.c", "copy/util.c", "copy/cmp.rs":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    files = SourceFiles([tmp_path / "one", tmp_path / "two"], [])
+    assert [files.text(f"/gone/{n}/util.c", 1, None) for n in ("two", "one")] == [
+        "two/util.c",
+        "one/util.c",
+    ]
+    files = SourceFiles([tmp_path / "copy"], [])
+    assert files.text(f"{tmp_path}/one/util.c", 1, None) == "one/util.c"
+    assert files.text("/rustc/0a1b/library/core/src/cmp.rs", 1, None) is None
+    assert files.text("/gone/a/util.c", 1, None) == "copy/util.c" and not caplog.text
+    files.text("/gone/b/util.c", 1, None)
+    assert "is taken for both /gone/a/util.c and /gone/b/util.c" in caplog.text
+
+
+def test_the_name_of_the_output_may_imply_json(tmp_path):
+    unspool("annotate", *DEMO, "filter", "-o", tmp_path / "a.json")
+    assert json.loads((tmp_path / "a.json").read_text())["functions"][0]["function"] == "filter"
+    unspool("annotate", *DEMO, "filter", "-o", tmp_path / "a.html", status=2)

@@ -46,7 +46,10 @@ def test_lines_have_the_samples_of_their_instructions(tmp_path):
 def test_code_with_no_lines_is_a_row_for_each_function(tmp_path):
     out, err = unspool("report", *profile_of(tmp_path, PATHS), "--lines", "--top", 1)
     assert re.search(r"50.00% +50.00% +5 .* \? +read\nand 3 more", out)
-    assert "no sample has a source line" in err
+    assert "no sample has a source line; build with -g" in err
+    (tmp_path / "a.folded").write_text("main;parse 3\n")
+    assert "-g" not in unspool("report", tmp_path / "a.folded", "--lines").err
+    unspool("report", *DEMO, "--lines", "--no-inline", status=2)
 
 
 def test_files_of_one_name_are_told_apart():
@@ -116,3 +119,8 @@ def test_each_side_of_a_comparison_has_its_own_listing(tmp_path):
     assert rows["old_name"]["self_after"] == rows["hot"]["self_before"] == 0
     named = annotated(*made.arguments, "hot", "--symbols", tmp_path / "after.txt")
     assert by_address(named, "self_cost") == made.samples
+    (tmp_path / "other.txt").write_text("0000000000001234 0000000000000010 T hot\n")
+    failed = unspool(
+        "annotate", *made.arguments, "hot", "--symbols", tmp_path / "other.txt", status=1
+    )
+    assert "other.txt is not used" in failed.err

@@ -10,7 +10,7 @@ import pytest
 from selenium.webdriver import Keys
 
 import unspool as library
-from tests.support import DEMO, binutil, output, unspool
+from tests.support import DEMO, binutil, build, output, unspool
 from tests.support.annotating import CALL_OF_HOT, CALL_OF_MIX, IN_MIX, LOOP, recorded
 from tests.support.viewing import page_of
 from unspool.outputs import page_code
@@ -179,3 +179,41 @@ def test_forks_write_the_same_page_and_a_failure_costs_one_function(tmp_path, mo
     index = re.search(rb'"bodies":.*?"withSource"', unpacked(tmp_path / "most.html"))[0]
     assert b'"merge_sort"' in index and b'"checksum"' not in index
     assert caplog.text.count("/bin/sensors: some of its code cannot be listed") == 1
+
+
+def test_the_search_the_filter_keys_and_the_url_follow_what_is_shown(tmp_path, visit):
+    path = page_of(tmp_path, *DEMO, "--with-source")
+    page = visit(path, "#tab=code")
+    page.code_rows("#machine")
+    assert page["#body"].text.startswith("in merge_sort")
+    texts = "[...document.querySelectorAll('#machine .text')]"
+    assert page.driver.execute_script(
+        f"return {texts}.every((e) => e.scrollWidth <= e.clientWidth)"
+    )
+    page.press("F")
+    assert page.texts(".chip .name") == ["merge"]
+
+    page.go("#tab=code").press("/", "^clamp$", Keys.ENTER)
+    page.code_rows("#machine")
+    hosts = [text.split(" · ")[0] for text in page.texts("#body option")]
+    assert hosts == ["in low_pass", "in filter"]
+    page.choose("#body", page["#body option:last-child"].get_property("value"))
+    page = visit(path, page.view)
+    assert any("<low_pass>" in row[TEXT] for row in page.code_rows("#machine"))
+    page.press("H")
+    assert page.code_rows("#machine") == [] and "hidden" in page["#code-notes"].text
+
+
+def test_a_trace_s_recursion_is_marked_among_the_callers_and_at_the_call(tmp_path, visit):
+    source = """
+    volatile int sink;
+    __attribute__((noipa)) int down(int n) { if (n) sink = down(n - 1); return n; }
+    int main(void) { return down(5) - 5; }
+    """
+    unspool("trace", "-o", tmp_path / "a.html", build("x86_64", tmp_path, source).file)
+    page = visit(tmp_path / "a.html", "#tab=code&search=^down$")
+    page.choose_function("down")
+    assert [row[1:] for row in page.cells("#callers")] == [["1", "main"], ["5", "down"]]
+    assert page.texts("#callers .again") == ["↻"]
+    (call,) = (row for row in page.code_rows("#machine") if row[TEXT].endswith("<down> ↻"))
+    assert call[TIMES] == "5"

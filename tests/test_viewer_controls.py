@@ -9,6 +9,13 @@ from tests.support.large_profiles import LONG_NAME
 
 # Under main, from the left: sort 25%, eval 22%, filter 15%, many 7%, median 5%, memcpy 3%, down.
 SORT, EVAL, DOWN = 0.1, 0.3, 0.78
+# What an ellipsis has replaced still has its text and its size, but is not under the pointer.
+_IS_IN_SIGHT = """
+const [element] = arguments;
+element.scrollIntoView({ block: "center" });
+const { left, top, height } = element.getBoundingClientRect();
+return document.elementFromPoint(left + 100, top + height / 2) === element;
+"""
 
 
 def _contrast(*colours: tuple[int, ...]) -> float:
@@ -69,6 +76,7 @@ def test_the_side_pane_can_be_widened_and_details_start_at_the_top(visit, busy) 
     page = visit(busy, "#sort=total")
     name = f"#costs td[title^='{LONG_NAME}'] button"
     assert page.number(name, "scrollWidth") > page.number(name, "clientWidth") > 200
+    assert page.driver.execute_script(_IS_IN_SIGHT, page[name])
     page.pointer("#splitter", 0, 100).click_and_hold().move_by_offset(-300, 0).release().perform()
     assert page.number(name, "scrollWidth") == page.number(name, "clientWidth")
     assert page["#boxes"].rect["width"] < page["#splitter"].rect["x"]

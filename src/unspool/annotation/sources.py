@@ -2,8 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from os.path import commonprefix
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from unspool import limits
 from unspool.binary.image import Binary
@@ -15,6 +18,14 @@ log = logging.getLogger(__name__)
 
 _NO_DATE_NS = 2 * 86400 * 10**9  # reproducible images date every file to the start of 1970
 _WARNINGS = 3
+_OF_TOOLCHAINS = "/usr/include/", "/usr/lib/", "/usr/local/go/", "/rustc/"
+
+
+class _Match(NamedTuple):
+    """A path in a --source-dir."""
+
+    path: Path
+    agreeing: int  # how many names at its end are those of the path that was compiled
 
 
 def _built_ns(binary: Binary) -> int | None:
@@ -46,6 +57,8 @@ class SourceFiles:
         self._folders, self._sysroots, self._debuginfod = folders, sysroots, Debuginfod()
         self._found: dict[tuple[str, Binary | None], SourceFile | None] = {}
         self._doubted: set[Path] = set()
+        # By a file in the `folders`: the path that was compiled, for which it was first taken.
+        self._stands_for: dict[Path, str] = {}
 
     @property
     def missing(self) -> list[str]:
@@ -78,25 +91,34 @@ class SourceFiles:
 
     def _first(self, path: str, binary: Binary | None) -> SourceFile | None:
         built_ns = _built_ns(binary) if binary else None
-        newer = None
-        for candidate in self._local(path):
-            if newer := _read(candidate, built_ns):
-                if not newer.is_newer:
-                    return newer
-                break
-        # A server has the very file that was compiled, whenever we fetched it.
-        build_id = binary and binary.elf.build_id
-        served = self._debuginfod.fetch_source(build_id, path) if build_id else ()
-        return next(filter(None, (_read(copy, None) for copy in served)), newer)
+        matches = sorted(self._matches(path), key=lambda match: -match.agreeing)
+        given = _first_read((match.path for match in matches), built_ns)
+        own = _first_read([Path(path), *(inside(root, path) for root in self._sysroots)], built_ns)
+        # A name alone is poor evidence, as many a file is called util.c.
+        is_likely = given and next(m.agreeing for m in matches if m.path == given.path) > 1
+        found = own if own and not own.is_newer and not is_likely else given or own
+        if not found or found.is_newer:
+            # A server has the very file that was compiled, whenever we fetched it.
+            build_id = binary and binary.elf.build_id
+            served = self._debuginfod.fetch_source(build_id, path) if build_id else ()
+            found = _first_read(served, None) or found
+        if found and found is given and self._stands_for.setdefault(found.path, path) != path:
+            self._doubt(found, f"is taken for both {self._stands_for[found.path]} and {path}")
+        return found
 
-    def _local(self, path: str) -> Iterator[Path]:
-        """For /build/app/src/io.c and the folder `app`: app/build/app/src/io.c, and so on to
-        app/io.c. So the file whose path agrees for longest is taken."""
+    def _matches(self, path: str) -> Iterator[_Match]:
+        """For /build/app/src/io.c and the folder `copy`: copy/build/app/src/io.c, and so on to
+        copy/io.c."""
         parts = [part for part in PurePosixPath(path).parts if part not in ("/", "..")]
-        for first in range(len(parts)):
-            yield from (Path(folder, *parts[first:]) for folder in self._folders)
-        yield Path(path)
-        yield from (inside(root, path) for root in self._sysroots)
+        for first, folder in product(range(len(parts)), self._folders):
+            candidate = Path(folder, *parts[first:])
+            agreeing = len(commonprefix([list(candidate.absolute().parts[::-1]), parts[::-1]]))
+            if agreeing > 1 or not path.startswith(_OF_TOOLCHAINS):
+                yield _Match(candidate, agreeing)
+
+
+def _first_read(paths: Iterable[Path], built_ns: int | None) -> SourceFile | None:
+    return next(filter(None, (_read(path, built_ns) for path in paths)), None)
 
 
 def _read(path: Path, built_ns: int | None) -> SourceFile | None:

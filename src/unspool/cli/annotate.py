@@ -47,6 +47,10 @@ def annotate(
     FILE is a recording, or the callgrind file of a trace. FUNCTION is a name as `report` prints
     it, in which * is a wildcard, or MODULE+0xSTART.
     """
+    suffix = output.suffix.lower() if output else ""
+    if suffix in (".html", ".htm"):
+        raise click.UsageError("for a page, give that name to `unspool report --with-source -o`")
+    as_json = as_json or suffix == ".json"
     unwinding, by_period = session._unwinding(), weight == "period"
     request = Request(
         output, None, filters.event, by_period, top, as_json=as_json, source_dirs=source_dirs

@@ -162,6 +162,10 @@ def locating_options(command: Command) -> Command:
         except click.exceptions.Exit:  # it has done its work, and has a status to give
             session._warn_of_unused_listings()
             raise
+        except UnspoolError:  # as when a name that the listing has matches nothing
+            if (listings := session._locator.listings) and listings.were_compared:
+                listings.warn_of_unused()
+            raise
         session._warn_of_unused_listings()
 
     return with_options(_LOCATING, wrapper)

@@ -110,6 +110,8 @@ def report(
         raise click.UsageError(
             "give only one of --tree, --callers, --lines and a format other than top"
         )
+    if lines and not session._settings.inline:
+        raise click.UsageError("--no-inline leaves out the lines that --lines lists")
     if min_share is not None and not tree:
         raise click.UsageError("--min-share goes with --tree")
     least = (_LEAST if min_share is None else min_share) / 100 if tree else None

@@ -105,8 +105,8 @@ def _remarks(annotation: Annotation, scale: Scale, with_lines: bool) -> Iterator
             f"{function.label} has no instructions to show: {function.module or 'its code'} is "
             "no file that was found, or the profile lacks addresses; give binaries with --sysroot"
         )
-    elif with_lines and not any(s[-1].file for p in parts for s in p.listing.sources):
-        yield f"{function.module} has no lines here; build with -g, or give --debug-dir"
+    elif with_lines and not any(part.listing.binary.names.has_sources for part in parts):
+        yield f"{function.module} has no lines; build with -g, or give --debug-dir"
     if any(part.costs is None for part in parts):
         yield (
             "only lines have counts: those of instructions need a trace that is written as "

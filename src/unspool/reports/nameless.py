@@ -28,4 +28,6 @@ def descriptions(recording: Recording, functions: list[Function]) -> Iterator[st
             if any(uses):
                 yield f"{function.label} uses {described(uses)}"
     if bodies:
-        yield "to name them, give --debug-dir, or a linker map or nm listing with --symbols"
+        has_listing = recording.locator and recording.locator.listings
+        listing = "what `nm -S` prints" if has_listing else "a linker map or nm listing"
+        yield f"to name them, give --debug-dir, or {listing} with --symbols"

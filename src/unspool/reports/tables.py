@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_NO_LINES = "no sample has a source line; build with -g, or give debug files with --debug-dir"
-
 
 def _matching(events: list[Totals], name: str, limit: int, source: str) -> list[list[Cost]]:
     """By event: the functions that --callers names, the dearest first."""
@@ -98,7 +96,10 @@ class Tables:
         found = line_costs(self._recording.profile, self._request.by_period)
         by_event = {printable(event): costs for event, costs in found.items()}
         if found and not any(line.file for costs in found.values() for line in costs.total):
-            self.remarks.append(_NO_LINES)
+            advice = "build with -g, or give debug files with --debug-dir"
+            if self._recording.profile.summed:
+                advice = "this file was written without them, so give the recording itself"
+            self.remarks.append(f"no sample has a source line; {advice}")
         return [by_event.get(totals.event, Costs()) for totals in self._events]
 
     def _describe(self, costs: list[Cost]) -> None:

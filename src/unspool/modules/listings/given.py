@@ -66,12 +66,13 @@ class Listings:
     def __init__(self, given: Iterable[GivenListing]) -> None:
         self._listings = [(each, each.read()) for each in given]
         self.were_wanted = False  # by something that shows names
+        self.were_compared = False  # with some binary
         self.accounted_for = set[int]()  # indexes of those that were used, or refused aloud
         self._warned = set[str]()
 
     def symbols_for(self, binary: Binary, is_named: bool) -> ListedSymbols | None:
         """If it `is_named` by the user, its path need not be the target's."""
-        self.were_wanted = True
+        self.were_wanted = self.were_compared = True
         plain = AnalysedBinary(
             binary.elf, binary.arch, lambda: None if binary.debug is binary.elf else binary.debug
         )

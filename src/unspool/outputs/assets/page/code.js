@@ -2,7 +2,7 @@
 
 import { Annotation, bodiesOf, hottestFirst, NO_BODY, nodesWithInlined } from "./annotation.js";
 import { arrowsOver, fileName, instructionRow, sourceRow } from "./coderows.js";
-import { byId, make, onKeys, percent } from "./dom.js";
+import { byId, grouped, make, onKeys, percent } from "./dom.js";
 import { Listings } from "./listings.js";
 import { isCode } from "./profile.js";
 import { Rows } from "./rows.js";
@@ -37,9 +37,7 @@ export class CodeView {
       Enter: () => this.#follower(this.machine.cursor)?.(),
       "*": () => this.#nextHottestInstruction(),
     });
-    byId("body").addEventListener("change", ({ target }) =>
-      this.#load({ ...this.#wanted, number: Number(target.value) }),
-    );
+    byId("body").addEventListener("change", ({ target }) => change({ copy: target.value }));
   }
 
   // With no function chosen, it shows the one that spends most itself.
@@ -47,19 +45,28 @@ export class CodeView {
     const { functions } = chosen.profile;
     const own = (most, row) =>
       isCode(functions[row.id]) && row.self > (most?.self ?? 0) ? row : most;
-    const id =
-      functions[marked] && isCode(functions[marked]) ? marked : chosen.costs.reduce(own, null)?.id;
-    const before = this.#wanted;
-    if (before?.chosen === chosen && before.id === id) return;
+    const id = marked ?? chosen.costs.reduce(own, null)?.id;
+    const [before, number] = [this.#wanted, view.copy ? Number(view.copy) : undefined];
+    if (before?.chosen === chosen && before.id === id && before.number === number) return;
     // A trace's instructions are counted over its whole run, which no filter can narrow.
     const isFiltered = view.focus.length + view.hide.length + view.only.length > 0;
     const hasCounts = !isFiltered && view.event === "instructions" && !view.process && !view.thread;
-    this.#load({ chosen, id, hasCounts, number: before?.id === id ? before?.number : undefined });
+    this.#load({ chosen, id, hasCounts, number });
   }
 
   // In a quiet moment, since the first piece holds the dearest functions, which are also large.
   async prepare() {
     if ((await this.#listings.index())?.bodies.length) await this.#listings.body(0);
+  }
+
+  // The function that is shown, for the keys that filter.
+  get cursor() {
+    return { entry: this.#wanted?.chosen.profile.functions[this.#wanted.id] };
+  }
+
+  // To a match of the search.
+  goTo({ entry }) {
+    if (isCode(entry)) this.change({ function: entry.key }, "going to matches");
   }
 
   takeFocus() {
@@ -70,8 +77,9 @@ export class CodeView {
     this.#wanted = wanted;
     byId("code").ariaBusy = true;
     const { chosen, id } = wanted;
+    const entry = chosen.profile.functions[id];
     const index = await this.#listings.index();
-    const all = id === undefined ? new Int32Array() : nodesWithInlined(chosen, id);
+    const all = entry && isCode(entry) ? nodesWithInlined(chosen, id) : new Int32Array();
     const bodies = bodiesOf(chosen, all, index);
     const cost = bodies.find((each) => each.id === wanted.number) ?? bodies[0];
     const number = cost?.id ?? NO_BODY;
@@ -97,7 +105,8 @@ export class CodeView {
       : "";
     const options = bodies.map((each) => {
       const name = each.id === NO_BODY ? "no instructions" : index.bodies[each.id].name;
-      const where = each.id === NO_BODY || name.startsWith(entry.name) ? "" : "in ";
+      const isOwn = `${name}.`.startsWith(`${entry.name}.`); // or a part of it, such as .cold
+      const where = each.id === NO_BODY || isOwn ? "" : "in ";
       return make("option", { value: each.id }, `${where}${name} · ${share(each.total)}`);
     });
     byId("body").replaceChildren(...options);
@@ -105,9 +114,7 @@ export class CodeView {
     byId("body").hidden = bodies.length < 2 && !(annotation?.isInlined && annotation.body);
     byId("code-notes").textContent = annotation
       ? codeNotes(annotation, entry, index, hasCounts).join(" ")
-      : entry && chosen.weight
-        ? "It has no samples in this choice."
-        : "";
+      : whyNoCode(chosen, id);
   }
 
   #showRows(before) {
@@ -126,6 +133,8 @@ export class CodeView {
       "--columns",
       lines.reduce((most, { text = "" }) => Math.max(most, text.length), 0),
     );
+    const mostTimes = [...costs.values()].reduce((most, { times = 0 }) => Math.max(most, times), 0);
+    style.setProperty("--times-digits", Math.max("Times".length, grouped(mostTimes).length));
     this.most = { source: largest(lines), machine: largest([...costs.values()]) };
     this.#hottest = hottestFirst([...costs.keys()], (row) => costs.get(row));
     source.show(lines.length);
@@ -203,6 +212,13 @@ export class CodeView {
     const next = ranked[(ranked.indexOf(this.machine.cursor) + 1) % ranked.length];
     if (next !== undefined) this.#chooseInstruction(next);
   }
+}
+
+function whyNoCode({ profile, weight }, id) {
+  if (!profile.functions[id] || !weight) return "";
+  if (!isCode(profile.functions[id])) return "It is no function, and has no code.";
+  if (profile.hidden[id]) return "It is hidden: its cost goes to its callers.";
+  return "It has no samples in this choice.";
 }
 
 // What is not shown, and why.

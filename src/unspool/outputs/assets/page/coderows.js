@@ -67,7 +67,7 @@ export function instructionRow(annotation, row, most, follow) {
     make("span", { className: "landing" }, body.landings.has(row) && "▸"),
     make(
       "span",
-      { className: "text", title: body.texts[row] },
+      { className: "text", title: `${body.texts[row]} ${target}`.trim() },
       `${body.texts[row]} `,
       link,
       cost?.recursions && make("b", { className: "again", title: recurs }, " ↻"),

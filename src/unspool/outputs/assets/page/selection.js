@@ -15,6 +15,7 @@ export function holdsTrack({ event, process, thread }, track) {
 export class Chosen {
   #costs;
   #traits;
+  #callsBelow; // by node. A trace's recursive calls lie under a node that has no instructions
   #latestNodes; // of one function, since each of its tables asks for them
 
   // `profile` has been through filters.js.
@@ -29,7 +30,9 @@ export class Chosen {
     this.total = summedUpwards(tree, this.self.slice());
     this.weight = this.total[0];
     if (profile.exact && view.event !== "calls") {
-      this.calls = new Chosen(profile, { ...view, event: "calls" }).self;
+      const calls = new Chosen(profile, { ...view, event: "calls" });
+      this.calls = calls.self;
+      this.#callsBelow = calls.total;
     }
   }
 
@@ -100,7 +103,7 @@ export class Chosen {
     const { fn } = this.profile.tree;
     const nodes = [];
     for (let node = fn.indexOf(id); node >= 0; node = fn.indexOf(id, node + 1)) {
-      if (this.total[node] || this.calls?.[node]) nodes.push(node);
+      if (this.total[node] || this.#callsBelow?.[node]) nodes.push(node);
     }
     this.#latestNodes = { id, nodes: new Int32Array(nodes) };
     return this.#latestNodes.nodes;

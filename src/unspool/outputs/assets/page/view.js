@@ -14,6 +14,7 @@ const FIRST_VIEW = {
   search: "",
   colour: "module",
   function: "",
+  copy: "", // the number of the body that the Code tab shows, if the function is in it
   sort: "self",
   lineSort: "total",
   panel: "functions",

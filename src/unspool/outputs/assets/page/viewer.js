@@ -143,7 +143,8 @@ class Viewer {
 
   // On the function at the cursor, or else on the chosen one.
   #filter(name) {
-    const cursor = byId("stage").contains(document.activeElement) ? this.#tab.cursor : null;
+    const isInUse = this.view.tab === "code" || byId("stage").contains(document.activeElement);
+    const cursor = isInUse ? this.#tab.cursor : null;
     const entry = cursor?.entry ?? this.profile.functions[this.scene.marked];
     if (entry && isCode(entry)) this.change(toggled(this.view, name, entry.name));
   }
