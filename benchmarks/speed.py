@@ -94,9 +94,11 @@ def _perf(bench: Bench) -> Iterator[Row]:
 
 
 def _formats(bench: Bench) -> Iterator[Row]:
-    kinds = "folded", "html", "pprof", "firefox"
-    folded, *others = bench.fastest(*(bench.report(bench.python(), kind) for kind in kinds))
-    for kind, cost in zip(kinds[1:], others, strict=True):
+    path = bench.python()
+    commands = {kind: bench.report(path, kind) for kind in ("html", "pprof", "firefox")}
+    commands["html --no-code"] = [*commands["html"], "--no-code"]
+    folded, *others = bench.fastest(bench.report(path), *commands.values())
+    for kind, cost in zip(commands, others, strict=True):
         yield Row(f"{kind} / folded", cost, folded, 1.5)
 
 

@@ -3,8 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -112,7 +111,8 @@ class SourceFiles:
         parts = [part for part in PurePosixPath(path).parts if part not in ("/", "..")]
         for first, folder in product(range(len(parts)), self._folders):
             candidate = Path(folder, *parts[first:])
-            agreeing = len(commonprefix([list(candidate.absolute().parts[::-1]), parts[::-1]]))
+            is_same = map(str.__eq__, reversed(candidate.absolute().parts), reversed(parts))
+            agreeing = sum(takewhile(bool, is_same))
             if agreeing > 1 or not path.startswith(_OF_TOOLCHAINS):
                 yield _Match(candidate, agreeing)
 
