@@ -28,8 +28,13 @@ class Arch:
 
     @property
     def code_mask(self) -> int:
-        """Takes the Thumb bit, or AArch64's pointer signature, off a code address."""
-        return {"arm": ~1, "aarch64": (1 << 48) - 1}.get(self.family, ~0)
+        """Takes the Thumb or MIPS16 bit, or AArch64's pointer signature, off a code address."""
+        return {"arm": ~1, "mips": ~1, "aarch64": (1 << 48) - 1}.get(self.family, ~0)
+
+    def perf_value(self, register: int) -> int:
+        """A register as the 64 bits of a sample. Only MIPS's kernel extends the sign."""
+        negative = self.family == "mips" and self.word == 4 and register >> 31
+        return register | 0xFFFFFFFF << 32 if negative else register
 
     def words(self, *values: int) -> bytes:
         return b"".join(value.to_bytes(self.word, self.order) for value in values)
@@ -84,6 +89,18 @@ _RISCV64 = Arch(
     _names(f"{_run('x', 0, 31)} pc"), _RV, _RV,
     264, "x2", "x1",
 )  # fmt: skip
+# r26 and r27 belong to the kernel, which gives zeros for them; so does qemu.
+_MIPS_GREGS = f"{_run('r', 0, 31)} lo hi pc badvaddr status cause"
+_MIPS = Arch(
+    "mips", "mips", 4, "big", 8, "mips",
+    _names(f"{_run('r', 0, 31)} status lo hi badvaddr cause pc"),
+    _names(f"pc {_run('r', 1, 31)}"), _names(f"{'pad ' * 6} {_MIPS_GREGS} pad"),
+    264, "r29", "r31",
+)  # fmt: skip
+_MIPS64EL = replace(
+    _MIPS, name="mips64el", word=8, order="little", uname="mips64",
+    core_registers=_names(f"{_MIPS_GREGS} {'pad ' * 7}"),
+)  # fmt: skip
 
 ARCHES = {
     arch.name: arch
@@ -98,5 +115,9 @@ ARCHES = {
         replace(_PPC64, name="ppc64le", order="little", uname="ppc64le"),
         _RISCV64,
         replace(_RISCV64, name="riscv32", word=4, uname="riscv32"),
+        _MIPS,
+        replace(_MIPS, name="mipsel", order="little"),
+        replace(_MIPS, name="mips16"),
+        _MIPS64EL,
     )
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_RELRO = 1, 2, 3, 0x6474E552
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 2, 8, 11
-_EM_ARM = 40
+EM_MIPS, EM_ARM = 8, 40
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
 
 
@@ -84,7 +84,7 @@ class Elf:
         return self.data[note.offset + 16 : note.offset + note.size] if note else None
 
     def functions(self) -> list[Function]:
-        """Defined functions by code address: no Thumb bit, no ELFv1 descriptors."""
+        """Defined functions by code address: no Thumb or MIPS16 bit, no ELFv1 descriptors."""
         found = set()
         for table in self.sections:
             if table.type not in (SHT_SYMTAB, SHT_DYNSYM):
@@ -100,7 +100,7 @@ class Elf:
                 home = self.sections[index]
                 if home.name == ".opd":
                     (value,) = self._unpack(home.offset + value - home.address, "Q", "I")
-                if self.machine == _EM_ARM:
+                if self.machine in (EM_ARM, EM_MIPS):
                     value &= ~1
                 text = self._string(self.sections[table.link].offset + name)
                 found.add(Function(value, size, text))

@@ -12,6 +12,8 @@ _COLD = re.compile(r"\.cold(\.\d+)?$")
 _GLUE = re.compile(
     r"_veneer$|_from_(arm|thumb)$|\.(plt_\w+|long_branch\w*)\.|^__glink|^_dl_runtime_resolve"
     r"|^_(save|rest)(gpr|fpr|vr)|^__riscv_(save|restore)_"
+    # MIPS16's floating-point stubs are glue too, but for those that call and then move a result.
+    r"|^\.pic\.|^__fn_stub_|^__call_stub_(?!fp_)|^__mips16_call_stub_\d+$"
 )
 
 

@@ -77,12 +77,18 @@ def _riscv(thread: _Thread) -> Iterator[int]:
         link = 0
 
 
+def _mips(thread: _Thread) -> Iterator[int]:
+    """The kernel has no walker for user stacks."""
+    return iter(())
+
+
 _WALKERS: dict[str, Callable[[_Thread], Iterator[int]]] = {
     "x86": _x86,
     "arm": _arm,
     "aarch64": _aarch64,
     "ppc": _ppc,
     "riscv": _riscv,
+    "mips": _mips,
 }
 
 

@@ -11,6 +11,7 @@ _ET_CORE, _PT_NOTE = 4, 4
 _NT_PRSTATUS, _NT_FPREGSET, _NT_PRPSINFO, _NT_AUXV = 1, 2, 3, 6
 _NT_SIGINFO, _NT_FILE = 0x53494749, 0x46494C45
 _NT_ARM_PAC_MASK, _PAC_MASK = 0x406, 0x7F << 48
+_NT_MIPS_FP_MODE = 0x801
 _AT_HWCAP, _HWCAP_PACA = 16, 1 << 30
 _SIGQUIT = 3
 
@@ -90,6 +91,8 @@ def core(case: Case, snapshot: Snapshot, binaries: dict[str, Binary], pid: int) 
     )
     if _signs_pointers(case):
         notes += _note(arch, _NT_ARM_PAC_MASK, arch.words(_PAC_MASK, _PAC_MASK), b"LINUX")
+    if arch.family == "mips":  # 1 says that floating-point registers have 64 bits
+        notes += _note(arch, _NT_MIPS_FP_MODE, _pack(arch, "i", arch.word == 8), b"LINUX")
     header_size, entry_size = (64, 56) if arch.word == 8 else (52, 32)
     count = 1 + len(case.mappings)
     ident = b"\x7fELF" + bytes([arch.word // 4, 1 if arch.order == "little" else 2, 1])

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..corpus import Case
-from ..elf import SHT_NOBITS, Elf
+from ..elf import EM_ARM, SHT_NOBITS, Elf
 from ..errors import RefereeError
 
 LEVELS = ("full", "notables", "bare")
 
-_TABLES = (".eh_frame", ".debug_", ".zdebug_", ".ARM.exidx", ".ARM.extab", ".sframe")
+_TABLES = (
+    ".eh_frame", ".debug_", ".zdebug_", ".ARM.exidx", ".ARM.extab", ".sframe", ".pdr", ".mdebug",
+)  # fmt: skip
 _SYMBOLS = (".symtab", ".strtab")
 _TABLE_SEGMENTS = (0x6474E550, 0x6474E554)  # PT_GNU_EH_FRAME, PT_GNU_SFRAME
-_EM_ARM, _PT_ARM_EXIDX = 40, 0x70000001
+_PT_ARM_EXIDX = 0x70000001
 
 
 class Binary(NamedTuple):
@@ -39,7 +41,7 @@ def degrade(data: bytes, level: str) -> Binary:
     if level == "full":
         return Binary(bytes(patched), [])
     doomed = _TABLES + (_SYMBOLS if level == "bare" else ())
-    segments = _TABLE_SEGMENTS + ((_PT_ARM_EXIDX,) if elf.machine == _EM_ARM else ())
+    segments = _TABLE_SEGMENTS + ((_PT_ARM_EXIDX,) if elf.machine == EM_ARM else ())
     wiped = [segment.header for segment in elf.segments if segment.type in segments]
     gone = {n for n, section in enumerate(elf.sections) if section.name.startswith(doomed)}
     for n, section in enumerate(elf.sections):

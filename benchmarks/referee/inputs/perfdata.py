@@ -117,7 +117,7 @@ class PerfWriter:
         self, pid: int, time: int, registers: Dictionary[str, int], stack: bytes | bytearray
     ) -> None:
         """stack runs from the stack pointer up. A register that is not given is zero."""
-        values = [registers.get(name, 0) for name in self._registers]
+        values = [self._arch.perf_value(registers.get(name, 0)) for name in self._registers]
         body = self._sample_head(pid, time, registers["pc"], ())
         body += self._pack(f"Q{len(values)}Q", 1 if self._arch.word == 4 else 2, *values)
         # The kernel pads every copy to the requested size. Less padding keeps the file small.

@@ -53,7 +53,7 @@ class CaptureWriter:
         self, pid: int, time: int, registers: Mapping[str, int], stack: bytes, tid: int = 0
     ) -> None:
         """stack runs from the stack pointer up. A register that is not given is zero."""
-        values = [registers.get(name, 0) for name in self._registers]
+        values = [self._arch.perf_value(registers.get(name, 0)) for name in self._registers]
         body = self._pack("Qi4x", len(stack), tid or pid) + stack
         body += self._pack(f"II{len(values)}Q", len(values), self._arch.word // 4, *values)
         self.add_frame(STACK_USER, pid, body, time, cpu=1)

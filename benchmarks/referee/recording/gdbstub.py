@@ -20,7 +20,7 @@ class Stub:
             if time.monotonic() > deadline:
                 raise TimeoutError("qemu did not open its gdb socket")
             time.sleep(0.01)
-        self._ack = b""
+        self._arch, self._ack = arch, b""
         codes = ("I" if arch.word == 4 or n in _ALWAYS_32_BITS else "Q" for n in arch.registers)
         self._layout = struct.Struct(arch.prefix + "".join(codes))
         # Asking for the description makes qemu drop legacy registers from its "g" reply.
@@ -43,6 +43,12 @@ class Stub:
 
     def registers(self) -> tuple[int, ...]:
         return self._layout.unpack(bytes.fromhex(self._ask(b"g")[: 2 * self._layout.size].decode()))
+
+    def register(self, number: int) -> int:
+        """One that snapshots do not hold, on a machine whose registers all have one size."""
+        size = self._arch.word
+        data = bytes.fromhex(self._ask(b"g").decode())
+        return int.from_bytes(data[number * size : (number + 1) * size], self._arch.order)
 
     def read(self, address: int, size: int) -> bytes:
         return bytes.fromhex(self._ask(b"m%x,%x" % (address, size)).decode())

@@ -14,6 +14,7 @@ from .gdbstub import Stub
 from .toolchain import TARGETS
 
 _AT_PHDR, _AT_ENTRY, _AT_EXECFN, _DT_DEBUG = 3, 9, 31, 21
+_DT_MIPS_RLD_MAP, _DT_MIPS_RLD_MAP_REL = 0x70000016, 0x70000035
 _STACK_SIZE = 18 * PAGE
 _LINK_MAP_SIZE = 1280
 
@@ -120,14 +121,25 @@ class Guest:
         stack = self.read(self.stack.start, _STACK_SIZE).replace(host, bytes(len(host)))
         os.pwrite(self.memory, stack, self._base + self.stack.start)
 
+    def _r_debug(self, dynamic: int) -> int:
+        """Where the loader keeps the head of its list, by the program's dynamic section."""
+        size = self.arch.word
+        places = {}
+        while tag := self.word(dynamic):
+            places[tag] = dynamic
+            dynamic += 2 * size
+        if self.arch.family != "mips":
+            return self.word(places[_DT_DEBUG] + size)
+        # MIPS's dynamic section is read-only, so it names a word for the loader to write.
+        if entry := places.get(_DT_MIPS_RLD_MAP_REL):
+            return self.word((entry + self.word(entry + size)) % (1 << 8 * size))
+        return self.word(self.word(places[_DT_MIPS_RLD_MAP] + size))
+
     def _load_libraries(self, elf: Elf, bias: int, sysroot: Path) -> set[int]:
         """Walks the loader's link_map list; returns the pages that hold it."""
         size, pages = self.arch.word, set[int]()
         for dynamic in elf.segments_of(PT_DYNAMIC):
-            at = bias + dynamic.address
-            while self.word(at) != _DT_DEBUG:
-                at += 2 * size
-            link = self.word(self.word(at + size) + size)
+            link = self.word(self._r_debug(bias + dynamic.address) + size)
             while link:
                 name = self.word(link + size)
                 path = self.read(name, 64).split(b"\0")[0].decode()

@@ -1,8 +1,8 @@
-"""The few facts about one instruction that the shadow stack needs."""
-
-from typing import NamedTuple
+"""Decodes one instruction, as far as the shadow stack needs."""
 
 from ..arches import Arch
+from . import mips
+from .instruction import Instruction
 
 _X86_PREFIXES = bytes.fromhex("262e363e64656667f2f3")
 # A retpoline's inner call would return to this, "pause; lfence", but its return address is
@@ -17,26 +17,13 @@ _JUMPS_TO_NEXT = {  # as they lie in memory on a little-endian machine
 }
 
 
-class Instruction(NamedTuple):
-    size: int  # on x86, known for system calls and direct jumps only; otherwise 0
-    system_call: bool = False
-    indirect: bool = False  # if it jumps, the target comes from a register or from memory
-    pushes_return: bool = False  # an x86 call
-    reads_pc: bool = False  # sets the link register, but is no call
-    reserves: bool = False  # a PowerPC load-and-reserve
-    jumps_to_next: bool = False  # an unconditional jump, though the pc does not show it
-
-    def jumped(self, at: int, to: int) -> bool:
-        """Whether it was a taken branch, given that it moved the pc from at to to."""
-        if not self.size:
-            return self.indirect
-        return self.jumps_to_next or to != at + self.size
-
-
-def decode(arch: Arch, code: bytes, thumb: bool) -> Instruction:
+def decode(arch: Arch, code: bytes, compressed: bool) -> Instruction:
+    """compressed means that the processor is in Thumb or MIPS16 mode."""
+    if arch.family == "mips":
+        return mips.decode(arch, code, compressed)
     little = code if arch.order == "little" else code[3::-1]
     jumps_to_next = little.startswith(_JUMPS_TO_NEXT[arch.family])
-    return _decode(arch, code, thumb)._replace(jumps_to_next=jumps_to_next)
+    return _decode(arch, code, compressed)._replace(jumps_to_next=jumps_to_next)
 
 
 def _decode(arch: Arch, code: bytes, thumb: bool) -> Instruction:

@@ -32,6 +32,8 @@ _PORTS = {
     "aarch64": _Port("arm64"),
     "ppc64le": _Port("ppc64el"),
     "riscv64": _Port("riscv64", "trixie"),
+    "mipsel": _Port("mipsel"),
+    "mips64el": _Port("mips64el"),
 }
 _PACKAGES = {
     "gmp": "libgmp-dev",

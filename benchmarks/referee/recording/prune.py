@@ -27,7 +27,7 @@ def unsolvable(case: Case) -> set[int]:
     function runs, even if a copy turns up by chance.
     """
     arch, found = case.arch, set()
-    tags = (0, 1) if arch.family == "arm" else (0,)
+    tags = (0, 1) if arch.family in ("arm", "mips") else (0,)
     width = 6 if arch.family == "aarch64" else arch.word  # a signature lies above these bytes
     lost: list[int] = []  # the destroyed return address and its callers
     for snapshot in case.snapshots():

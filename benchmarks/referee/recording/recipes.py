@@ -43,17 +43,19 @@ class Recipe:
 
 
 def recipes(suite: str, arch: str) -> list[Recipe]:
-    """An entry's "skip", "extra" and "cpu" name rows or whole families."""
+    """An entry's "skip", "extra", "extra_link" and "cpu" name rows or whole families."""
     keys = dict.fromkeys((ARCHES[arch].family, arch))
     found = []
     for entry in json.loads((PROGRAMS / suite / "cases.json").read_text()):
         source = PROGRAMS / suite / entry["source"]
         extra = [entry["extra"][key] for key in keys if key in entry.get("extra", ())]
+        link = [entry["link"]] if "link" in entry else []
+        link += [entry["extra_link"][key] for key in keys if key in entry.get("extra_link", ())]
         recipe = Recipe(
             source,
             f"{source.stem}-{entry['build']}",
             " ".join([entry["flags"], *extra]),
-            entry.get("link", ""),
+            " ".join(link),
             entry.get("clang", ""),
             entry.get("static", False),
             next((entry["cpu"][key] for key in keys if key in entry.get("cpu", ())), ""),

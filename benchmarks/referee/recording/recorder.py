@@ -23,11 +23,11 @@ class _Chooser:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
         self._program = next(iter(guest.modules))
-        self._stacks: dict[tuple[int, int], list[Truth]] = {}
+        self._stacks: dict[tuple[int, int, bool], list[Truth]] = {}
 
     def wants(self, tracer: Tracer, pc: int, signal_frame: int) -> bool:
         """signal_frame tells the layouts of signal frames apart; it is 0 outside handlers."""
-        seen = self._stacks.setdefault((pc, signal_frame), [])
+        seen = self._stacks.setdefault((pc, signal_frame, tracer.restarting), [])
         if len(seen) == _VISITS or (truth := tracer.shadow.truth(pc)) in seen:
             return False
         seen.append(truth)

@@ -46,6 +46,10 @@ TARGETS = {
         f"-march=rv32imac -mabi=ilp32 -isystem {_PICOLIBC}/include",
         "--target=riscv32-unknown-elf -mno-relax",
     ),
+    "mips": Target("mips-linux-gnu", "qemu-mips"),
+    "mipsel": Target("mipsel-linux-gnu", "qemu-mipsel"),
+    "mips16": Target("mips-linux-gnu", "qemu-mips", "-mips16"),
+    "mips64el": Target("mips64el-linux-gnuabi64", "qemu-mips64el"),
 }
 
 
@@ -154,5 +158,8 @@ def build(recipe: Recipe, arch: str, sysroot: Path) -> str:
     if interpreter := Elf(program.read_bytes()).interpreter:
         for path in (interpreter, *(f"/lib/{name}" for name in _LIBRARIES)):
             (sysroot / path[1:]).parent.mkdir(exist_ok=True)
-            shutil.copy2(_library_folder(arch) / Path(path).name, sysroot / path[1:])
+            original = _library_folder(arch) / Path(path).name
+            if not original.exists():  # n64's loader is only in lib64
+                original = _library_folder(arch).parent / path[1:]
+            shutil.copy2(original, sysroot / path[1:])
     return f"/bin/{recipe.name}"

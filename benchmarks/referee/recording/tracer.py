@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from ..elf import PF_R, PF_X
 from ..errors import RefereeError
 from ..symbols import symbols_of
+from . import mips
 from .gdbstub import SIGTRAP
 from .guest import Guest
-from .isa import Instruction, decode, reservation_exits
+from .instruction import Instruction
+from .isa import decode, reservation_exits
 from .shadow import Activation, Kind, ShadowStack
 
 _STEP_LIMIT = 600_000
 _CPSR_THUMB = 0x20
+_CAUSE_BRANCH_DELAY = 1 << 31
 
 
 class Tracer:
@@ -26,18 +29,27 @@ class Tracer:
         self._symbols = {path: symbols_of(elf.data) for path, (elf, _) in guest.modules.items()}
         self._owners: dict[int, int | None] = {}
         self.step = 0
+        self.restarting = False  # the pc is at a MIPS branch that has run, but its slot has not
         self.registers = guest.stub.registers()
         self.shadow = ShadowStack(self._just_entered(Kind.CALL))
+
+    @property
+    def _here(self) -> int:
+        """The pc as an address. The register's bit 0 is set in MIPS16 code."""
+        return self.registers[self._pc] & self._address_mask
 
     def run(self) -> Iterator[int]:
         """Yields the pc before each instruction, until main returns, an exit, or enough steps."""
         while not self.shadow.finished and self.step != self._enough:
-            pc = self.registers[self._pc]
+            pc = self._here
             yield pc
             self.step += 1
             if self.step > _STEP_LIMIT:
                 raise RefereeError(f"the program still runs after {_STEP_LIMIT} instructions")
             instruction = self._instruction(pc)
+            if instruction.slot:
+                yield from self._branch(pc, instruction)
+                continue
             stop = self._execute(pc, instruction)
             if stop is None:
                 return
@@ -49,9 +61,49 @@ class Tracer:
 
     def _instruction(self, pc: int) -> Instruction:
         if pc not in self._decoded:
-            thumb = self._arch.family == "arm" and bool(self.registers[-1] & _CPSR_THUMB)
-            self._decoded[pc] = decode(self._arch, self._guest.read(pc, 16), thumb)
+            arch = self._arch
+            thumb = arch.family == "arm" and bool(self.registers[-1] & _CPSR_THUMB)
+            mips16 = arch.family == "mips" and bool(self.registers[self._pc] & 1)
+            instruction = decode(arch, self._guest.read(pc, 16), thumb or mips16)
+            if instruction.links and instruction.indirect and not mips16:
+                enters_binder = mips.enters_binder(arch, self._guest.read(pc - 8, 12))
+                instruction = instruction._replace(enters_binder=enters_binder)
+            self._decoded[pc] = instruction
         return self._decoded[pc]
+
+    def _branch(self, pc: int, instruction: Instruction) -> Iterator[int]:
+        """Runs a MIPS branch and its delay slot, and yields the pc between the two.
+
+        qemu steps most pairs as one. It does stop at a breakpoint in a slot, even an annulled one.
+        """
+        stub, slot = self._guest.stub, pc + instruction.slot
+        if instruction.likely and not self._is_taken(pc):
+            self._settle(stub.run_to({pc + instruction.size}), pc)
+        else:
+            self._settle(stub.run_to({slot}), pc)
+            yield slot
+            if instruction.links:
+                yield from self._as_hardware_reports(instruction)
+            self._settle(stub.step(), pc)
+        self._follow(pc, instruction)
+
+    def _is_taken(self, pc: int) -> bool:
+        fcsr = self._guest.stub.register(mips.FCSR)
+        return mips.likely_is_taken(self._arch, self._guest.read(pc, 4), self.registers, fcsr)
+
+    def _settle(self, stop: int | None, branch: int) -> None:
+        if stop != SIGTRAP:
+            raise RefereeError(f"the program was interrupted in the branch at {branch:#x}")
+        self.registers = self._guest.stub.registers()
+
+    def _as_hardware_reports(self, branch: Instruction) -> Iterator[int]:
+        """The same moment in a slot, but with the pc at the branch, which is to run again."""
+        in_slot, registers = self.registers, list(self.registers)
+        registers[self._pc] -= branch.slot
+        registers[self._arch.registers.index("cause")] |= _CAUSE_BRANCH_DELAY
+        self.registers, self.restarting = tuple(registers), True
+        yield self._here
+        self.registers, self.restarting = in_slot, False
 
     def _execute(self, pc: int, instruction: Instruction) -> int | None:
         stub = self._guest.stub
@@ -64,16 +116,18 @@ class Tracer:
 
     def _just_entered(self, kind: Kind) -> Activation:
         """The activation whose first instruction is about to run."""
-        pc, sp = self.registers[self._pc], self.registers[self._sp]
+        pc, sp = self._here, self.registers[self._sp]
         if self._link is None:
             return Activation(kind, self._guest.word(sp), sp + self._arch.word, self.step, pc)
         return Activation(kind, self.registers[self._link] & self._address_mask, sp, self.step, pc)
 
     def _follow(self, was: int, instruction: Instruction) -> None:
-        pc, sp = self.registers[self._pc], self.registers[self._sp]
+        pc, sp = self._here, self.registers[self._sp]
         after = was + instruction.size
         if self._link is None:
             linked = instruction.pushes_return
+        elif self._arch.family == "mips":
+            linked = instruction.links and not instruction.enters_binder
         else:
             linked = self.registers[self._link] & self._address_mask == after
         if linked and not instruction.reads_pc:
@@ -111,7 +165,7 @@ class Tracer:
             self.shadow.hopped(was, pc, once=source is None or target is None)
 
     def _deliver(self, signal: int) -> None:
-        pc, sp = self.registers[self._pc], self.registers[self._sp]
+        pc, sp = self._here, self.registers[self._sp]
         self.shadow.push(Activation(Kind.INTERRUPTED, pc, sp, self.step, pc))
         handler = self._guest.functions.get("on_signal")
         if handler is None or self._guest.stub.run_to({handler}, signal) != SIGTRAP:
