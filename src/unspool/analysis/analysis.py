@@ -12,6 +12,7 @@ from unspool.analysis.decoder import FileDecoder
 from unspool.analysis.modes import Modes
 from unspool.analysis.retpolines import is_retpoline
 from unspool.analysis.starts import Evidence, Span, Starts
+from unspool.arch.model import Call
 from unspool.binary.call_frames import CallFrames
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
@@ -70,7 +71,8 @@ class Analysis:
         self._exits: dict[int, list[Exit] | None] = {}
 
     def rules(self, place: Place) -> Iterator[Rule]:
-        if place.interrupted and self._arch.links and self.plt.entry_at(place.address):
+        stubs_keep_link = self._arch.links and not self._arch.abi.binder_link
+        if place.interrupted and stubs_keep_link and self.plt.entry_at(place.address):
             yield at_entry(self._arch)
             return
         if not 0 <= place.address < self._arch.address_mask:
@@ -103,6 +105,14 @@ class Analysis:
             if found and (rule := found.reading.new_thread.get(address)):
                 return rule
         return None
+
+    def call_before(self, pointer: int) -> Call | None:
+        """As `Starts.call_before`. Where most calls go by a register, the code says where to."""
+        call, address = self.starts.call_before(pointer), pointer & self._arch.code_mask
+        if call == Call() and self._arch.abi.implicit_got:
+            found = self.find(Place(address, interrupted=False, thumb=pointer != address))
+            return found.reading.callees.get(pointer, call) if found else call
+        return call
 
     def function_start(self, place: Place) -> int | None:
         if span := self.starts.stated(place.lookup):

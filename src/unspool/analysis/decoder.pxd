@@ -4,8 +4,14 @@ from unspool.arch.effects cimport Decoded, Effects, InstructionDecoder
 from unspool.native.reader cimport Reader
 
 
+# Of a GOT that code reaches by a register. All 0 if there is none, or more than one.
+cdef struct GotBounds:
+    uint64_t pointer, start, end
+
+
 cdef class Decoder:
     cdef readonly object arch
+    cdef GotBounds got
     cdef InstructionDecoder _instruction_set
     cdef object _read
     cdef dict _instructions
@@ -29,6 +35,7 @@ cdef class FileDecoder(Decoder):
     cdef dict _blocks
     cdef bytes _block  # the latest that held code
     cdef uint64_t _block_start, _block_end
+    cdef uint64_t _constants_start, _constants_end  # words of data that only the loader changes
 
     cdef bytes _block_at(self, const Segment *segment, uint64_t address, uint64_t *start)
     cdef Reader _code_at(self, uint64_t address) except *

@@ -17,7 +17,7 @@ from unspool.arch.model import Call
 cdef enum:
     BLOCK = 4096
     LONGEST_TABLE = 2048  # that is part of an instruction
-    RANGE_CHECK = 16  # how far before a switch's jump its index is compared
+    RANGE_CHECK = 32  # how far before a switch's jump its index can be compared
     BLOCKS_KEPT = 2048
     INSTRUCTIONS_KEPT = 100_000
 
@@ -74,6 +74,10 @@ cdef class FileDecoder(Decoder):
                 each.address, each.file_size, each.memory_size, each.executable, each.writable
             )
         self._segment_count = len(loads)
+        if got := binary.got:
+            self._constants_start, self._constants_end = got.constants.start, got.constants.stop
+            if got.is_the_only_one:
+                self.got = GotBounds(got.pointer, got.constants.start, got.global_slots.stop)
 
     def __dealloc__(self):
         free(self._segments)
@@ -110,15 +114,17 @@ cdef class FileDecoder(Decoder):
         cdef uint64_t start
         cdef Reader data
         cdef int n
+        cdef bint is_fixed = self._constants_start <= address < self._constants_end
         for n in range(self._segment_count):
             segment = self._segments + n
             if address - segment.address < segment.memory_size:
-                if not segment.writable:
+                is_fixed |= not segment.writable
+                if is_fixed:
                     block = self._block_at(segment, address, &start)
                     data = reader(block, len(block), self._big)
                     seek(&data, address - start)
                     word[0] = unsigned_of(&data, self._word)
-                return not segment.writable
+                return is_fixed
         return False
 
     cdef const Decoded *decode(self, Effects effects, uint64_t pointer) except? NULL:
@@ -138,7 +144,7 @@ cdef class FileDecoder(Decoder):
     cdef bint _enters_next_function(self, const Decoded *decoded, uint64_t resume) except -1:
         """By its own bytes, a call to the very next instruction only reads the pc."""
         cdef Term linked
-        if decoded.stores != NULL:
+        if decoded.stores != NULL and not decoded.delay_slot:
             linked = decoded.stores.value
         elif decoded.writes != NULL:
             linked = decoded.writes.value

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from unspool.analysis.decoder import Decoder
+from unspool.analysis.analysis import Analysis
 from unspool.analysis.formulas import substituted
 from unspool.arch.instruction import (
     Expression,
@@ -19,7 +19,7 @@ _LOOK_BACK = 16  # instructions
 
 
 def destination(
-    decoder: Decoder,
+    analysis: Analysis,
     branch: Instruction,
     before: Iterable[int],
     fixed: Mapping[int, Expression | None],
@@ -30,6 +30,7 @@ def destination(
     `adrp x1, got; ldr x1, [x1, #8]; blr x1`, which goes through a slot.
     `fixed` has the registers that never change.
     """
+    decoder, got = analysis.decoder, analysis.binary.got
     value, mask = branch.target, decoder.arch.address_mask
     needed = set(registers_in(value))
     for pointer in islice(before, _LOOK_BACK if needed else 0):
@@ -42,4 +43,6 @@ def destination(
             if not needed or loaded_from(loaded_from(value)):
                 break
     target, slot = direct(value), direct(loaded_from(value))
+    if got and value and slot and slot in got.constants:  # that may be a page, to which it adds
+        target, slot = got.word_at(slot) + value.addend, None
     return Call(target and target & mask, slot and slot & mask)

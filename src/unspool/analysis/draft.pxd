@@ -22,7 +22,7 @@ cdef class Draft:
     cdef RuleSets sets
     cdef Point *_points
     cdef PairSet literals  # the addresses that code loads from
-    cdef dict _calls, _call_functions  # as in a Reading
+    cdef dict _calls, _call_functions, callees  # as in a Reading
 
     cdef void cover(self, uint64_t address, uint64_t size) noexcept
     cdef int put(self, uint64_t pointer, RuleSet rules, uint64_t function, bint sure) except -1

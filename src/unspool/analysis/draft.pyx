@@ -26,6 +26,7 @@ cdef class Draft:
     def __cinit__(self, RuleSets sets not None, uint64_t start, end):
         self.sets, self.start, self.end = sets, start, start
         self.literals, self._calls, self._call_functions = PairSet(), {}, {}
+        self.callees = {}
         self.extend(end)
 
     def __dealloc__(self):
@@ -142,5 +143,6 @@ cdef class Draft:
             has_entry=has_entry,
             seeds=seeds,
             new_thread=new_thread,
+            callees=self.callees,
         )
         return Table(CODE, self.start, self.end, starts, rows, reading)

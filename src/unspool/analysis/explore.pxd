@@ -14,7 +14,7 @@ from unspool.native.pairs cimport PairSet
 cdef struct Transfer:
     bint is_jump, has_target
     uint64_t target
-    uint64_t slot  # the GOT slot that an indirect jump goes through, or 0
+    uint64_t slot  # the GOT slot that an indirect jump or call goes through, or 0
     MachineState *during_call  # what survives the call
     MachineState *after_building  # the state after a call that builds the frame
 

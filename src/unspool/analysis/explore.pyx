@@ -19,8 +19,8 @@ from unspool.analysis.state cimport (
     LOADED, NEW_STACK, ZERO, initial, is_stored, same_contents, same_slots, stored_at,
 )
 from unspool.arch.effects cimport (
-    ABSENT, CALL, JUMP, NEXT, REGISTER, RETURN, STOP, Literal, Term, Write, block_after,
-    condition_of, is_direct, is_register, written_to,
+    ABSENT, CALL, JUMP, NEXT, REGISTER, RETURN, STOP, Literal, Term, Write, always_acts,
+    block_after, condition_of, is_direct, is_register, written_to,
 )
 from unspool.native.pairs cimport resized
 
@@ -288,7 +288,7 @@ cdef class Exploration:
         cdef MachineState done, untouched
         machine.run(&node.state, decoded, node.pointer, &done)
         if skipped != NO_WAY:
-            untouched = node.state
+            untouched = done if always_acts(decoded) else node.state
             machine.skip(
                 &untouched, is_direct(decoded) and <uint64_t>decoded.target.addend < node.pointer
             )
@@ -371,7 +371,11 @@ cdef class Exploration:
         self.makes_calls = True
         if transfer.during_call == NULL:
             transfer.during_call = self._kept(&node.state)
-        transfer.during_call[0] = node.state
+        cdef const MachineState *calling = done if node.decoded.delay_slot else &node.state
+        transfer.during_call[0] = calling[0]
+        if not is_direct(node.decoded):
+            transfer.has_target = machine.origin(callee) == ZERO
+            transfer.target, transfer.slot = machine.offset(callee), fixed_slot(machine, callee)
         if self._runs_helper(callee, &after, resume):
             for link in (machine.roles.link, machine.roles.alternate_link):
                 if link != ABSENT and machine.is_number(done.registers[link], resume):
@@ -381,13 +385,13 @@ cdef class Exploration:
             return self._arrive(resume, context, node, &after)
 
         cdef int outcome = self._outcome(resume, callee, &node.state)
-        cdef const Trail *trail = machine.trail(&node.state, resume, outcome < 0)
+        cdef const Trail *trail = machine.trail(calling, resume, outcome < 0)
         machine.returned(transfer.during_call, trail, 0)
         if machine.roles.callees_pop and trail.opaque and trail.earlier != NULL:
             if trail.earlier.opaque and trail.earlier.sp != trail.sp:
                 expected = self._presumed if self.caller is None else self.caller
-                calling = machine.wrapped(transfer.during_call)
-                self._revise(self._contradictions.at_call(calling, expected))
+                during = machine.wrapped(transfer.during_call)
+                self._revise(self._contradictions.at_call(during, expected))
         if outcome == NEVER_RETURNS or machine.is_number(callee, resume):
             return 0
         if self._callees.is_last(machine.effects, resume):

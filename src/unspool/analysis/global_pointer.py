@@ -1,4 +1,4 @@
-"""The register that holds one address throughout a binary: PowerPC's TOC pointer, RISC-V's gp."""
+"""The register that holds one address throughout a binary: PowerPC's TOC pointer, or a gp."""
 
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,8 @@ _known = WeakKeyDictionary[Analysis, dict[int, Expression | None]]()
 def global_pointer(analysis: Analysis) -> dict[int, Expression | None]:
     """Its value by its slot. Empty if there is none, or the file does not tell."""
     binary, arch = analysis.binary, analysis.binary.arch
+    if binary.got and not binary.got.is_the_only_one:
+        return {}
     if arch.abi.global_pointer and analysis not in _known:
         slot = arch.slots[arch.abi.global_pointer]
         value = got_pointer(binary) or _set_at_entry(binary, analysis.decoder, slot)

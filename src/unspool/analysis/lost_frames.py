@@ -61,7 +61,7 @@ class LostFrame:
 
     def _is_its_caller(self, calling: _Calling) -> bool:
         code = calling.function.code
-        if not (call := code.starts.call_before(calling.pointer)):
+        if not (call := code.call_before(calling.pointer)):
             return False
         needed = Proof.CERTAIN if calling.distance is None else Proof.POSSIBLE
         return Jumps(code, call, self._entered.running).proof() >= needed

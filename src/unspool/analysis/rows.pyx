@@ -11,9 +11,11 @@ from unspool.analysis.caller cimport Caller, RuleFinder, RuleSet
 from unspool.analysis.draft cimport Draft, Point
 from unspool.analysis.explore cimport Exploration, Node, Transfer
 from unspool.analysis.state cimport Machine, MachineState, initial, is_stored, register_with
-from unspool.arch.effects cimport ABSENT, NEXT, RETURN, Literal
+from unspool.arch.effects cimport ABSENT, CONSTANT, JUMP, NEXT, RETURN, Literal, Term, written_to
 
 from collections import namedtuple
+
+from unspool.arch.model import Call
 
 Jump = namedtuple("Jump", "target slot rule frameless")
 
@@ -42,7 +44,7 @@ cdef class Recorder:
     cdef list finders
     cdef RuleSet outermost, latest_stretch
     cdef uint64_t function
-    cdef bint sure
+    cdef bint sure, notes_callees
 
     cdef RuleSet rules_in(self, const MachineState *state):
         cdef RuleSet rules = self.outermost
@@ -55,7 +57,7 @@ cdef class Recorder:
         cdef uint64_t address = node.pointer & self.found.machine.roles.code_mask
         cdef const Literal *literal = node.decoded.literals
         self.draft.cover(address, node.decoded.size)
-        self.draft.point(node.pointer).size = node.decoded.size
+        self.draft.point(node.pointer).size = node.decoded.size - node.decoded.delay_slot
         self.notes.end = max(self.notes.end, address + node.decoded.size)
         while literal != NULL:
             self.draft.cover(literal.address, literal.size)
@@ -71,7 +73,45 @@ cdef class Recorder:
         if call.after_building != NULL:
             rules = self.draft.sets.joined(rules, self.rules_in(call.after_building))
         cdef uint64_t resume = node.pointer + node.decoded.size
+        if self.notes_callees and (call.has_target or call.slot):
+            self.draft.callees[resume] = Call(call.target) if call.has_target else Call(None, call.slot)
         return self.draft.put_call(resume, rules, self.function, self.sure)
+
+    cdef RuleSet rules_in_delay_slot(self, const Node *node, RuleSet at_branch):
+        """A call has written the link register by then.
+
+        These Rules serve the branch too. A processor that is stopped in a slot reports the pc of the
+        branch, so as to run that again.
+        """
+        cdef Machine machine = self.found.machine
+        cdef Term linked = written_to(node.decoded, machine.roles.link)
+        if linked == NULL or linked.operation != CONSTANT:
+            return at_branch
+        cdef MachineState state = node.state
+        state.registers[machine.roles.link] = machine.constant(linked.addend)
+        return self.rules_in(&state)
+
+    cdef RuleSet rules_on_leaving(self, const Node *node, RuleSet at_branch):
+        """The delay slot of a jump may still build or drop the frame."""
+        cdef MachineState done
+        if not (node.decoded.delay_slot and node.decoded.flow == JUMP):
+            return at_branch
+        self.found.machine.run(&node.state, node.decoded, node.pointer, &done)
+        cdef RuleSet rules = self.rules_in(&done)
+        return rules if rules.has_rules else at_branch
+
+    cdef int put(self, uint64_t pointer, RuleSet rules) except -1:
+        cdef Point *earlier = self.draft.point(pointer)
+        if earlier != NULL:  # reached under the opposite condition, or as a delay slot
+            rules = self.draft.sets.joined(<RuleSet>earlier.rules, rules)
+        return self.draft.put(pointer, rules, self.function, self.sure)
+
+    cdef int put_delay_slot(self, const Node *branch, RuleSet rules) except -1:
+        cdef uint64_t pointer = branch.pointer + branch.decoded.size - branch.decoded.delay_slot
+        if self.draft.contains(pointer):
+            self.put(pointer, rules)
+            self.draft.point(pointer).size = branch.decoded.delay_slot
+        return 0
 
     cdef int add_transfer(self, const Transfer *transfer, RuleSet rules) except -1:
         cdef bint is_jump = transfer != NULL and transfer.is_jump
@@ -114,10 +154,10 @@ def record(
     cdef Recorder recorder = Recorder()
     cdef Caller certain = callers[0] if callers and sure else None
     cdef Node *node
-    cdef Point *earlier
-    cdef RuleSet rules
+    cdef RuleSet rules, in_slot
     recorder.draft, recorder.found, recorder.notes, recorder.sure = draft, found, Notes(), sure
     recorder.function = function
+    recorder.notes_callees = found.machine.decoder.arch.abi.implicit_got is not None
     recorder.finders = [RuleFinder(draft.sets, caller, pointers) for caller in callers]
     recorder.outermost = None if callers else draft.sets.of(outermost)
     for node in found.nodes.items[:found.nodes.count]:
@@ -125,14 +165,17 @@ def record(
             rules = draft.sets.of(at_returns)
         else:
             rules = recorder.rules_in(&node.state)
-        if (earlier := draft.point(node.pointer)) != NULL:  # reached under the opposite condition
-            rules = draft.sets.joined(<RuleSet>earlier.rules, rules)
-        draft.put(node.pointer, rules, function, sure)
+        if node.decoded.delay_slot:
+            in_slot = recorder.rules_in_delay_slot(node, rules)
+            recorder.put_delay_slot(node, in_slot)
+            rules = in_slot if in_slot.has_rules else rules
+        recorder.put(node.pointer, rules)
         recorder.cover(node)
+        rules = <RuleSet>draft.point(node.pointer).rules
         if node.transfer != NULL and node.transfer.during_call != NULL:
             recorder.add_call(node, node.transfer)
         if node.decoded.flow != NEXT and rules.has_rules:
-            recorder.add_transfer(node.transfer, rules)
+            recorder.add_transfer(node.transfer, recorder.rules_on_leaving(node, rules))
         if node.decoded.system_call:
             recorder.notes.system_calls.append(found.visit(node))
         if certain is not None and recorder.is_stored_away(&node.state, certain, rules):

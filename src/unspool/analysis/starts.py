@@ -146,7 +146,7 @@ class Starts:
         address, binary = pointer & self._mask, self._binary
         if span := self.stated(address):
             return span.start == address
-        before, after = binary.read_before(address, 8), binary.read(address, 8).ljust(8, b"\0")
+        before, after = binary.read_before(address, 8), binary.read(address, 16).ljust(16, b"\0")
         return self._arch.isa.calls_next(self._arch, before, after)
 
     def call_before(self, pointer: int) -> Call | None:
@@ -242,7 +242,11 @@ class Starts:
     def _called(self) -> AddressMap:
         """It is not stored: the search runs at about 1 GB a second."""
         search, extent = self._arch.isa.branches(self._arch), self._extent
-        return search.called(self._chunks(), extent.start, extent.stop, self.follows_its_call)
+        called = search.called(self._chunks(), extent.start, extent.stop, self.follows_its_call)
+        if not (got := self._binary.got):
+            return called
+        in_code = (at for at in got.functions() if at in extent and not self._plt.section_at(at))
+        return AddressMap.of(array("Q", {*called, *in_code}).tobytes())
 
     @cached_property
     def _far_jumps(self) -> list[AddressMap]:

@@ -46,7 +46,9 @@ cdef struct MachineState:
 cdef struct Roles:
     int count, word, sp, link, alternate_link, zero
     int system_call, new_stack  # the registers with its number, and with clone's stack
-    uint64_t preserved, scratch, frame_pointers, links
+    int global_pointer
+    uint64_t preserved, scratch, frame_pointers
+    uint64_t links  # all in which a function may be handed its return address
     uint64_t mask, code_mask
     bint back_chain, callees_pop, records_mean_pointer
     int record_to_cfa  # how far the CFA lies above a frame pointer
@@ -71,6 +73,7 @@ cdef class Machine:
     cdef const Decoded **decoded  # by the number of its pointer
     cdef uint32_t room
     cdef MachineState first
+    cdef Value got_pointer  # 0 unless the Decoder has a GOT
     cdef MachineState at_stub  # the latest state that told which slot a PLT stub goes through
 
     cdef const Decoded *instruction(self, uint64_t pointer) except? NULL
@@ -92,6 +95,7 @@ cdef class Machine:
     cdef int returned(self, MachineState *state, const Trail *trail, int popped) except -1
     cdef bint merge(self, MachineState *old, const MachineState *new, uint64_t pointer) except -1
     cdef State wrapped(self, const MachineState *state)
+    cdef Value _address_to_load(self, const MachineState *state, Term address) except? 0
     cdef Value _combined(self, int operation, Value left, Value right) except? 0
     cdef int _store(self, MachineState *state, Value address, Value value, int size) except -1
     cdef bint _matters(self, const MachineState *state, Value value) noexcept

@@ -27,6 +27,9 @@ from collections import namedtuple
 
 PastCall = namedtuple("PastCall", "resume sp opaque")
 
+cdef enum:
+    LARGEST_FIELD = 1024  # bytes from a pointer to what is loaded by it, as a rule
+
 cdef uint64_t NO_ORIGIN = ~0ULL  # of the unknown value
 cdef dict CONVENTIONS = {}  # by Arch
 
@@ -46,13 +49,16 @@ cdef class Conventions:
         roles.zero = arch.slots.get("zero", ABSENT)
         roles.system_call = arch.slots[calls.number]
         roles.new_stack = arch.slots[calls.second_argument]
+        roles.global_pointer = arch.slots.get(arch.abi.global_pointer, ABSENT)
         roles.preserved, roles.links = as_set(arch.preserved), as_set(arch.links)
+        if arch.abi.binder_link:
+            roles.links |= 1ULL << arch.slots[arch.abi.binder_link]
         roles.scratch = as_set(set(every) - {*arch.preserved, arch.sp, roles.zero})
         roles.frame_pointers = as_set(arch.frame_pointers)
         roles.mask, roles.code_mask = arch.address_mask, arch.code_mask
         roles.back_chain, roles.callees_pop = arch.abi.back_chain, arch.abi.callees_pop
         roles.records_mean_pointer = arch.abi.records_mean_pointer
-        roles.record_to_cfa = arch.abi.frame_records[0].cfa
+        roles.record_to_cfa = arch.abi.frame_records[0].cfa if arch.abi.frame_records else 0
         steadiest_first = dict.fromkeys((arch.sp, *arch.frame_pointers, *arch.preserved, *every))
         for n, slot in enumerate(steadiest_first):
             roles.search_order[n] = slot
@@ -92,6 +98,8 @@ cdef class Machine:
         if self.roles.zero != ABSENT:
             self.first.registers[self.roles.zero] = self.constant(0)
         self.first.compared = ABSENT
+        if decoder.got.pointer:
+            self.got_pointer = self.constant(decoder.got.pointer)
 
     def __dealloc__(self):
         free(self.decoded)
@@ -140,15 +148,41 @@ cdef class Machine:
         cdef Value found
         if term.operation == REGISTER:
             found = state.registers[term.slot]
+            if self.got_pointer and term.slot == self.roles.global_pointer:
+                if not (self.roles.preserved >> term.slot & 1 or self.origin(found) == ZERO):
+                    found = self.got_pointer  # code that reads it has seen to that
         elif term.operation == UNKNOWN:
             return 0
         elif term.operation == CONSTANT:
             return self.constant(term.addend)
         elif term.operation == LOAD:
-            found = self.load(state, self.evaluate(state, term.left))
+            found = self.load(state, self._address_to_load(state, term.left))
         elif found := self.evaluate(state, term.left):
             found = self._combined(term.operation, found, self.evaluate(state, term.right))
         return self.plus(found, term.addend) if found and term.addend else found
+
+    cdef Value _address_to_load(self, const MachineState *state, Term address) except? 0:
+        """A load from the GOT is known by its offset, whichever register has the pointer.
+
+            lw  t9, -32700(s0)      s0 was set before the switch whose case this is
+
+        That pointer lies far into the GOT, and other pointers at the start of their objects. An
+        unknown value is not taken for it, as that may be a table's address plus an index.
+        """
+        cdef Value found = self.evaluate(state, address)
+        if not self.got_pointer or address.operation != REGISTER or self.origin(found) == ZERO:
+            return found
+        cdef uint64_t slot = self.decoder.got.pointer + address.addend
+        if not self.decoder.got.start <= slot < self.decoder.got.end:
+            return found
+        cdef bint is_in_got
+        if address.slot == self.roles.global_pointer:
+            is_in_got = not -LARGEST_FIELD < address.addend < LARGEST_FIELD
+        elif self.has_kind(found, LOADED):
+            is_in_got = address.addend <= -LARGEST_FIELD and not self.has_kind(self.source(found), ZERO)
+        else:
+            is_in_got = address.addend <= -LARGEST_FIELD and self.has_kind(found, INITIAL)
+        return self.constant(slot) if is_in_got and not self.on_stack(found) else found
 
     cdef Value _combined(self, int operation, Value left, Value right) except? 0:
         cdef int bits = 8 * self.roles.word
@@ -227,6 +261,8 @@ cdef class Machine:
             if state.has_risen and not self.offset(value) and self.on_stack(self.source(value)):
                 return True
             return self.source(value) == initial(self.roles.sp)
+        if value == self.got_pointer:
+            return value != 0
         cdef uint64_t kept = self.roles.preserved | self.roles.links
         return self.is_from_any(value, kept) and not self.offset(value)
 

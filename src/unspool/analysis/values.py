@@ -10,6 +10,7 @@ from unspool.binary.image import Binary
 _PT_GNU_RELRO = 0x6474E552
 _TABLES_OF_ADDRESSES = (".got", ".got2", ".toc")
 _PAGE = 1 << 12  # the least that an instruction for the upper part of an address counts in
+_GOT_PAGE = 1 << 16  # and an entry of an implicit GOT that has only that part
 _ELSEWHERE = 1 << 20  # how far an instruction is moved, to see whether it reads the pc
 _LONGEST_INSTRUCTION = 16
 
@@ -119,6 +120,10 @@ class Evaluator:
         binary, at = self._binary, address.number
         if address.kind is Kind.LOADED:  # a slot may point at its function's descriptor
             return address if self._arch.abi.descriptors else None
+        if (got := binary.got) and at in got.constants:
+            return Value(got.word_at(at), Kind.ADDRESS, is_upper=not got.word_at(at) % _GOT_PAGE)
+        if got and at in got.global_slots:
+            return Value(at, Kind.LOADED)
         if not (segment := binary.segment_at(at)):
             return None
         if not segment.writable:

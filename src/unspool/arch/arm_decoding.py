@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 GENERAL = (*numbered("r", 0, 12), "sp", "lr", "pc")
 _ARM, _THUMB = 0, 1  # modes
+_RANGE_CHECK = 16  # bytes: how far before a switch's jump its index is compared
 _UP_TO_ARM_RETURN = re.compile(rb"(....)*?(.[\x80-\xff]\xbd\xe8|\x1e\xff\x2f\xe1)", re.S)
 
 
@@ -47,7 +48,7 @@ def _switch(
     first, second = unpack_from("<HH", code)
     if not (pointer & 1 and _is_table_branch(first, second)):
         return word_table(arch, jump, before, code, pointer)
-    size, count = 1 + (second >> 4 & 1), _case_count(before, second & 15)
+    size, count = 1 + (second >> 4 & 1), _case_count(before[-_RANGE_CHECK:], second & 15)
     cases, at, end = [], 4, min(4 + size * (count or len(code)), len(code))
     while at + size <= end:
         distance = 4 + 2 * int.from_bytes(code[at : at + size], "little")

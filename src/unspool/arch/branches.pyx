@@ -454,3 +454,166 @@ def riscv_calls_before(arch, bytes before not None, uint64_t pointer):
     elif is_compressed_jal(half) and arch.word == 4:
         calls.append(Call(pointer - 2 + compressed_jal_offset(half)))
     return iter(calls)
+
+
+# MIPS and MIPS16
+
+cdef enum:
+    MIPS_J = 2
+    MIPS_JAL = 3
+    MIPS_JALX = 29
+    MIPS_B = 0x1000  # these two are the upper halves
+    MIPS_BAL = 0x0411
+
+# A bit for each major opcode that compiled o32 code does not have: those of MIPS64, of the second
+# coprocessor, and addi. More than half of all MIPS16 instructions begin with one.
+cdef uint64_t NOT_IN_O32 = sum(
+    [1 << opcode for opcode in (8, 18, 24, 25, 26, 27, 39, 44, 45, 50, 52, 54, 55, 58, 59, 60, 62, 63)]
+)
+
+
+cdef inline bint is_jump_to_register(uint32_t word) noexcept:
+    """`jr` or `jalr`."""
+    return word & 0xFC1F03FEU == 8
+
+
+cdef bint has_mips16(Reader code, uint64_t first, uint64_t end) noexcept:
+    """Whether some word there is unlike 32-bit code, before a jump that may end such code."""
+    cdef uint64_t at = first
+    cdef uint32_t word
+    while at < end:
+        word = bits_at(code, at, 4)
+        if NOT_IN_O32 >> (word >> 26) & 1:
+            return True
+        if is_jump_to_register(word):
+            break
+        at += 4
+    return False
+
+
+def is_mips16(arch, bytes code not None):
+    return has_mips16(reader_of(arch, code), 0, len(code))
+
+
+cdef inline uint64_t mips_target(uint32_t word, uint64_t address) noexcept:
+    """Of `j`, `jal` or `jalx`."""
+    return address + 4 & ~0x0FFFFFFFULL | (word & 0x3FFFFFF) << 2 | (word >> 26 == MIPS_JALX)
+
+
+cdef inline uint64_t mips_branch_target(uint32_t word, uint64_t address) noexcept:
+    return address + 4 + 4 * sign_extend(word, 16)
+
+
+cdef inline uint64_t mips16_target(uint32_t first, uint32_t second, uint64_t address) noexcept:
+    """Of `jal` or `jalx`."""
+    cdef uint32_t index = (first & 0x1F) << 21 | (first & 0x3E0) << 11 | second
+    return address + 4 & ~0x0FFFFFFFULL | index << 2 | (not first & 0x400)
+
+
+cdef inline bint computes_gp(Reader code, uint64_t at) noexcept:
+    """A position-independent o32 function begins by adding a constant to its own address.
+
+        lui   gp, 2             in MIPS16:  li    v0, 2
+        addiu gp, gp, -31708                addiu v1, pc, -31708
+        addu  gp, gp, t9                    sll   v0, 16
+    """
+    return (
+        bits_at(code, at, 4) >> 16 == 0x3C1C
+        and bits_at(code, at + 4, 4) >> 16 == 0x279C
+        and bits_at(code, at + 8, 4) == 0x0399E021
+    )
+
+
+cdef inline bint computes_gp_in_mips16(Reader code, uint64_t at) noexcept:
+    return (
+        bits_at(code, at + 2, 2) >> 5 == 0x6A00 >> 5
+        and bits_at(code, at + 6, 2) >> 5 == 0x0B00 >> 5
+        and bits_at(code, at + 8, 2) == 0xF400
+        and bits_at(code, at + 10, 2) == 0x3240
+    )
+
+
+@cython.final
+cdef class MipsSearch(BranchSearch):
+    """Position-independent code calls through a register, so its functions are known by their start."""
+
+    cdef AddressMap _entries
+    cdef bint _may_be_mips16
+
+    def __cinit__(self, arch):
+        self._entries, self._may_be_mips16 = AddressMap(), bool(arch.isa.thumb_flag)
+
+    cdef int _scan(self, Reader code, uint64_t start, AddressMap found) except -1:
+        self._scan_wide(code, start, found)
+        if self._may_be_mips16 and self._wants_calls:
+            self._scan_mips16(code, start, found)
+        return 0
+
+    cdef inline bint _is_among_mips16(self, Reader code, uint64_t at) noexcept:
+        """Either instruction set has many words that read as a call of the other."""
+        cdef uint64_t word = at & ~3ULL
+        return self._may_be_mips16 and has_mips16(code, max(word, 12) - 12, word + 12)
+
+    cdef int _scan_wide(self, Reader code, uint64_t start, AddressMap found) except -1:
+        cdef uint64_t at, target
+        cdef uint32_t word
+        for at in range(0, code.size, 4):
+            word = bits_at(code, at, 4)
+            if word >> 26 in (MIPS_JAL, MIPS_JALX) if self._wants_calls else word >> 26 == MIPS_J:
+                target = mips_target(word, start + at)
+            elif word >> 16 == (MIPS_BAL if self._wants_calls else MIPS_B):
+                target = mips_branch_target(word, start + at)
+            else:
+                if word >> 16 == 0x3C1C and computes_gp(code, at):
+                    self._entries.add(start + at, 0)
+                continue
+            # The source is the slot, so that a call to just past it is seen to be one.
+            if not self._may_be_mips16 or not has_mips16(code, at, at + 8):
+                found.add(target, start + at + 4 * self._wants_calls)
+        return 0
+
+    cdef int _scan_mips16(self, Reader code, uint64_t start, AddressMap found) except -1:
+        cdef int top = 0 if code.big else 1
+        cdef ByteSearch search = byte_search(code, top, 2, 0xF8, 0x18)  # jal
+        cdef uint64_t at
+        while find_next(&search):
+            at = search.at - top
+            if self._is_among_mips16(code, at):
+                first, second = bits_at(code, at, 2), bits_at(code, at + 2, 2)
+                found.add(mips16_target(first, second, start + at), start + at + 4 | 1)
+        search = byte_search(code, top, 4, 0xF8, 0xF0)  # EXTEND
+        while find_next(&search):
+            if computes_gp_in_mips16(code, search.at - top):
+                self._entries.add(start + search.at - top | 1, 0)
+        return 0
+
+    cdef AddressMap _function_starts(self, AddressMap targets):
+        """One address cannot hold both modes, and a call to 32-bit code is the more often spurious."""
+        cdef Item entry
+        cdef Py_ssize_t n
+        for entry in self._entries.items[: self._entries.count]:
+            targets.add(entry.address, 0)
+        distinct(targets)
+        for n in range(1, targets.count):
+            if targets.items[n].address == targets.items[n - 1].address | 1:
+                targets.items[n - 1] = targets.items[n]
+        return targets
+
+
+def mips_calls_before(arch, bytes before not None, uint64_t pointer):
+    cdef Reader code = reader_of(arch, before)
+    cdef uint32_t word = bits_at(code, 0, 4), first = bits_at(code, 2, 2)
+    calls = []
+    if pointer & 1 and arch.isa.thumb_flag:
+        if first >> 11 == 3:
+            calls.append(Call(mips16_target(first, bits_at(code, 4, 2), pointer - 7)))
+        if bits_at(code, 4, 2) & 0xF8FF == 0xE840 or bits_at(code, 6, 2) & 0xF8FF == 0xE8C0:
+            calls.append(INDIRECT)  # jalr, or jalrc
+    elif not pointer & 3:
+        if word >> 26 in (MIPS_JAL, MIPS_JALX):
+            calls.append(Call(mips_target(word, pointer - 8)))
+        elif word >> 16 & 0xFC1C == 0x0410 and word >> 16 != 0x0410:  # bal and its kin, but not nal
+            calls.append(Call(mips_branch_target(word, pointer - 8) & arch.address_mask))
+        elif word & 0xFC1FFBFFU == 0xF809:  # jalr
+            calls.append(INDIRECT)
+    return iter(calls)

@@ -48,7 +48,7 @@ cdef struct Literal:
 
 
 cdef struct Decoded:
-    uint8_t size, flow, predicates
+    uint8_t size, flow, predicates, delay_slot, annuls
     int8_t predicate, compares_sp
     uint8_t conditional, reads_link, system_call, idle
     uint32_t case_count
@@ -79,6 +79,7 @@ cdef class Effects:
     cdef int access(self, Term address, bint writes, int size) except -1
     cdef int literal(self, uint64_t address, uint64_t size) except -1
     cdef int finish(self, uint64_t pointer) except -1
+    cdef int fold_into(self, Decoded *branch) except -1
     cdef Expression *_new(self, Operation operation, int64_t addend) except NULL
     cdef Term _sum(self, Operation operation, Term left, Term right) except NULL
     cdef Flow _kind_of_transfer(self, uint64_t resume, Term new_sp) noexcept
@@ -99,6 +100,11 @@ cdef inline bint is_direct(const Decoded *decoded) noexcept:
 cdef inline bint is_register(Term value, int slot) noexcept:
     """Whether the value is that register's, plus any constant."""
     return value.operation == REGISTER and value.slot == slot
+
+
+cdef inline bint always_acts(const Decoded *decoded) noexcept:
+    """Whether a conditional branch has its effects, those of its delay slot, even if not taken."""
+    return decoded.delay_slot and not decoded.annuls
 
 
 cdef inline Term written_to(const Decoded *decoded, int slot) noexcept:

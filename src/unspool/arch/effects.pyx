@@ -194,6 +194,21 @@ cdef class Effects:
             decoded.flow = self._kind_of_transfer(pointer + decoded.size, new_sp)
         return 0
 
+    cdef int fold_into(self, Decoded *branch) except -1:
+        """Adds the finished instruction to the branch whose delay slot it is in."""
+        cdef Decoded *slot = self.decoded
+        cdef Write *write = slot.writes
+        self.decoded = branch
+        while write != NULL:
+            self.write(write.slot, write.value)
+            write = write.following
+        branch.stores, branch.literals = slot.stores, slot.literals  # no branch has its own
+        branch.reads_link |= slot.reads_link
+        branch.system_call, branch.idle = slot.system_call, False
+        if slot.flow == STOP:
+            branch.flow, branch.conditional = STOP, branch.annuls
+        return 0
+
     cdef Flow _kind_of_transfer(self, uint64_t resume, Term new_sp) noexcept:
         """With a link register, the same instruction can be a call, a return or a jump."""
         cdef Decoded *decoded = self.decoded
@@ -274,4 +289,6 @@ cdef object as_instruction(const Decoded *decoded):
         idle=decoded.idle != 0,
         predicate=None if decoded.predicate == ABSENT else decoded.predicate,
         predicates=decoded.predicates,
+        delay_slot=decoded.delay_slot,
+        annuls=decoded.annuls != 0,
     )

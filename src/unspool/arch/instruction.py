@@ -85,6 +85,12 @@ class Flow(IntEnum):
 
 
 class Instruction(NamedTuple):
+    """A branch and its delay slot are one Instruction, with the size and the effects of both.
+
+    So for `jr ra; addiu sp, sp, 32` it is a return of eight bytes that drops the frame, and the
+    return address of a call is always its own address plus its size.
+    """
+
     size: int
     flow: Flow = Flow.NEXT
     target: Expression | None = None  # a code pointer
@@ -99,6 +105,8 @@ class Instruction(NamedTuple):
     idle: bool = False  # padding
     predicate: int | None = None  # ARM's condition code
     predicates: int = 0  # Thumb's IT: the state for the instructions that follow
+    delay_slot: int = 0  # its size. Its effects hold even where a conditional branch is not taken,
+    annuls: bool = False  # unless the branch annuls it
 
 
 def constant(value: int) -> Expression:

@@ -7,8 +7,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from unspool.arch.effects cimport (
-    ADD, JUMP, REGISTER, STOP, SUBTRACT,
-    Decoded, Effects, InstructionDecoder, Operation, Term, computed,
+    ADD, JUMP, NEXT, REGISTER, STOP, SUBTRACT,
+    Decoded, Effects, InstructionDecoder, Operation, Term, computed, written_to,
 )
 from unspool.native.arena cimport Arena
 from unspool.native.reader cimport Reader, sign_extend, skip, u8, unsigned_of
@@ -24,7 +24,8 @@ cpdef enum Opcode:  # matcher.pyi gives the operands of each
     COPY, SKIP_UNLESS
     NOT_FOLLOWED, COMBINE, READ, READ_MEMORY
     WRITE, WRITE_MEMORY, LOAD_MULTIPLE, STORE_MULTIPLE, COMPARE
-    CONDITIONAL, PREDICATE, IF_THEN, NO_CALL, TRAP, SYSTEM_CALL, IDLE, SIZE, UNDEFINED
+    CONDITIONAL, PREDICATE, IF_THEN, NO_CALL, TRAP, SYSTEM_CALL, IDLE, SIZE, DELAY_SLOT, ANNUL
+    UNDEFINED
 
 cdef enum:
     KEYS = 256
@@ -70,6 +71,7 @@ cdef class Matcher(InstructionDecoder):
     cdef int _unit, _key_shift, _pc_slot, _pc_offset
     cdef bint _big_endian, _first_unit_low
     cdef uint64_t _code_mask, _pc
+    cdef const Decoded *_branch  # whose delay slot is being decoded, or NULL
 
     def __init__(self, arch, table, list patterns not None, translate):
         cdef Pattern *pattern
@@ -115,6 +117,23 @@ cdef class Matcher(InstructionDecoder):
         return 0
 
     cdef bint decode(self, Effects effects, Reader code, uint64_t pointer) except -1:
+        cdef Decoded *decoded = effects.decoded
+        self._pc, self._branch = (pointer & self._code_mask) + self._pc_offset, NULL
+        if not self._decode_one(effects, code, pointer):
+            return False
+        if not decoded.delay_slot:
+            return True
+        # The pc stays that of the branch, as MIPS16 has it for a literal that the slot loads.
+        cdef int own_size = decoded.size - decoded.delay_slot
+        cdef Decoded *slot = effects.begin()
+        skip(&code, own_size, 1)
+        self._branch = decoded
+        if not self._decode_one(effects, code, pointer + own_size):
+            return False
+        effects.fold_into(decoded)
+        return slot.size == decoded.delay_slot and slot.flow in (NEXT, STOP)
+
+    cdef inline bint _decode_one(self, Effects effects, Reader code, uint64_t pointer) except -1:
         cdef Reader units = code
         units.big = self._big_endian
         cdef uint64_t high = unsigned_of(&units, self._unit)
@@ -131,7 +150,6 @@ cdef class Matcher(InstructionDecoder):
         if pattern.steps == NULL:
             self._prepare(pattern)
         effects.decoded.size = pattern.size
-        self._pc = (pointer & self._code_mask) + self._pc_offset
         return self._run(pattern, effects, bits, &code, pointer)
 
     cdef bint _run(
@@ -213,6 +231,11 @@ cdef class Matcher(InstructionDecoder):
                 decoded.idle = True
             elif opcode == SIZE:
                 decoded.size = a.number
+            elif opcode == DELAY_SLOT:
+                decoded.delay_slot = self._unit
+                decoded.size += self._unit
+            elif opcode == ANNUL:
+                decoded.annuls = True
             else:
                 return False
             step += 1
@@ -224,6 +247,8 @@ cdef class Matcher(InstructionDecoder):
     cdef inline int _read(self, Effects effects, int slot, Value *result) except -1:
         if slot == self._pc_slot:
             result[0] = Value(NULL, self._pc)
+        elif self._branch != NULL and written_to(self._branch, slot) != NULL:  # its link register
+            result.term = written_to(self._branch, slot)
         else:
             result.term = effects.register(slot, 0)
         return 0

@@ -29,6 +29,20 @@ class Stub(NamedTuple):
 
     size: int
     slot: int | None  # the GOT slot that it jumps through, if the stub alone tells
+    symbol: int | None = None  # the index of the dynamic symbol that it asks the lazy binder for
+
+
+class ImplicitGot(NamedTuple):
+    """A GOT that the loader fills with no relocations, by dynamic entries with these tags.
+
+    Its local entries come first, and hold addresses in the file. Then there is an entry for each
+    dynamic symbol from some index on. Functions are called through both kinds.
+    """
+
+    local_count_tag: int
+    first_symbol_tag: int
+    symbol_count_tag: int
+    pointer_bias: int  # how far past its start the global pointer points
 
 
 class SlotRelocations(NamedTuple):
@@ -120,7 +134,10 @@ class InstructionSet(NamedTuple):
     literal_pools: bool = False  # compilers put constants among a function's instructions
     division: bytes = b""  # a pattern for the instructions that trap if they divide by zero
     landing: bytes = b""  # opens what is entered through a pointer, and passes for padding
-    thumb_flag: tuple[str, int] | None = None  # the status register and its Thumb bit
+    delay_slots: bool = False  # the instruction after a branch may run before the branch is taken
+    # Where bit 0 of a code pointer chooses a second instruction set, Thumb or MIPS16: the register
+    # and the bit that tell which one runs. If that is the pc, some sources leave the bit out.
+    thumb_flag: tuple[str, int] | None = None
     # (the bytes at a pointer whose mode is a hint): pointers to it, the likelier mode first.
     modes: Callable[["Arch", bytes, int], tuple[int, ...]] = lambda arch, code, at: (at,)
     # A mode is what a code pointer adds to an address. (the address of some instructions, the size
@@ -130,8 +147,8 @@ class InstructionSet(NamedTuple):
     predicated_modes: tuple[int, ...] = ()  # where an instruction can make the next conditional
     # (an indirect jump, the bytes before it and from it on, its pointer): the table after it.
     switch: Callable[["Arch", Instruction, bytes, bytes, int], JumpTable | None] | None = None
-    # (the 8 bytes before and after the end of a call to the very next instruction): whether a
-    # function seems to start there. If not, the call only reads the pc.
+    # (the 8 bytes before and the 16 after the end of a call to the very next instruction): whether
+    # a function seems to start there. If not, the call only reads the pc.
     calls_next: Callable[["Arch", bytes, bytes], bool] = lambda arch, before, after: True
 
 
@@ -155,6 +172,8 @@ class Abi(NamedTuple):
     slot_relocations: SlotRelocations
 
     alternate_link: str | None = None  # for calls that leave the link register alone
+    binder_link: str | None = None  # where a stub leaves the return address, to call the binder
+    other_frame_pointers: tuple[str, ...] = ()  # that point at no frame record
     link_copy: str | None = None  # where a prologue puts the return address on its way to the stack
     back_chain: bool = False  # the stack pointer points at the caller's
     saves_below_sp: bool = False  # functions keep callee-saved registers in the red zone
@@ -174,6 +193,7 @@ class Abi(NamedTuple):
     descriptor_register: str | None = None  # that a call loads from a descriptor's second word
     global_pointer: str | None = None  # the register with one address for all of a file's code
     entry_address: str | None = None  # the register in which a function finds its own address
+    mode_mark: int = 0  # in a symbol's st_other, says what bit 0 of its value otherwise would
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 
@@ -188,6 +208,10 @@ class Abi(NamedTuple):
     retpoline: bytes | None = None  # a pattern for such a thunk, whole
     speculation_trap: bytes = b""  # the same for its loop alone, which is quicker to search for
     glink_tag: int | None = None  # the dynamic entry that finds the code of unbound slots
+    implicit_got: ImplicitGot | None = None
+    composed_relocations: bool = (
+        False  # r_info is a symbol's 32 bits, then bytes that end in a type
+    )
     got_pointer: tuple[tuple[str, int], ...] = ()  # (section, offset): the first that exists
     # (the first 16 bytes of the PLT): what to add to that, where the header tells of another.
     got_shift: Callable[[bytes], int] = lambda header: 0
@@ -291,7 +315,9 @@ class Arch:
 
     @cached_property
     def frame_pointers(self) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(self.slots[record.pointer] for record in self.abi.frame_records))
+        with_records = (record.pointer for record in self.abi.frame_records)
+        every = dict.fromkeys((*with_records, *self.abi.other_frame_pointers))
+        return tuple(self.slots[name] for name in every)
 
     @cached_property
     def dwarf_slots(self) -> dict[int, int]:
@@ -320,7 +346,7 @@ class Arch:
         common = {
             "sp": self.abi.stack_pointer,
             "lr": self.abi.link_register,
-            "fp": self.abi.frame_records[0].pointer,
+            "fp": self.isa.registers[self.frame_pointers[0]],
         }
         return self.slots.get(self.platform.aliases.get(name) or common.get(name) or name)
 

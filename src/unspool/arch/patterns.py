@@ -28,6 +28,7 @@ class Register(NamedTuple):
     zero: int = -1  # the number that reads as 0, and to which nothing is written
     first: int = 0  # the slot that the number 0 stands for
     excluded: int | None = None  # the number with which this is no instruction
+    slots: tuple[int, ...] = ()  # for each of up to eight numbers, where they are not in a row
 
 
 class PatternTable(NamedTuple):

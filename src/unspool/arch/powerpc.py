@@ -128,7 +128,7 @@ def _notation(arch: Arch, mode: int) -> "Notation":
 
 def _calls_next(arch: Arch, before: bytes, after: bytes) -> bool:
     """A prologue opens with `mflr r0`, `stwu r1` or `stdu r1`; a read of the pc, with `mflr rN`."""
-    first, _ = arch.instruction_words(after)
+    first = arch.instruction_words(after)[0]
     return first == 0x7C0802A6 or first >> 16 in (0x9421, 0xF821)
 
 

@@ -39,6 +39,8 @@ _FUNCTIONS = {
     "system_call": Opcode.SYSTEM_CALL,
     "idle": Opcode.IDLE,  # it serves as padding
     "set_size": Opcode.SIZE,  # (bytes), where that is more than the pattern has
+    "delay_slot": Opcode.DELAY_SLOT,  # the unit after it runs first. It goes before a use of `next`
+    "annul": Opcode.ANNUL,  # that slot runs only if the branch is taken
     "undefined": Opcode.UNDEFINED,  # it is no instruction
 }
 _OPERATIONS: dict[type[ast.operator], Operation] = {
@@ -242,7 +244,16 @@ class _Translation:
         for piece in field.pieces:
             numbers = map(self._number, (piece.shift, (1 << piece.width) - 1, piece.place))
             cell = self._step(Opcode.BITS, *numbers, cell)
-        return cell
+        return self._look_up(field.register.slots, cell) if field.register else cell
+
+    def _look_up(self, slots: tuple[int, ...], number: Cell) -> Cell:
+        """Up to eight slots fit in one number, a byte each."""
+        if not slots:
+            return number
+        packed = self._number(int.from_bytes(bytes(slots), "little"))
+        shift = self._combine(Operation.MULTIPLY, number, self._number(8))
+        shifted = self._combine(Operation.SHIFT_RIGHT, packed, shift)
+        return self._combine(Operation.AND, shifted, self._number(0xFF))
 
     def _register_named(self, name: str) -> Register | None:
         if name in self._fields:

@@ -122,10 +122,12 @@ def _words(elf: ElfFile, address: int, count: int) -> list[int]:
 
 
 def _size_of_symbols(elf: ElfFile, tags: dict[int, int]) -> int:
-    """No tag states it, but a hash table has an entry for each symbol up to the last."""
+    """No common tag states it, but a hash table has an entry for each symbol up to the last."""
     entry = 8 + 2 * elf.word
     if Tag.HASH in tags and len(header := _words(elf, tags[Tag.HASH], 2)) == 2:
         return entry * header[1]
+    if (got := elf.arch and elf.arch.abi.implicit_got) and got.symbol_count_tag in tags:
+        return entry * tags[got.symbol_count_tag]
     if Tag.GNU_HASH in tags and (count := _count_by_gnu_hash(elf, tags[Tag.GNU_HASH])):
         return entry * count
     # GNU's table is empty if nothing is exported. The imports then end where another table starts.

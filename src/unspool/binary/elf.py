@@ -128,6 +128,7 @@ class ElfFile:
         self.type, machine, self.entry, self._segments_at, self._sections_at, flags = fields[:6]
         self._segment_count, self._section_count, self._names_index = fields[6:]
         self.arch = arch.from_elf(machine, self.word, self.order, flags)
+        self.unsupported = arch.unsupported(machine, self.word, flags)  # why there is none, by name
 
     @classmethod
     def open(cls, path: Path) -> Self:

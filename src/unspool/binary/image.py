@@ -10,6 +10,7 @@ from unspool.arch import Arch
 from unspool.arch.runtimes import is_jit_builtin
 from unspool.binary.dynamic import Tag, dynamic_tags, needed_libraries
 from unspool.binary.elf import ET_EXEC, PT_INTERP, ElfFile
+from unspool.binary.got import Got, find_got
 from unspool.binary.relocations import Relocations
 from unspool.binary.segments import Segments
 from unspool.binary.symbols import Symbol, SymbolTable
@@ -59,6 +60,11 @@ class Binary(Segments):
     @cached_property
     def relocations(self) -> Relocations:
         return Relocations(self.elf)
+
+    @cached_property
+    def got(self) -> Got | None:
+        """Only where the ABI has an ImplicitGot."""
+        return find_got(self.elf, self.read) if self.arch.abi.implicit_got else None
 
     @cached_property
     def needed_libraries(self) -> list[str]:

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from unspool.binary.elf import SHT_NOBITS, Section
 from unspool.binary.image import Binary
-from unspool.binary.plt_bounds import LONGEST_STUB, got_pointer, plt_sections, plt_start
+from unspool.binary.plt_bounds import (
+    LONGEST_STUB,
+    got_pointer,
+    lazy_stub_sections,
+    plt_sections,
+    plt_start,
+)
 from unspool.binary.relocations import Relocations
 from unspool.memo import Memo
 
@@ -49,6 +55,7 @@ class Plt:
         else:
             self._got = self._shifted(got_pointer(binary), plt_start(binary, self._slots))
             self.sections = plt_sections(binary, self._slots, self._got)
+        self.sections += lazy_stub_sections(binary)
         self._low = min((section.address for section in self.sections), default=0)
         self._high = max((section.address + section.size for section in self.sections), default=0)
 
@@ -66,7 +73,11 @@ class Plt:
         """Of the functions that the file calls through stubs, not those that it only points at."""
         jump_slot = self._arch.abi.slot_relocations.jump_slot
         found = map(self._slots.at, self._slots.addresses(jump_slot))
-        return {relocation.symbol for relocation in found if relocation}
+        names, got = {relocation.symbol for relocation in found if relocation}, self._binary.got
+        if got:
+            lazy = (slot for slot in got.global_slots if self.section_at(got.word_at(slot)))
+            names.update(got.symbol_at(slot).name for slot in lazy)
+        return names
 
     def section_at(self, address: int) -> Section | None:
         if self._low <= address < self._high:
@@ -103,6 +114,8 @@ class Plt:
         return entry
 
     def _find_callee(self, slot: int) -> Callee | None:
+        if (got := self._binary.got) and slot in got.global_slots:
+            return Callee(*got.symbol_at(slot))
         if not (relocation := self._slots.at(slot)):
             return None
         if relocation.symbol:
@@ -124,10 +137,12 @@ class Plt:
             window = code[start - first :][:LONGEST_STUB].ljust(LONGEST_STUB, b"\0")
             stub = arch.abi.decode_stub(arch, window, start, self._got)
             if stub and address < start + stub.size:
-                if stub.slot is None:
+                got = self._binary.got
+                slot = got.slot_of(stub.symbol) if got and stub.symbol else stub.slot
+                if slot is None:
                     return Entry(start, start + stub.size, None, None)
-                if callee := self.through(stub.slot):
-                    return Entry(start, start + stub.size, callee.name, callee.target, stub.slot)
+                if callee := self.through(slot):
+                    return Entry(start, start + stub.size, callee.name, callee.target, slot)
         return None
 
     def _written_by_loader(self, address: int) -> Entry | None:

@@ -15,7 +15,7 @@ def got_pointer(binary: Binary) -> int | None:
     """What the register holds through which stubs find their slots, if they use one."""
     arch = binary.arch
     if not arch.abi.got_pointer:
-        return None
+        return binary.got and binary.got.pointer
     if not (bias := arch.abi.got_pointer[0][1]):
         return dynamic_tags(binary.elf).get(Tag.PLTGOT)
     # PowerPC's TOC pointer lies `bias` past the start of the GOT, whose first word states it.
@@ -61,6 +61,26 @@ def plt_sections(binary: Binary, slots: Relocations, got: int | None) -> list[Se
         else:
             at += arch.abi.stub_alignment
     return [_section(SHT_PROGBITS, start, start + end)] if end else []
+
+
+def lazy_stub_sections(binary: Binary) -> list[Section]:
+    """The stubs that an ImplicitGot's entries lead to until they are bound, which lie in a row."""
+    arch, got = binary.arch, binary.got
+
+    def end_of_stub(start: int) -> int | None:
+        code = binary.read(start, LONGEST_STUB).ljust(LONGEST_STUB, b"\0")
+        stub = arch.abi.decode_stub(arch, code, start, None)
+        return start + stub.size if stub and stub.symbol else None
+
+    entered = sorted(filter(binary.is_code, map(got.word_at, got.global_slots))) if got else []
+    # Linkers put the stubs after the functions.
+    last = next(filter(end_of_stub, reversed(entered)), None)
+    if last is None:
+        return []
+    first, end = last, end_of_stub(last) or last
+    while end_of_stub(first - (end - last)):
+        first -= end - last
+    return [_section(SHT_PROGBITS, first, end)._replace(name=".stubs")]
 
 
 def _jump_slots(binary: Binary, slots: Relocations) -> set[int]:

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from unspool.binary.symbol_rows cimport Row, next_row
 from unspool.native.address_map cimport AddressMap, Item, as_address
 from unspool.native.arena cimport Arena
-from unspool.native.reader cimport Reader, reader, signed_of, unsigned_of
+from unspool.native.reader cimport Reader, reader, signed_of, skip, unsigned_of
 
 from unspool.binary.elf import SHF_ALLOC, SHT_REL, SHT_RELA, text
 
@@ -18,12 +18,20 @@ cdef enum:
     LONGEST_NAME = 1 << 16
 
 Relocation = namedtuple("Relocation", "type symbol value addend")
+Referent = namedtuple("Referent", "name value")
 
 
 cdef struct Entry:
     int64_t addend
     uint32_t type, symbol
     int table  # an index of `Relocations._tables`
+
+
+cdef inline uint64_t composed_info(Reader *rows) noexcept:
+    """As a usual r_info. Of the three types that it can have, a loader goes by the last byte's."""
+    cdef uint64_t symbol = unsigned_of(rows, 4)
+    skip(rows, 3, 1)
+    return symbol << 32 | unsigned_of(rows, 1)
 
 
 @cython.final
@@ -52,9 +60,10 @@ cdef class Relocations:
         cdef int64_t addend, kind, kind_before = -1
         cdef uint64_t address, info
         cdef Entry *entry
+        cdef bint is_composed = bool(self._elf.arch and self._elf.arch.abi.composed_relocations)
         while True:
             address = unsigned_of(&rows, word)
-            info = unsigned_of(&rows, word)
+            info = composed_info(&rows) if is_composed else unsigned_of(&rows, word)
             addend = signed_of(&rows, word) if has_addends else 0
             if rows.failed:
                 return 0
@@ -90,28 +99,29 @@ cdef class Relocations:
     def at(self, address):
         cdef uint64_t wanted
         cdef Item *item = self._entries.last_at(wanted) if as_address(address, &wanted) else NULL
-        cdef Row row
         if item == NULL:
             return None
         cdef const Entry *entry = <Entry *><size_t>item.value
-        name, value = "", None
         symbols = self._elf.linked(self._tables[entry.table])
-        if entry.symbol and symbols and self._read_symbol(symbols, entry.symbol, &row):
-            name = self._read_name(self._elf.linked(symbols), row.name)
-            value = row.value if row.section else None
+        name, value = symbol_in(self._elf, symbols, entry.symbol)
         return Relocation(entry.type, name, value, self._addend(entry))
 
     cdef _addend(self, const Entry *entry):
         return entry.addend if self._tables[entry.table].type == SHT_RELA else None
 
-    cdef bint _read_symbol(self, table, uint64_t index, Row *row) except -1:
-        cdef int word = self._elf.word, size = 8 + 2 * word
-        cdef bytes data = self._elf.part_of(table, index * size, size)
-        cdef Reader rows = reader(data, len(data), self._elf.order == "big")
-        return next_row(&rows, word, row)
 
-    cdef str _read_name(self, table, uint64_t offset):
-        data = self._elf.part_of(table, offset, USUAL_NAME) if table else b""
-        if len(data) == USUAL_NAME and 0 not in data:
-            data = self._elf.part_of(table, offset, LONGEST_NAME)
-        return text(data)
+def symbol_in(elf, table, uint64_t index):
+    cdef int word = elf.word, size = 8 + 2 * word
+    cdef bytes data = elf.part_of(table, index * size, size) if index and table else b""
+    cdef Reader rows = reader(data, len(data), elf.order == "big")
+    cdef Row row
+    if not next_row(&rows, word, &row):
+        return Referent("", None)
+    return Referent(name_in(elf, elf.linked(table), row.name), row.value if row.section else None)
+
+
+cdef str name_in(elf, table, uint64_t offset):
+    data = elf.part_of(table, offset, USUAL_NAME) if table else b""
+    if len(data) == USUAL_NAME and 0 not in data:
+        data = elf.part_of(table, offset, LONGEST_NAME)
+    return text(data)

@@ -2,13 +2,13 @@
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
-from unspool.native.reader cimport Reader, take, u8, u16, u32, u64
+from unspool.native.reader cimport Reader, u8, u16, u32, u64
 
 cdef struct Row:
     uint64_t value, size
     uint32_t name  # where it lies in the table of strings
     uint16_t section  # 0 if another file defines the symbol
-    uint8_t kind, binding
+    uint8_t kind, binding, other
 
 
 cdef inline bint next_row(Reader *rows, int word, Row *row) noexcept:
@@ -19,7 +19,7 @@ cdef inline bint next_row(Reader *rows, int word, Row *row) noexcept:
         row.size = u32(rows)
     cdef uint8_t info = u8(rows)
     row.kind, row.binding = info & 15, info >> 4
-    take(rows, 1)
+    row.other = u8(rows)
     row.section = u16(rows)
     if word == 8:
         row.value = u64(rows)

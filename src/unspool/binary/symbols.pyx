@@ -172,6 +172,7 @@ cdef class SymbolTable:
         cdef const char *name
         cdef Entry *entry
         cdef Row row
+        cdef uint8_t mode_mark = arch.abi.mode_mark
         descriptors = elf.section(".opd") if has_descriptors else None
         last = max(filter(None, ends), default=0)
         self._strings.append(strings)
@@ -191,6 +192,8 @@ cdef class SymbolTable:
             else:
                 continue
             name = string_at(strings, row.name)
+            if mode_mark and row.other & mode_mark == mode_mark:
+                row.value |= 1
             if row.kind == NOTYPE and is_local_label(name):
                 if is_mapping_symbol(name):
                     self._marks.add(row.value, name[1])

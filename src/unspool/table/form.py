@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from unspool.arch.model import Call
 from unspool.frames import Method
 from unspool.rule import Place, Rule
 
@@ -49,6 +50,8 @@ class Reading(NamedTuple):
     seeds: Mapping[int, bool]
     # For a thread that a clone system call here has just made, by address: some lie past the end.
     new_thread: Mapping[int, Rule]
+    # Where calls go through an ImplicitGot: what those by a register lead to, by return address.
+    callees: Mapping[int, Call]
 
 
 class Table(NamedTuple):

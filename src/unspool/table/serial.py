@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from unspool.arch.model import Call
 from unspool.frames import Method
 from unspool.rule import Location, Proof, Rule
 from unspool.table.form import Certainty, Exit, Reading, Row, Table
@@ -64,6 +65,7 @@ def _reading(fields: tuple[Any, ...]) -> Reading:
         calls=dict(zip(returns, map(_row_from_bytes, rows), strict=True)),
         exits=tuple(map(Exit._make, plain.exits)),
         new_thread={at: rule_from_bytes(rule) for at, rule in plain.new_thread.items()},
+        callees={at: Call._make(call) for at, call in plain.callees.items()},
     )
 
 
@@ -86,6 +88,7 @@ class TableWriter:
                 calls=(list(reading.calls), self._as_bytes(reading.calls.values())),
                 exits=list(map(tuple, reading.exits)),
                 new_thread={at: rule_to_bytes(rule) for at, rule in reading.new_thread.items()},
+                callees={at: tuple(call) for at, call in reading.callees.items()},
             )
         )
 

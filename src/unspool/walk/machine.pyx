@@ -20,7 +20,8 @@ cdef Machine describe(arch) except *:
     machine.preserved = sum([1 << slot for slot in arch.preserved])
     machine.link = -1 if arch.link is None else arch.link
     machine.link_copy = arch.slots.get(arch.abi.link_copy, -1)
-    machine.status, machine.thumb_flag = arch.slots.get(status, -1), flag
+    machine.status = -1 if status == "pc" else arch.slots.get(status, -1)
+    machine.has_modes, machine.thumb_flag = status is not None, flag
     machine.signs, machine.saves_below_sp = bool(arch.abi.signing), arch.abi.saves_below_sp
     for number in range(DWARF_NUMBERS):
         machine.dwarf_slots[number] = arch.dwarf_slots.get(number, -1)

@@ -87,7 +87,7 @@ class Site:
             self.trampoline = trampoline_rule(binary.arch, binary.read, self.place)
             self.sigreturn = sigreturn_rule(binary.arch, binary.read, self.place)
             if not (interrupted or self.trampoline):
-                self.call = binary.starts.call_before(self.place.address | bool(thumb))
+                self.call = binary.analysis.call_before(self.place.address | bool(thumb))
                 if planted_in(binary.go, self.place.address) == self.place.address:
                     self.place, self.call = self.place._replace(interrupted=True), None
                 elif not self.call and binary.roots.is_planted(self.place.address | bool(thumb)):

@@ -41,13 +41,16 @@ cdef int apply(
 ) except -1
 
 
-cdef inline int mode_of(const Machine *machine, const Registers *registers) noexcept:
+cdef inline int mode_of(const Machine *machine, const Registers *registers, uint64_t pc) noexcept:
+    """Of an interrupted frame, whose `pc` is as the source gave it."""
+    if machine.has_modes and machine.status < 0:
+        return THUMB_MODE if pc & 1 else UNKNOWN_MODE
     if machine.status < 0 or not registers.known >> machine.status & 1:
         return UNKNOWN_MODE
     return THUMB_MODE if registers.values[machine.status] & machine.thumb_flag else ARM_MODE
 
 
 cdef inline int mode_of_pointer(const Machine *machine, uint64_t pointer) noexcept:
-    if machine.status < 0:
+    if not machine.has_modes:
         return UNKNOWN_MODE
     return THUMB_MODE if pointer & 1 else ARM_MODE

@@ -73,7 +73,7 @@ cdef int apply(
     if not caller.known >> machine.sp & 1:
         return unreadable(NO_MEMORY, walk.memory)
     if rule.signal:  # any pc can be interrupted, and the handler may have another stack
-        mode = mode_of(machine, caller)
+        mode = mode_of(machine, caller, pointer)
         if rule.guess and (space.find(pc) == NULL or not caller.values[machine.sp]):
             return BAD_FRAME
     else:

@@ -220,7 +220,7 @@ cdef class Stitcher:
         cdef const Machine *machine = &space.machine
         cdef Found *last = walker.found + walker.depth - 1
         cdef int index, end = TRUNCATED, passed = machine.chain_extra
-        cdef uint64_t pointer, pc, mask = ~1ULL if machine.status >= 0 else ~0ULL
+        cdef uint64_t pointer, pc, mask = ~1ULL if machine.has_modes else ~0ULL
         cdef CompiledRule rule
         if not walker.stitches or walker.depth < first + 2:
             return end

@@ -137,7 +137,7 @@ cdef class Stretches:
             return None
         cdef object pointer = spot.address | spot.thumb
         if (call := self.calls.get(pointer)) is None:
-            if (call := self.binary.starts.call_before(pointer)) is not None:
+            if (call := self.binary.analysis.call_before(pointer)) is not None:
                 self.calls[pointer] = call
         return call
 

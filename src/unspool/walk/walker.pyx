@@ -213,7 +213,7 @@ cdef class Walker:
     cdef int add(self, AddressSpace space, uint64_t at, bint interrupted, int method) except -1:
         """Takes a frame on trust, as from a call chain. With no `space`, it is the kernel's."""
         cdef int mode = UNKNOWN_MODE
-        if space is not None and space.machine.status >= 0:
+        if space is not None and space.machine.has_modes:
             mode = THUMB_MODE if at & 1 else UNKNOWN_MODE
             at &= ~1ULL
         if self.depth < self.max_depth:
@@ -246,7 +246,7 @@ cdef class Walker:
         self.last_doubt = 0
         if self.depth == self.max_depth:
             return TOO_DEEP
-        if machine.status >= 0:
+        if machine.has_modes:
             walk.pointer_mask = ~1ULL
         cdef uint64_t pc = registers.values[machine.pc] & walk.pointer_mask
         if machine.signs and space.top:
@@ -257,7 +257,8 @@ cdef class Walker:
         registers.loose = False
         prefetch(place_in(self.seen, pc))
         self._prefetch(memory)
-        cdef Seen *leaf = self._leaf(space, pc, mode_of(machine, registers))
+        cdef int mode = mode_of(machine, registers, registers.values[machine.pc])
+        cdef Seen *leaf = self._leaf(space, pc, mode)
         cdef PyObject *rule = leaf.rule
         self.found[self.depth] = Found(pc, leaf.site, CONTEXT, True, False, False, 0, 0, 0, 0)
         self.depth += 1
