@@ -1,6 +1,8 @@
 """The referee's own logic. Nothing here runs unspool."""
 
+import io
 import json
+import struct
 import sys
 from pathlib import Path
 
@@ -11,7 +13,8 @@ from benchmarks import referee
 from benchmarks.referee.corpus import Snapshot, Truth
 from benchmarks.referee.elf import Elf, Function
 from benchmarks.referee.inputs.callchain import kernel_chain
-from benchmarks.referee.inputs.levels import degrade
+from benchmarks.referee.inputs.corefile import core
+from benchmarks.referee.inputs.levels import degrade, write_sysroot
 from benchmarks.referee.inputs.samples import Sample, choose
 from benchmarks.referee.scoring.product import read_frames
 from benchmarks.referee.scoring.tailcalls import judge_trail
@@ -26,6 +29,32 @@ APART int last(int n) { return sink = n; }
 APART int second(int n) { return last(n + 2); }
 APART int first(int n) { return second(n * 3); }
 int main(void) { sink = first(1); return 0; }
+"""
+# Each label is a symbol. `main` calls `branches`, which calls `callee`.
+MIPS_BRANCHES = r"""
+__asm__(".set push; .set noreorder; .globl branches; .type branches, @function; branches:\n"
+        "move $8, $31\n"
+        "bal 1f; nop; 1:\n"
+        "bltzal $0, callee; nop\n"
+        "pc_was_read: li $9, -1\n"
+        "bgezl $9, 1f; annulled_by_sign: nop; nop; 1:\n"
+        "beql $9, $0, 1f; annulled_by_equality: nop; nop; 1:\n"
+        "blezl $9, 1f; likely_slot: nop; nop; 1:\n"
+        "mtc1 $0, $f0; c.eq.s $fcc2, $f0, $f0\n"
+        "bc1fl $fcc2, 1f; annulled_by_fpu: nop; nop; 1:\n"
+        "bc1tl $fcc2, 1f; fpu_slot: nop; nop; 1:\n"
+        "1: ll $10, 0($4); addiu $10, 1; sc $10, 0($4); beqz $10, 1b; nop\n"
+        "call: bal callee; call_slot: li $9, 7\n"
+        "returned: jr $8; nop\n"
+        "callee: jr $31; return_slot: nop; .set pop");
+void branches(int *counter);
+int main(void) { int counter = 0; branches(&counter); return counter - 1; }
+"""
+MIPS_CALLS_OUT = """
+#include <stdlib.h>
+#include "common.h"
+APART double twice(double x) { return x * 2; }
+int main(void) { sink = (int)twice(strtod("1", NULL)); return 0; }
 """
 
 
@@ -134,7 +163,8 @@ def _innermost_name(sample: Sample) -> str | None:
     return function.name if function else None
 
 
-@pytest.mark.parametrize("row", referee.ARCHES)
+# GCC makes no tail calls in MIPS16.
+@pytest.mark.parametrize("row", [row for row in referee.ARCHES if row != "mips16"])
 def test_executed_tail_calls_are_told_from_invented_ones(row: str, tmp_path: Path) -> None:
     case = _record_relay(row, tmp_path)
     starts = _starts(case)
@@ -168,3 +198,81 @@ def test_scoring_runs_the_command_and_reports_its_failure(tmp_path: Path) -> Non
     assert (tally.counts["exact"], tally.counts["missing"]) == (1, len(samples) - 1)
     with pytest.raises(referee.RefereeError, match="exit status 1"):
         referee.score([case], "bare", command)
+
+
+def _at_labels(case: referee.Case) -> dict[str, list[tuple[dict[str, int], list[int]]]]:
+    """The registers and true frames of the samples at each of the program's symbols."""
+    program = case.modules[0]
+    table = ELFFile(io.BytesIO(case.corpus.file(program.digest))).get_section_by_name(".symtab")
+    samples = [(dict(each.registers), each.truth.frames) for each in case.snapshots()]
+    return {
+        symbol.name: [s for s in samples if s[1][0] == program.bias + symbol["st_value"]]
+        for symbol in table.iter_symbols()
+    }
+
+
+@pytest.mark.parametrize("row", ["mips", "mips64el"])
+def test_mips_samples_stand_in_the_delay_slots_that_run(row: str, tmp_path: Path) -> None:
+    at = _at_labels(_record_relay(row, tmp_path, MIPS_BRANCHES))
+    assert not at["annulled_by_sign"] + at["annulled_by_equality"] + at["annulled_by_fpu"]
+    depths = {"pc_was_read": 2, "likely_slot": 2, "fpu_slot": 2, "return_slot": 3, "returned": 2}
+    assert {label: len(at[label][0][1]) for label in depths} == depths
+
+    (before, _), (restarting, callers) = at["call"]
+    ((in_slot, frames),) = at["call_slot"]
+    return_address = before["pc"] + 8
+    assert before["r31"] != return_address == in_slot["r31"] == restarting["r31"]
+    assert in_slot["r9"] == before["r9"], "the slot has not run"
+    assert (before["cause"] >> 31, restarting["cause"] >> 31) == (0, 1)
+    assert at["callee"][0][1][1:] == [return_address, frames[1]] == [return_address, callers[1]]
+
+
+@pytest.fixture(scope="module")
+def mips16_case(tmp_path_factory: pytest.TempPathFactory) -> referee.Case:
+    return _record_relay("mips16", tmp_path_factory.mktemp("mips16"), MIPS_CALLS_OUT)
+
+
+def test_the_mips16_bit_is_in_the_registers_and_not_in_the_truth(mips16_case: referee.Case) -> None:
+    modes = set()
+    for snapshot in mips16_case.snapshots():
+        assert snapshot.truth.frames[0] == snapshot.registers["pc"] & ~1
+        assert not any(address & 1 for address in snapshot.truth.frames)
+        modes.add(snapshot.registers["pc"] & 1)
+    assert modes == {0, 1}
+
+
+def test_a_mips16_stub_that_calls_is_a_frame_and_a_lazy_stub_is_not(
+    mips16_case: referee.Case,
+) -> None:
+    def name(address: int) -> str | None:
+        module = mips16_case.module_at(address)
+        function = module and mips16_case.symbols(module).at(address - module.bias)
+        return function.name if function else None
+
+    stacks = {tuple(map(name, record.truth.frames)) for record in mips16_case.records}
+    # The C library has several names for strtod.
+    callers = {stack[1:] for stack in stacks if (stack[0] or "").startswith("strto")}
+    assert callers == {("__mips16_call_stub_df_0", "main")}
+
+
+def test_a_mips_core_has_the_registers_where_linux_puts_them(
+    mips16_case: referee.Case, tmp_path: Path
+) -> None:
+    snapshot = next(mips16_case.snapshots())
+    data = core(mips16_case, snapshot, write_sysroot([mips16_case], "full", tmp_path), 1)
+    status = next(next(ELFFile(io.BytesIO(data)).iter_segments()).iter_notes())["n_descdata"]
+    assert len(status) == 256
+    saved = struct.unpack_from(">45I", status, 72)
+    assert [saved[n] for n in (35, 37, 40)] == [snapshot.registers[n] for n in ("r29", "r31", "pc")]
+
+
+def test_levels_remove_the_procedure_descriptors_of_mips(mips16_case: referee.Case) -> None:
+    data = mips16_case.corpus.file(mips16_case.modules[0].digest)
+    tables = {".pdr", ".mdebug.abi32"}
+    assert tables <= {section.name for section in Elf(data).sections}
+    assert not tables & {section.name for section in Elf(degrade(data, "notables").data).sections}
+
+
+def test_perf_has_the_registers_of_32_bit_mips_with_their_sign() -> None:
+    values = [referee.ARCHES[row].perf_value(1 << 31) for row in ("mips", "mips64el", "ppc32")]
+    assert values == [0xFFFFFFFF80000000, 1 << 31, 1 << 31]

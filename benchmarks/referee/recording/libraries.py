@@ -70,7 +70,7 @@ def library(recipe: Recipe, arch: str, triple: str, compiler: str, tools: str) -
         key += f"-{hashlib.sha256(compiler.encode()).hexdigest()[:8]}"
         root = _once(key, lambda folder: _compile_lua(source, compiler, triple, folder))
     else:
-        root = _once(key, lambda folder: _configure_and_make(source, triple, folder))
+        root = _once(key, lambda folder: _configure_and_make(source, arch, triple, folder))
     return Library([root / "include"], root / "lib" / archive)
 
 
@@ -112,9 +112,11 @@ def _unpack_sources(folder: Path) -> None:
     (folder / "gmp/doc/Makefile.in").write_text("all install:\n")
 
 
-def _configure_and_make(source: Path, triple: str, folder: Path) -> None:
+def _configure_and_make(source: Path, arch: str, triple: str, folder: Path) -> None:
     """As the library's own scripts build it, assembly included."""
-    options = f"--host={triple}", f"--prefix={folder}", "--disable-shared", "--with-pic"
+    options = [f"--host={triple}", f"--prefix={folder}", "--disable-shared", "--with-pic"]
+    if arch == "mips16":  # GCC marks each function as MIPS16; the assembly stays MIPS32
+        options.append("CFLAGS=-g -O2 -mips16 -Wa,-no-mips16")
     with tempfile.TemporaryDirectory() as scratch:
         run(source / "configure", *options, cwd=Path(scratch))
         run("make", f"-j{os.cpu_count()}", "install", cwd=Path(scratch))
