@@ -439,10 +439,10 @@ def test_no_folder_will_do() -> None:
 
 
 def test_an_unknown_architecture(tmp_path: Path) -> None:
-    (tmp_path / "uname").write_text("#!/bin/sh\necho 'mips\033[2J'\n")
+    (tmp_path / "uname").write_text("#!/bin/sh\necho 's390x\033[2J'\n")
     (tmp_path / "uname").chmod(0o755)
     said = refusal("stack", "--via", f"env PATH={tmp_path}:/bin sh -c", "--pid", 1)
-    assert "its architecture is mips" in said and "\033" not in said
+    assert "its architecture is s390x" in said and "\033" not in said
 
 
 def test_no_right_to_sample(tmp_path: Path) -> None:

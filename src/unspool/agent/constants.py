@@ -53,8 +53,12 @@ def _of_linux(arch: Arch) -> Iterator[tuple[str, object]]:
     yield from ((f"SYS_{name}", number) for name, number in linux.calls.items())
     yield "SYS_perf_event_open", platform.perf_event_open
     yield from ((f"STAT_{name.upper()}_AT", at) for name, at in linux.stat._asdict().items())
-    yield "O_LARGEFILE", linux.large_file
-    yield "O_NOFOLLOW", linux.no_follow
+    yield "STAT_TIME", linux.stat_time
+    yield from (*linux.numbers.items(), *linux.errors.items())
+    yield from ((f"SIGNAL_{name.upper()}", n) for name, n in linux.signals._asdict().items())
+    if tags := linux.debug_tags:
+        yield from ((f"DT_DEBUG_{name.upper()}", tag) for name, tag in tags._asdict().items())
+    yield "PERF_STACKS_SINCE", f'"{linux.perf_stacks_since}"'
     yield "PLAIN_IOCTL", platform.plain_ioctl
     yield "PERF_MASKS", _braced(f"{mask:#x}ULL" for mask in platform.perf_masks)
     yield "REGISTER_LAYOUTS", _braced(map(_register_layout, _processes_beside(arch)))

@@ -44,7 +44,7 @@ def _find_arch(name: str, connection: Connection, mark: str) -> Arch:
     machine = uname.decode(errors="replace").strip()[:40]
     if not (arch := script.arch_of(machine, shell_start)):
         cause = f"its architecture is {machine or 'not known'}, which unspool does not support"
-        raise UnspoolError(name, cause, "name a board with x86, ARM, AArch64, PowerPC or RISC-V")
+        raise UnspoolError(name, cause, "name a board of one that `unspool agent --help` lists")
     return arch
 
 

@@ -19,6 +19,7 @@ from unspool.board.reading import read_file
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.locate import Locator
 from unspool.modules.module import Inner
+from unspool.modules.unsupported import arch_of_program
 from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
 from unspool.sources.jit.finding import Origin, inner_tid_in
@@ -93,8 +94,8 @@ def _open(link: Link, source: str, pid: int, files: BoardFiles, exe: Path | None
     # Once its first thread has ended, a process has its memory only through the others.
     folder = f"/proc/{link.unpack('8xI', bodies[0])[0]}"
     maps = os.fsdecode(read_file(link, f"{folder}/maps", limits.TRANSFER.most))
-    if not (arch := ElfFile.from_bytes("its program", read_file(link, f"{folder}/exe", PAGE)).arch):
-        raise FormatError("its architecture is not one that unspool knows")
+    header = ElfFile.from_bytes("its program", read_file(link, f"{folder}/exe", PAGE))
+    arch = arch_of_program(header, source)
     target = Target(source, arch, [], _memory(link, folder), [], pid)
     target.origin = Origin(is_here=lambda: False, live=True, fetch=JitFiles(link, files).copies)
     target.running = Running(lambda: _memory(link, folder))

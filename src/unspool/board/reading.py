@@ -6,10 +6,21 @@ import struct
 from collections.abc import Callable
 
 from unspool.agent.protocol import Request
+from unspool.arch import Arch
+from unspool.arch.freestanding import LAST_COMMON_ERROR, freestanding
 from unspool.board.connection import Lost
 from unspool.board.link import Link, Stamp
 
 _LONGEST_PATH = 8192
+
+
+def _error(arch: Arch, number: int) -> OSError:
+    """The board's errno, as this machine numbers it."""
+    ours = {theirs: getattr(errno, name) for name, theirs in freestanding(arch).errors.items()}
+    if number > LAST_COMMON_ERROR and number not in ours:
+        return OSError(errno.EIO, f"error {number}")
+    number = ours.get(number, number)
+    return OSError(number, os.strerror(number))
 
 
 def copy_file(
@@ -43,7 +54,7 @@ def copy_file(
     except Lost as lost:
         raise OSError(errno.ENOLINK, f"the connection was lost: {lost}") from None
     if failure or number:
-        raise failure or OSError(number & 0xFFF, os.strerror(number & 0xFFF))
+        raise failure or _error(link.arch, number & 0xFFF)
     return Stamp(*stamp)
 
 

@@ -46,9 +46,10 @@ exit 1
 
 _PRINTF_BYTES = 2048
 # A shell's variable cannot hold a NUL, so `read` gives the ELF header without them: its class, byte
-# order and version; the OS, if one is named; the file's type; the machine; the version again.
+# order and version; the OS and its ABI's version, if they are named; the file's type; the machine;
+# the version again.
 _ORDER = re.compile(rb"\x7fELF[\1\2]([\1\2])")
-_MACHINE = re.compile(b"\x7fELF([\1\2]).\1\3??[\2\3](.)\1", re.S)
+_MACHINE = re.compile(b"\x7fELF([\1\2]).\1[\1-\5]{0,2}?[\2\3](.)\1", re.S)
 
 
 def asking_for_machine(mark: str) -> bytes:

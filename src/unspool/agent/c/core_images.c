@@ -46,17 +46,32 @@ static Range dynamic_section(void) {
     return (Range){0};
 }
 
+/* The address of the word that an entry of the dynamic section keeps for r_debug, or 0. */
+static u64 debug_slot(u64 entry) {
+    u64 tag = word_in_memory(entry), value_at = entry + full.header.word;
+#ifdef DT_DEBUG_ABSOLUTE
+    if (tag == DT_DEBUG_ABSOLUTE)
+        return word_in_memory(value_at);
+    if (tag == DT_DEBUG_RELATIVE) {
+        u64 sum = entry + word_in_memory(value_at);
+        return full.header.word == 4 ? (u32)sum : sum;
+    }
+#endif
+    return tag == DT_DEBUG ? value_at : 0;
+}
+
 /* gdb finds the libraries by the loader's list: DT_DEBUG, r_debug, and each link_map. */
 static void keep_loaders_list(void) {
     enum { FIRST_MAP = 1, DEBUG_WORDS = 6, MAP_NAME = 1, NEXT_MAP = 3, MAP_WORDS = 5 };
     size_t word = full.header.word;
     Range dynamic = dynamic_section();
-    u64 debug = 0;
+    u64 slot = 0, debug = 0;
     keep_range(dynamic.start, dynamic.end - dynamic.start);
     for (u64 entry = dynamic.start; entry < dynamic.end && !debug; entry += 2 * word)
-        debug = word_in_memory(entry) == DT_DEBUG ? word_in_memory(entry + word) : 0;
+        debug = (slot = debug_slot(entry)) ? word_in_memory(slot) : 0;
     if (!debug)
         return;
+    keep_range(slot, word);
     keep_range(debug, DEBUG_WORDS * word);
     u64 map = word_in_memory(debug + FIRST_MAP * word);
     for (int n = 0; map && n < MOST_LIBRARIES; n++, map = word_in_memory(map + NEXT_MAP * word)) {

@@ -105,7 +105,7 @@ static bool is_code(u64 address) {
  * the alternate stack that holds both itself and the thread's sp. The saved registers follow it. */
 static bool is_alternate_stack(const u8 *data, u64 address, u64 sp) {
     size_t word = full.header.word;
-    u64 start = word_at(data, word), size = word_at(data + 2 * word, word);
+    u64 start = word_at(data, word), size = word_at(data + SIGNAL_STACK_SIZE_WORD * word, word);
     return size <= LARGEST_ALTERNATE_STACK && sp - start < size && address - start < size;
 }
 

@@ -132,6 +132,35 @@ long system_call(long number, long a, long b, long c, long d, long e, long f) {
     return a0;
 }
 
+#elif defined(__mips__)
+
+/* Linkers look for __start here. In o32 a caller leaves room for four arguments. */
+#ifdef __mips64
+ENTRY(".globl __start\n__start: move $4, $sp\n jal start");
+#else
+ENTRY(".globl __start\n__start: move $4, $sp\n addiu $sp, $sp, -16\n jal start");
+#endif
+
+long system_call(long number, long a, long b, long c, long d, long e, long f) {
+    IN("$2", v0, number);
+    IN("$4", a0, a);
+    IN("$5", a1, b);
+    IN("$6", a2, c);
+    IN("$7", a3, d);
+    IN("$8", fifth, e);
+    IN("$9", sixth, f);
+    __asm__ volatile(
+#ifdef __mips64
+        "syscall"
+#else
+        "addiu $sp, $sp, -32\n sw $8, 16($sp)\n sw $9, 20($sp)\n syscall\n addiu $sp, $sp, 32"
+#endif
+        : "+r"(v0), "+r"(a3), "+r"(fifth), "+r"(sixth)
+        : "r"(a0), "r"(a1), "r"(a2)
+        : "$1", "$3", "$10", "$11", "$12", "$13", "$14", "$15", "$24", "$25", "hi", "lo", "memory");
+    return a3 ? -v0 : v0; /* a failure sets a3, and leaves the errno positive */
+}
+
 #else
 #error this compiler is for another architecture
 #endif

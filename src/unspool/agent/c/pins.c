@@ -3,7 +3,7 @@
 #include "link.h"
 #include "text.h"
 
-enum { RLIMIT_NOFILE = 7, SPARE_DESCRIPTORS = 32 };
+enum { SPARE_DESCRIPTORS = 32 };
 static const char DELETED[] = " (deleted)";
 
 typedef struct {

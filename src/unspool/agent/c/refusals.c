@@ -17,6 +17,11 @@ _Noreturn void fail_for_lack_of(int pid) {
     fail("there is no such process; check the number with ps");
 }
 
+static void explain_old_kernel(void) {
+    explain("this kernel's perf events cannot copy registers and stacks",
+            "use Linux " PERF_STACKS_SINCE " or later");
+}
+
 static void explain_denial(int error, int pid, bool asks_for_kernel) {
     int level = kernel_setting("perf_event_paranoid", -2);
     int needed = options.all ? 0 : options.off_cpu || asks_for_kernel ? 1 : 2;
@@ -25,6 +30,8 @@ static void explain_denial(int error, int pid, bool asks_for_kernel) {
     if (error != -EACCES && level != -2 && keyed_number("/proc/self/status", "Seccomp:")) {
         explain("a seccomp filter, as a container has, blocks perf_event_open",
                 "allow the call: for Docker, --cap-add PERFMON");
+    } else if (error == -ENOSYS && level != -2) { /* it has the setting, and so the call */
+        explain_old_kernel();
     } else if (error == -ENOSYS) {
         explain("this kernel has no perf events", "use one with CONFIG_PERF_EVENTS");
     } else if (level > needed) {
@@ -66,8 +73,7 @@ bool explain_refusal(Refusal refusal, const char **cause, const char **advice) {
         FORMAT(cause_text, "this machine cannot sample %s", refusal.event);
         FORMAT(advice_text, "use --event cpu-clock, which needs no counter");
     } else {
-        explain("this kernel's perf events cannot copy registers and stacks",
-                "use Linux 4.3 or later");
+        explain_old_kernel();
     }
     return can_trace && !asks_for_kernel;
 }

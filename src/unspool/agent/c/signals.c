@@ -2,7 +2,7 @@
 
 #include "link.h"
 
-enum { SIG_BLOCK = 0, SIG_UNBLOCK = 1, SIG_SETMASK = 2, SET_SIZE = 8 };
+enum { SET_SIZE = SIGNAL_SET_BYTES };
 enum { WNOHANG = 1, WEXITED = 4, ALL_THREADS = 0x40000000 };
 
 #define BIT(number) (1UL << ((number) - 1))
@@ -19,11 +19,11 @@ static void set_default(int number) {
     SYSCALL(rt_sigaction, number, nothing, NULL, SET_SIZE);
 }
 
-/* As nohup does to SIGHUP. On our architectures a sigaction begins with its handler. */
+/* As nohup does to SIGHUP. */
 static bool is_ignored(int number) {
     long action[8] = {0};
     SYSCALL(rt_sigaction, number, NULL, action, SET_SIZE);
-    return action[0] == 1;
+    return action[SIGNAL_HANDLER_WORD] == 1;
 }
 
 void catch_signals(void) {

@@ -108,7 +108,7 @@ void sort(void *items, size_t count, size_t size, size_t key_at) {
 }
 
 void *allocate(u64 size) {
-    enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22 };
+    enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 2 | MAP_ANONYMOUS };
     if (size != (size_t)size)
         return NULL;
     unsigned long address = SYSCALL(mmap, 0, MAX(size, 1), READ_WRITE, PRIVATE_ANONYMOUS, -1);
@@ -125,11 +125,9 @@ void close_file(int fd) {
 }
 
 static u64 file_time(const void *field) {
-#ifdef SYS_statx
-    const Timespec64 *time = field;
-#else
-    const Timespec *time = field;
-#endif
+    const struct {
+        STAT_TIME seconds, nanoseconds;
+    } *time = field;
     return (u32)time->seconds * SECOND + (u32)time->nanoseconds;
 }
 

@@ -21,15 +21,12 @@ typedef unsigned long long u64;
 #define SYSCALL_OF_SIX(number, a, b, c, d, e, f, ...) \
     system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 
-/* These are the same on every architecture that unspool knows. */
+/* These are the same on every architecture that unspool knows. constants.h has the others. */
 enum { EPERM = 1, ENOENT = 2, ESRCH = 3, ENOEXEC = 8, EAGAIN = 11, ENOMEM = 12 };
 enum { EACCES = 13, EEXIST = 17, ENOTDIR = 20, EISDIR = 21, EINVAL = 22, ENFILE = 23 };
-enum { EMFILE = 24, EFBIG = 27, ENOSPC = 28, EROFS = 30, ENOSYS = 38, ELOOP = 40 };
-enum { ETIMEDOUT = 110 };
-enum { O_RDONLY = 0, O_WRONLY = 1, O_CREAT = 0100, O_EXCL = 0200, O_NOCTTY = 0400 };
-enum { O_TRUNC = 01000, O_NONBLOCK = 04000, O_CLOEXEC = 02000000, AT_FDCWD = -100 };
+enum { EMFILE = 24, EFBIG = 27, ENOSPC = 28, EROFS = 30 };
+enum { O_RDONLY = 0, O_WRONLY = 1, O_TRUNC = 01000, O_CLOEXEC = 02000000, AT_FDCWD = -100 };
 enum { SIGHUP = 1, SIGINT = 2, SIGQUIT = 3, SIGKILL = 9, SIGPIPE = 13, SIGTERM = 15 };
-enum { SIGCHLD = 17, SIGTSTP = 20, SIGXFSZ = 25 };
 enum { PR_SET_PDEATHSIG = 1, PR_SET_NAME = 15 };
 enum { POLLIN = 1, POLLOUT = 4, POLLERR = 8, POLLHUP = 16 };
 enum { AT_PHDR = 3, AT_PHNUM = 5, AT_PAGESZ = 6, AT_PLATFORM = 15, AT_RANDOM = 25 };
