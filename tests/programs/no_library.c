@@ -22,7 +22,7 @@ CALLS(raises, sink + 8, usp_trap(USP_TGKILL, usp_trap(USP_GETPID, 0, 0, 0, 0),
 APART void on_crash(int number, void *siginfo, void *ucontext)
 {
     unspool_write_signal_core((int)usp_open("own.core", USP_O_REPLACE), siginfo, ucontext);
-    usp_trap(USP_NUMBER(60, 1, 1, 1, 93), 0, 0, 0, 0); /* exit */
+    usp_trap(USP_NUMBER(60, 1, 1, 1, 93, USP_BY_WIDTH(4001, 5058)), 0, 0, 0, 0); /* exit */
 }
 
 void _start(void)

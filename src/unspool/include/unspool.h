@@ -1,9 +1,9 @@
 /* unspool.h: backtraces and small cores from inside a Linux program. MIT licence.
  *
- * For C99 and C++ with GCC or clang, on x86, ARM, AArch64, PowerPC and RISC-V. There is nothing to
- * link, and any number of files may include it: those of one program or shared library have one
- * work area. A call that fails gives minus an errno value and leaves errno alone. Modules are found
- * through /proc/self/maps.
+ * For C99 and C++ with GCC or clang, on x86, ARM, AArch64, PowerPC, RISC-V and MIPS. There is
+ * nothing to link, and any number of files may include it: those of one program or shared library
+ * have one work area. A call that fails gives minus an errno value and leaves errno alone. Modules
+ * are found through /proc/self/maps.
  *
  * Safe in a signal handler, and with no allocation:
  *
@@ -108,9 +108,16 @@
         USP_NO_TAIL_CALL(call);                                   \
     })
 
+/* MIPS16 has no instruction for a system call, and none that is atomic. */
+#ifdef __mips16
+#define USP_INSTRUCTION_SET __attribute__((__nomips16__))
+#else
+#define USP_INSTRUCTION_SET
+#endif
+
 /* `inline` keeps what a file does not use out of it, even at -O0. `noinline` keeps the rest small,
  * and out of the caller's frame. */
-#define USP_INLINE static __inline__ __attribute__((__unused__))
+#define USP_INLINE static __inline__ __attribute__((__unused__)) USP_INSTRUCTION_SET
 #define USP_FUNCTION USP_INLINE __attribute__((__noinline__))
 #define USP_ALWAYS_INLINE USP_INLINE __attribute__((__always_inline__))
 #pragma GCC diagnostic push
@@ -137,14 +144,15 @@ typedef __UINT32_TYPE__ usp_u32;
  * USP_NAMES: its registers as unspool calls them; "-" is not printed.
  * USP_CAPTURE: stores the registers as they are at its first instruction.
  * USP_CONTEXT: where a ucontext_t has them; in USP_CONTEXT_ORDER, if not in the same order.
- * USP_CHAIN_NEXT, USP_CHAIN_RETURN: the words of a frame record, from the frame pointer.
+ * USP_CHAIN_NEXT, USP_CHAIN_RETURN: the words of a frame record, from the frame pointer; or
+ *     USP_NO_CHAIN, if compilers keep none.
  * usp_syscall: takes five arguments. The sixth, mmap's offset, is 0 except on i386.
  */
 
 #if defined(__x86_64__) && defined(__LP64__)
 
 #define USP_ARCH "x86_64"
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) x86_64
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) x86_64
 enum { USP_MACHINE = 62, USP_REGISTERS = 27, USP_PC = 16, USP_SP = 19 };
 enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
 #define USP_NAMES "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi - pc - - rsp"
@@ -177,7 +185,7 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 #elif defined(__i386__)
 
 #define USP_ARCH "i386"
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) i386
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) i386
 #define USP_SHORT_UIDS
 enum { USP_MACHINE = 3, USP_REGISTERS = 17, USP_PC = 12, USP_SP = 15 };
 enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
@@ -208,7 +216,7 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 #elif defined(__arm__) && (defined(__thumb2__) || !defined(__thumb__))
 
 #define USP_ARCH USP_BY_ORDER("arm", "armeb")
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) arm
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) arm
 #define USP_SHORT_UIDS
 #define USP_ELF_FLAGS 0x05000000
 enum { USP_MACHINE = 40, USP_REGISTERS = 18, USP_PC = 15, USP_SP = 13 };
@@ -246,7 +254,7 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 #elif defined(__aarch64__) && defined(__LP64__)
 
 #define USP_ARCH USP_BY_ORDER("aarch64", "aarch64_be")
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) generic
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) generic
 enum { USP_MACHINE = 183, USP_REGISTERS = 34, USP_PC = 32, USP_SP = 31 };
 enum { USP_CHAIN_NEXT = 0, USP_CHAIN_RETURN = 1 };
 #define USP_NAMES                                                                    \
@@ -279,7 +287,7 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 #elif defined(__powerpc__)
 
 #define USP_ARCH USP_BY_WIDTH("ppc32", USP_BY_ORDER("ppc64le", "ppc64"))
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) powerpc
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) powerpc
 #if defined(_CALL_ELF) && _CALL_ELF == 2
 #define USP_ELF_FLAGS 2
 #endif
@@ -314,7 +322,7 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 #elif defined(__riscv) && !defined(__riscv_32e)
 
 #define USP_ARCH USP_BY_WIDTH("riscv32", "riscv64")
-#define USP_NUMBER(x86_64, i386, arm, powerpc, generic) generic
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) generic
 enum { USP_MACHINE = 243, USP_REGISTERS = 32, USP_PC = 0, USP_SP = 2 };
 enum { USP_CHAIN_NEXT = -2, USP_CHAIN_RETURN = -1 };
 #define USP_NAMES                                                                 \
@@ -338,8 +346,79 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
     return a0;
 }
 
+#elif defined(__mips__)
+
+#if defined(__mips_micromips) || (defined(__mips_isa_rev) && __mips_isa_rev >= 6) \
+    || (defined(_ABIN32) && _MIPS_SIM == _ABIN32)
+#error "unspool.h is for MIPS o32 and n64, and not for microMIPS, R6 or n32"
+#endif
+
+#define USP_ARCH USP_BY_WIDTH("mips", "mips64") USP_BY_ORDER("el", "")
+#define USP_NUMBER(x86_64, i386, arm, powerpc, generic, mips) mips
+#define USP_NO_CHAIN
+enum { USP_MACHINE = 8, USP_REGISTERS = 45, USP_R0 = USP_BY_WIDTH(6, 0) };
+enum { USP_PC = USP_R0 + 34, USP_SP = USP_R0 + 29 };
+#define USP_NAMES                                                               \
+    USP_BY_WIDTH("- - - - - - - at v0 v1 a0 a1 a2 a3 t0 t1 t2 t3 t4 t5 t6 t7 ", \
+                 "- at v0 v1 a0 a1 a2 a3 a4 a5 a6 a7 t0 t1 t2 t3 ")             \
+    "s0 s1 s2 s3 s4 s5 s6 s7 t8 t9 - - gp sp s8 ra - - pc"
+#if __SIZEOF_LONG__ == 8
+#define USP_CONTEXT(words) ((words) + 5)
+#define USP_CONTEXT_ORDER                                                                     \
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, \
+    25, -1, -1, 28, 29, 30, 31, 68, 64, 72
+#else /* Each register has 64 bits there. */
+#define USP_CONTEXT(words) ((words) + USP_BY_ORDER(8, 9))
+#define USP_CONTEXT_ORDER                                                                       \
+    -1, -1, -1, -1, -1, -1, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, \
+    38, 40, 42, 44, 46, 48, 50, 52, -1, -1, 58, 60, 62, 64, 138, 136, 0
+#endif
+#define USP_STORE(slot) USP_BY_WIDTH("sw %0, 24 + 4 * ", "sd %0, 8 * ") slot "(%1)\n"
+/* An attribute can make any function MIPS16 or not, so this has only what assembles as both. They
+ * read the pc in different ways, and a call gives it instead. */
+#define USP_CAPTURE(to, scratch)                                         \
+    __asm__ __volatile__("" : : : "memory");                             \
+    scratch = usp_return_address();                                      \
+    __asm__ __volatile__(USP_STORE("34")                                 \
+                         ".irp n, 16,17,18,19,20,21,22,23,28,29,30,31\n" \
+                         "move %0, $\\n\n" USP_STORE("\\n") ".endr"      \
+                         : "+&d"(scratch) : "d"(to) : "memory")
+#define USP_CODE_ADDRESS(pointer) ((pointer) & ~1ul)
+
+USP_FUNCTION usp_word usp_return_address(void)
+{
+    __asm__ __volatile__("" : : : "memory");
+    return (usp_word)__builtin_return_address(0);
+}
+
+#define USP_CLOBBERED "$1", "$3", "$10", "$11", "$12", "$13", "$14", "$15", "$24", "$25", "hi", "lo"
+
+/* An old kernel restarts a call at the instruction before it, which must therefore set v0. */
+USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, long e)
+{
+#if __SIZEOF_LONG__ == 4
+    void *frame = __builtin_frame_address(0); /* so that the tables hold while sp is moved */
+#endif
+    register long v0 __asm__("$2"), a0 __asm__("$4") = a, a1 __asm__("$5") = b;
+    register long a2 __asm__("$6") = c, a3 __asm__("$7") = d, fifth __asm__("$8") = e;
+#if __SIZEOF_LONG__ == 4
+    __asm__ __volatile__("addiu $sp, $sp, -32\nsw %2, 16($sp)\nsw $0, 20($sp)\n"
+                         "move %0, %3\nsyscall\naddiu $sp, $sp, 32"
+                         : "=&r"(v0), "+r"(a3), "+r"(fifth)
+                         : "r"(number), "r"(a0), "r"(a1), "r"(a2), "r"(frame)
+                         : USP_CLOBBERED, "$9", "memory");
 #else
-#error "unspool.h is for x86, ARM, Thumb-2, AArch64, PowerPC and RISC-V"
+    register long sixth __asm__("$9") = 0;
+    __asm__ __volatile__("move %0, %4\nsyscall"
+                         : "=&r"(v0), "+r"(a3), "+r"(fifth), "+r"(sixth)
+                         : "r"(number), "r"(a0), "r"(a1), "r"(a2)
+                         : USP_CLOBBERED, "memory");
+#endif
+    return a3 ? -v0 : v0;
+}
+
+#else
+#error "unspool.h is for x86, ARM, Thumb-2, AArch64, PowerPC, RISC-V and MIPS"
 #endif
 
 #define USP_1_TO_30 \
@@ -360,47 +439,60 @@ USP_ALWAYS_INLINE long usp_syscall(long number, long a, long b, long c, long d, 
 /* ---- Linux, with no C library: its names and numbers may be hidden, or not Linux's ---- */
 
 enum {
-    USP_READ = USP_NUMBER(0, 3, 3, 3, 63),
-    USP_WRITE = USP_NUMBER(1, 4, 4, 4, 64),
-    USP_CLOSE = USP_NUMBER(3, 6, 6, 6, 57),
-    USP_OPENAT = USP_NUMBER(257, 295, 322, 286, 56),
-    USP_PIPE2 = USP_NUMBER(293, 331, 359, 317, 59),
-    USP_PPOLL = USP_NUMBER(271, 309, 336, 281, USP_BY_WIDTH(414, 73)),
-    USP_GETPID = USP_NUMBER(39, 20, 20, 20, 172),
-    USP_GETTID = USP_NUMBER(186, 224, 224, 207, 178),
-    USP_TGKILL = USP_NUMBER(234, 270, 268, 250, 131),
-    USP_PRCTL = USP_NUMBER(157, 172, 172, 171, 167),
-    USP_SIGACTION = USP_NUMBER(13, 174, 174, 173, 134),
-    USP_SIGALTSTACK = USP_NUMBER(131, 186, 186, 185, 132),
-    USP_SIGPROCMASK = USP_NUMBER(14, 175, 175, 174, 135),
-    USP_MMAP = USP_NUMBER(9, 90, 192, 90, 222),
-    USP_MPROTECT = USP_NUMBER(10, 125, 125, 125, 226),
-    USP_MUNMAP = USP_NUMBER(11, 91, 91, 91, 215),
-    USP_LSEEK = USP_NUMBER(8, 140, 140, USP_BY_WIDTH(140, 19), 62), /* _llseek with 32 bits */
-    USP_FTRUNCATE = USP_NUMBER(77, 93, 93, 93, 46),
-    USP_GETDENTS64 = USP_NUMBER(217, 220, 217, 202, 61),
-    USP_PRLIMIT64 = USP_NUMBER(302, 340, 369, 325, 261)
+    USP_READ = USP_NUMBER(0, 3, 3, 3, 63, USP_BY_WIDTH(4003, 5000)),
+    USP_WRITE = USP_NUMBER(1, 4, 4, 4, 64, USP_BY_WIDTH(4004, 5001)),
+    USP_CLOSE = USP_NUMBER(3, 6, 6, 6, 57, USP_BY_WIDTH(4006, 5003)),
+    USP_OPENAT = USP_NUMBER(257, 295, 322, 286, 56, USP_BY_WIDTH(4288, 5247)),
+    USP_PIPE2 = USP_NUMBER(293, 331, 359, 317, 59, USP_BY_WIDTH(4328, 5287)),
+    USP_PPOLL = USP_NUMBER(271, 309, 336, 281, USP_BY_WIDTH(414, 73), USP_BY_WIDTH(4302, 5261)),
+    USP_GETPID = USP_NUMBER(39, 20, 20, 20, 172, USP_BY_WIDTH(4020, 5038)),
+    USP_GETTID = USP_NUMBER(186, 224, 224, 207, 178, USP_BY_WIDTH(4222, 5178)),
+    USP_TGKILL = USP_NUMBER(234, 270, 268, 250, 131, USP_BY_WIDTH(4266, 5225)),
+    USP_PRCTL = USP_NUMBER(157, 172, 172, 171, 167, USP_BY_WIDTH(4192, 5153)),
+    USP_SIGACTION = USP_NUMBER(13, 174, 174, 173, 134, USP_BY_WIDTH(4194, 5013)),
+    USP_SIGALTSTACK = USP_NUMBER(131, 186, 186, 185, 132, USP_BY_WIDTH(4206, 5129)),
+    USP_SIGPROCMASK = USP_NUMBER(14, 175, 175, 174, 135, USP_BY_WIDTH(4195, 5014)),
+    USP_MMAP = USP_NUMBER(9, 90, 192, 90, 222, USP_BY_WIDTH(4090, 5009)),
+    USP_MPROTECT = USP_NUMBER(10, 125, 125, 125, 226, USP_BY_WIDTH(4125, 5010)),
+    USP_MUNMAP = USP_NUMBER(11, 91, 91, 91, 215, USP_BY_WIDTH(4091, 5011)),
+    /* _llseek with 32 bits */
+    USP_LSEEK = USP_NUMBER(8, 140, 140, USP_BY_WIDTH(140, 19), 62, USP_BY_WIDTH(4140, 5008)),
+    USP_FTRUNCATE = USP_NUMBER(77, 93, 93, 93, 46, USP_BY_WIDTH(4093, 5075)),
+    USP_GETDENTS64 = USP_NUMBER(217, 220, 217, 202, 61, USP_BY_WIDTH(4219, 5308)),
+    USP_PRLIMIT64 = USP_NUMBER(302, 340, 369, 325, 261, USP_BY_WIDTH(4338, 5297))
 };
 enum { USP_ESRCH = 3, USP_EINTR = 4, USP_EIO = 5, USP_EBADF = 9, USP_EAGAIN = 11 };
-enum { USP_ENOMEM = 12, USP_EBUSY = 16, USP_EMFILE = 24, USP_ENAMETOOLONG = 36, USP_ENOSYS = 38 };
-enum { USP_AT_FDCWD = -100, USP_O_REPLACE = 01101, USP_POLLOUT = 4 };
-enum { USP_O_NONBLOCK = 04000, USP_O_CLOEXEC = 02000000, USP_PR_GET_NAME = 16 };
+enum { USP_ENOMEM = 12, USP_EBUSY = 16, USP_EMFILE = 24 };
+enum { USP_AT_FDCWD = -100, USP_POLLOUT = 4, USP_O_CLOEXEC = 02000000, USP_PR_GET_NAME = 16 };
 enum { USP_SS_ONSTACK = 1, USP_SS_DISABLE = 2, USP_SIGINFO_BYTES = 128 };
-enum { USP_SA_SIGINFO = 4, USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
+enum { USP_SA_RESTORER = 0x04000000, USP_SA_ONSTACK = 0x08000000 };
 enum { USP_SA_RESTART = 0x10000000, USP_SA_NODEFER = 0x40000000, USP_SA_RESETHAND_BIT = 31 };
-enum { USP_EPIPE = 32, USP_SIGPIPE = 13 };
-enum { USP_SIGURG = 23, USP_SIG_DFL = 0, USP_SIG_IGN = 1, USP_SIG_SETMASK = 2 };
-enum { USP_SI_TKILL = -6, USP_SEEK_SET = 0, USP_SEEK_CUR, USP_SEEK_END, USP_RLIMIT_NOFILE = 7 };
-enum { USP_PROT_READ_WRITE = 3, USP_MAP_PRIVATE_ANONYMOUS = 0x22 };
+enum { USP_EPIPE = 32, USP_SIGPIPE = 13, USP_SIG_DFL = 0, USP_SIG_IGN = 1 };
+enum { USP_SI_TKILL = -6, USP_SEEK_SET = 0, USP_SEEK_CUR, USP_SEEK_END, USP_PROT_READ_WRITE = 3 };
 enum { USP_AT_PHDR = 3, USP_AT_PHENT, USP_AT_PHNUM, USP_AT_ENTRY = 9, USP_AT_RANDOM = 25 };
 enum { USP_PT_LOAD = 1, USP_PT_DYNAMIC, USP_PT_NOTE = 4, USP_DT_DEBUG = 21 };
 enum { USP_X = 1, USP_W = 2, USP_R = 4 };
 enum { USP_PAGE = 4096, USP_WORD = sizeof(usp_word) }; /* a real page is a multiple of this */
 
+#ifdef __mips__ /* which has these from IRIX */
+enum { USP_ENAMETOOLONG = 78, USP_ENOSYS = 89, USP_O_REPLACE = 01401, USP_O_NONBLOCK = 0200 };
+enum { USP_SIGBUS = 10, USP_SIGSYS = 12, USP_SIGURG = 21, USP_SIG_SETMASK = 3, USP_SA_SIGINFO = 8 };
+enum { USP_SIGSET_BYTES = 16, USP_RLIMIT_NOFILE = 5, USP_MAP_PRIVATE_ANONYMOUS = 0x802 };
+struct usp_signal_stack { usp_word start, size; int flags; };
+struct usp_siginfo { int number, code, error; usp_word address; };
+struct usp_action { unsigned flags; usp_word handler, rest[4]; }; /* the rest is the mask */
+#define USP_ACTION(handler, flags, mask) {flags, handler, {mask, mask, mask, mask}}
+#else
+enum { USP_ENAMETOOLONG = 36, USP_ENOSYS = 38, USP_O_REPLACE = 01101, USP_O_NONBLOCK = 04000 };
+enum { USP_SIGBUS = 7, USP_SIGSYS = 31, USP_SIGURG = 23, USP_SIG_SETMASK = 2, USP_SA_SIGINFO = 4 };
+enum { USP_SIGSET_BYTES = 8, USP_RLIMIT_NOFILE = 7, USP_MAP_PRIVATE_ANONYMOUS = 0x22 };
 struct usp_signal_stack { usp_word start; int flags; usp_word size; };
 struct usp_siginfo { int number, error, code; usp_word address; };
 /* The rest is a restorer, except on RISC-V, and the mask. */
 struct usp_action { usp_word handler, flags, rest[3]; };
+#define USP_ACTION(handler, flags, mask) {handler, flags, {mask, mask, mask}}
+#endif
+enum { USP_SIGSET_WORDS = USP_SIGSET_BYTES / sizeof(usp_word) };
 enum { USP_UC_STACK = 2 }; /* the word of a ucontext_t at which its usp_signal_stack starts */
 typedef void (*usp_handler)(int signal, void *siginfo, void *ucontext);
 
@@ -459,7 +551,7 @@ USP_INLINE void usp_close(long fd) { usp_trap(USP_CLOSE, fd, 0, 0, 0); }
 USP_FUNCTION void usp_wait(int fd)
 {
     struct { int fd; short wanted, found; } poll = {fd, USP_POLLOUT, 0};
-    USP_NUMBER(long, long, long, long, long long) time[2] = {0, 5000000};
+    USP_NUMBER(long, long, long, long, long long, long) time[2] = {0, 5000000};
     usp_trap(USP_PPOLL, (long)&poll, 1, (long)time, 0);
 }
 
@@ -501,9 +593,9 @@ USP_FUNCTION void usp_registers_of(const void *ucontext, usp_word *registers)
 {
     const usp_word *saved = USP_CONTEXT((const usp_word *)ucontext);
 #ifdef USP_CONTEXT_ORDER
-    static const signed char order[] = {USP_CONTEXT_ORDER};
+    static const short order[] = {USP_CONTEXT_ORDER};
     for (usp_word n = 0; n < USP_REGISTERS; n++)
-        registers[n] = n < sizeof order && order[n] >= 0 ? saved[order[n]] : 0;
+        registers[n] = n < sizeof order / sizeof *order && order[n] >= 0 ? saved[order[n]] : 0;
 #else
     usp_copy(registers, saved, USP_REGISTERS * sizeof *saved);
 #endif
@@ -550,7 +642,7 @@ struct usp_work {
                 : : "n"(bytes));                                                              \
         return &function##_storage;                                                           \
     }
-#if defined(__riscv) || defined(__powerpc__)
+#if defined(__riscv) || defined(__powerpc__) || defined(__mips__)
 #define USP_CONSTANT "%0"
 #else
 #define USP_CONSTANT "%c0" /* with no $ or # */
@@ -958,18 +1050,32 @@ USP_FUNCTION void usp_save_libraries(struct usp_work *w, usp_word debug)
     }
 }
 
+/* Gives the address of the word that an entry of the dynamic section keeps for r_debug, or 0.
+ * MIPS cannot write to that section, so there an entry only says where the word is. */
+USP_FUNCTION usp_word usp_debug_slot(struct usp_work *w, usp_word entry)
+{
+    usp_word tag = usp_peek_word(w, entry);
+#ifdef __mips__
+    enum { RLD_MAP = 0x70000016, RLD_MAP_REL = 0x70000035 };
+    if (tag == RLD_MAP || tag == RLD_MAP_REL)
+        return usp_peek_word(w, entry + USP_WORD) + (tag == RLD_MAP_REL ? entry : 0);
+#endif
+    return tag == USP_DT_DEBUG ? entry + USP_WORD : 0;
+}
+
 USP_FUNCTION void usp_save_module(struct usp_work *w, const struct usp_module *module)
 {
     struct usp_segment s;
     usp_save(w, module->address, USP_PAGE);
     for (usp_word n = 0; usp_segment_of(w, module, n, &s); n++) {
-        usp_word start = module->bias + s.address, size = usp_min(s.memory_size, USP_PAGE);
+        usp_word start = module->bias + s.address, size = usp_min(s.memory_size, USP_PAGE), slot;
         if (s.type == USP_PT_NOTE)
             usp_save(w, start, size);
         for (usp_word at = start; s.type == USP_PT_DYNAMIC && at < start + size; at += 2 * USP_WORD)
-            if (usp_peek_word(w, at) == USP_DT_DEBUG) {
+            if ((slot = usp_debug_slot(w, at))) {
                 usp_save(w, start, size);
-                usp_save_libraries(w, usp_peek_word(w, at + USP_WORD));
+                usp_save(w, slot, USP_WORD);
+                usp_save_libraries(w, usp_peek_word(w, slot));
             }
     }
 }
@@ -998,10 +1104,11 @@ USP_FUNCTION __attribute__((__no_sanitize_address__)) usp_word
 usp_interrupted_sp(const struct usp_signal_stack *stack, usp_word sp)
 {
     const usp_word stack_at = USP_UC_STACK, shortest = 64; /* words of a ucontext_t */
+    const usp_word size_at = stack_at + offsetof(struct usp_signal_stack, size) / USP_WORD;
     usp_word registers[USP_REGISTERS], top = usp_down(stack->start + stack->size, USP_WORD);
     for (usp_word at = top - shortest * USP_WORD; at >= sp; at -= USP_WORD) {
         const usp_word *context = (const usp_word *)at;
-        if (context[stack_at] == stack->start && context[stack_at + 2] == stack->size && !context[1]
+        if (context[stack_at] == stack->start && context[size_at] == stack->size && !context[1]
             && (usp_word)USP_CONTEXT(context) - at < top - at) {
             usp_registers_of(context, registers);
             return registers[USP_SP];
@@ -1489,6 +1596,9 @@ USP_FUNCTION _Unwind_Reason_Code usp_visit(struct _Unwind_Context *context, void
 }
 #endif
 
+#ifdef USP_NO_CHAIN
+#define usp_follow_chain(trace, frame) ((void)(frame))
+#else
 /* Follows frame records for as long as they rise through this stack and return to code. */
 USP_FUNCTION void usp_follow_chain(struct usp_trace *trace, usp_word frame)
 {
@@ -1511,6 +1621,7 @@ USP_FUNCTION void usp_follow_chain(struct usp_trace *trace, usp_word frame)
     }
     usp_end(w);
 }
+#endif
 
 /* `first` and `frame` are the return address and frame of the function that the user called. */
 USP_FUNCTION void usp_collect(struct usp_trace *trace, void *first, void *frame)
@@ -1672,7 +1783,7 @@ USP_FUNCTION void usp_print_mapping_of(struct usp_work *w, usp_word word)
 /* What the workstation needs to unwind. It stops short of the arguments and the environment. */
 USP_FUNCTION void usp_print_state(struct usp_work *w, const usp_word *registers)
 {
-    enum { BELOW_SP = USP_NUMBER(128, 0, 0, USP_BY_WIDTH(0, 288), 0) }; /* the red zone */
+    enum { BELOW_SP = USP_NUMBER(128, 0, 0, USP_BY_WIDTH(0, 288), 0, 0) }; /* the red zone */
     usp_word words[32 / USP_WORD], end = w->stacks[0].end;
     usp_word at = usp_max(usp_down(registers[USP_SP] - BELOW_SP, sizeof words), w->stacks[0].start);
     if (!UNSPOOL_PRINTED_STACK_BYTES)
@@ -1746,7 +1857,14 @@ USP_FUNCTION int usp_print_backtrace(int fd, const usp_word *registers)
 
 USP_INLINE int usp_get_action(int signal, struct usp_action *action)
 {
-    return (int)usp_trap(USP_SIGACTION, signal, 0, (long)action, 8);
+    return (int)usp_trap(USP_SIGACTION, signal, 0, (long)action, USP_SIGSET_BYTES);
+}
+
+/* Blocks them all, and gives the mask that there was. */
+USP_FUNCTION void usp_block_signals(usp_word *mask)
+{
+    static const usp_word all[] = {~0ul, ~0ul, ~0ul, ~0ul};
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, USP_SIGSET_BYTES);
 }
 
 /* Installs `handler` with the mask, SA_NODEFER and SA_RESTART of `model`. */
@@ -1761,13 +1879,13 @@ USP_FUNCTION int usp_handle_like(int signal, usp_handler handler, const struct u
     action.flags |= USP_SA_RESTORER;
     USP_RESTORER(action.rest[0]);
 #endif
-    return (int)usp_trap(USP_SIGACTION, signal, (long)&action, 0, 8);
+    return (int)usp_trap(USP_SIGACTION, signal, (long)&action, 0, USP_SIGSET_BYTES);
 }
 
 /* No `handler` restores the default. A handler runs with all signals blocked. */
 USP_FUNCTION int usp_handle(int signal, usp_handler handler)
 {
-    static const struct usp_action all_blocked = {0, USP_SA_RESTART, {~0ul, ~0ul, ~0ul}};
+    static const struct usp_action all_blocked = USP_ACTION(0, USP_SA_RESTART, ~0ul);
     return usp_handle_like(signal, handler, &all_blocked);
 }
 
@@ -1799,7 +1917,8 @@ USP_SHARED(struct usp_threads, usp_thread_state, "usp_threads_v1")
 
 USP_FUNCTION int unspool_use_alternate_stack(void *memory, size_t size)
 {
-    struct usp_signal_stack stack = {(usp_word)memory, 0, size};
+    struct usp_signal_stack stack = {(usp_word)memory, 0, 0};
+    stack.size = size;
     return (int)usp_trap(USP_SIGALTSTACK, (long)&stack, 0, 0, 0);
 }
 
@@ -1944,7 +2063,7 @@ USP_FUNCTION int unspool_give_alternate_stacks(void)
                 break;
             usp_wait(-1);
         }
-        usp_trap(USP_SIGACTION, USP_SIGURG, (long)&threads->earlier, 0, 8);
+        usp_trap(USP_SIGACTION, USP_SIGURG, (long)&threads->earlier, 0, USP_SIGSET_BYTES);
     }
     if (fd >= 0)
         usp_close(fd);
@@ -1996,7 +2115,7 @@ USP_FUNCTION void *usp_start_thread(void *reserved)
 }
 
 /* It is weak, so that any number of files may have it. */
-__attribute__((__weak__, __visibility__("default"))) int
+__attribute__((__weak__, __visibility__("default"))) USP_INSTRUCTION_SET int
 pthread_create(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
                void *(*usp_routine)(void *), void *usp_argument)
 #if defined(__cplusplus) && defined(__THROWNL)
@@ -2047,7 +2166,7 @@ USP_SHARED(struct usp_crash, usp_crash_state, "usp_crash_v1")
 USP_INLINE int usp_crash_signal(int n)
 {
     /* SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS */
-    static const unsigned char signals[USP_SIGNALS] = {4, 5, 6, 7, 8, 11, 31};
+    static const unsigned char signals[USP_SIGNALS] = {4, 5, 6, USP_SIGBUS, 8, 11, USP_SIGSYS};
     return signals[n];
 }
 
@@ -2087,10 +2206,10 @@ USP_FUNCTION long long usp_seek(int fd, long long offset, int whence)
  * To ignore a signal for a moment discards it. */
 USP_FUNCTION void usp_forget_sigpipe(int result)
 {
-    struct usp_action ignored = {USP_SIG_IGN, 0, {0, 0, 0}}, own;
+    struct usp_action ignored = USP_ACTION(USP_SIG_IGN, 0, 0), own;
     if (result == -USP_EPIPE
-        && !usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&ignored, (long)&own, 8))
-        usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&own, 0, 8);
+        && !usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&ignored, (long)&own, USP_SIGSET_BYTES))
+        usp_trap(USP_SIGACTION, USP_SIGPIPE, (long)&own, 0, USP_SIGSET_BYTES);
 }
 
 /* It replaces the core of a signal that the process survived, if nothing was written after that. */
@@ -2177,11 +2296,11 @@ USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucont
     struct usp_crash *crash = usp_crash_state();
     struct usp_action *earlier;
     struct usp_signal_stack alternate;
-    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0}, handler, registers[USP_REGISTERS];
+    usp_word mask[USP_SIGSET_WORDS] = {0}, handler, registers[USP_REGISTERS];
     usp_word frame = (usp_word)__builtin_frame_address(0);
     int self = usp_tid(), n = 0, has_turn, is_chained, has_overflowed, is_fatal, is_nested, is_echo;
     int is_fault = info->code > 0; /* and not sent by a process */
-    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
+    usp_block_signals(mask);
     has_turn = !usp_take_turn(crash, self);
     while (n < USP_SIGNALS - 1 && usp_crash_signal(n) != signal)
         n++;
@@ -2231,7 +2350,7 @@ USP_FUNCTION void usp_on_crash(int layer, int signal, void *siginfo, void *ucont
     }
     /* Ours was installed with the earlier handler's mask, so this is what that would have had.
      * The kernel, too, passes three arguments to a handler that takes one. */
-    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, 8);
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, USP_SIGSET_BYTES);
     if (handler != USP_SIG_IGN)
         ((usp_handler)handler)(signal, siginfo, ucontext);
     usp_exchange(&crash->chained_tid, &self, 0);
@@ -2251,7 +2370,7 @@ USP_FUNCTION int usp_take_signal(int signal, struct usp_layer *layers)
 {
     static const usp_handler entries[USP_LAYERS] = {usp_enter_0, usp_enter_1, usp_enter_2,
                                                     usp_enter_3};
-    struct usp_action present = {0, 0, {0, 0, 0}};
+    struct usp_action present = USP_ACTION(0, 0, 0);
     int error = usp_get_action(signal, &present), n;
     if (error)
         return error;
@@ -2275,11 +2394,11 @@ USP_FUNCTION int usp_take_signal(int signal, struct usp_layer *layers)
 USP_FUNCTION int usp_install(int core_fd, const char *core_path, int log_fd)
 {
     struct usp_crash *crash = usp_crash_state();
-    usp_word all[2] = {~0ul, ~0ul}, mask[2] = {0, 0};
+    usp_word mask[USP_SIGSET_WORDS] = {0};
     int error;
     if (usp_length(core_path) >= sizeof crash->core_path)
         return -USP_ENAMETOOLONG;
-    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)all, (long)mask, 8);
+    usp_block_signals(mask);
     if (!(error = usp_lock(&crash->owner))) {
         usp_copy(crash->core_path, core_path, usp_length(core_path) + 1);
         if (core_fd != crash->core_fd)
@@ -2293,7 +2412,7 @@ USP_FUNCTION int usp_install(int core_fd, const char *core_path, int log_fd)
         }
         __atomic_store_n(&crash->owner, 0, __ATOMIC_SEQ_CST);
     }
-    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, 8);
+    usp_trap(USP_SIGPROCMASK, USP_SIG_SETMASK, (long)mask, 0, USP_SIGSET_BYTES);
     return error;
 }
 
