@@ -46,7 +46,7 @@ cdef struct MachineState:
 cdef struct Roles:
     int count, word, sp, link, alternate_link, zero
     int system_call, new_stack  # the registers with its number, and with clone's stack
-    int global_pointer
+    int global_pointer, result
     uint64_t preserved, scratch, frame_pointers
     uint64_t links  # all in which a function may be handed its return address
     uint64_t mask, code_mask

@@ -49,6 +49,7 @@ cdef class Conventions:
         roles.zero = arch.slots.get("zero", ABSENT)
         roles.system_call = arch.slots[calls.number]
         roles.new_stack = arch.slots[calls.second_argument]
+        roles.result = arch.slots[arch.abi.result]
         roles.global_pointer = arch.slots.get(arch.abi.global_pointer, ABSENT)
         roles.preserved, roles.links = as_set(arch.preserved), as_set(arch.links)
         if arch.abi.binder_link:
@@ -336,6 +337,7 @@ cdef class Machine:
         for slot in range(self.roles.count):
             if self.roles.scratch >> slot & 1 and state.registers[slot] != unsaved_link:
                 state.registers[slot] = 0
+        state.registers[self.roles.result] = 0
         if link != ABSENT:
             state.registers[link] = self.constant(trail.resume)
         state.registers[self.roles.sp] = self.plus(state.registers[self.roles.sp], popped)

@@ -178,7 +178,7 @@ class Sweep:
         if not (found.caller or self._span.whole) and found.makes_calls:
             found = self._within_cold_part(found, presumed)
         callers = self._callers(found, presumed)
-        is_entry = not callers.likely or callers.likely[0].agrees(self._entry)
+        is_entry = not callers.likely or self._is_as_entered(callers.likely[0])
         if address == draft.start:
             self._has_entry = callers.sure and is_entry
         elif (
@@ -193,6 +193,13 @@ class Sweep:
             self._record_switch(found, callers, presumed)
         else:
             self._record(found, callers)
+
+    def _is_as_entered(self, caller: Caller) -> bool:
+        """As a function is by a call, or the lazy binder by a stub."""
+        if name := self._arch.abi.binder_link:
+            from_stub = self._entry.returning_to(self.machine.initial(self._arch.slots[name]))
+            return caller.agrees(self._entry) or caller.agrees(from_stub)
+        return caller.agrees(self._entry)
 
     def _with_popped_word(self, found: Exploration) -> Exploration:
         """Code that calls a function which pops a word seems to have a frame that much smaller.
