@@ -7,6 +7,7 @@ An expression is postfix, and `^` loads a word. A record states only what has ch
 """
 
 from unspool.arch import Arch
+from unspool.arch.breakpad_names import register_names
 from unspool.export.changes import Changes
 from unspool.export.rows import Described
 from unspool.frames import Method
@@ -16,9 +17,9 @@ from unspool.rule import CFA, EXPRESSION, Location, Rule
 
 class StackRecords:
     def __init__(self, arch: Arch, load_address: int) -> None:
-        self._base, self._alignment = load_address, arch.isa.alignment
-        spelling = arch.platform.breakpad
-        names = [spelling.prefix + (spelling.pc if n == "pc" else n) for n in arch.isa.registers]
+        # A call's row must leave its delay slot one of its own. Walkers look before both.
+        self._alignment = 1 if arch.isa.delay_slots else arch.isa.alignment
+        self._base, names = load_address, register_names(arch)
         self._names = {CFA: ".cfa", **dict(enumerate(names))}
         self._changes = Changes(
             Memo(lambda at: self._assignment(".cfa", at)),

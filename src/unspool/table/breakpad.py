@@ -9,6 +9,7 @@ register or the CFA, with at most one load and constants added. Others give no R
 import re
 
 from unspool.arch import Arch
+from unspool.arch.breakpad_names import register_names
 from unspool.binary.breakpad import SymbolFile
 from unspool.frames import Method
 from unspool.memo import Memo
@@ -34,6 +35,7 @@ class BreakpadTables:
         self._arch, self._symbols, self._base = arch, symbols, base
         self._tables: dict[int, Table] = {}  # by their start in the file
         self._locations = Memo(self._location)
+        self._slots = {name: slot for slot, name in enumerate(register_names(arch))} | {".cfa": CFA}
 
     def rule(self, address: int) -> Rule | None:
         return best_rule(self.table_at(address), address)
@@ -77,7 +79,7 @@ class BreakpadTables:
         return Rule(method, cfa, return_address, tuple(sorted(saved.items())), lost, is_signal)
 
     def _slot(self, name: str) -> int | None:
-        return CFA if name == ".cfa" else self._arch.slot_named(name.removeprefix("$"))
+        return self._slots.get(name, self._arch.slot_named(name.removeprefix("$")))
 
     def _location(self, expression: str) -> Location | None:
         if not (match := _LOCATION.fullmatch(expression)):
