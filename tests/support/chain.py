@@ -28,6 +28,7 @@ class Dialect(NamedTuple):
 
 _ARM = Dialect(13, 14, "bl", "sub sp, #32; str lr, [sp, #28]", "udf #0")
 _PPC64 = Dialect(1, 65, "bl", "mflr 0; addi 1, 1, -32; std 0, 24(1)", "trap")
+_O32 = Dialect(29, 31, "bal", "addiu $sp, -32; sw $ra, 28($sp)", "break")
 DIALECTS = {
     "x86_64": Dialect(7, 16, "call", "sub $24, %rsp", "ud2"),
     "i386": Dialect(4, 8, "call", "sub $28, %esp", "ud2"),
@@ -39,7 +40,14 @@ DIALECTS = {
     "ppc64le": _PPC64,
     "riscv64": Dialect(2, 1, "jal", "addi sp, sp, -32; sd ra, 24(sp)", "ebreak"),
     "riscv32": Dialect(2, 1, "jal", "addi sp, sp, -32; sw ra, 28(sp)", "ebreak"),
+    # The assembler puts a nop in each delay slot.
+    "mips": _O32,
+    "mipsel": _O32,
+    "mips16": Dialect(29, 31, "jal", "save 32, $ra", "break"),
+    "mips64el": Dialect(29, 31, "bal", "daddiu $sp, -32; sd $ra, 24($sp)", "break"),
 }
+JUMPS = {"x86": "jmp", "arm": "b", "aarch64": "b", "ppc": "b", "riscv": "j", "mips": "b"}
+RETURNS = dict.fromkeys(JUMPS, "ret") | {"arm": "bx lr", "ppc": "blr", "mips": "jr $ra"}
 
 
 def chain(row: str, folder: Path, more: str = "", flags: str = "", *, first: str = "") -> Program:

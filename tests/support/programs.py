@@ -15,6 +15,7 @@ from benchmarks.referee.recording.toolchain import TARGETS
 from .command import DEMO
 from .tools import binutil, output, require
 
+ODD_ROWS = "thumb", "mips16"  # whose code pointers are odd
 _PAGE, _PIE_BIAS = 4096, 0x5550_0000
 
 
@@ -48,8 +49,8 @@ class Program:
         return self.bias + self.symbols[name]
 
     def pointer(self, name: str) -> int:
-        """As in a return address: with the Thumb bit."""
-        return self[name] | (self.row == "thumb")
+        """As in a return address: with the Thumb or MIPS16 bit."""
+        return self[name] | (self.row in ODD_ROWS)
 
     def mappings(self) -> list[tuple[int, int, int, bool]]:
         """The start, size, offset and executability of each segment, as Linux maps it."""
@@ -101,9 +102,10 @@ def assemble(
     `func NAME` and `endfunc NAME` bracket a function; they add no unwind table.
     """
     mode = ".syntax unified; .thumb" if row == "thumb" else ""
+    aligned = ".balign 4;" if row == "mips16" else ""  # jal reaches no other address
     macros = f"""
         {mode}
-        .macro func name; .globl \\name; .type \\name, %function; \\name:; .endm
+        .macro func name; {aligned} .globl \\name; .type \\name, %function; \\name:; .endm
         .macro endfunc name; .size \\name, . - \\name; .endm
         .text
     """

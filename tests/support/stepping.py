@@ -101,12 +101,17 @@ def _steps(guest: Guest, last: set[int]) -> Iterator[dict[str, int]]:
     arch, stub = guest.arch, guest.stub
     for _ in range(_MOST_STEPS):
         registers = dict(zip(arch.registers, stub.registers(), strict=True))
-        if (pc := registers["pc"]) in last:
+        if (pc := registers["pc"] & arch.code_mask) in last:
             return
         yield registers
         code = guest.read(pc, 64)
-        if decode(arch, code, bool(registers.get("cpsr", 0) & _CPSR_THUMB)).reserves:
+        compressed = pc != registers["pc"] or registers.get("cpsr", 0) & _CPSR_THUMB
+        instruction = decode(arch, code, bool(compressed))
+        if instruction.reserves:
             stub.run_to(reservation_exits(arch, pc, code))
-        else:
-            stub.step()
+            continue
+        if instruction.slot and not instruction.likely:  # qemu would step the two as one
+            stub.run_to({pc + instruction.slot})
+            yield dict(zip(arch.registers, stub.registers(), strict=True))
+        stub.step()
     raise AssertionError(f"the program still runs after {_MOST_STEPS} instructions")
