@@ -6,17 +6,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from unspool.arch.signals import USUAL, Signals
 from unspool.frames import End, Frame
 
 if TYPE_CHECKING:
     from unspool.walk.snapshot import Snapshot
 
-# Linux numbers its signals alike on every architecture that we know.
-_SIGNALS = (
-    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
-    "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
-)
-SIGNAL_NAMES = {number: f"SIG{name}" for number, name in enumerate(_SIGNALS.split(), 1)}
 _FAULTS = ("SIGILL", "SIGTRAP", "SIGBUS", "SIGFPE", "SIGSEGV")
 _SI_KERNEL = 0x80
 
@@ -24,14 +19,16 @@ _SI_KERNEL = 0x80
 class Signal(NamedTuple):
     """The signal that stopped a thread."""
 
-    number: int
+    number: int  # as the target has it
     name: str
     address: int | None = None  # of the fault
 
     @classmethod
-    def of(cls, number: int, code: int = 0, address: int | None = None) -> Self:
+    def of(
+        cls, number: int, code: int = 0, address: int | None = None, *, among: Signals = USUAL
+    ) -> Self:
         """`code` is si_code: only a fault that the processor raised has an address."""
-        name = SIGNAL_NAMES.get(number, f"SIG{number}")
+        name = among.name(number)
         return cls(number, name, address if name in _FAULTS and 0 < code < _SI_KERNEL else None)
 
 

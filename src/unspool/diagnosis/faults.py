@@ -88,9 +88,14 @@ def _bus_error(stopped: Stopped, signal: Signal) -> Cause | None:
     for access in stopped.accesses:
         if not stopped.process.read(access.address, 1):
             return _cause_of(stopped, signal, access)
-        if access.size >= 4 and access.address % 4:
+        if _is_misaligned(access):
             return _cause_of(stopped, signal, access, is_misaligned=True)
     return None
+
+
+def _is_misaligned(access: Access) -> bool:
+    """A run of words need only be aligned as a word is."""
+    return bool(access.address % (access.size if access.size in (2, 8) else 4)) and access.size > 1
 
 
 def _unexplained(stopped: Stopped, signal: Signal) -> Cause:
@@ -100,6 +105,8 @@ def _unexplained(stopped: Stopped, signal: Signal) -> Cause:
         if _is_not_canonical(access.address):  # in a small core that lists too few mappings
             return _cause_of(stopped, signal, access)
         if access.size >= 16 and access.address % 16:  # as SSE's aligned moves refuse
+            return _cause_of(stopped, signal, access, is_misaligned=True)
+        if signal.name == "SIGBUS" and _is_misaligned(access):  # for which MIPS tells no address
             return _cause_of(stopped, signal, access, is_misaligned=True)
     return Cause(CauseKind.BAD_ADDRESS)
 

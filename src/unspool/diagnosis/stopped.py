@@ -8,6 +8,7 @@ from unspool.arch.instruction import Expression, Flow, Instruction, offset_from
 from unspool.diagnosis.addresses import Addresses
 from unspool.diagnosis.evaluation import evaluated
 from unspool.diagnosis.process import Activation, Process
+from unspool.walk.site import Site
 
 
 class Access(NamedTuple):
@@ -21,19 +22,37 @@ class Access(NamedTuple):
         return f"{action} {self.address:#x}"
 
 
+def _mode(site: Site | None) -> bool:
+    """Whether it is in Thumb or MIPS16. Where the registers do not say, the code around it does."""
+    if not (site and site.thumb is None and site.arch.isa.thumb_flag and site.binary and site.place):
+        return bool(site and site.thumb)
+    analysis, place = site.binary.analysis, site.place
+    modes = [bool(pointer & 1) for pointer in analysis.modes.pointers_to(place)]
+    return next((mode for mode in modes if analysis.find(place._replace(thumb=mode))), modes[0])
+
+
 class Stopped:
     """`frames` begin with the one that was stopped, of which all registers are known."""
 
     def __init__(self, process: Process, frames: Sequence[Activation]) -> None:
         self.process, self.arch, self.frames = process, process.arch, frames
         self.registers, self.pc = frames[0].registers, frames[0].frame.address
-        self.pointer = self.pc | bool(frames[0].site and frames[0].site.thumb)
         self.addresses = Addresses(process, frames)
+
+    @cached_property
+    def pointer(self) -> int:
+        """To the instruction that can have faulted.
+
+        A branch cannot. When the one in its delay slot does, Linux gives the branch's address.
+        """
+        pointer = self.pc | _mode(self.frames[0].site)
+        branch = self.process.instruction_at(pointer) if self.arch.isa.delay_slots else None
+        return pointer + branch.size - branch.delay_slot if branch and branch.delay_slot else pointer
 
     @cached_property
     def code(self) -> bytes:
         """Empty if we lack it."""
-        return self.process.code_at(self.pc)
+        return self.process.code_at(self.pointer & self.arch.code_mask)
 
     @cached_property
     def instruction(self) -> Instruction | None:

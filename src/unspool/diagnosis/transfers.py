@@ -46,8 +46,11 @@ def _has_returned(stopped: Stopped) -> bool:
 def _was_called_by(stopped: Stopped, caller: Activation) -> bool:
     thumb = bool(caller.site and caller.site.thumb)
     size = stopped.arch.isa.alignment if thumb else 4
-    call = stopped.process.instruction_at(caller.frame.address - size | thumb)
-    return bool(call and call.flow is Flow.CALL and _is_pc(stopped, stopped.value(call.target)))
+    for back in (size, 2 * size) if stopped.arch.isa.delay_slots else (size,):
+        call = stopped.process.instruction_at(caller.frame.address - back | thumb)
+        if call and call.flow is Flow.CALL and _is_pc(stopped, stopped.value(call.target)):
+            return True
+    return False
 
 
 def refused_jump(stopped: Stopped) -> Cause | None:

@@ -12,11 +12,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from unspool.arch.instruction import Flow
 from unspool.binary.elf import ET_EXEC, open_all
 from unspool.errors import UnspoolError
 from unspool.logs.files import Candidate
 from unspool.logs.places import Places, offset_of_code
 from unspool.modules.analysed import AnalysedBinary
+from unspool.modules.locate import Unsupported
 from unspool.modules.module import Module
 from unspool.rule import Location
 from unspool.sources.log.kernel import Fault
@@ -68,11 +70,17 @@ def _placings(module: Module, binary: AnalysedBinary, fault: Fault) -> Iterator[
             if is_fixed:
                 yield _Placed(module, range(segment.address, end), segment.offset)
             continue
+        later = (load.address for load in binary.elf.loads if load.address >= end)
+        following = min(later, default=None)
         for page in fault.kernel.page_sizes:
             skew = segment.address % page
             start, offset = segment.address - skew, segment.offset - skew
+            ends = [end + -end % page]
+            if following and not (is_fixed or offset):
+                # musl maps a library whole and then its data, so the gap stays with the code.
+                ends.append(following & -page)
             if (
-                mapping.size == end + -end % page - start
+                start + mapping.size in ends
                 and not (offset % page or mapping.start % page)
                 and (mapping.start == start or not is_fixed)
                 and stated in (None, offset)
@@ -126,6 +134,7 @@ class Faults:
     def __init__(self, places: Places) -> None:
         self._places, self._files = places, places.files
         self._named, self._open = cache(self._modules_named), cache(self._opened)
+        self._refused = set[str]()  # the names of files that are for a variant which we cannot read
 
     def sites_of(self, fault: Fault) -> FaultSites:
         """Warns if a file is missing or of another build."""
@@ -134,7 +143,10 @@ class Faults:
         placings = self._by_maps(fault) or self._by_name(fault)
         pc = self._locate(placings, fault.pc, interrupted=True) if fault.pc_is_in_code else None
         caller = self._link(placings, fault)
-        if not caller and pc and fault.link is not None and fault.mapping:
+        if not caller and fault.link_mapping not in (None, fault.mapping):
+            of_link = replace(fault, pc=fault.link, mapping=fault.link_mapping, failed_to_fetch=True)
+            caller = self._link(self._by_maps(of_link) or self._by_name(of_link), fault)
+        elif not caller and pc and fault.link is not None and fault.mapping:
             caller = self._link(self._program_at_fixed_addresses(fault), fault)
         return FaultSites(pc, caller if caller and _is_caller(caller, pc, fault) else None)
 
@@ -142,7 +154,8 @@ class Faults:
         for placed in placings:
             if address in placed.addresses and (binary := placed.module.binary):
                 at = address & binary.arch.code_mask
-                site = self._places.site(placed.module, placed.offset_of(at), interrupted)
+                offset = placed.offset_of(at)
+                site = self._places.site(placed.module, offset, interrupted, at != address)
                 if site.place and offset_of_code(binary, site.place.address) is not None:
                     return Located(at, site)
         return None
@@ -185,6 +198,8 @@ class Faults:
         builds = {_build(b): found for found in fitting if found and (b := found[0].module.binary)}
         if len(builds) == 1:
             return next(iter(builds.values()))
+        if not builds and name in self._refused:
+            return []
         if builds:
             files = (found[0].module.binary for found in builds.values())
             first, second, *_ = (binary.elf.name for binary in files if binary)
@@ -252,7 +267,10 @@ class Faults:
 
     def _opened(self, candidate: Candidate) -> Module | None:
         locator = self._files.locator
-        if next(open_all([candidate.file]), None):
+        if (elf := next(open_all([candidate.file]), None)) and elf.unsupported:
+            self._refused.add(candidate.path.rpartition("/")[2])
+            self._places.warn(Unsupported(elf.name, elf.unsupported))
+        elif elf:
             with contextlib.suppress(UnspoolError):  # as for a file of debug information alone
                 binary = locator.open(candidate.file)
                 return Module(candidate.path, None, binary.arch, locator).given(binary)
@@ -269,5 +287,10 @@ def _is_caller(link: Located, pc: Located | None, fault: Fault) -> bool:
     binary, place = pc.site.binary, pc.site.place
     if not binary or not place or binary.arch.link is None:
         return False
+    if binary.arch.isa.delay_slots and link.site.binary is binary:
+        # A call has set the register before its delay slot faults.
+        stopped = binary.decoder.at(place.address | bool(link.site.thumb))
+        if stopped and stopped.flow is Flow.CALL and pc.address + stopped.size == link.address:
+            return False
     homes = (rule.return_address for rule in binary.analysis.rules(place))
     return Location(binary.arch.link) in homes

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from unspool.arch.signals import signals_on
 from unspool.frames import End, Frame, Kind, Method
 from unspool.logs.faults import Faults
 from unspool.logs.places import Places
@@ -10,7 +11,7 @@ from unspool.sources.log.foreign import Mention
 from unspool.sources.log.kernel import Fault
 from unspool.sources.log.reported import ReportedFrame
 from unspool.sources.target import Target, Thread
-from unspool.stacks import SIGNAL_NAMES, Signal, Stack
+from unspool.stacks import Signal, Stack
 from unspool.threads.space import Space
 from unspool.walk.mappings import Mapping
 from unspool.walk.naming import Namer
@@ -35,7 +36,7 @@ class LogNamer:
         pc, caller = self._faults.sites_of(fault)
         frames = self.frames(pc.site, pc.address, None, Method.CONTEXT) if pc else ()
         if caller:
-            frames = frames or (Frame(fault.pc or 0, Kind.CALL, Method.CONTEXT),)
+            frames = frames or (Frame(fault.address or 0, Kind.CALL, Method.CONTEXT),)
             frames += self.frames(caller.site, caller.address, pc and pc.site, Method.CODE)
         return frames
 
@@ -78,7 +79,7 @@ class Backtrace:
     def signal(self) -> Signal | None:
         if not self.begin or not (number := self.begin.signal):
             return None
-        return Signal(number, SIGNAL_NAMES.get(number, f"SIG{number}"), self.begin.fault_address)
+        return Signal(number, signals_on(self.begin.arch).name(number), self.begin.fault_address)
 
     @property
     def can_be_unwound(self) -> bool:

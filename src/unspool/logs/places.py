@@ -20,11 +20,16 @@ from unspool.walk.mappings import Mapping
 from unspool.walk.site import Site
 
 
-def _site(module: Module, offset: int, interrupted: bool) -> Site:
-    """A log does not say whether code is Thumb: its symbol does, or else the call before it."""
+def _site(module: Module, offset: int, interrupted: bool, is_odd: bool = False) -> Site:
+    """Unless its address `is_odd`, a log does not say whether code is Thumb or MIPS16.
+
+    Its symbol does, or else the call before it.
+    """
     arch, binary = module.arch, module.binary
     modes: Sequence[bool | None] = [None]
-    if binary and arch.isa.thumb_flag:
+    if is_odd and arch.isa.thumb_flag:
+        modes = [True]
+    elif binary and arch.isa.thumb_flag:
         symbol = binary.symbols.at((binary.code_address(offset) or 0) - (not interrupted))
         if symbol and symbol.is_function:
             modes = [bool(symbol.pointer & 1)]
@@ -126,7 +131,8 @@ class Places:
         offset = offset_of_code(binary, frame.module_address & module.arch.code_mask)
         if offset is not None:
             step = binary.arch.isa.alignment
-            for size in () if frame.is_pc else (1,) if step == 1 else (2, 4):
+            sizes = (1,) if step == 1 else (8, 2, 4) if binary.arch.isa.delay_slots else (2, 4)
+            for size in () if frame.is_pc else sizes:
                 site = self.site(module, offset + size, interrupted=False)
                 if not (offset + size) % step and site.can_be_returned_to():
                     self._fit[module] += 1

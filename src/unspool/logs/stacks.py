@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from unspool.arch import Arch
+from unspool.arch.signals import signals_on
 from unspool.frames import End, Frame, Kind, Method
 from unspool.logs.naming import Backtrace, Chain, LogNamer
 from unspool.sources.log import printed
@@ -151,14 +152,15 @@ class Collector:
             yield LoggedStack(_with_places(stack, arch, unnamed), arch)
 
     def _of_fault(self, line: int, fault: Fault) -> Iterator[LoggedStack]:
-        if (pc := fault.pc) is None:
+        if (pc := fault.address) is None:
             return
         frames, mapping, unnamed = self._namer.of_fault(fault), fault.mapping, []
         if not frames:
             frames = (Frame(pc, Kind.CALL, Method.CONTEXT),)
             if mapping and mapping.holds(pc):
                 frames = (frames[0]._replace(module=mapping.name),)
-                offset = pc - mapping.start if mapping.pc_offset is None else mapping.pc_offset
+                stated = mapping.pc_offset
+                offset = pc - mapping.start if stated is None else stated & fault.kernel.code_mask
                 unnamed = [Mapping(pc, pc + 1, offset, f"/{mapping.name}")]
         heading = Heading(line, tid=fault.tid, comm=fault.comm, signal=fault.signal)
         stack = self._stack(heading, End.NO_STACK, frames)
@@ -207,5 +209,7 @@ class Collector:
             frames += named if named and (named[-1].function or not said.function) else [said]
             arch = arch or (chain.callee.arch if chain.callee else None)
         heading = heading._replace(line=heading.line or report.first_line)
+        if arch and (signal := heading.signal) and (own := signals_on(arch).number(signal.name)):
+            heading = heading._replace(signal=signal._replace(number=own))  # a sanitizer gives none
         stack = self._stack(heading, End.CALLCHAIN, _with_inlines_marked(frames))
         yield LoggedStack(stack, arch, heading.is_bystander)

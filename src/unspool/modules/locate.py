@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from unspool.arch import Arch
+from unspool.arch.supported import FAMILIES, advice_for, why_not
 from unspool.binary.elf import ET_CORE, ElfFile, open_all, text_digest
 from unspool.errors import FormatError, UnspoolError
 from unspool.modules.analysed import AnalysedBinary
@@ -47,6 +48,13 @@ class NotFound(Exception):
     def __init__(self, message: str, mismatch: bool) -> None:
         super().__init__(as_given(message))
         self.mismatch = mismatch  # there was a file, but another one
+
+
+class Unsupported(NotFound):
+    """The file is there, but for a variant of its architecture that we cannot read."""
+
+    def __init__(self, name: str, variant: str) -> None:
+        super().__init__(f"{name} {why_not(variant)}; {advice_for(variant)}", mismatch=False)
 
 
 class Unsuitable(UnspoolError):
@@ -110,7 +118,8 @@ def _same_build(wanted: str, elf: ElfFile) -> bool:
 
 def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
     if not elf.arch or not elf.arch.runs_with(arch):
-        return f"is for {elf.arch.name if elf.arch else 'another machine'}, not {arch.name}"
+        theirs = elf.arch.name if elf.arch else elf.unsupported or "another machine"
+        return f"is for {theirs}, not {arch.name}"
     if build_id and not _same_build(build_id, elf):
         return f"has build-id {elf.build_id or 'none'}"
     return None
@@ -258,9 +267,11 @@ class Locator:
 
         `differs` says how a file differs from whatever else is known of the one that was mapped.
         """
-        unusable, rejected = list[str](), list[str]()
+        unusable, rejected, refused = list[str](), list[str](), list[Unsupported]()
 
         def fits(elf: ElfFile) -> bool:
+            if elf.unsupported and (not build_id or _same_build(build_id, elf)):
+                refused.append(Unsupported(elf.name, elf.unsupported))
             difference = _difference(elf, build_id, arch) or (_has_code(elf) and differs(elf))
             if elf.is_cut_short and (difference or not _has_code(elf)):
                 unusable.append(_cut_short(elf))
@@ -284,6 +295,8 @@ class Locator:
                 f"{same_name[1].name}; let --debug-dir name a folder with only the one that ran",
                 mismatch=False,
             )
+        if refused:
+            raise refused[0]
         if not rejected:
             unusable += self._unreadable_by_name(PurePosixPath(path).name)
         raise self._not_found(path, build_id, unusable, rejected)
@@ -325,8 +338,10 @@ class Locator:
 
     def open(self, path: Path, whole: bool = False) -> AnalysedBinary:
         """A file that the user named. Unless it must be `whole`, damage costs only its part."""
-        advice = "give a program or library for x86, ARM, AArch64, PowerPC or RISC-V"
+        advice = f"give a program or library for {FAMILIES}"
         elf = _open_given(path, advice)
+        if variant := elf.unsupported:
+            raise Unsuitable(path, f"it {why_not(variant)}", advice_for(variant))
         if whole and elf.arch and elf.type != ET_CORE and (damage := elf.damage()):
             raise UnspoolError(path, f"it is damaged, as {damage}", "copy it again")
         if not elf.arch or not _has_code(elf) or not elf.loads:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from unspool.arch import Arch
+from unspool.arch.debugging import debugging_on
 from unspool.binary.dynamic import Tag, dynamic_tags
-from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile
+from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile, Segment
 from unspool.binary.image import Binary
-from unspool.modules.locate import VDSO, Locator, NotFound
+from unspool.modules.locate import VDSO, Locator, NotFound, Unsupported
+from unspool.modules.unsupported import refusal
 from unspool.sources.builds import difference
 from unspool.sources.images import segment_mapping
 from unspool.sources.maps import path_at
@@ -54,6 +56,8 @@ class Loader:
         if exe:
             self._target.files[path] = [exe]
         header = self._auxv.get(AT_PHDR, 0) & -PAGE
+        if (image := image_at(self._read, header, PAGE)) and image.unsupported:
+            raise refusal(self._target.source, image.unsupported, "its program")
         program = self._add(path, None, header, None)
         if not program:
             return
@@ -84,7 +88,8 @@ class Loader:
         try:
             binary = self._locator.find(path, build_id, self._arch, files, differs)
         except NotFound as problem:
-            advice = "; or name the program with --exe" if bias is None else ""
+            may_help = bias is None and not isinstance(problem, Unsupported)
+            advice = "; or name the program with --exe" if may_help else ""
             target.problems[path] = NotFound(f"{problem}{advice}", problem.mismatch)
             end = dynamic or max(self._auxv.get(AT_ENTRY, 0), header) + 1
             anonymous = [m for m in target.mappings if header < m.end and m.start < end]
@@ -115,14 +120,27 @@ class Loader:
             data += more
         return path_at(data)
 
+    def _debug(self, program: Binary, dynamic: Segment, bias: int) -> int | None:
+        """The address of `r_debug`. A read-only dynamic segment only says where that is kept."""
+        start, size = dynamic.address, min(dynamic.memory_size, PAGE)
+        if debug := dynamic_tags(program.elf, self._read(bias + start, size)).get(Tag.DEBUG):
+            return debug
+        entries = list(program.elf.rows("LL", program.read(start, size)))
+        for wanted in debugging_on(self._arch).debug_tags:
+            for index, (tag, value) in enumerate(entries):
+                if tag == wanted.tag:
+                    origin = start + 2 * self._arch.word * index if wanted.is_relative else 0
+                    if debug := self._words(bias + origin + value & self._arch.address_mask, 1)[0]:
+                        return debug
+        return None
+
     def _libraries(
         self, program: Binary, bias: int
     ) -> Iterator[tuple[int, tuple[str, int | None]]]:
         """The bias, name and dynamic section of each entry of the link map."""
         if not (segment := program.elf.segment(PT_DYNAMIC)):
             return
-        loaded = self._read(bias + segment.address, min(segment.memory_size, PAGE))
-        debug = dynamic_tags(program.elf, loaded).get(Tag.DEBUG)
+        debug = self._debug(program, segment, bias)
         link, seen = debug and self._words(debug, 2)[1], set[int]()
         while link and link not in seen and len(seen) < _MOST_FILES:
             seen.add(link)

@@ -22,6 +22,7 @@ from unspool.errors import FormatError, UnspoolError
 from unspool.memo import Memo
 from unspool.modules.locate import VDSO
 from unspool.modules.module import Inner, is_file, is_memfd
+from unspool.modules.unsupported import arch_of_program
 from unspool.sources import libc
 from unspool.sources.command_line import spaced
 from unspool.sources.images import add_code
@@ -86,8 +87,7 @@ def blocked_registers(task: Path, arch: Arch) -> dict[str, int]:
 
 def describe_process(folder: Path, source: str, pid: int, exe: Path | None = None) -> Target:
     """Everything but its threads."""
-    if not (arch := ElfFile.open(folder / "exe").arch):
-        raise FormatError("its architecture is not one that unspool knows")
+    arch = arch_of_program(ElfFile.open(folder / "exe"), source)
     target = Target(source, arch, [], process_memory(folder), [], pid, origin=Origin(live=True))
     maps = os.fsdecode((folder / "maps").read_bytes())
     add_code(target, parse_maps(maps))

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from struct import unpack_from
 from typing import NamedTuple, Self
 
 from unspool.arch import Arch
+from unspool.arch.signals import Siginfo
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError
 from unspool.modules.locate import Locator, NotFound
@@ -26,9 +26,8 @@ class Delivery(NamedTuple):
     sender: int | None = None  # the pid of a process that sent it; 0 if that is outside a container
 
     @classmethod
-    def of(cls, siginfo: bytes, arch: Arch) -> Self:
-        code, sender = unpack_from(arch.prefix + ("8xii" if arch.word == 4 else "8xi4xi"), siginfo)
-        return cls(code, sender if code in _SENT else None)
+    def of(cls, siginfo: Siginfo) -> Self:
+        return cls(siginfo.code, siginfo.sender if siginfo.code in _SENT else None)
 
 
 class Thread(NamedTuple):

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from unspool import limits
 from unspool.arch import Arch
+from unspool.arch.debugging import debugging_on
+from unspool.arch.signals import read_siginfo, signals_on
 from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.errors import FormatError
 from unspool.modules.locate import Locator
+from unspool.modules.unsupported import arch_of_program, refusal
 from unspool.sources.command_line import from_stack, spaced
 from unspool.sources.images import add_code
 from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
@@ -20,7 +23,6 @@ from unspool.walk.mappings import Mapping
 
 _PRSTATUS, _PRPSINFO, _AUXV, _SIGINFO, _FILE = 1, 3, 6, 0x53494749, 0x46494C45
 _LISTED = 0x4C495354  # the note of unspool.h's own
-_SIGSTOP = 19  # how gcore finds a process that has not crashed
 _CACHED_PAGES = 256
 _ARGUMENTS = 80  # bytes of the command line, with which the note about the process ends
 
@@ -28,11 +30,11 @@ _ARGUMENTS = 80  # bytes of the command line, with which the note about the proc
 def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> Target:
     if elf.type != ET_CORE:
         raise FormatError("it is an ELF file, but not a core")
-    if not (arch := elf.arch):
-        raise FormatError("its architecture is not one that unspool knows")
-    listed = list(_notes(elf))
+    arch, listed = arch_of_program(elf, source), list(_notes(elf))
     limits.THREADS.check(sum(kind == _PRSTATUS for kind, _ in listed))
     first = dict(reversed(listed))
+    if other := debugging_on(arch).other_abis.get(len(first.get(_PRSTATUS, b""))):
+        raise refusal(source, other, "its program")  # QEMU does not say so in the header
     pid, comm = _process(elf, first.get(_PRPSINFO, b""))
     threads = list(_threads(elf, arch, listed, comm))
     if not threads:
@@ -123,17 +125,18 @@ def _threads(
     The kernel writes it first and repeats the signal in the others; QEMU 11 does neither.
     """
     status = elf.layout(f"12xh2xLLi12x8L{len(arch.platform.core_registers)}L")
-    info = elf.layout("i4xiL" if arch.word == 4 else "i4xi4xL")
-    siginfo = next(
-        (body for kind, body in listed if kind == _SIGINFO and len(body) >= info.size), None
-    )
+    infos = (read_siginfo(body, arch) for kind, body in listed if kind == _SIGINFO)
+    info, signals = next(filter(None, infos), None), signals_on(arch)
+    none = signals.number("SIGSTOP")  # how gcore finds a process that has not crashed
     bodies = (body for kind, body in listed if kind == _PRSTATUS and len(body) >= status.size)
     for index, body in enumerate(sorted(bodies, key=lambda body: not status.unpack_from(body)[0])):
         number, _, _, tid, *words = status.unpack_from(body)
-        signal = Signal.of(number) if not index and number > 0 and number != _SIGSTOP else None
-        delivery = None
-        if signal and siginfo and info.unpack_from(siginfo)[0] == number:
-            signal, delivery = Signal.of(*info.unpack_from(siginfo)), Delivery.of(siginfo, arch)
+        signal = delivery = None
+        if not index and number > 0 and number != none:
+            signal = Signal.of(number, among=signals)
+            if info and info.number == number:
+                signal = Signal.of(number, info.code, info.address, among=signals)
+                delivery = Delivery.of(info)
         registers = dict(zip(arch.platform.core_registers, words[8:], strict=True))
         yield Thread(tid, registers, comm, signal, delivery)
 

@@ -11,6 +11,8 @@ from typing import Any
 
 from unspool import limits
 from unspool.arch import ARCHES, Arch
+from unspool.arch.debugging import MULTIARCH
+from unspool.arch.signals import signals_on
 from unspool.binary.elf import text
 from unspool.errors import FormatError
 from unspool.modules.locate import VDSO, Locator, NotFound
@@ -30,12 +32,7 @@ _PROC_STATUS, _PROC_CMDLINE, _PROC_MAPS = 0x47670004, 0x47670006, 0x47670009
 _LINUX, _ANDROID = 0x8201, 0x8203
 _ELF_BUILD_ID, _GUID = 0x4270454C, 0x53445352
 _VDSO_NAMES = ("linux-gate.so", "linux-vdso", VDSO)
-_LAST_SIGNAL = 64  # a dump on request has a higher code
-_MULTIARCH = (
-    "x86_64-linux-gnu i386-linux-gnu arm-linux-gnueabihf arm-linux-gnueabi aarch64-linux-gnu "
-    "powerpc-linux-gnu powerpc64-linux-gnu powerpc64le-linux-gnu riscv64-linux-gnu"
-)
-_FOLDERS = ("", "lib", "lib64", "lib32", *(f"lib/{name}" for name in _MULTIARCH.split()), "bin")
+_FOLDERS = ("", "lib", "lib64", "lib32", *(f"lib/{name}" for name in MULTIARCH), "bin")
 
 
 def _full_path(name: str, build_id: str | None, arch: Arch, locator: Locator) -> str:
@@ -143,9 +140,9 @@ class Minidump:
             tid, number, code, address, size, at = self._unpack("I4xIi8xQ128xII", exception)
             others = {other: place for other, place in contexts.items() if other != tid}
             contexts = {tid: at if size else contexts.get(tid, 0), **others}
-            if 0 < number <= _LAST_SIGNAL:
+            if 0 < number <= (among := signals_on(arch)).last:  # a dump on request has more
                 # Older writers leave si_code out.
-                signals[tid] = Signal.of(number, code or 1, address & arch.address_mask)
+                signals[tid] = Signal.of(number, code or 1, address & arch.address_mask, among=among)
                 deliveries |= {tid: Delivery(code)} if code else {}
         names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ", limits.THREADS)}
         _, offset, registers = arch.platform.minidump

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from unspool import limits
 from unspool.arch import ARCHES, Arch, ByteOrder
+from unspool.arch.debugging import debugging_on
 from unspool.errors import FormatError
 
 # Stubs use the `xi` prefix without declaring it, which XML parsers refuse.
@@ -62,17 +63,30 @@ def described_registers(fetch: Callable[[str], bytes]) -> list[Register]:
     return registers
 
 
-def arch_of(registers: list[Register], order: ByteOrder) -> Arch:
-    """The architecture whose general registers these are."""
+def assumed_registers(packet_size: int) -> list[Register]:
+    """For a stub with no description, by the bytes in its `g` packet. Empty if those tell none."""
+    for arch in ARCHES.values():
+        habits, word = debugging_on(arch), arch.word
+        if any(packet_size == count * word for count in habits.undescribed_counts):
+            return [Register(name, n, n * word, word) for n, name in enumerate(habits.undescribed)]
+    return []
+
+
+def arch_of(registers: list[Register], order: ByteOrder, word: int) -> Arch:
+    """The architecture whose general registers these are. `word` is that of the program."""
+
+    def slots(arch: Arch) -> set[int]:
+        may_be_wide = arch.word == word and debugging_on(arch).has_wide_registers
+        fitting = (r for r in registers if r.size == arch.word or (may_be_wide and r.size == 8))
+        return {slot for r in fitting if (slot := arch.slot_named(r.name)) is not None}
 
     def has_all(arch: Arch) -> bool:
-        slots = {arch.slot_named(name) for name, *_, size in registers if size == arch.word}
-        return arch.order == order and slots >= {*arch.preserved, *arch.links, arch.sp, arch.pc}
+        needed = {*arch.preserved, *arch.links, arch.sp, arch.pc}
+        return arch.order == order and slots(arch) >= needed
 
-    # PowerPC has every register that ARM has.
-    found = max(
-        filter(has_all, ARCHES.values()), key=lambda arch: len(arch.isa.registers), default=None
-    )
+    # PowerPC has a register of every name that ARM or MIPS has, and more.
+    options = filter(has_all, ARCHES.values())
+    found = max(options, key=lambda arch: (len(slots(arch)), arch.word == word), default=None)
     if found is None:
         raise FormatError("it describes no architecture that unspool knows")
     return found

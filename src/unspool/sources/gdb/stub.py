@@ -4,12 +4,12 @@ import atexit
 import contextlib
 import logging
 import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 
 from unspool import limits
-from unspool.arch import Arch
+from unspool.arch import Arch, ByteOrder
+from unspool.arch.signals import read_siginfo, signals_on
 from unspool.binary.elf import text
 from unspool.binary.image import Binary
 from unspool.errors import FormatError, UnspoolError
@@ -17,29 +17,29 @@ from unspool.modules.locate import Locator
 from unspool.sources.command_line import from_stack
 from unspool.sources.gdb.bare_metal import add_program
 from unspool.sources.gdb.connection import STOPPED, Connection
-from unspool.sources.gdb.description import Register, arch_of, described_registers, elements
+from unspool.sources.gdb.description import (
+    Register,
+    arch_of,
+    assumed_registers,
+    described_registers,
+    elements,
+)
 from unspool.sources.gdb.detaching import detach, leave_qemu
+from unspool.sources.gdb.signals import signal_name, target_number
 from unspool.sources.loader import Loader, auxiliary_vector
 from unspool.sources.maps import path_at
 from unspool.sources.memory import paged
 from unspool.sources.target import Delivery, Target, Thread
-from unspool.stacks import SIGNAL_NAMES, Signal
+from unspool.stacks import Signal
 from unspool.walk.mappings import Mapping
 
 log = logging.getLogger(__name__)
 
 DEFAULT_TIMEOUT = 10.0
 _ADVICE = "start `gdbserver :PORT PROGRAM` or `qemu-ARCH -g PORT PROGRAM` there"
-_GDB_SIGNALS = (  # from 1
-    "HUP INT QUIT ILL TRAP ABRT EMT FPE KILL BUS SEGV SYS PIPE ALRM TERM URG STOP TSTP CONT CHLD "
-    "TTIN TTOU IO XCPU XFSZ VTALRM PROF WINCH LOST USR1 USR2 PWR"
-)
-_LINUX_NUMBERS = {name: number for number, name in SIGNAL_NAMES.items()}
-_SIGNALS = {n: _LINUX_NUMBERS.get(f"SIG{name}") for n, name in enumerate(_GDB_SIGNALS.split(), 1)}
-_SIGNALS |= {n + 12: n for n in range(33, 64)} | {77: 32, 78: 64}  # the real-time ones
 # Going on delivers the signal that the program had stopped for, but for a debugger's or a crash.
 _WITHHELD = {f"SIG{name}" for name in ("INT", "STOP", "TRAP", "ILL", "ABRT", "FPE", "BUS", "SEGV")}
-_JUST_STOPPED = (None, _LINUX_NUMBERS["SIGTRAP"], _LINUX_NUMBERS["SIGSTOP"])
+_JUST_STOPPED = "SIGTRAP", "SIGSTOP"
 _THREAD = re.compile(r"(?:p([0-9a-f]+)\.)?([0-9a-f]+)", re.I)
 _HEX = re.compile(rb"(?:[0-9a-fA-F]{2})++")
 _BLOCK = 1024  # of memory, which fits any stub's packets
@@ -74,7 +74,7 @@ class Stub(contextlib.ExitStack):
             if self._is_qemu:
                 leave_qemu(self._connection, self._taken)
                 return
-            lost = _SIGNALS.get(detach(self._connection, self._resumed) or 0)
+            lost = signal_name(detach(self._connection, self._resumed) or 0)
         except (OSError, FormatError) as error:
             cause = "no answer" if isinstance(error, TimeoutError) else str(error)
             advice = "the program may be stopped, or stop at its next signal, so connect again"
@@ -82,7 +82,7 @@ class Stub(contextlib.ExitStack):
         else:
             if lost:
                 message = "%s: the program runs on without its %s; send that again if it is needed"
-                log.warning(message, self._source, Signal.of(lost).name)
+                log.warning(message, self._source, lost)
 
     @contextlib.contextmanager
     def _reporting_errors(self) -> Iterator[None]:
@@ -105,8 +105,9 @@ class Stub(contextlib.ExitStack):
             ids = self._thread_ids(stop)
             self._select(*ids[0])
             registers = described_registers(lambda name: connection.transfer("features", name))
+            registers = registers or assumed_registers(len(connection.ask("g")) // 2)
             if auxv := connection.transfer("auxv"):
-                arch = arch_of(registers, "little" if auxv[0] else "big")  # the first tag is small
+                arch = _arch_of_process(registers, auxv)
             else:
                 if not self.detaches and self._answers_as_qemu():
                     self.callback(self._let_machine_go)
@@ -158,7 +159,7 @@ class Stub(contextlib.ExitStack):
             cause = "it gives no auxiliary vector, so it serves a bare machine and not a process"
             raise UnspoolError(self._source, cause, "name the firmware's ELF file with --exe")
         program = locator.open(exe)
-        arch = arch_of(described, program.arch.order)
+        arch = arch_of(described, program.arch.order, program.arch.word)
         if (arch.isa.registers, arch.word) != (program.arch.isa.registers, program.arch.word):
             cause = f"it has the registers of {arch.name}, and {exe} is for {program.arch.name}"
             raise UnspoolError(self._source, cause, "check --exe, and which core the stub serves")
@@ -167,8 +168,8 @@ class Stub(contextlib.ExitStack):
     def _stop(self, resume: bool) -> str:
         reply = self._connection.ask("?")
         if resume and STOPPED.match(reply):
-            number = _SIGNALS.get(code := int(reply[1:3], 16))
-            delivers = number and Signal.of(number).name not in _WITHHELD
+            name = signal_name(code := int(reply[1:3], 16))
+            delivers = name and name not in _WITHHELD
             self._resumed = True
             self._connection.send(f"C{code:02x}" if delivers else "c")
             try:
@@ -189,13 +190,13 @@ class Stub(contextlib.ExitStack):
     def _signal(
         self, arch: Arch, stop: str, resumed: bool
     ) -> tuple[Signal | None, Delivery | None]:
-        number = _SIGNALS.get(int(stop[1:3], 16))
-        if number is None or (number in _JUST_STOPPED and not resumed):
+        signals = signals_on(arch)
+        number = target_number(int(stop[1:3], 16), signals)
+        if number is None or (signals.name(number) in _JUST_STOPPED and not resumed):
             return None, None
-        layout = struct.Struct(arch.prefix + ("4x4xiI" if arch.word == 4 else "4x4xi4xQ"))
-        if len(info := self._connection.transfer("siginfo")) < layout.size:
-            return Signal.of(number), None
-        return Signal.of(number, *layout.unpack_from(info)), Delivery.of(info, arch)
+        if not (info := read_siginfo(self._connection.transfer("siginfo"), arch)):
+            return Signal.of(number, among=signals), None
+        return Signal.of(number, info.code, info.address, among=signals), Delivery.of(info)
 
     def _thread_ids(self, stop: str) -> list[tuple[int | None, int | None]]:
         """The thread that stopped comes first."""
@@ -237,7 +238,8 @@ class Stub(contextlib.ExitStack):
             digits = packet[2 * offset : 2 * (offset + size)]
             data = _decoded(digits or self._connection.ask(f"p{number:x}"))
             if len(data) == size > 0:
-                values[arch.isa.registers[slot]] = int.from_bytes(data, arch.order)
+                value = int.from_bytes(data, arch.order)
+                values[arch.isa.registers[slot]] = value & arch.address_mask
         return values
 
     def _read(self, address: int, size: int) -> bytes:
@@ -250,6 +252,13 @@ class Stub(contextlib.ExitStack):
                     break
                 data += more
         return data[:size]
+
+
+def _arch_of_process(registers: list[Register], auxv: bytes) -> Arch:
+    """The tags in an auxiliary vector are small, which shows its byte order and its word."""
+    order: ByteOrder = "little" if auxv[0] else "big"
+    tags = (int.from_bytes(auxv[at : at + 8], order) for at in range(0, len(auxv), 16))
+    return arch_of(registers, order, 4 if any(tag >> 32 for tag in tags) else 8)
 
 
 def _decoded(digits: bytes) -> bytes:

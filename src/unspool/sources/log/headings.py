@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
-from unspool.stacks import SIGNAL_NAMES, Signal
+from unspool.arch.signals import USUAL
+from unspool.stacks import Signal
 
 _LONGEST_LINE = 4096
-_NUMBERS = {name.removeprefix("SIG"): number for number, name in SIGNAL_NAMES.items()}
+_NUMBERS = {name.removeprefix("SIG"): number for number, name in USUAL.names.items()}
 _NUMBERS["stack-overflow"] = _NUMBERS["SEGV"]
 
 _MAY_MATTER = re.compile(r">>>|\(SIG|Sanitizer|Fuzzer|leak|runtime|by thread|SUMMARY|---|\*\*\*")
@@ -15,7 +16,7 @@ _THREAD = re.compile(
     r"name: (?P<comm>.{0,64}?) +>>>"
 )
 _SIGNAL = re.compile(
-    r"(?<!Fatal )\bsignal (?P<number>\d\d?) \(SIG\w+\), code (?P<code>-?\d{1,9})"
+    r"(?<!Fatal )\bsignal (?P<number>\d\d?) \((?P<name>SIG\w+)\), code (?P<code>-?\d{1,9})"
     r"(?:.{0,120}? fault addr (?:0x)?(?P<address>[0-9a-f]{1,16}))?"
 )
 _ERROR = re.compile(
@@ -63,15 +64,19 @@ def heading_after(before: Heading, text: str, line: int) -> Heading | None:
         pid, tid = int(found["pid"]), int(found["tid"])
         return Heading(line, pid, tid, found["comm"], is_bystander=before.is_bystander)
     if found := _SIGNAL.search(text):
-        signal = Signal.of(int(found["number"]), int(found["code"]), _address(found))
+        number = int(found["number"])
+        # The name counts, as architectures differ in their numbers.
+        named = USUAL._replace(names={number: found["name"]})
+        among = named if USUAL.number(found["name"]) else USUAL
+        signal = Signal.of(number, int(found["code"]), _address(found), among=among)
         return before._replace(line=before.line or line, signal=signal)
     if found := _ERROR.search(text):
         process = found["pid"] or next(iter(_PID.findall(text)), None)
-        number = _NUMBERS.get(found["what"])
+        usual = _NUMBERS.get(found["what"])
         return Heading(
             line,
             int(process) if process else None,
-            signal=Signal.of(number, code=1, address=_address(found)) if number else None,
+            signal=Signal.of(usual, code=1, address=_address(found)) if usual else None,
             has_history=True,
         )
     if _LEAK.search(text):

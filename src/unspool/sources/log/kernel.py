@@ -2,89 +2,21 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from unspool.stacks import SIGNAL_NAMES, Signal
+from unspool.arch import kernel_logs as wording
+from unspool.arch.kernel_logs import HEX, Kernel, Last
+from unspool.stacks import Signal
 
 _LONGEST_LINE = 2048  # the kernel's own have at most 1,024 bytes
 _LONGEST_COMM = 15
-_NUMBERS = {name: number for number, name in SIGNAL_NAMES.items()}
-_HEX = "[0-9a-f]{1,16}"
-_TID = r"(?:\[(?P<tid>\d{1,10})\]:? )?"  # which a line that was copied by hand may lack
-_KB = 1024
-_Last = Literal["line", "link", "code"]  # a report is whole after its first line, or after these
-
-
-class Kernel(NamedTuple):
-    """What the wording of a report tells of the machine."""
-
-    machine: str | None  # as `uname -m` could have it
-    page_sizes: tuple[int, ...] = (4 * _KB,)
-    signs_pointers: bool = False
-
-
-_X86, _ARM, _RISCV, _ANY = Kernel("x86_64"), Kernel("armv7l"), Kernel("riscv64"), Kernel(None)
-_ARM64 = Kernel("aarch64", (4 * _KB, 16 * _KB, 64 * _KB), signs_pointers=True)
-_POWERPC = Kernel("ppc64", (4 * _KB, 16 * _KB, 64 * _KB))
-
-
-class _Form(NamedTuple):
-    """A report's first line. The thread's name comes just before the pattern."""
-
-    kernel: Kernel
-    pattern: str
-    last: _Last
-
-
-_FORMS = (
-    _Form(_X86, rf"{_TID}(?P<what>segfault) at (?P<at>{_HEX}) r?ip (?P<pc>{_HEX}) ", "code"),
-    _Form(
-        _X86,
-        rf"{_TID}(?P<what>(?:trap |general protection|control protection)[\w ]{{0,40}}) "
-        rf"r?ip:(?P<pc>{_HEX}) r?sp:",
-        "line",
-    ),
-    _Form(
-        _POWERPC,
-        rf"{_TID}[a-z ]{{1,30}}\(?(?P<signal>\d\d?)\)? at (?P<at>{_HEX}) "
-        rf"nip (?P<pc>{_HEX}) lr (?P<link>{_HEX}) ",
-        "code",
-    ),
-    _Form(
-        _RISCV,
-        rf"{_TID}unhandled signal (?P<signal>\d\d?) code 0x\w+ at 0x(?P<at>{_HEX})",
-        "code",
-    ),
-    _Form(
-        _ARM64, r"\[(?P<tid>\d{1,10})\]: unhandled exception: (?P<what>.{0,160}?)(?= in |$)", "link"
-    ),
-    _Form(
-        _ARM64,
-        rf"{_TID}unhandled [\w ]{{1,60}} \((?P<signal>\d\d?)\) at 0x(?P<at>{_HEX}), esr ",
-        "link",
-    ),
-    _Form(_ARM, rf": unhandled page fault \((?P<signal>\d\d?)\) at 0x(?P<at>{_HEX}), ", "link"),
-    _Form(_ARM, r" \((?P<tid>\d{1,10})\): (?P<what>undefined instruction): pc=", "link"),
-    _Form(_ANY, r"potentially unexpected fatal signal (?P<signal>\d\d?)\.", "link"),
-)
-_MAY_BEGIN = re.compile(rb"segfault|ip:|nip|unhandled|undefined|unexpected")
-# Where a line has no number for its signal. The first that fits counts.
-_SIGNALS_BY_WORDS = {
-    "SIGBUS": "alignment|stack segment|segment not present",
-    "SIGSEGV": "segfault|protection|(translation|permission|access flag) fault|overflow|bounds",
-    "SIGILL": "invalid opcode|undefined instruction",
-    "SIGFPE": "divide error",
-    "SIGTRAP": "int3|debug trap",
-}
-
+_MAY_BEGIN = re.compile(wording.MAY_BEGIN)
+_PC, _LINK, _REPEATED = map(re.compile, (wording.PC, wording.LINK, wording.REPEATED))
 _MAPPING = re.compile(
     rf" in (?P<name>[^/]{{1,1024}}?)(?: \(deleted\))?"
-    rf"\[(?:(?P<offset>{_HEX}),)?(?P<start>{_HEX})\+(?P<size>{_HEX})\]"
+    rf"\[(?:(?P<offset>{HEX}),)?(?P<start>{HEX})\+(?P<size>{HEX})\]"
 )
 _THREAD = re.compile(r" PID: (\d{1,10}) Comm: (.{1,15}?) (?:Not tainted|Tainted|Kdump)")
-_PC = re.compile(rf"(?:\be?pc ?: |\bNIP: +|\b[RE]IP: (?:00[237]3:)?0x)(?:\[<)?({_HEX})\b(?![+:])")
-_LINK = re.compile(rf"(?:\b(?:lr|ra) : |\bLR: )(?:\[<)?({_HEX})\b(?!\+)")
-_REPEATED = re.compile(r"\b(?:PC|LR) is at 0x")
 _CODE = re.compile(
     r"(?:\[(?P<tid>\d{1,10})\]: c|\bC)ode: (?P<units>[0-9a-fX <>()]{16,}$|Unable to |Bad [RE]IP)"
 )
@@ -102,7 +34,7 @@ class FileMapping(NamedTuple):
     name: str  # with no folder
     start: int
     size: int
-    pc_offset: int | None  # in the file
+    pc_offset: int | None  # in the file, of the address that it is given for
 
     def holds(self, address: int) -> bool:
         return self.start <= address < self.start + self.size
@@ -121,7 +53,7 @@ class Fault:
     """A report, as far as its lines have come."""
 
     kernel: Kernel
-    last: _Last
+    last: Last
     comm: str | None
     tid: int | None
     signal: Signal | None
@@ -129,8 +61,10 @@ class Fault:
     link: int | None
     failed_to_fetch: bool  # the pc is not in code, though it may be in a file's data
     mapping: FileMapping | None = None
+    link_mapping: FileMapping | None = None
     code: list[CodeUnit] = field(default_factory=list)
     is_whole: bool = False
+    is_of_death: bool = False  # not of a fault: with `print-fatal-signals`, any signal gets one
 
     def take(self, line: bytes) -> bool:
         """Whether a later line is one that tells of this report's thread or code."""
@@ -150,21 +84,48 @@ class Fault:
         if not self.mapping and _PREFIX.sub("", text).lstrip().startswith("in "):
             self.mapping = _mapping(f" {text}")  # some kernels break the line there
             return bool(self.mapping)
+        if self.kernel is wording.ANY:
+            self._learn_kernel(text)
+        if self.last == "address" and (found := re.search(wording.FAULT_ADDRESS, text)):
+            if found[1] and self.signal and self.signal.name in ("SIGSEGV", "SIGBUS"):
+                self.signal = self.signal._replace(address=int(found[1], 16))
+            self.is_whole = True
+            return True
+        return self._take_registers(text) or bool(_REPEATED.search(text))
+
+    def _learn_kernel(self, text: str) -> None:
+        for form in wording.REGISTER_LINES:
+            if re.search(form.pattern, text):
+                self.kernel, self.last = form.kernel, form.last
+                if self.signal:
+                    self.signal = Signal.of(self.signal.number, among=form.kernel.signals)
+
+    def _take_registers(self, text: str) -> bool:
         pc, link = _PC.search(text), _LINK.search(text)
         if pc and self.pc is None:
             self.pc = int(pc[1], 16)
+            if self.kernel.maps_link:
+                self.mapping = _mapping(text[pc.end() : link.start() if link else None])
         if link and self.link is None:
             self.link, self.is_whole = int(link[1], 16), self.last == "link"
-        return bool(pc or link or _REPEATED.search(text))
+            if self.kernel.maps_link:
+                self.link_mapping = _mapping(text[link.end() :])
+        return bool(pc or link)
 
     def repeats(self, earlier: "Fault") -> bool:
         """With `print-fatal-signals`, the kernel reports a fault and then the death by it."""
-        return self.kernel is _ANY and (self.tid, self.pc) == (earlier.tid, earlier.pc)
+        is_of_thread = self.tid == earlier.tid or (not earlier.tid and self.comm == earlier.comm)
+        return self.is_of_death and is_of_thread and self.pc == earlier.pc
+
+    @property
+    def address(self) -> int | None:
+        """Of the instruction at the pc."""
+        return None if self.pc is None else self.pc & self.kernel.code_mask
 
     @property
     def pc_is_in_code(self) -> bool:
         signal = self.signal
-        faults_at_pc = signal and signal.name == "SIGSEGV" and signal.address == self.pc
+        faults_at_pc = signal and signal.name == "SIGSEGV" and signal.address == self.address
         return not (self.failed_to_fetch or faults_at_pc)
 
 
@@ -193,17 +154,17 @@ def _code_units(words: list[str]) -> list[CodeUnit]:
     return [CodeUnit((n - marked) * size, size, int(unit, 16)) for n, unit in known]
 
 
-def _signal(number: str | None, what: str, address: int | None) -> Signal | None:
-    named = (_NUMBERS[name] for name, words in _SIGNALS_BY_WORDS.items() if re.search(words, what))
-    found = int(number) if number else next(named, None)
-    return Signal.of(found, code=1, address=address) if found else None
+def _signal(kernel: Kernel, number: str | None, what: str, address: int | None) -> Signal | None:
+    named = (name for name, words in wording.SIGNALS_BY_WORDS.items() if re.search(words, what))
+    found = int(number) if number else kernel.signals.number(next(named, ""))
+    return Signal.of(found, code=1, address=address, among=kernel.signals) if found else None
 
 
 def fault_begun_by(line: bytes) -> Fault | None:
     if not _MAY_BEGIN.search(line, 0, _LONGEST_LINE):
         return None
     text = _text(line)
-    for form in _FORMS:
+    for form in wording.FIRST_LINES:
         if found := re.search(form.pattern, text):
             break
     else:
@@ -211,16 +172,19 @@ def fault_begun_by(line: bytes) -> Fault | None:
     fields = {name: value for name, value in found.groupdict().items() if value}
     at, pc, link = (int(fields[key], 16) if key in fields else None for key in ("at", "pc", "link"))
     what, mapping = fields.get("what", ""), _mapping(text[found.end() :])
-    comm = _PREFIX.sub("", text[: found.start()])[-_LONGEST_COMM:].strip()
+    comm = fields.get("comm")
+    if "tid" in fields or form.follows_comm:
+        comm = _PREFIX.sub("", text[: found.start()])[-_LONGEST_COMM:].strip() or None
     return Fault(
         kernel=form.kernel,
         last=form.last,
-        comm=comm if comm and ("tid" in fields or form.kernel is _ARM) else None,
+        comm=comm,
         tid=int(fields["tid"]) if "tid" in fields else None,
-        signal=_signal(fields.get("signal"), what, at),
+        signal=_signal(form.kernel, fields.get("signal"), what, at),
         pc=pc,
         link=link,
         failed_to_fetch=what.startswith("IABT"),
         mapping=mapping,
         is_whole=form.last == "line" and mapping is not None,
+        is_of_death=form.kernel is wording.ANY,
     )
