@@ -50,6 +50,16 @@ __asm__(".set push; .set noreorder; .globl branches; .type branches, @function; 
 void branches(int *counter);
 int main(void) { int counter = 0; branches(&counter); return counter - 1; }
 """
+# `jumper` leaves itself and `skipped` as libgcc enters a handler: its slot moves the stack pointer.
+MIPS_JUMPS_OUT = r"""
+__asm__(".set push; .set noreorder; .globl catcher; .type catcher, @function; catcher:\n"
+        "move $8, $31; bal skipped; addiu $sp, -16\n"
+        "landed: jr $8; addiu $sp, 16\n"
+        "skipped: move $9, $31; bal jumper; call_slot: addiu $sp, -16; nop\n"
+        "jumper: jr $9; jump_slot: addiu $sp, 16; .set pop");
+void catcher(void);
+int main(void) { catcher(); return 0; }
+"""
 MIPS_CALLS_OUT = """
 #include <stdlib.h>
 #include "common.h"
@@ -225,6 +235,12 @@ def test_mips_samples_stand_in_the_delay_slots_that_run(row: str, tmp_path: Path
     assert in_slot["r9"] == before["r9"], "the slot has not run"
     assert (before["cause"] >> 31, restarting["cause"] >> 31) == (0, 1)
     assert at["callee"][0][1][1:] == [return_address, frames[1]] == [return_address, callers[1]]
+
+
+def test_the_slot_of_a_jump_out_of_frames_has_no_true_stack(tmp_path: Path) -> None:
+    at = _at_labels(_record_relay("mips", tmp_path, MIPS_JUMPS_OUT))
+    labels = ("call_slot", "jumper", "jump_slot", "landed")
+    assert [[len(frames) for _, frames in at[label]] for label in labels] == [[3], [], [], [2]]
 
 
 @pytest.fixture(scope="module")

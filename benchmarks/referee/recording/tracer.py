@@ -40,7 +40,7 @@ class Tracer:
 
     def run(self) -> Iterator[int]:
         """Yields the pc before each instruction, until main returns, an exit, or enough steps."""
-        while not self.shadow.finished and self.step != self._enough:
+        while not self.shadow.finished and (self._enough is None or self.step < self._enough):
             pc = self._here
             yield pc
             self.step += 1
@@ -84,6 +84,7 @@ class Tracer:
             yield slot
             if instruction.links:
                 yield from self._as_hardware_reports(instruction)
+            self.step += 1  # or the slot would share its number with the branch's target
             self._settle(stub.step(), pc)
         self._follow(pc, instruction)
 
