@@ -100,7 +100,7 @@ def _arch(name: str, word: int, order: ByteOrder) -> Arch:
         ),
     )
     platform = mips_platform.o32(order) if is_o32 else mips_platform.n64(order)
-    isa = instruction_set(word, order)
+    isa = instruction_set(word, order)._replace(division=mips_platform.division_traps(order))
     return Arch(name, _EM_MIPS, word, order, isa, abi, platform, partial(_has_abi, word))
 
 

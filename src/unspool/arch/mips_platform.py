@@ -38,6 +38,17 @@ def _system_calls(order: ByteOrder, clones: tuple[int, ...], exits: tuple[int, .
     )
 
 
+def division_traps(order: ByteOrder) -> bytes:
+    """`div` never traps, so compilers check the divisor. Linux takes the code 7 for a zero."""
+    forms = (
+        (rb"[\0-\x03]", rb"[\0-\xff]", rb"\x01", rb"\xf4"),  # teq divisor, zero, 7
+        (rb"\0", rb"\x07", rb"\0", rb"\x0d"),  # break 7
+        (rb"\0", rb"\0", rb"\x01", rb"\xcd"),  # break 0, 7
+        (rb"\xe8", rb"\xe5"),  # MIPS16's break 7
+    )
+    return b"|".join(b"".join(in_memory(order, *form)) for form in forms)
+
+
 def o32(order: ByteOrder) -> Platform:
     general = general_registers(4)
     return Platform(

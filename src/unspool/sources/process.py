@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.arch import Arch
+from unspool.arch.signals import signals_on
 from unspool.binary.elf import ElfFile, text
 from unspool.errors import FormatError, UnspoolError
 from unspool.memo import Memo
@@ -138,12 +139,13 @@ def _stopped_registers(task: Path, arch: Arch) -> dict[str, int] | None:
         os.sched_yield()
 
 
-def _release(tid: int) -> None:
+def _release(tid: int, arch: Arch) -> None:
     """If a signal stopped the thread before we did, it must still be delivered."""
     info = (ctypes.c_int * 32)()
     with contextlib.suppress(OSError):
         _ptrace(_GETSIGINFO, tid, 0, ctypes.addressof(info))
-        _ptrace(_DETACH, tid, 0, 0 if info[2] >> 8 == _EVENT_STOP else info[0])
+        number, code = info[0], info[signals_on(arch).code_offset // 4]
+        _ptrace(_DETACH, tid, 0, 0 if code >> 8 == _EVENT_STOP else number)
 
 
 class _Stopped(NamedTuple):
@@ -173,7 +175,7 @@ def _stop_and_copy(
         meanwhile()
         return _with_stack(registers, target, ends)
     finally:
-        _release(tid)
+        _release(tid, target.arch)
 
 
 def _copy_thread(task: Path, target: Target, ends: list[int]) -> _Stopped:

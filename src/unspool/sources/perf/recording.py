@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from unspool.arch.supported import FAMILIES
 from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
 from unspool.profile.model import OFF_CPU, Profile, Sample
@@ -27,7 +28,7 @@ from unspool.walk.naming import Namer
 
 log = logging.getLogger(__name__)
 
-_ADVICE = "give a whole file that `perf record` wrote on x86, ARM, AArch64, PowerPC or RISC-V"
+_ADVICE = f"give a whole file that `perf record` wrote on {FAMILIES}"
 
 
 class PerfRecording(SampledRecording):
