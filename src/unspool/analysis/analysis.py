@@ -195,7 +195,7 @@ class Analysis:
             address = pointer & self._arch.code_mask
             span = Span(max(address - _FORWARD_REACH, 0), address + _FORWARD_REACH, Evidence.NONE)
             sweep = self._sweeper.begin(span, self._rule_at_jump)
-            sweep.run_from(pointer)
+            sweep.run_from(self.decoder.with_its_branch(pointer))
             row = sweep.draft.row(pointer) or Row((), Certainty.INFERRED)
             return Table(Method.CODE, pointer, pointer + 1, [pointer], [row])
 

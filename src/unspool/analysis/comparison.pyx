@@ -116,7 +116,7 @@ cdef class Comparison:
     ):
         cdef Machine machine = found.machine
         cdef bint at_call, is_misled = False
-        cdef list of_registers = []
+        cdef MachineState done
         cdef Node *node
         cdef Point *point
         cdef Point *before = NULL
@@ -136,7 +136,7 @@ cdef class Comparison:
             if stated is None and at_call:
                 stated = self.at_calls.at(address)
             if point != before:  # else it is the same instruction, under the opposite condition
-                tally.instructions += 1
+                tally.instructions += 1 + point.has_delay_slot
                 tally.unsolved += stated is None and not rules.has_rules
             before = point
             if stated is None:
@@ -148,17 +148,23 @@ cdef class Comparison:
                 is_misled |= stated.in_frame != calling.in_frame
             if not node.state.resumed or at_call:
                 calling = stated if at_call else None
-            if sure and rules.has_rules and stated.can_differ:
-                about = comparer.difference(stated, &node.state, rules)
-                if about is not None:
-                    tally.disagreements[address] = Disagreement(
-                        address, at_call, about, stated.rule, rules.rules()[0], comparer.misplaced
-                    )
-                    if comparer.misplaced:
-                        of_registers.append((tally, address))
+            if not (sure and rules.has_rules):
+                continue
+            if not point.has_delay_slot:
+                comparer.note(tally, address, at_call, stated, &node.state, rules)
+                continue
+            # A walk looks a call up in its delay slot, which has run by then.
+            comparer.note(tally, address, False, stated, &node.state, rules)
+            address += point.size
+            if at_call:
+                machine.run(&node.state, node.decoded, node.pointer, &done)
+                during = draft._calls.get(node.pointer + node.decoded.size)
+                rules = draft.sets.of(during.rules) if during and during.rules else rules
+            stated = self.everywhere.at(address)
+            comparer.note(tally, address, at_call, stated, &done if at_call else &node.state, rules)
         # No call saves or restores a register. If the table says otherwise, the call never returns,
         # and we have carried its state into other code.
-        for tally, address in of_registers if is_misled else ():
+        for tally, address in comparer.of_registers if is_misled else ():
             tally.disagreements.pop(address, None)
 
 
@@ -171,16 +177,37 @@ cdef class Comparer:
     cdef bint is_entered
     cdef uint64_t compared  # a bit for each register whose value in the Caller is known
     cdef uint64_t misplaced  # likewise, for those of the latest difference
+    cdef list of_registers  # the Tally and the address of each such difference
     # A frame's words seldom change, so those that were last found right need no second look.
     cdef Stated right
     cdef const Slot *right_words
     cdef uint32_t right_count
 
     def __cinit__(self, Machine machine, Caller real, bint keeps_registers):
-        self.machine, self.real = machine, real
+        self.machine, self.real, self.of_registers = machine, real, []
         self.is_entered = real.agrees(caller_on_entry(machine, &machine.first))
         for slot in range(MOST_REGISTERS * keeps_registers):
             self.compared |= <uint64_t>(real.preserved[slot] != 0) << slot
+
+    cdef int note(
+        self,
+        Tally tally,
+        uint64_t address,
+        bint at_call,
+        Stated stated,
+        const MachineState *state,
+        RuleSet by_code,
+    ) except -1:
+        """Any disagreement at one instruction."""
+        if stated is None or not stated.can_differ:
+            return 0
+        if (about := self.difference(stated, state, by_code)) is not None:
+            tally.disagreements[address] = Disagreement(
+                address, at_call, about, stated.rule, by_code.rules()[0], self.misplaced
+            )
+            if self.misplaced:
+                self.of_registers.append((tally, address))
+        return 0
 
     cdef str difference(self, Stated stated, const MachineState *state, RuleSet by_code):
         cdef Machine machine = self.machine

@@ -171,6 +171,13 @@ cdef class FileDecoder(Decoder):
         cdef Reader code = self._code_at(address & self.code_mask)
         return code.data[:min(size, code.size)] if code.size else b""
 
+    def with_its_branch(self, pointer):
+        """Where to read on from: a delay slot is followed by whatever its branch leads to."""
+        for size in (2, 4) if self.arch.isa.delay_slots else ():
+            if (branch := self.at(pointer - size)) and pointer in branch.stops(pointer - size)[1:]:
+                return pointer - size
+        return pointer
+
     def is_indirect(self, call):
         """Before ARMv5 such a call was one to a `bx`, as it still is in musl."""
         if (target := direct(call.target)) is None:

@@ -11,7 +11,8 @@ cdef struct Point:
     PyObject *rules  # a RuleSet, which RuleSets keeps alive. NULL if no instruction is known here.
     uint32_t function  # where it starts, from the start of the Draft
     uint8_t sure  # the code itself shows whose frame this is
-    uint8_t size  # of the instruction
+    uint8_t size  # of the instruction, without any delay slot
+    uint8_t has_delay_slot  # which is the next Point
     uint8_t covered  # by an instruction or a literal
 
 
@@ -27,6 +28,8 @@ cdef class Draft:
     cdef void cover(self, uint64_t address, uint64_t size) noexcept
     cdef int put(self, uint64_t pointer, RuleSet rules, uint64_t function, bint sure) except -1
     cdef int put_call(self, uint64_t resume, RuleSet rules, uint64_t function, bint sure) except -1
+
+    cdef list _with_delay_slot(self, uint64_t pointer)
 
     cdef inline bint contains(self, uint64_t pointer) noexcept:
         return self.start <= pointer < self.end

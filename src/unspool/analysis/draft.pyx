@@ -75,9 +75,14 @@ cdef class Draft:
         return None if point == NULL else self.start + point.function
 
     def replace(self, uint64_t pointer, tuple rules not None):
+        cdef Point *point
+        for pointer in self._with_delay_slot(pointer):
+            if (point := self.point(pointer)) != NULL:
+                self.put(pointer, self.sets.of(rules), self.start + point.function, point.sure)
+
+    cdef list _with_delay_slot(self, uint64_t pointer):
         cdef Point *point = self.point(pointer)
-        if point != NULL:
-            self.put(pointer, self.sets.of(rules), self.start + point.function, point.sure)
+        return [pointer, pointer + point.size] if point and point.has_delay_slot else [pointer]
 
     def replace_call(self, resume, tuple rules not None):
         if (row := self._calls.get(resume)) is not None:
@@ -112,6 +117,7 @@ cdef class Draft:
         cdef Point *point
         cdef Point *before = NULL
         cdef bint may_switch = len(switching) > 0
+        switching = {each for pointer in switching for each in self._with_delay_slot(pointer)}
         for offset in range(size):
             point = self._points + offset
             if point.rules == NULL:

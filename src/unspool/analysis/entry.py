@@ -13,13 +13,14 @@ from functools import cached_property
 from unspool.analysis.callees import Callees
 from unspool.analysis.decoder import Decoder
 from unspool.analysis.starts import Starts
-from unspool.arch.instruction import Flow, direct
+from unspool.arch.instruction import Flow, direct, loaded_from, registers_in
 from unspool.binary.image import Binary
 from unspool.binary.plt import Plt
 from unspool.rule import Place
 from unspool.table.store import Store
 
 _MOST_INSTRUCTIONS = 300
+_MOST_DATA = 64  # bytes that a call jumps over
 
 
 class EntryCode:
@@ -61,11 +62,24 @@ class EntryCode:
             if flow is Flow.JUMP and target is not None and not self._has_callers(target):
                 pending.append(target)
             goes_on = flow is Flow.NEXT or instruction.conditional or instruction.predicate
-            if flow is Flow.CALL and not callees.runs_off_end(after):
+            if flow is Flow.CALL and target is not None and self._passes_data(after, target):
+                pending.append(target)
+            elif flow is Flow.CALL and not callees.runs_off_end(after):
                 goes_on = target is None or callees.returns(target)
             if goes_on and not self._begins_function(after):
                 pending.append(after)
         return sorted(ranges)
+
+    def _passes_data(self, resume: int, target: int) -> bool:
+        """Whether a call only gets the address of the words that it jumps over, as musl's does.
+
+            bal  1f
+            .word _gp, _start_c
+        1:  lw   gp, 0(ra)
+        """
+        first = 0 < target - resume <= _MOST_DATA and self._decoder.at(target)
+        read = (registers_in(loaded_from(write.value)) for write in (first.writes if first else ()))
+        return any(self._binary.arch.link in slots for slots in read)
 
     def _has_callers(self, pointer: int) -> bool:
         address = pointer & self._mask

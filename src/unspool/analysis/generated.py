@@ -24,17 +24,19 @@ def rule_by_next_return(arch: Arch, read: Callable[[int, int], bytes], place: Pl
         if not (instruction := decoder.at(at)) or instruction.predicates:
             continue
         flow, after = instruction.flow, at + instruction.size
+        branched = state.after(at) if instruction.delay_slot else state
         if flow is Flow.RETURN:
             done = state if arch.link is None else state.after(at)
             caller = caller_at_entry(done).returning_to(state.target(at))
             if caller.is_possible():
                 return next(iter(RuleFinder(RuleSets(arch), caller).rules(machine.start)), None)
         elif flow is Flow.CALL:
-            pending.append((after, state.after_call(after)))
+            pending.append((after, branched.after_call(after)))
         elif flow is Flow.NEXT:
             pending.append((after, state.after(at)))
         elif flow is Flow.JUMP and (target := direct(instruction.target)):
-            pending.append((target, state))
+            pending.append((target, branched))
         if instruction.conditional and flow is not Flow.NEXT:
-            pending.append((after, state))  # first, as slow paths are put out of line
+            # This way is taken first, as slow paths are put out of line.
+            pending.append((after, state if instruction.annuls else branched))
     return None

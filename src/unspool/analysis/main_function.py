@@ -93,6 +93,8 @@ class _StartUp:
                 break
             following, target = pointer + instruction.size, self._value(instruction.target)
             if instruction.conditional and instruction.flow is not Flow.NEXT:
+                if instruction.delay_slot and not instruction.annuls:
+                    self._execute(instruction)
                 pointer = following
                 continue
             if instruction.system_call:  # it changes the register with its number

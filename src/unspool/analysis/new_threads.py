@@ -74,10 +74,11 @@ class _Search:
         guarded = _guarded_by(instruction) or max(guarded - 1, 0)
         for successor in successors:
             leads |= self.follow(successor, steps - 1, keeps_result, guarded)
+        stops = [at & self._mask for at in instruction.stops(pointer)]
         if leads == _Leads.TO_THREAD:
-            self.rules[pointer & self._mask] = self._root
+            self.rules |= dict.fromkeys(stops, self._root)
         elif leads & _Leads.TO_THREAD and has_result:
-            self.rules[pointer & self._mask] = self._root._replace(if_zero=self._result)
+            self.rules |= dict.fromkeys(stops, self._root._replace(if_zero=self._result))
         self._known[pointer] = leads
         return leads
 
@@ -92,7 +93,7 @@ class _Search:
             return []
         state = self._machine.start
         while len(addresses) < _LONGEST_EXIT and (instruction := self._decoder.at(pointer)):
-            addresses.append(pointer & self._mask)
+            addresses += (at & self._mask for at in instruction.stops(pointer))
             if (target := direct(instruction.target)) is not None and not state.ends_thread():
                 return [] if self._callees.returns(target) else addresses
             if instruction.system_call or instruction.flow is Flow.CALL:

@@ -57,7 +57,9 @@ cdef class Recorder:
         cdef uint64_t address = node.pointer & self.found.machine.roles.code_mask
         cdef const Literal *literal = node.decoded.literals
         self.draft.cover(address, node.decoded.size)
-        self.draft.point(node.pointer).size = node.decoded.size - node.decoded.delay_slot
+        cdef Point *point = self.draft.point(node.pointer)
+        point.size = node.decoded.size - node.decoded.delay_slot
+        point.has_delay_slot = node.decoded.delay_slot != 0
         self.notes.end = max(self.notes.end, address + node.decoded.size)
         while literal != NULL:
             self.draft.cover(literal.address, literal.size)
@@ -73,15 +75,17 @@ cdef class Recorder:
         if call.after_building != NULL:
             rules = self.draft.sets.joined(rules, self.rules_in(call.after_building))
         cdef uint64_t resume = node.pointer + node.decoded.size
-        if self.notes_callees and (call.has_target or call.slot):
-            self.draft.callees[resume] = Call(call.target) if call.has_target else Call(None, call.slot)
+        if self.notes_callees and call.has_target:
+            self.draft.callees[resume] = Call(call.target)
+        elif self.notes_callees and call.slot:
+            self.draft.callees[resume] = Call(slot=call.slot)
         return self.draft.put_call(resume, rules, self.function, self.sure)
 
     cdef RuleSet rules_in_delay_slot(self, const Node *node, RuleSet at_branch):
         """A call has written the link register by then.
 
-        These Rules serve the branch too. A processor that is stopped in a slot reports the pc of the
-        branch, so as to run that again.
+        These Rules serve the branch too. A processor that is stopped in a slot reports the pc of
+        the branch, so as to run that again.
         """
         cdef Machine machine = self.found.machine
         cdef Term linked = written_to(node.decoded, machine.roles.link)

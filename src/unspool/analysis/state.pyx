@@ -176,11 +176,12 @@ cdef class Machine:
         cdef uint64_t slot = self.decoder.got.pointer + address.addend
         if not self.decoder.got.start <= slot < self.decoder.got.end:
             return found
-        cdef bint is_in_got
+        cdef bint is_in_got, is_global
         if address.slot == self.roles.global_pointer:
             is_in_got = not -LARGEST_FIELD < address.addend < LARGEST_FIELD
         elif self.has_kind(found, LOADED):
-            is_in_got = address.addend <= -LARGEST_FIELD and not self.has_kind(self.source(found), ZERO)
+            is_global = self.has_kind(self.source(found), ZERO)
+            is_in_got = address.addend <= -LARGEST_FIELD and not is_global
         else:
             is_in_got = address.addend <= -LARGEST_FIELD and self.has_kind(found, INITIAL)
         return self.constant(slot) if is_in_got and not self.on_stack(found) else found

@@ -467,9 +467,10 @@ cdef enum:
 
 # A bit for each major opcode that compiled o32 code does not have: those of MIPS64, of the second
 # coprocessor, and addi. More than half of all MIPS16 instructions begin with one.
-cdef uint64_t NOT_IN_O32 = sum(
-    [1 << opcode for opcode in (8, 18, 24, 25, 26, 27, 39, 44, 45, 50, 52, 54, 55, 58, 59, 60, 62, 63)]
-)
+cdef uint64_t NOT_IN_O32 = sum([
+    1 << opcode
+    for opcode in (8, 18, 24, 25, 26, 27, 39, 44, 45, 50, 52, 54, 55, 58, 59, 60, 62, 63)
+])
 
 
 cdef inline bint is_jump_to_register(uint32_t word) noexcept:
@@ -535,7 +536,7 @@ cdef inline bint computes_gp_in_mips16(Reader code, uint64_t at) noexcept:
 
 @cython.final
 cdef class MipsSearch(BranchSearch):
-    """Position-independent code calls through a register, so its functions are known by their start."""
+    """Position-independent code calls by a register, so its functions are known by their start."""
 
     cdef AddressMap _entries
     cdef bint _may_be_mips16
@@ -588,7 +589,7 @@ cdef class MipsSearch(BranchSearch):
         return 0
 
     cdef AddressMap _function_starts(self, AddressMap targets):
-        """One address cannot hold both modes, and a call to 32-bit code is the more often spurious."""
+        """An address has one mode, and a call to 32-bit code is the more often spurious."""
         cdef Item entry
         cdef Py_ssize_t n
         for entry in self._entries.items[: self._entries.count]:

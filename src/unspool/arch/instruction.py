@@ -108,6 +108,10 @@ class Instruction(NamedTuple):
     delay_slot: int = 0  # its size. Its effects hold even where a conditional branch is not taken,
     annuls: bool = False  # unless the branch annuls it
 
+    def stops(self, pointer: int) -> tuple[int, ...]:
+        """Where the pc can stand before it has run, if it starts at `pointer`."""
+        return (pointer, pointer + self.size - self.delay_slot) if self.delay_slot else (pointer,)
+
 
 def constant(value: int) -> Expression:
     return Expression(Operation.CONSTANT, value)

@@ -13,7 +13,7 @@ from unspool.analysis.retpolines import rule_in_retpoline
 from unspool.frames import Method
 from unspool.rule import CFA, Place, Rule, at_entry
 from unspool.rules.go import Go, usual_rule
-from unspool.rules.guesses import frame_pointer_rules, record_rule, scan_for, scan_rules
+from unspool.rules.guesses import frame_pointer_rules, record_rules, scan_for, scan_rules
 from unspool.rules.in_flight import MaySwitch, is_register_block, register_block_rules
 from unspool.table.form import Certainty, Row, Table
 
@@ -137,7 +137,7 @@ class Candidates:
                 calling = not place.interrupted and Method.FRAME_POINTER in methods
                 if calling and self._binary.is_jit_builtin(place.lookup):
                     # Some run in the frame of code that jumped to them.
-                    yield record_rule(self._arch)
+                    yield from record_rules(self._arch)
                 if rule := self._roots.by_code(place):
                     yield rule
                 if (only := self._analysis.switching_rules(place)) is not None:

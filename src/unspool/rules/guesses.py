@@ -5,6 +5,7 @@ walk/guessing.pyx decides which of them to believe.
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 
 from unspool.arch import Arch
 from unspool.frames import Method
@@ -49,9 +50,9 @@ def _without_record(arch: Arch) -> Iterator[Rule]:
         yield from (rule._replace(return_address=copy) for rule in (entry, *_records(arch, True)))
 
 
-def record_rule(arch: Arch) -> Rule:
-    """No guess: for code that is known to keep a frame pointer."""
-    return next(_records(arch, leaves=False))
+def record_rules(arch: Arch) -> Iterator[Rule]:
+    """No guess: for code that is known to keep a frame pointer. None if the ABI has no chain."""
+    return islice(_records(arch, leaves=False), 1)
 
 
 def frameless_rules(arch: Arch) -> Iterator[Rule]:

@@ -12,7 +12,7 @@ from unspool.binary.jit import Jit, JitFunction
 from unspool.frames import Method
 from unspool.rule import CFA, EXPRESSION, Location, Place, Proof, Rule, at_entry
 from unspool.rules.candidates import Methods
-from unspool.rules.guesses import frameless_rules, record_rule
+from unspool.rules.guesses import frameless_rules, record_rules
 from unspool.table.cfi import FdeTables
 from unspool.table.lookup import best_rule
 
@@ -54,7 +54,7 @@ def jit_rules(arch: Arch, jit: Jit, place: Place, methods: Methods) -> Iterator[
             if doubtful:
                 yield from frameless_rules(arch)
             if v8:
-                yield record_rule(arch)
+                yield from record_rules(arch)
 
 
 def rules_from_memory(
@@ -73,7 +73,7 @@ def rules_from_memory(
 
 def _interpreted(arch: Arch) -> Rule:
     """HotSpot's interpreter grows its caller's frame, and notes the true end below its record."""
-    rule = record_rule(arch)
+    (rule,) = record_rules(arch)
     noted = as_dwarf(arch, load(register(rule.cfa.base, -arch.word)))
     sp = Location(EXPRESSION, expression=if_just_above(noted))
     saved = *rule.saved, (arch.sp, sp)

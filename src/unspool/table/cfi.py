@@ -48,17 +48,19 @@ class FdeTables:
     def __init__(self, arch: Arch, section: FrameTable) -> None:
         self._arch, self._section = arch, section
         self._tables = dict[tuple[int, int], Table | None]()
-        self._exact = Memo(partial(self._row, Certainty.EXACT))
-        # Many compilers describe a frame only once it is built, and never its end.
+        exact = Memo(partial(self._row, Certainty.EXACT))
         at_calls = Memo(partial(self._row, Certainty.AT_CALLS))
-        self._without_epilogues = self._exact if arch.abi.tables_are_exact else at_calls
+        # Many compilers describe a frame only once it is built, and never its end.
+        self._without_epilogues = exact if arch.abi.tables_are_exact else at_calls
+        # GCC states what the delay slot of a call, or of a tail call, does before that has run.
+        self._with_epilogues = at_calls if arch.isa.delay_slots else exact
         self._registers, self._locations = Memo(self._as_registers), Memo(self._location)
 
     def table_at(self, address: int) -> Table | None:
         if not (span := self._section.span(address)):
             return None
         if span not in self._tables and (fde := self._section.fde(address)):
-            known = self._exact if fde.describes_epilogues else self._without_epilogues
+            known = self._with_epilogues if fde.describes_epilogues else self._without_epilogues
             rows = list(map(known.__getitem__, fde.rows))
             is_usable = rows[0].rules or any(row.rules for row in rows)
             self._tables[span] = Table(Method.CFI, *span, fde.starts, rows) if is_usable else None

@@ -29,7 +29,8 @@ cdef struct Machine:
     int chain_extra  # entries of the kernel's chain, after the pc, that come from no record
     uint64_t preserved  # a bit a slot
     uint64_t thumb_flag  # in the status register
-    bint has_modes  # bit 0 of a code pointer chooses the instruction set. With no `status`, the pc's too
+    # Bit 0 of a code pointer chooses the instruction set. With no `status`, so does the pc's.
+    bint has_modes
     bint signs, saves_below_sp
     signed char dwarf_slots[DWARF_NUMBERS]
 
