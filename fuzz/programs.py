@@ -8,7 +8,7 @@ from benchmarks.referee.corpus import PAGE, Case, Corpus, Mapping, Module, Snaps
 from tests.support import STACK, Program
 from tests.support.chain import chain, frames
 
-ROWS = ("x86_64", "i386", "thumb", "aarch64", "ppc32", "ppc64le", "riscv64")
+ROWS = ("x86_64", "i386", "thumb", "aarch64", "ppc32", "ppc64le", "riscv64", "mips16", "mips64el")
 
 
 def chains(folder: Path) -> Iterator[Program]:

@@ -14,6 +14,9 @@ FIRMWARE = """
     volatile int sink;
     APART void leaf(int n) { *(volatile int *)16 = n + STEP; }
     APART void middle(int n) { volatile int room[40]; room[n] = 1; leaf(n); sink++; }
+    #ifdef __mips16
+    __attribute__((nomips16)) /* as a processor starts */
+    #endif
     APART void _start(void) { middle(3); for (;;) sink++; }
 """
 
@@ -21,6 +24,7 @@ FIRMWARE = """
 def firmware(row, folder, step=1):
     folder.mkdir(exist_ok=True)
     flags = f"-O2 -DSTEP={step} -static -nostdlib -fno-pie -no-pie -Wl,--build-id=none"
+    flags += " -mno-abicalls -G0 -Wl,-e,_start" * row.startswith("mips")
     return build(row, folder, FIRMWARE, f"{flags} -fno-unwind-tables")
 
 

@@ -47,7 +47,7 @@ def test_a_crash_under_the_address_sanitizer(flags: str, tmp_path: Path) -> None
     assert _named(log[log.index("    #0") :], "--exe", unstripped)[0][:4] == CHAIN
 
 
-# Debian's libubsan is absent on RISC-V, and does not link on ppc32.
+# Debian's libubsan is absent on RISC-V and MIPS, and does not link on ppc32.
 @pytest.mark.parametrize("row", ["i386", "arm", "thumb", "aarch64", "ppc64", "ppc64le"])
 @pytest.mark.rows_take_turns(2)
 def test_undefined_behaviour_on_another_machine(row: str, tmp_path: Path) -> None:
@@ -71,7 +71,7 @@ def test_undefined_behaviour_on_another_machine(row: str, tmp_path: Path) -> Non
     ],
 )
 @pytest.mark.parametrize(
-    ("row", "back"), [("x86_64", 1), ("thumb", 2), ("ppc64", 4), ("riscv64", 2)]
+    ("row", "back"), [("x86_64", 1), ("thumb", 2), ("ppc64", 4), ("riscv64", 2), ("mipsel", 8)]
 )
 def test_each_form_with_several_modules(row: str, back: int, form: str, tmp_path: Path) -> None:
     """`back` is what the sanitizers take from a return address."""

@@ -34,7 +34,9 @@ def test_qemu_user(row: str, tmp_path: Path) -> None:
     options = "--sysroot", program.sysroot
     with qemu_stub(program) as port:
         (thread,) = stack(*_at(port), "--continue", *options)
-    assert chain(thread) == CHAINS[""] and thread["frames"][0]["line"] == faults.FAULT_LINE
+    # On MIPS the store is in the delay slot of the return, whose line is the next.
+    line = faults.FAULT_LINE + row.startswith("mips")
+    assert chain(thread) == CHAINS[""] and thread["frames"][0]["line"] == line
     assert thread["signal"]["name"] == "SIGSEGV" and thread["pid"] in (None, thread["tid"])
 
     with qemu_stub(program) as port:

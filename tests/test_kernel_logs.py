@@ -12,7 +12,8 @@ from tests.support import ROWS, UNSPOOL, Stack, binutil, build, output, unspool,
 from tests.support.board import BOARDS, booted
 from tests.support.chain import chain
 from tests.support.faults import running
-from tests.support.logs import kernel_report
+from tests.support.logs import kernel_report, mapping_of, mips_register_dump
+from tests.support.placing import sstrip
 from tests.support.running import SOURCES, functions
 
 _UNHANDLED = (SOURCES / "unhandled.c").read_text()
@@ -54,7 +55,8 @@ def test_each_architectures_report(row, tmp_path):
     in_bare = ["bare"] if row in ("x86_64", "i386") else ["bare", "leaf"]
     assert _named(log, "--sysroot", program.sysroot) == ([*in_bare, "leaf"] * 2, "")
     first = _stacks(log, "--exe", program.file)[0]
-    assert (first["tid"], first["comm"], first["source"]) == (125, "program", "standard input:1")
+    tid = None if row.startswith("mips") else 125
+    assert (first["tid"], first["comm"], first["source"]) == (tid, "program", "standard input:1")
     address = None if row == "aarch64" else "0x18"  # which its kernel does not log
     assert first["signal"] == {"number": 11, "name": "SIGSEGV", "address": address}
     assert first.addresses == [program["bare"], program["leaf_return"]][: len(in_bare)]
@@ -175,6 +177,62 @@ def test_arm_tells_no_mapping(tmp_path):
         f"{start:08x}-{start + size:08x} r-xp {offset:08x} 00:02 7 {program.path}\n"
     )
     assert _named(log, "--maps", maps, "--sysroot", program.sysroot) == (["bare", "leaf"], "")
+
+
+_SYSLOG = "Sat Apr 26 10:18:56 2025 kern.info kernel: [ 5479.109560] "
+
+
+@pytest.fixture(scope="module")
+def mips(tmp_path_factory):
+    more = """func calling; bal bare; sw $2, 0($4); calling_return: break; endfunc calling
+        func wild; jalr $25; nop; wild_return: break; endfunc wild"""
+    return chain("mips", tmp_path_factory.mktemp("mips"), f".set noreorder; {more}")
+
+
+@pytest.mark.parametrize("has_gap", [False, True], ids=["glibc", "musl"])
+def test_mips_names_the_file_of_each_register(has_gap, tmp_path):
+    """musl leaves the gap before a library's data in the mapping of its code."""
+    source = "void store(int *p) { *p = 1; }"
+    library = build("mips16", tmp_path, source, "-Os -shared -fPIC -nostdlib", name="libx.c")
+    source = "void store(int *); int main(void) { store(0); return 1; }"
+    program = build("mips16", tmp_path, source, f"-Os -fno-pie -no-pie {library.file}")
+    code = output(binutil("mips16", "objdump"), "-d", "--disassemble=main", program.file)
+    link = int(re.search(r"jal.*\n.*\n +(\w+):", code)[1], 16) | 1
+    pc, (start, size, *_), (data, *_) = library["store"] | 1, *library.mappings()
+    log = (
+        f"{_SYSLOG}do_page_fault(): sending SIGSEGV to a b for invalid write access to 00000000\n"
+        f"{_SYSLOG}epc = {pc:08x} in libx[{start:x}+{data - start if has_gap else size:x}]\n"
+        f"{_SYSLOG}ra  = {link:08x} in {mapping_of(program, link)}\n"
+    )
+    assert data > start + size
+    assert _named(log, "--sysroot", program.sysroot) == (["store", "main"], "")
+    for file in library.file, program.file:
+        sstrip(file)
+    (stack,) = _stacks(log, "--sysroot", program.sysroot)
+    assert (stack.addresses, stack["comm"]) == ([pc - 1, link - 1], "a b")
+    assert (stack.functions[0], stack["cause"]["kind"]) == ("store", "null-pointer")
+
+
+def test_mips_has_set_the_link_register_when_a_delay_slot_faults(mips):
+    log = kernel_report(mips, mips["calling"], mips["calling_return"])
+    assert _named(log, "--exe", mips.file) == (["calling"], "")
+
+
+def test_a_null_call_on_mips(mips):
+    log = kernel_report(mips, 0, mips["wild_return"], at=0)
+    for each in log, re.sub(r"(epc = 0+ in).*", r"\1", log):
+        (stack,) = _stacks(each, "--exe", mips.file)
+        assert (stack.functions, stack["cause"]["kind"]) == ([None, "wild"], "bad-call")
+
+
+def test_mips_registers_tell_whose_signal_numbers_they_are(mips):
+    place = mips["bare"], mips["leaf_return"]
+    log = mips_register_dump(10, *place, at=0x7F001) + mips_register_dump(16, mips["leaf"], 0)
+    bus, user = _stacks(log, "--exe", mips.file)
+    assert bus["signal"] == {"number": 10, "name": "SIGBUS", "address": "0x7f001"}
+    assert (bus.functions, bus["tid"], user["signal"]["name"]) == (["bare", "leaf"], 125, "SIGUSR1")
+    both = kernel_report(mips, *place) + mips_register_dump(11, *place, at=0x18)
+    assert [stack.functions for stack in _stacks(both, "--exe", mips.file)] == [["bare", "leaf"]]
 
 
 def test_crashes_with_no_binary_are_grouped_by_offset(x86):

@@ -46,6 +46,10 @@ SMASHES(overwritten_return, no_stack_protector)
 #define ILLEGAL ".byte 0x0f, 0x04"
 #elif defined __arm__
 #define ILLEGAL "udf #7"
+#elif defined __mips16
+#define ILLEGAL ".half 0xe809"
+#elif defined __mips__
+#define ILLEGAL ".long 0x0000000e"
 #else
 #define ILLEGAL ".long 0"
 #endif

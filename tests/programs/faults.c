@@ -46,6 +46,10 @@ CALLS(calls_null, no_function())
 CALLS(gives_up, if (opaque(1)) abort())
 CALLS(also_gives_up, if (opaque(1)) abort())
 
+APART int compare(const void *one, const void *other) { level_8(); return sink; }
+static int unsorted[8];
+CALLS(sorts, qsort(unsorted, 8, sizeof *unsorted, compare))
+
 void pong(void);
 CALLS(ping, if (opaque(1)) pong())
 CALLS(pong, if (opaque(1)) ping())
@@ -159,6 +163,8 @@ int main(int count_of_arguments, char **arguments)
         pthread_join(start(worker, NULL, NULL), NULL);
     } else if (IS("null")) {
         calls_null();
+    } else if (IS("sort")) {
+        sorts();
     } else if (IS("abort")) {
         gives_up();
     } else if (IS("other-abort")) {

@@ -44,7 +44,9 @@ BARE_WAYS = {
     "large_frames": _OVERFLOW,
     "overwritten_return": Way("smashed-stack", "a return to the overwritten address 0x(6c)+"),
     "trap": Way("illegal-instruction", "a trap, .*"),
-    "illegal": Way("illegal-instruction", "(the bytes at the pc are (0f 04|00 00)|a trap).*"),
+    "illegal": Way(
+        "illegal-instruction", "(the bytes at the pc are (0f 04|00 00|0e 00|e8 09)|a trap).*"
+    ),
 }
 C_WAYS = BARE_WAYS | {
     "division": Way("arithmetic", "integer division by zero.*"),
@@ -93,11 +95,12 @@ class Death(NamedTuple):
 
 
 def ways_on(row: str, ways: dict[str, Way] = WAYS, *, under_qemu: bool = False) -> list[str]:
-    """Most processors divide by zero in silence.
+    """Most processors divide by zero in silence. For ARM and MIPS, the compiler adds a check.
 
     QEMU dies itself as it dumps a page of no file, and may have its own memory below the stack.
     """
-    lacking = {"division"} if row not in ("x86_64", "i386", "arm", "thumb") else set()
+    divides = row in ("x86_64", "i386", "arm", "thumb") or row.startswith("mips")
+    lacking = set() if divides else {"division"}
     lacking |= {"past_the_file", "negative_index"} if under_qemu else set()
     return [way for way in ways if way not in lacking]
 

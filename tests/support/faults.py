@@ -37,7 +37,7 @@ CHAINS = {  # of the crashing thread, by the program's argument
     "stack-above": ["level_8", "on_second", "<signal>", "raises_second", "on_other_stack"],
 }
 QEMU_CORE_ROWS = tuple(row for row in LIBC_ROWS if row != "riscv64")
-_OWN = set(re.findall(r"(?:CALLS\(|WANDER\(|APART void \*?|int (?=main))(\w+)", SOURCE.read_text()))
+OWN = set(re.findall(r"(?:CALLS\(|WANDER\(|APART \w+ \*?|int (?=main))(\w+)", SOURCE.read_text()))
 
 
 class Crash(NamedTuple):
@@ -57,7 +57,7 @@ def chain(thread: Stack) -> list[str]:
     """The program's own functions and the signal frames, of a stack that must be whole."""
     assert thread["end"] == "outermost", thread.functions
     names = ("<signal>" if f["kind"] == "signal" else f["function"] for f in thread["frames"])
-    return [name for name in names if name in _OWN or name == "<signal>"]
+    return [name for name in names if name in OWN or name == "<signal>"]
 
 
 def require_native() -> None:

@@ -12,6 +12,8 @@ _FIRST_LINES = {
     "ppc": "{comm}[{tid}]: segfault (11) at {at:x} nip {pc:x} lr {link:x} code 1{place}",
     "riscv": "{comm}[{tid}]: unhandled signal 11 code 0x1 at 0x{at:016x}{place}",
     "arm": "{comm}: unhandled page fault (11) at 0x{at:08x}, code 0x817",
+    "mips": "do_page_fault(): sending SIGSEGV to {comm} for invalid write access to {at:08x}\n"
+    "epc = {pc:08x} in {span}\nra  = {link:08x} in {link_span}",
 }
 _THREAD = "CPU: 0 PID: {tid} Comm: {comm} Not tainted 6.1.0 #1\nHardware name: a board"
 _REGISTERS = {
@@ -22,6 +24,7 @@ _REGISTERS = {
 }
 _FAMILIES = {"i386": "x86_64", "thumb": "arm", "riscv64": "riscv", "riscv32": "riscv"}
 _FAMILIES |= dict.fromkeys(("ppc32", "ppc64", "ppc64le"), "ppc")
+_FAMILIES |= dict.fromkeys(("mipsel", "mips16", "mips64el"), "mips")
 
 
 def _code_line(program: Program, family: str, offset: int, tid: int, comm: str) -> str:
@@ -37,6 +40,20 @@ def _code_line(program: Program, family: str, offset: int, tid: int, comm: str) 
     return " ".join([title, *units])
 
 
+def _offset(program: Program, address: int) -> int:
+    code = next(s for s in program.elf.iter_segments("PT_LOAD") if s["p_flags"] & 1)
+    return address - program.bias - code["p_vaddr"] + code["p_offset"]
+
+
+def mapping_of(program: Program, address: int, is_new: bool = False, page: int = 4096) -> str:
+    """Such as `app[400000+2000]`."""
+    code = next(s for s in program.elf.iter_segments("PT_LOAD") if s["p_flags"] & 1)
+    start = (program.bias + code["p_vaddr"]) // page * page
+    end = -(-(program.bias + code["p_vaddr"] + code["p_filesz"]) // page) * page
+    offset = f"{_offset(program, address):x}," * is_new
+    return f"{program.file.name}[{offset}{start:x}+{end - start:x}]"
+
+
 def kernel_report(
     program: Program,
     pc: int,
@@ -50,17 +67,31 @@ def kernel_report(
 ) -> str:
     """A new kernel tells the pc's offset in the file, and on most machines the code around it."""
     family, comm = _FAMILIES.get(program.row, program.row), program.file.name
-    code = next(s for s in program.elf.iter_segments("PT_LOAD") if s["p_flags"] & 1)
-    start = (program.bias + code["p_vaddr"]) // page * page
-    end = -(-(program.bias + code["p_vaddr"] + code["p_filesz"]) // page) * page
-    offset = pc - program.bias - code["p_vaddr"] + code["p_offset"]
-    place = f" in {comm}[{f'{offset:x},' * is_new}{start:x}+{end - start:x}]"
+    pc |= program.row == "mips16"
+    span, link_span = (mapping_of(program, each, is_new, page) for each in (pc, link))
     lines = "\n".join(filter(None, (_FIRST_LINES[family], _REGISTERS.get(family))))
+    fields = {"place": f" in {span}", "span": span, "link_span": link_span * bool(link)}
     abort = "IABT" if at == pc else "DABT"
-    lines = lines.format(comm=comm, tid=tid, at=at, pc=pc, link=link, place=place, abort=abort)
-    if is_new and family not in ("aarch64", "arm"):
-        lines += f"\n{_code_line(program, family, offset, tid, comm)}"
+    lines = lines.format(comm=comm, tid=tid, at=at, pc=pc, link=link, abort=abort, **fields)
+    if is_new and family not in ("aarch64", "arm", "mips"):
+        lines += f"\n{_code_line(program, family, _offset(program, pc), tid, comm)}"
     return "".join(f"{prefix}{line}\n" for line in lines.splitlines())
+
+
+def mips_register_dump(signal: int, pc: int, link: int, at: int | None = None) -> str:
+    """With kernel.print-fatal-signals. `at` is the address of a fault."""
+    general = [f"${n:2}   : {' '.join(['00000000'] * 4)}" for n in range(0, 32, 4)]
+    lines = [
+        f"potentially unexpected fatal signal {signal}.",
+        *_THREAD.format(tid=125, comm="program").splitlines(),
+        *general,
+        *("Hi    : 00000001", "Lo    : 00000002"),
+        *(f"epc   : {pc:08x} {pc:#x}", f"ra    : {link:08x} {link:#x}"),
+        *("Status: 0000a413\tUSER EXL IE ", "Cause : 1080000c (ExcCode 03)"),
+        *([] if at is None else [f"BadVA : {at:08x}"]),
+        "PrId  : 00019300 (MIPS 24Kc)",
+    ]
+    return "".join(f"[    5.365495] {line}\n" for line in lines)
 
 
 def android_frame(

@@ -26,8 +26,16 @@ _CONTEXTS = {
     "ppc64": (0x8002, 1160, 0x1000001, "39Q", _POWER),
     "riscv64": (0x8006, 524, 0x8000001, "I4x32Q", f"pc {_run('x', 1, 31)}"),
     "riscv32": (0x8005, 396, 0x800001, "I4x32I", f"pc {_run('x', 1, 31)}"),
+    "mips": (1, 600, 0x40002, "I4x32Q48xQ", f"{_run('r', 0, 31)} pc"),
+    "mips64el": (0x8004, 600, 0x80002, "I4x32Q48xQ", f"{_run('r', 0, 31)} pc"),
 }
 _CONTEXTS |= {"thumb": _CONTEXTS["arm"], "ppc64le": _CONTEXTS["ppc64"]}
+_CONTEXTS |= dict.fromkeys(("mipsel", "mips16"), _CONTEXTS["mips"])
+
+
+def bus_error(row: str) -> int:
+    """SIGBUS."""
+    return 10 if row.startswith("mips") else 7
 
 
 class _File:
@@ -78,13 +86,13 @@ def minidump(
     processor, size, flags, layout, names = _CONTEXTS[kind]
 
     def context(registers: dict[str, int]) -> tuple[int, int]:
-        values = (registers.get(name, 0) for name in names.split())
+        values = (arch.perf_value(registers.get(name, 0)) for name in names.split())
         return file.add(file.pack(layout, flags, *values).ljust(size, b"\0"))
 
     file.stream(7, file.pack("H18xII28x", processor, 0x8201, file.string("Linux")))
     file.stream(15, file.pack("3I12x", 24, 1, PID))
     crash, blank = context(snapshot.registers), context({})
-    file.stream(6, file.pack("I4xII8xQ128x2I", CRASHED, 7, 2, 0x1234, *crash))
+    file.stream(6, file.pack("I4xII8xQ128x2I", CRASHED, bus_error(arch.name), 2, 0x1234, *crash))
     start = max(snapshot.registers[arch.sp] - 4096 & -4096, case.stack)
     stack = file.pack("Q2I", start, *file.add(snapshot.memory[case.stack][start - case.stack :]))
     threads = [file.pack("I20x", tid) + stack + file.pack("2I", *blank) for tid in (OTHER, CRASHED)]

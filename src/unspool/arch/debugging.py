@@ -22,7 +22,7 @@ class DebugTag(NamedTuple):
 
 
 class Debugging(NamedTuple):
-    # They stand in for DT_DEBUG where the dynamic segment is read-only. The first that works counts.
+    # They stand in for DT_DEBUG where the dynamic segment is read-only. The first to work counts.
     debug_tags: tuple[DebugTag, ...] = ()
     # A stub that describes no registers has these first in its `g` packet, a word each,
     undescribed: tuple[str, ...] = ()

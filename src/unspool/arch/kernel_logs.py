@@ -55,7 +55,9 @@ FIRST_LINES = (
         rf"nip (?P<pc>{HEX}) lr (?P<link>{HEX}) ",
         "code",
     ),
-    Form(_RISCV, rf"{_TID}unhandled signal (?P<signal>\d\d?) code 0x\w+ at 0x(?P<at>{HEX})", "code"),
+    Form(
+        _RISCV, rf"{_TID}unhandled signal (?P<signal>\d\d?) code 0x\w+ at 0x(?P<at>{HEX})", "code"
+    ),
     Form(
         _ARM64, r"\[(?P<tid>\d{1,10})\]: unhandled exception: (?P<what>.{0,160}?)(?= in |$)", "link"
     ),

@@ -54,8 +54,8 @@ def o32(order: ByteOrder) -> Platform:
     return Platform(
         kernels="mips.*",
         system_calls=_system_calls(order, clones=(4120, 4435), exits=(4001, 4246)),
-        trampolines=(_trampoline(order, 4119, 32), _trampoline(order, 4193, 184)),
-        signal_context=_widened(order, ("pc", *general)),
+        trampolines=(_trampoline(order, 4119, 24), _trampoline(order, 4193, 176)),
+        signal_context=("regmask", "status", *_widened(order, ("pc", *general))),
         core_registers=(*[_UNTRACKED] * 6, *general, "lo", "hi", "pc"),
         minidump=MinidumpContext((1,), 8, _widened(order, (*general, *[_UNTRACKED] * 6, "pc"))),
         breakpad=BreakpadNames("mips", "$"),

@@ -24,7 +24,9 @@ class Access(NamedTuple):
 
 def _mode(site: Site | None) -> bool:
     """Whether it is in Thumb or MIPS16. Where the registers do not say, the code around it does."""
-    if not (site and site.thumb is None and site.arch.isa.thumb_flag and site.binary and site.place):
+    if not (
+        site and site.thumb is None and site.arch.isa.thumb_flag and site.binary and site.place
+    ):
         return bool(site and site.thumb)
     analysis, place = site.binary.analysis, site.place
     modes = [bool(pointer & 1) for pointer in analysis.modes.pointers_to(place)]
@@ -47,7 +49,9 @@ class Stopped:
         """
         pointer = self.pc | _mode(self.frames[0].site)
         branch = self.process.instruction_at(pointer) if self.arch.isa.delay_slots else None
-        return pointer + branch.size - branch.delay_slot if branch and branch.delay_slot else pointer
+        return (
+            pointer + branch.size - branch.delay_slot if branch and branch.delay_slot else pointer
+        )
 
     @cached_property
     def code(self) -> bytes:

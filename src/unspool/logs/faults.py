@@ -144,7 +144,9 @@ class Faults:
         pc = self._locate(placings, fault.pc, interrupted=True) if fault.pc_is_in_code else None
         caller = self._link(placings, fault)
         if not caller and fault.link_mapping not in (None, fault.mapping):
-            of_link = replace(fault, pc=fault.link, mapping=fault.link_mapping, failed_to_fetch=True)
+            of_link = replace(
+                fault, pc=fault.link, mapping=fault.link_mapping, failed_to_fetch=True
+            )
             caller = self._link(self._by_maps(of_link) or self._by_name(of_link), fault)
         elif not caller and pc and fault.link is not None and fault.mapping:
             caller = self._link(self._program_at_fixed_addresses(fault), fault)

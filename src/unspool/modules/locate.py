@@ -55,6 +55,7 @@ class Unsupported(NotFound):
 
     def __init__(self, name: str, variant: str) -> None:
         super().__init__(f"{name} {why_not(variant)}; {advice_for(variant)}", mismatch=False)
+        self.variant = variant
 
 
 class Unsuitable(UnspoolError):
@@ -123,6 +124,15 @@ def _difference(elf: ElfFile, build_id: str | None, arch: Arch) -> str | None:
     if build_id and not _same_build(build_id, elf):
         return f"has build-id {elf.build_id or 'none'}"
     return None
+
+
+def _variant(elf: ElfFile, build_id: str | None) -> str | None:
+    """Its `unsupported`, unless it is of another build."""
+    return (
+        elf.unsupported
+        if elf.unsupported and (not build_id or _same_build(build_id, elf))
+        else None
+    )
 
 
 def _has_code(elf: ElfFile) -> bool:
@@ -270,8 +280,8 @@ class Locator:
         unusable, rejected, refused = list[str](), list[str](), list[Unsupported]()
 
         def fits(elf: ElfFile) -> bool:
-            if elf.unsupported and (not build_id or _same_build(build_id, elf)):
-                refused.append(Unsupported(elf.name, elf.unsupported))
+            if variant := _variant(elf, build_id):
+                refused.append(Unsupported(elf.name, variant))
             difference = _difference(elf, build_id, arch) or (_has_code(elf) and differs(elf))
             if elf.is_cut_short and (difference or not _has_code(elf)):
                 unusable.append(_cut_short(elf))
@@ -335,6 +345,11 @@ class Locator:
         yield from self._from_board(path, None, [])
         yield from (inside(root, path) for root in self._roots)
         yield from (inside(folder, PurePosixPath(path).name) for folder in self._debug_dirs)
+
+    def variant_of(self, path: str, build_id: str | None, first: Iterable[Path]) -> str | None:
+        """Such as "microMIPS", if the nearest copy of the file is for a variant that we lack."""
+        elf = next(open_all(chain(first, self.places(path))), None)
+        return _variant(elf, build_id) if elf else None
 
     def open(self, path: Path, whole: bool = False) -> AnalysedBinary:
         """A file that the user named. Unless it must be `whole`, damage costs only its part."""

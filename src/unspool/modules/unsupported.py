@@ -1,4 +1,7 @@
-"""Refusing a file by the name of its variant, such as microMIPS."""
+"""Refusing a process by the name of its program's variant, such as microMIPS.
+
+A library of such a variant is only a file that we lack: see `locate.Unsupported`.
+"""
 
 from unspool.arch import Arch
 from unspool.arch.supported import advice_for, why_not
@@ -6,14 +9,15 @@ from unspool.binary.elf import ElfFile
 from unspool.errors import FormatError, UnspoolError
 
 
-def refusal(subject: object, variant: str, what: str = "it") -> UnspoolError:
-    return UnspoolError(subject, f"{what} {why_not(variant)}", advice_for(variant))
+def refuse_variant(source: str, variant: str | None) -> None:
+    """Raises if there is one. `source` is what the user calls the dump, process or recording."""
+    if variant:
+        raise UnspoolError(source, f"its program {why_not(variant)}", advice_for(variant))
 
 
 def arch_of_program(elf: ElfFile, source: str) -> Arch:
-    """`elf` is the core or the program of the process that the user calls `source`."""
-    if elf.unsupported:
-        raise refusal(source, elf.unsupported, "its program")
+    """`elf` is the process's core or its program."""
+    refuse_variant(source, elf.unsupported)
     if not elf.arch:
         raise FormatError("its architecture is not one that unspool knows")
     return elf.arch

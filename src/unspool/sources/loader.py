@@ -9,7 +9,7 @@ from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import PT_DYNAMIC, PT_INTERP, ElfFile, Segment
 from unspool.binary.image import Binary
 from unspool.modules.locate import VDSO, Locator, NotFound, Unsupported
-from unspool.modules.unsupported import refusal
+from unspool.modules.unsupported import refuse_variant
 from unspool.sources.builds import difference
 from unspool.sources.images import segment_mapping
 from unspool.sources.maps import path_at
@@ -40,6 +40,12 @@ def vdso_mappings(target: Target, auxv: dict[int, int]) -> list[Mapping]:
     return [Mapping(start, start + (size + PAGE - 1 & -PAGE), 0, VDSO)]
 
 
+def refuse_by_header(target: Target, auxv: dict[int, int]) -> None:
+    """If the program's is in memory, and is that of a variant that we lack."""
+    header = image_at(target.memory, auxv.get(AT_PHDR, 0) & -PAGE, PAGE)
+    refuse_variant(target.source, header.unsupported if header else None)
+
+
 class Loader:
     """Adds what it finds to the target's mappings, and what it cannot find to its problems."""
 
@@ -55,10 +61,8 @@ class Loader:
         path = self._target.program = str(PurePosixPath("/", name))
         if exe:
             self._target.files[path] = [exe]
-        header = self._auxv.get(AT_PHDR, 0) & -PAGE
-        if (image := image_at(self._read, header, PAGE)) and image.unsupported:
-            raise refusal(self._target.source, image.unsupported, "its program")
-        program = self._add(path, None, header, None)
+        refuse_by_header(self._target, self._auxv)
+        program = self._add(path, None, self._auxv.get(AT_PHDR, 0) & -PAGE, None)
         if not program:
             return
         bias = self._program_bias(program.elf)
@@ -88,8 +92,9 @@ class Loader:
         try:
             binary = self._locator.find(path, build_id, self._arch, files, differs)
         except NotFound as problem:
-            may_help = bias is None and not isinstance(problem, Unsupported)
-            advice = "; or name the program with --exe" if may_help else ""
+            if bias is None and isinstance(problem, Unsupported):
+                refuse_variant(target.source, problem.variant)
+            advice = "; or name the program with --exe" if bias is None else ""
             target.problems[path] = NotFound(f"{problem}{advice}", problem.mismatch)
             end = dynamic or max(self._auxv.get(AT_ENTRY, 0), header) + 1
             anonymous = [m for m in target.mappings if header < m.end and m.start < end]

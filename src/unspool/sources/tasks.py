@@ -14,9 +14,10 @@ from unspool.memo import Memo
 from unspool.modules.analysed import AnalysedBinary
 from unspool.modules.build_id_cache import BY_DIGEST, digest_of
 from unspool.modules.embedded import Copies
-from unspool.modules.locate import VDSO, Locator, NotFound
+from unspool.modules.locate import VDSO, Locator, NotFound, Unsupported
 from unspool.modules.module import Module, is_file, is_generated, is_jitdump, is_memfd
 from unspool.modules.sysroot import inside
+from unspool.modules.unsupported import refuse_variant
 from unspool.sources.jit.code import NEVER, JitCode
 from unspool.sources.jit.finding import Finder, Origin
 from unspool.sources.moved import can_hold_moved_code, code_beside, code_under
@@ -147,6 +148,15 @@ class Tasks:
     def exit(self, pid: int) -> None:
         """Keeps the mappings, since a process is still sampled as the kernel takes it apart."""
         self.processes[pid].space = None
+
+    def refuse_if_unsupported(self, source: str) -> None:
+        """Only if every program in it has proved to be of a variant that we lack."""
+        problems = {module.path: module.problem for module in self.modules.values()}
+        programs = (process.program for process in self.processes.values())
+        found = [problems.get(program.path) for program in programs if program]
+        variants = [problem.variant for problem in found if isinstance(problem, Unsupported)]
+        if variants and len(variants) == len(found):
+            refuse_variant(source, variants[0])
 
     def jit_files(self) -> Iterator[JitFile]:
         """Those that have been found, each name once."""

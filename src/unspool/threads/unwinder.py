@@ -129,7 +129,7 @@ class Unwinder:
             ended = target.origin.ended_ns(locator) if target.origin else None
             inner = self._copies.inner_module(container, mapped, places, known, module, ended)
             found = inner or found
-        if found.problem and image:
+        if found.problem and image and not image.header.unsupported:
             return self._from_memory(target, locator, image, found) or found
         return found
 

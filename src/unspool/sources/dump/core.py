@@ -11,10 +11,17 @@ from unspool.arch.signals import read_siginfo, signals_on
 from unspool.binary.elf import ET_CORE, PT_NOTE, ElfFile, notes, text
 from unspool.errors import FormatError
 from unspool.modules.locate import Locator
-from unspool.modules.unsupported import arch_of_program, refusal
+from unspool.modules.unsupported import arch_of_program, refuse_variant
 from unspool.sources.command_line import from_stack, spaced
 from unspool.sources.images import add_code
-from unspool.sources.loader import AT_ENTRY, AT_PHDR, Loader, auxiliary_vector, vdso_mappings
+from unspool.sources.loader import (
+    AT_ENTRY,
+    AT_PHDR,
+    Loader,
+    auxiliary_vector,
+    refuse_by_header,
+    vdso_mappings,
+)
 from unspool.sources.maps import path_at
 from unspool.sources.memory import PAGE, Piece, paged, pieced
 from unspool.sources.target import Delivery, Region, Target, Thread
@@ -33,8 +40,8 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     arch, listed = arch_of_program(elf, source), list(_notes(elf))
     limits.THREADS.check(sum(kind == _PRSTATUS for kind, _ in listed))
     first = dict(reversed(listed))
-    if other := debugging_on(arch).other_abis.get(len(first.get(_PRSTATUS, b""))):
-        raise refusal(source, other, "its program")  # QEMU does not say so in the header
+    # QEMU's header does not tell the ABI.
+    refuse_variant(source, debugging_on(arch).other_abis.get(len(first.get(_PRSTATUS, b""))))
     pid, comm = _process(elf, first.get(_PRPSINFO, b""))
     threads = list(_threads(elf, arch, listed, comm))
     if not threads:
@@ -61,6 +68,7 @@ def read_core(source: str, elf: ElfFile, locator: Locator, exe: Path | None) -> 
     if _is_from_header(elf, first.get(_PRPSINFO, b"")):
         target.listed = [range(*ends) for ends in elf.rows("LL", first.get(_LISTED, b""))]
     if files:
+        refuse_by_header(target, auxv)
         # gcore leaves out the segments of unchanged files, so we cannot know them as data.
         data = {segment.address for segment in elf.loads if not segment.executable}
         add_code(target, (segments | {m.start: (m, m.start not in data) for m in files}).values())

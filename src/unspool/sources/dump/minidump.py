@@ -17,6 +17,7 @@ from unspool.binary.elf import text
 from unspool.errors import FormatError
 from unspool.modules.locate import VDSO, Locator, NotFound
 from unspool.modules.module import Inner, is_generated, is_memfd
+from unspool.modules.unsupported import refuse_variant
 from unspool.sources.command_line import spaced
 from unspool.sources.loader import code_mappings
 from unspool.sources.maps import parse_maps, parse_regions, path_in_text
@@ -142,7 +143,9 @@ class Minidump:
             contexts = {tid: at if size else contexts.get(tid, 0), **others}
             if 0 < number <= (among := signals_on(arch)).last:  # a dump on request has more
                 # Older writers leave si_code out.
-                signals[tid] = Signal.of(number, code or 1, address & arch.address_mask, among=among)
+                signals[tid] = Signal.of(
+                    number, code or 1, address & arch.address_mask, among=among
+                )
                 deliveries |= {tid: Delivery(code)} if code else {}
         names = {tid: self._string(at) for tid, at in self._list(_NAMES, "IQ", limits.THREADS)}
         _, offset, registers = arch.platform.minidump
@@ -185,6 +188,7 @@ class Minidump:
                 path = _full_path(path, build_id, target.arch, locator)
             if not program:
                 program, target.files[path] = path, [exe] if exe else []
+                refuse_variant(self._source, locator.variant_of(path, build_id, target.files[path]))
             own = [m for m in mapped if m.path == mapped[0].path]
             target.mappings += [m._replace(path=path, build_id=build_id) for m in own]
             target.load_addresses |= dict.fromkeys([base, *(m.start for m in own)], base)

@@ -175,6 +175,7 @@ class PerfRecording(SampledRecording):
             raise UnspoolError(
                 self.name, f"it holds no samples{f', and {cause}' if cause else ''}", advice
             )
+        self.tasks.refuse_if_unsupported(self.name)
         if holes:
             log.warning("%s is damaged (%s); using its other %d samples", self.name, holes, count)
         if damage:

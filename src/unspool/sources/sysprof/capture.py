@@ -106,6 +106,7 @@ class Capture(SampledRecording):
             cause = "none of its samples is usable" if unusable else "it holds no samples"
             advice = _ADVICE if damage or unusable else "record for longer, with CPU sampling on"
             raise UnspoolError(self.name, f"{cause}, and {damage}" if damage else cause, advice)
+        self.tasks.refuse_if_unsupported(self.name)
         if holes:
             log.warning("%s is damaged (%s); using its other %d samples", self.name, holes, count)
         if damage:

@@ -1,0 +1,59 @@
+"""Programs as OpenWrt builds them: with -Os -mips16 against musl, and with no section headers."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks.referee.elf import Elf
+from tests.support import Program, Stack, faults, unspool
+from tests.support.faults import CHAINS, OWN, parsed
+from tests.support.musl import MUSLS, Musl
+from tests.support.placing import sstrip
+
+_CHAINS = CHAINS | {
+    "sort": ["level_8", "compare", "sorts", "main"],
+    "abort": ["gives_up", "main"],
+}
+
+
+def _names(thread: Stack, files: dict[str, Elf]) -> list[str | None]:
+    """By the symbols that the files had before they were stripped."""
+    names: list[str | None] = []
+    interrupted = True
+    for frame in (each for each in thread["frames"] if each["kind"] in ("call", "signal")):
+        if frame["kind"] == "signal":
+            names.append("<signal>")
+        elif frame["module"] in files:
+            address = int(frame["module_address"], 16) - (not interrupted)
+            before = (f for f in files[frame["module"]].functions() if f.address <= address)
+            names.append(max(before, key=lambda function: function.address).name)
+        interrupted = frame["kind"] == "signal"
+    return names
+
+
+def _stripped(program: Program) -> dict[str, Elf]:
+    """Each file as it was, by its path."""
+    files = {}
+    for file in program.sysroot.glob("*/*"):
+        files[f"/{file.relative_to(program.sysroot)}"] = Elf(file.read_bytes())
+    for path in files:
+        sstrip(program.sysroot / path[1:], zeros_too=True)
+    return files
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("static", [True, False], ids=["static", "dynamic"])
+@pytest.mark.parametrize("musl", MUSLS, ids=str)
+def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) -> None:
+    program = musl.build(faults.SOURCE, tmp_path, static=static)
+    files = _stripped(program)
+    cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in _CHAINS}
+    out, err = unspool("stack", "--json", "--sysroot", program.sysroot, *cores)
+    found: dict[str, list[list[str | None]]] = {mode: [] for mode in _CHAINS}
+    for thread in parsed(out):
+        names = _names(thread, files)
+        assert thread["end"] == "outermost", (thread["source"], names)
+        assert {*thread.column("method")} <= {"context", "code", "cfi", "signal"}, names
+        found[cores[thread["source"]]].append([n for n in names if n in (*OWN, "<signal>")])
+    assert ({mode: first for mode, (first, *_) in found.items()}, err) == (_CHAINS, "")
+    assert sorted(found["threads"][1:]) == [["idle"], ["idle"], ["main"]]
