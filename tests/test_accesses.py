@@ -4,18 +4,16 @@ import operator
 import random
 from collections import Counter
 
-import pypcode
 import pytest
 from pypcode import OpCode
 
 from tests.support import LIBC_ROWS, library
-from tests.support.encodings import PATTERN_ROWS, arch_of, decoded, distinct_encodings, pointer_to
-from tests.support.lifter import language, upsets_pypcode
+from tests.support.encodings import PATTERN_ROWS, arch_of, decoded, pointer_to, real_encodings
+from tests.support.lifter import LIFT_ERRORS, Sleigh, address_to_try, upsets_pypcode
 from unspool.arch.model import signed
 from unspool.binary.elf import ElfFile
 from unspool.diagnosis.evaluation import evaluated
 
-_ADDRESS = 0x10000
 _OPERATORS = {
     OpCode.INT_ADD: operator.add,
     OpCode.INT_SUB: operator.sub,
@@ -31,9 +29,9 @@ _OPERATORS = {
 
 
 def _encodings(row):
-    file = library(row, "libc.so.6")
     if row in PATTERN_ROWS:
-        return distinct_encodings(row, file)
+        return real_encodings(row)
+    file = library(row, "libc.so.6")
     text = ElfFile.open(file).section(".text")
     code, found, at = file.read_bytes()[text.offset :][: text.size], {}, 0
     while at < len(code):
@@ -43,10 +41,10 @@ def _encodings(row):
     return list(found)
 
 
-def _first_access(context, code, known):
+def _first_access(sleigh, code, address, known):
     """Its address and whether it writes, if p-code works that out from the general registers."""
     values = dict(known)
-    for op in context.translate(code.ljust(16, b"\0"), _ADDRESS, 0, 16, 1).ops[1:]:
+    for op in sleigh.operations(code, address)[1:]:
         inputs = [
             v.offset if v.space.name == "const" else values.get((v.space.name, v.offset, v.size))
             for v in op.inputs
@@ -66,28 +64,32 @@ def _first_access(context, code, known):
 @pytest.mark.parametrize("count", [1500, pytest.param(10**6, marks=pytest.mark.test_all)])
 @pytest.mark.parametrize("row", LIBC_ROWS)
 def test_those_of_the_c_library(row, count):
-    arch, chance, pointer = arch_of(row), random.Random(row), pointer_to(row, _ADDRESS)
-    context = pypcode.Context(language(arch, pointer & 1))
+    arch, chance, sleigh = (
+        arch_of(row),
+        random.Random(row),
+        Sleigh(arch_of(row), pointer_to(row, 0)),
+    )
     # Multiples of 64, as some vector instructions round their address down.
     registers = {name: chance.getrandbits(8 * arch.word) & -64 for name in arch.isa.registers}
     registers |= {"zero": 0}
     known = {}
     for name in set(arch.isa.registers) - {"pc", "cpsr"}:
-        place = context.registers.get(name) or context.registers[name.upper()]
+        place = sleigh.register(name)
         low_half = place.offset + (arch.word - 4) * (arch.order == "big")
         known["register", low_half, 4] = registers[name] & 0xFFFF_FFFF
         known["register", place.offset, arch.word] = registers[name]
 
     encodings, compared, wrong = _encodings(row), 0, Counter()
     for code in chance.sample(encodings, min(count, len(encodings))):
-        instruction = decoded(row, code, _ADDRESS)
+        start = address_to_try(row)
+        instruction, pointer = decoded(row, code, start), pointer_to(row, start)
         if not instruction or instruction.idle:
             continue
         if upsets_pypcode(arch, code.ljust(16, b"\0"), pointer):
             continue
         try:
-            expected = _first_access(context, code, known)
-        except (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError):
+            expected = _first_access(sleigh, code, start, known)
+        except LIFT_ERRORS:
             continue
         if not expected:
             continue
@@ -97,10 +99,12 @@ def test_those_of_the_c_library(row, count):
             for access in arch.isa.decoder(arch).accesses(arch, code, pointer)
         ]
         compared += 1
+        if row.startswith("mips"):  # `lwl` and its kin are p-code for the whole aligned word
+            ours += [(at & -size, written) for at, written in ours for size in (4, 8)]
         # p-code reads before it writes, and may begin a list of registers at either end.
         if not any(0 <= address - at < 64 and (written or not writes) for at, written in ours):
-            text = context.disassemble(code.ljust(16, b"\0"), _ADDRESS, 0, 16, 1).instructions[0]
-            wrong[text.mnem] += not text.mnem.startswith("fmv")  # which SLEIGH takes for a load
+            mnemonic = sleigh.text(code, address_to_try(row)).split()[0]
+            wrong[mnemonic] += not mnemonic.startswith("fmv")  # which SLEIGH takes for a load
     assert compared > 100
     # ARM has data among its code, which reads as addresses with a rotation. The scale of an
     # AVX-512 read's offset is not in our tables.

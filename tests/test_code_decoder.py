@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support import LIBC_ROWS, binutil, library, output
+from tests.support import LIBC_ROWS, binutil, output
 from tests.support.effects import differences
 from tests.support.encodings import (
     PATTERN_ROWS,
     arch_of,
     decoded,
-    distinct_encodings,
     pointer_to,
     random_encodings,
+    real_encodings,
 )
-from tests.support.lifter import lifted, sleigh_text
+from tests.support.lifter import address_to_try, lifted, sleigh_text
 from unspool.arch.instruction import Flow, Instruction, direct
 
 _ADDRESS = 0x12345670
@@ -69,6 +69,27 @@ _EXCUSES = {
         # No compiler finds a frame by way of these.
         r"amo|sc\.|hlv|c\.(xor|or|and) ": "unknown value, extra write, idle",
     },
+    "mips": {
+        # It has no p-code for these, or only for a part of what they do.
+        r"syscall|break|sdbbp|teq (\w+), \1$": "flow, conditional, extra write",
+        r"precr_sra": "extra write",
+        r"\S+ zero(,|$)": "idle",
+        r"b(eql zero,|gez\w*) zero,": "conditional",
+        r".*\(zero\)": "literals",
+        r"t(eq|ne) ": "compares_sp",
+        # It has Octeon's instructions for the user's own, or for a second coprocessor's.
+        r"SPECIAL2|[ls][wd]c2": _ANYTHING,
+        # It is wrong about these. By the manual, a move to an accumulator writes no general
+        # register, an extended `save` can have a frame of 0, a load aligns the pc and not the sum,
+        # and `addu` extends the sign even if it adds zero.
+        r"mt(hi|lo) \w+, (hi|lo)[123]": "missing write, idle",
+        r"(save|restore) (.*,)?0x80\b": "missing write, wrong value",
+        r"lw \w+, -?0x\w*[^048c]\(pc\)": "literals, wrong value",
+        r"move ": "wrong value",
+        # No compiler finds a frame by way of these.
+        r"scd? |cmp (\w+), \1|(d?ext|d?sllv) .*zero": "unknown value",
+        r"\w*al.*; .*\bra\b|jalr\S* sp,": _ANYTHING,
+    },
     "arm": {
         # It has no p-code for these, or only for a part of what they do.
         r"svc|swi|udf|andeq r0,r0,r0$": "flow, idle, extra write, missing write",
@@ -102,7 +123,14 @@ _AARCH64_READS = (
     r"c?cm[pn]|tst|st(?!l?x)|ld(add|clr|eor|set|[su]m)|swp|pac|aut|xpac|rmif|setf|cterm|wf[ei]t"
 )
 _POWERPC_READS = r"cmp|p?st|mt|t[wd]|[di]cb|dst|hash|tlb|slb|msg|ecowx|copy|paste|t[a-z]+\.|p?lq"
+_MIPS_READS = (
+    r"s[bhwd][lr]?$|saa|t(eq|ne|ge|lt)|d?m(t|ult|add|sub)|d?div|ctc|cmp[ui]?\b|wrdsp|qmac|synci|udi"
+)
+_MIPS16_READS = _MIPS_READS + "|slt|save|restore"
 _OBJDUMPS = {
+    "mips": Objdump("-m mips:isa32r5 -EB -M gpr-names=32,msa", _MIPS_READS),
+    "mips16": Objdump("-m mips:16 -EB -M gpr-names=32", _MIPS16_READS),
+    "mips64el": Objdump("-m mips:octeon3 -EL -M gpr-names=64", _MIPS_READS),
     "arm": Objdump("-m arm -M reg-names-std", _ARM_READS),
     "thumb": Objdump("-m arm -M reg-names-std,force-thumb", _ARM_READS),
     "aarch64": Objdump("-m aarch64", _AARCH64_READS),
@@ -118,32 +146,39 @@ _STAYS = re.compile(r"#-?0\b|\tpl[di]|\t(ld|st)c2|\bza\d")  # though it looks as
 
 
 def _family(row: str) -> str:
-    return "arm" if row == "thumb" else row if row == "aarch64" else re.match(r"\D+", row)[0]
+    return re.match(r"aarch64|arm|ppc|riscv|mips", arch_of(row).name)[0]
 
 
-def _comparable(theirs: Instruction, ours: Instruction) -> Instruction:
+def _comparable(theirs: Instruction, ours: Instruction, address: int) -> Instruction:
     """SLEIGH's p-code has branches of its own, and any subtraction there may be a comparison."""
     if theirs.flow is Flow.NEXT and theirs.conditional:
-        jumps_to_next = (direct(ours.target) or 0) & ~1 == _ADDRESS + ours.size
+        jumps_to_next = (direct(ours.target) or 0) & ~1 == address + ours.size
         flow = Flow.JUMP if jumps_to_next else Flow.NEXT
         theirs = theirs._replace(flow=flow, conditional=jumps_to_next)
     return theirs._replace(compares_sp=ours.compares_sp) if theirs.writes else theirs
 
 
+def _texts(row: str, code: bytes, it: Instruction) -> list[str]:
+    """SLEIGH's: of the instruction with any delay slot, and of that alone."""
+    parts = [code, code[it.size - it.delay_slot : it.size]] if it.delay_slot else [code]
+    texts = [sleigh_text(arch_of(row), one, pointer_to(row, address_to_try(row))) for one in parts]
+    return ["; ".join(texts), *texts[1:]]
+
+
 def _assert_as_sleigh(row: str, encodings: list[bytes]) -> None:
     arch, faults, compared = arch_of(row), [], 0
-    pointer = pointer_to(row, _ADDRESS)
     for code in encodings:
-        ours, theirs = decoded(row, code, _ADDRESS), lifted(arch, code, pointer)
+        address = address_to_try(row)
+        ours, theirs = decoded(row, code, address), lifted(arch, code, pointer_to(row, address))
         if not ours or not theirs:
             continue
         compared += 1
-        if found := differences(arch, ours, _comparable(theirs, ours)):
-            text = sleigh_text(arch, code, pointer)
+        if found := differences(arch, ours, _comparable(theirs, ours, address)):
+            texts = _texts(row, code, theirs)
             for pattern, excused in _EXCUSES[_family(row)].items():
-                if re.match(pattern, text):
+                if any(re.match(pattern, text) for text in texts):
                     found -= found if excused is _ANYTHING else set(excused.split(", "))
-            faults += [f"{code.hex()} {text}: {', '.join(found)}"] * bool(found)
+            faults += [f"{code.hex()} {texts[0]}: {', '.join(found)}"] * bool(found)
     assert not faults, "\n".join(faults[:40])
     assert compared > len(encodings) // 3
 
@@ -151,7 +186,7 @@ def _assert_as_sleigh(row: str, encodings: list[bytes]) -> None:
 @pytest.mark.parametrize("amount", _AMOUNTS)
 @pytest.mark.parametrize("row", [row for row in PATTERN_ROWS if row in LIBC_ROWS])
 def test_the_c_library_decodes_as_sleigh_lifts_it(row: str, amount: int) -> None:
-    encodings = distinct_encodings(row, library(row, "libc.so.6"))
+    encodings = real_encodings(row)
     _assert_as_sleigh(row, random.Random(0).sample(encodings, min(amount, len(encodings))))
 
 

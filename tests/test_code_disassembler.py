@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROWS, output
-from tests.support.encodings import arch_of
+from tests.support.encodings import arch_of, pointer_to
 from unspool.analysis.disassembler import Disassembler
 
 _PIECES, _PIECE = 1000, 32
@@ -20,7 +20,7 @@ def _compare_orders(row: str) -> None:
     """All pieces by one disassembler that learns as it goes, and backward by another."""
     chance = random.Random(row)
     pieces = {_PIECE * n: chance.randbytes(_PIECE) for n in range(_PIECES)}
-    one, other = (Disassembler(arch_of(row), int(row == "thumb")) for _ in range(2))
+    one, other = (Disassembler(arch_of(row), pointer_to(row, 0)) for _ in range(2))
     forward = {at: one.read(code, at).lines for at, code in pieces.items()}
     backward = {at: other.read(code, at).lines for at, code in reversed(pieces.items())}
     for at, lines in forward.items():

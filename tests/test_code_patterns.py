@@ -18,6 +18,9 @@ _ASSEMBLER_OPTIONS = {
     "aarch64": "-march=armv8.8-a+sve",
     "ppc64le": "-mpower10 -mregnames",
     "riscv64": "-march=rv64gcv_zba_zbb_zbs",
+    "mips": "-mips32r5 -mdspr2 -mmsa -mfp64",
+    "mips16": "-mips32r2 -mips16",
+    "mips64el": "-march=octeon2",
 }
 # Each is at 0x1000. `[address]:size` is a store, and `?` a value that is not followed.
 _CASES = {
@@ -101,6 +104,39 @@ _CASES = {
         "unimp": "stop; idle",
         "nop": "idle",
     },
+    "mips": {
+        ".word 0x74000500; move $4, $16": "call 0x1401; ra = 0x1008; a0 = s0; slot",  # jalx
+        "beql $4, $5, . + 16; addiu $sp, 8": "jump 0x1010; sp = sp+8; annulled slot",
+        "bc1tl . + 16; nop": "jump 0x1010; annulled slot",
+        "bnz.v $w1, . + 16; nop": "jump 0x1010; slot",
+        "bal . + 8; nop": "ra = 0x1008; slot",
+        "jr $31; jr $31": None,
+        "copy_s.w $16, $w1[2]": "s0 = ?",
+        "st.d $w1, -16($sp)": "[sp-16]:16 = ?",
+        "addv.w $w16, $w1, $w2": "",
+        "extr.w $16, $ac1, 3": "s0 = ?",
+        "mthi $4, $ac2": "",
+        "lwx $16, $0($4)": "s0 = [a0]",
+        "syscall": "v0 = ?; v1 = ?; a3 = ?; system call",
+        "break": "stop",
+        "teq $0, $0": "stop",
+        "teq $4, $0, 7": "",
+        "nop": "idle",
+    },
+    "mips16": {
+        ".short 0x1c00, 0x0500; move $4, $16": "call 0x1400; ra = 0x1007; a0 = s0; slot",  # jalx
+        "jrc $31": "return ra",
+        "save $4, 0, $16": "[sp]:4 = a0; [sp-4]:4 = s0",
+        "restore 128, $31": "ra = [sp+124]; sp = sp+128",
+        "break": "stop",
+    },
+    "mips64el": {
+        "bbit1 $4, 40, . + 16; daddiu $sp, 16": "jump 0x1010; sp = sp+16; slot",
+        "seqi $16, $4, 3": "s0 = ?",
+        "baddu $16, $4, $5": "s0 = ?",
+        "laad $16, ($4), $5": "s0 = ?; [a0]:8 = ?",
+        "saa $16, ($4)": "[a0]:4 = ?",
+    },
 }
 
 
@@ -131,6 +167,7 @@ def _described(arch: Arch, it: Instruction, with_size: bool = False) -> str:
         it.idle and "idle",
         it.predicate is not None and f"if {it.predicate}",
         it.predicates and f"it {it.predicates:#x}",
+        it.delay_slot and "annulled " * it.annuls + "slot",
         with_size and f"{it.size} bytes",
     ]
     return "; ".join(filter(None, parts))
@@ -140,6 +177,7 @@ def _described(arch: Arch, it: Instruction, with_size: bool = False) -> str:
 def test_instructions_do_what_the_manual_says(row: str, tmp_path: Path) -> None:
     lines = (f".org {16 * n}; {line}\n" for n, line in enumerate(_CASES[row]))
     syntax = ".syntax unified\n" * (row in ("arm", "thumb"))
+    syntax += ".set noreorder\n" * row.startswith("mips")
     (tmp_path / "code.s").write_text(syntax + "".join(lines))
     options = _ASSEMBLER_OPTIONS[row].split()
     output(binutil(row, "as"), *options, "code.s", "-o", "code.o", cwd=tmp_path)

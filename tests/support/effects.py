@@ -18,7 +18,7 @@ _FUNCTIONS = {
     Operation.SHIFT_RIGHT: operator.rshift,
 }
 _REGISTERS = [random.Random(slot).getrandbits(64) for slot in range(64)]
-_PLAIN_FIELDS = "size", "flow", "conditional", "predicate", "compares_sp", "idle"
+_PLAIN_FIELDS = "size", "delay_slot", "flow", "conditional", "predicate", "compares_sp", "idle"
 
 
 def value_of(arch: Arch, instruction: Instruction, expression: Expression | None) -> int | None:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 from struct import unpack_from
 from typing import Any
 
@@ -25,7 +26,7 @@ from unspool.arch.instruction import (
     plus,
     register,
 )
-from unspool.arch.model import signed
+from unspool.arch.model import names, numbered, signed
 
 Term = Expression | None
 
@@ -61,7 +62,7 @@ _OPERATIONS = {
     OpCode.INT_RIGHT: Operation.SHIFT_RIGHT,
 }
 _ALWAYS = 14  # ARM's condition
-_LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
+LIFT_ERRORS = (pypcode.BadDataError, pypcode.UnimplError, pypcode.LowlevelError, IndexError)
 _LANGUAGES = {  # SLEIGH's, by bit 0 of a code pointer
     "x86_64": ("x86:LE:64:default",),
     "i386": ("x86:LE:32:default",),
@@ -72,11 +73,43 @@ _LANGUAGES = {  # SLEIGH's, by bit 0 of a code pointer
     "ppc64le": ("PowerPC:LE:64:A2ALT",),
     "riscv64": ("RISCV:LE:64:default",),
     "riscv32": ("RISCV:LE:32:default",),
+    "mips": ("MIPS:BE:32:default",) * 2,
+    "mipsel": ("MIPS:LE:32:default",) * 2,
+    "mips64el": ("MIPS:LE:64:default",),
 }
+# It has o32's names for n64's registers too.
+_N64_NAMES = dict(zip(names("a4 a5 a6 a7 t0 t1 t2 t3"), numbered("t", 0, 7), strict=True))
 
 
-def language(arch: Arch, mode: int) -> str:
-    return _LANGUAGES[arch.name][mode]
+_UNUSED = count(0x12345670, 18)
+
+
+def address_to_try(row: str) -> int:
+    """MIPS16's jumps leave state behind at their address, so there none is used twice."""
+    return next(_UNUSED) if row == "mips16" else 0x12345670
+
+
+class Sleigh:
+    """pypcode, for one instruction set. It raises one of `LIFT_ERRORS` at what it does not know."""
+
+    def __init__(self, arch: Arch, mode: int) -> None:
+        self._arch, self._context = arch, pypcode.Context(_LANGUAGES[arch.name][mode])
+        self.is_mips16 = bool(mode) and arch.name.startswith("mips")
+        if self.is_mips16:
+            self._context.setVariableDefault("ISA_MODE", 1)
+            self._context.setVariableDefault("RELP", 1)  # not microMIPS
+
+    def register(self, name: str) -> Any:
+        name = _N64_NAMES.get(name, name) if self._arch.name == "mips64el" else name
+        return self._context.registers.get(name) or self._context.registers[name.upper()]
+
+    def operations(self, code: bytes, address: int) -> list[Any]:
+        """The first is a mark, whose inputs are the instruction and any delay slot."""
+        return self._context.translate(code.ljust(16, b"\0"), address, 0, 16, 1).ops
+
+    def text(self, code: bytes, address: int) -> str:
+        (found,) = self._context.disassemble(code.ljust(16, b"\0"), address, 0, 16, 1).instructions
+        return f"{found.mnem} {found.body}".strip()
 
 
 def upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
@@ -85,6 +118,10 @@ def upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
         return arch.instruction_words(code)[0] >> 26 in (1, 4)
     if arch.name.startswith("riscv"):  # it knows only drafts of the bit-manipulation extensions
         return code[0] & 0x77 == 0x33 and code[3] >> 1 not in (0, 1, 32)
+    if arch.name.startswith("mips"):  # after `jalx` it stays in the other instruction set
+        if pointer & 1:
+            return any(half >> 10 == 7 for half in unpack_from(f"{arch.prefix}3H", code))
+        return any(word >> 26 == 29 for word in arch.instruction_words(code[:8]))
     return arch.name == "arm" and _upsets_on_arm(code, pointer)
 
 
@@ -109,7 +146,7 @@ def lifted(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
     code, mode = code.ljust(16, b"\0"), pointer & ~arch.code_mask
     if upsets_pypcode(arch, code, pointer):
         return None
-    if arch.isa.thumb_flag and not mode and (condition := code[3] >> 4) < _ALWAYS:
+    if arch.name == "arm" and not mode and (condition := code[3] >> 4) < _ALWAYS:
         found = lifted(arch, code[:3] + bytes([_ALWAYS << 4 | code[3] & 15]), pointer)
         return found and found._replace(predicate=condition)
     return _lifter(arch, mode).lift(code, pointer)
@@ -117,33 +154,30 @@ def lifted(arch: Arch, code: bytes, pointer: int) -> Instruction | None:
 
 def sleigh_text(arch: Arch, code: bytes, pointer: int) -> str:
     """Of an instruction that `lifted` knows."""
-    return _lifter(arch, pointer & ~arch.code_mask).text(code.ljust(16, b"\0"), pointer)
+    return _lifter(arch, pointer & ~arch.code_mask).sleigh.text(code, pointer & arch.code_mask)
 
 
 class Lifter:
-    def __init__(self, arch: Arch, language: str) -> None:
-        self.arch, self._context = arch, pypcode.Context(language)
-        known = self._context.registers
+    def __init__(self, arch: Arch, mode: int) -> None:
+        self.arch, self.sleigh = arch, Sleigh(arch, mode)
         tracked = {
-            known[name if name in known else name.upper()].offset: slot
+            self.sleigh.register(name).offset: slot
             for slot, name in enumerate(arch.isa.registers)
             if name not in ("pc", "cpsr")
         }
         self.slots, self.system_call = tracked, arch.slots[arch.platform.system_calls.number]
         self.parts = {at + n: slot for at, slot in tracked.items() for n in range(arch.word)}
 
-    def text(self, code: bytes, pointer: int) -> str:
-        address = pointer & self.arch.code_mask
-        (found,) = self._context.disassemble(code, address, 0, len(code), 1).instructions
-        return f"{found.mnem} {found.body}".strip()
-
     def lift(self, code: bytes, pointer: int) -> Instruction | None:
         address = pointer & self.arch.code_mask
         try:
-            mark, *operations = self._context.translate(code, address, 0, len(code), 1).ops
-        except (*_LIFT_ERRORS, ValueError):
+            mark, *operations = self.sleigh.operations(code, address)
+        except (*LIFT_ERRORS, ValueError):
             return None
-        reduction = _Reduction(self, pointer, mark.inputs[0].size)
+        own, *in_slot = (each.size for each in mark.inputs)
+        # It marks a slot with the size of the branch, which is too much after MIPS16's `jal`.
+        delay_slot = 2 * len(in_slot) if self.sleigh.is_mips16 else sum(in_slot)
+        reduction = _Reduction(self, pointer, own + delay_slot, delay_slot)
         for operation in operations:
             reduction.add(operation)
         return reduction.instruction(idle=not operations)
@@ -151,7 +185,7 @@ class Lifter:
 
 @cache
 def _lifter(arch: Arch, mode: int) -> Lifter:
-    return Lifter(arch, language(arch, mode))
+    return Lifter(arch, mode)
 
 
 def _reads(expression: Term, slot: int | None) -> bool:
@@ -162,9 +196,9 @@ def _reads(expression: Term, slot: int | None) -> bool:
 class _Reduction:
     """Runs one instruction's p-code over expressions."""
 
-    def __init__(self, lifter: Lifter, pointer: int, size: int) -> None:
+    def __init__(self, lifter: Lifter, pointer: int, size: int, delay_slot: int) -> None:
         self._lifter, self._arch = lifter, lifter.arch
-        self._pointer, self._size = pointer, size
+        self._pointer, self._size, self._delay_slot = pointer, size, delay_slot
         self._address = pointer & lifter.arch.code_mask
         self._values: dict[tuple[str, int], tuple[Term, int]] = {}  # with their sizes
         self._writes: dict[int, Term] = {}
@@ -219,12 +253,16 @@ class _Reduction:
             self._unsure = True
         elif opcode == OpCode.CBRANCH and to_next:
             self._conditional = True
-        elif opcode == OpCode.BRANCH and to_next and self._values:  # it only ends the p-code
+        elif opcode == OpCode.BRANCH and to_next and self._only_ends():
             pass
         elif where.offset != self._address or not self._conditional:  # else x86's rep
             self._flow = _FLOWS[opcode]
             self._target = constant(where.offset + self._pointer - self._address)
             self._conditional |= opcode == OpCode.CBRANCH
+
+    def _only_ends(self) -> bool:
+        """Whether a branch to the next instruction is no more than the end of the p-code."""
+        return self._arch.link in self._writes if self._delay_slot else bool(self._values)
 
     def _read(self, node: Any) -> Term:
         space, offset, size = node.space.name, node.offset, node.size
@@ -300,6 +338,7 @@ class _Reduction:
     def instruction(self, idle: bool) -> Instruction:
         arch, flow, target = self._arch, self._flow, self._target
         writes = {s: value for s, value in self._writes.items() if value != register(s)}
+        writes.pop(arch.slots.get("zero"), None)
         new_sp = writes.get(arch.sp)
         stores = tuple(
             store._replace(address=Expression(Operation.NEW_SP))
@@ -308,9 +347,10 @@ class _Reduction:
             for store in self._stores
         )
         if flow is not Flow.NEXT and arch.links:
+            pops = target and new_sp and not self._delay_slot
             if any(writes.get(link) == constant(self._pointer + self._size) for link in arch.links):
                 flow = Flow.CALL
-            elif any(_reads(target, link) for link in arch.links) or (target and new_sp):
+            elif any(_reads(target, link) for link in arch.links) or pops:
                 flow = Flow.RETURN
             else:
                 flow = Flow.JUMP
@@ -324,6 +364,7 @@ class _Reduction:
             self._conditional,
             tuple(self._literals),
             reads_link=any(_reads(value, arch.link) for value in values),
+            delay_slot=self._delay_slot,
             compares_sp=self._compares_sp,
             idle=idle or (flow is Flow.NEXT and bool(self._writes) and not writes and not stores),
         )
@@ -341,4 +382,6 @@ def _untagged(target: Term) -> Term:
     masks = target and target.operation is Operation.AND
     if target and masks and (direct(target.right) or 0) & 0xFFFF >= 0xFFFC:
         return target.left
+    if target and masks and (direct(target.left) or 0) & 0xFFFF >= 0xFFFC:
+        return target.right
     return target

@@ -21,7 +21,7 @@ class Dumped(NamedTuple):
 def dumped(row: str, file: Path, *options: str) -> dict[int, Dumped]:
     """By address."""
     printed = output(binutil(row, "objdump"), "-dz", "--insn-width=16", *options, file)
-    order = -1 if row in ("arm", "thumb", "aarch64", "riscv64", "riscv32") else 1
+    order = -1 if re.match("arm|thumb|aarch64|riscv|mips.*el", row) else 1
     found = {}
     for address, units, text in _LINE.findall(printed):
         code = b"".join(bytes.fromhex(unit)[::order] for unit in units.split())

@@ -13,7 +13,7 @@ from unspool.analysis.analysis import Analysis
 from unspool.analysis.global_pointer import global_pointer
 from unspool.analysis.listing import Line
 from unspool.analysis.values import Evaluator, Kind, State, Value
-from unspool.arch.instruction import Flow, Instruction, direct
+from unspool.arch.instruction import Flow, Instruction, direct, registers_in
 
 _LONGEST_STUB = 4  # instructions, of one that finds its slot by its caller's register
 _WORDS_KEPT = 256  # of the stack; each branch copies them
@@ -68,7 +68,11 @@ class Constants:
         """Code that no branch leads to is the entry, or most likely a case of the last switch."""
         if jump := next((at for at in reversed(switches) if at < address), None):
             return switches[jump].copy()
-        return State({self._arch.sp: Value(0, Kind.STACK), **self._fixed}, {})
+        registers = {self._arch.sp: Value(0, Kind.STACK), **self._fixed}
+        if (name := self._arch.abi.entry_address) and address == next(iter(self._lines)):
+            entry = address | self._lines[address].mode
+            registers[self._arch.slots[name]] = Value(entry, Kind.ADDRESS)
+        return State(registers, {})
 
     def _path(
         self,
@@ -84,13 +88,19 @@ class Constants:
             pointer, address = address | line.mode, address + len(line.code)
             if not (instruction := self._decoder.at(pointer)):
                 return
-            yield Step(line, instruction, state)
+            taken = state  # where a branch leads
+            if instruction.delay_slot:  # it has run by the time that the branch takes effect
+                taken = state.copy() if instruction.annuls else state
+                if slot_line := waiting.pop(address, None):
+                    yield from self._step_at(slot_line, taken)
+                instruction = self._run_delay_slot(taken, instruction, address | line.mode)
+                address = line.address + instruction.size
+            yield Step(line, instruction, taken)
             flow = instruction.flow
             may_pass = predicated or instruction.conditional or instruction.predicate is not None
             predicated = _block_length(instruction.predicates) or max(predicated - 1, 0)
             if flow is Flow.NEXT:
-                self.evaluator.run(state, instruction, pointer)
-                state.registers.update(self._fixed)
+                self._run(state, instruction, pointer)
                 continue
             if len(state.stack) > _WORDS_KEPT:
                 state.stack.clear()
@@ -105,13 +115,40 @@ class Constants:
             if flow is Flow.JUMP and not may_pass:  # PowerPC reads its pc by a jump
                 self.evaluator.run(state, instruction, pointer)
             targets = instruction.cases or ([] if line.jump is None else [line.jump])
-            paths.extend((to & mask, state.copy()) for to in targets if to & mask in waiting)
+            paths.extend((to & mask, taken.copy()) for to in targets if to & mask in waiting)
             is_switch = flow is Flow.JUMP and not targets and not line.target
             has_frame = state.registers[self._arch.sp].number  # without one, it may be a tail call
             if is_switch and (has_frame or not switches):
                 switches[line.address] = state.copy()
             if not may_pass:
                 return
+
+    def _run(self, state: State, instruction: Instruction, pointer: int) -> None:
+        self.evaluator.run(state, instruction, pointer)
+        arch = self._arch
+        if not arch.abi.entry_address:
+            state.registers.update(self._fixed)
+            return
+        # Each function makes the pointer anew, in steps. If the register is a saved one, a
+        # function that needs no pointer may use it for anything.
+        for slot in self._fixed.keys() - arch.preserved:
+            state.registers.setdefault(slot, self._fixed[slot])
+
+    def _step_at(self, line: Line, state: State) -> Iterator[Step]:
+        if instruction := self._decoder.at(line.address | line.mode):
+            yield Step(line, instruction, state)
+
+    def _run_delay_slot(self, state: State, branch: Instruction, pointer: int) -> Instruction:
+        """Gives what is left for the branch to do."""
+        if not (in_slot := self._decoder.at(pointer)):
+            return branch
+        self._run(state, in_slot, pointer)
+        written = {write.slot for write in in_slot.writes}
+        return branch._replace(
+            target=branch.target if written.isdisjoint(registers_in(branch.target)) else None,
+            writes=tuple(write for write in branch.writes if write.slot not in written),
+            stores=(),
+        )
 
     def _call(self, state: State, call: Instruction, pointer: int) -> None:
         """A helper is run, such as i386's `__x86.get_pc_thunk.bx`. Others are as the ABI says."""

@@ -10,9 +10,12 @@ from unspool.arch.notation import Notation, Printed
 
 _TEXTS_KEPT = 200_000
 _LONGEST_INSTRUCTION = 16
+_WORD = 4
 
 
 def _engine(notation: Notation, modes: tuple[str, ...]) -> Any:
+    if not notation.architecture:
+        return None
     try:
         import capstone
     except ImportError:
@@ -53,6 +56,7 @@ class _BranchForm(NamedTuple):
     text: str  # up to that
     flow: Flow
     is_relative: bool  # Capstone prints the distance
+    size: int  # with its delay slot
 
 
 class Disassembler:
@@ -101,7 +105,7 @@ class Disassembler:
         jump, flow, key = None, Flow.NEXT, (len(code), mnemonic, first)
         form = self._branch_forms.get(key)
         target = self._target(last, address * form.is_relative) if form else None
-        if form and target is not None and target != address + len(code):  # that may read the pc
+        if form and target is not None and target != address + form.size:  # that may read the pc
             text, flow = form.text + hex(target), form.flow
             if flow is Flow.CALL:
                 found.calls[len(found.lines)] = target
@@ -140,7 +144,8 @@ class Disassembler:
             return None
         if target not in (absolute, self._target(operand, address)):
             return None
-        return _BranchForm(text.removesuffix(hex(target)), decoded.flow, target != absolute)
+        stem = text.removesuffix(hex(target))
+        return _BranchForm(stem, decoded.flow, target != absolute, decoded.size)
 
     def _decoded(self, code: bytes, address: int) -> Instruction | None:
         arch, padded = self._arch, code.ljust(_LONGEST_INSTRUCTION, b"\0")
@@ -148,8 +153,11 @@ class Disassembler:
 
     def _beyond_capstone(self, code: bytes, address: int) -> tuple[bytes, str]:
         """The first instruction. Our own decoder knows its length."""
-        arch, decoded = self._arch, self._decoded(code, address)
-        size = decoded.size if decoded and not is_filler(decoded) else arch.isa.alignment
+        arch = self._arch
+        if arch.isa.delay_slots:  # a branch is one whatever follows it. None is longer than a word
+            code = code[:_WORD]
+        decoded = self._decoded(code, address)
+        size = own_size(decoded) if decoded and not is_filler(decoded) else arch.isa.alignment
         own = code[:size]
         older = self._older_engine.disasm_lite(own, address, 1) if self._older_engine else ()
         known = (each for _, length, *each in older if length == len(own))
@@ -173,6 +181,11 @@ class Disassembler:
 @cache
 def disassembler(arch: Arch, mode: int) -> Disassembler:
     return Disassembler(arch, mode)
+
+
+def own_size(instruction: Instruction) -> int:
+    """Without its delay slot, which has a line of its own."""
+    return instruction.size - instruction.delay_slot
 
 
 def is_filler(instruction: Instruction) -> bool:

@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from unspool.analysis.analysis import Analysis
+from unspool.analysis.disassembler import own_size
 from unspool.arch.instruction import Flow
 from unspool.rule import Place
 
@@ -52,7 +53,7 @@ def _by_analysis(analysis: Analysis, within: range) -> Iterator[Region]:
         # A gap of up to a word can hold no literal, but it can hold half a word of zeros.
         may_have_gap = stop - address > _WORD or (stop - address == _WORD and stop in after_zeros)
         if may_have_gap and (instruction := decoder.at(pointer)):
-            end = address + instruction.size
+            end = address + own_size(instruction)
             end += (
                 0
                 if instruction.literals and instruction.cases

@@ -1,13 +1,14 @@
 """Instructions as lines of text, each with where it leads."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import filterfalse
 from operator import attrgetter
 
 from unspool.analysis.analysis import Analysis
+from unspool.analysis.decoder import Decoder
 from unspool.analysis.destinations import destination
-from unspool.analysis.disassembler import Line, disassembler, is_filler
+from unspool.analysis.disassembler import Line, disassembler, is_filler, own_size
 from unspool.analysis.global_pointer import global_pointer
 from unspool.analysis.layout import Region, joined
 from unspool.arch.instruction import Flow, Instruction, direct
@@ -19,7 +20,7 @@ _TRAILER = 128  # bytes, by which the data after a function is known
 _LEAD_IN = 8  # instructions before those that are shown, for a Thumb `it` or half an address
 
 
-__all__ = ["Line", "Lister", "listing"]
+__all__ = ["Line", "Lister", "branch_before", "listing"]
 
 
 class Lister:
@@ -33,7 +34,7 @@ class Lister:
     ) -> None:
         self._arch, self._decoder = analysis.binary.arch, analysis.decoder
         self._read, self._name_of, self._is_own = analysis.binary.read, name_of, is_own
-        self._fixed = global_pointer(analysis)
+        self._analysis, self._fixed = analysis, global_pointer(analysis)
         self._joins: set[int] = set()  # the addresses that its jumps go to
         self._indirect: dict[int, Instruction] = {}  # calls and jumps, by their place in `_lines`
         self._lines: list[Line] = []
@@ -54,7 +55,7 @@ class Lister:
         jumps = {index: line.jump for index, line in enumerate(lines) if line.jump is not None}
         self._joins.update(jumps.values())
         for index, branch in self._indirect.items():
-            to = destination(self._decoder, branch, self._leading_to(index), self._fixed)
+            to = self._destination(index, branch)
             if to.target is not None and branch.flow is Flow.JUMP:
                 jumps[index] = to.target & mask
                 lines[index] = lines[index]._replace(jump=jumps[index])
@@ -65,6 +66,13 @@ class Lister:
             if jump in outside:
                 lines[index] = _named(lines[index], self._name_of(Call(jump)))
         return lines
+
+    def _destination(self, index: int, branch: Instruction) -> Call:
+        analysis, line = self._analysis, self._lines[index]
+        to = destination(analysis, branch, self._leading_to(index), self._fixed)
+        if to == Call() and branch.flow is Flow.CALL and analysis.binary.got:
+            return analysis.call_before((line.address | line.mode) + branch.size) or to
+        return to
 
     def _add_code(self, start: int, end: int, mode: int) -> None:
         content = self._read(start, end - start)
@@ -95,7 +103,7 @@ class Lister:
         if is_filler(decoded) and line.text.startswith("."):
             return line._replace(is_data=True)
         flow, name, jump = decoded.flow, None, None
-        if decoded.size != len(line.code) or flow is Flow.NEXT:
+        if own_size(decoded) != len(line.code) or flow is Flow.NEXT:
             return line
         if (target := direct(decoded.target)) is None:
             if flow in (Flow.CALL, Flow.JUMP):
@@ -136,8 +144,26 @@ class Lister:
             is_next = earlier.address + len(earlier.code) == line.address
             if earlier.is_data or not is_next or line.address in self._joins:
                 return
+            if self._is_cut_off(index := index - 1):
+                return
             yield earlier.address | earlier.mode
             line = earlier
+
+    def _is_cut_off(self, index: int) -> bool:
+        """Whether it is a delay slot whose effects do not reach the line after it."""
+        branch = branch_before(self._decoder, self._lines, index)
+        return bool(
+            branch and (branch.flow is Flow.CALL or branch.annuls or not branch.conditional)
+        )
+
+
+def branch_before(decoder: Decoder, lines: Sequence[Line], index: int) -> Instruction | None:
+    """The one whose delay slot a line is, if it is one."""
+    if not (index and decoder.arch.isa.delay_slots and (line := lines[index - 1]).flow):
+        return None
+    branch = decoder.at(line.address | line.mode)
+    is_next = line.address + len(line.code) == lines[index].address
+    return branch if branch and branch.delay_slot and is_next else None
 
 
 def _named(line: Line, target: str | None) -> Line:
@@ -162,7 +188,7 @@ def listing(
         if not (instruction := decoder.at(pointer)):
             break
         pointers.append(pointer)
-        pointer += instruction.size
+        pointer += own_size(instruction)
         if own and pointer not in own:
             break
     function = analysis.function_start(place)
@@ -173,7 +199,7 @@ def listing(
     lister = Lister(analysis, name_of, is_own)
     lister.add_joins(direct(each.target) for each in map(decoder.at, own) if each)
     for region in joined(
-        Region(at & mask, (at & mask) + each.size, at & ~mask)
+        Region(at & mask, (at & mask) + own_size(each), at & ~mask)
         for at in pointers
         if (each := decoder.at(at))
     ):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from unspool.analysis.listing import Line
+from unspool.analysis.listing import Line, branch_before
 from unspool.annotation.instructions import function_listing
 from unspool.annotation.uses import Uses, uses_of
 from unspool.arch.instruction import Flow
@@ -48,6 +48,13 @@ class Listing:
         index = bisect_right(self._addresses, address) - 1
         is_held = index >= 0 and address < self._addresses[index] + len(self.lines[index].code)
         return index if is_held else None
+
+    def call_at(self, address: int) -> int | None:
+        """The index of the call that ends with this byte, which may be its delay slot's."""
+        index = self.index_of(address)
+        return (
+            index - 1 if index and branch_before(self.binary.decoder, self.lines, index) else index
+        )
 
     def jump_to(self, callee: str) -> int | None:
         """The index of the tail call to a function, unless several instructions could be it."""
@@ -116,7 +123,8 @@ class Code:
         if not position or not (listing := self.listing[position.body]):
             return None
         if position.address is not None:
-            return listing.index_of(position.address)
+            find = listing.index_of if position.is_interrupted else listing.call_at
+            return find(position.address)
         frames = self._profile.frames_of(step)
         if depth:
             return listing.jump_to(frames[depth - 1].label)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from unspool import limits
 from unspool.analysis.constants import Constants
+from unspool.analysis.disassembler import own_size
 from unspool.analysis.layout import Region, regions, swept
 from unspool.analysis.listing import Line, Lister
 from unspool.annotation.extents import extent_of
@@ -175,7 +176,7 @@ def _with_instructions(
         if address not in code:
             pointer = binary.analysis.modes.pointers_to(Place(address, interrupted=True))[0]
             instruction = binary.decoder.at(pointer)
-            end = address + (instruction.size if instruction else binary.arch.isa.alignment)
+            end = address + (own_size(instruction) if instruction else binary.arch.isa.alignment)
             if (data := by_start.get(address)) and end < data.end:
                 by_start.setdefault(end, Region(end, data.end, None))
             by_start[address] = Region(address, end, pointer & ~mask)

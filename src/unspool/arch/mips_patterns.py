@@ -51,6 +51,7 @@ scd         111100 base rt offset:16                     rt = Mem[address(), 8] 
 sd          111111 base rt offset:16                     Mem[address(), 8] = rt
 dext dins ...  011111 x:5 rt x:10 1,2,3,5,6,7:6          rt = unknown
 dsbh dshd   011111 x:10 rd x:5 100100                    rd = unknown
+ldx         011111 base rt rd 01000 001010               rd = Mem[base + rt, 8]
 """
 
 _PATTERNS = """
@@ -127,6 +128,7 @@ cache pref  47,51:6 x:26
 
 # Coprocessors
 mfc0 mfc1 cfc1 ...  16,17,18:6 000xx rt x:16             rt = unknown
+mftr        010000 01000 x:5 rd x:11                     rd = unknown
 di ei       010000 01011 rt x:16                         rt = unknown
 eret deret  010000 1 0:19 24,31:6                        pc = unknown
 mtc1 add.s ...  16,17,18:6 x:26
@@ -142,9 +144,43 @@ ext ins rdhwr  011111 x:5 rt x:10 0,4,59:6               rt = unknown
 seb seh wsbh  011111 x:10 rd x:5 100000                  rd = unknown
 """
 
+# The DSP extension's accumulators, and MSA's vectors, are registers of their own.
+_DSP_AND_MSA = """
+lwx lwux    011111 base rt rd x0000 001010               rd = Mem[base + rt, 4]
+lhx lhux    011111 base rt rd x0100 001010               rd = Mem[base + rt, 2]
+lbux lbx    011111 base rt rd x0110 001010               rd = Mem[base + rt, 1]
+cmpu.eq.qb cmp.eq.ph ...  011111 x:15 0,1,2,8,9,10:5 010001
+precr_sra.ph.w ...  011111 x:5 rt x:5 1111x 010001       rt = unknown
+addu.qb pick.ph shll.qb ...  011111 x:10 rd x:5 16,17,18,19,24:6  rd = unknown
+insv append ...  011111 x:5 rt x:10 12,49:6              rt = unknown
+dpa.w.ph ...  011111 x:20 110000
+extr.w extp ...  011111 x:5 rt x:5 0xxxx 111000          rt = unknown
+rddsp       011111 x:10 rd 10010 111000                  rd = unknown
+wrdsp shilo mthlip  011111 x:15 19,26,27,31:5 111000
+
+ctcmsa move.v  011110 00x0111110 x:10 011001
+cfcmsa      011110 0001111110 x:5 rd 011001              rd = unknown
+copy_s copy_u  011110 001x x:11 rd 011001                rd = unknown
+ld.b ld.w ...  011110 offset:10 base x:5 1000 scale:2    Mem[base + (signed(offset) << scale), 16]
+st.b st.w ...  011110 offset:10 base x:5 1001 scale:2
+    Mem[base + (signed(offset) << scale), 16] = unknown
+addv.b fadd.w ...  011110 x:20 0xxxxx
+"""
+
+# Cavium's processors run o32 programs too. The branches have the encodings of lwc2, ldc2, swc2 and
+# sdc2, for a coprocessor that no Linux program has.
+_OCTEON = """
+bbit0 bbit1 ...  11xx10 x:10 offset[17:2]                branch_if(0)
+dmul baddu seq pop ...  011100 x:10 rd 00000 3,15,16,17,40,42,43,44,45:6  rd = unknown
+seqi snei cins exts ...  011100 x:5 rt x:10 46,47,50,51,58,59:6  rt = unknown
+mtm0 mtp0 qmac ...  011100 x:20 8,9,10,11,12,13,18:6
+saa saad    011100 base x:5 0:10 01100 double            Mem[base, 4 << double] = unknown
+lai laa law ...  011100 base x:5 rd xxx1 double 011111   rd = Mem[base, 4 << double] = unknown
+"""
+
 
 def table(arch: Arch) -> PatternTable:
-    patterns = (_ONLY_64_BIT if arch.word == 8 else "") + _PATTERNS
+    patterns = (_ONLY_64_BIT if arch.word == 8 else "") + _PATTERNS + _DSP_AND_MSA + _OCTEON
     return PatternTable(patterns, _HELPERS, _REGISTERS, unit=4, key=24)
 
 

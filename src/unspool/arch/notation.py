@@ -24,7 +24,7 @@ class Notation(NamedTuple):
     release lacks is passed over.
     """
 
-    architecture: tuple[str, ...]
+    architecture: tuple[str, ...]  # empty if Capstone lacks it, and `spell` needs only the bytes
     modes: tuple[str, ...]
     # The text as GNU objdump has it, less any comment. None if the instruction is not known.
     spell: Callable[[Printed], str | None]
