@@ -7,7 +7,7 @@ import pytest
 from benchmarks import referee
 from benchmarks.referee.recording.recipes import Recipe
 from tests.support import LIBC_ROWS, ROWS, PerfData, Program, Stack, assemble
-from tests.support.chain import DIALECTS, FRAME, JUNK, chain, frames
+from tests.support.chain import DIALECTS, FRAME, JUNK, RETURNS, chain, frames
 from tests.support.stepping import PROGRAMS, Stepped
 
 pytestmark = pytest.mark.pitfall("no end mark")
@@ -18,7 +18,6 @@ _CHAINS = (
     ["resumes", "maker", "main"],
     ["first", "maker", "main"],
 )
-_RETURN = {"arm": "bx lr", "ppc": "blr"}
 _CALLS_SAVED_REGISTER = {
     "x86_64": "mov %r12, %rdi; call *%r13",
     "i386": "push %esi; call *%edi",
@@ -26,6 +25,7 @@ _CALLS_SAVED_REGISTER = {
     "aarch64": "mov x0, x19; blr x20",
     "ppc": "mr 3, 14; mtctr 15; bctrl",
     "riscv": "mv a0, s1; jalr s2",
+    "mips": "move $a0, $s0; jalr $s1",
 }
 
 
@@ -51,7 +51,7 @@ def test_every_instruction_of_a_makecontext_fiber(row: str, static: bool, tmp_pa
 def _program(row: str, folder: Path) -> Program:
     _, _, call, prologue, trap = DIALECTS[row]
     family = referee.ARCHES[row].family
-    returns = _RETURN.get(family, "ret")
+    returns = RETURNS[family]
     calls_saved = _CALLS_SAVED_REGISTER.get(row) or _CALLS_SAVED_REGISTER[family]
     more = f"""
         func make; {returns}
@@ -113,6 +113,7 @@ def test_other_code_pointers_are_no_roots(row: str, tmp_path: Path) -> None:
         ("aarch64", "mov sp, x0; blr x1"),
         ("ppc32", "mr 1, 3; mtctr 4; bctrl"),
         ("riscv64", "mv sp, a0; jalr a1"),
+        ("mips", "move $sp, $a0; jalr $a1"),
     ],
 )
 def test_a_function_that_moves_to_a_new_stack_for_good(row: str, code: str, tmp_path: Path) -> None:

@@ -24,6 +24,7 @@ _READS_PC = {
     "x86_64": "call 1f; 1: next: pop %rbx",
     "ppc32": "bl 1f; 1: next: mflr 30",
     "ppc64le": "bcl 20, 31, 1f; 1: next: mflr 11",
+    "mips": "bal 1f; 1: next: addu $gp, $gp, $ra",
 }
 
 

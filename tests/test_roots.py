@@ -8,14 +8,12 @@ from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
 from benchmarks.referee.recording.recipes import Recipe
 from tests.support import LIBC_ROWS, ROWS, PerfData, Program, Stack
-from tests.support.chain import DIALECTS, chain, frames
+from tests.support.chain import DIALECTS, JUMPS, RETURNS, chain, frames
 from tests.support.programs import assemble
 from tests.support.stepping import PROGRAMS, Stepped
 
 pytestmark = pytest.mark.pitfall("no end mark")
 
-_JUMP = {"call": "jmp", "bl": "b", "jal": "j"}
-_RETURN = {"arm": "bx lr", "ppc": "blr"}
 _ENTRIES = {
     "with no table": "func begin; nop; CALL; TRAP; endfunc begin",
     "a mere label": ".globl begin; begin: nop; CALL; TRAP",
@@ -38,8 +36,8 @@ def _program(row: str, folder: Path, entry: str) -> Program:
     words = {
         "CALL": f"before: nop; {call} leaf; begin_return: nop",
         "FRAME": f"{prologue}; .cfi_def_cfa {sp}, 32; .cfi_offset {column}, -{arch.word}",
-        "JUMP": _JUMP[call],
-        "RETURN": _RETURN.get(arch.family, "ret"),
+        "JUMP": JUMPS[arch.family],
+        "RETURN": RETURNS[arch.family],
         "TRAP": trap,
     }
     for word, text in words.items():
@@ -87,6 +85,20 @@ def test_a_function_that_the_entry_jumps_to_but_others_call(tmp_path: Path) -> N
     recording.sample(program["leaf_return"], frames(program, "middle", "root"))
     for (stack,) in _at_each_level(program, recording):
         assert stack.addresses[:3] == [program[f"{f}_return"] for f in ("leaf", "middle", "root")]
+
+
+def test_an_entry_that_calls_over_its_data(tmp_path: Path) -> None:
+    """As musl's does on MIPS, to learn where those words are."""
+    entry = """
+        func begin; bal 1f; .word 0, 0
+        1: lw $gp, 0($ra); CALL; TRAP; endfunc begin"""
+    program = _program("mips", tmp_path, entry)
+    stale, recording = program.pointer("mark"), PerfData.of(program)
+    recording.sample(program["leaf_return"], frames(program, "begin"), {"link": stale})
+    recording.sample(program["before"], [stale] * 32, {"link": stale})
+    expected = [program["leaf_return"], program["begin_return"]], [program["before"]]
+    for stacks in _at_each_level(program, recording):
+        assert [(s.addresses, s["end"]) for s in stacks] == [(e, "outermost") for e in expected]
 
 
 def test_a_library_s_entry_is_an_ordinary_function(tmp_path: Path) -> None:

@@ -47,6 +47,11 @@ LAYOUTS = {
     "riscv64": Layout("riscv64", "li a7, 139; ecall", 304),
     "riscv64-lpad": Layout("riscv64", "auipc zero, 0; li a7, 139; ecall", 304),
     "riscv32": Layout("riscv32", "li a7, 139; ecall", 288),
+    "mips": Layout("mips", "li $2, 4119; syscall", 32),
+    "mips-rt": Layout("mips", "li $2, 4193; syscall", 184),
+    "mipsel": Layout("mipsel", "li $2, 4119; syscall", 32),
+    "mipsel-rt": Layout("mipsel", "li $2, 4193; syscall", 184),
+    "mips64el": Layout("mips64el", "li $2, 5211; syscall", 192),
 }
 # The positions of the pc, sp and link register among the saved words.
 _SAVED = {
@@ -56,8 +61,12 @@ _SAVED = {
     "aarch64": (32, 31, 30),
     "ppc": (32, 1, 36),
     "riscv": (0, 2, 1),
+    "mips": (1, 61, 65),  # each has 64 bits
+    "mipsel": (0, 60, 64),
+    "mips64el": (72, 29, 31),
 }
-_NUMBER = {"arm": "r7", "aarch64": "x8", "ppc": "r0", "riscv": "x17"}  # of a system call
+# The register that holds the number of a system call.
+_NUMBER = {"arm": "r7", "aarch64": "x8", "ppc": "r0", "riscv": "x17", "mips": "r2"}
 _CPSR, _POINTED_AT, _SIZE, _KERNEL_PAGE = 16, 512, 1024, 0x7000_0000
 
 
@@ -67,7 +76,7 @@ def _signal_frame(program: Program, layout: Layout, sp: int, pc: int | None = No
     words, at = [JUNK] * (_SIZE // arch.word), layout.context // arch.word
     if arch.family == "ppc":
         words[at], at = STACK + FRAME + _POINTED_AT, _POINTED_AT // arch.word
-    pc_at, sp_at, link_at = _SAVED.get(arch.family) or _SAVED[layout.row]
+    pc_at, sp_at, link_at = _SAVED.get(layout.row) or _SAVED[arch.family]
     pushed, registers = just_called(program, "middle")
     words[at + pc_at], words[at + sp_at] = pc or program["bare"], sp
     if link_at:
@@ -81,7 +90,7 @@ def _in_the_call(layout: Layout) -> dict[str, int]:
     """The registers while the kernel runs the trampoline's system call."""
     arch, sp = ARCHES[layout.row], {"sp": STACK + FRAME + layout.pops}
     if arch.family in _NUMBER:
-        return sp | {_NUMBER[arch.family]: int(re.search(r"1[137]\d", layout.code)[0])}
+        return sp | {_NUMBER[arch.family]: int(re.search(r"\d{3,}", layout.code)[0])}
     return sp | {"ax": -errno.ENOSYS % 256**arch.word}
 
 

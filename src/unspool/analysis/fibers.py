@@ -109,7 +109,7 @@ class Fibers:
 
     def _trampoline(self, pointer: int) -> _Trampoline | None:
         """Code of that shape which nothing enters. To know that takes a search of all the file."""
-        if not (shape := self._shapes[pointer]) or self._starts.is_called(pointer):
+        if not (shape := self._shapes[pointer]) or self._starts.is_known_entry(pointer):
             return None
         # A loop may jump back to its start.
         sources = self._starts.jumps_to(pointer)
@@ -123,7 +123,7 @@ class Fibers:
         span, symbol = starts.stated(address), binary.symbols.at(address)
         if self._analysis.plt.section_at(address) or (span and span.end - address > _LONGEST):
             return None
-        if not span and starts.is_called(pointer):  # here the calls have been searched for already
+        if not span and starts.is_known_entry(pointer):  # the calls have been searched for already
             return None
         name = symbol.name if symbol and symbol.start == address else ""
         if never_returns(name) or binary.is_jit_builtin(address):

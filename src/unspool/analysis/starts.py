@@ -40,6 +40,11 @@ class Span(NamedTuple):
     whole: bool = False  # it is one function or part, and nothing else
 
 
+class _Searched(NamedTuple):
+    called: AddressMap
+    prologues: AddressMap
+
+
 def _span_of(symbol: Symbol) -> Span:
     evidence = Evidence.NONE if ".cold" in symbol.name else Evidence.NAMED
     return Span(symbol.start, symbol.end, evidence, symbol.pointer != symbol.start, True)
@@ -105,7 +110,7 @@ class Starts:
         if span := self.stated(address):
             yield span
         elif any(start <= address < end for start, end in self.areas):
-            gap, called = self._between_stated(address), self._called
+            gap, called = self._between_stated(address), self._entered
             index = called.bisect(address | self._mode_bits)
             end = min(gap.stop, called[index] & self._mask) if index < len(called) else gap.stop
             while index and (start := called[index - 1] & self._mask) > gap.start:
@@ -121,7 +126,7 @@ class Starts:
             if entry and entry & self._mask == start:
                 return Span(start, end, Evidence.NAMED, entry != start)
         for pointer in (start | self._mode_bits, start):
-            if self.is_called(pointer):
+            if pointer in self._entered:
                 return Span(start, end, Evidence.CALLED, pointer != start)
         return Span(start, end, Evidence.NONE)
 
@@ -165,14 +170,15 @@ class Starts:
 
     def called_pointers(self) -> Iterator[int]:
         """All that seem to be called. A few only seem so, as data can look like a call."""
-        return iter(self._called)
+        return iter(self._entered)
 
     def is_called(self, pointer: int) -> bool:
-        return pointer in self._called
+        """By a call that names it."""
+        return pointer in self._searched.called
 
     def is_known_entry(self, pointer: int) -> bool:
         """With no symbol to say so."""
-        return pointer in self._called or pointer == self.main
+        return pointer in self._entered or pointer == self.main
 
     def _is_entry(self, target: int) -> bool:
         """Whether code that jumps here makes a tail call."""
@@ -239,14 +245,22 @@ class Starts:
         return range(start, end)
 
     @cached_property
-    def _called(self) -> AddressMap:
+    def _searched(self) -> _Searched:
         """It is not stored: the search runs at about 1 GB a second."""
         search, extent = self._arch.isa.branches(self._arch), self._extent
         called = search.called(self._chunks(), extent.start, extent.stop, self.follows_its_call)
-        if not (got := self._binary.got):
+        return _Searched(called, search.prologues)
+
+    @cached_property
+    def _entered(self) -> AddressMap:
+        """What is called; and where calls go by a register, what else shows itself a function."""
+        (called, prologues), got = self._searched, self._binary.got
+        if not got and not prologues:
             return called
-        in_code = (at for at in got.functions() if at in extent and not self._plt.section_at(at))
-        return AddressMap.of(array("Q", {*called, *in_code}).tobytes())
+        listed = (at for at in (got.functions() if got else ()) if at in self._extent)
+        found = {*called, *prologues, *(at for at in listed if not self._plt.section_at(at))}
+        found -= {at & self._mask for at in found if at & self._mode_bits}  # it has but one mode
+        return AddressMap.of(array("Q", found).tobytes())
 
     @cached_property
     def _far_jumps(self) -> list[AddressMap]:

@@ -4,6 +4,7 @@ from unspool.arch.model import Arch, Call
 from unspool.native.address_map import AddressMap
 
 class BranchSearch:
+    prologues: AddressMap  # that `called` has met, of a kind that only an entry has
     def __init__(self, arch: Arch) -> None: ...
     def sources(self, chunks: Iterable[tuple[int, bytes]], calls: bool) -> AddressMap:
         """Those of the calls, or else of the far jumps, by their target."""

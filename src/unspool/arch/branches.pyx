@@ -40,9 +40,10 @@ cdef class BranchSearch:
 
     cdef object _arch
     cdef bint _wants_calls  # or else far jumps
+    cdef readonly AddressMap prologues  # that `called` has met, of a kind that only an entry has
 
     def __cinit__(self, arch):
-        self._arch = arch
+        self._arch, self.prologues = arch, AddressMap()
 
     cdef int _scan(self, Reader code, uint64_t start, AddressMap found) except -1:
         """Adds the target of each branch, with its source as the value."""
@@ -538,11 +539,10 @@ cdef inline bint computes_gp_in_mips16(Reader code, uint64_t at) noexcept:
 cdef class MipsSearch(BranchSearch):
     """Position-independent code calls by a register, so its functions are known by their start."""
 
-    cdef AddressMap _entries
     cdef bint _may_be_mips16
 
     def __cinit__(self, arch):
-        self._entries, self._may_be_mips16 = AddressMap(), bool(arch.isa.thumb_flag)
+        self._may_be_mips16 = bool(arch.isa.thumb_flag)
 
     cdef int _scan(self, Reader code, uint64_t start, AddressMap found) except -1:
         self._scan_wide(code, start, found)
@@ -566,7 +566,7 @@ cdef class MipsSearch(BranchSearch):
                 target = mips_branch_target(word, start + at)
             else:
                 if word >> 16 == 0x3C1C and computes_gp(code, at):
-                    self._entries.add(start + at, 0)
+                    self.prologues.add(start + at, 0)
                 continue
             # The source is the slot, so that a call to just past it is seen to be one.
             if not self._may_be_mips16 or not has_mips16(code, at, at + 8):
@@ -585,16 +585,12 @@ cdef class MipsSearch(BranchSearch):
         search = byte_search(code, top, 4, 0xF8, 0xF0)  # EXTEND
         while find_next(&search):
             if computes_gp_in_mips16(code, search.at - top):
-                self._entries.add(start + search.at - top | 1, 0)
+                self.prologues.add(start + search.at - top | 1, 0)
         return 0
 
     cdef AddressMap _function_starts(self, AddressMap targets):
         """An address has one mode, and a call to 32-bit code is the more often spurious."""
-        cdef Item entry
         cdef Py_ssize_t n
-        for entry in self._entries.items[: self._entries.count]:
-            targets.add(entry.address, 0)
-        distinct(targets)
         for n in range(1, targets.count):
             if targets.items[n].address == targets.items[n - 1].address | 1:
                 targets.items[n - 1] = targets.items[n]
