@@ -2,6 +2,7 @@
 
 import re
 import socket
+import struct
 from collections.abc import Callable
 
 import pytest
@@ -74,3 +75,51 @@ def test_memory_that_comes_in_parts() -> None:
     replies = {b"m4000,400": b"2f61", b"m4002,3fe": b"6200", b"m4004,3fc": b"E.no more"}
     first, _ = _threads(replies | {b"qXfer:auxv:read::0,7f0": auxv})
     assert first.frames[0].module == "/ab"
+
+
+# As gdb's manual has them. Its features are not in the order of the `g` packet.
+_MIPS_NUMBERS = {f"r{n}": n for n in range(32)} | {"lo": 33, "hi": 34, "pc": 37}
+_MIPS_NUMBERS |= {"status": 32, "badvaddr": 35, "cause": 36}
+
+
+def _mips_replies(order: str, word: int, size: int, count: int | None) -> dict[bytes, bytes]:
+    """Registers have `size` bytes. A stub with no description has `count` of them."""
+    listed = (
+        f"<reg name='{name}' bitsize='{8 * size}' regnum='{number}'/>"
+        for name, number in _MIPS_NUMBERS.items()
+    )
+    values = [0, *range(0x1004, 0x1000 + 4 * (count or 38), 4)]
+    values[16] = -2
+    auxv = b"".join(each.to_bytes(word, order) for each in (6, 4096, 17, 100, 0, 0))
+    return {
+        b"qXfer:features:read:target.xml:0,7f0": b"" if count else b"l" + "".join(listed).encode(),
+        b"qXfer:auxv:read::0,7f0": b"l" + auxv,
+        b"g": b"".join(value.to_bytes(size, order, signed=True) for value in values).hex().encode(),
+    }
+
+
+@pytest.mark.parametrize(
+    ("arch", "order", "word", "size", "count"),
+    [
+        ("mips", "big", 4, 4, None),
+        ("mipsel", "little", 4, 8, None),  # a 32-bit process under a 64-bit kernel
+        ("mips64el", "little", 8, 8, None),
+        ("mipsel", "little", 4, 4, 90),
+        ("mips64", "big", 8, 8, 90),
+    ],
+)
+def test_the_layouts_of_mips(arch: str, order: str, word: int, size: int, count: int) -> None:
+    first, _ = _threads(_mips_replies(order, word, size, count))
+    registers = first.snapshot.registers
+    assert (first.snapshot.arch, registers["s0"]) == (arch, (1 << 8 * word) - 2)
+    assert [registers[name] for name in ("sp", "ra", "pc")] == [
+        0x1000 + 4 * n for n in (29, 31, 37)
+    ]
+
+
+def test_a_signal_gets_the_targets_own_number_and_siginfo() -> None:
+    """gdb's SIGUSR1 is 30. MIPS has si_code before si_errno."""
+    replies = _mips_replies("big", 4, 4, None)
+    assert _threads(replies | {b"?": b"T1ethread:a;"})[0].signal == (16, "SIGUSR1", None)
+    replies[b"qXfer:siginfo:read::0,7f0"] = b"l" + struct.pack(">4I", 10, 2, 0, 0x5008)
+    assert _threads(replies | {b"?": b"T0athread:a;"})[0].signal == (10, "SIGBUS", 0x5008)

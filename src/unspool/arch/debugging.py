@@ -1,4 +1,4 @@
-"""Where an architecture's loader, dumps and gdb stubs depart from what the others' have."""
+"""Where an architecture's loader, dumps, gdb stubs and C++ depart from what the others' have."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class Debugging(NamedTuple):
     has_wide_registers: bool = False
     # The name of an ABI that we do not read, by the size of a thread's status in its cores.
     other_abis: Mapping[int, str] = {}
+    largest_alignment: int = 16  # of any type, which is that of a C++ exception's header
 
 
 _MIPS = Debugging(
@@ -39,7 +40,7 @@ _MIPS = Debugging(
     undescribed=(*numbered("r", 0, 31), "status", "lo", "hi", "badvaddr", "cause", "pc"),
     undescribed_counts=(73, 90),  # QEMU's, and gdb's own default
 )
-_O32 = _MIPS._replace(has_wide_registers=True, other_abis={440: "MIPS n32"})
+_O32 = _MIPS._replace(has_wide_registers=True, other_abis={440: "MIPS n32"}, largest_alignment=8)
 _BY_ARCH = {"mips": _O32, "mipsel": _O32, "mips64": _MIPS, "mips64el": _MIPS}
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from unspool.arch import Arch
+from unspool.arch.debugging import debugging_on
 from unspool.arch.instruction import Flow, direct
 from unspool.arch.model import signed
 from unspool.diagnosis.evaluation import result_of
@@ -31,6 +32,7 @@ _DEPTH = 16  # frames
 _BEFORE, _AFTER = 128, 128  # bytes from a pointer into these headers to the mark, at most
 _LEAST_KEPT = 32  # bytes before a mark, in a small core
 _TERMINATE_HANDLER, _NEXT, _HANDLER_COUNT = 3, 4, 5  # words of a __cxa_exception
+_UNWIND_FIELDS = 20  # bytes of a 32-bit _Unwind_Exception, before its padding
 _WHAT = 2  # its place in std::exception's vtable, after the two destructors
 _MOST_BASES, _MOST_REFERENCES, _LONGEST_NAME, _HANDLER_SIZE = 64, 1 << 16, 1024, 512
 
@@ -48,7 +50,10 @@ class _Layout(NamedTuple):
 def _layout(arch: Arch, is_llvm: bool) -> _Layout:
     if arch.abi.exception_index:  # ARM has an ABI of its own for exceptions
         return _Layout(8, 40 if is_llvm else 32, 88, 32)
-    return _Layout(16, 80, 32, -8) if arch.word == 8 else _Layout(16, 48, 32, 44)
+    if arch.word == 8:
+        return _Layout(16, 80, 32, -8)
+    alignment = debugging_on(arch).largest_alignment
+    return _Layout(alignment, 48, _UNWIND_FIELDS + -_UNWIND_FIELDS % alignment, 44)
 
 
 class _Exception(NamedTuple):

@@ -50,12 +50,11 @@ def reported_fault(stopped: Stopped, signal: Signal, code: int) -> Cause:
 
 def evident_fault(stopped: Stopped, signal: Signal) -> Cause | None:
     """Nothing has said that this was a fault, so the instruction and its registers must."""
-    name, division = signal.name, stopped.arch.isa.division
+    name = signal.name
     if cause := gone_astray(stopped, signal):
         return cause
     if name == "SIGFPE":
-        divides = division and re.match(division, stopped.code)
-        return Cause(CauseKind.ARITHMETIC, _ARITHMETIC[1]) if divides else None
+        return Cause(CauseKind.ARITHMETIC, _ARITHMETIC[1]) if _divides(stopped) else None
     if name in ("SIGILL", "SIGTRAP"):
         is_illegal = stopped.flows(Flow.STOP) or _is_unknown_instruction(stopped)
         return _illegal(stopped, signal) if is_illegal else None
@@ -66,6 +65,11 @@ def evident_fault(stopped: Stopped, signal: Signal) -> Cause | None:
     if name == "SIGBUS":
         return _bus_error(stopped, signal)
     return _illegal(stopped, signal) if _is_planted_trap(stopped) else None
+
+
+def _divides(stopped: Stopped) -> bool:
+    division = stopped.arch.isa.division
+    return bool(division and re.match(division, stopped.code))
 
 
 def _is_not_canonical(address: int) -> bool:
@@ -161,6 +165,9 @@ def _illegal(stopped: Stopped, signal: Signal) -> Cause:
     signing, code = stopped.arch.abi.signing, stopped.code
     if signing and re.match(signing, code):
         return Cause(CauseKind.SMASHED_STACK, "the return address has lost its signature")
+    if _divides(stopped) and stopped.instruction and not stopped.instruction.writes:
+        # A trap that checks a divisor. Linux makes a SIGFPE of it, but qemu-user 7.2 does not.
+        return Cause(CauseKind.ARITHMETIC, _ARITHMETIC[1])
     if _is_planted_trap(stopped) or signal.name == "SIGTRAP":
         return Cause(CauseKind.ILLEGAL_INSTRUCTION, "a trap, such as __builtin_trap() compiles to")
     message = f"the bytes at the pc are {code[:8].hex(' ')}"

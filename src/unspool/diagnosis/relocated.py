@@ -48,15 +48,24 @@ class Relocated:
             image, address = original.image, original.address + offset
         binary, place = image.binary, address - image.bias
         in_file = binary.read_pointer(place)
+        if got := binary.got:  # the loader fills it, though it has no relocations
+            if place in got.constants:
+                return image.bias + got.word_at(place)
+            if place in got.global_slots:
+                symbol = got.symbol_at(place)
+                return self._address(image, symbol.name, symbol.value)
         if not (relocation := binary.relocations.at(place)):
             return in_file
         if not relocation.symbol:
             return image.bias + (relocation.addend or in_file or 0)
         addend = (in_file or 0) if relocation.addend is None else relocation.addend
-        if relocation.value:
-            return image.bias + relocation.value + addend
-        found = self._exported(relocation.symbol, image)
-        return found.address + addend if found else None
+        found = self._address(image, relocation.symbol, relocation.value)
+        return None if found is None else found + addend
+
+    def _address(self, image: Image, symbol: str, own_value: int | None) -> int | None:
+        if own_value:
+            return image.bias + own_value
+        return found.address if (found := self._exported(symbol, image)) else None
 
     def _exported(self, name: str, importer: Image) -> _Place | None:
         """Where another file defines a symbol."""
