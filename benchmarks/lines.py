@@ -106,11 +106,13 @@ def compare(row: str, sysroot: Path, path: str) -> list[Answers]:
     """
     file = sysroot / path[1:]
     elf = Elf(file.read_bytes())
-    step = {"x86": 1, "arm": 2, "riscv": 2}.get(ARCHES[row].family, 4)
+    step = {"x86": 1, "arm": 2, "riscv": 2}.get(ARCHES[row].family, 2 if row == "mips16" else 4)
     spans = (range(f.address, f.address + f.size, step) for f in elf.functions())
     addresses = sorted({address for span in spans for address in span})
-    ours, theirs = _unspool(row, sysroot, path, elf, addresses), _llvm(file, addresses)
-    unmangled = _unmangled(file, addresses)
+    # MIPS16's line tables have odd addresses. Asked for an even one, LLVM is an instruction late.
+    asked = [address | (row == "mips16") for address in addresses]
+    ours, theirs = _unspool(row, sysroot, path, elf, addresses), _llvm(file, asked)
+    unmangled = _unmangled(file, asked)
     answers = (
         Answers(path, address, _without_scopes(own, other, unmangled), other)
         for address, own, other in zip(addresses, ours, theirs, strict=True)

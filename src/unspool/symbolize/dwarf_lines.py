@@ -34,12 +34,21 @@ class _Call(NamedTuple):
 
 
 class _UnitLines:
-    """`linked` has the line table and `unit` the entries. They differ only in split DWARF."""
+    """`linked` has the line table and `unit` the entries. They differ only in split DWARF.
+
+    The table's addresses may be code pointers, as MIPS16's are, which have the `mode_bits` set.
+    """
 
     def __init__(
-        self, linked: Unit, unit: Unit, symbol_at: SymbolAt, on_damage: Callable[[object], None]
+        self,
+        linked: Unit,
+        unit: Unit,
+        mode_bits: int,
+        symbol_at: SymbolAt,
+        on_damage: Callable[[object], None],
     ) -> None:
         self._unit, self._on_damage, self._table = unit, on_damage, None
+        self._mode_bits = mode_bits
         self._built_in = linked.root.string(At.COMP_DIR) or unit.root.string(At.COMP_DIR) or ""
         if (offset := linked.root.number_of(At.STMT_LIST)) is not None:
             section = linked.file.sections[".debug_line"]
@@ -49,7 +58,7 @@ class _UnitLines:
         self._calls, self._paths = Memo(self._call), Memo(self._path)
 
     def at(self, address: int) -> Sources:
-        file, line = self._table.at(address) if self._table else (None, 0)
+        file, line = self._table.at(address | self._mode_bits) if self._table else (None, 0)
         outermost_first: list[Source] = []
         function, scope = None, self._functions.at(address)
         while scope and (scope := self._inlined_in[scope].at(address)):
@@ -67,7 +76,7 @@ class _UnitLines:
     def holds_until(self, address: int) -> int:
         end = self._functions.holds_until(address)
         if self._table:
-            end = min(end, self._table.holds_until(address))
+            end = min(end, self._table.holds_until(address | self._mode_bits) & ~self._mode_bits)
         scope, depth = self._functions.at(address), 0
         while scope and (depth := depth + 1) < _DEEPEST:
             calls = self._inlined_in[scope]
@@ -98,6 +107,7 @@ class DwarfLines:
         self._file = Dwarf.of(binary.debug, self._shared())
         self._finder, self._split = UnitFinder(self._file), SplitUnits(binary)
         self._units = Memo(self._unit_lines)
+        self._mode_bits = binary.arch.address_mask ^ binary.arch.code_mask
         if not self._file.sections[".debug_info"].length_at(0):
             self._damaged("it has no unit")
 
@@ -139,7 +149,7 @@ class DwarfLines:
             if is_skeleton(linked.root):
                 self.lasting = False
                 unit = self._split(linked) or linked
-            return _UnitLines(linked, unit, self._symbol_at, self._damaged)
+            return _UnitLines(linked, unit, self._mode_bits, self._symbol_at, self._damaged)
         except DAMAGED as error:
             self._damaged(error)
             return None
