@@ -37,7 +37,8 @@ def _targets(program, function):
 def test_calls_and_tail_jumps_are_named(row, tmp_path):
     program = build(row, tmp_path, _CALLS, "-O2 -no-pie -fno-pie")
     assert _targets(program, "calls") == _targets(program, "jumps") == ["near"]
-    assert _targets(program, "imports") == ["puts@plt"]
+    # Debian's compilers for MIPS call through the GOT, unless they are told `-mplt`.
+    assert _targets(program, "imports") == ["puts@got" if "mips" in row else "puts@plt"]
     assert _targets(program, "by_pointer") == _targets(program, "loops") == []
     output(binutil(row, "strip"), program.file)
     assert _targets(program, "calls") == [f"program+{program.symbols['near']:#x}"]
@@ -48,6 +49,12 @@ def test_calls_and_tail_jumps_are_named(row, tmp_path):
     [
         ("x86_64", "-fno-plt", "imports", "puts@got"),
         ("aarch64", "-fno-plt", "imports", "puts@got"),
+        ("mips", "-mplt -no-pie -fno-pie", "imports", "puts@plt"),
+        ("mips", "-mno-relax-pic-calls", "jumps", "near"),
+        ("mips16", "-fPIC", "imports", "puts@got"),
+        ("mips16", "-fPIC", "calls", "near"),
+        ("mips64el", "-mno-relax-pic-calls", "calls", "near"),
+        ("mips64el", "-mxgot", "imports", "puts@got"),
         ("riscv64", "-mno-relax", "calls", "near"),
         ("riscv64", "-mno-relax", "jumps", "near"),
     ],

@@ -37,6 +37,10 @@ _NEWEST = {
     "ppc64le": "-mcpu=power10",
     "riscv64": "-march=rv64gc_zba_zbb_zbs",
     "riscv32": "-march=rv32imafdc_zba_zbb_zbs",
+    "mips": "-march=74kc -mdspr2",
+    "mipsel": "-march=mips32r5 -mmsa -mfp64",
+    "mips16": "-march=24kc",
+    "mips64el": "-march=octeon2",
 }
 
 
@@ -78,7 +82,7 @@ def _assert_agrees(
 
     for line in lines:
         other = theirs.get(line.address)
-        if line.is_data or other.address is None or re.match("adr|ldr", line.text):
+        if line.is_data or other.address is None or re.match("adr|ldr|l[aw] ", line.text):
             continue
         assert line.flow in (Flow.CALL, Flow.JUMP)
         assert line.jump == (other.address if line.flow is Flow.JUMP else None)
@@ -171,12 +175,15 @@ def test_a_stub_and_the_header_of_the_plt(row: str, tmp_path: Path) -> None:
 @pytest.mark.rows_take_turns(3)
 def test_a_symbol_with_no_size_ends_before_its_padding(row: str, tmp_path: Path) -> None:
     back = {"arm": "bx lr", "thumb": "bx lr"}.get(row, "blr" if "ppc" in row else "ret")
+    back = "jrc $31" if row == "mips16" else "jr $31; nop" if "mips" in row else back
     source = f".balign 32; first: nop; {back}; .balign 32; second: {back}"
+    source = ".set noreorder\n" * ("mips" in row) + source
     source = ".thumb_func\n" * (row == "thumb") + source
     program = assemble(row, tmp_path, source)
     lines = function_listing(_opened(program.file), program.symbols["first"] & ~1)
-    assert [line.text.split()[0] for line in lines] == ["nop", back.split()[0]]
-    assert lines[-1].flow is Flow.RETURN
+    mnemonics = [each.split()[0] for each in back.split(";")]
+    assert [line.text.split()[0] for line in lines] == ["nop", *mnemonics]
+    assert lines[1].flow is Flow.RETURN
 
 
 def test_a_sample_after_a_prefix_has_a_line_of_its_own(tmp_path: Path) -> None:

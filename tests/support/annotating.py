@@ -58,6 +58,11 @@ def instructions_of(program: Program, function: str) -> list[Instruction]:
             line = int(place[1])
         elif instruction := re.match(r" *([0-9a-f]+):\t(.*)", text):
             found.append(Instruction(int(instruction[1], 16), instruction[2], line))
+    if program.row == "mips16":  # its line table has odd addresses, so `-l` is an instruction late
+        pointers = (hex(each.address | 1) for each in found)
+        places = output(binutil(program.row, "addr2line"), "-e", program.file, *pointers)
+        lines = map(int, re.findall(r"\.c:(\d+)", places))
+        return [each._replace(line=line) for each, line in zip(found, lines, strict=True)]
     return found
 
 
@@ -79,12 +84,13 @@ def recorded(row: str, folder: Path, times: int = 1) -> Recorded:
     last = next((n for n, each in enumerate(hot) if each.text.startswith(".")), None)
     hot = [each for each in hot[:last] if not each.text.startswith("nop")]  # data may follow
     at = next(n for n, each in enumerate(greet) if re.search(r"<\.?hot", each.text))
+    returns_to = greet[at + 1 + ("mips" in row)].address | (row == "mips16")  # past a delay slot
     fields = BASIC | CALLCHAIN | IDENTIFIER
     recording = PerfData.of(program, Event(fields=fields), Event("page-faults", fields, 2, 2))
     samples = {each.address: n * times for n, each in enumerate(hot, 1)}
     for pc, count in samples.items():
         for _ in range(count):
-            recording.sample(pc, chain=[IN_USER, pc, greet[at + 1].address])
+            recording.sample(pc, chain=[IN_USER, pc, returns_to])
     for _ in range(times):
         recording.sample(program["main"], chain=[IN_USER, program["main"]])
     recording.sample(hot[0].address, chain=[IN_USER, hot[0].address], event=1)

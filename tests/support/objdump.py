@@ -45,6 +45,8 @@ _SPELLINGS = (
     # ARM's immediates for floating-point and vector registers: we give the value, not its code.
     (re.compile(r"^(vmov\w*\.[fi]\d+ \w+, #).*"), r"\1"),
     (re.compile(r"^vext\.\d+( .*#)\d+"), r"vext\1"),
+    # In a file for Octeon, objdump has Cavium's name for this barrier.
+    (re.compile(r"^syncw$"), "sync_wmb"),
 )
 
 

@@ -157,7 +157,8 @@ class Disassembler:
         if arch.isa.delay_slots:  # a branch is one whatever follows it. None is longer than a word
             code = code[:_WORD]
         decoded = self._decoded(code, address)
-        size = own_size(decoded) if decoded and not is_filler(decoded) else arch.isa.alignment
+        shortest = min(self._notation.unknown, default=arch.isa.alignment)
+        size = own_size(decoded) if decoded and not is_filler(decoded) else shortest
         own = code[:size]
         older = self._older_engine.disasm_lite(own, address, 1) if self._older_engine else ()
         known = (each for _, length, *each in older if length == len(own))

@@ -39,6 +39,10 @@ def _by_attribution(binary: AnalysedBinary, start: int) -> Iterator[tuple[range,
         found = None if span.whole else binary.analysis.find(Place(address, interrupted=True))
         end = _end_of_table(binary, found, span.end) if found else span.end
         if found:
+            # Stubs may follow the last function, with no call that tells where they start.
+            end = min(
+                [end, *(each.address for each in binary.plt.sections if each.address > start)]
+            )
             follows_own = True
             for part, function in _parts(found, range(address, end), binary.arch.code_mask):
                 may_be_own = follows_own or function == found.function

@@ -72,6 +72,10 @@ class _Addresses:
         self._bases: set[int] = set()
         self._read: set[int] = set()
         self._handed_over: set[int] = set()
+        # A string may start a page, and so look like the mere upper part of an address. If that is
+        # put on the stack and never taken back, it is an argument.
+        self._pages_stacked: set[int] = set()
+        self._taken_back: set[int] = set()
         self._fresh: dict[int, int] = {}  # by slot: what it was given and has not been a base since
 
     def note(self, step: Step) -> None:
@@ -86,7 +90,9 @@ class _Addresses:
 
     def _is_string(self, address: int) -> bool:
         """A linker lets "%s\\n" be the end of "%d: %s\\n", so an address may be within a string."""
-        is_handed_over = address in self._handed_over
+        is_handed_over = address in self._handed_over or (
+            address in self._pages_stacked and address not in self._taken_back
+        )
         if self._counted_from.get(address) in self._read:  # as by an inlined strcmp, past the end
             return False
         if self._strings.starts_at(address):
@@ -105,9 +111,20 @@ class _Addresses:
             self._fresh.pop(slot, None)
             if value := self._note_made(step, term, base):
                 self._fresh[slot] = value.number
+                if self._is_in_stack(step, loaded_from(term)):
+                    self._taken_back.add(value.number)
         for store in instruction.stores:
-            if (value := self._note_made(step, store.value, None)) and not self._arguments:
+            if not (value := self._note_made(step, store.value, None)):
+                continue
+            if not self._arguments:
                 self._handed_over.add(value.number)  # there, arguments are pushed
+            stored = self._evaluator.value(state, store.value)
+            if stored and stored.is_upper and self._is_in_stack(step, store.address):
+                self._pages_stacked.add(value.number)
+
+    def _is_in_stack(self, step: Step, address: Expression | None) -> bool:
+        place = self._evaluator.value(step.state, address)
+        return bool(place and place.kind is Kind.STACK)
 
     def _note_made(self, step: Step, term: Expression | None, base: int | None) -> Value | None:
         line, evaluator = step.line, self._evaluator

@@ -9,7 +9,7 @@ import re
 from functools import partial
 
 from unspool.arch import mips16_notation
-from unspool.arch.model import Arch
+from unspool.arch.model import Arch, names
 from unspool.arch.notation import Notation, Printed, in_decimal
 from unspool.arch.table_notation import Fields, TextTable, Writer
 
@@ -34,6 +34,8 @@ sync_wmb sync_mb          0:21 4,16:5 15:6
 sync_acquire sync_release   0:21 17,18:5 15:6
 sync_rmb                  0:21 19:5 15:6
 sync                      0:21 hex:5 15:6                           hex
+sdbbp                     28:6 0:20 63:6
+sdbbp                     28:6 hex:20 63:6                          hex
 mfhi mflo                 0:16 rd:5 16,18:11                        rd
 mthi mtlo                 0:6 rs:5 17,19:21                         rs
 mult multu dmult dmultu   0:6 rs:5 rt:5 24,25,28,29:16              rs,rt
@@ -83,6 +85,7 @@ wsbh seb seh              31:6 0:5 rt:5 rd:5 2,16,24:5 32:6         rd,rt
 dsbh dshd                 31:6 0:5 rt:5 rd:5 2,5:5 36:6             rd,rt
 rdhwr                     31:6 0:5 rt:5 number:5 59:11              rt,hardware
 
+mfc0 dmfc0 mtc0 dmtc0     16:6 0,1,4,5:5 rt:5 number:5 0:8 select:3   rt,system
 mfc1 dmfc1 mfhc1          17:6 0,1,3:5 rt:5 fs:5 0:11               rt,fs
 mtc1 dmtc1 mthc1          17:6 4,5,7:5 rt:5 fs:5 0:11               rt,fs
 cfc1 ctc1                 17:6 2,6:5 rt:5 number:5 0:11             rt,control
@@ -108,19 +111,50 @@ prefx                     19:6 rs:5 rt:5 hex:5 15:11                hex,rt(rs)
 madd.fmt msub.fmt         19:6 fr:5 ft:5 fs:5 fd:5 4,5:3 00 fmt     fd,fr,fs,ft
 nmadd.fmt nmsub.fmt       19:6 fr:5 ft:5 fs:5 fd:5 6,7:3 00 fmt     fd,fr,fs,ft
 
+# Those of the extensions that Capstone lacks or misreads, or gives only the distance of.
+bposge32                  1:6 28:10 offset[17:2]                    target
+bz.v bnz.v                17:6 11,15:5 wt:5 offset[17:2]            wt,target
+bz.b bz.h bz.w bz.d       17:6 24,25,26,27:5 wt:5 offset[17:2]      wt,target
+bnz.b bnz.h bnz.w bnz.d   17:6 28,29,30,31:5 wt:5 offset[17:2]      wt,target
+bc2f bc2t bc2fl bc2tl     18:6 8:5 0,1,2,3:5 offset[17:2]           target
+bc2f bc2t bc2fl bc2tl     18:6 8:5 cc:3 0,1,2,3:2 offset[17:2]      second_flag,target
+lwx lhx lbux ldx          31:6 rs:5 rt:5 rd:5 0,4,6,8:5 10:6        rd,rt(rs)
+lwux lhux lbx             31:6 rs:5 rt:5 rd:5 16,20,22:5 10:6       rd,rt(rs)
+repl.ph                   31:6 imm:10 rd:5 10:5 18:6                rd,imm
+ldi.df                    30:6 6:3 df:2 imm:10 wd:5 7:6             wd,imm
+maxi_s.df mini_s.df       30:6 2,4:3 df:2 imm:5 ws:5 wd:5 6:6       wd,ws,imm
+ceqi.df clti_s.df clei_s.df   30:6 0,2,4:3 df:2 imm:5 ws:5 wd:5 7:6   wd,ws,imm
+ctcmsa                    30:6 62:10 rs:5 number:5 25:6             vector_control,rs
+cfcmsa                    30:6 126:10 number:5 rd:5 25:6            rd,vector_control
+
 # Octeon's. Its branches have the encodings of a second coprocessor's loads and stores.
 bbit0 bbit032 bbit1 bbit132   50,54,58,62:6 rs:5 hex:5 offset[17:2]   rs,hex,target
 dmul baddu seq sne        28:6 rs:5 rt:5 rd:5 3,40,42,43:11         rd,rs,rt
+saa saad                  28:6 rs:5 rt:5 24,25:16                   rt,(rs)
+laa laad law lawd         28:6 rs:5 rt:5 rd:5 18,19,22,23:5 31:6    rd,(rs),rt
 pop dpop                  28:6 rs:5 0:5 rd:5 44,45:11               rd,rs
 seqi snei                 28:6 rs:5 rt:5 imm:10 46,47:6             rt,rs,imm
 cins cins32 exts exts32   28:6 rs:5 rt:5 code:5 hex:5 50,51,58,59:6   rt,rs,hex,code
 """
 
 _MAY_BRANCH = re.compile(r"[bj]|t(eq|ne|ge|lt)|sdbbp")
-_CONDITIONS = "f un eq ueq olt ult ole ule sf ngle seq ngl lt nge le ngt".split()
+_CONDITIONS = names("f un eq ueq olt ult ole ule sf ngle seq ngl lt nge le ngt")
 _HARDWARE = dict(enumerate(["hwr_cpunum", "hwr_synci_step", "hwr_cc", "hwr_ccres"]))
 _CONTROL = {0: "c1_fir", 1: "c1_ufr", 4: "c1_unfr"}
 _CONTROL |= {25: "c1_fccr", 26: "c1_fexr", 28: "c1_fenr", 31: "c1_fcsr"}
+_VECTOR_CONTROL = {0: "msa_ir", 1: "msa_csr"}
+# The registers of coprocessor 0 that have a name when the instruction's `select` is 0.
+_SYSTEM = names(
+    "index random entrylo0 entrylo1 context pagemask wired hwrena badvaddr count entryhi compare "
+    "status cause epc prid config lladdr watchlo watchhi xcontext - - debug depc perfcnt errctl "
+    "cacheerr taglo taghi errorepc desave"
+)
+# With these, objdump writes an immediate in hexadecimal, as it does in the DSP extension's.
+_TAKES_BITS = re.compile(
+    r"d?lsa|(andi|[nx]?ori|bmn?zi|bseli|shf|s[lr][la]r?i|b(clr|set|neg|ins.)i|sat_.)\."
+)
+_DSP_OPCODE = 31
+_LAST_NUMBER = re.compile(r"(?<=,)\d+$")
 _REGION = 1 << 28  # bytes, within which `j` and `jal` stay
 _REGISTER = re.compile(r"\$(\w+)")
 # Capstone 5 has the names of o32 whatever the ABI, and release 6 has numbers for most.
@@ -131,12 +165,18 @@ def _writers(arch: Arch) -> dict[str, Writer]:
     def general(name: str, fields: Fields) -> str:
         return arch.isa.registers[fields[name]]
 
-    def floating(name: str, fields: Fields) -> str:
-        return f"$f{fields[name]}"
+    def numbered(name: str, fields: Fields) -> str:
+        return f"${name[0]}{fields[name]}"
+
+    def system(fields: Fields) -> str:
+        number, select = fields["number"], fields["select"]
+        if select:
+            return f"${number},{select}"
+        return f"${number}" if _SYSTEM[number] == "-" else f"c0_{_SYSTEM[number]}"
 
     return {
         **{name: partial(general, name) for name in ("rs", "rt", "rd")},
-        **{name: partial(floating, name) for name in ("fr", "fs", "ft", "fd")},
+        **{name: partial(numbered, name) for name in ("fr", "fs", "ft", "fd", "ws", "wt", "wd")},
         "hex": lambda f: hex(f["hex"]),
         "code": lambda f: hex(f["code"]),
         "extracted": lambda f: hex(f["last"] + 1),
@@ -146,6 +186,10 @@ def _writers(arch: Arch) -> dict[str, Writer]:
         "fmt": lambda f: "sd"[f["fmt"]],
         "cond": lambda f: _CONDITIONS[f["cond"]],
         "flag": lambda f: f"$fcc{f['cc']}",
+        "second_flag": lambda f: f"$cc{f['cc']}",
+        "df": lambda f: "bhwd"[f["df"]],
+        "vector_control": lambda f: _VECTOR_CONTROL.get(f["number"], f"${f['number']}"),
+        "system": system,
         "hardware": lambda f: _HARDWARE.get(f["number"], f"${f['number']}"),
         "control": lambda f: _CONTROL.get(f["number"], f"${f['number']}"),
     }
@@ -155,16 +199,20 @@ def _spell(arch: Arch, table: TextTable, printed: Printed) -> str | None:
     mnemonic, operands, code, address = printed
     if len(code) != 4:
         return None
-    if text := table.text(int.from_bytes(code, arch.isa.code_order), 4, address):
+    word = int.from_bytes(code, arch.isa.code_order)
+    if text := table.text(word, 4, address):
         return text
+    if mnemonic.startswith("bc3"):  # the first MIPS had these where others now are
+        return None
 
     def register(found: re.Match[str]) -> str:
         number = _NUMBERS.get(found[1], arch.slots.get(found[1]))
         return found[0] if number is None else arch.isa.registers[number]
 
     operands = _REGISTER.sub(register, operands).replace(", (", ",0(").replace(", ", ",")
-    if not re.match(r"bn?z\.|bposge|bc\d", mnemonic):
-        operands = in_decimal(operands)
+    operands = in_decimal(operands)
+    if _TAKES_BITS.match(mnemonic) or (word >> 26 == _DSP_OPCODE and mnemonic != "shilo"):
+        operands = _LAST_NUMBER.sub(lambda number: hex(int(number[0])), operands)
     return f"{mnemonic} {operands}".rstrip() or None
 
 

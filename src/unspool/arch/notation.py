@@ -35,7 +35,8 @@ class Notation(NamedTuple):
     syntax: tuple[str, ...] = ()
     # How the mnemonics start of branches whose text, in Capstone, does not tell them apart.
     ambiguous: tuple[str, ...] = ()
-    unknown: Mapping[int, str] = {}  # for an instruction that is not known, if not as for data
+    # For an instruction that is not known, if not as for data: by each size that one can have.
+    unknown: Mapping[int, str] = {}
 
 
 NUMBER = r"-?(?:0x[0-9a-f]+|\d+)"  # Capstone writes the small ones in decimal
