@@ -480,8 +480,9 @@ enum { USP_SIGBUS = 10, USP_SIGSYS = 12, USP_SIGURG = 21, USP_SIG_SETMASK = 3, U
 enum { USP_SIGSET_BYTES = 16, USP_RLIMIT_NOFILE = 5, USP_MAP_PRIVATE_ANONYMOUS = 0x802 };
 struct usp_signal_stack { usp_word start, size; int flags; };
 struct usp_siginfo { int number, code, error; usp_word address; };
-struct usp_action { unsigned flags; usp_word handler, rest[4]; }; /* the rest is the mask */
-#define USP_ACTION(handler, flags, mask) {flags, handler, {mask, mask, mask, mask}}
+/* The rest is the mask, and room for a restorer that only qemu-user writes. */
+struct usp_action { unsigned flags; usp_word handler, rest[5]; };
+#define USP_ACTION(handler, flags, mask) {flags, handler, {mask, mask, mask, mask, 0}}
 #else
 enum { USP_ENAMETOOLONG = 36, USP_ENOSYS = 38, USP_O_REPLACE = 01101, USP_O_NONBLOCK = 04000 };
 enum { USP_SIGBUS = 7, USP_SIGSYS = 31, USP_SIGURG = 23, USP_SIG_SETMASK = 2, USP_SA_SIGINFO = 4 };
@@ -971,7 +972,8 @@ USP_FUNCTION int usp_begin(struct usp_work *w, int fd, usp_word sp, usp_word oth
     int error = usp_lock(&w->owner);
     if (error)
         return error;
-    if ((error = (int)usp_trap(USP_PIPE2, (long)w->pipe, USP_O_CLOEXEC | USP_O_NONBLOCK, 0, 0))) {
+    error = (int)usp_trap(USP_PIPE2, (long)w->pipe, (long)USP_O_CLOEXEC | USP_O_NONBLOCK, 0, 0);
+    if (error) {
         __atomic_store_n(&w->owner, 0, __ATOMIC_SEQ_CST);
         return error;
     }
@@ -1874,7 +1876,7 @@ USP_FUNCTION int usp_handle_like(int signal, usp_handler handler, const struct u
     usp_copy(&action, model, sizeof action);
     action.handler = (usp_word)handler;
     action.flags &= USP_SA_NODEFER | USP_SA_RESTART;
-    action.flags |= USP_SA_SIGINFO | USP_SA_ONSTACK;
+    action.flags |= (unsigned)USP_SA_SIGINFO | USP_SA_ONSTACK;
 #ifdef USP_RESTORER
     action.flags |= USP_SA_RESTORER;
     USP_RESTORER(action.rest[0]);
@@ -2114,13 +2116,8 @@ USP_FUNCTION void *usp_start_thread(void *reserved)
     return routine(argument);
 }
 
-/* It is weak, so that any number of files may have it. */
-__attribute__((__weak__, __visibility__("default"))) USP_INSTRUCTION_SET int
-pthread_create(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
-               void *(*usp_routine)(void *), void *usp_argument)
-#if defined(__cplusplus) && defined(__THROWNL)
-    __THROWNL
-#endif
+USP_FUNCTION int usp_create_thread(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
+                                   void *(*usp_routine)(void *), void *usp_argument)
 {
     usp_creator *create = usp_next_creator();
     struct usp_stack *stack;
@@ -2135,6 +2132,18 @@ pthread_create(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
     if ((error = create(usp_thread, usp_attributes, usp_start_thread, stack)))
         __atomic_store_n(&stack->tid, (int)USP_FREE, __ATOMIC_SEQ_CST);
     return error;
+}
+
+/* It is weak, so that any number of files may have it. As <pthread.h> has declared it, it cannot
+ * take USP_INSTRUCTION_SET, and so leaves the work to a function that can. */
+__attribute__((__weak__, __visibility__("default"))) int
+pthread_create(pthread_t *usp_thread, const pthread_attr_t *usp_attributes,
+               void *(*usp_routine)(void *), void *usp_argument)
+#if defined(__cplusplus) && defined(__THROWNL)
+    __THROWNL
+#endif
+{
+    return usp_create_thread(usp_thread, usp_attributes, usp_routine, usp_argument);
 }
 
 #endif
