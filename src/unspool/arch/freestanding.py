@@ -261,7 +261,7 @@ _MIPS64 = _MIPS._replace(
     clang_target="mips64-linux-gnuabi64",
     flags=f"-EB -mabi=64 -march=mips64 {_MIPS_FLAGS}",
     zig_target="mips64-linux-none",
-    zig_flags="-mcpu=mips64+soft_float+noabicalls",
+    zig_flags="-mcpu=mips64+soft_float+noabicalls -mno-abicalls -mno-gpopt",
 )
 
 _BY_ARCH = {
