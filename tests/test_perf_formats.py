@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import DEMO, PID, ROWS, Event, PerfData, Stack, demo_program, script, unspool
 from tests.support import perfdata as perf
+from tests.support.chain import chain, frames
 
 PCS = [0x1000 + 4 * n for n in range(40)]
 
@@ -187,3 +188,21 @@ def test_a_damaged_sample_is_left_out_and_counted() -> None:
     recording.records.insert(5, recording.framed(9, bytes(16)))
     _check(recording.unwind())
     assert "left out 1 damaged" in unspool("script", "-", stdin=recording.as_file()).err
+
+
+@pytest.mark.parametrize("has_kernels_own", [True, False], ids=["perf's mask", "with no k0 or k1"])
+@pytest.mark.parametrize(
+    ("row", "machine"), [("mips16", "mips"), ("mipsel", "mips64"), ("mips", "")]
+)
+def test_a_32_bit_process_on_mips(
+    row: str, machine: str, has_kernels_own: bool, tmp_path: Path
+) -> None:
+    """`uname` tells no byte order, and a 64-bit kernel runs both ABIs."""
+    recording = PerfData.of(program := chain(row, tmp_path))
+    recording.texts[perf.MACHINE] = machine
+    if not has_kernels_own:
+        del recording.registers[26], recording.registers[27]
+    link = {"link": program.pointer("leaf_return")}
+    recording.sample(program.pointer("bare"), frames(program, "middle", "root"), link)
+    (stack,) = recording.unwind("--sysroot", program.sysroot)
+    assert (stack.functions, stack["end"]) == (["bare", "leaf", "middle", "root"], "outermost")

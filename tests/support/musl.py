@@ -13,9 +13,13 @@ from .programs import Program
 from .tools import UNPACKED, binutil, output, require, require_row
 
 # MIPS16 has no system call and no atomic instruction, so files with those stay 32-bit code.
-# So does the mathematics, whose floating-point stubs gcc 12 gets wrong in a recursive function.
+# So do those with floating point, as ld 2.40 fails on the stubs of some when it links the library.
 _MIPS16_IF_POSSIBLE = """#!/bin/sh
-case "$*" in *src/math/*) ;; *) {gcc} -mips16 "$@" 2>/dev/null && exit ;; esac
+for source; do :; done
+case "$source" in
+    src/math/* | src/complex/*) ;;
+    *.c) grep -qE 'float|double' "$source" || {{ {gcc} -mips16 "$@" 2>/dev/null && exit; }} ;;
+esac
 exec {gcc} "$@"
 """
 
@@ -56,7 +60,7 @@ class Musl(NamedTuple):
         wrapper.write_text(_MIPS16_IF_POSSIBLE.format(gcc=gcc))
         wrapper.chmod(0o755)
         options = f"--target={gcc.removesuffix('-gcc')}", f"--prefix={root}", f"--syslibdir={root}"
-        output("./configure", *options, "CFLAGS=-Os -g", cwd=folder / "source")
+        output("./configure", *options, "CFLAGS=-Os", cwd=folder / "source")
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         # Code for the shared library does for the static one too, which halves the work.
         objects = "AOBJS=$(LOBJS)"
