@@ -13,10 +13,11 @@ from unspool.arch import Arch
 from unspool.memo import Memo, numbering
 from unspool.rule import at_entry
 from unspool.rules.landing_pads import landing_pad
+from unspool.trace.endings import Endings
 from unspool.trace.functions import Files, Functions
 from unspool.trace.modes import BlockModes
 from unspool.trace.tracker import Exit, Trait
-from unspool.trace.translation import Block, File, Spot, Translation, ending
+from unspool.trace.translation import Block, File, Spot, Translation
 from unspool.trace.unmarked import is_tail_call
 
 _GLINK = "__glink"
@@ -55,10 +56,12 @@ class Code:
         self.functions, self.blocks = functions, dict[int, Block]()
         self._trampolines = tuple(b"".join(each.instructions) for each in arch.platform.trampolines)
         self._modes, self._sites = BlockModes(arch), numbering(1)
+        self._endings = Endings(arch)
         # The blocks that end with a call or a system call, by file and by where they end.
         self._continued = defaultdict[File | None, dict[int, int]](dict)
         self._reach = Counter[int]()  # the highest address that has run in each function
         self._owners: dict[Spot, int] = {}  # the function of a span that may be a part of one
+        self._calling_stubs: set[int] = set()  # functions; they return by a jump
         self.inlined_at = Memo(self._inlined_at).__getitem__
         self.landing_pad = Memo(self._landing_pad).__getitem__
 
@@ -68,6 +71,7 @@ class Code:
         spot, size = self._files.spot(translation), sum(translation.sizes)
         mode, end_spot = self._modes.of(translation, spot), spot.plus(size)
         way = self._way(last, translation.address, resumes)
+        lead_in = spot.file.linkage.lead_in(spot.address) if spot.file else 0
         block = Block(
             translation=translation,
             address=translation.address,
@@ -75,10 +79,11 @@ class Code:
             spot=spot,
             end_spot=end_spot,
             mode=mode,
-            ending=ending(self.arch, translation, mode),
+            ending=self._endings.of(translation, mode),
             site=self._sites[end_spot],
-            span=spot.file.binary.starts.stated(spot.address) if spot.file else None,
+            span=spot.file.binary.starts.stated(spot.address + lead_in) if spot.file else None,
             previous=self._call_before(spot) if way is Way.BACK else previous,
+            lead_in=lead_in,
         )
         self._modes.learn_from(block)
         return self._settle(number, block, self._home(block, last, way))
@@ -92,6 +97,8 @@ class Code:
         function, file, end = self.functions[home.function], block.spot.file, block.end_spot.address
         block.function, block.traits, block.entry = home.function, function.traits, home.entry
         self.blocks[number] = block
+        if home.function in self._calling_stubs and block.ending.exit is Exit.INDIRECT_JUMP:
+            block.ending = block.ending._replace(exit=Exit.RETURN)
         if block.ending.exit in _GO_ON_LATER:
             self._continued[file][end] = number
         if file is function.start.file and end > self._reach[home.function]:
@@ -114,7 +121,7 @@ class Code:
             return Way.ONWARD
         if address == last.end and last.mode in self.arch.isa.predicated_modes:
             return Way.LEAP  # as after `it eq; popeq {r4, pc}`, whose own bytes show no condition
-        if last.address <= address < last.end:
+        if last.address + min(last.ending.at, 0) <= address < last.end:
             return Way.ONWARD
         if kind is Exit.RETURN or (resumes and kind < Exit.INDIRECT_JUMP):
             return Way.BACK
@@ -152,7 +159,10 @@ class Code:
             return None
         linkage, same_file = file.linkage, last.spot.file is file
         if stub := linkage.stub_at(address):
-            return self._entering(Spot(file, stub.start), Trait.STUB, stub.name)
+            home = self._entering(Spot(file, stub.start), Trait.STUB, stub.name)
+            if stub.calls:
+                self._calling_stubs.add(home.function)
+            return home
         if not after_stub or way is Way.BACK:
             return None
         if same_file and (way is Way.ONWARD or self.functions[last.function].name == _GLINK):
@@ -165,7 +175,7 @@ class Code:
 
     def _start(self, block: Block) -> int:
         """Of the function, if the block is an entry to one."""
-        file, address = block.spot.file, block.spot.address
+        file, address = block.spot.file, block.spot.address + block.lead_in
         return file.binary.starts.function_start(address) if file else address
 
     def _callee(self, block: Block, last: Block | None) -> Home:
@@ -217,7 +227,7 @@ class Code:
         if not file or start.file is not file:
             return False
         is_within = start.address < block.spot.address < self._reach[function]
-        return is_within and not file.binary.starts.is_called(block.pointer)
+        return is_within and not file.binary.starts.is_known_entry(block.pointer)
 
     def _waiting_for(self, block: Block) -> int | None:
         """The function that a longjmp or an exception would bring here."""
@@ -253,4 +263,4 @@ class Code:
         if not file:
             return None
         pad = landing_pad(file.binary, file.binary.frames, file.binary.exidx, end - 1)
-        return pad and pad + block.end - end
+        return pad and (pad & self.arch.code_mask) + block.end - end

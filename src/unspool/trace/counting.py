@@ -66,7 +66,7 @@ class Counting:
     def _last_of(self, function_and_block: tuple[int, int]) -> _Place:
         function, number = function_and_block
         block = self._code.blocks[number]
-        return _Place(function, block.spot.plus(block.translation.starts()[-1]))
+        return _Place(function, block.spot.plus(block.ending.at))
 
     def _count_runs(self) -> None:
         blocks, cuts, calls = self._code.blocks, self._tracker.cuts, set(self._calls)
@@ -83,14 +83,14 @@ class Counting:
             self._has_run.add(node)
             by_block[key := (self._nodes[node].function, runs.block)] += runs.times
             unfinished = self._take_off_unrun(runs) if runs.cell in cuts else 0
-            if calling[key]:
+            if calling[key] and not blocks[runs.block].ending.awaits_slot:
                 self._ended[node].append(_Ended(self._last[key], runs.times - unfinished))
         for (function, number), times in by_block.items():
             for offset in blocks[number].translation.starts():
                 self._times[_Place(function, blocks[number].spot.plus(offset))] += times
 
     def _take_off_unrun(self, runs: Runs) -> int:
-        """Returns how many of the block's runs stopped short of its last instruction."""
+        """Returns how many of the block's runs stopped short of its branch."""
         block, function = self._code.blocks[runs.block], self._nodes[runs.node].function
         unfinished = 0
         for address, times in self._tracker.cuts[runs.cell].items():
@@ -98,7 +98,7 @@ class Counting:
             for offset in unrun:
                 self._times[_Place(function, block.spot.plus(offset))] -= times
             self._inclusive[runs.node] -= times * len(unrun)
-            unfinished += times * bool(unrun)
+            unfinished += times * (bool(unrun) and unrun[0] <= block.ending.at)
         return unfinished
 
     def _recursions(self) -> Counter[_Place]:

@@ -8,21 +8,24 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from unspool.arch.tracing import BareListing, tracing_on
 from unspool.memo import Memo
 from unspool.sources.live.command import Command
 from unspool.sources.maps import parse_maps
+from unspool.trace.endings import Endings
 from unspool.trace.feed import Feed
+from unspool.trace.fetching import Copy, Listed, fetched, listed
 from unspool.trace.lanes import Lanes
 from unspool.trace.qemu import Qemu
 from unspool.trace.tracker import Thread, Tracker
-from unspool.trace.translation import Ending, Translation, ending
+from unspool.trace.translation import Ending, Translation
 from unspool.walk.mappings import Mapping
 
 # QEMU can get no further ahead than this, so the files that it has just run are still mapped.
 _PIPE_SIZE = 4096
 _NAP = 0.02  # seconds
 _ENTRY = re.compile(
-    rb"Trace (?P<cpu>\d+): (?P<key>\w+ \[\w+/(?P<pc>\w+))"
+    rb"Trace (?P<cpu>\d+): (?P<key>\w+ \[\w+/(?P<pc>\w+))/(?P<state>\w+)"
     rb"|IN: .*\n(?P<listing>(?:.+\n)*)"
     rb"|Stopped execution of TB chain before (?P<stopped>\w+) "
     rb"|(?<!\w)(?P<pid>\d+) (?P<call>\w+)\((?P<flags>[A-Z_|]*)"
@@ -46,6 +49,10 @@ class Log(Feed):
         self._translations = [Translation(0, b"", b"", None, 0)]
         self._numbers = Memo(self._new_number)
         self._modes: dict[int, int] = {}  # by number
+        self._endings, self._ending_of = Endings(qemu.arch), Memo(self._ending)
+        self._bare = tracing_on(qemu.arch).listing
+        self._unfetched: dict[int, Listed] = {}  # by address, until a run tells their mode
+        self._unknown_blocks = 0  # whose code had gone by then
         self._latest: dict[int, int] = {}  # the block last translated at an address
         self._fresh: set[int] = set()  # addresses whose latest block has not run yet
         self._by_key: dict[bytes, int] = {}  # by its address in QEMU's buffer, and in the program
@@ -62,10 +69,10 @@ class Log(Feed):
         return len(self._translations) - 1
 
     def _ending(self, number: int) -> Ending:
-        return ending(self._qemu.arch, self._translations[number], self._modes[number])
+        return self._endings.of(self._translations[number], self._modes[number])
 
     def run(self, command: Command, tracker: Tracker, first: Thread) -> dict[int, Thread]:
-        endings = Memo(self._ending).__getitem__
+        endings = self._ending_of.__getitem__
         self._lanes = Lanes(self._qemu.arch, tracker, first, self._translations, endings)
         self._pid = self._first_pid = command.pid
         text = b""
@@ -101,12 +108,18 @@ class Log(Feed):
             if cpu:
                 if fresh or key not in by_key:
                     pc = int(entry["pc"], 16)
+                    if self._bare and pc in self._unfetched:
+                        self._fetch(self._bare, self._unfetched.pop(pc), int(entry["state"], 16))
                     if pc not in self._latest:
                         raise self._qemu.unreadable_log()
                     if pc in fresh or key not in by_key:
                         by_key[key] = self._latest[pc]
                         fresh.discard(pc)
                 lanes.add(cpu, by_key[key], key)
+            elif entry["listing"] and self._bare:
+                if block := listed(entry["listing"], self._bare.unit):
+                    self._unfetched[block.address] = block
+                    fresh.add(block.address)
             elif entry["listing"]:
                 self._list(entry["listing"])
             elif entry["stopped"]:
@@ -142,6 +155,19 @@ class Log(Feed):
         by_halfwords = len(first_digits.split()[0]) == 4  # as QEMU lists Thumb code
         self._modes[self._latest[address]] = bool(self._qemu.arch.isa.thumb_flag and by_halfwords)
 
+    def _fetch(self, bare: BareListing, block: Listed, state: int) -> None:
+        arch, mode, address = self._qemu.arch, bare.mode(state), block.address
+        path, offset = self._origin(address)
+        host = address + self._facts[b"guest_base"]
+        copies = [Copy(path, offset)] if path else []
+        copies += [Copy(f"/proc/{pid}/mem", host) for pid in (self._pid, self._first_pid)]
+        code = fetched(arch, block, copies)
+        self._unknown_blocks += code is None
+        sizes = bare.sizes(arch, code or bytes(block.size), mode)
+        number = self._numbers[Translation(address, sizes, code or b"", path, offset)]
+        self._latest[address], self._modes[number] = number, mode
+        self._ending_of[number]  # in their order, as one may end with the branch of the one before
+
     def _origin(self, address: int) -> tuple[str | None, int]:
         """The file and offset that an address is mapped from."""
         host = address + self._facts[b"guest_base"]
@@ -171,5 +197,7 @@ class Log(Feed):
     def remarks(self) -> Iterator[str]:
         if self._lanes.has_forked:
             yield "QEMU's log mixes processes up, so calls that two made at one time may be off"
+        if count := self._unknown_blocks:
+            yield f"{count:,} blocks of code had gone when QEMU's log told of them; calls may be off"
         if self._is_cut:
             yield "the program closed QEMU's log, and was not traced from there on"

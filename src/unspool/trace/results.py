@@ -124,7 +124,7 @@ class Results:
             node, callers = nodes[runs.node], above[runs.node]
             if hidden[runs.node]:  # its cost is that of the call
                 call, size = blocks[node.origin], len(blocks[runs.block].translation.sizes)
-                step = self._step(nodes[node.parent].function, call, call.translation.starts()[-1])
+                step = self._step(nodes[node.parent].function, call, call.ending.at)
                 counts[extend(above[node.parent], step)] += runs.times * size
                 continue
             for step, count in self._shares[node.function][runs.block].items():

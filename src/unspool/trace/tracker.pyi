@@ -1,5 +1,4 @@
 from array import array
-from collections import Counter
 from collections.abc import Iterator
 from enum import IntEnum
 
@@ -42,7 +41,7 @@ class Runs:
 
 class Tracker:
     born: dict[int, Thread]  # by the id of a new thread or process: its parent, as it was then
-    cuts: dict[int, Counter[int]]  # by cell: how often its block ran only as far as each address
+    cuts: dict[int, dict[int, int]]  # by cell: how often its block ran only up to each address
     ambiguous: int  # arrivals that more than one frame could have been the target of
     strays: int  # those that none could
 

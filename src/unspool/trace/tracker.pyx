@@ -50,6 +50,8 @@ cdef struct Block:
     uint8_t exit
     uint8_t traits  # its function's
     uint8_t conditional
+    uint8_t annulled  # the size of a delay slot that runs only if its branch is taken
+    uint8_t parted  # it is a delay slot alone, this far past its branch
     uint8_t entry
     uint8_t handler  # a signal has been seen to arrive here
     uint8_t known
@@ -228,6 +230,8 @@ cdef class Tracker:
             if last.exit == CALL and (address != last.end or block.entry):
                 return self._call(thread, number)
             return self._jump(thread, number)
+        if address == last.end and last.annulled:
+            return self._cut_short(thread, number, address - last.annulled)
         if address == last.end and (last.exit == NEXT or last.conditional or not block.entry):
             return self._stay(thread, number)
         if block.traits & TRAMPOLINE:
@@ -236,10 +240,9 @@ cdef class Tracker:
             return self._return(thread, number)
         if last.address <= address < last.end and (resumes or last.exit < INDIRECT_JUMP):
             # An instruction starts again: x86's rep, a restarted system call, a mended fault.
-            if thread.collects:
-                self.cuts.setdefault(thread.cell, Counter())[address] += 1
-            thread.cell = self._cell(cell.node, number)
-            return 0
+            return self._cut_short(thread, number, address)
+        if resumes and last.parted and address == last.address - last.parted:
+            return self._cut_short(thread, number, last.address)  # a slot restarts at its branch
         if last.exit == INDIRECT_CALL:
             return self._call(thread, number)
         if last.exit >= INDIRECT_JUMP:
@@ -249,6 +252,15 @@ cdef class Tracker:
         block.handler = True
         return self._enter(thread, number, INTERRUPT)
 
+    cdef int _cut_short(self, Thread thread, uint32_t number, uint64_t unrun) except -1:
+        """The last block has run only as far as `unrun`."""
+        if thread.collects:
+            if (cuts := self.cuts.get(thread.cell)) is None:
+                cuts = self.cuts[thread.cell] = {}
+            cuts[unrun] = cuts.get(unrun, 0) + 1
+        thread.cell = self._cell(self._cells[thread.cell].node, number)
+        return 0
+
     cdef int _learn(self, uint32_t number, described) except -1:
         self._blocks = <Block *>with_room(self._blocks, &self._block_room, number, sizeof(Block))
         cdef Block *block = self._blocks + number
@@ -256,6 +268,8 @@ cdef class Tracker:
         block.exit, block.conditional = described.ending.exit, described.ending.conditional
         block.target, block.entry = described.ending.target, described.entry
         block.function, block.traits = described.function, described.traits
+        block.annulled = described.translation.sizes[-1] if described.ending.annuls else 0
+        block.parted = max(-described.ending.at, 0)
         block.known = True
         return 0
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from unspool.analysis.starts import Span
 from unspool.arch import Arch
-from unspool.arch.instruction import Flow, Instruction, Write, constant, direct
+from unspool.arch.instruction import Instruction
 from unspool.modules.analysed import AnalysedBinary
 from unspool.trace.linkage import Linkage
 from unspool.trace.tracker import Exit
 
 
 class Translation(NamedTuple):
-    """Instructions that QEMU runs as one. Only the last can branch."""
+    """Instructions that QEMU runs as one. Only the last can branch, or the one before a slot."""
 
     address: int
     sizes: bytes  # of each instruction
@@ -45,6 +45,11 @@ class Ending(NamedTuple):
     conditional: bool = False
     target: int = 0  # an address, if the branch is direct
     target_mode: int = 0
+    # Where the branch lies from the block's start, or else the last instruction. It is negative if
+    # the block is a delay slot that has been parted from its branch.
+    at: int = 0
+    annuls: bool = False  # the slot runs only if the branch is taken
+    awaits_slot: bool = False  # the branch's slot is the next block
 
 
 @dataclass(eq=False)
@@ -90,6 +95,7 @@ class Block:
     site: int  # a number that the blocks which end with one instruction share
     span: Span | None  # the symbol or FDE around it
     previous: int  # the block before it in its function, when it first ran
+    lead_in: int  # how many of its bytes are a linker's, and lie before its function
     function: int = 0
     traits: int = 0  # that function's
     entry: bool = False  # to that function
@@ -98,27 +104,3 @@ class Block:
     def pointer(self) -> int:
         """To it, in its file."""
         return self.spot.address + self.mode
-
-
-_GOES_ON, _RETURNS = Ending(Exit.NEXT), Ending(Exit.RETURN)
-
-
-def ending(arch: Arch, block: Translation, mode: int) -> Ending:
-    if not block.code:  # QEMU plays a routine of the kernel's
-        return _RETURNS
-    start, pointer = len(block.code) - block.sizes[-1], block.address + mode
-    last = block.instruction(arch, start, pointer)
-    # QEMU 7.2 lists a part of an x86 instruction that it then leaves to the next block.
-    if not last or last.size != block.sizes[-1] or last.flow in (Flow.NEXT, Flow.STOP):
-        return _GOES_ON
-    conditional, calls = last.conditional or last.predicate is not None, last.flow is Flow.CALL
-    if (target := direct(last.target)) is not None:
-        address = target & arch.code_mask
-        return Ending(Exit.CALL if calls else Exit.JUMP, conditional, address, target - address)
-    if arch.link and start and not calls:  # `mov lr, pc; bx r3` is a call
-        before = block.instruction(arch, start - block.sizes[-2], pointer)
-        calls = bool(before and before.writes == (Write(arch.link, constant(block.end + mode)),))
-    if calls and last.reads_link and not start:  # the `blrl` in PowerPC's old GOT
-        return _RETURNS
-    other = Exit.RETURN if last.flow is Flow.RETURN else Exit.INDIRECT_JUMP
-    return Ending(Exit.INDIRECT_CALL if calls else other, conditional)

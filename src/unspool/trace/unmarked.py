@@ -12,10 +12,16 @@ _LONGEST_GAP = 256  # of literals and padding after a function
 
 
 def _backward(arch: Arch, path: Iterable[Block]) -> Iterator[Instruction]:
+    """A delay slot comes by itself, and then again as a part of its branch."""
+    following = None
     for block in path:
-        for at in reversed(block.translation.starts()):
+        starts = block.translation.starts()
+        if block.ending.annuls and following == block.end:
+            starts.pop()
+        for at in reversed(starts):
             if instruction := block.translation.instruction(arch, at, block.pointer):
                 yield instruction
+        following = block.address
 
 
 def _starts_between(binary: AnalysedBinary, source: int, target: int) -> bool:
@@ -49,7 +55,8 @@ def is_tail_call(
         literals.update(instruction.literals)
         if instruction.flow is Flow.CALL and not has_dropped:
             return False
-        if instruction.flow is Flow.NEXT and arch.sp in (writes := dict(instruction.writes)):
+        is_plain = instruction.flow is Flow.NEXT and not instruction.delay_slot
+        if is_plain and arch.sp in (writes := dict(instruction.writes)):
             step = offset_from(arch.sp, writes[arch.sp])
             if not has_dropped and step is not None and step < 0:
                 return False

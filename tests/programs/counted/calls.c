@@ -154,6 +154,8 @@ FUNCTION int odd(int from, int n)
 __attribute__((target("arm")))
 #elif defined(__arm__)
 __attribute__((target("thumb")))
+#elif defined(__mips16)
+__attribute__((nomips16))
 #endif
 FUNCTION int other_mode(int from, int n)
 {
