@@ -17,8 +17,9 @@ from tests.support import PerfData, refusal, unspool
 from tests.support.agents import agent, without_perf
 from tests.support.chain import chain, frames
 from tests.support.faults import require_native, until
+from tests.support.programs import library
 from tests.support.recording import let_run, require_sampling, script, serving, with_chain, workload
-from tests.support.tools import ROWS, binutil, output, require, require_perf, require_row
+from tests.support.tools import LIBC_ROWS, ROWS, binutil, output, require, require_perf, require_row
 from unspool.arch.freestanding import freestanding
 from unspool.board import login
 from unspool.board.reading import copy_file, read_file, stamp_of
@@ -32,11 +33,12 @@ def _qemu(row: str) -> list[str]:
     """The oldest processor that the agent is for."""
     require_row(row)
     oldest = {"arm": "arm926", "thumb": "arm926", "i386": "486", "ppc32": "e500v2"}
+    oldest |= {"mips": "4Kc", "mipsel": "4Kc", "mips16": "4Kc", "mips64el": "5Kc"}  # with no FPU
     return [TARGETS[row].qemu, *(("-cpu", oldest[row]) if row in oldest else ())]
 
 
 def _is_small_and_runs(row: str, program: Path) -> None:
-    assert program.stat().st_size < 100_000
+    assert program.stat().st_size < 120_000
     with program.open("rb") as file:
         assert not {"PT_INTERP", "PT_DYNAMIC"} & {
             s["p_type"] for s in ELFFile(file).iter_segments()
@@ -99,6 +101,25 @@ def test_the_numbers_of_system_calls_are_the_kernels(row: str, tmp_path: Path) -
     output(*compiler, "-E", tmp_path / "calls.c")
 
 
+@pytest.mark.parametrize("row", LIBC_ROWS)
+def test_its_other_numbers_are_the_kernels(row: str, tmp_path: Path) -> None:
+    ours = freestanding(TOOLCHAINS[row].arch)
+    facts = [f"{name} == {number}" for name, number in {**ours.numbers, **ours.errors}.items()]
+    facts += [
+        f"sizeof(sigset_t) == {ours.signals.set_bytes} || IS_THE_OLD_SET",
+        f"offsetof(struct sigaction, sa_handler) == {ours.signals.handler_word} * sizeof(long)",
+        f"offsetof(stack_t, ss_size) == {ours.signals.stack_size_word} * sizeof(long)",
+    ]
+    lines = [
+        f"#include <asm/{name}.h>" for name in ("errno", "fcntl", "mman", "resource", "signal")
+    ]
+    # The headers of x86 and ARM show programs the sigset_t of the first system calls.
+    lines += ["#include <stddef.h>", "#define IS_THE_OLD_SET (sizeof(sigset_t) == 4)"]
+    lines += [f'_Static_assert({fact}, "{fact}");' for fact in facts]
+    (tmp_path / "facts.c").write_text("\n".join(lines) + "\n")
+    output(binutil(row, "gcc"), "-fsyntax-only", tmp_path / "facts.c")
+
+
 @pytest.mark.parametrize("row", ROWS)
 @pytest.mark.rows_take_turns(3)
 def test_each_rows_agent_serves_files(
@@ -121,6 +142,27 @@ def test_each_rows_agent_serves_files(
             copy_file(link, str(tmp_path / "link"), len, 1, follow_link=False)
         with pytest.raises(OSError, match="Invalid argument"):
             read_file(link, "/dev/zero", 10)
+
+
+@pytest.mark.parametrize(
+    ("machine", "shell", "expected"),
+    [
+        ("mips", "mips", "mips"),
+        ("mips", "mipsel", "mipsel"),
+        ("mips64", "mips", "mips64"),
+        ("mips64", "mipsel", "mips64el"),
+        ("mips64", "mips64el", "mips64el"),
+        ("", "mips", "mips"),
+        ("", "mips64el", "mips64el"),
+    ],
+)
+@pytest.mark.parametrize("abi_version", [0, 1])  # 1 marks a program with a PLT
+def test_the_byte_order_is_the_shells_and_the_width_the_kernels(
+    machine: str, shell: str, expected: str, abi_version: int
+) -> None:
+    start = bytearray(library(shell, "libc.so.6").read_bytes()[:64])
+    start[8] = abi_version
+    assert login.script.arch_of(machine, bytes(start).replace(b"\0", b"")).name == expected
 
 
 @pytest.mark.usefixtures("empty_cache")

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 from itertools import groupby
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from tests.support.running import INCLUDE, SOURCES, compiler, functions, line_of
 
 ASKS, CRASHES, HARDSHIPS = (SOURCES / f"{name}.c" for name in ("asks", "crashes", "hardships"))
 CHAIN = ["foo", "bar", "main"]
+MIPS_ROWS = [row for row in ROWS if row.startswith("mips")]
+ROWS_WITH_CHAINS = [row for row in ROWS if row not in ("thumb", *MIPS_ROWS)]
+_FOR_TEST_ALL = [pytest.param(row, marks=pytest.mark.test_all) for row in MIPS_ROWS]
 
 
 def stack_in(core: bytes, folder: Path) -> api.Stack:
@@ -101,8 +105,9 @@ def test_clang_builds_it_as_cxx(row: str, tmp_path: Path) -> None:
 
 @pytest.mark.parametrize(
     ("row", "flags"),
-    [(row, "-fno-omit-frame-pointer -DUNSPOOL_USE_UNWINDER=0") for row in ROWS if row != "thumb"]
+    [(row, "-fno-omit-frame-pointer -DUNSPOOL_USE_UNWINDER=0") for row in ROWS_WITH_CHAINS]
     + [(row, "-funwind-tables") for row in ("arm", "thumb", "riscv64")]
+    + [pytest.param(row, "-funwind-tables", marks=pytest.mark.test_all) for row in MIPS_ROWS]
     + [("aarch64", "-mbranch-protection=standard")],
 )
 def test_return_addresses_in_the_process_itself(row: str, flags: str, tmp_path: Path) -> None:
@@ -144,6 +149,45 @@ def test_main_leaves_by_a_tail_call(row: str, flags: str, tmp_path: Path) -> Non
     done = run(row, link(row, tmp_path / "jumps", flags, tmp_path / "jumps.c"))
     assert names(stack_in(done.stdout, tmp_path))[:3] == CHAIN
     assert functions(unspool("symbolize", stdin=done.stderr).out)[:3] == CHAIN
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize(
+    "flags", ["-fno-pie -no-pie", "-fno-pie -mno-shared -mplt -static", "-fPIC"]
+)
+def test_mips16_as_routers_build_it(flags: str, tmp_path: Path) -> None:
+    program = link("mips16", tmp_path / "crashes", f"-Os -g {flags}", CRASHES)
+    done = run("mips16", program, status=-signal.SIGSEGV)
+    assert names(stack_in(done.stdout, tmp_path))[:3] == CHAIN
+    assert functions(unspool("symbolize", stdin=done.stderr).out)[:3] == CHAIN
+    has_libc = re.search(r"Yes.*libc\.so\.6", gdb("mips16", program, "info sharedlibrary"))
+    assert bool(has_libc) == ("-static" not in flags)
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize(("flags", "mode"), [("-mips16", "nomips16"), ("-mno-mips16", "mips16")])
+def test_a_caller_in_the_other_instruction_set(flags: str, mode: str, tmp_path: Path) -> None:
+    (tmp_path / "mixed.c").write_text(f"""
+        #include <unspool.h>
+        __attribute__((noinline, {mode})) int foo(void) {{ return unspool_write_core(1); }}
+        __attribute__((noinline)) int bar(void) {{ return foo() * 3; }}
+        int main(void) {{ return bar() * 3; }}
+    """)
+    program = link("mips16", tmp_path / "mixed", f"-Os {flags}", tmp_path / "mixed.c")
+    assert names(stack_in(run("mips16", program).stdout, tmp_path))[:3] == CHAIN
+
+
+@pytest.mark.parametrize("flags", ["-mmicromips", "-march=mips32r6", "-mabi=n32 -march=mips64"])
+def test_other_kinds_of_mips_are_refused_by_name(flags: str) -> None:
+    words = (
+        *compiler("mips"),
+        *flags.split(),
+        "-E",
+        "-DUNSPOOL_USE_UNWINDER=0",
+        INCLUDE / "unspool.h",
+    )
+    said = subprocess.run(words, capture_output=True, text=True).stderr
+    assert "not for microMIPS, R6 or n32" in said
 
 
 def test_without_proc_it_knows_its_own_module(tmp_path: Path) -> None:
@@ -198,7 +242,7 @@ def test_the_core_holds_each_build_id_and_marks_the_code(tmp_path: Path) -> None
                 )
 
 
-@pytest.fixture(scope="module", params=["native", "ppc32", "thumb"])
+@pytest.fixture(scope="module", params=["native", "ppc32", "thumb", *_FOR_TEST_ALL])
 def hardships(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory):
     """Runs a case of hardships.c. Gives what it printed, and the program's folder."""
     native = request.param == "native"

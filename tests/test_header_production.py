@@ -264,16 +264,24 @@ def test_a_shared_library_has_its_own_handler_and_exports_nothing(tmp_path: Path
 
 @pytest.mark.parametrize("row", LIBC_ROWS)
 def test_its_numbers_are_those_of_the_toolchain(row: str, tmp_path: Path) -> None:
-    calls = ["mprotect", "munmap", "ftruncate", "getdents64", "prlimit64"]
-    constants = "SA_RESTART SA_NODEFER SIGURG SIG_SETMASK SI_TKILL SEEK_END RLIMIT_NOFILE"
+    calls = ["mprotect", "munmap", "ftruncate", "getdents64", "prlimit64", "prctl", "sigaltstack"]
+    constants = """SA_RESTART SA_NODEFER SA_SIGINFO SA_ONSTACK SIGURG SIGBUS SIGSYS SIG_SETMASK
+        SI_TKILL SEEK_END RLIMIT_NOFILE O_NONBLOCK O_CLOEXEC ENAMETOOLONG ENOSYS"""
     facts = [
         *(f"USP_{name.upper()} == SYS_{name}" for name in calls),
         *(f"(int)USP_{name} == (int){name}" for name in constants.split()),
         "USP_SIGPROCMASK == SYS_rt_sigprocmask",
         "1u << USP_SA_RESETHAND_BIT == SA_RESETHAND",
         "USP_UC_STACK * sizeof(long) == offsetof(ucontext_t, uc_stack)",
+        "USP_O_REPLACE == (O_WRONLY | O_CREAT | O_TRUNC)",
+        "USP_MAP_PRIVATE_ANONYMOUS == (MAP_PRIVATE | MAP_ANONYMOUS)",
+        "USP_SIGSET_BYTES == _NSIG / 8",
+        "USP_REGISTERS * sizeof(long) == sizeof(elf_gregset_t)",
+        "offsetof(struct usp_siginfo, code) == offsetof(siginfo_t, si_code)",
+        "offsetof(struct usp_signal_stack, size) == offsetof(stack_t, ss_size)",
     ]
-    headers = ("signal.h", "unistd.h", "sys/resource.h", "sys/syscall.h")
+    headers = ("errno.h", "fcntl.h", "sys/mman.h", "sys/procfs.h")
+    headers += ("signal.h", "unistd.h", "sys/resource.h", "sys/syscall.h")
     source = "".join(f"#include <{name}>\n" for name in headers)
     source += "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
     output(*compiler(row), "-D_GNU_SOURCE", "-fsyntax-only", *write(tmp_path, {"facts.c": source}))

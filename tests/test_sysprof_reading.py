@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import unspool as api
-from tests.support import DEMO, PID, Program, demo_program, refusal, script, unspool
+from tests.support import DEMO, PID, ROWS, Program, demo_program, refusal, script, unspool
 from tests.support.captures import Capture, filtered
 from tests.support.chain import chain, frames, is_whole, returns
 from tests.support.damage import damaged_copy
@@ -17,6 +17,7 @@ from tests.support.perfdata import IN_KERNEL, IN_USER
 from unspool.cli import main
 
 _TEXT = 0xFFFF_FFFF_8100_0000
+_MIPS = [pytest.param(row, marks=pytest.mark.test_all) for row in ROWS if row.startswith("mips")]
 _NAMES = ["leaf", "middle", "root"]
 
 
@@ -37,7 +38,7 @@ def _stored(capture: Capture | bytes, folder: Path) -> Path:
     return path
 
 
-@pytest.mark.parametrize("row", ["x86_64", "i386", "thumb", "aarch64", "ppc32"])
+@pytest.mark.parametrize("row", ["x86_64", "i386", "thumb", "aarch64", "ppc32", *_MIPS])
 def test_before_and_after_the_filter(row: str, tmp_path: Path) -> None:
     program = chain(row, tmp_path)
     capture, sysroot = _of(program), ("--sysroot", program.sysroot)

@@ -23,6 +23,7 @@ def compiler(row: str, clang: bool = False) -> list[str]:
     if not clang:
         return [binutil(row, "gcc"), *flags]
     require("clang")
+    flags = [flag for flag in flags if flag != "-mips16"]  # which clang cannot assemble
     return ["clang", f"--target={target.triple}", *target.clang_flags.split(), *flags]
 
 
