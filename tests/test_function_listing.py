@@ -216,6 +216,63 @@ def test_a_call_through_the_got_of_i386_is_named(tmp_path: Path) -> None:
     assert named == ["printf@got", "getenv@got", "printf@got", "printf@got"]
 
 
+_THROUGH_THE_GOT = """
+    .set noreorder; .abicalls
+    func f
+    .cpload $25
+    addiu $sp, -40; sw $31, 36($sp); .cprestore 16
+    lw $2, %call16(puts)($28); sw $2, 24($sp)
+    lw $2, %call16(rand)($28); beqz $4, 1f; sw $2, 28($sp)
+    lw $2, %call16(atoi)($28); sw $2, 28($sp)
+1:  lw $25, 24($sp); jalr $25; nop
+    lw $25, 28($sp); jalr $25; nop
+    lw $28, 16($sp); beqz $2, 2f; lw $25, %call16(perror)($28)
+    lw $25, %call16(printf)($28)
+2:  jalr $25; nop
+    lw $28, 16($sp); lw $31, 36($sp); lw $25, %call16(exit)($28); jr $25; addiu $sp, 40
+    endfunc f
+"""
+
+
+def test_a_call_through_the_got_of_mips_is_named_if_all_paths_agree(tmp_path: Path) -> None:
+    program = assemble("mips", tmp_path, _THROUGH_THE_GOT, "-shared")
+    binary = at_level("mips", program.file, "bare", tmp_path)
+    lines = function_listing(binary, program.symbols["f"])
+    named = [line.target for line in lines if line.text in ("jalr t9", "jr t9")]
+    assert named == ["puts@got", None, None, "exit@got"]
+    assert uses_of(binary, lines).imports == ["puts", "rand", "atoi", "perror", "printf", "exit"]
+
+
+def test_mips16_finds_a_literal_from_the_jump_whose_slot_loads_it(tmp_path: Path) -> None:
+    """The assembler moves no such load into a slot, so this one is given as its bits."""
+    source = """
+        .set noreorder; .balign 4; func f; nop; jr $31; .short 0xb202; nop
+        .word meant, other; endfunc f
+        .section .rodata; .byte 0; meant: .asciz "from the jump"; other: .asciz "from the slot"
+    """
+    program = assemble("mips16", tmp_path, source, "-mno-abicalls -fno-pic")
+    binary, start = _opened(program.file), program.symbols["f"]
+    lines = function_listing(binary, start)
+    assert (
+        lines[2].text == dumped("mips16", program.file)[start + 4].text == f"lw v0,{start + 8:#x}"
+    )
+    assert uses_of(binary, lines).strings == ["from the jump"]
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -fno-pie -no-pie"])
+def test_the_table_of_a_switch_in_mips16_is_data(flags: str, tmp_path: Path) -> None:
+    program = listed_program("mips16", tmp_path, flags)
+    (table,) = (
+        symbol["st_value"]
+        for symbol in program.elf.get_section_by_name(".symtab").iter_symbols()
+        if symbol.name.startswith("__jump_switches")
+    )
+    binary = at_level("mips16", program.file, "bare", tmp_path)
+    lines = function_listing(binary, program.symbols["switches"])
+    within = [line for line in lines if table <= line.address <= table + 2 * 8]  # it has 8 cases
+    assert [line.is_data for line in within] == [True] * 4 + [False]
+
+
 @pytest.mark.parametrize("row", ROWS)
 @pytest.mark.test_all
 def test_an_absurd_size_is_cut_at_the_limit(row: str, tmp_path: Path, caplog) -> None:

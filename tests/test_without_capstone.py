@@ -9,6 +9,7 @@ import pytest
 from benchmarks import referee
 from tests.support import Stack, demo_program, output
 from tests.support.executed import Unwound, assert_exact, stepped
+from tests.support.listed import listed_program
 from tests.support.objdump import dumped
 
 _WITHOUT = "import sys; sys.modules['capstone'] = None; from unspool.cli import main; main()"
@@ -25,6 +26,18 @@ def test_no_method_needs_it(level: str, method: str, tmp_path: Path) -> None:
     chosen = [each for each in unwound if each.true_functions[0] == "leaf"]
     assert_exact(chosen)
     assert {found for _, stack in chosen for found in stack.column("method")[2:5]} == {method}
+
+
+@pytest.mark.parametrize("row", ["mips", "mips16"])
+@pytest.mark.rows_take_turns(1)
+def test_mips_is_written_in_full(row: str, tmp_path: Path) -> None:
+    program = listed_program(row, tmp_path, "-O2")
+    theirs, start = dumped(row, program.file), program.symbols["in_order"]
+    call = next(at for at, each in theirs.items() if at > start and each.text.startswith("jalr"))
+    command = "check", "--json", "--at", hex(call), program.file
+    code = json.loads(output(sys.executable, "-c", _WITHOUT, *command))["code"]
+    assert [each["text"] for each in code] == [theirs[int(e["address"], 16)].text for e in code]
+    assert "printf@got" in [each["target"] for each in code]
 
 
 def test_a_listing_has_the_bytes_and_the_calls() -> None:

@@ -91,9 +91,11 @@ class Constants:
             taken = state  # where a branch leads
             if instruction.delay_slot:  # it has run by the time that the branch takes effect
                 taken = state.copy() if instruction.annuls else state
-                if slot_line := waiting.pop(address, None):
-                    yield from self._step_at(slot_line, taken)
-                instruction = self._run_delay_slot(taken, instruction, address | line.mode)
+                if in_slot := self._in_delay_slot(instruction, address | line.mode):
+                    if slot_line := waiting.pop(address, None):
+                        yield Step(slot_line, in_slot, taken)
+                    self._run(taken, in_slot, address | line.mode)
+                    instruction = _after_its_slot(instruction, in_slot)
                 address = line.address + instruction.size
             yield Step(line, instruction, taken)
             flow = instruction.flow
@@ -134,21 +136,12 @@ class Constants:
         for slot in self._fixed.keys() - arch.preserved:
             state.registers.setdefault(slot, self._fixed[slot])
 
-    def _step_at(self, line: Line, state: State) -> Iterator[Step]:
-        if instruction := self._decoder.at(line.address | line.mode):
-            yield Step(line, instruction, state)
-
-    def _run_delay_slot(self, state: State, branch: Instruction, pointer: int) -> Instruction:
-        """Gives what is left for the branch to do."""
-        if not (in_slot := self._decoder.at(pointer)):
-            return branch
-        self._run(state, in_slot, pointer)
-        written = {write.slot for write in in_slot.writes}
-        return branch._replace(
-            target=branch.target if written.isdisjoint(registers_in(branch.target)) else None,
-            writes=tuple(write for write in branch.writes if write.slot not in written),
-            stores=(),
-        )
+    def _in_delay_slot(self, branch: Instruction, pointer: int) -> Instruction | None:
+        """Its values are taken from the branch, since it may count from the pc of that."""
+        if not (alone := self._decoder.at(pointer)):
+            return None
+        written = {write.slot for write in alone.writes}
+        return alone._replace(writes=tuple(each for each in branch.writes if each.slot in written))
 
     def _call(self, state: State, call: Instruction, pointer: int) -> None:
         """A helper is run, such as i386's `__x86.get_pc_thunk.bx`. Others are as the ABI says."""
@@ -172,6 +165,16 @@ class Constants:
                 return found
             pointer += each.size
         return []
+
+
+def _after_its_slot(branch: Instruction, in_slot: Instruction) -> Instruction:
+    """What is left for it to do."""
+    written = {write.slot for write in in_slot.writes}
+    return branch._replace(
+        target=branch.target if written.isdisjoint(registers_in(branch.target)) else None,
+        writes=tuple(write for write in branch.writes if write.slot not in written),
+        stores=(),
+    )
 
 
 def _block_length(state: int) -> int:

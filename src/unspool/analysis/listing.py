@@ -87,6 +87,8 @@ class Lister:
             self._lines += lines[added:index]
             self._lines.append(line := self._completed(line, decoded))
             added = index + 1
+            if mode and decoded.delay_slot and added < len(lines):
+                lines[added] = self._in_slot_of(line, lines[added])
             if (decoded.cases or decoded.idle) and (data := self._data_after(line, decoded, end)):
                 first = bisect_left(lines, data.start, added, key=_ADDRESS)
                 last = bisect_left(lines, data.stop, first, key=_ADDRESS)
@@ -97,6 +99,11 @@ class Lister:
                     )
                 added = last
         self._lines += lines[added:]
+
+    def _in_slot_of(self, branch: Line, line: Line) -> Line:
+        """There, MIPS16 counts the address of a literal from the pc of the branch."""
+        reader = disassembler(self._arch, line.mode)
+        return line._replace(text=reader.read(line.code, branch.address).lines[0].text)
 
     def _completed(self, line: Line, decoded: Instruction) -> Line:
         """With what our own decoder knows of it. It is to be the next of `_lines`."""

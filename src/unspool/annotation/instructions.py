@@ -10,6 +10,7 @@ from unspool.analysis.disassembler import own_size
 from unspool.analysis.layout import Region, regions, swept
 from unspool.analysis.listing import Line, Lister
 from unspool.annotation.extents import extent_of
+from unspool.annotation.got_calls import got_calls
 from unspool.arch.instruction import Flow, Instruction, Literal, direct, loaded_from
 from unspool.arch.model import Call
 from unspool.binary.plt_bounds import got_pointer
@@ -34,13 +35,23 @@ def function_listing(
         lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(missed)))
     if missed and _missed(lines, sampled):  # the new instructions have run over others
         lines = _lines(binary, ranges, _with_instructions(binary, found, sorted(set(sampled))))
-    return _with_imports(binary, lines)
+    return _with_got_calls(binary, lines) if binary.got else _with_imports(binary, lines)
 
 
 def _missed(lines: list[Line], sampled: Collection[int]) -> set[int]:
     if not sampled:
         return set()
     return set(sampled).difference([line.address for line in lines if not line.is_data])
+
+
+def _with_got_calls(binary: AnalysedBinary, lines: list[Line]) -> list[Line]:
+    calls = got_calls(binary, lines)
+    return [
+        line._replace(target=binary.names.of_destination(calls[line.address]))
+        if line.address in calls
+        else line
+        for line in lines
+    ]
 
 
 def _with_imports(binary: AnalysedBinary, lines: list[Line]) -> list[Line]:

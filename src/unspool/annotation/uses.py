@@ -37,8 +37,20 @@ def uses_of(binary: AnalysedBinary, lines: Sequence[Line]) -> Uses:
         # A loop may call through a pointer that was loaded before it.
         if is_unnamed and (slot := constants.slot_used(step)):
             targets[line.address] = _name_in(binary, constants.evaluator, slot)
+        elif binary.got and (name := _fetched_for_a_call(binary, constants.evaluator, step)):
+            targets[line.address] = name
     imports = (found[1] for name in targets.values() if name and (found := _IMPORT.fullmatch(name)))
     return Uses(list(dict.fromkeys(addresses.strings())), list(dict.fromkeys(imports)))
+
+
+def _fetched_for_a_call(binary: AnalysedBinary, evaluator: Evaluator, step: Step) -> str | None:
+    """Several paths may each load an import from an implicit GOT, and then share one call."""
+    for _, term in step.instruction.writes:
+        slot = evaluator.value(step.state, loaded_from(term))
+        callee = binary.plt.through(slot.number) if slot and slot.kind is Kind.ADDRESS else None
+        if slot and callee and callee.name in binary.plt.called_names:
+            return binary.names.of_destination(Call(None, slot.number))
+    return None
 
 
 def _name_in(binary: AnalysedBinary, evaluator: Evaluator, slot: int) -> str | None:
