@@ -73,8 +73,8 @@ def test_a_function_s_own_section_names_it_and_a_discarded_one_nothing(row, buil
 
 _CANNOT_LINK = {
     "gold": ("riscv64", "riscv32"),
-    "lld": ("ppc64", "riscv64", "riscv32"),
-    "mold": ("riscv32",),
+    "lld": ("ppc64", "riscv64", "riscv32", "mips16"),
+    "mold": ("riscv32", "mips", "mipsel", "mips16", "mips64el"),
 }
 
 
@@ -223,7 +223,9 @@ def test_a_listing_of_another_build_is_refused(row, change, built):
         listings = [other.nm("-S") if change == "-DSWAPPED" else other.map]
     for listing in listings:
         named, (warning,) = app.outcome("--symbols", listing)
-        assert not named and "is not used" in warning and "the build that ran" in warning
+        assert (
+            named == app.exported and "is not used" in warning and "the build that ran" in warning
+        )
 
 
 @pytest.mark.test_all
@@ -233,7 +235,7 @@ def test_likewise_with_unwind_tables(row, built):
     app, other = built(row, flags), built(row, f"{flags} -DSWAPPED")
     for listing in [other.nm("-S")] if row == "ppc64" else [other.map, other.nm()]:
         named, warnings = app.outcome("--symbols", listing)
-        assert (named, len(warnings)) == (set(), 1)
+        assert (named, len(warnings)) == (app.exported, 1)
 
 
 @pytest.mark.rows_take_turns(1)

@@ -66,6 +66,16 @@ class Stripped:
         output(binutil(row, "strip"), self.full, "-o", self.file)
         self.program = Program(row, self.sysroot, f"/bin/{self.file.name}")
 
+    @property
+    def exported(self) -> set[str]:
+        """Of those that `outcome` tells of. On MIPS it is any that is called through the GOT."""
+        table = self.program.elf.get_section_by_name(".dynsym")
+        return (
+            {symbol.name for symbol in table.iter_symbols()} & GLOBALS - {"main"}
+            if table
+            else set()
+        )
+
     def nm(self, options: str = "", tool: str = "") -> Path:
         """Its name does not tell whose it is."""
         listing = self.folder / f"names{Path(tool).name}{options.replace(' ', '')}.txt"

@@ -13,12 +13,14 @@ from .programs import Program
 from .tools import UNPACKED, binutil, output, require, require_row
 
 # MIPS16 has no system call and no atomic instruction, so files with those stay 32-bit code.
-# So do those with floating point, as ld 2.40 fails on the stubs of some when it links the library.
+# So do the mathematics, and files with a weak stand-in: ld 2.40 takes the 32-bit function that
+# replaces a MIPS16 one for MIPS16 too.
 _MIPS16_IF_POSSIBLE = """#!/bin/sh
 for source; do :; done
 case "$source" in
     src/math/* | src/complex/*) ;;
-    *.c) grep -qE 'float|double' "$source" || {{ {gcc} -mips16 "$@" 2>/dev/null && exit; }} ;;
+    *.c) grep -qE '^weak |weak_alias.([^_]|__simple)' "$source" ||
+        {{ {gcc} -mips16 "$@" 2>/dev/null && exit; }} ;;
 esac
 exec {gcc} "$@"
 """
