@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.support import LIBC_ROWS, require_row
+from tests.support.programs import ODD_ROWS
 from tests.support.running import compiler
 from unspool.arch import ARCHES, Arch
 
@@ -21,6 +22,7 @@ _I386 = "X86", ("IP", "gregs[REG_EIP]"), ("SP", "gregs[REG_ESP]")
 _POWERPC = "POWERPC", ("NIP", "gp_regs[PT_NIP]"), ("R1", "gp_regs[PT_R1]")
 _NAMES = {
     62: _X86_64,
+    8: ("MIPS", ("PC", "pc"), ("R29", "gregs[29]")),
     3: _I386,
     40: ("ARM", ("PC", "arm_pc"), ("SP", "arm_sp")),
     183: ("ARM64", ("PC", "pc"), ("SP", "sp")),
@@ -39,6 +41,8 @@ def _signal_frames(arch: Arch, members: dict[str, str]) -> list[str]:
     if arch.abi.back_chain:
         return [f"128 + offsetof(ucontext_t, uc_mcontext.regs) == {context}"]
     before = {"x86_64": 0, "i386": 12 + 128}.get(arch.name, 128)
+    if arch.name.startswith("mips"):  # o32's registers have 64 bits here, of which we read the low
+        before += 24 + 4 * (arch.name == "mips")
     return [
         f"{before} + offsetof(ucontext_t, uc_mcontext.{member})"
         f" == {context + arch.word * platform.signal_context.index(name)}"
@@ -46,7 +50,7 @@ def _signal_frames(arch: Arch, members: dict[str, str]) -> list[str]:
     ]
 
 
-@pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "thumb"])
+@pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row not in ODD_ROWS])
 def test_they_are_those_of_the_headers(row: str) -> None:
     require_row(row)
     arch = ARCHES[row]

@@ -11,8 +11,9 @@ from tests.support.chain import JUNK, chain, marks
 from tests.support.executed import Unwound, assert_exact, stepped, unwind
 
 _KEPT = "-O2 -fno-omit-frame-pointer"
-# GCC's r7 in Thumb points below the locals, so that it makes no chain.
-_LAYOUTS = [(row, False) for row in LIBC_ROWS if row != "thumb"] + [("arm", True), ("thumb", True)]
+# GCC's r7 in Thumb points below the locals, as MIPS's frame pointer does, so it makes no chain.
+_CHAINED = [row for row in LIBC_ROWS if not row.startswith(("thumb", "mips"))]
+_LAYOUTS = [(row, False) for row in _CHAINED] + [("arm", True), ("thumb", True)]
 
 
 def _assert_crossed(unwound: list[Unwound]) -> None:

@@ -46,6 +46,8 @@ def row(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture(scope="module")
 def builds(row: str) -> list[referee.Case]:
+    if row == "mips16":  # for which GCC has no stack probes, and clang no working code
+        return [stepped("frames.c", row, flags) for flags in ("-O2", "-Os")]
     return [
         stepped("frames.c", row, _HARDENED),
         stepped("frames.c", row, _small(row)),

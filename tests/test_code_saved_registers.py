@@ -30,7 +30,7 @@ def _stated_rows(path: Path):
         yield fde["initial_location"], fde.get_decoded().table
 
 
-@pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "ppc64le", "riscv64"])
+@pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "ppc64le", "riscv64", "mips64el"])
 @pytest.mark.rows_take_turns(2)
 def test_they_are_where_the_compiler_says_at_each_call(row: str) -> None:
     binary, counts = _opened(library(row, "libc.so.6")), Counter()
@@ -54,6 +54,7 @@ _ARM = "sub sp,#32; str r4,[sp,#16]; {}; mov r4,#0; here: add sp,#32; bx lr", "r
 _A64 = "sub sp,sp,32; str x19,[sp,16]; {}; mov x19,0; here: add sp,sp,32; ret", "x19"
 _PPC = "addi 1,1,-32; stw 30,16(1); {}; li 30,0; here: addi 1,1,32; blr", "r30"
 _RISCV = "addi sp,sp,-32; sd s1,16(sp); {}; li s1,0; here: addi sp,sp,32; ret", "s1"
+_MIPS = "addiu $sp,-32; sw $s1,16($sp); {}; li $s1,0; here: addiu $sp,32; jr $ra", "s1"
 # One store overwrites a part of the slot, and the other only what is just beside it.
 _STORES = [
     ("x86_64", *_X86, "movb $0,23(%rsp)", "movb $0,24(%rsp)"),
@@ -64,6 +65,7 @@ _STORES = [
     ("aarch64", *_A64, "strb w0,[sp,17]", "str w0,[sp,24]"),
     ("ppc32", *_PPC, "stfd 1,12(1)", "stfd 1,8(1)"),
     ("riscv64", *_RISCV, "sw a0,20(sp)", "fsd fa0,8(sp)"),
+    ("mips", *_MIPS, "sb $a0,19($sp)", "sdc1 $f0,8($sp)"),
 ]
 
 

@@ -11,11 +11,11 @@ from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
 from benchmarks.referee.recording.toolchain import TARGETS
 from tests.support import LIBC_ROWS, PerfData, Program, assemble, build, output, require_row
-from tests.support.programs import library
+from tests.support.programs import ODD_ROWS, library
 
 _SOURCE = Path(__file__).parent / "programs/clone.c"
 _NEW_THREAD = _SOURCE.with_name("new_thread.c")
-_RESULT = {"x86": "ax", "arm": "r0", "aarch64": "x0", "ppc": "r3", "riscv": "x10"}  # by the ABIs
+_RESULT = {"x86": "ax", "arm": "r0", "aarch64": "x0", "ppc": "r3", "riscv": "x10", "mips": "r2"}
 _X86_SYSTEM_CALLS = {"x86_64": b"\x0f\x05", "i386": b"\xcd\x80"}
 _TID = 4321
 
@@ -67,7 +67,7 @@ def test_a_new_thread_has_no_caller_from_its_first_instruction(row: str, tmp_pat
     own = [pc for pc in in_clone if pc not in parent]
     assert len(shared) > 1 and len(own) > 3
     in_main = next(pc for pc in parent[parent.index(child[0]) :] if abs(pc - child[0]) > 256)
-    caller = in_main | (row == "thumb")
+    caller = in_main | (row in ODD_ROWS)
     # A forked child keeps its parent's number, so what follows the fork is in the log twice.
     forking = list(dropwhile(lambda pc: not 0 <= pc - program["_Fork"] < 16, parent))
     forked = next(pc for pc in forking if forking.count(pc) > 1)

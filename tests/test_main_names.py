@@ -28,7 +28,8 @@ def _names(program: Program, *functions: str) -> list[str | None]:
 @pytest.mark.rows_take_turns(3)
 def test_with_glibc(row: str, link: str, tmp_path: Path) -> None:
     program = build(row, tmp_path, _SOURCE, f"-O2 {link}")
-    assert _names(program, "main", "_start", "other") == ["main", "_start", None]
+    start = "__start" if row.startswith("mips") else "_start"
+    assert _names(program, "main", start, "other") == ["main", "_start", None]
     sstrip(program.file)
     shown = unspool("check", program.file, "--at", "main").out
     assert shown.startswith(f"{program.symbols['main']:#x} in main+0x0")

@@ -13,15 +13,20 @@ CALLEES = ("getpid", "getuid", "getgid", "rand")
 _SOURCE = "".join(
     f"int {name}(void); int via_{name}(void) {{ return {name}() + 1; }}\n" for name in CALLEES
 )
-_CALL = re.compile(r"\t(?:call|bl|blx|jal|jalr)\s.*?\b([0-9a-f]+) <")
+_CALL = re.compile(r"\t(?:call|bl|blx|jal|jalr|jalx)\s.*?\b([0-9a-f]+) <")
 _LIBRARY = "-shared -fPIC -nostdlib"
+_MIPS = [row for row in LIBC_ROWS if row.startswith("mips")]  # which calls through the GOT
+_WITH_PLT = [row for row in LIBC_ROWS if row not in _MIPS]
 _IBT = "-fcf-protection -Wl,-z,ibtplt"
 
 # The row, the linker, the flags, and whether the stubs can be named in a stripped file.
 # A position-independent stub of ppc32 loads through r30, whose value only its caller knows.
 BUILDS = [
-    *((row, "gnu", "-fPIE -pie", row != "ppc32") for row in LIBC_ROWS),
-    *((row, "gnu", "-fno-PIE -no-pie", True) for row in LIBC_ROWS),
+    *((row, "gnu", "-fPIE -pie", row != "ppc32") for row in _WITH_PLT),
+    *((row, "gnu", "-fno-PIE -no-pie", True) for row in _WITH_PLT),
+    *((row, "gnu", "-fno-PIE -no-pie -mplt", True) for row in ("mips", "mipsel", "mips16")),
+    ("mips64el", "gnu", "-fno-PIE -no-pie -mplt -msym32 -Wl,-Ttext-segment=0x10000000", True),
+    ("mips", "lld", "-fno-PIE -no-pie -mplt", True),
     *((row, "gnu", "-pie -Wl,-z,now", True) for row in ("x86_64", "i386", "ppc64")),
     *((row, "gnu", f"-pie {_IBT}", True) for row in ("x86_64", "i386")),
     ("aarch64", "gnu", "-no-pie -Wl,-z,force-bti,-z,pac-plt", True),
@@ -60,3 +65,20 @@ def test_a_stub_has_the_name_of_its_function(
         sstrip(program.file)
         stacks = recording.unwind("--sysroot", program.sysroot)
         assert [stack.functions[0] for stack in stacks] == found
+
+
+@pytest.mark.parametrize("row", _MIPS)
+def test_a_lazy_stub_has_the_name_of_its_function(row: str, tmp_path: Path) -> None:
+    """An import's symbol has the address of its stub, which ends with that symbol's index."""
+    program = build(row, tmp_path, _SOURCE, f"-O1 {_LIBRARY}")
+    imports = program.elf.get_section_by_name(".dynsym")
+    recording = PerfData.of(program)
+    for name in CALLEES:
+        (symbol,) = imports.get_symbol_by_name(name)
+        for offset in 0, 12:
+            recording.sample(program.bias + symbol["st_value"] + offset)
+    expected = [f"{name}@plt" for name in CALLEES for _ in range(2)]
+    for damage in (lambda _: None, sstrip):
+        damage(program.file)
+        stacks = recording.unwind("--sysroot", program.sysroot)
+        assert [stack.functions[0] for stack in stacks] == expected

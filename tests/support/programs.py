@@ -91,7 +91,9 @@ def with_lld(folder: Path) -> str:
 
 def library(row: str, name: str) -> Path:
     """One of the row's own, such as libc.so.6."""
-    return Path(output(binutil(row, "gcc"), f"-print-file-name={name}").strip())
+    found = Path(output(binutil(row, "gcc"), f"-print-file-name={name}").strip())
+    # GCC does not look where n64's loader lies.
+    return found if found.exists() else Path("/usr", TARGETS[row].triple, "lib64", name)
 
 
 def assemble(

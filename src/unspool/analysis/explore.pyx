@@ -572,12 +572,18 @@ cdef class Exploration:
         cdef Machine machine = self.machine
         cdef Node *node
         cdef int sp = machine.roles.sp
+        cdef MachineState done
+        cdef const MachineState *state
         for node in self.nodes.items[:self.nodes.count]:
-            if node.decoded.flow == NEXT or machine.on_stack(node.state.registers[sp]):
+            state = &node.state
+            if node.decoded.delay_slot and written_to(node.decoded, sp) != NULL:
+                machine.run(state, node.decoded, node.pointer, &done)
+                state = &done
+            if node.decoded.flow == NEXT or machine.on_stack(state.registers[sp]):
                 continue
             if is_exit(node.decoded):
                 return True
-            if node.decoded.flow == CALL and not points_at_stack(machine, &node.state):
+            if node.decoded.flow == CALL and not points_at_stack(machine, state):
                 return True
         return False
 

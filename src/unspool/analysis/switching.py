@@ -68,10 +68,11 @@ class Switching:
     def overwritten(self, found: Exploration) -> set[int]:
         """In libgcc, the instructions and return addresses at which the saved registers are lost.
 
-        It calls `uw_install_context_1`, and then `_Unwind_DebugHook`, which is empty.
+        It calls `uw_install_context_1`, and then `_Unwind_DebugHook`, which is empty. A loader
+        has such a hook too, and a switch after an alloca, but keeps its frame pointer through that.
         """
-        exits = found.exits()
-        if all(self._is_on_stack(each.state.sp) for each in exits):
+        leaving = map(_on_leaving, found.exits())
+        if all(self._is_on_stack(state.sp) or self._points_at_stack(state) for state in leaving):
             return set()
         for install, hook in pairwise(found.calls()):
             installed, hooked = (call.pointer + call.instruction.size for call in (install, hook))
@@ -163,6 +164,11 @@ class Switching:
             pointer = (jumps and direct(instruction.target)) or pointer + instruction.size
             state = done
         return ()
+
+
+def _on_leaving(visit: Visit) -> State:
+    """A delay slot runs before its jump."""
+    return visit.state.after(visit.pointer) if visit.instruction.delay_slot else visit.state
 
 
 def _is_exit(instruction: Instruction) -> bool:
