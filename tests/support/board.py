@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .board_images import READY, Image, Recipe, built
@@ -35,12 +35,28 @@ class Model:
     machine: str  # qemu's options
     card: str = "virtio-net-device"
     console: str
+    cpus: int = 2
 
     @property
     def programs(self) -> list[str]:
         """What this machine needs to boot it."""
         return [self.qemu, "apt-get", "setpriv", "ssh", "ssh-keygen"]
 
+
+_MALTA64 = Model(
+    row="mips64el",
+    recipe=Recipe(
+        release="bookworm",
+        architecture="mips64el",
+        kernel="linux-image-5kc-malta",
+        bus="virtio_pci",
+    ),
+    qemu="qemu-system-mips64el",
+    machine="-machine malta -cpu MIPS64R2-generic",
+    card="virtio-net-pci,romfile=",
+    console="ttyS0",
+    cpus=1,
+)
 
 BOARDS = {
     "armhf": Model(
@@ -89,12 +105,34 @@ BOARDS = {
         card="virtio-net-pci,romfile=",
         console="hvc0",
     ),
+    # Debian 12 has no big-endian MIPS.
+    "mipsel": Model(
+        row="mipsel",
+        recipe=Recipe(
+            release="bookworm",
+            architecture="mipsel",
+            kernel="linux-image-4kc-malta",
+            bus="virtio_pci",
+        ),
+        qemu="qemu-system-mipsel",
+        machine="-machine malta -cpu 24Kf",
+        card="virtio-net-pci,romfile=",
+        console="ttyS0",
+        cpus=1,
+    ),
+    "mips64el": _MALTA64,
+    "mipsel-on-mips64el": replace(
+        _MALTA64,
+        row="mipsel",
+        recipe=replace(_MALTA64.recipe, architecture="mipsel", kernel_architecture="mips64el"),
+    ),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Board:
     row: str
+    agent_row: str  # the kernel's
     sysroot: Path
     bin: Path  # with this first on the PATH, ssh knows root@board and user@board
 
@@ -125,7 +163,8 @@ def booted(name: str, folder: Path) -> Iterator[Board]:
     require(*model.programs)
     image = built(name, model.recipe)
     folder = folder.resolve()
-    board = Board(row=model.row, sysroot=image.root, bin=folder / "bin")
+    agent_row = model.recipe.kernel_architecture or model.row
+    board = Board(row=model.row, agent_row=agent_row, sysroot=image.root, bin=folder / "bin")
     board.bin.mkdir(parents=True, exist_ok=True)
     key = folder / "key"
     public_key = _new_key(key)
@@ -193,7 +232,7 @@ def _qemu_command(model: Model, image: Image, public_key: str, port: int) -> lis
     return [
         model.qemu,
         *model.machine.split(),
-        *("-smp", "2", "-m", "768", "-nodefaults", "-no-reboot"),
+        *("-smp", str(model.cpus), "-m", "768", "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio"),
         *("-kernel", str(image.kernel), "-initrd", str(image.initramfs), "-append", for_kernel),
         *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"),

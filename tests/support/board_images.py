@@ -65,6 +65,7 @@ class Recipe:
     architecture: str  # Debian's name for it
     kernel: str  # the package that depends on the release's current kernel
     bus: str  # the module for the bus that the network card is on
+    kernel_architecture: str | None = None  # if it is wider than the programs
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def _build(recipe: Recipe, image: Image, scratch: Path) -> None:
     _furnish(image.root)
 
     linux = scratch / "linux"
+    if recipe.kernel_architecture:
+        archive = Archive(scratch / "kernel-apt", recipe.release, recipe.kernel_architecture)
     archive.unpack([f"?reverse-depends(?exact-name({recipe.kernel}))"], linux)
     (kernel,) = linux.glob("boot/vmlinu[xz]-*")
     image.kernel.write_bytes(_decompressed(kernel.read_bytes()))

@@ -65,6 +65,8 @@ _PACKAGE_FOR_TEST_ALL_OF = {
     "m4": "m4",
     # They run the boards other than armhf.
     "qemu-system-aarch64": "qemu-system-arm",
+    "qemu-system-mips64el": "qemu-system-mips",
+    "qemu-system-mipsel": "qemu-system-mips",
     "qemu-system-ppc64": "qemu-system-ppc",
     "qemu-system-riscv64": "qemu-system-misc",
 }
