@@ -14,7 +14,7 @@ from tests.support import ROWS, Stack, output, refusal, require, unspool
 from tests.support.command import completed
 from tests.support.executed import stepped
 from tests.support.faults import parsed, stack
-from tests.support.minidump import CRASHED, OTHER, PID, minidump
+from tests.support.minidump import CRASHED, OTHER, PID, bus_error, minidump
 from tests.support.placing import moved
 
 
@@ -72,7 +72,7 @@ def test_minidumps(row: str, tmp_path: Path) -> None:
     threads = parsed(out)
     assert [(t["pid"], t["tid"]) for t in threads] == [(PID, CRASHED), (PID, OTHER)] * len(truths)
     assert [t["source"] for t in threads[::2] if not _agrees(t, truths[t["source"]])] == []
-    assert threads[0]["signal"] == {"number": 7, "name": "SIGBUS", "address": "0x1234"}
+    assert threads[0]["signal"] == {"number": bus_error(row), "name": "SIGBUS", "address": "0x1234"}
     assert (threads[2]["comm"], threads[1]["signal"], err) == ("tourist", None, "")
 
 

@@ -64,6 +64,8 @@ FOREIGN_PYTHONS = (
     ForeignPython("bookworm", "armhf", "3.11", "thumb"),
     ForeignPython("bookworm", "i386", "3.11", "i386"),
     ForeignPython("bookworm", "ppc64el", "3.11", "ppc64le"),
+    ForeignPython("bookworm", "mipsel", "3.11", "mipsel"),
+    ForeignPython("bookworm", "mips64el", "3.11", "mips64el"),
     ForeignPython("trixie", "armhf", "3.13", "thumb"),
     ForeignPython("trixie", "arm64", "3.13", "aarch64"),
 )
