@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from tests.support import ROWS, Program, build
+from tests.support import ROWS, Program, binutil, build, output
 from tests.support.linkers import with_linker
 from tests.support.tracing import (
     build_counted,
@@ -33,6 +33,11 @@ VARIANTS = [
     ("riscv64", "-Os -msave-restore -no-pie -fno-pie"),
     ("x86_64", "-no-pie -fno-pie -fcf-protection -Wl,-z,ibtplt"),
 ]
+# These have PLTs beside the lazy stubs, and glue that sets t9 on the way to the libraries' kind.
+MIPS_VARIANTS = [
+    ("mipsel", "-no-pie -fno-pie -mplt -mbranch-likely"),
+    ("mips16", "-no-pie -fno-pie -mplt -Os"),
+]
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +58,7 @@ def check(tmp_path, program, *options, names=None):
     return calls
 
 
-@pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS)
+@pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS + MIPS_VARIANTS)
 @pytest.mark.pitfall("call graphs")
 def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_path):
     program = counted(row, flags)
@@ -67,7 +72,9 @@ def test_every_arc_has_the_count_that_the_program_made(row, flags, counted, tmp_
         assert {"main", "workout", "in_library", "in_module"} <= {path[-2] for path in binders}
 
 
-@pytest.mark.parametrize(("row", "flags"), [(row, "") for row in ROWS] + VARIANTS[:1])
+@pytest.mark.parametrize(
+    ("row", "flags"), [(row, "") for row in ROWS] + VARIANTS[:1] + MIPS_VARIANTS
+)
 @pytest.mark.rows_take_turns(4)
 def test_so_it_has_in_stripped_files(row, flags, counted, tmp_path):
     stripped, names = strip_counted(row, counted(row, flags))
@@ -94,6 +101,69 @@ def test_mold_s_thunks_hand_their_calls_on(row, tmp_path):
 @pytest.mark.parametrize("row", ["thumb", "riscv32"])
 def test_so_it_has_by_qemu_s_log(row, counted, tmp_path):
     check(tmp_path, counted(row, "-static"), "--qemu", without_plugins(row, tmp_path))
+
+
+@pytest.mark.parametrize("row", ["mips", "mipsel", "mips16", "mips64el"])
+@pytest.mark.test_all
+def test_so_it_has_by_a_log_that_shows_no_bytes(row, counted, tmp_path):
+    check(tmp_path, counted(row), "--qemu", without_plugins(row, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_stripped"),
+    [
+        ("", False),
+        ("-fvisibility=hidden", True),  # else a stub has the only name that is left
+        ("-no-pie -fno-pie -mplt", False),
+        pytest.param("-no-pie -fno-pie -mplt", True, marks=pytest.mark.test_all),
+        pytest.param("-static", False, marks=pytest.mark.test_all),
+        pytest.param("-static", True, marks=pytest.mark.test_all),
+    ],
+)
+def test_mips16_s_floating_point_stubs_hand_their_calls_on(flags, is_stripped, tmp_path):
+    """They move arguments on the way to a function, or call it and then move its result."""
+    source = """
+        #include <math.h>
+        #define APART __attribute__((noipa))
+        volatile double sink;
+        APART void takes(double n) { sink = n; }
+        APART double gives(double n) { return n; }
+        APART __attribute__((nomips16)) void wide_takes(float n) { takes(n); sink = 0; }
+        APART __attribute__((nomips16)) double wide_gives(double n) { return gives(n) + 1; }
+        void (*volatile taker)(double) = takes;
+        double (*volatile giver)(double) = gives;
+        APART void last(void) {}
+        int main(void) {
+            for (int n = 0; n < 3; n++) {
+                takes(1), taker(1), wide_takes(1);
+                sink = gives(1), sink = giver(1), sink = wide_gives(1), sink = cbrt(sink);
+            }
+            last();
+            return 0;
+        }
+    """
+    program = build("mips16", tmp_path, source, f"-O2 {flags} -lm")
+    assert any(name.startswith("__fn_stub_") for name in program.symbols)
+    own = {"main", "takes", "gives", "wide_takes", "wide_gives", "last", "cbrt"}
+    names = {f".mips16.{name}": name for name in own}  # as the linker renames what is exported
+    if is_stripped:
+        names = {f"program+{at:#x}": name for name, at in program.symbols.items() if name in own}
+        output(binutil("mips16", "strip"), program.file)
+    calls, _, err = trace(tmp_path, "--event", "calls", "--", program.file, names=names)
+    found = {path[path.index("main") + 1 :]: n for path, n in calls.items() if path[-1] in own}
+    assert found == {
+        (): 1,
+        ("takes",): 6,
+        ("gives",): 6,
+        ("wide_takes",): 3,
+        ("wide_takes", "takes"): 3,
+        ("wide_gives",): 3,
+        ("wide_gives", "gives"): 3,
+        ("cbrt",): 3,
+        ("last",): 1,
+    }
+    assert not [path for path in calls if "stub" in path[-1]]
+    assert "jumps" not in err
 
 
 @pytest.mark.parametrize("row", ["x86_64", "thumb", "ppc32"])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from benchmarks.referee import ARCHES
+from benchmarks.referee.recording import mips
 from benchmarks.referee.recording.gdbstub import Stub
 from benchmarks.referee.recording.recipes import PROGRAMS
 from benchmarks.referee.recording.toolchain import TARGETS
@@ -24,16 +25,27 @@ pytestmark = pytest.mark.usefixtures("shared_cache")
 class Step(NamedTuple):
     pc: int
     sp: int
+    branch: int | None = None  # whose delay slot it is
 
 
 def single_steps(row, program, folder):
-    """One that x86 repeats counts once."""
-    arch, steps = ARCHES[row], []
+    """One that x86 repeats counts once. QEMU may or may not stop in a delay slot."""
+    arch, steps, slot = ARCHES[row], [], None
     command = [TARGETS[row].qemu, "-g", folder / "gdb", program]
     with subprocess.Popen(command), closing(Stub(folder / "gdb", arch)) as stub:
         while not steps or stub.step():
             registers = dict(zip(arch.registers, stub.registers(), strict=True))
-            steps.append(Step(registers["pc"], registers[arch.sp]))
+            pc, sp = registers["pc"] & arch.code_mask, registers[arch.sp]
+            if pc == slot:
+                continue
+            steps.append(Step(pc, sp))
+            if arch.family == "mips":
+                code = stub.read(pc, 4)
+                branch = mips.decode(arch, code, mips16=registers["pc"] != pc)
+                values, slot = list(registers.values()), branch.slot and pc + branch.slot
+                is_annulled = branch.likely and not mips.likely_is_taken(arch, code, values, 0)
+                if branch.slot and not is_annulled:
+                    steps.append(Step(slot, sp, branch=pc))
     return [step for step, _ in groupby(steps)]
 
 
@@ -47,11 +59,11 @@ def totals_by_pc(steps, starts, sizes):
         if before and step.pc in starts:
             calls.append(before)
             if step.pc == max(start for start in starts if start <= before.pc):
-                recursive.add(before.pc)
+                recursive.add(before.branch or before.pc)
         returns = [Step(call.pc + sizes[call.pc], call.sp) for call in calls]
         if step in returns and step.pc not in starts:
             del calls[returns.index(step) :]  # with the tail calls that it led to
-        totals.update({step.pc, *(call.pc for call in calls if call.pc not in recursive)})
+        totals.update({step.pc, *{call.branch or call.pc for call in calls} - recursive})
     return totals, recursive
 
 
@@ -72,23 +84,25 @@ def line_costs(file):
 @pytest.mark.parametrize("row", ROWS)
 def test_each_line_and_instruction_has_what_single_steps_count(row, tmp_path):
     require_row(row)
-    flags = "-O2 -g -static -nostdlib -fno-pie -fno-unwind-tables" + " -Wl,--no-relax" * (
-        "riscv" in row
-    )
+    by_family = {"riscv": "-Wl,--no-relax", "mips": "-mno-abicalls -G0 -e _start"}
+    flags = "-O2 -g -static -nostdlib -fno-pie -fno-unwind-tables "
+    flags += by_family.get(ARCHES[row].family, "")
     built = build(row, tmp_path, (SOURCES / "short_run.c").read_text(), f"{flags} -lgcc")
     program, steps = built.file, single_steps(row, built.file, tmp_path)
     pcs = Counter(step.pc for step in steps)
     assert pcs.total() > 1000
     unspool("trace", "-o", tmp_path / "out.callgrind", program)
-    if row == "x86_64":
+    if row == "x86_64" or "mips" in row:
         qemu = without_plugins(row, tmp_path)
         unspool("trace", "--qemu", qemu, "-o", tmp_path / "log.callgrind", program)
         assert (tmp_path / "log.callgrind").read_text() == (tmp_path / "out.callgrind").read_text()
     require("llvm-symbolizer")
-    places = output("llvm-symbolizer", "-e", program, "--output-style=GNU", "-a", *map(hex, pcs))
+    odd = row == "mips16"  # as the addresses in its line tables are
+    asked = (hex(pc | odd) for pc in pcs)
+    places = output("llvm-symbolizer", "-e", program, "--output-style=GNU", "-a", *asked)
     expected = Counter()
     for pc, line in re.findall(r"^(0x\w+)\n.*\n.*:(\d+)", places, re.M):
-        expected[int(line)] += pcs[int(pc, 16)]
+        expected[int(line)] += pcs[int(pc, 16) - odd]
     by_line = Counter()
     for (_, line), cost in line_costs(tmp_path / "out.callgrind").items():
         by_line[line] += cost

@@ -29,6 +29,7 @@ class Tracing(NamedTuple):
     # (the bytes from an address on, the file's e_flags)
     glue: Callable[[Arch, bytes, int], Glue | None] | None = None
     glue_names: str = ""  # a pattern. With any other name, such code is a function.
+    entry_glue: str = ""  # the prefix of glue's own name, where it has taken its function's too
     # (the 8 bytes at an address, that address): how many are glue that runs on into its function.
     lead_in: Callable[[Arch, bytes, int], int] | None = None
     listing: BareListing | None = None
@@ -82,6 +83,7 @@ def _mips_sizes(arch: Arch, code: bytes, mode: int) -> bytes:
 _MIPS = Tracing(
     glue=_mips_glue,
     glue_names=r"\.pic\.|__(fn|call|mips16_call)_stub_|__LA25Thunk_",
+    entry_glue="__fn_stub_",
     lead_in=_mips_lead_in,
     listing=BareListing(4, lambda flags: int(bool(flags & _QEMU_MIPS16)), _mips_sizes),
 )

@@ -158,7 +158,7 @@ class Code:
         if not file or (way is Way.ONWARD and not after_stub):
             return None
         linkage, same_file = file.linkage, last.spot.file is file
-        if stub := linkage.stub_at(address):
+        if stub := linkage.stub_at(address + block.lead_in):
             home = self._entering(Spot(file, stub.start), Trait.STUB, stub.name)
             if stub.calls:
                 self._calling_stubs.add(home.function)

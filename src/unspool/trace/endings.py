@@ -94,7 +94,9 @@ class Endings:
         if not arch.abi.binder_link or arch.link is None:
             return False
         copy = Write(arch.slots[arch.abi.binder_link], register(arch.link))
-        return any(each and copy in each.writes for each in (self._decoded(p, mode) for p in pieces))
+        return any(
+            each and copy in each.writes for each in (self._decoded(p, mode) for p in pieces)
+        )
 
     def _decoded(self, piece: _Piece, mode: int) -> Instruction | None:
         decoder = self._arch.isa.decoder(self._arch)

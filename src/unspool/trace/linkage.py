@@ -54,10 +54,15 @@ class Linkage:
     def _glue_at(self, address: int, symbol: Symbol | None) -> Stub | None:
         binary, tracing = self._binary, self._tracing
         name = symbol.name if symbol and (symbol.sized or symbol.start == address) else None
-        if not tracing.glue or (name and not re.match(tracing.glue_names, name)):
+        if not tracing.glue:
             return None
-        glue = tracing.glue(binary.arch, binary.read(address, LONGEST_GLUE), self._flags)
-        return Stub(address, name, calls=glue is Glue.CALLS) if glue else None
+        if not (glue := tracing.glue(binary.arch, binary.read(address, LONGEST_GLUE), self._flags)):
+            return None
+        if name and not re.match(tracing.glue_names, name):
+            name = tracing.entry_glue + name
+            if binary.symbols.start_of(name) != address:
+                return None
+        return Stub(address, name, calls=glue is Glue.CALLS)
 
     @cached_property
     def _flags(self) -> int:

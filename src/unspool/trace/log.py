@@ -198,6 +198,6 @@ class Log(Feed):
         if self._lanes.has_forked:
             yield "QEMU's log mixes processes up, so calls that two made at one time may be off"
         if count := self._unknown_blocks:
-            yield f"{count:,} blocks of code had gone when QEMU's log told of them; calls may be off"
+            yield f"{count:,} blocks in QEMU's log had gone before they were read; calls may be off"
         if self._is_cut:
             yield "the program closed QEMU's log, and was not traced from there on"
