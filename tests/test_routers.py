@@ -1,12 +1,14 @@
 """Programs as OpenWrt builds them: with -Os -mips16 against musl, and with no section headers."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from benchmarks.referee.elf import Elf
 from tests.support import Program, Stack, faults, unspool
-from tests.support.faults import CHAINS, OWN, parsed
+from tests.support import chain as chains
+from tests.support.faults import CHAINS, OWN, chain, parsed, stack
 from tests.support.musl import MUSLS, Musl
 from tests.support.placing import sstrip
 
@@ -46,6 +48,7 @@ def _stripped(program: Program) -> dict[str, Elf]:
 @pytest.mark.parametrize("musl", MUSLS, ids=str)
 def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) -> None:
     program = musl.build(faults.SOURCE, tmp_path, static=static)
+    tree = shutil.copytree(program.sysroot, tmp_path / "tree", symlinks=True)
     files = _stripped(program)
     cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in _CHAINS}
     out, err = unspool("stack", "--json", "--sysroot", program.sysroot, *cores)
@@ -57,3 +60,23 @@ def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) 
         found[cores[thread["source"]]].append([n for n in names if n in (*OWN, "<signal>")])
     assert ({mode: first for mode, (first, *_) in found.items()}, err) == (_CHAINS, "")
     assert sorted(found["threads"][1:]) == [["idle"], ["idle"], ["main"]]
+
+    (named,) = stack(tmp_path / "nested.core", "--sysroot", program.sysroot, "--debug-dir", tree)
+    assert chain(named) == CHAINS["nested"]
+
+
+def test_the_build_tree_gives_names_though_there_is_no_build_id(tmp_path: Path) -> None:
+    """The target knows the file by a link, as it does musl. Another build's names are not used."""
+    flags = "-Wl,--build-id=none"
+    program = chains.chain("mips16", tmp_path, flags=flags)
+    other = chains.chain("mips16", tmp_path / "other", first="nop; nop", flags=flags)
+    tree = shutil.copytree(program.sysroot, tmp_path / "tree")
+    recording = chains.in_leaf(program)
+    (tree / "bin/program").rename(tree / "real")
+    other.file.rename(other.sysroot / "real")
+    sstrip(program.file)
+    program.file.rename(program.file.with_name("real"))
+    program.file.symlink_to("real")
+    for folder, names in (tree, ["leaf", "middle", "root"]), (other.sysroot, [None]):
+        (found,) = recording.unwind("--sysroot", program.sysroot, "--debug-dir", folder)
+        assert found.functions[: len(names)] == names

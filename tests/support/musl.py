@@ -69,7 +69,7 @@ class Musl(NamedTuple):
         output("make", jobs, f"CC={wrapper}", objects, "install", cwd=folder / "source")
 
     def build(self, source: Path, folder: Path, *, static: bool) -> Program:
-        """With -Os -mips16 and no unwind tables, as folder/sysroot/bin/STEM."""
+        """With -Os -mips16, no unwind tables and no build-id, as folder/sysroot/bin/STEM."""
         require_row(self.row)
         self.fetch()
         sysroot, lib, loader = folder / "sysroot", self.root / "lib", "/lib/ld-musl.so.1"
@@ -82,6 +82,7 @@ class Musl(NamedTuple):
         output(
             binutil(self.row, "gcc"),
             *flags.split(),
+            "-Wl,--build-id=none",
             *("-nostdinc", "-isystem", self.root / "include", "-I", PROGRAMS),
             "-static" if static else f"-Wl,--dynamic-linker={loader}",
             *(lib / "crt1.o", lib / "crti.o", source, f"-L{lib}"),

@@ -9,6 +9,7 @@ from unspool.arch.model import (
     SystemCalls,
     Trampoline,
     encoded,
+    numbered,
 )
 
 _LI_V0, _SYSCALL = 0x24020000, 0x0000000C
@@ -35,6 +36,7 @@ def _system_calls(order: ByteOrder, clones: tuple[int, ...], exits: tuple[int, .
         result="v0",
         clones=clones,
         exits=exits,
+        unsaved=numbered("s", 0, 8),
     )
 
 

@@ -148,6 +148,18 @@ def _code(elf: ElfFile) -> list[tuple[int, bytes]]:
     return [(s.address, elf.contents(s)) for s in elf.sections if s.executable]
 
 
+def _has_same_code(full: ElfFile, stripped: ElfFile) -> bool:
+    """After sstrip, only the full file tells which bytes of the segments are code."""
+    if not (code := _code(full)) or stripped.listed_sections:
+        return _code(stripped) == code != []
+
+    def loaded(address: int, size: int) -> bytes:
+        holders = (s for s in stripped.loads if 0 <= address - s.address < s.file_size)
+        return next((stripped.read(s.offset + address - s.address, size) for s in holders), b"")
+
+    return all(loaded(address, len(data)) == data for address, data in code)
+
+
 def _cut_short(elf: ElfFile) -> str:
     return f"{elf.name} is cut short ({elf.size:,} of {elf.stated_size:,} bytes)"
 
@@ -508,8 +520,10 @@ class Locator:
             yield from open_all(self._debuginfod.fetch(build_id, "debuginfo"))
         else:
             given = (inside(root, path) for root in self.sysroots if self._board)
-            same_name = chain(open_all(given), self._by_name(path.name))
-            yield from (found for found in same_name if _code(found) == _code(elf) != [])
+            # musl's loader is a link to libc.so, and only that name is in a build tree.
+            names = dict.fromkeys((path.name, (elf.path or path).name))
+            same_name = chain(open_all(given), *map(self._by_name, names))
+            yield from (found for found in same_name if _has_same_code(found, elf))
 
     def _debug_by_build_id(
         self, build_id: str, unusable: list[str] | None = None

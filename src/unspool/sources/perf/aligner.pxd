@@ -7,7 +7,7 @@ from unspool.walk.walker cimport Walker
 
 cdef class Aligner:
     cdef Walker walker
-    cdef dict changes, traps  # the answers of instructions.py, by site
+    cdef dict changes, traps, system_calls  # the answers of instructions.py, by site
 
     cdef int walk_after(self, AddressSpace space, Registers *registers, Memory *memory) except -1
     cdef int walk_in_trap(self, AddressSpace space, Registers *registers, Memory *memory) except -1

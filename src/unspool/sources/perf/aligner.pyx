@@ -9,7 +9,7 @@ from unspool.walk.walker cimport Found
 
 from unspool.arch.instruction import Flow
 from unspool.frames import End, Method
-from unspool.sources.perf.instructions import frame_change, trapped_before
+from unspool.sources.perf.instructions import follows_system_call, frame_change, trapped_before
 
 cdef int CONTEXT = tuple(Method).index(Method.CONTEXT)
 cdef int UNREADABLE = tuple(End).index(End.UNREADABLE_MEMORY)
@@ -21,7 +21,7 @@ cdef class Aligner:
     """Each `walk_` method stands in for `Walker.walk`."""
 
     def __cinit__(self, Walker walker not None):
-        self.walker, self.changes, self.traps = walker, {}, {}
+        self.walker, self.changes, self.traps, self.system_calls = walker, {}, {}, {}
 
     cdef int walk_after(self, AddressSpace space, Registers *registers, Memory *memory) except -1:
         """For a precise sample: the pc is an instruction's, and all else is from after it ran.
@@ -56,10 +56,15 @@ cdef class Aligner:
 
         Nothing in the sample says so: a page fault just after a `vpush` has the same pc as the
         trap of the `vpush` itself. So both are walked, and the stack decides.
+
+        In a system call, some registers may be stale too.
         """
         cdef Walker walker = self.walker
         cdef int pc = space.machine.pc, leaf = walker.depth, end
         cdef uint64_t distance = 0
+        if space.machine.unsaved:
+            if self._ask(self.system_calls, follows_system_call, space, registers.values[pc]):
+                registers.known &= ~space.machine.unsaved
         if space.machine.status >= 0:
             distance = self._ask(self.traps, trapped_before, space, registers.values[pc] & ~1ULL)
         if not distance:

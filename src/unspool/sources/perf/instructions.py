@@ -1,5 +1,7 @@
 """What the instruction at a sampled address means for the sample."""
 
+import re
+
 from unspool.arch import Arch
 from unspool.arch.instruction import Instruction
 from unspool.arch.sampling import LONGEST_INSTRUCTION, sampling_on
@@ -24,3 +26,7 @@ def trapped_before(arch: Arch, module: Module | None, offset: int) -> int:
     """How many bytes before a pc lies an instruction that may have trapped and not run; or 0."""
     decode = sampling_on(arch).trapped_before
     return decode(arch, _code(module, offset - 4, 8)) if decode else 0
+
+
+def follows_system_call(arch: Arch, module: Module | None, offset: int) -> bool:
+    return bool(re.search(arch.platform.system_calls.instruction, _code(module, offset - 4, 4)))
