@@ -75,6 +75,9 @@ class SystemCalls(NamedTuple):
     result: str  # the register that the kernel answers in
     clones: tuple[int, ...]  # the numbers of clone and clone3
     exits: tuple[int, ...]  # of exit and exit_group
+    # Callee-saved registers that the kernel does not store on entry, as its own code preserves
+    # them. A sample of the call has whatever the last interrupt left in their place.
+    unsaved: tuple[str, ...] = ()
 
 
 class FrameRecord(NamedTuple):

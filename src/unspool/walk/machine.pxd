@@ -28,6 +28,7 @@ cdef struct Machine:
     int record  # the slot that leads to the next frame record, for the kernel
     int chain_extra  # entries of the kernel's chain, after the pc, that come from no record
     uint64_t preserved  # a bit a slot
+    uint64_t unsaved  # likewise, those that a sample of a system call lacks
     uint64_t thumb_flag  # in the status register
     # Bit 0 of a code pointer chooses the instruction set. With no `status`, so does the pc's.
     bint has_modes

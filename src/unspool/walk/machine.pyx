@@ -18,6 +18,7 @@ cdef Machine describe(arch) except *:
     machine.record = arch.sp if arch.abi.back_chain else machine.frame_pointer
     machine.chain_extra = arch.platform.chain_link == "beside"
     machine.preserved = sum([1 << slot for slot in arch.preserved])
+    machine.unsaved = sum([1 << arch.slots[name] for name in arch.platform.system_calls.unsaved])
     machine.link = -1 if arch.link is None else arch.link
     machine.link_copy = arch.slots.get(arch.abi.link_copy, -1)
     machine.status = -1 if status == "pc" else arch.slots.get(status, -1)

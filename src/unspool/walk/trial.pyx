@@ -8,7 +8,8 @@ function that runs now, not the stale one.
 from unspool.walk.compiled cimport CompiledRule
 from unspool.walk.machine cimport BY_EXPRESSION, Machine
 from unspool.walk.search cimport NO_LIMIT, word_at
-from unspool.walk.sites cimport SiteTable
+from unspool.walk.sites cimport SiteTable, mapping_of
+from unspool.walk.space cimport AddressSpace
 from unspool.walk.stepping cimport NO_MORE, STEPPED, apply
 
 from unspool.frames import End, Method
@@ -31,6 +32,7 @@ cdef struct Hitch:
     int frame  # counted from the guessed one
     uint64_t sp
     int register  # the slot of one that its Rule needs and the guess has lost, or -1
+    bint is_link  # that holds the return address; else it points into the frame
 
 
 cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) except -1:
@@ -43,7 +45,10 @@ cdef int put_on_trial(Walk *walk, const Step *below, Step *guess, Trial *trial) 
     if trial.standing >= UPHELD:
         return 0
     first = trial[0]
-    if hitch.register >= 0:
+    if hitch.register >= 0 and hitch.is_link:
+        if find_saved_link(walk, below, guess, &hitch, trial):
+            return 0
+    elif hitch.register >= 0:
         if find_saved(walk, below, guess, hitch.register, trial):
             return 0
         if fit(walk, guess, hitch.register, &hitch, LARGEST_FIT, trial):
@@ -76,6 +81,29 @@ cdef bint find_saved(Walk *walk, const Step *below, Step *guess, int slot, Trial
     if not below.registers.known >> slot & 1:
         return False
     return holds_with(walk, guess, slot, below.registers.values[slot], NO_FRAME, trial)
+
+
+cdef bint find_saved_link(
+    Walk *walk, const Step *below, Step *guess, const Hitch *hitch, Trial *trial
+) except -1:
+    """Likewise for a return address that a function with no frame keeps in a callee-saved register.
+
+        move s2, ra; jalr v0; ...; jr s2        a stub of MIPS16's, around a call
+
+    Stale ones lie there too, so its call must name that function.
+    """
+    cdef const Machine *machine = walk.machine
+    cdef uint64_t at = guess.registers.values[machine.sp], value
+    cdef int slot = hitch.register
+    while at > below.registers.values[machine.sp] and walk.effort > 0:
+        at, walk.effort = at - machine.word, walk.effort - 1
+        value = word_at(walk, at)
+        if mapping_of(<AddressSpace>walk.space, value, False) != NULL:
+            if holds_with(walk, guess, slot, value, hitch.frame, trial):
+                return True
+    if not below.registers.known >> slot & 1:
+        return False
+    return holds_with(walk, guess, slot, below.registers.values[slot], hitch.frame, trial)
 
 
 cdef bint fit(
@@ -119,8 +147,8 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     trial.reach = start.registers.values[walk.machine.sp]
     for number in range(LONGEST_TRIAL):
         caller = steps + number % 2
-        hitch[0] = Hitch(number, at.registers.values[walk.machine.sp], -1)
-        end = step_by_table(walk, at, caller, &hitch.register)
+        hitch[0] = Hitch(number, at.registers.values[walk.machine.sp], -1, False)
+        end = step_by_table(walk, at, caller, hitch)
         if number == 0:
             trial.cfa = caller.cfa
         if number == max(strict, 0):
@@ -154,7 +182,7 @@ cdef int follow(Walk *walk, const Step *start, int strict, Trial *trial, Hitch *
     return 0
 
 
-cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) except -1:
+cdef int step_by_table(Walk *walk, const Step *at, Step *caller, Hitch *hitch) except -1:
     """As the walk would step, but with no guess. NO_MORE if no founded Rule can tell."""
     cdef SiteTable table = <SiteTable>walk.table
     cdef CompiledRule rule
@@ -172,7 +200,7 @@ cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) e
             if table.proof(caller.found.site, at.found.site) == NO_PROOF:
                 end = BAD_FRAME  # stripped code can be read in several ways: try the next
         if end in (STEPPED, OUTERMOST, TRUNCATED):
-            lacking[0] = -1
+            hitch.register = -1
             return end
         if rule.switches:  # to a stack that was not kept
             return NO_MORE
@@ -180,5 +208,14 @@ cdef int step_by_table(Walk *walk, const Step *at, Step *caller, int *lacking) e
             failure = end
             base = walk.machine.frame_pointer if rule.cfa.base == BY_EXPRESSION else rule.cfa.base
             if base >= 0 and not at.registers.known >> base & 1:
-                lacking[0] = base
+                hitch.register = base
+            elif is_lost_link(walk.machine, rule, at):
+                hitch.register, hitch.is_link = rule.return_address.base, True
     return failure
+
+
+cdef inline bint is_lost_link(const Machine *machine, CompiledRule rule, const Step *at) noexcept:
+    cdef int slot = rule.return_address.base
+    if slot < 0 or rule.return_address.load or rule.outermost:
+        return False
+    return (machine.preserved & ~at.registers.known) >> slot & 1
