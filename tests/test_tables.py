@@ -141,10 +141,15 @@ def test_gdb_finds_debug_files_by_build_id(row: str, tmp_path: Path) -> None:
         "-iex",
         f"set debug-file-directory {tmp_path}/debug",
     )
-    printed = gdb(*settings, f"{sysroot}{case.program}", core, commands=["echo \\n--\\n", "bt"])
+    commands = ["echo \\n--\\n", "bt", "info functions ^sub_"]
+    printed = gdb(*settings, f"{sysroot}{case.program}", core, commands=commands)
     frames = re.findall(r"^#\d+ +(0x\w+) in (\S+)", printed.split("\n--\n")[1], re.M)
-    assert [int(address, 16) for address, _ in frames] == list(deepest.truth.frames)
-    assert frames[-1][1] == "main" and frames[-2][1].startswith("sub_")
+    assert [int(at, 16) & case.arch.code_mask for at, _ in frames] == list(deepest.truth.frames)
+    assert frames[-1][1] == "main"
+    if case.arch.family == "mips":  # its programs export these, but not the C runtime's functions
+        assert frames[-2][1] == "outer" and re.search(r"^0x\w+ +sub_", printed, re.M)
+    else:
+        assert frames[-2][1].startswith("sub_")
     loading = ["gdb-multiarch", "-nx", "-batch", *settings, f"{sysroot}{case.program}"]
     assert subprocess.run(loading, capture_output=True, text=True).stderr == ""
     for path in (tmp_path / "debug/.build-id").glob("*/*.debug"):
@@ -180,7 +185,8 @@ def test_a_copy_runs_and_is_well_formed(row: str, kind: str, tmp_path: Path) -> 
     )
     assert program.build_id.hex() in output("readelf", "--notes", copy)
     names = {symbol.name for symbol in _symbols(copy)}
-    assert {"main", "_start"} <= names
+    has_own_symbols = not kind.startswith(("-s", "sstrip"))
+    assert {"main", "__start" if has_own_symbols and "mips" in row else "_start"} <= names
     _assert_no_complaint(copy)
     unspool("tables", program.file, "--format", "debug", "-o", tmp_path / "debug")
     _assert_no_complaint(tmp_path / "debug")
@@ -212,10 +218,13 @@ def test_each_function_has_a_symbol(row: str, tmp_path: Path) -> None:
         void _start(void) { for (int n = 0;; n++) outer(n); }
     """
     protected = "-fcf-protection" if row in ("x86_64", "i386") else ""
-    program = build(row, tmp_path, source, f"{_NO_TABLES} {protected} -static -nostdlib -fno-pic")
+    flags = f"{_NO_TABLES} {protected} -static -nostdlib -fno-pic -Wl,-e,_start"
+    program = build(row, tmp_path, source, flags)
     output(binutil(row, "strip"), program.file)
     unspool("tables", program.file, "-o", tmp_path / "copy")
     ours = {s.name: s["st_value"] for s in _symbols(tmp_path / "copy") if s["st_size"]}
+    marked = output("readelf", "--symbols", "--wide", tmp_path / "copy").count("[MIPS16]")
+    assert marked == len(ours) * (row == "mips16")
     starts = {name: program.symbols[name] for name in ("leaf", "by_pointer", "outer", "_start")}
     assert ours == {
         name if name == "_start" else f"sub_{start:x}": start | (row == "thumb")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from unspool.binary.elf import (
+    PT_DYNAMIC,
     PT_INTERP,
     PT_NOTE,
     SECTION_HEADER,
@@ -56,12 +57,16 @@ class Container:
         word = elf.layout("L")
         for segment, at in zip(elf.segments, elf.segment_table, strict=True):
             kept = min(segment.file_size, max(size - segment.offset, 0))
+            kept *= segment.type != PT_DYNAMIC  # else readelf goes by it to what is not there
             word.pack_into(head, at + 4 * elf.word, kept)  # p_filesz
+        # readelf fails on these if they have a size but no contents.
+        emptied = (
+            (".eh_frame", ".got") if elf.arch and elf.arch.abi.implicit_got else (".eh_frame",)
+        )
         for index, header in enumerate(self.headers):
             is_in_head = header.type == SHT_NOTE and header.offset + header.size <= size
             if header.flags & SHF_ALLOC and not is_in_head:
-                # readelf fails on an .eh_frame that has a size but no contents.
-                stated = 0 if self.names[index] == ".eh_frame" else header.size
+                stated = 0 if self.names[index] in emptied else header.size
                 self.headers[index] = header._replace(type=SHT_NOBITS, size=stated)
             elif header.type not in (SHT_NULL, SHT_NOBITS) and not is_in_head:
                 moved.append(index)

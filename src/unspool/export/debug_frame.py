@@ -7,6 +7,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from unspool.binary.frame_table import CommonPart
+from unspool.export.description import Description
 from unspool.export.dwarf_rules import RuleEncoder, sleb, uleb
 from unspool.export.rows import Described
 from unspool.memo import Memo
@@ -32,7 +33,15 @@ class DebugFrame:
         self._encoders = Memo(partial(RuleEncoder, binary.arch))
         self._commons = Memo(self._common)
 
-    def kept(self, table: Table) -> Iterator[Fde]:
+    def of(self, found: Description) -> Iterator[Fde]:
+        """Where a symbol's mark tells the instruction set, as on MIPS, so does an FDE's bit 0."""
+        is_marked = bool(self._arch.abi.mode_mark)
+        for table in found.kept:
+            yield from self._kept(table, found.mode_at(table.start) if is_marked else 0)
+        for described in found.new:
+            yield from self.new(described, found.mode_at(described.starts[0]) if is_marked else 0)
+
+    def _kept(self, table: Table, mode: int) -> Iterator[Fde]:
         """The compiler's FDE, with all that it says of registers which we do not follow."""
         frames, start = self._binary.frames, table.start
         section = frames.eh_frame if frames.eh_frame.span(start) else frames.debug_frame
@@ -41,9 +50,11 @@ class DebugFrame:
         is_portable = source.can_be_moved and source.highest_column not in self._arch.abi.renumbered
         if section is frames.eh_frame and not is_portable:  # it goes on serving from there
             return
-        yield self._fde(source.common, start, table.end, source.program)
+        yield self._fde(source.common, start + mode, table.end + mode, source.program)
 
-    def new(self, described: Described) -> Iterator[Fde]:
+    def new(self, described: Described, mode: int = 0) -> Iterator[Fde]:
+        if self._arch.abi.mode_mark and described.starts[0] & 1:  # that would read as a mode
+            described = described._replace(starts=[described.starts[0] - 1, *described.starts[1:]])
         arch, first, start = self._arch, described.rules[0], described.starts[0]
         slot = arch.pc if first.signal or arch.link is None else arch.link
         if first.return_address and first.return_address.base in arch.links[1:]:
@@ -51,7 +62,8 @@ class DebugFrame:
         if slot in arch.dwarf_columns:
             program = _NEGATE_RA_STATE * self._may_sign(described)
             program += self._encoders[slot].program(described)
-            yield self._fde(self._commons[slot, first.signal], start, described.end, program)
+            common = self._commons[slot, first.signal]
+            yield self._fde(common, start + mode, described.end + mode, program)
 
     def _fde(self, common: CommonPart, start: int, end: int, program: bytes) -> Fde:
         opening = self._range.pack(start, end - start) + _no_augmentation_data(common)

@@ -4,7 +4,7 @@ The compiler's table stands unless `check` faults it. The code then overrules it
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -44,6 +44,12 @@ class Description(NamedTuple):
     kept: list[Table]  # each is a whole FDE
     new: list[Described]
     coverage: Coverage
+
+    def mode_at(self, address: int) -> int:
+        """What a pointer to the first code from `address` on adds to its address."""
+        pieces: Sequence[Run | Part] = self.runs or self.parts
+        index = min(bisect_right(pieces, address, key=_END), len(pieces) - 1)
+        return pieces[index].pointer & 1 if pieces else 0
 
 
 class Describer:
@@ -151,7 +157,7 @@ class _Range:
         runs, mask, choices = self._runs, self._mask, self._shared.choices
         if not code.reading or not runs:
             return
-        starts = [at & mask for at in code.starts] if self._arch.isa.marked_modes else code.starts
+        starts = [at & mask for at in code.starts] if self._arch.isa.thumb_flag else code.starts
         rows.put_all(starts, choices.of_all(code.rows), runs[-1].end + _TAIL)
         if landing := len(self._arch.isa.landing):
             for run in runs:

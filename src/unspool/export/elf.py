@@ -43,8 +43,7 @@ def _result(original: AnalysedBinary, cores: int, is_separate: bool) -> Result:
 
     def piece(swept: Swept) -> _Piece:
         found = describer.describe(swept)
-        fdes = [fde for table in found.kept for fde in frames.kept(table)]
-        fdes += [fde for described in found.new for fde in frames.new(described)]
+        fdes = list(frames.of(found))
         functions = sum(part.is_entry for part in found.parts)
         return _Piece(fdes, list(namer.symbols(found)), functions, found.coverage)
 

@@ -39,6 +39,7 @@ class NewSymbol(NamedTuple):
     value: int
     size: int = 0
     kind: int = NOTYPE
+    other: int = 0  # st_other
 
 
 def name_of(binary: AnalysedBinary, part: Part) -> str:
@@ -73,10 +74,16 @@ class Namer:
             if plt.section_at(start) or plt.entry_at(start):
                 continue
             if not self._trampolines or not any(start in each for each in self._trampolines):
-                yield NewSymbol(name_of(self._binary, part), part.pointer, part.end - start, FUNC)
+                yield self._function(part, start)
         runs = description.runs
         if self._letters and runs and not self._present.mark_at(runs[0].pointer):
             yield from self._mapping_symbols(runs)
+
+    def _function(self, part: Part, start: int) -> NewSymbol:
+        name, size = name_of(self._binary, part), part.end - start
+        if part.pointer != start and (mark := self._binary.arch.abi.mode_mark):
+            return NewSymbol(name, start, size, FUNC, mark)
+        return NewSymbol(name, part.pointer, size, FUNC)
 
     def _mapping_symbols(self, runs: list[Run]) -> Iterator[NewSymbol]:
         """`$a` and `$t` where ARM or Thumb code starts, and `$d` where a function's data does."""
@@ -118,13 +125,13 @@ def put_symbols(container: Container, symbols: list[NewSymbol], has_own_sections
     )
     binding = GLOBAL if is_counted_on else LOCAL
     places: dict[str, int] = {}
-    for name, value, size, kind in symbols:
+    for name, value, size, kind, other in symbols:
         if name not in places:
             places[name] = len(strings)
             strings += name.encode(errors="backslashreplace") + b"\0"
         if kind == FUNC or not is_counted_on:
             entries.append(
-                Entry(places[name], binding << 4 | kind, 0, homes.at(value), value, size)
+                Entry(places[name], binding << 4 | kind, other, homes.at(value), value, size)
             )
     local = [entry for entry in entries if entry.binding == LOCAL]
     others = [entry for entry in entries if entry.binding != LOCAL]

@@ -1,7 +1,7 @@
 """How a block ends.
 
-Where branches have delay slots, a block ends with the slot. At the end of a page QEMU parts the two.
-The first block then only goes on, and the branch counts as the ending of the slot's own block.
+Where branches have delay slots, a block ends with the slot. At the end of a page QEMU parts the
+two. The first block then only goes on, and the branch counts as the ending of the slot's block.
 """
 
 from typing import NamedTuple

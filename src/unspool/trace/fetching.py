@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from unspool.arch import Arch
@@ -25,7 +26,7 @@ class Copy(NamedTuple):
 
 
 def listed(text: bytes, unit: int) -> Listed | None:
-    """Each line stands for `unit` bytes, though a block of short instructions may end within one."""
+    """Each line stands for `unit` bytes, though short instructions may end within the last."""
     if not (addresses := _LINE.findall(text)):
         return None
     is_short = any(words in text for words in _OVERRUN)
@@ -36,7 +37,7 @@ def fetched(arch: Arch, block: Listed, copies: Iterable[Copy]) -> bytes | None:
     """From the first copy that is still there."""
     for copy in copies:
         try:
-            with open(copy.path, "rb", buffering=0) as file:
+            with Path(copy.path).open("rb", buffering=0) as file:
                 code = os.pread(file.fileno(), block.size, copy.offset)
         except (OSError, OverflowError):
             continue
