@@ -87,8 +87,11 @@ _EXCUSES = {
         r"lw \w+, -?0x\w*[^048c]\(pc\)": "literals, wrong value",
         r"move ": "wrong value",
         # No compiler finds a frame by way of these.
-        r"scd? |cmp (\w+), \1|(d?ext|d?sllv) .*zero": "unknown value",
+        r"scd? |cmp (\w+), \1|(d?ext|d?sllv|d?rotr) .*zero": "unknown value",
         r"\w*al.*; .*\bra\b|jalr\S* sp,": _ANYTHING,
+        r"jalr\S* (\w+), \w+; .*\(\1\)": "literals",
+        # Its two fields for the result must be the same. We take both for written.
+        r"d?cl[oz] ": "extra write",
     },
     "arm": {
         # It has no p-code for these, or only for a part of what they do.

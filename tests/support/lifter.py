@@ -121,7 +121,9 @@ def upsets_pypcode(arch: Arch, code: bytes, pointer: int) -> bool:
     if arch.name.startswith("mips"):  # after `jalx` it stays in the other instruction set
         if pointer & 1:
             return any(half >> 10 == 7 for half in unpack_from(f"{arch.prefix}3H", code))
-        return any(word >> 26 == 29 for word in arch.instruction_words(code[:8]))
+        first, second = arch.instruction_words(code[:8])
+        # It has no p-code for `pll.ps` and its kin, and crashes on one in a delay slot.
+        return 29 in (first >> 26, second >> 26) or second & 0xFFE0_003C == 0x46C0_002C
     return arch.name == "arm" and _upsets_on_arm(code, pointer)
 
 

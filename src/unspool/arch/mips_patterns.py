@@ -138,7 +138,9 @@ madd.s ...  010011 x:26
 
 # SPECIAL2 and SPECIAL3
 madd msub ...  011100 x:20 000x0x
-mul clz clo ...  011100 x:10 rd x:5 2,32,33,36,37:6      rd = unknown
+mul         011100 x:10 rd x:5 000010                    rd = unknown
+clz clo ...  011100 x:5 rt rd x:5 32,33,36,37:6          rd = rt = unknown
+lwxs        011100 base rt rd 00010 001000               rd = Mem[base + (rt << 2), 4]
 sdbbp       011100 x:20 111111                           trap()
 ext ins rdhwr  011111 x:5 rt x:10 0,4,59:6               rt = unknown
 seb seh wsbh  011111 x:10 rd x:5 100000                  rd = unknown
