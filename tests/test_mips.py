@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
-from tests.support import STACK, PerfData, Program, Stack, unspool
+from tests.support import STACK, PerfData, Program, Stack, build, unspool
 from tests.support.chain import FRAME, JUNK, chain, frames, returns
 from tests.support.perfdata import KERNEL_MODE
 
@@ -133,3 +133,12 @@ def test_a_stub_keeps_its_return_address_in_a_register_that_a_guess_has_lost(
     recording.sample(_ELSEWHERE + 16, in_library + frames(program, "top"), {"r18": JUNK})
     (found,) = _unwound(program, recording)
     assert found.addresses[1:] == returns(program, "stub", "calls_it", "top")
+
+
+def test_a_mips16_function_behind_a_stub_has_its_name(tmp_path: Path) -> None:
+    """Other files call a stub that moves the arguments, so the linker gives that the name."""
+    source = "double twice(double x) { return x * 2; }"
+    program = build("mips16", tmp_path, source, "-O2 -shared -fPIC")
+    recording = PerfData.of(program)
+    recording.sample(program.pointer(".mips16.twice"))
+    assert _unwound(program, recording)[0].functions[0] == "twice"

@@ -88,6 +88,7 @@ def _arch(name: str, word: int, order: ByteOrder) -> Arch:
         global_pointer="gp",
         entry_address="t9",
         mode_mark=_STO_MIPS16 if is_o32 else 0,
+        body_prefix=b".mips16.",
         decode_stub=_decode_stub,
         stub_alignment=4,
         slot_relocations=SlotRelocations(jump_slot=127, glob_dat=51, irelative=128),

@@ -197,6 +197,8 @@ class Abi(NamedTuple):
     global_pointer: str | None = None  # the register with one address for all of a file's code
     entry_address: str | None = None  # the register in which a function finds its own address
     mode_mark: int = 0  # in a symbol's st_other, says what bit 0 of its value otherwise would
+    # Where the linker has given a function's name to a stub, the function's own begins with this.
+    body_prefix: bytes = b""
     # (the 8 bytes before a call's target): how far before it the function starts.
     entry_prefix: Callable[["Arch", bytes], int] | None = None
 

@@ -4,7 +4,7 @@ from collections import namedtuple
 
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcmp, strcmp
+from libc.string cimport memchr, memcmp, strcmp, strncmp
 
 from unspool.binary.symbol_rows cimport Row, next_row, string_at
 from unspool.native.address_map cimport AddressMap, as_address, end_of
@@ -173,6 +173,7 @@ cdef class SymbolTable:
         cdef Entry *entry
         cdef Row row
         cdef uint8_t mode_mark = arch.abi.mode_mark
+        cdef bytes prefix = arch.abi.body_prefix
         descriptors = elf.section(".opd") if has_descriptors else None
         last = max(filter(None, ends), default=0)
         self._strings.append(strings)
@@ -192,6 +193,8 @@ cdef class SymbolTable:
             else:
                 continue
             name = string_at(strings, row.name)
+            if prefix and strncmp(name, prefix, len(prefix)) == 0:
+                name += len(prefix)
             if mode_mark and row.other & mode_mark == mode_mark:
                 row.value |= 1
             if row.kind == NOTYPE and is_local_label(name):
