@@ -282,6 +282,20 @@ def test_a_mips_core_has_the_registers_where_linux_puts_them(
     assert [saved[n] for n in (35, 37, 40)] == [snapshot.registers[n] for n in ("r29", "r31", "pc")]
 
 
+def test_a_level_spares_the_variables_that_lie_where_the_file_has_tables(
+    mips16_case: referee.Case, tmp_path: Path
+) -> None:
+    """The loader's .bss, through which debuggers find the libraries, has the offsets of .pdr."""
+    (loader,) = (module for module in mips16_case.modules if module.path.endswith("ld.so.1"))
+    symbols = ELFFile(io.BytesIO(mips16_case.corpus.file(loader.digest)))
+    (r_debug,) = symbols.get_section_by_name(".dynsym").get_symbol_by_name("_r_debug")
+    binaries = write_sysroot([mips16_case], "bare", tmp_path)
+    data = core(mips16_case, next(mips16_case.snapshots()), binaries, 1)
+    (offset,) = ELFFile(io.BytesIO(data)).address_offsets(loader.bias + r_debug["st_value"])
+    version, link_map = struct.unpack_from(">II", data, offset)
+    assert version == 1 and link_map
+
+
 def test_levels_remove_the_procedure_descriptors_of_mips(mips16_case: referee.Case) -> None:
     data = mips16_case.corpus.file(mips16_case.modules[0].digest)
     tables = {".pdr", ".mdebug.abi32"}

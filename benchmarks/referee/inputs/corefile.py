@@ -4,7 +4,7 @@ import struct
 
 from ..arches import Arch
 from ..corpus import PAGE, Case, Mapping, Snapshot
-from ..elf import PT_LOAD
+from ..elf import PT_LOAD, Elf
 from .levels import Binary
 
 _ET_CORE, _PT_NOTE = 4, 4
@@ -54,16 +54,22 @@ def _files(case: Case) -> bytes:
     return case.arch.words(len(mapped), PAGE) + places + names
 
 
+def _start_of_bss(binary: Binary) -> int:
+    """As an offset. From there on a page holds variables, whatever comes next in the file."""
+    last = Elf(binary.data).segments_of(PT_LOAD)[-1]
+    return last.offset + last.file_size if last.memory_size > last.file_size else len(binary.data)
+
+
 def _contents(mapping: Mapping, snapshot: Snapshot, binaries: dict[str, Binary]) -> bytes:
     if mapping.start not in snapshot.memory:  # of a clean file, only the ELF header's page
         return binaries[mapping.path].data[:PAGE] if mapping.path and not mapping.offset else b""
     data = bytearray(snapshot.memory[mapping.start])
+    if not mapping.path:
+        return bytes(data)
     # A data page can share a file page with unwind tables; they must not survive here.
-    for span in binaries[mapping.path].wiped if mapping.path else ():
-        start, stop = (
-            max(span.start - mapping.offset, 0),
-            min(span.stop - mapping.offset, len(data)),
-        )
+    end = min(_start_of_bss(binaries[mapping.path]) - mapping.offset, len(data))
+    for span in binaries[mapping.path].wiped:
+        start, stop = max(span.start - mapping.offset, 0), min(span.stop - mapping.offset, end)
         if start < stop and start < PAGE:
             data[start:stop] = bytes(stop - start)
     return bytes(data)
