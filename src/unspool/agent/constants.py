@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from unspool.agent import protocol
 from unspool.arch import ARCHES, Arch
+from unspool.arch.debugging import debugging_on
 from unspool.arch.freestanding import freestanding
 from unspool.sources.live.plan import ALIASES
 from unspool.sources.perf import encoding, header
@@ -59,6 +60,7 @@ def _of_linux(arch: Arch) -> Iterator[tuple[str, object]]:
     if tags := linux.debug_tags:
         yield from ((f"DT_DEBUG_{name.upper()}", tag) for name, tag in tags._asdict().items())
     yield "PERF_STACKS_SINCE", f'"{linux.perf_stacks_since}"'
+    yield "LARGEST_ALIGNMENT_32", debugging_on(_processes_beside(arch)[-1]).largest_alignment
     yield "PLAIN_IOCTL", platform.plain_ioctl
     yield "PERF_MASKS", _braced(f"{mask:#x}ULL" for mask in platform.perf_masks)
     yield "REGISTER_LAYOUTS", _braced(map(_register_layout, _processes_beside(arch)))

@@ -1285,8 +1285,9 @@ USP_FUNCTION usp_word usp_exception_near(struct usp_work *w, const struct usp_cl
  * give any. From rethrow_exception there are only headers, and a word of them has the object. */
 USP_FUNCTION void usp_save_exception(struct usp_work *w, struct usp_clues *clues, usp_word mark)
 {
-    enum { BEFORE = USP_MACHINE == 40 ? 40 : USP_BY_WIDTH(64, 96) }; /* the mark, in the block */
-    enum { HEADERS = BEFORE + (USP_MACHINE == 40 ? 88 : 32), MOST = HEADERS + 128 };
+    enum { ALIGNED = USP_NUMBER(16, 16, 16, 16, 16, USP_BY_WIDTH(8, 16)) }; /* of the headers */
+    enum { BEFORE = USP_MACHINE == 40 ? 40 : ALIGNED + USP_BY_WIDTH(48, 80) }; /* the mark */
+    enum { HEADERS = BEFORE + (USP_MACHINE == 40 ? 88 : ALIGNED + 16), MOST = HEADERS + 128 };
     while (mark) {
         usp_word start = mark - BEFORE, other = 0;
         /* Before a block, glibc's malloc has its size with that word, and three flags. */

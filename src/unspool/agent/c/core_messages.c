@@ -89,8 +89,9 @@ static u64 exception_near(u64 pointer) {
  * give any. From rethrow_exception there are only headers, and a word of them has the object. */
 static void keep_exception(u64 mark) {
     bool is_arm = machine() == EM_ARM;
-    size_t before = is_arm ? 40 : word == 4 ? 64 : 96; /* the mark, in the block */
-    size_t headers = before + (is_arm ? 88 : 32), most = headers + 128;
+    size_t aligned = word == 4 ? LARGEST_ALIGNMENT_32 : 16;        /* of the headers */
+    size_t before = is_arm ? 40 : aligned + (word == 4 ? 48 : 80); /* the mark, in the block */
+    size_t headers = before + (is_arm ? 88 : aligned + 16), most = headers + 128;
     for (u8 bytes[8]; mark && read_core_memory(mark, bytes, sizeof bytes) == sizeof bytes;) {
         u64 start = mark - before, other = 0;
         /* Before a block, glibc's malloc has its size with that word, and three flags. */
