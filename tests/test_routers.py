@@ -8,6 +8,7 @@ import pytest
 from benchmarks.referee.elf import Elf
 from tests.support import Program, Stack, faults, unspool
 from tests.support import chain as chains
+from tests.support.board import booted
 from tests.support.faults import CHAINS, OWN, chain, parsed, stack
 from tests.support.musl import MUSLS, Musl
 from tests.support.placing import sstrip
@@ -43,14 +44,8 @@ def _stripped(program: Program) -> dict[str, Elf]:
     return files
 
 
-@pytest.mark.test_all
-@pytest.mark.parametrize("static", [True, False], ids=["static", "dynamic"])
-@pytest.mark.parametrize("musl", MUSLS, ids=str)
-def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) -> None:
-    program = musl.build(faults.SOURCE, tmp_path, static=static)
-    tree = shutil.copytree(program.sysroot, tmp_path / "tree", symlinks=True)
-    files = _stripped(program)
-    cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in _CHAINS}
+def _check(program: Program, files: dict[str, Elf], cores: dict[str, str]) -> None:
+    """`cores` has the program's argument for each."""
     out, err = unspool("stack", "--json", "--sysroot", program.sysroot, *cores)
     found: dict[str, list[list[str | None]]] = {mode: [] for mode in _CHAINS}
     for thread in parsed(out):
@@ -61,8 +56,35 @@ def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) 
     assert ({mode: first for mode, (first, *_) in found.items()}, err) == (_CHAINS, "")
     assert sorted(found["threads"][1:]) == [["idle"], ["idle"], ["main"]]
 
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("static", [True, False], ids=["static", "dynamic"])
+@pytest.mark.parametrize("musl", MUSLS, ids=str)
+def test_a_core_gives_the_whole_stack(musl: Musl, static: bool, tmp_path: Path) -> None:
+    program = musl.build(faults.SOURCE, tmp_path, static=static)
+    tree = shutil.copytree(program.sysroot, tmp_path / "tree", symlinks=True)
+    files = _stripped(program)
+    cores = {str(faults.qemu_core(program, m, tmp_path / f"{m}.core").core): m for m in _CHAINS}
+    _check(program, files, cores)
     (named,) = stack(tmp_path / "nested.core", "--sysroot", program.sysroot, "--debug-dir", tree)
     assert chain(named) == CHAINS["nested"]
+
+
+@pytest.mark.test_all
+def test_so_does_a_real_kernels(tmp_path: Path) -> None:
+    """Unlike qemu-user's, it has an odd pc in MIPS16 code, and the trampolines in a vDSO."""
+    with booted("mipsel", tmp_path / "board") as board:
+        for static in True, False:
+            folder = tmp_path / str(static)
+            program = MUSLS[0].build(faults.SOURCE, folder, static=static)
+            files, cores = _stripped(program), {}
+            for path in files:
+                board.put(program.sysroot / path[1:], path)
+            for mode in _CHAINS:
+                board.run(f"cd /tmp; rm -f core; ulimit -c unlimited; {program.path} {mode}")
+                (core := folder / f"{mode}.core").write_bytes(board.get("/tmp/core"))
+                cores[str(core)] = mode
+            _check(program, files, cores)
 
 
 def test_the_build_tree_gives_names_though_there_is_no_build_id(tmp_path: Path) -> None:
