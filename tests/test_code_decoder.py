@@ -73,7 +73,7 @@ _EXCUSES = {
         # It has no p-code for these, or only for a part of what they do.
         r"syscall|break|sdbbp|teq (\w+), \1$": "flow, conditional, extra write",
         r"precr_sra": "extra write",
-        r"\S+ zero(,|$)": "idle",
+        r"\S+ zero(,|$)": "idle, compares_sp",
         r"b(eql zero,|gez\w*) zero,": "conditional",
         r".*\(zero\)": "literals",
         r"t(eq|ne) ": "compares_sp",
