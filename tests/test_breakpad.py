@@ -37,6 +37,7 @@ static __attribute__((noinline)) void hidden(int n) {
 }
 int main(int count, char **words) { hidden(count); return 0; }
 """
+_MIPS = pytest.param("mipsel", marks=pytest.mark.test_all)
 _FRAMES = [("inner", "inline", 5), ("middle", "inline", 7), ("hidden", "call", 9)]
 
 
@@ -54,7 +55,7 @@ def _dumps(case, sysroot: Path, folder: Path, count: int):
         yield sample, dump
 
 
-@pytest.mark.parametrize("row", ["arm", "thumb", "aarch64", "x86_64", "i386"])
+@pytest.mark.parametrize("row", ["arm", "thumb", "aarch64", "x86_64", "i386", _MIPS])
 def test_its_walker_reaches_main_by_our_tables(row: str, tmp_path: Path) -> None:
     case, sysroot, store = stepped("chain.c", row), tmp_path / "bare", tmp_path / "store"
     write_sysroot([case], "bare", sysroot)
@@ -67,7 +68,9 @@ def test_its_walker_reaches_main_by_our_tables(row: str, tmp_path: Path) -> None
         assert frames[-1][0].startswith(f"{case.name}!main"), walked
         assert all("Found by: call frame info" in rest for _, rest in frames[1:]), walked
         pcs = [re.search(r"\b(?:pc|[er]ip) = (\w+)", rest)[1] for _, rest in frames]
-        assert [int(pc, 16) & case.arch.code_mask for pc in pcs] == sample.truth.frames
+        first, *callers = (int(pc, 16) & case.arch.code_mask for pc in pcs)
+        past_slot = 8 * (row == "mipsel")  # there it shows the call
+        assert [first, *(pc + past_slot for pc in callers)] == sample.truth.frames
 
 
 @pytest.mark.parametrize("flags", ["", "-no-pie", "-shared -fPIC -Wl,-soname,libother.so.1"])

@@ -36,6 +36,7 @@ from tests.support.faults import gdb
 from tests.support.placing import sstrip
 
 _NO_TABLES = "-O2 -fno-asynchronous-unwind-tables -fno-unwind-tables"
+_MIPS_ROWS = "mips", "mipsel", "mips16", "mips64el"
 _HELLO = """
 #include <stdio.h>
 static __attribute__((noinline)) int twice(int n) { return printf("%d\\n", 2 * n); }
@@ -115,7 +116,7 @@ def test_gdb_in_epilogues_and_helpers(row: str, flags: str, clang: bool, tmp_pat
     _gdb_is_exact(case, tmp_path / "copy", binaries, tmp_path, own)
 
 
-@pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64"])
+@pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "riscv64", *_MIPS_ROWS])
 @pytest.mark.rows_take_turns(2)
 def test_gdb_crosses_signal_frames(row: str, tmp_path: Path) -> None:
     """On the other rows it does not know the frame that qemu makes, with any tables."""
@@ -124,6 +125,20 @@ def test_gdb_crosses_signal_frames(row: str, tmp_path: Path) -> None:
     unspool("tables", tmp_path / "bare", "-o", tmp_path / "copy")
     samples = [each for each in choose([case], "core") if each.truth.trampolines]
     _gdb_is_exact(case, tmp_path / "copy", binaries, tmp_path, samples[:: len(samples) // 12 + 1])
+
+
+@pytest.mark.test_all
+def test_gdb_passes_a_padded_call_that_ends_a_mips16_function(tmp_path: Path) -> None:
+    case = stepped("last_calls.c", "mips16", "-O2 -fno-toplevel-reorder")
+    binaries = write_sysroot([case], "bare", tmp_path / "bare")
+    unspool("tables", tmp_path / "bare", "-o", tmp_path / "copy")
+    names, bias = case.symbols(case.modules[0]), case.modules[0].bias
+
+    def ends_its_function(address: int) -> bool:
+        return bool(names.at(address - bias - 1)) and not names.at(address - bias)
+
+    samples = [s for s in choose([case], "core") if any(map(ends_its_function, s.truth.frames[1:]))]
+    _gdb_is_exact(case, tmp_path / "copy", binaries, tmp_path, samples[:: len(samples) // 8 + 1])
 
 
 @pytest.mark.parametrize("row", LIBC_ROWS)

@@ -35,8 +35,8 @@ VARIANTS = [
 ]
 # These have PLTs beside the lazy stubs, and glue that sets t9 on the way to the libraries' kind.
 MIPS_VARIANTS = [
-    ("mipsel", "-no-pie -fno-pie -mplt -mbranch-likely"),
-    ("mips16", "-no-pie -fno-pie -mplt -Os"),
+    pytest.param("mipsel", "-no-pie -fno-pie -mplt -mbranch-likely", marks=pytest.mark.test_all),
+    pytest.param("mips16", "-no-pie -fno-pie -mplt -Os", marks=pytest.mark.test_all),
 ]
 
 

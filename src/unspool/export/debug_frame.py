@@ -50,7 +50,7 @@ class DebugFrame:
         is_portable = source.can_be_moved and source.highest_column not in self._arch.abi.renumbered
         if section is frames.eh_frame and not is_portable:  # it goes on serving from there
             return
-        yield self._fde(source.common, start + mode, table.end + mode, source.program)
+        yield self._fde(source.common, start + mode, self._end(table.end, mode), source.program)
 
     def new(self, described: Described, mode: int = 0) -> Iterator[Fde]:
         if self._arch.abi.mode_mark and described.starts[0] & 1:  # that would read as a mode
@@ -63,7 +63,18 @@ class DebugFrame:
             program = _NEGATE_RA_STATE * self._may_sign(described)
             program += self._encoders[slot].program(described)
             common = self._commons[slot, first.signal]
-            yield self._fde(common, start + mode, described.end + mode, program)
+            yield self._fde(common, start + mode, self._end(described.end, mode), program)
+
+    def _end(self, end: int, mode: int) -> int:
+        """gdb can drop the mode from an FDE's end, and then misses the row of a last call.
+
+        So the padding after such a call is taken in.
+        """
+        starts = self._binary.starts
+        if mode and starts.call_before(end + mode) and not starts.stated(end):
+            padding = self._binary.decoder.at(end + mode)
+            end += padding.size if padding and padding.idle else 0
+        return end + mode
 
     def _fde(self, common: CommonPart, start: int, end: int, program: bytes) -> Fde:
         opening = self._range.pack(start, end - start) + _no_augmentation_data(common)
