@@ -74,7 +74,7 @@ cache pref                47,51:6 rs:5 hex:5 imm:16                 hex,imm(rs)
 
 madd maddu msub msubu     28:6 rs:5 rt:5 0,1,4,5:16                 rs,rt
 mul                       28:6 rs:5 rt:5 rd:5 2:11                  rd,rs,rt
-clz clo dclz dclo         28:6 rs:5 x:5 rd:5 32,33,36,37:11         rd,rs
+clz clo dclz dclo         28:6 rs:5 rt:5 rd:5 32,33,36,37:11        either,rs
 ext dext                  31:6 rs:5 rt:5 last:5 hex:5 0,3:6         rt,rs,hex,extracted
 ins dins                  31:6 rs:5 rt:5 last:5 hex:5 4,7:6         rt,rs,hex,inserted
 dext                      31:6 rs:5 rt:5 last:5 hex:5 00000 last[5]     rt,rs,hex,extracted
@@ -168,6 +168,11 @@ def _writers(arch: Arch) -> dict[str, Writer]:
     def numbered(name: str, fields: Fields) -> str:
         return f"${name[0]}{fields[name]}"
 
+    def either(fields: Fields) -> str:
+        """Two fields name the result, and are meant to agree."""
+        named = [name for name in ("rd", "rt") if fields[name]] or ["rd"]
+        return " or ".join(dict.fromkeys(general(name, fields) for name in named))
+
     def system(fields: Fields) -> str:
         number, select = fields["number"], fields["select"]
         if select:
@@ -189,6 +194,7 @@ def _writers(arch: Arch) -> dict[str, Writer]:
         "second_flag": lambda f: f"$cc{f['cc']}",
         "df": lambda f: "bhwd"[f["df"]],
         "vector_control": lambda f: _VECTOR_CONTROL.get(f["number"], f"${f['number']}"),
+        "either": either,
         "system": system,
         "hardware": lambda f: _HARDWARE.get(f["number"], f"${f['number']}"),
         "control": lambda f: _CONTROL.get(f["number"], f"${f['number']}"),
