@@ -208,7 +208,7 @@ def _spell(arch: Arch, table: TextTable, printed: Printed) -> str | None:
     word = int.from_bytes(code, arch.isa.code_order)
     if text := table.text(word, 4, address):
         return text
-    if mnemonic.startswith("bc3"):  # the first MIPS had these where others now are
+    if mnemonic.startswith(("bc0", "bc3")):  # the first MIPS had these where others now are
         return None
 
     def register(found: re.Match[str]) -> str:
