@@ -38,9 +38,11 @@ _COLUMNS = {
     "ppc64": _POWER,
     "ppc64le": _POWER,
     "riscv64": (2, [8, 9, *range(18, 28)]),
+    "mips": (29, [*range(16, 24), 30]),
+    "mips64el": (29, [*range(16, 24), 28, 30]),
 }
 _LINE = re.compile(r"^ *([0-9a-f]+):\t(.+)$", re.M)
-_CALL = re.compile(r"(call|bl|blr|jalr?) |bctrl")
+_CALL = re.compile(r"(call|bl|blr|jalr?|bal) |bctrl")
 _LEAVES = re.compile(r"(notrack )?(jmp|b|br|j|jr) |(repz )?ret|(blr|bctr)$")
 _PADDING = re.compile(
     r"((data16|cs) )*nop.*|xchg %ax,%ax|lea 0x0\((%e.i)(,%eiz,1)?\),\3|ori r2,r2,0"
@@ -127,14 +129,14 @@ def _instructions(path: Path, row: str) -> dict[int, str]:
     return {int(at, 16): " ".join(text.split()) for at, text in _LINE.findall(listing)}
 
 
-def _can_run(addresses: list[int], texts: dict[int, str]) -> Iterator[int]:
+def _can_run(addresses: list[int], texts: dict[int, str], slot: int) -> Iterator[int]:
     """Not data, nor the padding after a jump, nor the traceback table that ends a function."""
     has_left = False
     for address in addresses:
         if (text := texts[address]) == ".long 0x0":
             return
         if not (text.startswith(".") or (has_left and _PADDING.fullmatch(text))):
-            has_left = bool(_LEAVES.match(text))
+            has_left = bool(_LEAVES.match(texts.get(address - slot, "")))
             yield address
 
 
@@ -181,16 +183,18 @@ def compare(library: Path, row: str, folder: Path) -> Tally:
     subprocess.run([UNSPOOL, "tables", bare, "-o", written], check=True, capture_output=True)
     ours, texts = read_tables(written, row, eh=False), _instructions(library, row)
     our_starts, addresses, tally = [each.starts[0] for each in ours], sorted(texts), Tally()
+    slot = 4 if row.startswith("mips") else 0  # a call or a jump takes effect in its delay slot
     for theirs in read_tables(library, row, eh=True):
         start = theirs.starts[0]
         inside = addresses[bisect_left(addresses, start) : bisect_left(addresses, theirs.end)]
-        running = list(_can_run(inside, texts))
+        running = list(_can_run(inside, texts, slot))
         pair = _Pair(row, theirs, [texts[address] for address in running])
         for address in running:
             function = ours[bisect_right(our_starts, address) - 1]
             found = function.at(address) if function.starts[0] <= address < function.end else None
             stated = theirs.at(address)
-            verdict = pair.verdict(stated, found, at_call=bool(_CALL.match(texts[address])))
+            at_call = bool(_CALL.match(texts.get(address - slot, "")))
+            verdict = pair.verdict(stated, found, at_call)
             tally.counts[verdict] += 1
             if verdict not in _AGREEING:
                 tally.misses.setdefault(start, []).append(Miss(address, stated, found))

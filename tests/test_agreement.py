@@ -7,7 +7,7 @@ import pytest
 from benchmarks import agreement
 from tests.support import library
 
-_ROWS = "x86_64", "i386", "aarch64", "ppc32", "ppc64", "ppc64le", "riscv64"
+_ROWS = "x86_64", "i386", "aarch64", "ppc32", "ppc64", "ppc64le", "riscv64", "mips", "mips64el"
 
 
 @pytest.mark.parametrize("row", _ROWS)

@@ -30,7 +30,9 @@ def _stated_rows(path: Path):
         yield fde["initial_location"], fde.get_decoded().table
 
 
-@pytest.mark.parametrize("row", ["x86_64", "i386", "aarch64", "ppc32", "ppc64le", "riscv64", "mips64el"])
+@pytest.mark.parametrize(
+    "row", ["x86_64", "i386", "aarch64", "ppc32", "ppc64le", "riscv64", "mips64el"]
+)
 @pytest.mark.rows_take_turns(2)
 def test_they_are_where_the_compiler_says_at_each_call(row: str) -> None:
     binary, counts = _opened(library(row, "libc.so.6")), Counter()

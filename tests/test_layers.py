@@ -64,6 +64,15 @@ def test_only_arch_knows_an_architecture_by_name() -> None:
     assert [path.name for path in others if asking.search(path.read_text())] == []
 
 
+def test_only_arch_and_the_tables_for_c_know_mips() -> None:
+    """Others may give it as an example, in a comment. DWARF has an attribute of that name."""
+    tables = {"machine.c", "unspool.h", "toolchains.toml"}
+    prose = re.compile(r'""".*?"""|/\*.*?\*/|# [^\n]*|MIPS_LINKAGE_NAME', re.S)
+    sources = *_SOURCES, *(p for p in _PACKAGE.rglob("*") if p.suffix in (".c", ".h", ".toml"))
+    others = (path for path in sources if path.parent.name != "arch")
+    assert {p.name for p in others if "mips" in prose.sub("", p.read_text()).lower()} == tables
+
+
 def test_the_files_that_it_names_exist() -> None:
     named = re.findall(r"`([\w./]+\.(?:py|pyx|pxd|h|toml|txt|yml))`", _MANUAL)
     known = [path.as_posix() for top in (_PACKAGE, _ROOT / "benchmarks") for path in top.rglob("*")]

@@ -25,7 +25,7 @@ def test_a_static_program(row: str, tmp_path: Path) -> None:
     _check(chain(row, tmp_path))
 
 
-@pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "mips16"])  # its jal is absolute
+@pytest.mark.parametrize("row", [row for row in LIBC_ROWS if row != "mips16"])  # jal is absolute
 @pytest.mark.pitfall("only .debug_frame")
 def test_a_library_with_only_debug_frame(row: str, tmp_path: Path) -> None:
     program = chain(row, tmp_path, flags="-shared", first=_DEBUG_FRAME)

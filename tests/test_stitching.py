@@ -78,7 +78,7 @@ def test_it_can_be_turned_off_and_keeps_to_one_thread(tmp_path: Path) -> None:
         assert {each.stack["end"] for each in under("level_6", unwound)} == {"stack-truncated"}
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if not row.startswith(("arm", "thumb", "mips"))])
+@pytest.mark.parametrize("row", [r for r in ROWS if not r.startswith(("arm", "thumb", "mips"))])
 def test_the_kernels_chain_leads_on(row: str, tmp_path: Path) -> None:
     """ARM's kernel knows no frame that today's compilers make, and MIPS's walks no user stack."""
     case = stepped("deep.c", row, _POINTERS)

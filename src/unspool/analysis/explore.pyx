@@ -656,7 +656,7 @@ cdef class Exploration:
     def frame_pointers(self, Caller caller not None, bint any_kept):
         cdef Machine machine = self.machine
         cdef uint64_t candidates = machine.roles.frame_pointers
-        cdef dict found = {}
+        cdef dict found = {}, likely = {}
         cdef Node *node
         cdef const Write *write
         if machine.is_from_any(caller.sp, candidates):
@@ -665,17 +665,18 @@ cdef class Exploration:
             if any_kept and machine.has_kind(node.state.registers[machine.roles.sp], NEW_STACK):
                 for slot in range(machine.roles.count):  # after an alloca
                     if candidates >> slot & 1 and machine.on_stack(node.state.registers[slot]):
-                        found[slot] = None
+                        likely[slot] = None
             write = node.decoded.writes
             while write != NULL:
                 if write.value.operation != REGISTER:
                     pass
                 elif candidates >> write.value.slot & 1:
-                    # mov sp, r7; or addi r11, r31, 32, as PowerPC prepares its epilogue
-                    if write.slot == machine.roles.sp or (
-                        machine.evaluate(&node.state, write.value) == caller.sp
-                    ):
+                    if write.slot == machine.roles.sp:  # mov sp, r7
                         found[write.value.slot] = None
+                    elif machine.evaluate(&node.state, write.value) == caller.sp:
+                        # addi r11, r31, 32, as PowerPC prepares its epilogue; or a mere pointer to
+                        # the arguments
+                        likely[write.value.slot] = None
                 elif machine.roles.records_mean_pointer and candidates >> write.slot & 1:
                     if any_kept and makes_record(machine, &node.state, write, caller):
                         found[write.slot] = None
@@ -684,7 +685,7 @@ cdef class Exploration:
                     if write.value.slot == machine.roles.sp and not write.value.addend:
                         found[write.slot] = None
                 write = write.following
-        return tuple(found)
+        return tuple(found | likely)
 
 
 cdef inline uint64_t fixed_slot(Machine machine, Value value) noexcept:
