@@ -52,7 +52,7 @@ class Got:
 
     @cached_property
     def is_the_only_one(self) -> bool:
-        """Past 64 KB the linker adds others, each for some functions, and relocates their entries."""
+        """Past 64 KB the linker adds others, each for some functions, and relocates those."""
         end, word = self.global_slots.stop, self._elf.word
         if (section := self._elf.section(".got")) and section.holds(self._start):
             return section.size <= _REACH
