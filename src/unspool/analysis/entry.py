@@ -79,7 +79,7 @@ class EntryCode:
         """
         first = 0 < target - resume <= _MOST_DATA and self._decoder.at(target)
         read = (registers_in(loaded_from(write.value)) for write in (first.writes if first else ()))
-        return any(self._binary.arch.link in slots for slots in read)
+        return any(slot == self._binary.arch.link for slots in read for slot in slots)
 
     def _has_callers(self, pointer: int) -> bool:
         address = pointer & self._mask

@@ -15,7 +15,7 @@ def got_pointer(binary: Binary) -> int | None:
     """What the register holds through which stubs find their slots, if they use one."""
     arch = binary.arch
     if not arch.abi.got_pointer:
-        return binary.got and binary.got.pointer
+        return binary.got.pointer if binary.got else None
     if not (bias := arch.abi.got_pointer[0][1]):
         return dynamic_tags(binary.elf).get(Tag.PLTGOT)
     # PowerPC's TOC pointer lies `bias` past the start of the GOT, whose first word states it.
