@@ -23,6 +23,8 @@ _GOARCH = {
     "arm": "arm",
     "aarch64": "arm64",
     "ppc64le": "ppc64le",
+    "mipsel": "mipsle",
+    "mips64el": "mips64le",
 }
 _RESULT = {"x86_64": "ax", "arm": "r0", "aarch64": "x0", "ppc64le": "r3"}  # of a system call
 _GOROUTINE = {"x86_64": "r14", "arm": "r10", "aarch64": "x28", "ppc64le": "r30"}
@@ -32,8 +34,11 @@ _ROWS = os.environ.get("GO_ROWS", "x86_64 aarch64").split()
 
 @pytest.fixture(scope="module", params=_ROWS)
 def program(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Program:
+    return _built(request.param, tmp_path_factory.mktemp("go"))
+
+
+def _built(row: str, folder: Path) -> Program:
     """With cgo on this machine, and beside a copy that is stripped."""
-    row, folder = request.param, tmp_path_factory.mktemp("go")
     require("go")
     require_native()
     require_row(row)
@@ -91,6 +96,15 @@ def test_a_stack_overflow_shows_the_recursion(program: Program) -> None:
     under = names[names.index("runtime.morestack") + 1 : names.index("main.dies")]
     assert len(under) > 50 and set(under) <= {"main.recurse", "runtime.morestack_noctxt"}
     assert names[-3:] == ["main.main", "runtime.main", "runtime.goexit"]
+
+
+@pytest.mark.test_all
+@pytest.mark.parametrize("row", ["mipsel", "mips64el"])
+def test_crashes_on_mips(row: str, tmp_path: Path) -> None:
+    """The tests below need Go's objdump, which does not know it."""
+    program = _built(row, tmp_path)
+    test_a_crash_on_the_system_stack_leads_back_to_the_goroutine(program)
+    test_a_stack_overflow_shows_the_recursion(program)
 
 
 def _listing(program: Program, function: str) -> list[tuple[str, str]]:

@@ -1,17 +1,20 @@
 """What only MIPS code does, in assembly whose stack can be written down."""
 
 import json
+import struct
 from pathlib import Path
 
 import pytest
 
 from benchmarks import referee
 from benchmarks.referee.inputs.levels import degrade
-from tests.support import STACK, PerfData, Program, Stack, build, unspool
+from benchmarks.referee.recording import toolchain
+from benchmarks.referee.recording.recipes import Recipe
+from tests.support import STACK, PerfData, Program, Stack, build, faults, require_row, unspool
 from tests.support.chain import FRAME, JUNK, chain, frames, returns
 from tests.support.perfdata import KERNEL_MODE
 
-_ELSEWHERE = 0x6000_0000
+_ELSEWHERE, _DT_PLTGOT = 0x6000_0000, 3
 
 # Each of these is called by `middle`. The tables are as GCC writes them: what the slot of a call or
 # of a tail call does is stated before that instruction.
@@ -142,3 +145,36 @@ def test_a_mips16_function_behind_a_stub_has_its_name(tmp_path: Path) -> None:
     recording = PerfData.of(program)
     recording.sample(program.pointer(".mips16.twice"))
     assert _unwound(program, recording)[0].functions[0] == "twice"
+
+
+_PROFILED = """
+    #include <stdlib.h>
+    #include "common.h"
+    APART void fails(int n) { char room[24]; ESCAPE(room); abort(); }
+    APART int middle(int n) { if (n) fails(n); return opaque(n) + 1; }
+    APART int outer(int n) { return opaque(middle(n)) + 1; }
+    int main(void) { return opaque(outer(opaque(1))) + 1; }
+"""
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_the_profiler_s_call_pops_two_words(static: bool, tmp_path: Path) -> None:
+    """In a function that never returns, no epilogue shows that."""
+    require_row("mips")
+    (source := tmp_path / "profiled.c").write_text(_PROFILED)
+    recipe, root = Recipe(source, "profiled", "-O2 -pg", "-pg", static=static), tmp_path / "root"
+    program = Program("mips", root, toolchain.build(recipe, "mips", root))
+    core = faults.qemu_core(program, "", tmp_path / "a.core").core
+    (thread,) = faults.stack(core, "--exe", program.file, "--sysroot", root)
+    first = thread.functions.index("fails")
+    assert thread.functions[first : first + 4] == ["fails", "middle", "outer", "main"]
+    assert thread["end"] == "outermost"
+
+
+def test_a_got_at_the_end_of_all_addresses(tmp_path: Path) -> None:
+    program = build("mips64el", tmp_path, "int f(int n) { return n + 1; }", "-O2 -shared -fPIC")
+    start = program.elf.get_section_by_name(".got")["sh_addr"]
+    entry, data = struct.pack("<QQ", _DT_PLTGOT, start), program.file.read_bytes()
+    assert entry in data
+    program.file.write_bytes(data.replace(entry, entry[:8] + b"\xff" * 8))
+    assert "return=ra" in unspool("check", program.file, "--at", "f").out

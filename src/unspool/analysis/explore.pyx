@@ -387,6 +387,10 @@ cdef class Exploration:
         cdef int outcome = self._outcome(resume, callee, &node.state)
         cdef const Trail *trail = machine.trail(calling, resume, outcome < 0)
         machine.returned(transfer.during_call, trail, 0)
+        if calls_profiler(machine, calling):
+            # The profiler's own Rules have its words popped, and those of a stub on the way do not.
+            outcome, transfer.after_building = machine.roles.profiler_pops, self._kept(calling)
+            transfer.during_call.registers[sp] = machine.plus(trail.sp, outcome)
         if machine.roles.callees_pop and trail.opaque and trail.earlier != NULL:
             if trail.earlier.opaque and trail.earlier.sp != trail.sp:
                 expected = self._presumed if self.caller is None else self.caller
@@ -686,6 +690,14 @@ cdef class Exploration:
                         found[write.slot] = None
                 write = write.following
         return tuple(found | likely)
+
+
+cdef inline bint calls_profiler(Machine machine, const MachineState *state) noexcept:
+    """Other code copies its return address to that register only to keep it out of a frame."""
+    cdef int copy = machine.roles.profiler_link, link = machine.roles.link
+    if copy == ABSENT or state.registers[copy] != initial(link):
+        return False
+    return is_stored(state, initial(link))
 
 
 cdef inline uint64_t fixed_slot(Machine machine, Value value) noexcept:

@@ -47,6 +47,7 @@ cdef struct Roles:
     int count, word, sp, link, alternate_link, zero
     int system_call, new_stack  # the registers with its number, and with clone's stack
     int global_pointer, result
+    int profiler_link, profiler_pops  # of a ProfilerCall
     uint64_t preserved, scratch, frame_pointers
     uint64_t links  # all in which a function may be handed its return address
     uint64_t mask, code_mask

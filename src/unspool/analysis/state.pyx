@@ -51,6 +51,9 @@ cdef class Conventions:
         roles.new_stack = arch.slots[calls.second_argument]
         roles.result = arch.slots[arch.abi.result]
         roles.global_pointer = arch.slots.get(arch.abi.global_pointer, ABSENT)
+        profiler = arch.abi.profiler_call
+        roles.profiler_link = arch.slots[profiler.link_copy] if profiler else ABSENT
+        roles.profiler_pops = profiler.popped if profiler else 0
         roles.preserved, roles.links = as_set(arch.preserved), as_set(arch.links)
         if arch.abi.binder_link:
             roles.links |= 1ULL << arch.slots[arch.abi.binder_link]

@@ -10,11 +10,13 @@ from unspool.arch.model import (
     Arch,
     ByteOrder,
     ImplicitGot,
+    ProfilerCall,
     SlotRelocations,
     Stub,
     numbered,
     signed,
 )
+from unspool.arch.runtimes import GoHabits
 
 _EM_MIPS, _EM_NANOMIPS = 8, 249
 _EF_ABI2, _EF_MICROMIPS, _RELEASE_6 = 0x20, 0x0200_0000, (0x9, 0xA)  # the last in its top 4 bits
@@ -98,7 +100,12 @@ def _arch(name: str, word: int, order: ByteOrder) -> Arch:
             first_symbol_tag=0x7000_0013,
             symbol_count_tag=0x7000_0011,
             pointer_bias=0x7FF0,
+            reach=1 << 16,
+            page=1 << 16,
+            reserved=(0, 1 << 8 * word - 1),
         ),
+        profiler_call=ProfilerCall("at", popped=8) if is_o32 else None,
+        go=GoHabits("s8", injected=word),
     )
     platform = mips_platform.o32(order) if is_o32 else mips_platform.n64(order)
     isa = instruction_set(word, order)._replace(division=mips_platform.division_traps(order))

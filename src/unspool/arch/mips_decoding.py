@@ -141,6 +141,7 @@ def instruction_set(word: int, order: ByteOrder) -> InstructionSet:
         calls_before=mips_calls_before,
         replaces_sp=_replaces_sp(order),
         calls_next=_calls_next,
+        natural_alignment=True,
         delay_slots=True,
     )
     if word == 8:  # no C library for n64 can be called from MIPS16

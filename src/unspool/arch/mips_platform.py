@@ -51,6 +51,15 @@ def division_traps(order: ByteOrder) -> bytes:
     return b"|".join(b"".join(in_memory(order, *form)) for form in forms)
 
 
+def _aliases(general: tuple[str, ...]) -> dict[str, str]:
+    return {f"r{n}": name for n, name in enumerate(general)} | {"fp": "s8", "epc": "pc"}
+
+
+def _perf_numbers(general: tuple[str, ...]) -> dict[int, str]:
+    """The pc has the place of the register that is always zero."""
+    return dict(enumerate(("pc", *general[1:])))
+
+
 def o32(order: ByteOrder) -> Platform:
     general = general_registers(4)
     return Platform(
@@ -61,8 +70,8 @@ def o32(order: ByteOrder) -> Platform:
         core_registers=(*[_UNTRACKED] * 6, *general, "lo", "hi", "pc"),
         minidump=MinidumpContext((1,), 8, _widened(order, (*general, *[_UNTRACKED] * 6, "pc"))),
         breakpad=BreakpadNames("mips", "$"),
-        aliases={f"r{n}": name for n, name in enumerate(general)} | {"fp": "s8", "epc": "pc"},
-        perf_numbers=dict(enumerate(("pc", *general[1:]))),
+        aliases=_aliases(general),
+        perf_numbers=_perf_numbers(general),
         perf_masks=(0xF3FFFFFF, 0xFFFFFFFF),  # the kernel has no value for k0 and k1
         perf_event_open=4333,
         plain_ioctl=1 << 29,
@@ -79,7 +88,7 @@ def n64(order: ByteOrder) -> Platform:
         core_registers=(*general, "lo", "hi", "pc"),
         minidump=MinidumpContext((0x8004,), 8, (*general, *[_UNTRACKED] * 6, "pc")),
         breakpad=BreakpadNames("mips64", "$"),
-        aliases={f"r{n}": name for n, name in enumerate(general)} | {"fp": "s8", "epc": "pc"},
-        perf_numbers=dict(enumerate(("pc", *general[1:]))),
+        aliases=_aliases(general),
+        perf_numbers=_perf_numbers(general),
         perf_event_open=5292,
     )

@@ -43,6 +43,19 @@ class ImplicitGot(NamedTuple):
     first_symbol_tag: int
     symbol_count_tag: int
     pointer_bias: int  # how far past its start the global pointer points
+    reach: int  # bytes of it that one global pointer serves
+    page: int  # a local entry may hold the start of one, to which code adds an offset
+    reserved: tuple[int, ...]  # its first words as the file has them, which the loader fills
+
+
+class ProfilerCall(NamedTuple):
+    """The call that -pg puts after a prologue, where that takes words off its caller's stack.
+
+    move at, ra; addiu sp, sp, -8; jalr t9
+    """
+
+    link_copy: str  # the register that has the return address of the function that makes it
+    popped: int  # bytes
 
 
 class SlotRelocations(NamedTuple):
@@ -137,6 +150,7 @@ class InstructionSet(NamedTuple):
     literal_pools: bool = False  # compilers put constants among a function's instructions
     division: bytes = b""  # a pattern for the instructions that trap if they divide by zero
     landing: bytes = b""  # opens what is entered through a pointer, and passes for padding
+    natural_alignment: bool = False  # an access of 2 or 8 bytes must lie on a multiple of that
     delay_slots: bool = False  # the instruction after a branch may run before the branch is taken
     # Where bit 0 of a code pointer chooses a second instruction set, Thumb or MIPS16: the register
     # and the bit that tell which one runs. If that is the pc, some sources leave the bit out.
@@ -190,6 +204,7 @@ class Abi(NamedTuple):
     helper_length: int = 0  # of the longest routine that builds or drops its caller's frame
     # Arguments are pushed, and a function that returns a struct takes a word off the stack.
     callees_pop: bool = False
+    profiler_call: ProfilerCall | None = None
     widest_alignment: int = 8  # of an integer in a struct
     call_alignment: int = 16  # of the stack pointer at a call. Only asked where calls push.
     descriptors: bool = False  # a function's symbol is the address of its descriptor

@@ -17,9 +17,8 @@ from unspool.binary.dynamic import Tag, dynamic_tags
 from unspool.binary.elf import SHT_DYNSYM, ElfFile
 from unspool.binary.relocations import Referent, Relocations, symbol_in
 
-_RESERVED = 2  # words
-_REACH = 1 << 16  # bytes that one pointer serves. It is the size of a page too.
 _MOST_ENTRIES = 1 << 20
+_SAMPLED = 1 << 13  # bytes after a GOT, in which to look for another
 
 Read = Callable[[int, int], bytes]
 
@@ -30,9 +29,13 @@ class Got:
     ) -> None:
         assert elf.arch and elf.arch.abi.implicit_got
         self._elf, self._start, self._words, self._first_symbol = elf, start, words, first_symbol
-        self.pointer = start + elf.arch.abi.implicit_got.pointer_bias
+        self._layout = layout = elf.arch.abi.implicit_got
+        self.pointer = start + layout.pointer_bias
         slots = range(start, start + len(words) * elf.word, elf.word)
-        self.constants, self.global_slots = slots[_RESERVED:local_count], slots[local_count:]
+        self.constants, self.global_slots = (
+            slots[len(layout.reserved) : local_count],
+            slots[local_count:],
+        )
 
     def word_at(self, slot: int) -> int:
         """As the file has it."""
@@ -48,18 +51,23 @@ class Got:
 
     def functions(self) -> Iterator[int]:
         """Its addresses that may be those of functions, if they lie in code."""
-        return (word for word in self._words[_RESERVED:] if word % _REACH)
+        layout = self._layout
+        return (word for word in self._words[len(layout.reserved) :] if word % layout.page)
 
     @cached_property
     def is_the_only_one(self) -> bool:
-        """Past 64 KB the linker adds others, each for some functions, and relocates those."""
+        """When one is full, the linker adds others after it, each for some of the functions.
+
+        With no section to measure, they are told by their relocations: they have one for nearly
+        every word, and other data for far fewer. A small first GOT was never full.
+        """
         end, word = self.global_slots.stop, self._elf.word
         if (section := self._elf.section(".got")) and section.holds(self._start):
-            return section.size <= _REACH
-        if end - self._start < _REACH // 8:
+            return section.size <= self._layout.reach
+        if end - self._start < _SAMPLED:
             return True
         relocations = Relocations(self._elf)
-        following = range(end, end + _REACH // 8, word)
+        following = range(end, end + _SAMPLED, word)
         return sum(slot in relocations for slot in following) < len(following) // 2
 
 
@@ -67,16 +75,17 @@ def find_got(elf: ElfFile, read: Read) -> Got | None:
     if not (arch := elf.arch) or not (layout := arch.abi.implicit_got):
         return None
     tags = dynamic_tags(elf)
+    start = tags.get(Tag.PLTGOT) or _start_in_static_program(elf, arch, read, layout)
+    if not start or not read(start, arch.word) or start + _MOST_ENTRIES * arch.word >> 64:
+        return None
     if Tag.PLTGOT in tags:
         return _of_dynamic_file(elf, arch, read, layout, tags)
-    if (start := _start_in_static_program(elf, arch, read)) is None:
-        return None
-    words = arch.words(read(start, _REACH))
+    words, reserved = arch.words(read(start, layout.reach)), len(layout.reserved)
     # What follows the addresses is thread-local offsets and small variables.
     low, high = elf.load_address, max(each.address + each.memory_size for each in elf.loads)
-    addresses = takewhile(lambda at: not at or low <= at < high + _REACH, words[_RESERVED:])
-    count = _RESERVED + sum(1 for _ in addresses)
-    while count > _RESERVED and not words[count - 1]:
+    addresses = takewhile(lambda at: not at or low <= at < high + layout.page, words[reserved:])
+    count = reserved + sum(1 for _ in addresses)
+    while count > reserved and not words[count - 1]:
         count -= 1
     if section := elf.section(".got"):
         count = min(count, section.size // arch.word)
@@ -93,14 +102,16 @@ def _of_dynamic_file(
     return Got(elf, start, words, local_count, first_symbol)
 
 
-def _start_in_static_program(elf: ElfFile, arch: Arch, read: Read) -> int | None:
-    """It is near the end of the data. Its first word is 0, and its second has only the top bit."""
+def _start_in_static_program(
+    elf: ElfFile, arch: Arch, read: Read, layout: ImplicitGot
+) -> int | None:
+    """It is near the end of the data, and is known by its reserved words."""
     if section := elf.section(".got"):
         return section.address
-    reserved = bytes(arch.word) + (1 << 8 * arch.word - 1).to_bytes(arch.word, arch.order)
+    reserved = b"".join(word.to_bytes(arch.word, arch.order) for word in layout.reserved)
     for segment in reversed(elf.loads):
-        first = segment.address + max(segment.file_size - 2 * _REACH, 0)
-        data = read(first, 2 * _REACH) if segment.writable else b""
+        first = segment.address + max(segment.file_size - 2 * layout.reach, 0)
+        data = read(first, 2 * layout.reach) if segment.writable else b""
         at = data.rfind(reserved)
         while at >= 0 and (first + at) % arch.word:
             at = data.rfind(reserved, 0, at + len(reserved) - 1)

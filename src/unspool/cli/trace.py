@@ -50,7 +50,9 @@ def _tell_where_it_stopped(recording: TracedRecording) -> None:
 @click.option(
     "--stop-at", metavar="NAME", multiple=True, help="Stop collecting at each call of it."
 )
-@click.option("--keep-stubs", is_flag=True, help="Show PLT stubs and the linker's other stubs as functions.")
+@click.option(
+    "--keep-stubs", is_flag=True, help="Show PLT stubs and the linker's other stubs as functions."
+)
 @click.option("--qemu", type=PATH, metavar="PATH", help="The emulator, if not the usual one.")
 @live_filter_options
 @locating_options

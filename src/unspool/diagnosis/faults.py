@@ -92,14 +92,16 @@ def _bus_error(stopped: Stopped, signal: Signal) -> Cause | None:
     for access in stopped.accesses:
         if not stopped.process.read(access.address, 1):
             return _cause_of(stopped, signal, access)
-        if _is_misaligned(access):
+        if _is_misaligned(stopped, access):
             return _cause_of(stopped, signal, access, is_misaligned=True)
     return None
 
 
-def _is_misaligned(access: Access) -> bool:
-    """A run of words need only be aligned as a word is."""
-    return bool(access.address % (access.size if access.size in (2, 8) else 4)) and access.size > 1
+def _is_misaligned(stopped: Stopped, access: Access) -> bool:
+    """Unless the instruction set asks for more, a run of words need only be aligned as one is."""
+    if stopped.arch.isa.natural_alignment and access.size in (2, 8):
+        return bool(access.address % access.size)
+    return access.size >= 4 and bool(access.address % 4)
 
 
 def _unexplained(stopped: Stopped, signal: Signal) -> Cause:
@@ -110,7 +112,9 @@ def _unexplained(stopped: Stopped, signal: Signal) -> Cause:
             return _cause_of(stopped, signal, access)
         if access.size >= 16 and access.address % 16:  # as SSE's aligned moves refuse
             return _cause_of(stopped, signal, access, is_misaligned=True)
-        if signal.name == "SIGBUS" and _is_misaligned(access):  # for which MIPS tells no address
+        # MIPS's kernel tells no address for this.
+        is_strict = signal.name == "SIGBUS" and stopped.arch.isa.natural_alignment
+        if is_strict and _is_misaligned(stopped, access):
             return _cause_of(stopped, signal, access, is_misaligned=True)
     return Cause(CauseKind.BAD_ADDRESS)
 
