@@ -31,6 +31,7 @@ _LIBCS = {
     "aarch64": "aarch64-linux-gnu",
     "ppc": "powerpc-linux-gnu",
     "riscv": "riscv64-linux-gnu",
+    "mips": "mips-linux-gnu",
 }
 
 

@@ -90,7 +90,7 @@ def _in_the_call(layout: Layout) -> dict[str, int]:
     """The registers while the kernel runs the trampoline's system call."""
     arch, sp = ARCHES[layout.row], {"sp": STACK + FRAME + layout.pops}
     if arch.family in _NUMBER:
-        return sp | {_NUMBER[arch.family]: int(re.search(r"\d{3,}", layout.code)[0])}
+        return sp | {_NUMBER[arch.family]: int(re.search(r"\d{4}|1[137]\d", layout.code)[0])}
     return sp | {"ax": -errno.ENOSYS % 256**arch.word}
 
 

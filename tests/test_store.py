@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import library
 from unspool import cache
+from unspool.arch.model import Call
 from unspool.binary.elf import ElfFile
 from unspool.binary.image import Binary
 from unspool.frames import Method
@@ -160,6 +161,7 @@ def test_a_table_comes_back_as_it_was(file: Path) -> None:
         has_entry=True,
         seeds={20: False},
         new_thread={24: root},
+        callees={20: Call(16), 28: Call(slot=1 << 63)},
     )
     table = Table(Method.CODE, 16, 24, [16, 20], rows, reading)
     _store(file).table("key", lambda: table)
